@@ -92,12 +92,12 @@ impl Workers {
     }
 
     fn staff_all(&mut self) {
-        let working = self.runner.service.read(|view| Ok(view.db.all(&WORKING).into_vec()?));
+        let working = self.runner.service.read(|tx| Ok(tx.db.all(&WORKING).into_vec()?));
         working.unwrap_or_default().into_iter().for_each(|(thread, _)| self.staff(thread));
     }
 
     fn staff(&mut self, thread: ThreadId) {
-        let working = self.runner.service.read(|view| Ok(view.db.has(&WORKING, &thread)?)).unwrap_or(false);
+        let working = self.runner.service.read(|tx| Ok(tx.db.has(&WORKING, &thread)?)).unwrap_or(false);
         if working && !self.threads.values().any(|staffed| *staffed == thread) {
             let task = self.tasks.spawn(worker::work(Arc::clone(&self.runner), thread.clone()));
             self.threads.insert(task.id(), thread);

@@ -12,7 +12,7 @@ use tokio::{
 use super::process::Process;
 use crate::{
     model::{Run, ThreadId, text},
-    service::{Result, Service, View, agent_config::CommandLine, approvals, threads, timeline},
+    service::{ReadTx, Result, Service, agent_config::CommandLine, approvals, threads, timeline},
     store::{Change, tables},
 };
 
@@ -29,7 +29,7 @@ pub(super) fn start(service: &Arc<Service>) -> impl Future<Output = ()> + use<> 
         let listen = async {
             loop {
                 let event = match changes.recv().await {
-                    Ok(change) => service.read(|view| describe(view, &change)).ok().flatten(),
+                    Ok(change) => service.read(|tx| describe(tx, &change)).ok().flatten(),
                     Err(RecvError::Lagged(_)) => {
                         tracing::warn!("notify fell behind, and may have missed an event");
                         None
@@ -53,23 +53,23 @@ pub(super) fn start(service: &Arc<Service>) -> impl Future<Output = ()> + use<> 
 }
 
 /// None if the change is not one for the user, or has been overtaken.
-fn describe(view: View, change: &Change) -> Result<Option<Value>> {
+fn describe(tx: ReadTx, change: &Change) -> Result<Option<Value>> {
     let sender =
         |run: &Run| run.message.sender.as_ref().map_or("you".into(), |sender| sender.address.thread.to_string());
     let event = |kind: &str, thread: &ThreadId, run, summary: String| -> Result<Value> {
         Ok(json!({
-            "event": kind, "summary": text::one_line(text::clip(&summary, 300)), "environmentId": view.service.environment,
-            "projectId": threads::find(view, thread)?.project, "threadId": thread, "runId": run,
+            "event": kind, "summary": text::one_line(text::clip(&summary, 300)), "environmentId": tx.service.environment,
+            "projectId": threads::find(tx, thread)?.project, "threadId": thread, "runId": run,
         }))
     };
     let (mut event, field, value) = match change {
         Change::Approval(thread, id) => {
-            let Some(approval) = approvals::of_thread(view, thread)?.filter(|it| it.id == *id) else { return Ok(None) };
+            let Some(approval) = approvals::of_thread(tx, thread)?.filter(|it| it.id == *id) else { return Ok(None) };
             let summary = format!("{thread} waits for your approval: {}", approval.action.title);
             (event("approval", thread, json!(approval.run_id), summary)?, "approval", json!(approval))
         }
         Change::Held(thread, id) => {
-            let Some(run) = tables::run(view.db, thread, id)? else { return Ok(None) };
+            let Some(run) = tables::run(tx.db, thread, id)? else { return Ok(None) };
             let Some(reason) = run.held else { return Ok(None) };
             let summary = format!(
                 "A message from {} to {thread} is held for you: {}",
@@ -79,8 +79,8 @@ fn describe(view: View, change: &Change) -> Result<Option<Value>> {
             (event("hold", thread, json!(id), summary)?, "heldReason", json!(reason))
         }
         Change::Failed(thread, id) => {
-            let Some(run) = tables::run(view.db, thread, id)? else { return Ok(None) };
-            let cause = run.result.map(|text| timeline::text(view, thread, text)).transpose()?.unwrap_or_default();
+            let Some(run) = tables::run(tx.db, thread, id)? else { return Ok(None) };
+            let cause = run.result.map(|text| timeline::text(tx, thread, text)).transpose()?.unwrap_or_default();
             let summary = format!("{thread} failed: {}", cause.split_whitespace().collect::<Vec<_>>().join(" "));
             (event("failure", thread, json!(id), summary)?, "cause", json!(text::clip(&cause, 4000)))
         }

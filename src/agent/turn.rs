@@ -15,7 +15,7 @@ use super::{
 use crate::{
     model::{InteractionMode, ItemType, Message, Run, RunId, RunStatus, Thread, ThreadId},
     service::{
-        Edit, Refusal, Result, Service, View,
+        ReadTx, Refusal, Result, Service, WriteTx,
         approvals::{self, Action},
         managed::{self, CONVERSATIONS},
         runs, timeline,
@@ -47,26 +47,26 @@ impl<'a> Job<'a> {
     }
 
     /// None once the run has ended.
-    fn read<T>(&self, work: impl FnOnce(View, Thread, Run) -> Result<T>) -> Result<Option<T>> {
-        self.service.read(|view| {
-            let Some(thread) = view.db.get(&THREADS, self.thread)? else { return Ok(None) };
-            runs::active(view, &thread)?.filter(|run| run.id == self.run).map(|run| work(view, thread, run)).transpose()
+    fn read<T>(&self, work: impl FnOnce(ReadTx, Thread, Run) -> Result<T>) -> Result<Option<T>> {
+        self.service.read(|tx| {
+            let Some(thread) = tx.db.get(&THREADS, self.thread)? else { return Ok(None) };
+            runs::active(tx, &thread)?.filter(|run| run.id == self.run).map(|run| work(tx, thread, run)).transpose()
         })
     }
 
     /// Stores what is new in the transcript and does `work`, in one transaction. None once the run has ended.
     async fn write<T: Send + 'static>(
         &mut self,
-        work: impl FnOnce(&mut Edit, &mut Thread, Run) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut WriteTx, &mut Thread, Run) -> Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
         let (thread, run, changes) = (self.thread.clone(), self.run.clone(), self.transcript.take_changes());
-        let written = self.service.write(move |edit| {
-            managed::while_active(edit, &thread, &run, |edit, thread, run| {
+        let written = self.service.write(move |tx| {
+            managed::while_active(tx, &thread, &run, |tx, thread, run| {
                 let mut positions = Vec::new();
                 for change in changes {
-                    positions.push((change.index, managed::record(edit, thread, &run, change.position, change.entry)?));
+                    positions.push((change.index, managed::record(tx, thread, &run, change.position, change.entry)?));
                 }
-                Ok((positions, work(edit, thread, run)?))
+                Ok((positions, work(tx, thread, run)?))
             })
         });
         let Some((positions, answer)) = written.await? else { return Ok(None) };
@@ -84,9 +84,7 @@ impl<'a> Job<'a> {
 
     pub async fn fail(&mut self, cause: String) -> Result<()> {
         self.transcript.remark(ItemType::AssistantMessage, RunStatus::Failed, cause.clone());
-        self.write(move |edit, thread, _| runs::end_active(edit, thread, RunStatus::Failed, Some(&cause)))
-            .await
-            .map(drop)
+        self.write(move |tx, thread, _| runs::end_active(tx, thread, RunStatus::Failed, Some(&cause))).await.map(drop)
     }
 }
 
@@ -115,10 +113,10 @@ pub(super) async fn drive(job: &mut Job<'_>, agent: &mut Agent, watch: &mut Watc
     job.transcript.set_author(agent.conversation.folder.clone(), agent.credential());
     let conversation = agent.conversation.clone();
     // This is durable before the agent hears a word, so that a run is never given to it twice.
-    let first = job.write(move |edit, thread, mut run| {
-        edit.tx.put(&CONVERSATIONS, &thread.id, &conversation)?;
-        runs::set_status(edit, thread, &mut run, RunStatus::Running)?;
-        render(edit.view(), thread, &run.message)
+    let first = job.write(move |tx, thread, mut run| {
+        tx.db.put(&CONVERSATIONS, &thread.id, &conversation)?;
+        runs::set_status(tx, thread, &mut run, RunStatus::Running)?;
+        render(tx.read(), thread, &run.message)
     });
     let Some(first) = first.await? else { return Ok(()) };
     agent.session.discard_events();
@@ -156,8 +154,8 @@ pub(super) async fn drive(job: &mut Job<'_>, agent: &mut Agent, watch: &mut Watc
     if stopped && turn.steering != Steering::Offered { Ok(()) } else { Err(Cut::Unresponsive) }
 }
 
-fn render(view: View, thread: &Thread, message: &Message) -> Result<String> {
-    let text = prompt::render(message, &timeline::text(view, &thread.id, message.text)?, &view.service.environment);
+fn render(tx: ReadTx, thread: &Thread, message: &Message) -> Result<String> {
+    let text = prompt::render(message, &timeline::text(tx, &thread.id, message.text)?, &tx.service.environment);
     Ok(if thread.modes.interaction == InteractionMode::Plan { text + prompt::PLANNING } else { text })
 }
 
@@ -252,8 +250,8 @@ impl Turn<'_, '_> {
     /// Answers from the modes as they are now, so that narrowing reaches even a question that the user has allowed.
     async fn answer_questions(&mut self) -> Result<bool> {
         while let Some(asked) = self.questions.front_mut() {
-            let state = self.job.read(|view, thread, _| match &asked.consent {
-                Consent::Sought(id) => Ok((thread.modes, approvals::answer_to(view, &thread.id, id)?)),
+            let state = self.job.read(|tx, thread, _| match &asked.consent {
+                Consent::Sought(id) => Ok((thread.modes, approvals::answer_to(tx, &thread.id, id)?)),
                 Consent::NotSought | Consent::Standing => Ok((thread.modes, None)),
             })?;
             let Some((modes, answer)) = state else { return Ok(false) };
@@ -262,9 +260,9 @@ impl Turn<'_, '_> {
             let verdict = if moot { Verdict::Refuse } else { table::decide(modes, &asked.action, &place) };
             let allow = match (verdict, &asked.consent, answer) {
                 (Verdict::Refuse, Consent::Sought(_), None) => {
-                    let withdraw = |edit: &mut Edit, thread: &mut Thread, mut run| {
-                        approvals::lapse(edit, thread, &run)?;
-                        runs::set_status(edit, thread, &mut run, RunStatus::Running)
+                    let withdraw = |tx: &mut WriteTx, thread: &mut Thread, mut run| {
+                        approvals::lapse(tx, thread, &run)?;
+                        runs::set_status(tx, thread, &mut run, RunStatus::Running)
                     };
                     self.job.write(withdraw).await?;
                     false
@@ -275,7 +273,7 @@ impl Turn<'_, '_> {
                 (Verdict::Allow, ..) | (Verdict::Ask, Consent::Standing, _) => true,
                 (Verdict::Ask, Consent::NotSought, _) => {
                     let action = asked.action.clone();
-                    let id = self.job.write(move |edit, thread, run| approvals::ask(edit, thread, run, action)).await?;
+                    let id = self.job.write(move |tx, thread, run| approvals::ask(tx, thread, run, action)).await?;
                     let Some(id) = id else { return Ok(false) };
                     asked.consent = id.map_or(Consent::Standing, Consent::Sought);
                     continue;
@@ -290,11 +288,11 @@ impl Turn<'_, '_> {
     }
 
     fn collect_steers(&mut self) -> Result<bool> {
-        let new = self.job.read(|view, thread, run| {
+        let new = self.job.read(|tx, thread, run| {
             let mut texts = Vec::new();
             for &position in run.steers.iter().skip(self.steers_seen) {
-                if let Some(message) = view.db.need(&ITEMS, &(thread.id.clone(), position))?.message {
-                    texts.push(render(view, &thread, &message)?);
+                if let Some(message) = tx.db.need(&ITEMS, &(thread.id.clone(), position))?.message {
+                    texts.push(render(tx, &thread, &message)?);
                 }
             }
             Ok((run.steers.len(), texts))
@@ -323,8 +321,8 @@ impl Turn<'_, '_> {
             transcript.remark(ItemType::AssistantMessage, status, cause);
         }
         let (result, seen) = (transcript.answer(), self.steers_seen);
-        let end = move |edit: &mut Edit, thread: &mut Thread, run: Run| match run.steers.len() == seen {
-            true => runs::end_active(edit, thread, status, Some(&result)).map(drop),
+        let end = move |tx: &mut WriteTx, thread: &mut Thread, run: Run| match run.steers.len() == seen {
+            true => runs::end_active(tx, thread, status, Some(&result)).map(drop),
             false => Ok(()),
         };
         self.job.write(end).await.map(drop)

@@ -67,10 +67,9 @@ impl Worker<'_> {
         let until = Instant::now() + Duration::from_secs(service.config.agents.idle_seconds.into());
         let mut place = None;
         loop {
-            let found = service.read(|view| {
-                let thread =
-                    view.db.get(&THREADS, &self.id)?.filter(|thread| thread.agent.is_some() && !thread.archived);
-                thread.map(|thread| Ok((runs::active(view, &thread)?, thread))).transpose()
+            let found = service.read(|tx| {
+                let thread = tx.db.get(&THREADS, &self.id)?.filter(|thread| thread.agent.is_some() && !thread.archived);
+                thread.map(|thread| Ok((runs::active(tx, &thread)?, thread))).transpose()
             })?;
             let Some((run, thread)) = found else { return Ok(None) };
             if let Some(run) = run {
@@ -94,7 +93,7 @@ impl Worker<'_> {
     /// The agent that is up if it still fits the thread, else a new one. None if the run has ended instead.
     async fn ready_agent(&mut self, thread: &Thread, job: &mut Job<'_>) -> Result<Option<Agent>> {
         let (project, earlier) = (self.runner.service)
-            .read(|view| Ok((projects::find(view, &thread.project)?, view.db.get(&CONVERSATIONS, &thread.id)?)))?;
+            .read(|tx| Ok((projects::find(tx, &thread.project)?, tx.db.get(&CONVERSATIONS, &thread.id)?)))?;
         let folder = match folder_of(&project) {
             Ok(folder) => folder,
             Err(cause) => return job.fail(cause).await.map(|()| None),

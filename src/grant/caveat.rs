@@ -4,9 +4,9 @@ use std::{collections::BTreeSet, fmt};
 
 use biscuit_auth::builder::{self, Binary, Check, CheckKind, Expression, Op, Predicate, Rule, Term};
 
-use crate::model::{Timestamp, word::words};
+use crate::model::{Timestamp, word::string_enum};
 
-words! {
+string_enum! {
     /// A fact that the verifier supplies, once, for a call. The eighth is `time`.
     pub enum Name {
         /// The verifier's own environment.

@@ -94,7 +94,7 @@ async fn answer(service: &App, gate: &Gate, request: Request) -> Result<Response
         return Ok(Json(service.redeem(source.clone(), redeem).await?).into_response());
     }
 
-    let link = service.read(|view| links::inbound(view, source))?.ok_or(Rejection::Signature)?;
+    let link = service.read(|tx| links::inbound(tx, source))?.ok_or(Rejection::Signature)?;
     let verified = incoming.verify(&link.peer.key, route, gate, service.now());
     if let Err(skew @ Rejection::Skew(_)) = &verified {
         service.note_contact(source, Direction::Inbound, Some(skew.to_string()));

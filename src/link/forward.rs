@@ -117,7 +117,7 @@ impl Links {
             (Some(environment), _) if environment != service.environment => journey(environment),
             _ => return service.answer(caller, route, call).await,
         };
-        if !service.read(|view| journey.is_granted(view))? {
+        if !service.read(|tx| journey.is_granted(tx))? {
             return service.answer(caller, route, call).await;
         }
         // Boxed, so that local calls do not carry its state.
@@ -129,9 +129,7 @@ impl Links {
         if let (Call::Send(send), false) = (&call, maybe_done) {
             let target = Target::Unknown(route.to(service, &send.thread_id));
             let (action, grant) = (send.action(), route.grant.as_deref());
-            if service
-                .read(|view| Ok(Actor::of(view, &caller)?.question(action, target, grant).decide(view).is_ok()))?
-            {
+            if service.read(|tx| Ok(Actor::of(tx, &caller)?.question(action, target, grant).decide(tx).is_ok()))? {
                 return service.answer(caller, route, call).await;
             }
         }
@@ -206,7 +204,7 @@ impl Links {
     async fn fetch<T: Remote>(&self, journey: &Journey, call: &Call, wait: Duration) -> Result<T, Failed> {
         let service = &self.service;
         let mut watch = service.store.watch(journey.credential.thread());
-        let prepare = || service.read(|view| journey.prepare(view, call));
+        let prepare = || service.read(|tx| journey.prepare(tx, call));
         for _ in 0..3 {
             let leaving = prepare()?;
             let unchanged = || prepare().map(|now| now.request.grants == leaving.request.grants);
@@ -234,7 +232,7 @@ impl Links {
 
     async fn wait(&self, journey: &Journey, mut wait: calls::Wait) -> Result<Waited, Failed> {
         let deadline = Instant::now() + calls::timeout(wait.timeout_ms);
-        let actor = self.service.read(|view| Actor::of(view, &Caller::Thread(journey.credential.clone())))?;
+        let actor = self.service.read(|tx| Actor::of(tx, &Caller::Thread(journey.credential.clone())))?;
         let _blocked = self.service.block_on_thread(&actor)?;
         loop {
             let left = deadline.saturating_duration_since(Instant::now());
@@ -320,10 +318,10 @@ impl Links {
     ) -> Result<Listing> {
         let service = &self.service;
         let mut all = service.list_all_for(caller, route, list)?;
-        let journeys = service.read(|view| {
+        let journeys = service.read(|tx| {
             let journeys =
-                links::all_outbound(view)?.into_iter().map(|link| (link.peer.name, journey(link.peer.environment)));
-            Ok(Vec::from_iter(journeys.filter(|(_, journey)| journey.prepare(view, &Call::List(list.clone())).is_ok())))
+                links::all_outbound(tx)?.into_iter().map(|link| (link.peer.name, journey(link.peer.environment)));
+            Ok(Vec::from_iter(journeys.filter(|(_, journey)| journey.prepare(tx, &Call::List(list.clone())).is_ok())))
         })?;
         let answers = join_all(journeys.iter().map(|(_, journey)| self.list_in(journey, list))).await;
         for ((name, journey), answer) in journeys.into_iter().zip(answers) {

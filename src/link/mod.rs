@@ -46,7 +46,7 @@ impl Links {
     pub async fn add(&self, invite: &str, name: String) -> Result<LinkView> {
         use secrecy::ExposeSecret;
         let (service, invite) = (&self.service, invite::decode(invite)?);
-        service.read(|view| outbound::check_new(view, &invite, &name))?;
+        service.read(|tx| outbound::check_new(tx, &invite, &name))?;
         let client = Client::new(invite.place.clone(), invite.environment.clone(), invite.key)?;
         self.settle_old_link(&client, &invite.environment).await?;
         let redeem = Redeem { secret: invite.secret.expose_secret().into(), key: service.identity.public() };

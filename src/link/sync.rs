@@ -14,7 +14,7 @@ use super::{
 use crate::{
     model::EnvironmentId,
     service::{
-        Code, Result, View,
+        Code, ReadTx, Result,
         links::{self, Direction, inbound::HOLD, outbound, protocol::Synced},
     },
     store::Change,
@@ -64,8 +64,8 @@ impl Links {
 
     /// Gives the destination what it has not yet heard of an old link, such as `cancelQueued`. A new link wipes that.
     pub(super) async fn settle_old_link(&self, client: &Client, environment: &EnvironmentId) -> Result<()> {
-        let next = |view: View| match links::outbound(view, environment)? {
-            Some(link) => outbound::next_sync(view, &link, None),
+        let next = |tx: ReadTx| match links::outbound(tx, environment)? {
+            Some(link) => outbound::next_sync(tx, &link, None),
             None => Ok(None),
         };
         while let Some(sync) = self.service.read(next)?.filter(|it| it.revoked.is_some() || !it.notices.is_empty()) {
@@ -108,9 +108,9 @@ impl Links {
     ) -> Result<Round> {
         let service = &self.service;
         let next = || {
-            service.read(|view| {
-                let Some(link) = links::outbound(view, environment)? else { return Ok(None) };
-                Ok(outbound::next_sync(view, &link, seen.clone())?.map(|sync| (link, sync)))
+            service.read(|tx| {
+                let Some(link) = links::outbound(tx, environment)? else { return Ok(None) };
+                Ok(outbound::next_sync(tx, &link, seen.clone())?.map(|sync| (link, sync)))
             })
         };
         let Some((link, sync)) = next()? else { return Ok(Round::Idle) };

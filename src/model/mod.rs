@@ -19,5 +19,5 @@ pub(crate) use {
     id::{RunId, random_suffix},
     run::*,
     thread::*,
-    word::words,
+    word::string_enum,
 };

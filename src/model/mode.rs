@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::word::words;
+use super::word::string_enum;
 
-words! {
+string_enum! {
     /// What an agent may do without asking, from narrow to broad.
     #[derive(Default)]
     pub enum RuntimeMode {
@@ -20,7 +20,7 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     /// Whether an agent may change anything, from narrow to broad.
     #[derive(Default)]
     pub enum InteractionMode {
@@ -32,7 +32,7 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     /// What a grant can list.
     pub enum Operation {
         /// List a project's threads.
@@ -48,7 +48,7 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     /// How a message meets a thread that is already working.
     pub enum SendMode {
         /// Steer within one's own project where that is possible, else queue.

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, GrantId, Modes, ProjectId, RunId, ThreadId, Timestamp, words};
+use super::{Address, GrantId, Modes, ProjectId, RunId, ThreadId, Timestamp, string_enum};
 
-words! {
+string_enum! {
     pub(crate) enum RunStatus {
         Queued = "queued",
         Starting = "starting",
@@ -27,21 +27,21 @@ impl RunStatus {
     }
 }
 
-words! {
+string_enum! {
     pub(crate) enum HeldReason {
         ModeCeiling = "mode_ceiling",
         LoopLimit = "loop_limit",
     }
 }
 
-words! {
+string_enum! {
     pub(crate) enum CreatedBy {
         User = "user",
         Agent = "agent",
     }
 }
 
-words! {
+string_enum! {
     /// Why a message exists.
     pub(crate) enum MessageKind {
         /// The user wrote it.
@@ -131,7 +131,7 @@ pub(crate) struct Run {
     pub completed_at: Option<Timestamp>,
 }
 
-words! {
+string_enum! {
     pub(crate) enum ItemType {
         UserMessage = "user_message",
         AssistantMessage = "assistant_message",

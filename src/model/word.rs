@@ -43,7 +43,7 @@ pub(crate) fn deserialize_parsed<'de, T: FromStr<Err: fmt::Display>, D: de::Dese
 
 /// Declares an enum whose variants are words, ordered as they are written. A word is matched as `tt`, since utoipa
 /// does not see a `rename` through a `literal`.
-macro_rules! words {
+macro_rules! string_enum {
     ($(#[$meta:meta])* $vis:vis enum $name:ident { $($(#[$each:meta])* $variant:ident = $word:tt,)+ }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
@@ -85,4 +85,4 @@ macro_rules! words {
         }
     };
 }
-pub(crate) use words;
+pub(crate) use string_enum;

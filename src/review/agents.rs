@@ -11,7 +11,7 @@ use super::{
 use crate::{
     model::text,
     service::{
-        Result, View,
+        ReadTx, Result,
         standing::{self, Confinement},
     },
 };
@@ -23,10 +23,10 @@ fn messaging(World { graph, .. }: &World) -> HashSet<Node> {
     ends.iter().flat_map(|end| graph.members(end)).copied().collect()
 }
 
-pub(super) fn findings(view: View, world: &World) -> Result<Vec<Finding>> {
+pub(super) fn findings(tx: ReadTx, world: &World) -> Result<Vec<Finding>> {
     let (messaging, mut found) = (messaging(world), Vec::new());
     for (node, thread) in world.threads.iter().enumerate().filter(|(_, thread)| !thread.archived) {
-        let (id, place, standing) = (&thread.id, world.graph.place(node), standing::of(view, thread)?);
+        let (id, place, standing) = (&thread.id, world.graph.place(node), standing::of(tx, thread)?);
         let finding = |kind: FindingKind, reason, fix| kind.finding(Some(id), reason, Some(fix));
         // The one about confinement comes first, and the one about modes last. Either may name a file.
         let why = |warning: Option<&String>| text::one_line(warning.map_or("", String::as_str)).into_owned();

@@ -5,15 +5,15 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::{
     grant::{Action, Allowed, Basis, Caveat, Denial, Name, Refused, Scope, Target, VerifiedGrant},
-    model::{GrantId, HeldReason, Modes, ProjectId, SendMode, Thread, ThreadId, Timestamp, words},
+    model::{GrantId, HeldReason, Modes, ProjectId, SendMode, Thread, ThreadId, Timestamp, string_enum},
     service::{
-        Code, Refusal, Result, Service, View,
+        Code, ReadTx, Refusal, Result, Service,
         access::{self, Question, Using},
         grants, projects, send, threads,
     },
 };
 
-words! {
+string_enum! {
     pub(crate) enum Verb {
         List = "list",
         Read = "read",
@@ -97,21 +97,21 @@ fn blamed(grant: &VerifiedGrant, denial: &Denial) -> Option<Check> {
 }
 
 /// Whether the target of a reply may send the message that the reply takes as given.
-fn could_be_messaged(view: View, reply: &Question) -> bool {
+fn could_be_messaged(tx: ReadTx, reply: &Question) -> bool {
     let Target::Thread(sender) = &reply.target else { return false };
     let first = Question::new(sender.clone(), Action::Send(None), Target::Thread(reply.caller.clone()));
-    first.decide(view).is_ok_and(|allowed| matches!(allowed.basis, Basis::Grant(_)))
+    first.decide(tx).is_ok_and(|allowed| matches!(allowed.basis, Basis::Grant(_)))
 }
 
 impl Explanation {
-    fn refusal(view: View, code: Code, reason: String) -> Self {
-        let (code, at) = (Some(code), view.now);
+    fn refusal(tx: ReadTx, code: Code, reason: String) -> Self {
+        let (code, at) = (Some(code), tx.now);
         Self { allowed: false, code, held_reason: None, reason, grant_id: None, caveats: Vec::new(), ceiling: None, at }
     }
 
-    fn of_refused(view: View, question: &Question, refused: Refused) -> Result<Self> {
-        let record = refused.grant.as_ref().map(|id| grants::find(view, id)).transpose()?;
-        let grant = record.and_then(|record| grants::verified(view, &record).ok());
+    fn of_refused(tx: ReadTx, question: &Question, refused: Refused) -> Result<Self> {
+        let record = refused.grant.as_ref().map(|id| grants::find(tx, id)).transpose()?;
+        let grant = record.and_then(|record| grants::verified(tx, &record).ok());
         let caveat = grant.and_then(|grant| blamed(&grant, &refused.denial));
         let (caller, modes) = (&question.caller.address.thread, question.caller.modes);
         let broader = |kind, target: &str, own: &str| match caveat {
@@ -128,10 +128,10 @@ impl Explanation {
             denial => denial.to_string(),
         };
         let (grant_id, caveats) = (refused.grant.clone(), Vec::from_iter(caveat));
-        Ok(Self { grant_id, caveats, ..Self::refusal(view, question.refusal(refused).code, reason) })
+        Ok(Self { grant_id, caveats, ..Self::refusal(tx, question.refusal(refused).code, reason) })
     }
 
-    fn of_allowed(view: View, question: &Question, allowed: &Allowed) -> Self {
+    fn of_allowed(tx: ReadTx, question: &Question, allowed: &Allowed) -> Self {
         let caller = &question.caller.address.thread;
         let mut reason = match &allowed.basis {
             Basis::OwnProject => format!("the target is in {caller}'s own project, which needs no grant"),
@@ -139,7 +139,7 @@ impl Explanation {
             Basis::Grant(_) => format!("{caller} holds the grant, and every check of its token passes"),
             Basis::Reply(_) if question.vouched_reply => {
                 let caveat =
-                    if could_be_messaged(view, question) { "" } else { ", though the target may not message it now" };
+                    if could_be_messaged(tx, question) { "" } else { ", though the target may not message it now" };
                 format!("once the target has messaged {caller} under the grant, {caller} may reply{caveat}")
             }
             Basis::Reply(_) => format!("the target has messaged {caller} under the grant, so this is a reply"),
@@ -155,14 +155,14 @@ impl Explanation {
             grant_id: allowed.grant().map(|grant| grant.id().clone()),
             caveats: allowed.grant().into_iter().flat_map(checks).map(check).collect(),
             ceiling: matches!(question.action, Action::Send(_)).then_some(allowed.ceiling),
-            at: view.now,
+            at: tx.now,
         }
     }
 }
 
 impl Query {
     /// The question, and the target if it is a thread.
-    fn question(&self, view: View, caller: &Thread) -> Result<(Question, Option<Thread>)> {
+    fn question(&self, tx: ReadTx, caller: &Thread) -> Result<(Question, Option<Thread>)> {
         let action = match (self.operation, self.mode) {
             (Verb::Send | Verb::Reply, mode) => Action::Send(mode),
             (other, Some(_)) => return Err(Refusal::invalid(format!("{other} takes no mode; leave it out"))),
@@ -173,15 +173,15 @@ impl Query {
         };
         let (target, thread) = if action == Action::List {
             let id = self.target.as_str().parse::<ProjectId>().map_err(|error| Refusal::invalid(error.to_string()))?;
-            (Target::Project(projects::find(view, &id)?.id), None)
+            (Target::Project(projects::find(tx, &id)?.id), None)
         } else {
-            let thread = threads::find(view, &self.target)?;
-            (Target::Thread(access::party(view, &thread)), Some(thread))
+            let thread = threads::find(tx, &self.target)?;
+            (Target::Thread(access::party(tx, &thread)), Some(thread))
         };
         let question = Question {
             using: self.grant_id.as_ref().map_or(Using::Any, |id| Using::Id(id.to_string())),
             vouched_reply: self.operation == Verb::Reply,
-            ..Question::new(access::party(view, caller), action, target)
+            ..Question::new(access::party(tx, caller), action, target)
         };
         Ok((question, thread))
     }
@@ -190,31 +190,31 @@ impl Query {
 impl Service {
     /// Asking counts as no use of a grant, and leaves nothing in the audit log.
     pub fn explain(&self, query: &Query) -> Result<Explanation> {
-        self.read(|view| {
-            let view = View { now: query.at.unwrap_or(view.now), ..view };
-            let caller = threads::find(view, &query.caller)?;
-            let (question, target) = query.question(view, &caller)?;
+        self.read(|tx| {
+            let tx = ReadTx { now: query.at.unwrap_or(tx.now), ..tx };
+            let caller = threads::find(tx, &query.caller)?;
+            let (question, target) = query.question(tx, &caller)?;
             if caller.archived {
                 let reason = format!("{} is archived, and an archived thread makes no calls", caller.id);
-                return Ok(Explanation::refusal(view, Code::ParentNotActive, reason));
+                return Ok(Explanation::refusal(tx, Code::ParentNotActive, reason));
             }
-            let allowed = match question.decide(view) {
+            let allowed = match question.decide(tx) {
                 Ok(allowed) => allowed,
-                Err(refused) => return Explanation::of_refused(view, &question, refused),
+                Err(refused) => return Explanation::of_refused(tx, &question, refused),
             };
             let (Action::Send(mode), Some(target)) = (question.action, target) else {
-                return Ok(Explanation::of_allowed(view, &question, &allowed));
+                return Ok(Explanation::of_allowed(tx, &question, &allowed));
             };
             let own_project = matches!(allowed.basis, Basis::OwnProject);
-            let (refusal, why) = match send::check_room(view, &target, &question.caller.address) {
+            let (refusal, why) = match send::check_room(tx, &target, &question.caller.address) {
                 Err(fault) if fault.code == Code::Unavailable => return Err(fault),
                 Err(refusal) => (refusal, if target.archived { "is archived" } else { "has a full queue" }),
                 Ok(()) => match send::manner(&target, own_project, mode) {
                     Err(refusal) => (refusal, "cannot be steered or restarted as it is now"),
-                    Ok(_) => return Ok(Explanation::of_allowed(view, &question, &allowed)),
+                    Ok(_) => return Ok(Explanation::of_allowed(tx, &question, &allowed)),
                 },
             };
-            Ok(Explanation::refusal(view, refusal.code, format!("the target {why}")))
+            Ok(Explanation::refusal(tx, refusal.code, format!("the target {why}")))
         })
     }
 }

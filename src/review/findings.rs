@@ -13,9 +13,9 @@ use super::{
     world::{Live, World},
 };
 use crate::{
-    model::{GrantId, Operation, RuntimeMode, ThreadId, text, words},
+    model::{GrantId, Operation, RuntimeMode, ThreadId, string_enum, text},
     service::{
-        Result, View,
+        ReadTx, Result,
         limits::{self, Breach, Period},
     },
     store::tables::{Holder, PROJECTS},
@@ -24,7 +24,7 @@ use crate::{
 /// What a grant with no expiry is told to take, unless the limit is shorter.
 const SUGGESTED_LIFETIME: Period = Period::days(7);
 
-words! {
+string_enum! {
     pub(crate) enum Severity {
         Low = "low",
         Medium = "medium",
@@ -32,7 +32,7 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     pub(crate) enum FindingKind {
         BreaksLimit = "breaks-limit",
         BroadCeiling = "broad-ceiling",
@@ -141,9 +141,9 @@ impl Live {
         Some(self.finding(FindingKind::BroadCeiling, reason, only("operations", rest)))
     }
 
-    fn on_terms(&self, view: View, found: &mut Vec<Finding>) -> Result<()> {
+    fn on_terms(&self, tx: ReadTx, found: &mut Vec<Finding>) -> Result<()> {
         let (holder, terms) = (&self.summary.holder, &self.summary.terms);
-        for breach in limits::breaches(view, &self.holder, terms)? {
+        for breach in limits::breaches(tx, &self.holder, terms)? {
             let flags = match &breach {
                 Breach::Projects(barred) => {
                     only("to", terms.target_project_ids.iter().filter(|&id| barred.iter().all(|it| it.id != *id)))
@@ -155,7 +155,7 @@ impl Live {
             let reason = format!("The grant of {holder} breaks [limits] in hallpass.toml: {breach}.");
             found.push(self.finding(FindingKind::BreaksLimit, reason, flags));
         }
-        let limits = &view.service.config.limits;
+        let limits = &tx.service.config.limits;
         if self.is_broad() {
             let reason = format!(
                 "The grant of {holder} reaches threads in {}, where a message runs commands and nobody is asked.",
@@ -193,10 +193,10 @@ impl Live {
         Ok(())
     }
 
-    fn on_use(&self, view: View, unused_for: Period, found: &mut Vec<Finding>) {
+    fn on_use(&self, tx: ReadTx, unused_for: Period, found: &mut Vec<Finding>) {
         let (holder, terms, used) = (&self.summary.holder, &self.summary.terms, &self.usage);
         let since = used.last_used_at.unwrap_or(self.summary.created_at);
-        if unused_for.fits_between(since, view.now) {
+        if unused_for.fits_between(since, tx.now) {
             let what = if used.last_used_at.is_some() { "was last used" } else { "has never been used, and was made" };
             let reason = format!("The grant of {holder} {what} at {since:.0}, more than {unused_for} ago.");
             return found.push(self.finding(FindingKind::Unused, reason, None));
@@ -236,9 +236,9 @@ fn on_relay(world: &World, Relay { grants: [_, passed_on], path }: &Relay) -> Fi
 }
 
 /// A misspelt or renamed project would otherwise go unprotected in silence.
-fn on_limits(view: View, found: &mut Vec<Finding>) -> Result<()> {
-    let projects = view.db.all(&PROJECTS).into_vec()?;
-    for name in view.service.config.limits.never_grant.iter().filter(|name| !projects.iter().any(|it| name.means(it))) {
+fn on_limits(tx: ReadTx, found: &mut Vec<Finding>) -> Result<()> {
+    let projects = tx.db.all(&PROJECTS).into_vec()?;
+    for name in tx.service.config.limits.never_grant.iter().filter(|name| !projects.iter().any(|it| name.means(it))) {
         let reason = format!(
             "never_grant in hallpass.toml lists \"{}\", which is no project's id or name, so it protects nothing. \
              Put the project's id there, and restart the server.",
@@ -254,24 +254,24 @@ fn ranked(mut found: Vec<Finding>) -> Vec<Finding> {
     found
 }
 
-pub(super) fn all(view: View, world: &World, unused_for: Period) -> Result<Vec<Finding>> {
+pub(super) fn all(tx: ReadTx, world: &World, unused_for: Period) -> Result<Vec<Finding>> {
     let mut found = Vec::new();
     for (position, grant) in world.grants.iter().enumerate() {
-        grant.on_terms(view, &mut found)?;
+        grant.on_terms(tx, &mut found)?;
         found.extend(grant.on_replies(&world.graph, position));
-        grant.on_use(view, unused_for, &mut found);
+        grant.on_use(tx, unused_for, &mut found);
     }
     found.extend(chains::cycles(&world.graph).iter().map(|cycle| on_cycle(world, cycle)));
     found.extend(chains::relays(&world.graph, |_| true).iter().map(|relay| on_relay(world, relay)));
-    found.extend(agents::findings(view, world)?);
-    on_limits(view, &mut found)?;
+    found.extend(agents::findings(tx, world)?);
+    on_limits(tx, &mut found)?;
     Ok(ranked(found))
 }
 
 /// The findings that the grant at this position has a part in.
-pub(super) fn of_supposed(view: View, world: &World, grant: usize) -> Result<Vec<Finding>> {
+pub(super) fn of_supposed(tx: ReadTx, world: &World, grant: usize) -> Result<Vec<Finding>> {
     let mut found = Vec::new();
-    world.grants[grant].on_terms(view, &mut found)?;
+    world.grants[grant].on_terms(tx, &mut found)?;
     found.extend(chains::cycles(&world.graph).iter().filter(|it| it.newest == grant).map(|it| on_cycle(world, it)));
     found.extend(chains::relays(&world.graph, |grants| grants.contains(&grant)).iter().map(|it| on_relay(world, it)));
     Ok(ranked(found.into_iter().map(|finding| Finding { grant_id: None, fix: None, ..finding }).collect()))

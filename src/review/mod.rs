@@ -31,7 +31,7 @@ pub(crate) use self::{
 };
 use crate::{
     model::{ProjectId, ThreadId, Timestamp},
-    service::{Refusal, Result, Service, View, grants::NewGrant, keys, limits::Period, projects, threads},
+    service::{ReadTx, Refusal, Result, Service, grants::NewGrant, keys, limits::Period, projects, threads},
     store::tables::PAUSE,
 };
 
@@ -114,13 +114,13 @@ pub(crate) struct Preview {
 
 impl Service {
     pub async fn review(self: &Arc<Self>, unused_for: Option<Period>) -> Result<Report> {
-        self.analyse(move |view| {
-            let world = World::load(view)?;
+        self.analyse(move |tx| {
+            let world = World::load(tx)?;
             Ok(Report {
-                names: Names::of(view, &world)?,
-                at: view.now,
-                paused: view.db.has(&PAUSE, &())?,
-                findings: findings::all(view, &world, unused_for.unwrap_or(UNUSED_FOR))?,
+                names: Names::of(tx, &world)?,
+                at: tx.now,
+                paused: tx.db.has(&PAUSE, &())?,
+                findings: findings::all(tx, &world, unused_for.unwrap_or(UNUSED_FOR))?,
                 arrows: map::arrows(&world),
                 grants: world.grants.into_iter().map(|grant| grant.summary).collect(),
             })
@@ -129,14 +129,14 @@ impl Service {
     }
 
     pub async fn reach(self: &Arc<Self>, thread: ThreadId) -> Result<Reach> {
-        self.analyse(move |view| {
-            threads::find(view, &thread)?;
-            let world = World::load(view)?;
+        self.analyse(move |tx| {
+            threads::find(tx, &thread)?;
+            let world = World::load(tx)?;
             let (graph, start) = (&world.graph, world.node(&thread)?);
             Ok(Reach {
-                names: Names::of(view, &world)?,
+                names: Names::of(tx, &world)?,
                 thread: graph.place(start).clone(),
-                paused: view.db.has(&PAUSE, &())?,
+                paused: tx.db.has(&PAUSE, &())?,
                 grants: world.summaries(|grant| grant.holder.thread_id.as_ref() == Some(&thread)),
                 direct: paths::direct(graph, start),
                 influences: paths::influences(graph, start),
@@ -147,14 +147,14 @@ impl Service {
     }
 
     pub async fn who(self: &Arc<Self>, project: ProjectId) -> Result<Who> {
-        self.analyse(move |view| {
-            projects::find(view, &project)?;
-            let world = World::load(view)?;
+        self.analyse(move |tx| {
+            projects::find(tx, &project)?;
+            let world = World::load(tx)?;
             let inside: Vec<_> = world.members(&project).collect();
             let read_by = paths::read_by(&world.graph, &inside);
             Ok(Who {
-                names: Names::of(view, &world)?,
-                paused: view.db.has(&PAUSE, &())?,
+                names: Names::of(tx, &world)?,
+                paused: tx.db.has(&PAUSE, &())?,
                 grants: world
                     .summaries(|it| it.environment_id.is_none() && it.terms.target_project_ids.contains(&project)),
                 influenced_by: paths::influenced_by(&world.graph, &inside),
@@ -168,21 +168,21 @@ impl Service {
 
     /// It refuses what minting would refuse, and stores nothing.
     pub async fn preview_grant(self: &Arc<Self>, new: NewGrant) -> Result<Preview> {
-        self.analyse(move |view| {
-            let (holder, terms) = new.plan(view)?;
-            let mut world = World::load(view)?;
+        self.analyse(move |tx| {
+            let (holder, terms) = new.plan(tx)?;
+            let mut world = World::load(tx)?;
             let start = world.node(&new.source_thread_id)?;
             let around = |graph: &graph::Graph| {
                 [paths::influences(graph, start), paths::reads(graph, start), paths::influenced_by(graph, &[start])]
             };
             let [influenced, read, mut shared_with] = around(&world.graph);
-            let grant = world.suppose(view, holder, terms)?;
+            let grant = world.suppose(tx, holder, terms)?;
             let [influences, reads, influenced_by] = around(&world.graph);
             let influenced_by = paths::added(&shared_with, influenced_by);
             shared_with.retain(|path| path.effect == Effect::Work);
             Ok(Preview {
-                names: Names::of(view, &world)?,
-                findings: findings::of_supposed(view, &world, grant)?,
+                names: Names::of(tx, &world)?,
+                findings: findings::of_supposed(tx, &world, grant)?,
                 grant: world.grants[grant].summary.clone(),
                 influences: paths::added(&influenced, influences),
                 reads: paths::added(&read, reads),
@@ -196,16 +196,16 @@ impl Service {
     /// Runs `work` on a snapshot, away from the threads that answer calls.
     async fn analyse<T: Send + 'static>(
         self: &Arc<Self>,
-        work: impl FnOnce(View) -> Result<T> + Send + 'static,
+        work: impl FnOnce(ReadTx) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (service, turn) = (Arc::clone(self), TURN.acquire().await.map_err(|_| Refusal::stopping())?);
         let done = tokio::task::spawn_blocking(move || {
             // Held here, since the work goes on when the one who asked has gone.
             let _turn = turn;
-            service.read(|view| {
+            service.read(|tx| {
                 // Going through every token would push the callers' own out of the shared verifier.
-                let verifier = keys::verifier(view.db)?;
-                work(View { verifier: Some(&verifier), ..view })
+                let verifier = keys::verifier(tx.db)?;
+                work(ReadTx { verifier: Some(&verifier), ..tx })
             })
         });
         done.await.unwrap_or_else(|_| Err(Refusal::stopping()))

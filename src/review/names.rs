@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::world::World;
 use crate::{
     model::{EnvironmentId, ProjectId, ThreadId},
-    service::{Result, View, links},
+    service::{ReadTx, Result, links},
     store::tables::PROJECTS,
 };
 
@@ -17,19 +17,13 @@ pub(crate) struct Names {
 }
 
 impl Names {
-    pub(super) fn of(view: View, world: &World) -> Result<Self> {
+    pub(super) fn of(tx: ReadTx, world: &World) -> Result<Self> {
         let grants = world.grants.iter().map(|grant| &grant.summary);
         let abroad = grants.flat_map(|grant| grant.environment_id.iter().chain(&grant.holder.environment_id));
         Ok(Self {
-            projects: view
-                .db
-                .all(&PROJECTS)
-                .into_vec()?
-                .into_iter()
-                .map(|project| (project.id, project.name))
-                .collect(),
+            projects: tx.db.all(&PROJECTS).into_vec()?.into_iter().map(|project| (project.id, project.name)).collect(),
             threads: world.threads.iter().map(|thread| (thread.id.clone(), thread.title.clone())).collect(),
-            environments: abroad.map(|id| Ok((id.clone(), links::name_of(view, id)?))).collect::<Result<_>>()?,
+            environments: abroad.map(|id| Ok((id.clone(), links::name_of(tx, id)?))).collect::<Result<_>>()?,
         })
     }
 }

@@ -9,12 +9,12 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::graph::{Edge, End, Flow, Graph, Ground, Node, Place, Seen, Tree, Way};
-use crate::model::{GrantId, InteractionMode, Modes, RuntimeMode, words};
+use crate::model::{GrantId, InteractionMode, Modes, RuntimeMode, string_enum};
 
 /// The steps that a path shows. A longer one shows its first and last halves.
 const MAX_STEPS: usize = 32;
 
-words! {
+string_enum! {
     /// What a path lets its start do to its end.
     pub(crate) enum Effect {
         /// Start work there, with no help from the user.
@@ -28,7 +28,7 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     /// What one place on a path does to the next.
     pub(crate) enum Via {
         Send = "send",
@@ -46,7 +46,7 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     /// What allows a step.
     pub(crate) enum StepBasis {
         OwnProject = "own-project",

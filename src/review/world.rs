@@ -14,7 +14,7 @@ use crate::{
     grant::{Denial, Keyring, Refused, RootKey, Scope, VerifiedGrant, Verifier},
     model::{EnvironmentId, GrantId, Modes, Operation, ProjectId, Thread, ThreadId, Timestamp},
     service::{
-        Refusal, Result, View, access,
+        ReadTx, Refusal, Result, access,
         grant_terms::Terms,
         grants,
         tally::{self, Usage},
@@ -68,35 +68,35 @@ pub(super) struct World {
 }
 
 impl World {
-    pub fn load(view: View) -> Result<Self> {
-        let mut world = Self::of_threads(view.db.all(&THREADS).into_vec()?);
-        world.add_own_projects(view)?;
-        world.add_attachments(view)?;
+    pub fn load(tx: ReadTx) -> Result<Self> {
+        let mut world = Self::of_threads(tx.db.all(&THREADS).into_vec()?);
+        world.add_own_projects(tx)?;
+        world.add_attachments(tx)?;
         // One grant's questions come together, so its token is verified once however few the verifier keeps.
-        for id in view.db.all(&GRANT_ORDER) {
-            if view.service.stopping.is_cancelled() {
+        for id in tx.db.all(&GRANT_ORDER) {
+            if tx.service.stopping.is_cancelled() {
                 return Err(Refusal::stopping());
             }
-            let record = view.db.need(&GRANTS, &id?)?;
+            let record = tx.db.need(&GRANTS, &id?)?;
             if record.revoked_at.is_some() {
                 continue;
             }
-            let live = |grant: VerifiedGrant| Ok(grant.check_live(&view, view.now).map(|()| grant)?);
-            let Some(grant) = access::unless_refused(grants::usable(view, &record).and_then(live))? else { continue };
-            let (terms, usage) = (Terms::of(grant.scope()), tally::usage(view, &record.id)?);
+            let live = |grant: VerifiedGrant| Ok(grant.check_live(&tx, tx.now).map(|()| grant)?);
+            let Some(grant) = access::unless_refused(grants::usable(tx, &record).and_then(live))? else { continue };
+            let (terms, usage) = (Terms::of(grant.scope()), tally::usage(tx, &record.id)?);
             let judge = match record.holder {
                 Holder::Abroad { .. } => Judge::Token(grant),
                 _ => Judge::Stored(record.id.clone()),
             };
             let at = world.add_grant(Some(record.id), record.holder, terms, record.created_at, usage)?;
-            world.add_edges(view, at, &judge)?;
+            world.add_edges(tx, at, &judge)?;
         }
         Ok(world)
     }
 
     /// Adds a grant that is not stored, and gives its position. Its token is signed with a key that is thrown away.
-    pub fn suppose(&mut self, view: View, holder: Holder, terms: Terms) -> Result<usize> {
-        let here = &view.service.environment;
+    pub fn suppose(&mut self, tx: ReadTx, holder: Holder, terms: Terms) -> Result<usize> {
+        let here = &tx.service.environment;
         let scope = match &holder {
             Holder::Thread(thread) => Scope::for_environment(here, here, []).with_source_thread(thread),
             Holder::Environment(source) => Scope::for_environment(source, here, []),
@@ -108,8 +108,8 @@ impl World {
         let verifier = Verifier::new(Keyring::default().with(key.id(), key.public()));
         let grant = key.mint(&GrantId::generate(), &terms.bound(scope)).and_then(|token| verifier.verify(&token));
         let judge = Judge::Token(grant.map_err(|cause| Refused::from(Denial::from(cause)))?);
-        let at = self.add_grant(None, holder, terms, view.now, Usage::default())?;
-        self.add_edges(view, at, &judge)?;
+        let at = self.add_grant(None, holder, terms, tx.now, Usage::default())?;
+        self.add_edges(tx, at, &judge)?;
         Ok(at)
     }
 

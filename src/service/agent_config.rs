@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, num::NonZeroUsize};
 
 use serde::Deserialize;
 
-use crate::model::words;
+use crate::model::string_enum;
 
-words! {
+string_enum! {
     /// An agent that hallpass knows how to keep asking.
     pub(crate) enum BuiltIn {
         Claude = "claude",

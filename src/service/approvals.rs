@@ -7,7 +7,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use super::{
-    Code, Edit, Refusal, Result, Service, View,
+    Code, ReadTx, Refusal, Result, Service, WriteTx,
     audit::Event,
     credentials::digest,
     grant_view::GrantState,
@@ -17,7 +17,7 @@ use super::{
     timeline::Provenance,
 };
 use crate::{
-    model::{ProjectId, Run, RunId, RunStatus, Thread, ThreadId, Timestamp, random_suffix, words},
+    model::{ProjectId, Run, RunId, RunStatus, Thread, ThreadId, Timestamp, random_suffix, string_enum},
     store::{Change, Table, tables::ITEMS},
 };
 
@@ -30,7 +30,7 @@ static ALLOWED: Table<(ProjectId, String), AllowedCommand> = Table::new("allowed
 
 const MAX_ALLOWED_EACH: usize = 1000;
 
-words! {
+string_enum! {
     pub(crate) enum ActionKind {
         /// Read, search or think.
         Read = "read",
@@ -102,60 +102,60 @@ pub(crate) enum Answer {
 }
 
 /// Has the run wait for the user, and gives the approval's id; or none, if the user has allowed this command already.
-pub(crate) fn ask(edit: &mut Edit, thread: &mut Thread, mut run: Run, action: Action) -> Result<Option<String>> {
+pub(crate) fn ask(tx: &mut WriteTx, thread: &mut Thread, mut run: Run, action: Action) -> Result<Option<String>> {
     if let Some(command) = &action.command
-        && let Some(allowed) = edit.tx.get(&ALLOWED, &(thread.project.clone(), digest(command)))?
+        && let Some(allowed) = tx.db.get(&ALLOWED, &(thread.project.clone(), digest(command)))?
     {
         let detail = json!({ "allowedCommandId": allowed.id, "runId": run.id });
-        about_run(Event::by("server", "command.used"), edit, thread, &run).detail(detail).record(edit)?;
+        about_run(Event::by("server", "command.used"), tx, thread, &run).detail(detail).record(tx)?;
         return Ok(None);
     }
     let id = format!("ap_{}", random_suffix());
     let pending =
-        Pending { id: id.clone(), thread: thread.id.clone(), run: run.id.clone(), action, created_at: edit.now };
-    let event = Event::by_thread(&edit.service.address(&thread.id), "approval.requested");
-    record(event, edit, thread, &run, &pending)?;
-    edit.tx.put(&PENDING, &thread.id, &pending)?;
-    edit.tx.announce(Change::Approval(thread.id.clone(), id.clone()));
-    runs::set_status(edit, thread, &mut run, RunStatus::Waiting)?;
+        Pending { id: id.clone(), thread: thread.id.clone(), run: run.id.clone(), action, created_at: tx.now };
+    let event = Event::by_thread(&tx.service.address(&thread.id), "approval.requested");
+    record(event, tx, thread, &run, &pending)?;
+    tx.db.put(&PENDING, &thread.id, &pending)?;
+    tx.db.announce(Change::Approval(thread.id.clone(), id.clone()));
+    runs::set_status(tx, thread, &mut run, RunStatus::Waiting)?;
     Ok(Some(id))
 }
 
 /// Whether the user allowed the approval `id`, once they have answered.
-pub(crate) fn answer_to(view: View, thread: &ThreadId, id: &str) -> Result<Option<bool>> {
-    Ok(view.db.get(&ANSWERS, thread)?.filter(|(answered, _)| answered == id).map(|(_, allowed)| allowed))
+pub(crate) fn answer_to(tx: ReadTx, thread: &ThreadId, id: &str) -> Result<Option<bool>> {
+    Ok(tx.db.get(&ANSWERS, thread)?.filter(|(answered, _)| answered == id).map(|(_, allowed)| allowed))
 }
 
 /// Drops the thread's pending approval, if it has one, and any answer that its agent has not yet acted on.
-pub(crate) fn lapse(edit: &mut Edit, thread: &Thread, run: &Run) -> Result<()> {
-    edit.tx.remove(&ANSWERS, &thread.id)?;
-    let Some(pending) = edit.tx.get(&PENDING, &thread.id)? else { return Ok(()) };
-    edit.tx.remove(&PENDING, &thread.id)?;
-    record(Event::by("server", "approval.lapsed"), edit, thread, run, &pending)
+pub(crate) fn lapse(tx: &mut WriteTx, thread: &Thread, run: &Run) -> Result<()> {
+    tx.db.remove(&ANSWERS, &thread.id)?;
+    let Some(pending) = tx.db.get(&PENDING, &thread.id)? else { return Ok(()) };
+    tx.db.remove(&PENDING, &thread.id)?;
+    record(Event::by("server", "approval.lapsed"), tx, thread, run, &pending)
 }
 
-pub(super) fn forget_project(edit: &mut Edit, project: &ProjectId) -> Result<()> {
-    Ok(edit.tx.purge(&ALLOWED, project, MAX_ALLOWED_EACH).map(drop)?)
+pub(super) fn forget_project(tx: &mut WriteTx, project: &ProjectId) -> Result<()> {
+    Ok(tx.db.purge(&ALLOWED, project, MAX_ALLOWED_EACH).map(drop)?)
 }
 
-fn about_run(event: Event, edit: &Edit, thread: &Thread, run: &Run) -> Event {
+fn about_run(event: Event, tx: &WriteTx, thread: &Thread, run: &Run) -> Event {
     let message = &run.message;
-    event.thread(edit.service.address(&thread.id)).grant(message.grant.clone()).correlation(&message.correlation_id)
+    event.thread(tx.service.address(&thread.id)).grant(message.grant.clone()).correlation(&message.correlation_id)
 }
 
 /// A command or an edit can hold a secret, so the log gets its digest. The timeline has the text.
-fn record(event: Event, edit: &mut Edit, thread: &Thread, run: &Run, pending: &Pending) -> Result<()> {
+fn record(event: Event, tx: &mut WriteTx, thread: &Thread, run: &Run, pending: &Pending) -> Result<()> {
     let Pending { id, action, .. } = pending;
     let detail = json!({ "approvalId": id, "runId": run.id, "kind": action.kind, "sha256": digest(&action.detail) });
-    about_run(event, edit, thread, run).detail(detail).record(edit)
+    about_run(event, tx, thread, run).detail(detail).record(tx)
 }
 
-fn describe(view: View, pending: Pending) -> Result<Approval> {
-    let thread = threads::find(view, &pending.thread)?;
-    let run = runs::active(view, &thread)?.ok_or_else(|| not_pending(&pending.id))?;
+fn describe(tx: ReadTx, pending: Pending) -> Result<Approval> {
+    let thread = threads::find(tx, &pending.thread)?;
+    let run = runs::active(tx, &thread)?.ok_or_else(|| not_pending(&pending.id))?;
     let mut steered_by = Vec::new();
     for &position in &run.steers {
-        let message = view.db.need(&ITEMS, &(thread.id.clone(), position))?.message;
+        let message = tx.db.need(&ITEMS, &(thread.id.clone(), position))?.message;
         steered_by.extend(message.and_then(|message| message.sender).map(|sender| sender.address.thread));
     }
     steered_by.sort();
@@ -164,8 +164,8 @@ fn describe(view: View, pending: Pending) -> Result<Approval> {
         id: pending.id,
         thread_id: thread.id,
         project_id: thread.project,
-        provenance: Provenance::of_run(view, &run),
-        grant_state: queue::grant_state(view, &run)?,
+        provenance: Provenance::of_run(tx, &run),
+        grant_state: queue::grant_state(tx, &run)?,
         run_id: run.id,
         action: pending.action,
         steered_by,
@@ -174,17 +174,17 @@ fn describe(view: View, pending: Pending) -> Result<Approval> {
 }
 
 /// What the thread waits for, if anything.
-pub(crate) fn of_thread(view: View, thread: &ThreadId) -> Result<Option<Approval>> {
-    view.db.get(&PENDING, thread)?.map(|pending| describe(view, pending)).transpose()
+pub(crate) fn of_thread(tx: ReadTx, thread: &ThreadId) -> Result<Option<Approval>> {
+    tx.db.get(&PENDING, thread)?.map(|pending| describe(tx, pending)).transpose()
 }
 
-pub(crate) fn count(view: View) -> usize {
-    view.db.all(&PENDING).count()
+pub(crate) fn count(tx: ReadTx) -> usize {
+    tx.db.all(&PENDING).count()
 }
 
 /// Every pending approval, oldest first.
-pub(crate) fn pending(view: View) -> Result<Vec<Approval>> {
-    let mut all = view.db.all(&PENDING).map(|pending| describe(view, pending?)).collect::<Result<Vec<_>>>()?;
+pub(crate) fn pending(tx: ReadTx) -> Result<Vec<Approval>> {
+    let mut all = tx.db.all(&PENDING).map(|pending| describe(tx, pending?)).collect::<Result<Vec<_>>>()?;
     // The sort is stable, so those of one millisecond stay in the order of their threads.
     all.sort_by_key(|approval| approval.created_at);
     Ok(all)
@@ -197,15 +197,15 @@ fn not_pending(id: &str) -> Refusal {
     Refusal::new(Code::NotFound, message)
 }
 
-fn allow_command(edit: &mut Edit, project: &ProjectId, action: &Action) -> Result<()> {
+fn allow_command(tx: &mut WriteTx, project: &ProjectId, action: &Action) -> Result<()> {
     let command = action.command.clone().ok_or_else(|| {
         Refusal::invalid("only a command that runs in the project's folder can always be allowed; allow this one once")
     })?;
     let key = (project.clone(), digest(&command));
-    if edit.tx.has(&ALLOWED, &key)? {
+    if tx.db.has(&ALLOWED, &key)? {
         return Ok(());
     }
-    if edit.tx.scan(&ALLOWED, project).count() >= MAX_ALLOWED_EACH {
+    if tx.db.scan(&ALLOWED, project).count() >= MAX_ALLOWED_EACH {
         return Err(Refusal::conflict(format!(
             "a project has at most {MAX_ALLOWED_EACH} allowed commands; forget one first"
         )));
@@ -214,22 +214,22 @@ fn allow_command(edit: &mut Edit, project: &ProjectId, action: &Action) -> Resul
         id: format!("cmd_{}", random_suffix()),
         project_id: project.clone(),
         command,
-        created_at: edit.now,
+        created_at: tx.now,
     };
-    edit.tx.put(&ALLOWED, &key, &allowed)?;
-    record_command(edit, "command.allowed", &allowed)
+    tx.db.put(&ALLOWED, &key, &allowed)?;
+    record_command(tx, "command.allowed", &allowed)
 }
 
-fn record_command(edit: &mut Edit, kind: &str, allowed: &AllowedCommand) -> Result<()> {
-    edit.tx.announce(Change::Projects);
+fn record_command(tx: &mut WriteTx, kind: &str, allowed: &AllowedCommand) -> Result<()> {
+    tx.db.announce(Change::Projects);
     let detail =
         json!({ "allowedCommandId": allowed.id, "projectId": allowed.project_id, "sha256": digest(&allowed.command) });
-    Event::by_user(kind).detail(detail).record(edit)
+    Event::by_user(kind).detail(detail).record(tx)
 }
 
 /// By project.
-pub(crate) fn all_allowed(view: View<'_>) -> impl Iterator<Item = Result<AllowedCommand>> {
-    view.db.all(&ALLOWED).map(|row| Ok(row?))
+pub(crate) fn all_allowed(tx: ReadTx<'_>) -> impl Iterator<Item = Result<AllowedCommand>> {
+    tx.db.all(&ALLOWED).map(|row| Ok(row?))
 }
 
 impl Service {
@@ -243,21 +243,21 @@ impl Service {
 
     /// Gives the approval as it was. The agent still gets a refusal if its thread has since been put in `plan`.
     pub async fn answer_approval(self: &Arc<Self>, id: String, answer: Answer) -> Result<Approval> {
-        self.write(move |edit| {
+        self.write(move |tx| {
             let id = id.trim();
-            let found = edit.tx.all(&PENDING).find(|row| !row.as_ref().is_ok_and(|pending| pending.id != id));
+            let found = tx.db.all(&PENDING).find(|row| !row.as_ref().is_ok_and(|pending| pending.id != id));
             let pending = found.transpose()?.ok_or_else(|| not_pending(id))?;
-            let answered = managed::while_active(edit, &pending.thread, &pending.run, |edit, thread, mut run| {
-                let approval = of_thread(edit.view(), &thread.id)?;
+            let answered = managed::while_active(tx, &pending.thread, &pending.run, |tx, thread, mut run| {
+                let approval = of_thread(tx.read(), &thread.id)?;
                 if answer == Answer::AllowAlways {
-                    allow_command(edit, &thread.project, &pending.action)?;
+                    allow_command(tx, &thread.project, &pending.action)?;
                 }
                 let allowed = answer != Answer::Refuse;
-                edit.tx.remove(&PENDING, &thread.id)?;
-                edit.tx.put(&ANSWERS, &thread.id, &(pending.id.clone(), allowed))?;
+                tx.db.remove(&PENDING, &thread.id)?;
+                tx.db.put(&ANSWERS, &thread.id, &(pending.id.clone(), allowed))?;
                 let event = Event::by_user(if allowed { "approval.allowed" } else { "approval.refused" });
-                record(event, edit, thread, &run, &pending)?;
-                runs::set_status(edit, thread, &mut run, RunStatus::Running)?;
+                record(event, tx, thread, &run, &pending)?;
+                runs::set_status(tx, thread, &mut run, RunStatus::Running)?;
                 Ok(approval)
             });
             answered?.flatten().ok_or_else(|| not_pending(id))
@@ -271,22 +271,22 @@ impl Service {
             let (project, digest) = cursor.split_once('/')?;
             Some((project.parse().ok()?, digest.to_owned()))
         });
-        self.read(|view| {
+        self.read(|tx| {
             let rows =
-                view.db.range(&ALLOWED, after.as_ref().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+                tx.db.range(&ALLOWED, after.as_ref().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
             paging.collect(rows, |allowed| format!("{}/{}", allowed.project_id, digest(&allowed.command)), Ok)
         })
     }
 
     /// Has the command ask again.
     pub async fn forget_command(self: &Arc<Self>, id: String) -> Result<()> {
-        self.write(move |edit| {
-            let found = edit.tx.all(&ALLOWED).find(|row| !row.as_ref().is_ok_and(|allowed| allowed.id != id.trim()));
+        self.write(move |tx| {
+            let found = tx.db.all(&ALLOWED).find(|row| !row.as_ref().is_ok_and(|allowed| allowed.id != id.trim()));
             let missing =
                 || Refusal::new(Code::NotFound, "no allowed command has that id; see `hallpass approval commands`");
             let allowed = found.transpose()?.ok_or_else(missing)?;
-            edit.tx.remove(&ALLOWED, &(allowed.project_id.clone(), digest(&allowed.command)))?;
-            record_command(edit, "command.forgotten", &allowed)
+            tx.db.remove(&ALLOWED, &(allowed.project_id.clone(), digest(&allowed.command)))?;
+            record_command(tx, "command.forgotten", &allowed)
         })
         .await
     }

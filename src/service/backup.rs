@@ -4,14 +4,14 @@ use std::{fs::File, io::Seek, sync::Arc};
 
 use serde_json::json;
 
-use super::{Code, Edit, Refusal, Result, Service, audit::Event, pause};
+use super::{Code, Refusal, Result, Service, WriteTx, audit::Event, pause};
 use crate::store::TAKEN;
 
 impl Service {
     /// The database as of one commit, in a file that has no name. It holds no secret key, and holds up no call.
     pub async fn back_up(self: &Arc<Self>) -> Result<File> {
         self.flush_tally().await;
-        self.write(|edit| Event::by_user("server.backed_up").record(edit)).await?;
+        self.write(|tx| Event::by_user("server.backed_up").record(tx)).await?;
         let (snapshot, folder, now) = (self.store.snapshot()?, self.folder.clone(), self.now());
         let copy = move || {
             let mut file = tempfile::tempfile_in(folder.path())?;
@@ -26,15 +26,15 @@ impl Service {
 }
 
 /// A backup knows nothing of what was revoked after it, so its grants wait until the user has looked at them.
-pub(super) fn pause_if_restored(edit: &mut Edit) -> Result<()> {
-    let Some(taken) = edit.tx.get(&TAKEN, &())? else { return Ok(()) };
-    edit.tx.remove(&TAKEN, &())?;
-    Event::by("server", "server.restored").detail(json!({ "takenAt": taken })).record(edit)?;
+pub(super) fn pause_if_restored(tx: &mut WriteTx) -> Result<()> {
+    let Some(taken) = tx.db.get(&TAKEN, &())? else { return Ok(()) };
+    tx.db.remove(&TAKEN, &())?;
+    Event::by("server", "server.restored").detail(json!({ "takenAt": taken })).record(tx)?;
     let reason = format!(
         "Restored from a backup taken at {taken:.0}. Grants, links and tokens that ended after that are live again: \
          end them again before you resume."
     );
-    pause::pause(edit, "server", Some(reason))
+    pause::pause(tx, "server", Some(reason))
 }
 
 /// So that whoever starts the server learns why calls are refused.

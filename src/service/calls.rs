@@ -12,7 +12,7 @@ use super::{
     send::{Interruption, Receipt},
     wait::Waited,
 };
-use crate::model::{Address, EnvironmentId, ProjectId, SendMode, ThreadId, words};
+use crate::model::{Address, EnvironmentId, ProjectId, SendMode, ThreadId, string_enum};
 
 const DEFAULT_TIMEOUT_MS: u64 = 25_000;
 /// Agents cut a tool call at 30 or 60 seconds.
@@ -68,7 +68,7 @@ pub(crate) struct List {
     pub limit: Option<usize>,
 }
 
-words! {
+string_enum! {
     pub(crate) enum ReadView {
         Messages = "messages",
         /// With tool calls.

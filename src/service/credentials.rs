@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::{Edit, Result, Service, audit::Event, threads};
+use super::{Result, Service, WriteTx, audit::Event, threads};
 use crate::{
     model::{Thread, ThreadId, Timestamp},
     store::{Change, Folder, OpenError, Table},
@@ -99,7 +99,7 @@ pub(crate) fn digest(text: &str) -> String {
 
 /// Stores a new token for `subject`, and gives it with its digest.
 pub(crate) fn issue(
-    edit: &mut Edit,
+    tx: &mut WriteTx,
     subject: Subject,
     expires_at: Option<Timestamp>,
 ) -> Result<(SecretString, String)> {
@@ -109,23 +109,23 @@ pub(crate) fn issue(
         Subject::Browser(_) => "browser",
     });
     let digest = digest(token.expose_secret());
-    edit.tx.put(&CREDENTIALS, &digest, &Stored { subject, expires_at })?;
+    tx.db.put(&CREDENTIALS, &digest, &Stored { subject, expires_at })?;
     Ok((token, digest))
 }
 
-pub(crate) fn withdraw(edit: &mut Edit, digest: &String) -> Result<()> {
-    edit.tx.remove(&CREDENTIALS, digest)?;
-    edit.tx.announce(Change::Authority);
+pub(crate) fn withdraw(tx: &mut WriteTx, digest: &String) -> Result<()> {
+    tx.db.remove(&CREDENTIALS, digest)?;
+    tx.db.announce(Change::Authority);
     Ok(())
 }
 
-pub(super) fn replace_thread_token(edit: &mut Edit, mut thread: Thread) -> Result<SecretString> {
-    let (token, digest) = issue(edit, Subject::Thread(thread.id.clone()), None)?;
+pub(super) fn replace_thread_token(tx: &mut WriteTx, mut thread: Thread) -> Result<SecretString> {
+    let (token, digest) = issue(tx, Subject::Thread(thread.id.clone()), None)?;
     if let Some(old) = thread.credential.replace(digest) {
-        withdraw(edit, &old)?;
+        withdraw(tx, &old)?;
     }
-    threads::save(edit, &mut thread)?;
-    Event::by_user("thread.token_issued").thread(edit.service.address(&thread.id)).record(edit)?;
+    threads::save(tx, &mut thread)?;
+    Event::by_user("thread.token_issued").thread(tx.service.address(&thread.id)).record(tx)?;
     Ok(token)
 }
 
@@ -152,9 +152,9 @@ impl Service {
         let leased = self.credentials.leases.read().get(&digest).cloned();
         let subject = match leased {
             Some(thread) => Some(Subject::Thread(thread)),
-            None => self.read(|view| {
-                let stored = view.db.get(&CREDENTIALS, &digest)?;
-                Ok(stored.filter(|it| it.expires_at.is_none_or(|end| view.now < end)).map(|it| it.subject))
+            None => self.read(|tx| {
+                let stored = tx.db.get(&CREDENTIALS, &digest)?;
+                Ok(stored.filter(|it| it.expires_at.is_none_or(|end| tx.now < end)).map(|it| it.subject))
             })?,
         };
         Ok(subject.map(|subject| match subject {
@@ -166,7 +166,7 @@ impl Service {
 
     /// Replaces the thread's token, which ends the calls that are open under the old one.
     pub async fn issue_thread_token(self: &Arc<Self>, id: ThreadId) -> Result<SecretString> {
-        self.write(move |edit| replace_thread_token(edit, threads::find(edit.view(), &id)?)).await
+        self.write(move |tx| replace_thread_token(tx, threads::find(tx.read(), &id)?)).await
     }
 
     pub fn lend_credential(self: &Arc<Self>, thread: &ThreadId) -> Lease {

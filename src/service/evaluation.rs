@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{
-    Code, Refusal, Result, View,
+    Code, ReadTx, Refusal, Result,
     access::{self, Question, Using},
     send,
 };
@@ -62,8 +62,8 @@ struct Found {
 impl Described {
     /// None for a thread that is nowhere. A mode that nobody gave is taken from `worst`, so that a misspelt property
     /// cannot allow a call.
-    fn find(&self, view: View, worst: Modes) -> Result<Option<Found>> {
-        let record = view.db.get(&THREADS, &self.id)?;
+    fn find(&self, tx: ReadTx, worst: Modes) -> Result<Option<Found>> {
+        let record = tx.db.get(&THREADS, &self.id)?;
         let mut party = match (&record, &self.project) {
             (Some(thread), Some(given)) if thread.project != *given => {
                 return Err(Refusal::invalid(format!(
@@ -71,14 +71,14 @@ impl Described {
                     self.id
                 )));
             }
-            (Some(thread), _) => access::party(view, thread),
+            (Some(thread), _) => access::party(tx, thread),
             (None, None) => return Ok(None),
             (None, Some(project)) => {
                 // A token still names what the user has deleted.
-                if view.db.has(&DELETED_THREADS, &self.id)? || view.db.has(&DELETED_PROJECTS, project)? {
+                if tx.db.has(&DELETED_THREADS, &self.id)? || tx.db.has(&DELETED_PROJECTS, project)? {
                     return Ok(None);
                 }
-                Party::new(view.service.address(&self.id), project.clone(), worst)
+                Party::new(tx.service.address(&self.id), project.clone(), worst)
             }
         };
         party.modes = Modes::new(
@@ -89,12 +89,12 @@ impl Described {
         Ok(Some(Found { party, record, assumed }))
     }
 
-    fn caller(&self, view: View) -> Result<Found> {
+    fn caller(&self, tx: ReadTx) -> Result<Found> {
         let ended = |how| Err(Refusal::new(Code::ParentNotActive, format!("The user {how}. Stop working.")));
-        match self.find(view, Modes::NARROWEST)? {
+        match self.find(tx, Modes::NARROWEST)? {
             Some(found) if found.record.as_ref().is_some_and(|it| it.archived) => ended("archived this thread"),
             Some(found) => Ok(found),
-            None if self.project.is_some() || view.db.has(&DELETED_THREADS, &self.id)? => {
+            None if self.project.is_some() || tx.db.has(&DELETED_THREADS, &self.id)? => {
                 ended("deleted this thread or its project")
             }
             None => Err(Refusal::new(
@@ -107,8 +107,8 @@ impl Described {
 
 impl Evaluation {
     /// The verdict, counted for the audit log. `asker` is an actor as that log names one.
-    pub fn decide(self, view: View, asker: &str) -> Result<Permission> {
-        let (caller, target, found) = self.parties(view).inspect_err(|refusal| count_unasked(view, asker, refusal))?;
+    pub fn decide(self, tx: ReadTx, asker: &str) -> Result<Permission> {
+        let (caller, target, found) = self.parties(tx).inspect_err(|refusal| count_unasked(tx, asker, refusal))?;
         let assumed = caller.assumed || found.as_ref().is_some_and(|it| it.assumed);
         let sends = matches!(self.action, Action::Send(_) | Action::SendForResult(_));
         let using = match (self.token, &self.grant) {
@@ -119,7 +119,7 @@ impl Evaluation {
         let question =
             Question { using, vouched_reply: self.reply, ..Question::new(caller.party, self.action, target) };
 
-        let verdict = question.decide_and_count_if(view, Some(asker), |allowed| {
+        let verdict = question.decide_and_count_if(tx, Some(asker), |allowed| {
             let used = allowed.grant().map(|grant| grant.id());
             if used.zip(self.grant.as_ref()).is_some_and(|(used, named)| used.as_str() != named.trim()) {
                 return Err(Refusal::invalid("context.token is not a token of context.grantId; give one of the two"));
@@ -137,14 +137,14 @@ impl Evaluation {
         verdict.map(|allowed| Permission::of(&allowed, sends)).map_err(|refusal| explain(refusal, assumed))
     }
 
-    fn parties(&self, view: View) -> Result<(Found, Target, Option<Found>)> {
-        let caller = self.subject.caller(view)?;
+    fn parties(&self, tx: ReadTx) -> Result<(Found, Target, Option<Found>)> {
+        let caller = self.subject.caller(tx)?;
         let (target, found) = match (&self.resource, self.action.operation() == Some(Operation::List)) {
-            (Resource::Project(id), true) if view.db.has(&DELETED_PROJECTS, id)? => (Target::Nothing, None),
+            (Resource::Project(id), true) if tx.db.has(&DELETED_PROJECTS, id)? => (Target::Nothing, None),
             (Resource::Project(id), true) => (Target::Project(id.clone()), None),
-            (Resource::Thread(thread), false) => match thread.find(view, Modes::BROADEST)? {
+            (Resource::Thread(thread), false) => match thread.find(tx, Modes::BROADEST)? {
                 Some(found) => (Target::Thread(found.party.clone()), Some(found)),
-                None => (Target::Unknown(view.service.address(&thread.id)), None),
+                None => (Target::Unknown(tx.service.address(&thread.id)), None),
             },
             _ => return Err(Refusal::invalid("resource.type is \"project\" for list, and \"thread\" for all else")),
         };
@@ -163,8 +163,8 @@ impl Permission {
 }
 
 /// Counts a refusal that came before the access check.
-pub(crate) fn count_unasked(view: View, asker: &str, refusal: &Refusal) {
-    view.service.count_refusal(asker, "evaluate", refusal.code);
+pub(crate) fn count_unasked(tx: ReadTx, asker: &str, refusal: &Refusal) {
+    tx.service.count_refusal(asker, "evaluate", refusal.code);
 }
 
 fn explain(mut refusal: Refusal, assumed: bool) -> Refusal {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Result, Service, View,
+    ReadTx, Result, Service,
     access::{self, Question, Using},
     credentials::ThreadCredential,
     grant_index,
@@ -18,11 +18,11 @@ use super::{
 };
 use crate::{
     grant::{Action, Basis, Denial, Refused, Target},
-    model::{EnvironmentId, GrantId, ThreadId, Timestamp, words},
+    model::{EnvironmentId, GrantId, ThreadId, Timestamp, string_enum},
     store::tables::{GRANT_ORDER, GRANTS, GRANTS_BY_THREAD, GrantRecord, Holder, REACH, Reach, THREADS},
 };
 
-words! {
+string_enum! {
     pub(crate) enum GrantState {
         Active = "active",
         Revoked = "revoked",
@@ -78,11 +78,11 @@ pub(crate) struct OwnGrants {
     pub next_cursor: Option<usize>,
 }
 
-pub(crate) fn state(view: View, record: &GrantRecord) -> Result<GrantState> {
+pub(crate) fn state(tx: ReadTx, record: &GrantRecord) -> Result<GrantState> {
     if record.revoked_at.is_some() {
         return Ok(GrantState::Revoked);
     }
-    match grants::verified(view, record)?.check_live(&view, view.now) {
+    match grants::verified(tx, record)?.check_live(&tx, tx.now) {
         Ok(()) => Ok(GrantState::Active),
         Err(Denial::Revoked) => Ok(GrantState::Revoked),
         Err(Denial::Expired(_)) => Ok(GrantState::Expired),
@@ -90,17 +90,17 @@ pub(crate) fn state(view: View, record: &GrantRecord) -> Result<GrantState> {
     }
 }
 
-pub(crate) fn describe(view: View, record: GrantRecord) -> Result<GrantView> {
-    let here = || view.service.environment.clone();
+pub(crate) fn describe(tx: ReadTx, record: GrantRecord) -> Result<GrantView> {
+    let here = || tx.service.environment.clone();
     let (source_environment_id, environment_id) = match &record.holder {
         Holder::Thread(_) => (here(), here()),
         Holder::Environment(source) => (source.clone(), here()),
         Holder::Abroad { environment, .. } => (here(), environment.clone()),
     };
     Ok(GrantView {
-        state: state(view, &record)?,
-        terms: Terms::of(grants::verified(view, &record)?.scope()),
-        last_used_at: tally::usage(view, &record.id)?.last_used_at,
+        state: state(tx, &record)?,
+        terms: Terms::of(grants::verified(tx, &record)?.scope()),
+        last_used_at: tally::usage(tx, &record.id)?.last_used_at,
         source_thread_id: record.holder.thread().cloned(),
         source_environment_id,
         environment_id,
@@ -112,53 +112,52 @@ pub(crate) fn describe(view: View, record: GrantRecord) -> Result<GrantView> {
     })
 }
 
-pub(crate) fn describe_with_token(view: View, record: GrantRecord) -> Result<GrantView> {
-    let grant = grants::verified(view, &record)?;
+pub(crate) fn describe_with_token(tx: ReadTx, record: GrantRecord) -> Result<GrantView> {
+    let grant = grants::verified(tx, &record)?;
     let datalog = grant.blocks().iter().map(|block| block.iter().map(ToString::to_string).collect()).collect();
-    Ok(GrantView { token: Some(record.token.clone()), datalog: Some(datalog), ..describe(view, record)? })
+    Ok(GrantView { token: Some(record.token.clone()), datalog: Some(datalog), ..describe(tx, record)? })
 }
 
 impl Service {
     pub fn grant(&self, id: &GrantId) -> Result<GrantView> {
-        self.read(|view| describe_with_token(view, grants::find(view, id)?))
+        self.read(|tx| describe_with_token(tx, grants::find(tx, id)?))
     }
 
     /// Oldest first.
     pub fn list_grants(&self, filter: &GrantFilter, paging: &Paging) -> Result<Page<GrantView>> {
         let after = paging.after::<u64>()?.unwrap_or(0);
-        self.read(|view| {
+        self.read(|tx| {
             let ids = match &filter.source_thread {
-                Some(thread) => view.db.scan_from(&GRANTS_BY_THREAD, thread, Bound::Excluded(&(thread.clone(), after))),
-                None => view.db.range(&GRANT_ORDER, Bound::Excluded(&after), Bound::Unbounded),
+                Some(thread) => tx.db.scan_from(&GRANTS_BY_THREAD, thread, Bound::Excluded(&(thread.clone(), after))),
+                None => tx.db.range(&GRANT_ORDER, Bound::Excluded(&after), Bound::Unbounded),
             };
             let wanted = |id: Result<GrantId, _>| -> Result<_> {
-                let record = view.db.need(&GRANTS, &id?)?;
-                let fits = filter.state.is_none() || filter.state == Some(state(view, &record)?);
+                let record = tx.db.need(&GRANTS, &id?)?;
+                let fits = filter.state.is_none() || filter.state == Some(state(tx, &record)?);
                 Ok(fits.then_some(record))
             };
             let records = ids.filter_map(|id| wanted(id).transpose());
-            paging.collect(records, |record| record.serial, |record| describe_with_token(view, record))
+            paging.collect(records, |record| record.serial, |record| describe_with_token(tx, record))
         })
     }
 
     /// What a thread may use, from the `cursor`th entry on: its live grants, then its rights to reply.
     pub fn own_grants(&self, credential: &ThreadCredential, cursor: usize) -> Result<OwnGrants> {
-        self.read(|view| {
-            let thread = access::active_thread(view, credential)?;
-            let held = grant_index::live_grants(view, &thread.id)?;
+        self.read(|tx| {
+            let thread = access::active_thread(tx, credential)?;
+            let held = grant_index::live_grants(tx, &thread.id)?;
             let mut rights = Vec::new();
-            for reached in view.db.scan(&REACH, &thread.id) {
+            for reached in tx.db.scan(&REACH, &thread.id) {
                 let reached = reached?;
                 let Reach::Sender(sender) = reached.reach else { continue };
                 let environment_id = Some(sender.environment.clone()).filter(|id| *id != self.environment);
                 let right = ReplyRight { thread_id: sender.thread.clone(), grant_id: reached.grant, environment_id };
                 let question = Question {
                     using: Using::Id(right.grant_id.to_string()),
-                    ..Question::new(access::party(view, &thread), Action::Send(None), Target::Unknown(sender))
+                    ..Question::new(access::party(tx, &thread), Action::Send(None), Target::Unknown(sender))
                 };
-                let exists = right.environment_id.is_some() || view.db.has(&THREADS, &right.thread_id)?;
-                if exists
-                    && question.decide_unpaused(view).is_ok_and(|allowed| matches!(allowed.basis, Basis::Reply(_)))
+                let exists = right.environment_id.is_some() || tx.db.has(&THREADS, &right.thread_id)?;
+                if exists && question.decide_unpaused(tx).is_ok_and(|allowed| matches!(allowed.basis, Basis::Reply(_)))
                 {
                     rights.push(right);
                 }
@@ -167,7 +166,7 @@ impl Service {
             let (total, skipped_rights) = (held.len() + rights.len(), cursor.saturating_sub(held.len()));
             let (mut budget, mut grants) = (Budget::new(), Vec::new());
             for record in held.into_iter().skip(cursor) {
-                let grant = describe(view, record)?;
+                let grant = describe(tx, record)?;
                 if !budget.spend(&grant) {
                     return Ok(OwnGrants { next_cursor: Some(cursor + grants.len()), grants, reply_to: Vec::new() });
                 }

@@ -35,6 +35,6 @@ impl Service {
         while self.write(grant_index::drop_expired).await? {}
         while self.write(retry::drop_old).await? {}
         while self.write(audit::retention::prune).await? {}
-        self.write(|edit| audit::checkpoints::store(edit, 1)).await
+        self.write(|tx| audit::checkpoints::store(tx, 1)).await
     }
 }

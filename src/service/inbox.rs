@@ -6,7 +6,7 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use super::{
-    Code, Refusal, Result, Service, View, access,
+    Code, ReadTx, Refusal, Result, Service, access,
     credentials::ThreadCredential,
     page::{self, MAX_MESSAGE_CHARS},
     presence::Waiter,
@@ -42,8 +42,8 @@ pub(crate) struct Peek {
     pub next_run_id: Option<RunId>,
 }
 
-pub(crate) fn external_thread(view: View, credential: &ThreadCredential) -> Result<Thread> {
-    let thread = access::active_thread(view, credential)?;
+pub(crate) fn external_thread(tx: ReadTx, credential: &ThreadCredential) -> Result<Thread> {
+    let thread = access::active_thread(tx, credential)?;
     if thread.agent.is_some() {
         let message =
             "hallpass brings this thread its messages, and takes your final answer as the result. Just end your turn.";
@@ -52,10 +52,10 @@ pub(crate) fn external_thread(view: View, credential: &ThreadCredential) -> Resu
     Ok(thread)
 }
 
-fn offer(view: View, thread: &Thread, run: Run, offset: usize) -> Result<Offer> {
-    let (provenance, mut budget) = (Provenance::of_run(view, &run), Budget::new());
+fn offer(tx: ReadTx, thread: &Thread, run: Run, offset: usize) -> Result<Offer> {
+    let (provenance, mut budget) = (Provenance::of_run(tx, &run), Budget::new());
     budget.spend(&provenance);
-    let (text, cut) = budget.excerpt(&timeline::text(view, &thread.id, run.message.text)?, offset, usize::MAX);
+    let (text, cut) = budget.excerpt(&timeline::text(tx, &thread.id, run.message.text)?, offset, usize::MAX);
     Ok(Offer { run_id: run.id, text, cut, provenance })
 }
 
@@ -71,17 +71,17 @@ impl Service {
         let mut watch = self.store.watch(credential.thread());
         let mut blocked = None;
         loop {
-            let (active, ready) = self.read(|view| {
-                let thread = external_thread(view, credential)?;
-                let active = runs::active(view, &thread)?.map(|run| offer(view, &thread, run, offset)).transpose()?;
-                Ok((active, runs::next_ready(view, &thread)?.is_some()))
+            let (active, ready) = self.read(|tx| {
+                let thread = external_thread(tx, credential)?;
+                let active = runs::active(tx, &thread)?.map(|run| offer(tx, &thread, run, offset)).transpose()?;
+                Ok((active, runs::next_ready(tx, &thread)?.is_some()))
             })?;
             if active.is_some() || (!ready && Instant::now() >= deadline) {
                 return Ok(active);
             }
             if ready {
                 let credential = credential.clone();
-                self.write(move |edit| schedule::start(edit, external_thread(edit.view(), &credential)?)).await?;
+                self.write(move |tx| schedule::start(tx, external_thread(tx.read(), &credential)?)).await?;
             } else {
                 if blocked.is_none() {
                     blocked = Some(self.presence.block(Waiter::Inbox(credential.thread().clone()))?);
@@ -97,9 +97,9 @@ impl Service {
         let mut watch = self.store.watch(credential.thread());
         let _blocked = self.presence.block(Waiter::Peek(credential.thread().clone()))?;
         loop {
-            let peek = self.read(|view| {
-                let thread = external_thread(view, credential)?;
-                let next = runs::next_ready(view, &thread)?.filter(|_| thread.active_run.is_none());
+            let peek = self.read(|tx| {
+                let thread = external_thread(tx, credential)?;
+                let next = runs::next_ready(tx, &thread)?.filter(|_| thread.active_run.is_none());
                 Ok(Peek { active_run_id: thread.active_run, next_run_id: next.map(|run| run.id) })
             })?;
             if peek.next_run_id.is_some() || Instant::now() >= deadline {
@@ -120,9 +120,9 @@ impl Service {
         if !result.is_empty() {
             page::bounded("result", &result, MAX_MESSAGE_CHARS)?;
         }
-        self.write(move |edit| {
-            let mut thread = external_thread(edit.view(), &credential)?;
-            let run = wait::named_run(edit.view(), &thread.id, &run_id)?;
+        self.write(move |tx| {
+            let mut thread = external_thread(tx.read(), &credential)?;
+            let run = wait::named_run(tx.read(), &thread.id, &run_id)?;
             if run.status.has_ended() {
                 return Ok(Finished { run_id: run.id, status: run.status });
             }
@@ -131,12 +131,12 @@ impl Service {
                     "runId names a run that has not started. Finish the one that thread_inbox gave you.",
                 ));
             }
-            let ended = runs::end_active(edit, &mut thread, status, Some(&result))?;
+            let ended = runs::end_active(tx, &mut thread, status, Some(&result))?;
             if let Some(text) = ended.and_then(|run| run.result).filter(|_| !result.is_empty()) {
-                let item = timeline::item(edit, &thread, &run, ItemType::AssistantMessage, text);
-                timeline::put(edit, &mut thread, &Item { status, ..item })?;
+                let item = timeline::item(tx, &thread, &run, ItemType::AssistantMessage, text);
+                timeline::put(tx, &mut thread, &Item { status, ..item })?;
             }
-            threads::save(edit, &mut thread)?;
+            threads::save(tx, &mut thread)?;
             Ok(Finished { run_id: run.id, status })
         })
         .await

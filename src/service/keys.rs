@@ -7,7 +7,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use super::{
-    Code, Edit, Refusal, Result, Service, View,
+    Code, ReadTx, Refusal, Result, Service, WriteTx,
     audit::{Event, checkpoints},
     grant_view::{self, GrantView},
     pause,
@@ -53,37 +53,37 @@ fn file_fault(cause: impl ToString) -> Refusal {
 
 /// The key that is active in `view`. The transaction at hand decides, so whether a rotation's commit is still to come,
 /// has failed or has succeeded, nothing is signed by a key that the same commit does not hold as active.
-pub(super) fn signer(view: View) -> Result<Arc<RootKey>> {
-    let active = view.db.need(&KEYS, &view.db.need(&ENVIRONMENT, &())?.root_key.into())?;
-    let cached = Arc::clone(&view.service.keys().root);
+pub(super) fn signer(tx: ReadTx) -> Result<Arc<RootKey>> {
+    let active = tx.db.need(&KEYS, &tx.db.need(&ENVIRONMENT, &())?.root_key.into())?;
+    let cached = Arc::clone(&tx.service.keys().root);
     if cached.public() == active.public_key {
         return Ok(cached);
     }
-    let stored = view.service.folder.read_key(KeyFile::Root(active.id)).map_err(file_fault)?;
+    let stored = tx.service.folder.read_key(KeyFile::Root(active.id)).map_err(file_fault)?;
     let other = || file_fault(format!("the file of key {} holds another key; put the right one back", active.id));
     (stored.public() == active.public_key).then(|| Arc::new(stored)).ok_or_else(other)
 }
 
-fn find(view: View, id: u32) -> Result<KeyRecord> {
+fn find(tx: ReadTx, id: u32) -> Result<KeyRecord> {
     let missing = || Refusal::new(Code::NotFound, format!("there is no key {id}; `hallpass keys list` shows them"));
-    view.db.get(&KEYS, &id.into())?.ok_or_else(missing)
+    tx.db.get(&KEYS, &id.into())?.ok_or_else(missing)
 }
 
 /// The live grants whose current token the key signed. One that reaches another environment was signed there.
-fn grants_under(view: View, key: u32) -> Result<Vec<GrantRecord>> {
-    pause::live_grants(view, |record| {
+fn grants_under(tx: ReadTx, key: u32) -> Result<Vec<GrantRecord>> {
+    pause::live_grants(tx, |record| {
         !matches!(record.holder, Holder::Abroad { .. })
             && record.token.parse::<Token>().and_then(|token| token.root_key_id()) == Ok(Some(key))
     })
 }
 
-fn save(edit: &mut Edit, key: &KeyRecord) -> Result<()> {
-    edit.tx.announce(Change::Authority);
-    Ok(edit.tx.put(&KEYS, &key.id.into(), key)?)
+fn save(tx: &mut WriteTx, key: &KeyRecord) -> Result<()> {
+    tx.db.announce(Change::Authority);
+    Ok(tx.db.put(&KEYS, &key.id.into(), key)?)
 }
 
-fn record(edit: &mut Edit, kind: &str, key: &KeyRecord) -> Result<()> {
-    Event::by_user(kind).detail(json!({ "keyId": key.id, "publicKey": key.public_key })).record(edit)
+fn record(tx: &mut WriteTx, kind: &str, key: &KeyRecord) -> Result<()> {
+    Event::by_user(kind).detail(json!({ "keyId": key.id, "publicKey": key.public_key })).record(tx)
 }
 
 impl Service {
@@ -92,29 +92,29 @@ impl Service {
     }
 
     pub fn list_keys(&self) -> Result<Vec<KeyRecord>> {
-        self.read(|view| Ok(view.db.all(&KEYS).into_vec()?))
+        self.read(|tx| Ok(tx.db.all(&KEYS).into_vec()?))
     }
 
     /// The new key's file is durable before the commit that names it. No file is replaced: one that the database does
     /// not know may be from a crash between the two, but also from after the backup that it was restored from.
     pub async fn rotate_key(self: &Arc<Self>) -> Result<KeyRecord> {
-        self.write(|edit| {
-            let environment = edit.tx.need(&ENVIRONMENT, &())?;
-            let old = find(edit.view(), environment.root_key)?;
-            let folder = &edit.service.folder;
+        self.write(|tx| {
+            let environment = tx.db.need(&ENVIRONMENT, &())?;
+            let old = find(tx.read(), environment.root_key)?;
+            let folder = &tx.service.folder;
             let free = (old.id + 1..u32::MAX).map(KeyFile::Root).find(|&file| !folder.key_path(file).exists());
             let root = folder.create_key(free.ok_or_else(|| file_fault("no key id is left"))?).map_err(file_fault)?;
             let new =
-                KeyRecord { id: root.id(), public_key: root.public(), state: KeyState::Active, created_at: edit.now };
-            record(edit, "key.rotated", &new)?;
+                KeyRecord { id: root.id(), public_key: root.public(), state: KeyState::Active, created_at: tx.now };
+            record(tx, "key.rotated", &new)?;
             // The old key's last signature covers the entry that names its successor.
-            checkpoints::store(edit, 1)?;
-            save(edit, &KeyRecord { state: KeyState::Verifying, ..old })?;
-            save(edit, &new)?;
-            edit.tx.put(&ENVIRONMENT, &(), &Environment { root_key: new.id, ..environment })?;
+            checkpoints::store(tx, 1)?;
+            save(tx, &KeyRecord { state: KeyState::Verifying, ..old })?;
+            save(tx, &new)?;
+            tx.db.put(&ENVIRONMENT, &(), &Environment { root_key: new.id, ..environment })?;
             // Now, since the next request of this commit may mint. If the commit fails, the verifier knows one key that
             // signed nothing.
-            *edit.service.keys.write() = Arc::new(Keys::load(edit.view().db, root)?);
+            *tx.service.keys.write() = Arc::new(Keys::load(tx.read().db, root)?);
             Ok(new)
         })
         .await
@@ -122,11 +122,8 @@ impl Service {
 
     /// What retiring the key would end. Once the key is no longer active, that can only get less.
     pub async fn grants_under_key(self: &Arc<Self>, id: u32) -> Result<Vec<GrantView>> {
-        self.read_long(move |view| {
-            grants_under(view, find(view, id)?.id)?
-                .into_iter()
-                .map(|record| grant_view::describe(view, record))
-                .collect()
+        self.read_long(move |tx| {
+            grants_under(tx, find(tx, id)?.id)?.into_iter().map(|record| grant_view::describe(tx, record)).collect()
         })
         .await
     }
@@ -134,16 +131,16 @@ impl Service {
     /// Revokes the key's grants and marks it in one commit, and only then deletes its secret. After a crash between the
     /// two, the next start deletes the file.
     pub async fn retire_key(self: &Arc<Self>, id: u32) -> Result<Retirement> {
-        let retired = self.write(move |edit| {
-            let mut key = find(edit.view(), id)?;
+        let retired = self.write(move |tx| {
+            let mut key = find(tx.read(), id)?;
             if key.state == KeyState::Active {
                 return Err(Refusal::conflict(format!("key {id} signs new grants; run `hallpass keys rotate` first")));
             }
-            let live = grants_under(edit.view(), id)?;
-            let revoked_grant_ids = pause::revoke_each(edit, live, &format!("the user retired key {id}"))?;
+            let live = grants_under(tx.read(), id)?;
+            let revoked_grant_ids = pause::revoke_each(tx, live, &format!("the user retired key {id}"))?;
             if std::mem::replace(&mut key.state, KeyState::Retired) != KeyState::Retired {
-                save(edit, &key)?;
-                record(edit, "key.retired", &key)?;
+                save(tx, &key)?;
+                record(tx, "key.retired", &key)?;
             }
             Ok(Retirement { key, revoked_grant_ids })
         });

@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::{SignedDuration, Span, SpanRelativeTo, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 
-use super::{Refusal, Result, View, grant_terms::Terms};
+use super::{ReadTx, Refusal, Result, grant_terms::Terms};
 use crate::{
     model::{InteractionMode, Project, RuntimeMode, Timestamp},
     store::tables::{Holder, PROJECTS},
@@ -137,17 +137,17 @@ impl Breach {
 }
 
 /// Why a grant on these terms could not be minted now.
-pub(crate) fn breaches(view: View, holder: &Holder, terms: &Terms) -> Result<Vec<Breach>> {
-    let limits = &view.service.config.limits;
+pub(crate) fn breaches(tx: ReadTx, holder: &Holder, terms: &Terms) -> Result<Vec<Breach>> {
+    let limits = &tx.service.config.limits;
     let mut barred = Vec::new();
     if !limits.never_grant.is_empty() && !matches!(holder, Holder::Abroad { .. }) {
         for id in &terms.target_project_ids {
-            let project = view.db.get(&PROJECTS, id)?;
+            let project = tx.db.get(&PROJECTS, id)?;
             barred.extend(project.filter(|it| limits.never_grant.iter().any(|name| name.means(it))));
         }
     }
     let too_long =
-        |most: &Period| terms.expires_at.is_none_or(|end| most.is_outlasted(view.now, end, TimeZone::system()));
+        |most: &Period| terms.expires_at.is_none_or(|end| most.is_outlasted(tx.now, end, TimeZone::system()));
     let found = [
         (!barred.is_empty()).then_some(Breach::Projects(barred)),
         limits.max_runtime_mode.filter(|&most| terms.max_runtime_mode > most).map(Breach::RuntimeMode),
@@ -158,8 +158,8 @@ pub(crate) fn breaches(view: View, holder: &Holder, terms: &Terms) -> Result<Vec
 }
 
 /// Refuses terms that exceed the limits, and names every way in which they do.
-pub(crate) fn check(view: View, holder: &Holder, terms: &Terms) -> Result<()> {
-    let found: Vec<_> = breaches(view, holder, terms)?.iter().map(|it| format!("{it}; {}", it.remedy())).collect();
+pub(crate) fn check(tx: ReadTx, holder: &Holder, terms: &Terms) -> Result<()> {
+    let found: Vec<_> = breaches(tx, holder, terms)?.iter().map(|it| format!("{it}; {}", it.remedy())).collect();
     if found.is_empty() {
         return Ok(());
     }

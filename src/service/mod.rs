@@ -132,7 +132,7 @@ impl Service {
             settings,
         });
         service.write(audit::files::note_changes).await?;
-        service.write(|edit| backup::pause_if_restored(edit).and_then(|()| managed::interrupt_all(edit))).await?;
+        service.write(|tx| backup::pause_if_restored(tx).and_then(|()| managed::interrupt_all(tx))).await?;
         backup::warn_if_paused(&service)?;
         Ok(service)
     }
@@ -157,24 +157,24 @@ impl Service {
     }
 
     /// Runs `work` on the newest durable state. It blocks no writer.
-    pub fn read<T>(&self, work: impl FnOnce(View<'_>) -> Result<T>) -> Result<T> {
+    pub fn read<T>(&self, work: impl FnOnce(ReadTx<'_>) -> Result<T>) -> Result<T> {
         let snapshot = self.store.snapshot()?;
-        work(View { db: snapshot.db(), service: self, now: self.now(), verifier: None })
+        work(ReadTx { db: snapshot.db(), service: self, now: self.now(), verifier: None })
     }
 
     /// Runs `work` in the single writer, with all that follows from it. The answer comes once that is durable, and a
     /// refusal leaves nothing behind. The work is done even if the future is dropped.
     pub fn write<T, F>(self: &Arc<Self>, work: F) -> impl Future<Output = Result<T>> + use<T, F>
     where
-        F: FnOnce(&mut Edit<'_>) -> Result<T> + Send + 'static,
+        F: FnOnce(&mut WriteTx<'_>) -> Result<T> + Send + 'static,
         T: Send + 'static,
     {
         let (service, span) = (Arc::clone(self), tracing::Span::current());
-        self.store.write(move |tx| {
+        self.store.write(move |db| {
             let _entered = span.enter();
-            let mut edit = Edit { tx, service: &service, now: service.now(), pending: Pending::default() };
-            let answer = work(&mut edit)?;
-            schedule::settle(&mut edit)?;
+            let mut tx = WriteTx { db, service: &service, now: service.now(), pending: Pending::default() };
+            let answer = work(&mut tx)?;
+            schedule::settle(&mut tx)?;
             Ok(answer)
         })
     }
@@ -186,7 +186,7 @@ fn to_milliseconds(time: Timestamp) -> Timestamp {
 
 /// One consistent state, at one moment.
 #[derive(Clone, Copy)]
-pub(crate) struct View<'a> {
+pub(crate) struct ReadTx<'a> {
     pub db: &'a dyn Read,
     pub service: &'a Service,
     pub now: Timestamp,
@@ -195,16 +195,16 @@ pub(crate) struct View<'a> {
 }
 
 /// One request's turn in the writer.
-pub(crate) struct Edit<'a> {
-    pub tx: &'a mut dyn Write,
+pub(crate) struct WriteTx<'a> {
+    pub db: &'a mut dyn Write,
     pub service: &'a Service,
     pub now: Timestamp,
     pending: Pending,
 }
 
-impl Edit<'_> {
+impl WriteTx<'_> {
     /// The state with this request's writes so far.
-    pub fn view(&self) -> View<'_> {
-        View { db: &*self.tx, service: self.service, now: self.now, verifier: None }
+    pub fn read(&self) -> ReadTx<'_> {
+        ReadTx { db: &*self.db, service: self.service, now: self.now, verifier: None }
     }
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use super::{
-    Code, Edit, Refusal, Result, Service, View,
+    Code, ReadTx, Refusal, Result, Service, WriteTx,
     audit::Event,
     grant_view::{self, GrantState},
     grants,
@@ -39,34 +39,34 @@ pub(crate) struct Revoked {
     pub cancelled: usize,
 }
 
-pub(crate) fn state(view: View) -> Result<PauseState> {
-    let (since, reason) = view.db.get(&PAUSE, &())?.map(|pause| (pause.since, pause.reason)).unzip();
+pub(crate) fn state(tx: ReadTx) -> Result<PauseState> {
+    let (since, reason) = tx.db.get(&PAUSE, &())?.map(|pause| (pause.since, pause.reason)).unzip();
     Ok(PauseState { paused: since.is_some(), since, reason: reason.flatten() })
 }
 
 /// Stops calls across projects, and the start of the runs that they queued. A pause that is on keeps its time, and its
 /// reason unless another is given.
-pub(crate) fn pause(edit: &mut Edit, actor: &str, reason: Option<String>) -> Result<()> {
-    let old = edit.tx.get(&PAUSE, &())?;
+pub(crate) fn pause(tx: &mut WriteTx, actor: &str, reason: Option<String>) -> Result<()> {
+    let old = tx.db.get(&PAUSE, &())?;
     if old.as_ref().is_some_and(|old| reason.is_none() || reason == old.reason) {
         return Ok(());
     }
-    Event::by(actor, "server.paused").detail(json!({ "reason": reason })).record(edit)?;
-    edit.tx.announce(Change::Authority);
-    Ok(edit.tx.put(&PAUSE, &(), &Pause { since: old.map_or(edit.now, |old| old.since), reason })?)
+    Event::by(actor, "server.paused").detail(json!({ "reason": reason })).record(tx)?;
+    tx.db.announce(Change::Authority);
+    Ok(tx.db.put(&PAUSE, &(), &Pause { since: old.map_or(tx.now, |old| old.since), reason })?)
 }
 
 /// Every stored grant, oldest first.
-fn all_grants(view: View<'_>) -> impl Iterator<Item = Result<GrantRecord>> {
-    view.db.all(&GRANT_ORDER).map(move |id| Ok(view.db.need(&GRANTS, &id?)?))
+fn all_grants(tx: ReadTx<'_>) -> impl Iterator<Item = Result<GrantRecord>> {
+    tx.db.all(&GRANT_ORDER).map(move |id| Ok(tx.db.need(&GRANTS, &id?)?))
 }
 
 /// The live grants that `wanted` picks, oldest first.
-pub(super) fn live_grants(view: View, wanted: impl Fn(&GrantRecord) -> bool) -> Result<Vec<GrantRecord>> {
+pub(super) fn live_grants(tx: ReadTx, wanted: impl Fn(&GrantRecord) -> bool) -> Result<Vec<GrantRecord>> {
     let mut live = Vec::new();
-    for record in all_grants(view) {
+    for record in all_grants(tx) {
         let record = record?;
-        match wanted(&record).then(|| grant_view::state(view, &record)) {
+        match wanted(&record).then(|| grant_view::state(tx, &record)) {
             Some(Ok(GrantState::Active)) => live.push(record),
             // A token that does not verify allows nothing, and must not keep the others from being revoked.
             Some(Err(fault)) if fault.code != Code::GrantInvalid => return Err(fault),
@@ -76,8 +76,8 @@ pub(super) fn live_grants(view: View, wanted: impl Fn(&GrantRecord) -> bool) -> 
     Ok(live)
 }
 
-pub(super) fn revoke_each(edit: &mut Edit, records: Vec<GrantRecord>, why: &str) -> Result<Vec<GrantId>> {
-    records.into_iter().map(|record| Ok(grants::revoke(edit, record, "user", why)?.id)).collect()
+pub(super) fn revoke_each(tx: &mut WriteTx, records: Vec<GrantRecord>, why: &str) -> Result<Vec<GrantId>> {
+    records.into_iter().map(|record| Ok(grants::revoke(tx, record, "user", why)?.id)).collect()
 }
 
 /// Makes plain that an emergency stop did not happen.
@@ -88,33 +88,33 @@ fn not_done(what: &str) -> impl FnOnce(Refusal) -> Refusal {
 impl Service {
     pub async fn pause(self: &Arc<Self>, reason: Option<String>) -> Result<PauseState> {
         let reason = reason.filter(|it| !it.trim().is_empty()).map(|it| page::name("reason", &it)).transpose()?;
-        let paused = self.write(move |edit| pause(edit, "user", reason).and_then(|()| state(edit.view())));
+        let paused = self.write(move |tx| pause(tx, "user", reason).and_then(|()| state(tx.read())));
         paused.await.map_err(not_done("Calls are NOT paused"))
     }
 
     pub async fn resume(self: &Arc<Self>) -> Result<PauseState> {
-        self.write(|edit| {
-            if edit.tx.remove(&PAUSE, &())? {
-                Event::by_user("server.resumed").record(edit)?;
-                edit.tx.announce(Change::Authority);
-                schedule::look_again(edit);
+        self.write(|tx| {
+            if tx.db.remove(&PAUSE, &())? {
+                Event::by_user("server.resumed").record(tx)?;
+                tx.db.announce(Change::Authority);
+                schedule::look_again(tx);
             }
-            state(edit.view())
+            state(tx.read())
         })
         .await
     }
 
     /// Revokes every live grant, those that links hold too, and withdraws every invite, in one transaction.
     pub async fn revoke_all(self: &Arc<Self>, cancel_queued: bool) -> Result<Revoked> {
-        let revoked = self.write(move |edit| {
-            let live = live_grants(edit.view(), |_| true)?;
-            let revoked_grant_ids = revoke_each(edit, live, "the user revoked every grant")?;
-            inbound::withdraw_invites(edit)?;
+        let revoked = self.write(move |tx| {
+            let live = live_grants(tx.read(), |_| true)?;
+            let revoked_grant_ids = revoke_each(tx, live, "the user revoked every grant")?;
+            inbound::withdraw_invites(tx)?;
             let mut cancelled = 0;
             if cancel_queued {
                 // Under grants that had ended before, too.
-                for id in edit.tx.all(&GRANT_ORDER).into_vec()? {
-                    cancelled += runs::cancel_under(edit, &id, None)?;
+                for id in tx.db.all(&GRANT_ORDER).into_vec()? {
+                    cancelled += runs::cancel_under(tx, &id, None)?;
                 }
             }
             Ok(Revoked { revoked_grant_ids, cancelled })

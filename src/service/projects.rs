@@ -7,7 +7,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use super::{
-    Code, Edit, Refusal, Result, Service, View, approvals,
+    Code, ReadTx, Refusal, Result, Service, WriteTx, approvals,
     audit::Event,
     page::{self, Page, Paging},
 };
@@ -38,8 +38,8 @@ pub(crate) struct ProjectChange {
     pub path: Option<Option<String>>,
 }
 
-pub(crate) fn find(view: View, id: &ProjectId) -> Result<Project> {
-    view.db.get(&PROJECTS, id)?.ok_or_else(|| {
+pub(crate) fn find(tx: ReadTx, id: &ProjectId) -> Result<Project> {
+    tx.db.get(&PROJECTS, id)?.ok_or_else(|| {
         Refusal::new(Code::ProjectNotFound, format!("there is no project {id}; `hallpass project list` shows them"))
     })
 }
@@ -53,66 +53,66 @@ fn folder(path: Option<String>) -> Result<Option<String>> {
     Ok(Some(path.into()))
 }
 
-fn save(edit: &mut Edit, kind: &str, project: Project) -> Result<Project> {
-    edit.tx.put(&PROJECTS, &project.id, &project)?;
-    edit.tx.announce(Change::Projects);
-    Event::by_user(kind).detail(json!({ "projectId": project.id, "path": project.path })).record(edit)?;
+fn save(tx: &mut WriteTx, kind: &str, project: Project) -> Result<Project> {
+    tx.db.put(&PROJECTS, &project.id, &project)?;
+    tx.db.announce(Change::Projects);
+    Event::by_user(kind).detail(json!({ "projectId": project.id, "path": project.path })).record(tx)?;
     Ok(project)
 }
 
 impl Service {
     pub async fn create_project(self: &Arc<Self>, new: NewProject) -> Result<Project> {
-        self.write(move |edit| {
+        self.write(move |tx| {
             let (name, path) = (page::name("name", &new.name)?, folder(new.path)?);
             let id = new.id.unwrap_or_else(ProjectId::generate);
-            if edit.tx.has(&PROJECTS, &id)? || edit.tx.has(&DELETED_PROJECTS, &id)? {
+            if tx.db.has(&PROJECTS, &id)? || tx.db.has(&DELETED_PROJECTS, &id)? {
                 return Err(Refusal::conflict(format!("the project id {id} is taken, or once was; choose another")));
             }
-            save(edit, "project.created", Project { id, name, path, created_at: edit.now })
+            save(tx, "project.created", Project { id, name, path, created_at: tx.now })
         })
         .await
     }
 
     pub fn project(&self, id: &ProjectId) -> Result<Project> {
-        self.read(|view| find(view, id))
+        self.read(|tx| find(tx, id))
     }
 
     pub fn list_projects(&self, paging: &Paging) -> Result<Page<Project>> {
         let after = paging.after::<ProjectId>()?;
-        self.read(|view| {
+        self.read(|tx| {
             let rows =
-                view.db.range(&PROJECTS, after.as_ref().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+                tx.db.range(&PROJECTS, after.as_ref().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
             paging.collect(rows, |project| project.id.clone(), Ok)
         })
     }
 
     pub async fn change_project(self: &Arc<Self>, id: ProjectId, change: ProjectChange) -> Result<Project> {
-        self.write(move |edit| {
-            let mut project = find(edit.view(), &id)?;
+        self.write(move |tx| {
+            let mut project = find(tx.read(), &id)?;
             if let Some(name) = change.name {
                 project.name = page::name("name", &name)?;
             }
             if let Some(path) = change.path {
                 project.path = folder(path)?;
             }
-            save(edit, "project.changed", project)
+            save(tx, "project.changed", project)
         })
         .await
     }
 
     pub async fn delete_project(self: &Arc<Self>, id: ProjectId) -> Result<()> {
-        self.write(move |edit| {
-            find(edit.view(), &id)?;
-            if let Some(thread) = edit.tx.scan(&THREADS_BY_PROJECT, &id).first()? {
+        self.write(move |tx| {
+            find(tx.read(), &id)?;
+            if let Some(thread) = tx.db.scan(&THREADS_BY_PROJECT, &id).first()? {
                 return Err(Refusal::conflict(format!(
                     "the project still has threads, such as {thread}; delete them first"
                 )));
             }
-            edit.tx.remove(&PROJECTS, &id)?;
-            approvals::forget_project(edit, &id)?;
-            edit.tx.put(&DELETED_PROJECTS, &id, &())?;
-            edit.tx.announce(Change::Projects);
-            Event::by_user("project.deleted").detail(json!({ "projectId": id })).record(edit)
+            tx.db.remove(&PROJECTS, &id)?;
+            approvals::forget_project(tx, &id)?;
+            tx.db.put(&DELETED_PROJECTS, &id, &())?;
+            tx.db.announce(Change::Projects);
+            Event::by_user("project.deleted").detail(json!({ "projectId": id })).record(tx)
         })
         .await
     }

@@ -7,7 +7,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use super::{
-    Code, Edit, Refusal, Result, Service, View,
+    Code, ReadTx, Refusal, Result, Service, WriteTx,
     audit::Event,
     grant_view::{self, GrantState},
     page::{self, MAX_MESSAGE_CHARS, Page, Paging},
@@ -72,15 +72,15 @@ impl QueueEffect {
     }
 }
 
-pub(super) fn grant_state(view: View, run: &Run) -> Result<Option<GrantState>> {
-    run.message.grant.as_ref().map(|id| grant_view::state(view, &view.db.need(&GRANTS, id)?)).transpose()
+pub(super) fn grant_state(tx: ReadTx, run: &Run) -> Result<Option<GrantState>> {
+    run.message.grant.as_ref().map(|id| grant_view::state(tx, &tx.db.need(&GRANTS, id)?)).transpose()
 }
 
-pub(crate) fn describe(view: View, thread: &ThreadId, run: Run) -> Result<QueueItem> {
+pub(crate) fn describe(tx: ReadTx, thread: &ThreadId, run: Run) -> Result<QueueItem> {
     Ok(QueueItem {
-        text: timeline::text(view, thread, run.message.text)?,
-        provenance: Provenance::of_run(view, &run),
-        grant_state: grant_state(view, &run)?,
+        text: timeline::text(tx, thread, run.message.text)?,
+        provenance: Provenance::of_run(tx, &run),
+        grant_state: grant_state(tx, &run)?,
         run_id: run.id,
         message_id: run.message.id,
         held_reason: run.held,
@@ -89,32 +89,32 @@ pub(crate) fn describe(view: View, thread: &ThreadId, run: Run) -> Result<QueueI
 }
 
 /// Resets the loop counts, and queues again what the limit held and whose grant still lives, counting it anew.
-fn go_on(edit: &mut Edit, thread: &mut Thread) -> Result<usize> {
+fn go_on(tx: &mut WriteTx, thread: &mut Thread) -> Result<usize> {
     (thread.foreign_count, thread.local_count) = (0, 0);
     let mut released = 0;
-    for mut run in runs::queued(edit.view(), &thread.id, true).collect::<Result<Vec<_>>>()? {
-        let lives = grant_state(edit.view(), &run)?.is_none_or(|state| state == GrantState::Active);
-        if run.held == Some(HeldReason::LoopLimit) && lives && !runs::count(edit, thread, &run.message) {
+    for mut run in runs::queued(tx.read(), &thread.id, true).collect::<Result<Vec<_>>>()? {
+        let lives = grant_state(tx.read(), &run)?.is_none_or(|state| state == GrantState::Active);
+        if run.held == Some(HeldReason::LoopLimit) && lives && !runs::count(tx, thread, &run.message) {
             let place = runs::last_place(thread);
-            runs::requeue(edit, thread, &mut run, None, place)?;
-            record_release(edit, thread, &run, HeldReason::LoopLimit)?;
+            runs::requeue(tx, thread, &mut run, None, place)?;
+            record_release(tx, thread, &run, HeldReason::LoopLimit)?;
             released += 1;
         }
     }
     Ok(released)
 }
 
-fn record_release(edit: &mut Edit, thread: &Thread, run: &Run, reason: HeldReason) -> Result<()> {
+fn record_release(tx: &mut WriteTx, thread: &Thread, run: &Run, reason: HeldReason) -> Result<()> {
     Event::by_user("message.released")
-        .thread(edit.service.address(&thread.id))
+        .thread(tx.service.address(&thread.id))
         .grant(run.message.grant.clone())
         .correlation(&run.message.correlation_id)
         .detail(json!({ "runId": run.id, "heldReason": reason }))
-        .record(edit)
+        .record(tx)
 }
 
-fn queued_run(view: View, thread: &ThreadId, id: &str) -> Result<Run> {
-    match wait::named_run(view, thread, id)? {
+fn queued_run(tx: ReadTx, thread: &ThreadId, id: &str) -> Result<Run> {
+    match wait::named_run(tx, thread, id)? {
         run if run.status == RunStatus::Queued => Ok(run),
         run => Err(Refusal::conflict(format!(
             "the run is {} and no longer in the queue; look at the queue again",
@@ -128,12 +128,12 @@ impl Service {
     async fn with_thread<T: Send + 'static>(
         self: &Arc<Self>,
         id: ThreadId,
-        work: impl FnOnce(&mut Edit, &mut Thread) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut WriteTx, &mut Thread) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.write(move |edit| {
-            let mut thread = threads::find(edit.view(), &id)?;
-            let answer = work(edit, &mut thread)?;
-            threads::save(edit, &mut thread).map(|()| answer)
+        self.write(move |tx| {
+            let mut thread = threads::find(tx.read(), &id)?;
+            let answer = work(tx, &mut thread)?;
+            threads::save(tx, &mut thread).map(|()| answer)
         })
         .await
     }
@@ -144,23 +144,23 @@ impl Service {
         if attached.len() > MAX_ATTACHMENTS {
             return Err(Refusal::invalid(format!("attachedThreadIds takes at most {MAX_ATTACHMENTS} threads")));
         }
-        self.with_thread(id, move |edit, thread| {
+        self.with_thread(id, move |tx, thread| {
             if thread.archived {
                 return Err(Refusal::new(Code::ThreadNotSendable, "the thread is archived; unarchive it first"));
             }
             for other in &attached {
-                threads::find(edit.view(), other)?;
+                threads::find(tx.read(), other)?;
             }
-            let message = runs::message(edit, thread, MessageKind::User, None, &said.text, None)?;
+            let message = runs::message(tx, thread, MessageKind::User, None, &said.text, None)?;
             if !attached.is_empty() {
-                let event = Event::by_user("thread.attached").thread(edit.service.address(&thread.id));
+                let event = Event::by_user("thread.attached").thread(tx.service.address(&thread.id));
                 event
                     .correlation(&message.correlation_id)
                     .detail(json!({ "attachedThreadIds": attached }))
-                    .record(edit)?;
+                    .record(tx)?;
             }
-            let run = runs::enqueue(edit, thread, Message { attached, ..message }, Queuing::default())?;
-            go_on(edit, thread)?;
+            let run = runs::enqueue(tx, thread, Message { attached, ..message }, Queuing::default())?;
+            go_on(tx, thread)?;
             Ok(Said { message_id: run.message.id, run_id: run.id })
         })
         .await
@@ -168,17 +168,17 @@ impl Service {
 
     /// The threads that this one may read because the user attached them.
     pub fn attachments(&self, id: &ThreadId) -> Result<Vec<ThreadId>> {
-        self.read(|view| attachments(view, &threads::find(view, id)?.id))
+        self.read(|tx| attachments(tx, &threads::find(tx, id)?.id))
     }
 
     pub async fn detach(self: &Arc<Self>, id: ThreadId, other: ThreadId) -> Result<()> {
-        self.with_thread(id, move |edit, thread| {
-            if edit.tx.purge(&ATTACHMENTS, &(thread.id.clone(), other.clone()), usize::MAX)? == 0 {
+        self.with_thread(id, move |tx, thread| {
+            if tx.db.purge(&ATTACHMENTS, &(thread.id.clone(), other.clone()), usize::MAX)? == 0 {
                 return Err(Refusal::new(Code::NotFound, format!("{other} is not attached to {}", thread.id)));
             }
-            edit.tx.announce(Change::Authority);
-            let event = Event::by_user("thread.detached").thread(edit.service.address(&thread.id));
-            event.detail(json!({ "attachedThreadIds": [other] })).record(edit)
+            tx.db.announce(Change::Authority);
+            let event = Event::by_user("thread.detached").thread(tx.service.address(&thread.id));
+            event.detail(json!({ "attachedThreadIds": [other] })).record(tx)
         })
         .await
     }
@@ -186,61 +186,58 @@ impl Service {
     /// In the order in which the runs would start, held ones in their places.
     pub fn queue(&self, id: &ThreadId, paging: &Paging) -> Result<Page<QueueItem>> {
         let after = paging.after::<u64>()?.unwrap_or(0);
-        self.read(|view| {
-            threads::find(view, id)?;
-            let mut all =
-                runs::queued(view, id, false).chain(runs::queued(view, id, true)).collect::<Result<Vec<_>>>()?;
+        self.read(|tx| {
+            threads::find(tx, id)?;
+            let mut all = runs::queued(tx, id, false).chain(runs::queued(tx, id, true)).collect::<Result<Vec<_>>>()?;
             all.sort_by_key(|run| run.place);
             let rest = all.into_iter().filter(|run| run.place > after).map(Ok::<_, Refusal>);
-            paging.collect(rest, |run| run.place, |run| describe(view, id, run))
+            paging.collect(rest, |run| run.place, |run| describe(tx, id, run))
         })
     }
 
     pub async fn cancel_queued(self: &Arc<Self>, id: ThreadId, run: String) -> Result<QueueEffect> {
-        self.with_thread(id, move |edit, thread| {
-            let run = queued_run(edit.view(), &thread.id, &run)?;
-            Ok(QueueEffect { cancelled: 1, ..QueueEffect::on(Some(runs::cancel(edit, thread, run)?)) })
+        self.with_thread(id, move |tx, thread| {
+            let run = queued_run(tx.read(), &thread.id, &run)?;
+            Ok(QueueEffect { cancelled: 1, ..QueueEffect::on(Some(runs::cancel(tx, thread, run)?)) })
         })
         .await
     }
 
     /// Lets a held run start in its turn. The user allows the modes that the thread has now, and no broader ones.
     pub async fn release(self: &Arc<Self>, id: ThreadId, run: String) -> Result<QueueEffect> {
-        self.with_thread(id, move |edit, thread| {
-            let mut run = queued_run(edit.view(), &thread.id, &run)?;
+        self.with_thread(id, move |tx, thread| {
+            let mut run = queued_run(tx.read(), &thread.id, &run)?;
             let Some(reason) = run.held else { return Ok(QueueEffect::on(Some(run))) };
             if reason == HeldReason::ModeCeiling {
                 run.ceiling = Some(thread.modes);
             }
             let place = run.place;
-            runs::requeue(edit, thread, &mut run, None, place)?;
-            record_release(edit, thread, &run, reason)?;
+            runs::requeue(tx, thread, &mut run, None, place)?;
+            record_release(tx, thread, &run, reason)?;
             Ok(QueueEffect { released: 1, ..QueueEffect::on(Some(run)) })
         })
         .await
     }
 
     pub async fn clear_queue(self: &Arc<Self>, id: ThreadId) -> Result<QueueEffect> {
-        self.with_thread(id, |edit, thread| {
+        self.with_thread(id, |tx, thread| {
             (thread.foreign_count, thread.local_count) = (0, 0);
-            Ok(QueueEffect { cancelled: runs::cancel_all(edit, thread)?, ..QueueEffect::default() })
+            Ok(QueueEffect { cancelled: runs::cancel_all(tx, thread)?, ..QueueEffect::default() })
         })
         .await
     }
 
     pub async fn continue_thread(self: &Arc<Self>, id: ThreadId) -> Result<QueueEffect> {
-        self.with_thread(id, |edit, thread| {
-            Ok(QueueEffect { released: go_on(edit, thread)?, ..QueueEffect::default() })
-        })
-        .await
+        self.with_thread(id, |tx, thread| Ok(QueueEffect { released: go_on(tx, thread)?, ..QueueEffect::default() }))
+            .await
     }
 
     /// Stops the active run. With `cancel_queued`, nothing that was queued starts in its place.
     pub async fn stop_thread(self: &Arc<Self>, id: ThreadId, cancel_queued: bool) -> Result<QueueEffect> {
-        self.with_thread(id, move |edit, thread| {
-            let run = runs::end_active(edit, thread, RunStatus::Interrupted, Some("the user stopped it"))?;
+        self.with_thread(id, move |tx, thread| {
+            let run = runs::end_active(tx, thread, RunStatus::Interrupted, Some("the user stopped it"))?;
             Ok(QueueEffect {
-                cancelled: if cancel_queued { runs::cancel_all(edit, thread)? } else { 0 },
+                cancelled: if cancel_queued { runs::cancel_all(tx, thread)? } else { 0 },
                 ..QueueEffect::on(run)
             })
         })
@@ -248,12 +245,12 @@ impl Service {
     }
 }
 
-pub(crate) fn attachments(view: View, id: &ThreadId) -> Result<Vec<ThreadId>> {
-    let mut attached = view.db.scan(&ATTACHMENTS, id).into_vec()?;
+pub(crate) fn attachments(tx: ReadTx, id: &ThreadId) -> Result<Vec<ThreadId>> {
+    let mut attached = tx.db.scan(&ATTACHMENTS, id).into_vec()?;
     attached.dedup();
     attached
         .into_iter()
-        .filter_map(|id| view.db.has(&THREADS, &id).map(|exists| exists.then_some(id)).transpose())
+        .filter_map(|id| tx.db.has(&THREADS, &id).map(|exists| exists.then_some(id)).transpose())
         .map(|id| Ok(id?))
         .collect()
 }

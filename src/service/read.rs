@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Code, Refusal, Result, Service, View,
+    Code, ReadTx, Refusal, Result, Service,
     access::{Actor, Caller, Permit},
     calls::{self, ReadView, Route},
     timeline::{self, Budget, ItemView},
@@ -106,9 +106,9 @@ pub(crate) struct Reading {
     pub grant_id: Option<GrantId>,
 }
 
-fn listed(view: View, thread: Thread, grant_id: Option<GrantId>) -> Listed {
+fn listed(tx: ReadTx, thread: Thread, grant_id: Option<GrantId>) -> Listed {
     Listed {
-        last_seen_at: view.service.presence.last_seen(&thread.id),
+        last_seen_at: tx.service.presence.last_seen(&thread.id),
         status: thread.status_word().into(),
         thread_id: thread.id,
         project_id: thread.project,
@@ -133,18 +133,18 @@ impl From<Run> for RunSummary {
 }
 
 /// Every project that the caller may list. A named grant that has ended, or is not the caller's, refuses the list.
-fn listable(view: View, actor: &Actor, grant: Option<&str>) -> Result<Vec<Permit<ProjectId>>> {
+fn listable(tx: ReadTx, actor: &Actor, grant: Option<&str>) -> Result<Vec<Permit<ProjectId>>> {
     if grant.is_some() {
         let question = actor.question(Action::List, Target::Nothing, grant);
-        if question.decide(view).is_err_and(|refused| refused.denial != Denial::OutOfReach) {
-            question.decide_and_count(view, None)?;
+        if question.decide(tx).is_err_and(|refused| refused.denial != Denial::OutOfReach) {
+            question.decide_and_count(tx, None)?;
         }
     }
     let mut permits = Vec::new();
-    for project in actor.projects_in_sight(view)? {
+    for project in actor.projects_in_sight(tx)? {
         // Asked first without counting, since leaving a project out of a list is no refusal.
-        match actor.question(Action::List, Target::Project(project.clone()), grant).decide(view) {
-            Ok(_) if view.db.has(&PROJECTS, &project)? => permits.push(actor.permit_list(view, &project, grant)?),
+        match actor.question(Action::List, Target::Project(project.clone()), grant).decide(tx) {
+            Ok(_) if tx.db.has(&PROJECTS, &project)? => permits.push(actor.permit_list(tx, &project, grant)?),
             Err(fault) if matches!(fault.denial, Denial::Unavailable(_)) => return Err(fault.into()),
             // Another environment has nothing else to list, so it is told why.
             Err(paused) if paused.denial == Denial::Paused && actor.thread().is_none() => return Err(paused.into()),
@@ -172,7 +172,7 @@ impl calls::List {
 }
 
 fn page_of_items(
-    view: View,
+    tx: ReadTx,
     permit: &Permit<Thread>,
     call: &calls::Read,
     budget: &mut Budget,
@@ -180,7 +180,7 @@ fn page_of_items(
     let thread = &permit.target().id;
     let most = call.max_chars_per_item.unwrap_or(DEFAULT_ITEM_CHARS);
     let fit = |item, offset, budget: &mut Budget| -> Result<Option<ItemView>> {
-        let mut item = timeline::describe(view, thread, item)?;
+        let mut item = timeline::describe(tx, thread, item)?;
         let text = std::mem::take(&mut item.text);
         Ok(budget.spend(&item).then(|| {
             (item.text, item.cut) = budget.excerpt(&text, offset, most);
@@ -188,8 +188,7 @@ fn page_of_items(
         }))
     };
     if let Some(id) = &call.item_id {
-        let item =
-            timeline::position_of(id).map(|at| view.db.get(&ITEMS, &(thread.clone(), at))).transpose()?.flatten();
+        let item = timeline::position_of(id).map(|at| tx.db.get(&ITEMS, &(thread.clone(), at))).transpose()?.flatten();
         let item = item.ok_or_else(|| {
             Refusal::new(Code::InvalidRequest, "itemId names no item of that thread. Read it without itemId first.")
         })?;
@@ -198,7 +197,7 @@ fn page_of_items(
 
     let limit = call.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT);
     let mut items = Vec::new();
-    for item in timeline::after(view, thread, call.after_position) {
+    for item in timeline::after(tx, thread, call.after_position) {
         let item = item?;
         if item.kind == ItemType::ToolCall && call.view != Some(ReadView::Activity) {
             continue;
@@ -217,26 +216,26 @@ fn page_of_items(
 impl Service {
     /// Every thread that fits the call, in no order.
     pub fn list_all_for(&self, caller: &Caller, route: &Route, call: &calls::List) -> Result<Listing> {
-        self.read(|view| {
-            let (actor, grant) = (Actor::of(view, caller)?, route.grant.as_deref());
+        self.read(|tx| {
+            let (actor, grant) = (Actor::of(tx, caller)?, route.grant.as_deref());
             let permits = match &call.project_id {
                 _ if route.environment.as_ref().is_some_and(|id| *id != self.environment) => {
                     return Err(Refusal::no_such_project());
                 }
-                Some(project) => vec![actor.permit_list(view, project, grant)?],
-                None => listable(view, &actor, grant)?,
+                Some(project) => vec![actor.permit_list(tx, project, grant)?],
+                None => listable(tx, &actor, grant)?,
             };
             let part = call.title_contains.as_deref().map(str::to_lowercase);
             let mut threads = Vec::new();
             for permit in &permits {
-                for id in view.db.scan(&THREADS_BY_PROJECT, permit.target()) {
-                    let thread = view.db.need(&THREADS, &id?)?;
+                for id in tx.db.scan(&THREADS_BY_PROJECT, permit.target()) {
+                    let thread = tx.db.need(&THREADS, &id?)?;
                     if !thread.archived
                         && (call.statuses.is_empty()
                             || call.statuses.iter().any(|status| status == thread.status_word()))
                         && part.as_ref().is_none_or(|part| thread.title.to_lowercase().contains(part))
                     {
-                        threads.push(listed(view, thread, permit.callers_grant_id()));
+                        threads.push(listed(tx, thread, permit.callers_grant_id()));
                     }
                 }
             }
@@ -257,21 +256,21 @@ impl Service {
     }
 
     pub(super) fn read_for(&self, caller: &Caller, route: &Route, call: &calls::Read) -> Result<Reading> {
-        self.read(|view| {
+        self.read(|tx| {
             let address = route.to(self, &call.thread_id);
-            let permit = Actor::of(view, caller)?.permit_here(view, Action::Read, &address, route.grant.as_deref())?;
+            let permit = Actor::of(tx, caller)?.permit_here(tx, Action::Read, &address, route.grant.as_deref())?;
             let thread = permit.target();
-            let runs = view.db.scan(&RUNS, &thread.id).rev().take(call.run_limit.unwrap_or(DEFAULT_RUNS).min(MAX_RUNS));
+            let runs = tx.db.scan(&RUNS, &thread.id).rev().take(call.run_limit.unwrap_or(DEFAULT_RUNS).min(MAX_RUNS));
             let recent_runs: Vec<RunSummary> = runs.map(|run| run.map(Into::into)).collect::<Result<_, _>>()?;
             let mut budget = Budget::new();
             budget.spend(&recent_runs);
-            let (items, has_more) = page_of_items(view, &permit, call, &mut budget)?;
+            let (items, has_more) = page_of_items(tx, &permit, call, &mut budget)?;
             let detail = ThreadDetail {
                 active_run_id: thread.active_run.clone(),
                 run_count: thread.run_count,
                 pending_request_count: usize::from(thread.run_status == Some(RunStatus::Waiting)),
                 archived: thread.archived,
-                listed: listed(view, thread.clone(), None),
+                listed: listed(tx, thread.clone(), None),
             };
             let next_position = items.last().map(|item| item.position);
             Ok(Reading {

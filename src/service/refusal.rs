@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     grant::{Denial, Refused},
-    model::words,
+    model::string_enum,
     store,
 };
 
 pub(crate) type Result<T, E = Refusal> = std::result::Result<T, E>;
 
-words! {
+string_enum! {
     pub(crate) enum Code {
         ThreadNotFound = "thread_not_found",
         ProjectNotFound = "project_not_found",

@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{Code, Edit, Refusal, Result, View, credentials::digest, housekeeping::CHUNK};
+use super::{Code, ReadTx, Refusal, Result, WriteTx, credentials::digest, housekeeping::CHUNK};
 use crate::{model::Address, store::Table};
 
 const RETENTION: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -38,9 +38,9 @@ impl Retry {
     }
 
     /// The first receipt, if this is a repeat.
-    pub fn receipt<T: DeserializeOwned>(retry: Option<&Self>, view: View) -> Result<Option<T>> {
+    pub fn receipt<T: DeserializeOwned>(retry: Option<&Self>, tx: ReadTx) -> Result<Option<T>> {
         let Some(retry) = retry else { return Ok(None) };
-        match view.db.get(&RETRIES, &retry.key)? {
+        match tx.db.get(&RETRIES, &retry.key)? {
             None => Ok(None),
             Some(stored) if stored.request == retry.request => {
                 Ok(serde_json::from_value(stored.receipt).map_err(|_| crate::store::Error::Damaged("retries"))?)
@@ -52,27 +52,27 @@ impl Retry {
         }
     }
 
-    pub fn is_kept(retry: Option<&Self>, view: View) -> Result<bool> {
-        Ok(retry.map_or(Ok(false), |retry| view.db.has(&RETRIES, &retry.key))?)
+    pub fn is_kept(retry: Option<&Self>, tx: ReadTx) -> Result<bool> {
+        Ok(retry.map_or(Ok(false), |retry| tx.db.has(&RETRIES, &retry.key))?)
     }
 
     /// Frees a key that was kept without a receipt, once it is certain that nothing was done.
-    pub fn release(retry: Option<&Self>, edit: &mut Edit) -> Result<()> {
+    pub fn release(retry: Option<&Self>, tx: &mut WriteTx) -> Result<()> {
         let Some(Self { key, .. }) = retry else { return Ok(()) };
-        if let Some(stored) = edit.tx.get(&RETRIES, key)?.filter(|stored| stored.receipt.is_null()) {
-            edit.tx.remove(&RETRIES, key)?;
-            edit.tx.remove(&RETRY_AGES, &(stored.since, key.0.clone(), key.1.clone()))?;
+        if let Some(stored) = tx.db.get(&RETRIES, key)?.filter(|stored| stored.receipt.is_null()) {
+            tx.db.remove(&RETRIES, key)?;
+            tx.db.remove(&RETRY_AGES, &(stored.since, key.0.clone(), key.1.clone()))?;
         }
         Ok(())
     }
 
     /// A receipt of `None` keeps the key for this request without answering it.
-    pub fn keep(retry: Option<&Self>, edit: &mut Edit, receipt: &impl Serialize) -> Result<()> {
+    pub fn keep(retry: Option<&Self>, tx: &mut WriteTx, receipt: &impl Serialize) -> Result<()> {
         let Some(Self { key, request }) = retry else { return Ok(()) };
-        let since = edit.tx.get(&RETRIES, key)?.map_or(edit.now.as_millisecond().unsigned_abs(), |stored| stored.since);
+        let since = tx.db.get(&RETRIES, key)?.map_or(tx.now.as_millisecond().unsigned_abs(), |stored| stored.since);
         let age = (since, key.0.clone(), key.1.clone());
-        edit.tx.put(&RETRY_AGES, &age, &age)?;
-        Ok(edit.tx.put(
+        tx.db.put(&RETRY_AGES, &age, &age)?;
+        Ok(tx.db.put(
             &RETRIES,
             key,
             &Stored { request: request.clone(), receipt: serde_json::json!(receipt), since },
@@ -81,14 +81,14 @@ impl Retry {
 }
 
 /// Drops some keys that are past their retention, and says whether there may be more.
-pub(super) fn drop_old(edit: &mut Edit) -> Result<bool> {
-    let cutoff = (edit.now.as_millisecond() - RETENTION.as_secs() * 1000).max(0).unsigned_abs();
-    let oldest = edit.tx.range(&RETRY_AGES, Bound::Unbounded, Bound::Unbounded).take(CHUNK);
+pub(super) fn drop_old(tx: &mut WriteTx) -> Result<bool> {
+    let cutoff = (tx.now.as_millisecond() - RETENTION.as_secs() * 1000).max(0).unsigned_abs();
+    let oldest = tx.db.range(&RETRY_AGES, Bound::Unbounded, Bound::Unbounded).take(CHUNK);
     let old: Vec<_> =
         oldest.take_while(|age| !age.as_ref().is_ok_and(|age| age.0 >= cutoff)).collect::<Result<_, _>>()?;
     for age in &old {
-        edit.tx.remove(&RETRY_AGES, age)?;
-        edit.tx.remove(&RETRIES, &(age.1.clone(), age.2.clone()))?;
+        tx.db.remove(&RETRY_AGES, age)?;
+        tx.db.remove(&RETRIES, &(age.1.clone(), age.2.clone()))?;
     }
     Ok(old.len() == CHUNK)
 }

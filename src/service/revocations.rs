@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{
-    Code, Edit, Refusal, Result, Service, View,
+    Code, ReadTx, Refusal, Result, Service, WriteTx,
     grants::{self, Revocation},
     links::{self, view::LinkView},
 };
@@ -28,15 +28,15 @@ enum Revoked {
 pub(super) struct Unstored(Mutex<HashMap<Revoked, bool>>);
 
 /// Whether the user has revoked the grant, or its link, though that is not stored.
-pub(super) fn is_unstored(view: View, record: &GrantRecord) -> Result<bool> {
-    let unstored = view.service.unstored.0.lock();
+pub(super) fn is_unstored(tx: ReadTx, record: &GrantRecord) -> Result<bool> {
+    let unstored = tx.service.unstored.0.lock();
     if unstored.is_empty() {
         return Ok(false);
     }
     let peer = match &record.holder {
         Holder::Thread(_) => None,
-        Holder::Environment(source) => links::inbound(view, source)?.map(|link| link.peer),
-        Holder::Abroad { environment, .. } => links::outbound(view, environment)?.map(|link| link.peer),
+        Holder::Environment(source) => links::inbound(tx, source)?.map(|link| link.peer),
+        Holder::Abroad { environment, .. } => links::outbound(tx, environment)?.map(|link| link.peer),
     };
     let link = peer.map(|peer| Revoked::Link(peer.id));
     Ok(link.into_iter().chain([Revoked::Grant(record.id.clone())]).any(|it| unstored.contains_key(&it)))
@@ -45,20 +45,20 @@ pub(super) fn is_unstored(view: View, record: &GrantRecord) -> Result<bool> {
 impl Service {
     pub async fn revoke_grant(self: &Arc<Self>, id: GrantId, cancel_queued: bool) -> Result<Revocation> {
         let what = Revoked::Grant(id.clone());
-        self.store_or_hold(what, cancel_queued, move |edit| grants::revoke_for_user(edit, &id, cancel_queued)).await
+        self.store_or_hold(what, cancel_queued, move |tx| grants::revoke_for_user(tx, &id, cancel_queued)).await
     }
 
     /// It holds at once on this side. The other learns of it at the next contact.
     pub async fn revoke_link(self: &Arc<Self>, id: String, cancel_queued: bool) -> Result<LinkView> {
         let what = Revoked::Link(id.clone());
-        self.store_or_hold(what, cancel_queued, move |edit| links::view::revoke(edit, &id, cancel_queued)).await
+        self.store_or_hold(what, cancel_queued, move |tx| links::view::revoke(tx, &id, cancel_queued)).await
     }
 
     async fn store_or_hold<T: Send + 'static>(
         self: &Arc<Self>,
         what: Revoked,
         cancel_queued: bool,
-        revoke: impl FnOnce(&mut Edit<'_>) -> Result<T> + Send + 'static,
+        revoke: impl FnOnce(&mut WriteTx<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (service, stored) = (Arc::clone(self), self.write(revoke));
         // On a task of its own, so that the revoke holds even if the user's connection has dropped by then.

@@ -2,7 +2,7 @@
 //!
 //! These functions change the `Thread` that they are given, and the caller saves it.
 
-use super::{Edit, Result, View, managed, threads, timeline};
+use super::{ReadTx, Result, WriteTx, managed, threads, timeline};
 use crate::{
     model::{
         Address, GrantId, HeldReason, Message, MessageKind, Modes, Run, RunId, RunStatus, Sender, Subscriber, Thread,
@@ -19,7 +19,7 @@ const OWN_PROJECT_FACTOR: u32 = 10;
 
 /// Stores the text of a new message. Without a correlation id, it starts a new chain.
 pub(crate) fn message(
-    edit: &mut Edit,
+    tx: &mut WriteTx,
     thread: &mut Thread,
     kind: MessageKind,
     sender: Option<Sender>,
@@ -29,7 +29,7 @@ pub(crate) fn message(
     Ok(Message {
         id: format!("msg_{}", random_suffix()),
         kind,
-        text: timeline::store_text(edit, thread, text)?,
+        text: timeline::store_text(tx, thread, text)?,
         sender,
         grant: None,
         correlation_id: correlation_id.unwrap_or_else(new_correlation_id),
@@ -44,8 +44,8 @@ pub(crate) fn new_correlation_id() -> String {
 }
 
 /// Counts an agent's message against the loop limit, and says whether it is past it.
-pub(super) fn count(edit: &Edit, thread: &mut Thread, message: &Message) -> bool {
-    let limit = edit.service.settings.loop_limit;
+pub(super) fn count(tx: &WriteTx, thread: &mut Thread, message: &Message) -> bool {
+    let limit = tx.service.settings.loop_limit;
     let (count, limit) = match message.grant {
         Some(_) => (&mut thread.foreign_count, limit),
         None => (&mut thread.local_count, limit.saturating_mul(OWN_PROJECT_FACTOR)),
@@ -55,8 +55,8 @@ pub(super) fn count(edit: &Edit, thread: &mut Thread, message: &Message) -> bool
 }
 
 /// Counts an agent's message, and says why it must be held, if it must.
-pub(super) fn hold_for(edit: &Edit, thread: &mut Thread, message: &Message, ceiling: Modes) -> Option<HeldReason> {
-    let past_limit = count(edit, thread, message).then_some(HeldReason::LoopLimit);
+pub(super) fn hold_for(tx: &WriteTx, thread: &mut Thread, message: &Message, ceiling: Modes) -> Option<HeldReason> {
+    let past_limit = count(tx, thread, message).then_some(HeldReason::LoopLimit);
     if thread.modes.within(ceiling) { past_limit } else { Some(HeldReason::ModeCeiling) }
 }
 
@@ -77,7 +77,7 @@ pub(super) fn last_place(thread: &mut Thread) -> u64 {
     MIDDLE + thread.next_serial()
 }
 
-pub(crate) fn enqueue(edit: &mut Edit, thread: &mut Thread, message: Message, queuing: Queuing) -> Result<Run> {
+pub(crate) fn enqueue(tx: &mut WriteTx, thread: &mut Thread, message: Message, queuing: Queuing) -> Result<Run> {
     thread.run_count += 1;
     let run = Run {
         id: RunId::generate(thread.run_count),
@@ -91,36 +91,36 @@ pub(crate) fn enqueue(edit: &mut Edit, thread: &mut Thread, message: Message, qu
         steers: Vec::new(),
         pauses: 0,
         result: None,
-        requested_at: edit.now,
+        requested_at: tx.now,
         started_at: None,
         completed_at: None,
     };
     thread.latest_run = Some(run.id.clone());
     for owner in owners(&run) {
-        edit.tx.put(&OPEN_RUNS, &(owner, thread.id.clone(), run.ordinal), &(thread.id.clone(), run.ordinal))?;
+        tx.db.put(&OPEN_RUNS, &(owner, thread.id.clone(), run.ordinal), &(thread.id.clone(), run.ordinal))?;
     }
     for attached in &run.message.attached {
-        edit.tx.put(&ATTACHMENTS, &(thread.id.clone(), attached.clone(), run.ordinal), attached)?;
+        tx.db.put(&ATTACHMENTS, &(thread.id.clone(), attached.clone(), run.ordinal), attached)?;
     }
-    update_sent(edit, thread, &run.message, |sent| *sent = Sent { newest: run.ordinal, queued: sent.queued + 1 })?;
-    enter_queue(edit, thread, &run)?;
+    update_sent(tx, thread, &run.message, |sent| *sent = Sent { newest: run.ordinal, queued: sent.queued + 1 })?;
+    enter_queue(tx, thread, &run)?;
     Ok(run)
 }
 
 /// Adds a message to the active run.
 pub(super) fn steer(
-    edit: &mut Edit,
+    tx: &mut WriteTx,
     thread: &mut Thread,
     run: &mut Run,
     message: Message,
     subscriber: Option<Subscriber>,
 ) -> Result<()> {
-    update_sent(edit, thread, &message, |sent| sent.newest = run.ordinal)?;
-    let position = timeline::append_message(edit, thread, run, message)?;
+    update_sent(tx, thread, &message, |sent| sent.newest = run.ordinal)?;
+    let position = timeline::append_message(tx, thread, run, message)?;
     run.steers.push(position);
     let subscriber = subscriber.filter(|new| run.subscribers.iter().all(|old| old.address != new.address));
     run.subscribers.extend(subscriber);
-    save(edit, thread, run)
+    save(tx, thread, run)
 }
 
 fn owners(run: &Run) -> impl Iterator<Item = Owner> + use<> {
@@ -129,180 +129,180 @@ fn owners(run: &Run) -> impl Iterator<Item = Owner> + use<> {
     run.message.grant.clone().map(Owner::Grant).into_iter().chain(sender)
 }
 
-fn update_sent(edit: &mut Edit, thread: &Thread, message: &Message, update: impl FnOnce(&mut Sent)) -> Result<()> {
+fn update_sent(tx: &mut WriteTx, thread: &Thread, message: &Message, update: impl FnOnce(&mut Sent)) -> Result<()> {
     let Some(author) = message.author() else { return Ok(()) };
     let key = (thread.id.clone(), author.clone());
-    let mut sent = edit.tx.get(&SENT, &key)?.unwrap_or_default();
+    let mut sent = tx.db.get(&SENT, &key)?.unwrap_or_default();
     update(&mut sent);
-    Ok(edit.tx.put(&SENT, &key, &sent)?)
+    Ok(tx.db.put(&SENT, &key, &sent)?)
 }
 
-pub(crate) fn save(edit: &mut Edit, thread: &Thread, run: &Run) -> Result<()> {
+pub(crate) fn save(tx: &mut WriteTx, thread: &Thread, run: &Run) -> Result<()> {
     // A source is shown how the work that it handed over stands.
     if let (Some(sender), Some(_)) = (&run.message.sender, &run.message.origin_grant) {
-        edit.tx.announce(Change::Link(sender.address.environment.clone()));
+        tx.db.announce(Change::Link(sender.address.environment.clone()));
     }
-    Ok(edit.tx.put(&RUNS, &(thread.id.clone(), run.ordinal), run)?)
+    Ok(tx.db.put(&RUNS, &(thread.id.clone(), run.ordinal), run)?)
 }
 
-fn enter_queue(edit: &mut Edit, thread: &mut Thread, run: &Run) -> Result<()> {
-    edit.tx.put(&QUEUE, &(thread.id.clone(), run.held.is_some(), run.place), &run.ordinal)?;
+fn enter_queue(tx: &mut WriteTx, thread: &mut Thread, run: &Run) -> Result<()> {
+    tx.db.put(&QUEUE, &(thread.id.clone(), run.held.is_some(), run.place), &run.ordinal)?;
     if run.held.is_some() {
         thread.held += 1;
-        edit.tx.announce(Change::Held(thread.id.clone(), run.id.clone()));
+        tx.db.announce(Change::Held(thread.id.clone(), run.id.clone()));
     } else {
         thread.ready += 1;
     }
-    save(edit, thread, run)
+    save(tx, thread, run)
 }
 
-fn leave_queue(edit: &mut Edit, thread: &mut Thread, run: &Run) -> Result<()> {
-    edit.tx.remove(&QUEUE, &(thread.id.clone(), run.held.is_some(), run.place))?;
+fn leave_queue(tx: &mut WriteTx, thread: &mut Thread, run: &Run) -> Result<()> {
+    tx.db.remove(&QUEUE, &(thread.id.clone(), run.held.is_some(), run.place))?;
     *(if run.held.is_some() { &mut thread.held } else { &mut thread.ready }) -= 1;
     Ok(())
 }
 
 /// Holds or frees a queued run, or gives it another place.
 pub(super) fn requeue(
-    edit: &mut Edit,
+    tx: &mut WriteTx,
     thread: &mut Thread,
     run: &mut Run,
     held: Option<HeldReason>,
     place: u64,
 ) -> Result<()> {
-    leave_queue(edit, thread, run)?;
+    leave_queue(tx, thread, run)?;
     (run.held, run.place) = (held, place);
-    enter_queue(edit, thread, run)
+    enter_queue(tx, thread, run)
 }
 
 /// The held runs, or those that may start, in order.
-pub(crate) fn queued<'a>(view: View<'a>, thread: &ThreadId, held: bool) -> impl Iterator<Item = Result<Run>> + use<'a> {
+pub(crate) fn queued<'a>(tx: ReadTx<'a>, thread: &ThreadId, held: bool) -> impl Iterator<Item = Result<Run>> + use<'a> {
     let thread = thread.clone();
-    view.db
+    tx.db
         .scan(&QUEUE, &(thread.clone(), held))
-        .map(move |ordinal| Ok(view.db.need(&RUNS, &(thread.clone(), ordinal?))?))
+        .map(move |ordinal| Ok(tx.db.need(&RUNS, &(thread.clone(), ordinal?))?))
 }
 
 /// The first run that is neither held nor stopped by the pause.
-pub(crate) fn next_ready(view: View, thread: &Thread) -> Result<Option<Run>> {
+pub(crate) fn next_ready(tx: ReadTx, thread: &Thread) -> Result<Option<Run>> {
     if thread.ready == 0 {
         return Ok(None);
     }
-    let paused = view.db.has(&PAUSE, &())?;
-    queued(view, &thread.id, false)
+    let paused = tx.db.has(&PAUSE, &())?;
+    queued(tx, &thread.id, false)
         .find(|run| !(paused && run.as_ref().is_ok_and(|run| run.message.grant.is_some())))
         .transpose()
 }
 
-pub(crate) fn active(view: View, thread: &Thread) -> Result<Option<Run>> {
-    Ok(thread.active_run.as_ref().map(|id| run(view.db, &thread.id, id)).transpose()?.flatten())
+pub(crate) fn active(tx: ReadTx, thread: &Thread) -> Result<Option<Run>> {
+    Ok(thread.active_run.as_ref().map(|id| run(tx.db, &thread.id, id)).transpose()?.flatten())
 }
 
 /// Starts an idle thread's next run. Those ahead of it whose ceiling the thread has outgrown are held.
-pub(super) fn start_next(edit: &mut Edit, thread: &mut Thread) -> Result<Option<Run>> {
+pub(super) fn start_next(tx: &mut WriteTx, thread: &mut Thread) -> Result<Option<Run>> {
     while thread.active_run.is_none()
-        && let Some(mut run) = next_ready(edit.view(), thread)?
+        && let Some(mut run) = next_ready(tx.read(), thread)?
     {
         if run.ceiling.is_some_and(|ceiling| !thread.modes.within(ceiling)) {
             let place = run.place;
-            requeue(edit, thread, &mut run, Some(HeldReason::ModeCeiling), place)?;
+            requeue(tx, thread, &mut run, Some(HeldReason::ModeCeiling), place)?;
             continue;
         }
-        leave_queue(edit, thread, &run)?;
-        update_sent(edit, thread, &run.message, |sent| sent.queued -= 1)?;
-        timeline::append_message(edit, thread, &run, run.message.clone())?;
-        run.started_at = Some(edit.now);
+        leave_queue(tx, thread, &run)?;
+        update_sent(tx, thread, &run.message, |sent| sent.queued -= 1)?;
+        timeline::append_message(tx, thread, &run, run.message.clone())?;
+        run.started_at = Some(tx.now);
         thread.active_run = Some(run.id.clone());
         let status = if thread.agent.is_some() { RunStatus::Starting } else { RunStatus::Running };
-        set_status(edit, thread, &mut run, status)?;
+        set_status(tx, thread, &mut run, status)?;
         return Ok(Some(run));
     }
     Ok(None)
 }
 
 /// Moves the active run among `starting`, `running` and `waiting`.
-pub(crate) fn set_status(edit: &mut Edit, thread: &mut Thread, run: &mut Run, status: RunStatus) -> Result<()> {
+pub(crate) fn set_status(tx: &mut WriteTx, thread: &mut Thread, run: &mut Run, status: RunStatus) -> Result<()> {
     if status == RunStatus::Waiting && run.status != RunStatus::Waiting {
         run.pauses += 1;
     }
     (run.status, thread.run_status) = (status, Some(status));
     if thread.agent.is_some() {
-        edit.tx.put(&WORKING, &thread.id, &(thread.id.clone(), status == RunStatus::Waiting))?;
+        tx.db.put(&WORKING, &thread.id, &(thread.id.clone(), status == RunStatus::Waiting))?;
     }
-    save(edit, thread, run)
+    save(tx, thread, run)
 }
 
 /// Ends the active run, if there is one. `result` is its final answer, or why it has none.
 pub(crate) fn end_active(
-    edit: &mut Edit,
+    tx: &mut WriteTx,
     thread: &mut Thread,
     status: RunStatus,
     result: Option<&str>,
 ) -> Result<Option<Run>> {
-    let Some(mut run) = active(edit.view(), thread)? else { return Ok(None) };
-    run.result = result.map(|text| timeline::store_text(edit, thread, text)).transpose()?;
+    let Some(mut run) = active(tx.read(), thread)? else { return Ok(None) };
+    run.result = result.map(|text| timeline::store_text(tx, thread, text)).transpose()?;
     (thread.active_run, thread.run_status) = (None, Some(status));
     if thread.agent.is_some() {
-        edit.tx.remove(&WORKING, &thread.id)?;
-        managed::wind_up(edit, thread, &run)?;
+        tx.db.remove(&WORKING, &thread.id)?;
+        managed::wind_up(tx, thread, &run)?;
     }
     if status == RunStatus::Failed {
-        edit.tx.announce(Change::Failed(thread.id.clone(), run.id.clone()));
+        tx.db.announce(Change::Failed(thread.id.clone(), run.id.clone()));
     }
-    close(edit, thread, run, status).map(Some)
+    close(tx, thread, run, status).map(Some)
 }
 
 /// Takes a queued run out of the queue for good.
-pub(crate) fn cancel(edit: &mut Edit, thread: &mut Thread, run: Run) -> Result<Run> {
-    leave_queue(edit, thread, &run)?;
-    update_sent(edit, thread, &run.message, |sent| sent.queued -= 1)?;
+pub(crate) fn cancel(tx: &mut WriteTx, thread: &mut Thread, run: Run) -> Result<Run> {
+    leave_queue(tx, thread, &run)?;
+    update_sent(tx, thread, &run.message, |sent| sent.queued -= 1)?;
     for attached in &run.message.attached {
-        edit.tx.remove(&ATTACHMENTS, &(thread.id.clone(), attached.clone(), run.ordinal))?;
+        tx.db.remove(&ATTACHMENTS, &(thread.id.clone(), attached.clone(), run.ordinal))?;
     }
-    close(edit, thread, run, RunStatus::Cancelled)
+    close(tx, thread, run, RunStatus::Cancelled)
 }
 
-pub(crate) fn cancel_all(edit: &mut Edit, thread: &mut Thread) -> Result<usize> {
-    let all = queued(edit.view(), &thread.id, false).chain(queued(edit.view(), &thread.id, true));
-    all.collect::<Result<Vec<_>>>()?.into_iter().try_fold(0, |count, run| cancel(edit, thread, run).map(|_| count + 1))
+pub(crate) fn cancel_all(tx: &mut WriteTx, thread: &mut Thread) -> Result<usize> {
+    let all = queued(tx.read(), &thread.id, false).chain(queued(tx.read(), &thread.id, true));
+    all.collect::<Result<Vec<_>>>()?.into_iter().try_fold(0, |count, run| cancel(tx, thread, run).map(|_| count + 1))
 }
 
-fn close(edit: &mut Edit, thread: &Thread, mut run: Run, status: RunStatus) -> Result<Run> {
-    (run.status, run.held, run.completed_at) = (status, None, Some(edit.now));
+fn close(tx: &mut WriteTx, thread: &Thread, mut run: Run, status: RunStatus) -> Result<Run> {
+    (run.status, run.held, run.completed_at) = (status, None, Some(tx.now));
     for owner in owners(&run) {
-        edit.tx.remove(&OPEN_RUNS, &(owner, thread.id.clone(), run.ordinal))?;
+        tx.db.remove(&OPEN_RUNS, &(owner, thread.id.clone(), run.ordinal))?;
     }
-    save(edit, thread, &run)?;
-    edit.pending.end(thread, &run);
+    save(tx, thread, &run)?;
+    tx.pending.end(thread, &run);
     Ok(run)
 }
 
-fn open(view: View, owner: &Owner) -> Result<Vec<(ThreadId, Run)>> {
-    view.db
+fn open(tx: ReadTx, owner: &Owner) -> Result<Vec<(ThreadId, Run)>> {
+    tx.db
         .scan(&OPEN_RUNS, owner)
-        .map(|key| key.and_then(|key| Ok((key.0.clone(), view.db.need(&RUNS, &key)?))))
+        .map(|key| key.and_then(|key| Ok((key.0.clone(), tx.db.need(&RUNS, &key)?))))
         .map(|run| Ok(run?))
         .collect()
 }
 
 /// The runs that came under a grant and have not ended, each with its thread.
-pub(crate) fn open_under(view: View, grant: &GrantId) -> Result<Vec<(ThreadId, Run)>> {
-    open(view, &Owner::Grant(grant.clone()))
+pub(crate) fn open_under(tx: ReadTx, grant: &GrantId) -> Result<Vec<(ThreadId, Run)>> {
+    open(tx, &Owner::Grant(grant.clone()))
 }
 
 /// The work that a thread handed to threads here and that has not ended.
-pub(crate) fn open_from(view: View, sender: &Address) -> Result<Vec<(ThreadId, Run)>> {
-    open(view, &Owner::Sender(sender.clone()))
+pub(crate) fn open_from(tx: ReadTx, sender: &Address) -> Result<Vec<(ThreadId, Run)>> {
+    open(tx, &Owner::Sender(sender.clone()))
 }
 
 /// Cancels what is queued under a grant or, for a link, under one grant of its source. It saves the threads itself.
-pub(crate) fn cancel_under(edit: &mut Edit, grant: &GrantId, origin: Option<&GrantId>) -> Result<usize> {
+pub(crate) fn cancel_under(tx: &mut WriteTx, grant: &GrantId, origin: Option<&GrantId>) -> Result<usize> {
     let mut count = 0;
-    for (id, run) in open_under(edit.view(), grant)? {
+    for (id, run) in open_under(tx.read(), grant)? {
         if run.status == RunStatus::Queued && (origin.is_none() || origin == run.message.origin_grant.as_ref()) {
-            let mut thread = edit.tx.need(&THREADS, &id)?;
-            cancel(edit, &mut thread, run)?;
-            threads::save(edit, &mut thread)?;
+            let mut thread = tx.db.need(&THREADS, &id)?;
+            cancel(tx, &mut thread, run)?;
+            threads::save(tx, &mut thread)?;
             count += 1;
         }
     }

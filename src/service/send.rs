@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
-    Code, Edit, Refusal, Result, Service, View,
+    Code, ReadTx, Refusal, Result, Service, WriteTx,
     access::{self, Actor, Caller, Permit, Placed, Question},
     audit::Event,
     calls::{self, Route},
@@ -21,7 +21,7 @@ use crate::{
     grant::{Action, Basis, Target},
     model::{
         Address, EnvironmentId, GrantId, HeldReason, Message, MessageKind, Run, RunId, RunStatus, SendMode, Sender,
-        Subscriber, Thread, ThreadId, Timestamp, words,
+        Subscriber, Thread, ThreadId, Timestamp, string_enum,
     },
     store::tables::{self, SENT, THREADS},
 };
@@ -31,7 +31,7 @@ pub(crate) const MAX_QUEUED_EACH: u32 = 100;
 /// Messages in one thread's queue, past which agents are refused. A linked environment can make up senders.
 const MAX_QUEUED: u32 = 10_000;
 
-words! {
+string_enum! {
     pub(crate) enum Delivery {
         Started = "started",
         Queued = "queued",
@@ -78,11 +78,11 @@ impl calls::Send {
     }
 
     /// The id given, else that of the run that the sender is working on, else a new one.
-    pub(crate) fn correlation(&self, view: View, actor: &Actor) -> Result<String> {
+    pub(crate) fn correlation(&self, tx: ReadTx, actor: &Actor) -> Result<String> {
         if let Some(given) = &self.correlation_id {
             return Ok(given.clone());
         }
-        let working_on = actor.thread().map(|thread| runs::active(view, thread)).transpose()?.flatten();
+        let working_on = actor.thread().map(|thread| runs::active(tx, thread)).transpose()?.flatten();
         Ok(working_on.map_or_else(runs::new_correlation_id, |run| run.message.correlation_id))
     }
 }
@@ -100,9 +100,9 @@ pub(super) fn check_open(thread: &Thread) -> Result<()> {
 }
 
 /// Refuses a message for a thread that takes none from this sender now.
-pub(crate) fn check_room(view: View, thread: &Thread, sender: &Address) -> Result<()> {
+pub(crate) fn check_room(tx: ReadTx, thread: &Thread, sender: &Address) -> Result<()> {
     check_open(thread)?;
-    let queued = view.db.get(&SENT, &(thread.id.clone(), sender.clone()))?.map_or(0, |sent| sent.queued);
+    let queued = tx.db.get(&SENT, &(thread.id.clone(), sender.clone()))?.map_or(0, |sent| sent.queued);
     let full = match (queued, thread.ready + thread.held) {
         (MAX_QUEUED_EACH.., _) => format!("{MAX_QUEUED_EACH} of your messages are"),
         (_, MAX_QUEUED..) => format!("{MAX_QUEUED} messages are"),
@@ -131,16 +131,16 @@ pub(crate) fn manner(thread: &Thread, own_project: bool, mode: Option<SendMode>)
     }
 }
 
-fn deliver(edit: &mut Edit, actor: &Actor, permit: Permit<Thread>, send: &calls::Send) -> Result<Receipt> {
+fn deliver(tx: &mut WriteTx, actor: &Actor, permit: Permit<Thread>, send: &calls::Send) -> Result<Receipt> {
     let mut thread = permit.target().clone();
     let basis = &permit.allowed().basis;
-    check_room(edit.view(), &thread, actor.address())?;
+    check_room(tx.read(), &thread, actor.address())?;
     let manner = manner(&thread, matches!(basis, Basis::OwnProject), send.mode)?;
 
     let kind = if matches!(basis, Basis::Reply(_)) { MessageKind::Reply } else { MessageKind::Send };
-    let correlation_id = send.correlation(edit.view(), actor)?;
+    let correlation_id = send.correlation(tx.read(), actor)?;
     let message =
-        runs::message(edit, &mut thread, kind, Some(actor.sender()), &send.message, Some(correlation_id.clone()))?;
+        runs::message(tx, &mut thread, kind, Some(actor.sender()), &send.message, Some(correlation_id.clone()))?;
     let message =
         Message { grant: permit.grant_id(), origin_grant: permit.origin().map(|it| it.grant_id.clone()), ..message };
     let subscriber = send.reply_when_done.then(|| Subscriber {
@@ -150,54 +150,54 @@ fn deliver(edit: &mut Edit, actor: &Actor, permit: Permit<Thread>, send: &calls:
     });
     if let Basis::Grant(grant) = basis {
         if let Some(origin) = permit.origin() {
-            if collect::is_full(edit.view(), grant.id()) {
+            if collect::is_full(tx.read(), grant.id()) {
                 return Err(Refusal::new(
                     Code::QueueFull,
                     format!("{MAX_OPEN} messages over this link are still open. Wait for some to end."),
                 ));
             }
-            inbound::remember(edit, grant.id(), origin)?;
+            inbound::remember(tx, grant.id(), origin)?;
         }
-        grant_index::add_reply_right(edit, grant.id(), &thread.id, actor.address(), message.origin_grant.as_ref())?;
+        grant_index::add_reply_right(tx, grant.id(), &thread.id, actor.address(), message.origin_grant.as_ref())?;
     }
 
     let message_id = message.id.clone();
-    let held = runs::hold_for(edit, &mut thread, &message, permit.ceiling());
+    let held = runs::hold_for(tx, &mut thread, &message, permit.ceiling());
     let mut delivery = if held.is_some() { Delivery::Queued } else { manner };
-    let run = match runs::active(edit.view(), &thread)? {
+    let run = match runs::active(tx.read(), &thread)? {
         Some(mut run) if delivery == Delivery::Steered => {
-            runs::steer(edit, &mut thread, &mut run, message, subscriber)?;
+            runs::steer(tx, &mut thread, &mut run, message, subscriber)?;
             run
         }
         _ => {
             let first = delivery == Delivery::Restarted;
             if first {
                 let why = format!("thread {} restarted it with a new message", actor.address().thread);
-                runs::end_active(edit, &mut thread, RunStatus::Interrupted, Some(&why))?;
+                runs::end_active(tx, &mut thread, RunStatus::Interrupted, Some(&why))?;
             }
             runs::enqueue(
-                edit,
+                tx,
                 &mut thread,
                 message,
                 Queuing { held, ceiling: Some(permit.ceiling()), subscriber, first },
             )?
         }
     };
-    threads::save(edit, &mut thread)?;
+    threads::save(tx, &mut thread)?;
     if !matches!(basis, Basis::OwnProject) {
-        record(edit, &thread.id, &run, &send.message)?;
+        record(tx, &thread.id, &run, &send.message)?;
     }
 
     let mut status = run.status;
     if thread.agent.is_some() && thread.active_run.is_none() {
-        schedule::settle(edit)?;
-        status = tables::run(edit.view().db, &thread.id, &run.id)?.map_or(status, |run| run.status);
+        schedule::settle(tx)?;
+        status = tables::run(tx.read().db, &thread.id, &run.id)?.map_or(status, |run| run.status);
         if status.is_active() && delivery == Delivery::Queued {
             delivery = Delivery::Started;
         }
     }
     Ok(Receipt {
-        last_seen_at: edit.service.presence.last_seen(&thread.id),
+        last_seen_at: tx.service.presence.last_seen(&thread.id),
         thread_id: thread.id,
         environment_id: None,
         message_id,
@@ -211,28 +211,26 @@ fn deliver(edit: &mut Edit, actor: &Actor, permit: Permit<Thread>, send: &calls:
 }
 
 /// The audit entry of a message that crossed projects.
-pub(crate) fn record(edit: &mut Edit, thread: &ThreadId, run: &Run, text: &str) -> Result<()> {
+pub(crate) fn record(tx: &mut WriteTx, thread: &ThreadId, run: &Run, text: &str) -> Result<()> {
     let message = &run.message;
     let Some(sender) = &message.sender else { return Ok(()) };
-    let cause = edit
-        .tx
-        .get(&THREADS, &sender.address.thread)?
-        .filter(|_| sender.address.environment == edit.service.environment);
+    let cause =
+        tx.db.get(&THREADS, &sender.address.thread)?.filter(|_| sender.address.environment == tx.service.environment);
     let detail = json!({
         "messageId": message.id, "runId": run.id, "senderProjectId": sender.project, "heldReason": run.held,
         "senderRunId": message.in_reply_to.clone().or_else(|| cause?.active_run), "sha256": digest(text),
     });
     Event::by_thread(&sender.address, &format!("message.{}", message.kind))
-        .thread(edit.service.address(thread))
+        .thread(tx.service.address(thread))
         .grant(message.grant.clone())
         .correlation(&message.correlation_id)
         .detail(detail)
-        .record(edit)
+        .record(tx)
 }
 
 /// What a sender who asked is told about an ended run.
-pub(crate) fn outcome(view: View, thread: &ThreadId, run: &Run) -> Result<String> {
-    let result = run.result.map(|text| timeline::text(view, thread, text)).transpose()?.filter(|text| !text.is_empty());
+pub(crate) fn outcome(tx: ReadTx, thread: &ThreadId, run: &Run) -> Result<String> {
+    let result = run.result.map(|text| timeline::text(tx, thread, text)).transpose()?.filter(|text| !text.is_empty());
     Ok(match (run.status, result) {
         (RunStatus::Completed, Some(answer)) => answer,
         (RunStatus::Completed, None) => "The run completed and gave no answer.".into(),
@@ -246,29 +244,29 @@ pub(crate) fn outcome(view: View, thread: &ThreadId, run: &Run) -> Result<String
 
 /// Queues an ended run's result for each sender who asked and may still wait on it. It was asked for, and the send was
 /// counted, so it is neither held nor counted.
-pub(super) fn return_result(edit: &mut Edit, worker: &ThreadId, run: &Run) -> Result<()> {
-    let worker = edit.tx.need(&THREADS, worker)?;
-    let (target, text) = (access::party(edit.view(), &worker), outcome(edit.view(), &worker.id, run)?);
+pub(super) fn return_result(tx: &mut WriteTx, worker: &ThreadId, run: &Run) -> Result<()> {
+    let worker = tx.db.need(&THREADS, worker)?;
+    let (target, text) = (access::party(tx.read(), &worker), outcome(tx.read(), &worker.id, run)?);
     let from = Sender { address: target.address.clone(), project: worker.project.clone(), title: worker.title.clone() };
     for subscriber in &run.subscribers {
-        if subscriber.address.environment != edit.service.environment {
-            outbox::post_result(edit, &worker, run, subscriber, &text)?;
+        if subscriber.address.environment != tx.service.environment {
+            outbox::post_result(tx, &worker, run, subscriber, &text)?;
             continue;
         }
-        let Some(mut asker) = edit.tx.get(&THREADS, &subscriber.address.thread)?.filter(|it| !it.archived) else {
+        let Some(mut asker) = tx.db.get(&THREADS, &subscriber.address.thread)?.filter(|it| !it.archived) else {
             continue;
         };
         // While the user has paused, the result is queued all the same, and waits there.
-        let question = Question::new(access::party(edit.view(), &asker), Action::Wait, Target::Thread(target.clone()));
-        let Some(allowed) = access::unless_refused(question.decide_unpaused(edit.view()))? else { continue };
+        let question = Question::new(access::party(tx.read(), &asker), Action::Wait, Target::Thread(target.clone()));
+        let Some(allowed) = access::unless_refused(question.decide_unpaused(tx.read()))? else { continue };
         let grant = allowed.grant().map(|grant| grant.id().clone());
-        queue_result(edit, &mut asker, from.clone(), grant, &run.id, &subscriber.correlation_id, &text)?;
+        queue_result(tx, &mut asker, from.clone(), grant, &run.id, &subscriber.correlation_id, &text)?;
     }
     Ok(())
 }
 
 pub(crate) fn queue_result(
-    edit: &mut Edit,
+    tx: &mut WriteTx,
     asker: &mut Thread,
     from: Sender,
     grant: Option<GrantId>,
@@ -276,16 +274,16 @@ pub(crate) fn queue_result(
     correlation_id: &str,
     text: &str,
 ) -> Result<()> {
-    let message = runs::message(edit, asker, MessageKind::Result, Some(from), text, Some(correlation_id.into()))?;
+    let message = runs::message(tx, asker, MessageKind::Result, Some(from), text, Some(correlation_id.into()))?;
     let message = Message { grant, in_reply_to: Some(in_reply_to.clone()), ..message };
-    let result = runs::enqueue(edit, asker, message, Queuing::default())?;
-    threads::save(edit, asker)?;
-    if result.message.grant.is_some() { record(edit, &asker.id, &result, text) } else { Ok(()) }
+    let result = runs::enqueue(tx, asker, message, Queuing::default())?;
+    threads::save(tx, asker)?;
+    if result.message.grant.is_some() { record(tx, &asker.id, &result, text) } else { Ok(()) }
 }
 
-fn stop(edit: &mut Edit, actor: &Actor, permit: Permit<Thread>, call: &calls::Interrupt) -> Result<Interruption> {
+fn stop(tx: &mut WriteTx, actor: &Actor, permit: Permit<Thread>, call: &calls::Interrupt) -> Result<Interruption> {
     let mut thread = permit.target().clone();
-    let named = call.run_id.as_deref().map(|id| wait::named_run(edit.view(), &thread.id, id)).transpose()?;
+    let named = call.run_id.as_deref().map(|id| wait::named_run(tx.read(), &thread.id, id)).transpose()?;
     let run = match named {
         Some(run) if run.status == RunStatus::Queued => {
             let message =
@@ -297,8 +295,8 @@ fn stop(edit: &mut Edit, actor: &Actor, permit: Permit<Thread>, call: &calls::In
         _ => {
             let reason = call.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
             let why = format!("thread {} stopped it{reason}", actor.address().thread);
-            let run = runs::end_active(edit, &mut thread, RunStatus::Interrupted, Some(&why))?;
-            threads::save(edit, &mut thread)?;
+            let run = runs::end_active(tx, &mut thread, RunStatus::Interrupted, Some(&why))?;
+            threads::save(tx, &mut thread)?;
             run
         }
     };
@@ -309,20 +307,20 @@ fn stop(edit: &mut Edit, actor: &Actor, permit: Permit<Thread>, call: &calls::In
 impl Service {
     /// The check and the effect share one transaction, so nothing gets in after a revoke has returned.
     pub(super) async fn send(self: &Arc<Self>, caller: Caller, route: Route, send: calls::Send) -> Result<Receipt> {
-        self.write(move |edit| {
-            let (actor, address) = (Actor::of(edit.view(), &caller)?, route.to(edit.service, &send.thread_id));
+        self.write(move |tx| {
+            let (actor, address) = (Actor::of(tx.read(), &caller)?, route.to(tx.service, &send.thread_id));
             let retry = send.retry(actor.address(), &address);
-            if let Some(first) = Retry::receipt(retry.as_ref(), edit.view())? {
+            if let Some(first) = Retry::receipt(retry.as_ref(), tx.read())? {
                 return Ok(first);
             }
-            let receipt = match actor.permit(edit.view(), send.action(), &address, route.grant.as_deref())?.placed() {
-                Placed::Here(permit) => deliver(edit, &actor, permit, &send)?,
+            let receipt = match actor.permit(tx.read(), send.action(), &address, route.grant.as_deref())?.placed() {
+                Placed::Here(permit) => deliver(tx, &actor, permit, &send)?,
                 Placed::Abroad(permit) => {
                     let from = actor.thread().ok_or_else(Refusal::no_such_thread)?;
-                    outbox::post_reply(edit, from, permit, &send, send.correlation(edit.view(), &actor)?)?
+                    outbox::post_reply(tx, from, permit, &send, send.correlation(tx.read(), &actor)?)?
                 }
             };
-            Retry::keep(retry.as_ref(), edit, &receipt)?;
+            Retry::keep(retry.as_ref(), tx, &receipt)?;
             Ok(receipt)
         })
         .await
@@ -334,16 +332,16 @@ impl Service {
         route: Route,
         call: calls::Interrupt,
     ) -> Result<Interruption> {
-        self.write(move |edit| {
-            let (actor, address) = (Actor::of(edit.view(), &caller)?, route.to(edit.service, &call.thread_id));
+        self.write(move |tx| {
+            let (actor, address) = (Actor::of(tx.read(), &caller)?, route.to(tx.service, &call.thread_id));
             let what = format!("interrupt {}", call.run_id.as_deref().unwrap_or_default());
             let retry = Retry::new(actor.address(), call.client_request_id.as_ref(), &address, &what);
-            if let Some(first) = Retry::receipt(retry.as_ref(), edit.view())? {
+            if let Some(first) = Retry::receipt(retry.as_ref(), tx.read())? {
                 return Ok(first);
             }
-            let permit = actor.permit_here(edit.view(), Action::Interrupt, &address, route.grant.as_deref())?;
-            let receipt = stop(edit, &actor, permit, &call)?;
-            Retry::keep(retry.as_ref(), edit, &receipt)?;
+            let permit = actor.permit_here(tx.read(), Action::Interrupt, &address, route.grant.as_deref())?;
+            let receipt = stop(tx, &actor, permit, &call)?;
+            Retry::keep(retry.as_ref(), tx, &receipt)?;
             Ok(receipt)
         })
         .await

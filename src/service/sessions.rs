@@ -9,7 +9,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use super::{
-    Code, Edit, Refusal, Result, Service, View,
+    Code, ReadTx, Refusal, Result, Service, WriteTx,
     audit::Event,
     credentials::{self, Subject, digest},
 };
@@ -86,9 +86,9 @@ fn browser_name(user_agent: &str) -> String {
     first(SYSTEMS).map_or_else(|| browser.into(), |system| format!("{browser} on {system}"))
 }
 
-fn check_link(view: View, digest: &String) -> Result<()> {
-    match view.db.get(&LINKS, digest)? {
-        Some(link) if view.now < link.expires_at => Ok(()),
+fn check_link(tx: ReadTx, digest: &String) -> Result<()> {
+    match tx.db.get(&LINKS, digest)? {
+        Some(link) if tx.now < link.expires_at => Ok(()),
         _ => Err(Refusal::new(
             Code::Unauthenticated,
             "this link has been used, has expired or is incomplete; get a new one with `hallpass open`",
@@ -96,9 +96,9 @@ fn check_link(view: View, digest: &String) -> Result<()> {
     }
 }
 
-fn forget(edit: &mut Edit, stored: &StoredBrowser) -> Result<()> {
-    edit.tx.remove(&BROWSERS, &stored.browser.id)?;
-    credentials::withdraw(edit, &stored.credential)
+fn forget(tx: &mut WriteTx, stored: &StoredBrowser) -> Result<()> {
+    tx.db.remove(&BROWSERS, &stored.browser.id)?;
+    credentials::withdraw(tx, &stored.credential)
 }
 
 impl Service {
@@ -108,16 +108,16 @@ impl Service {
     }
 
     pub async fn new_sign_in_link(self: &Arc<Self>) -> Result<SignInLink> {
-        self.write(|edit| {
-            let mut links = edit.tx.all(&LINKS).into_vec()?;
+        self.write(|tx| {
+            let mut links = tx.db.all(&LINKS).into_vec()?;
             links.sort_by_key(|link| std::cmp::Reverse(link.expires_at));
             for link in links.iter().skip(MAX_LINKS - 1) {
-                edit.tx.remove(&LINKS, &link.digest)?;
+                tx.db.remove(&LINKS, &link.digest)?;
             }
-            let link = SignInLink { code: credentials::generate("signin"), expires_at: edit.now + LINK_LIFE };
+            let link = SignInLink { code: credentials::generate("signin"), expires_at: tx.now + LINK_LIFE };
             let stored = StoredLink { digest: digest(link.code.expose_secret()), expires_at: link.expires_at };
-            edit.tx.put(&LINKS, &stored.digest, &stored)?;
-            Event::by_user("browser.invited").record(edit).map(|()| link)
+            tx.db.put(&LINKS, &stored.digest, &stored)?;
+            Event::by_user("browser.invited").record(tx).map(|()| link)
         })
         .await
     }
@@ -126,27 +126,27 @@ impl Service {
     pub async fn sign_in(self: &Arc<Self>, code: &str, user_agent: &str) -> Result<SecretString> {
         let (link, name) = (digest(code.trim()), browser_name(user_agent));
         // Anyone may try a code, so a wrong one must not take a turn in the writer.
-        self.read(|view| check_link(view, &link))
+        self.read(|tx| check_link(tx, &link))
             .inspect_err(|refusal| self.count_refusal("unknown", "sign_in", refusal.code))?;
-        self.write(move |edit| {
-            check_link(edit.view(), &link)?;
-            edit.tx.remove(&LINKS, &link)?;
-            let all = edit.tx.all(&BROWSERS).into_vec()?;
-            let (live, ended): (Vec<_>, Vec<_>) = all.into_iter().partition(|it| edit.now < it.browser.expires_at);
-            ended.iter().try_for_each(|stored| forget(edit, stored))?;
+        self.write(move |tx| {
+            check_link(tx.read(), &link)?;
+            tx.db.remove(&LINKS, &link)?;
+            let all = tx.db.all(&BROWSERS).into_vec()?;
+            let (live, ended): (Vec<_>, Vec<_>) = all.into_iter().partition(|it| tx.now < it.browser.expires_at);
+            ended.iter().try_for_each(|stored| forget(tx, stored))?;
             if live.len() >= MAX_BROWSERS {
                 return Err(Refusal::conflict(format!(
                     "{MAX_BROWSERS} browsers are signed in; end some with `hallpass browser sign-out`"
                 )));
             }
             let id = format!("br_{}", random_suffix());
-            let browser = Browser { id, name, created_at: edit.now, expires_at: edit.now + SIGN_IN_LIFE };
+            let browser = Browser { id, name, created_at: tx.now, expires_at: tx.now + SIGN_IN_LIFE };
             let subject = Subject::Browser(browser.id.clone());
-            let (key, credential) = credentials::issue(edit, subject, Some(browser.expires_at))?;
+            let (key, credential) = credentials::issue(tx, subject, Some(browser.expires_at))?;
             let detail = json!({ "browserId": browser.id, "name": browser.name });
-            Event::by_user("browser.signed_in").detail(detail).record(edit)?;
-            edit.tx.announce(Change::Projects);
-            edit.tx.put(&BROWSERS, &browser.id.clone(), &StoredBrowser { browser, credential })?;
+            Event::by_user("browser.signed_in").detail(detail).record(tx)?;
+            tx.db.announce(Change::Projects);
+            tx.db.put(&BROWSERS, &browser.id.clone(), &StoredBrowser { browser, credential })?;
             Ok(key)
         })
         .await
@@ -154,9 +154,9 @@ impl Service {
 
     /// Those that are signed in, oldest first.
     pub fn browsers(&self) -> Result<Vec<Browser>> {
-        self.read(|view| {
-            let all = view.db.all(&BROWSERS).into_vec()?.into_iter().map(|stored| stored.browser);
-            let mut live: Vec<_> = all.filter(|browser| view.now < browser.expires_at).collect();
+        self.read(|tx| {
+            let all = tx.db.all(&BROWSERS).into_vec()?.into_iter().map(|stored| stored.browser);
+            let mut live: Vec<_> = all.filter(|browser| tx.now < browser.expires_at).collect();
             live.sort_by_key(|browser| browser.created_at);
             Ok(live)
         })
@@ -164,18 +164,18 @@ impl Service {
 
     /// Signs out one browser, or all. Unused links end too, since a browser that is no longer trusted may have made some.
     pub async fn sign_out(self: &Arc<Self>, id: Option<String>) -> Result<()> {
-        self.write(move |edit| {
+        self.write(move |tx| {
             let missing = || Refusal::new(Code::NotFound, "no browser has that id; `hallpass browser list` shows them");
             let leaving = match id {
-                Some(id) => vec![edit.tx.get(&BROWSERS, &id.trim().to_lowercase())?.ok_or_else(missing)?],
-                None => edit.tx.all(&BROWSERS).into_vec()?,
+                Some(id) => vec![tx.db.get(&BROWSERS, &id.trim().to_lowercase())?.ok_or_else(missing)?],
+                None => tx.db.all(&BROWSERS).into_vec()?,
             };
             for stored in leaving {
-                forget(edit, &stored)?;
-                Event::by_user("browser.signed_out").detail(json!({ "browserId": stored.browser.id })).record(edit)?;
+                forget(tx, &stored)?;
+                Event::by_user("browser.signed_out").detail(json!({ "browserId": stored.browser.id })).record(tx)?;
             }
-            for link in edit.tx.all(&LINKS).into_vec()? {
-                edit.tx.remove(&LINKS, &link.digest)?;
+            for link in tx.db.all(&LINKS).into_vec()? {
+                tx.db.remove(&LINKS, &link.digest)?;
             }
             Ok(())
         })

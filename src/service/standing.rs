@@ -11,19 +11,19 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Edit, Refusal, Result, Service, View,
+    ReadTx, Refusal, Result, Service, WriteTx,
     agent_config::{BuiltIn, Profile},
     credentials, projects, threads,
 };
 use crate::{
-    model::{ProjectId, Thread, ThreadId, text, words},
+    model::{ProjectId, Thread, ThreadId, string_enum, text},
     store::Table,
 };
 
 /// The digest of the token that `hallpass join` last gave to a confined agent. Any newer token ends that claim.
 static JOINED_CONFINED: Table<ThreadId, String> = Table::new("joined_confined");
 
-words! {
+string_enum! {
     pub(crate) enum Confinement {
         /// The data folder and other processes are hidden from the agent.
         Confined = "confined",
@@ -68,17 +68,17 @@ pub(crate) struct AgentView {
     pub standing: Standing,
 }
 
-pub(crate) fn of(view: View, thread: &Thread) -> Result<Standing> {
+pub(crate) fn of(tx: ReadTx, thread: &Thread) -> Result<Standing> {
     let Some(agent) = &thread.agent else {
-        let confined = thread.credential.is_some() && view.db.get(&JOINED_CONFINED, &thread.id)? == thread.credential;
+        let confined = thread.credential.is_some() && tx.db.get(&JOINED_CONFINED, &thread.id)? == thread.credential;
         let exposed = (!confined).then(|| "its agent was not started by `hallpass join` under bubblewrap".into());
         return Ok(Standing::new(exposed, Some("an external thread's modes are your declaration".into())));
     };
-    let doubt = match view.service.config.agents.profile(agent) {
-        Some(profile) => doubt(&profile, projects::find(view, &thread.project)?.path.as_deref().map(Path::new)),
+    let doubt = match tx.service.config.agents.profile(agent) {
+        Some(profile) => doubt(&profile, projects::find(tx, &thread.project)?.path.as_deref().map(Path::new)),
         None => Some(format!("{agent} is no longer in hallpass.toml")),
     };
-    Ok(Standing::new(view.service.exposure(), doubt))
+    Ok(Standing::new(tx.service.exposure(), doubt))
 }
 
 /// Why the agent may act without asking, when it works in `folder`.
@@ -112,14 +112,14 @@ fn doubt(profile: &Profile, folder: Option<&Path>) -> Option<String> {
 }
 
 /// The name under which a thread of `project` stores the agent that the user typed.
-pub(super) fn checked_agent(view: View, project: &ProjectId, typed: &str) -> Result<String> {
-    let names: Vec<&str> = view.service.config.agents.names().collect();
+pub(super) fn checked_agent(tx: ReadTx, project: &ProjectId, typed: &str) -> Result<String> {
+    let names: Vec<&str> = tx.service.config.agents.names().collect();
     let exact = names.iter().find(|&&name| name == typed.trim());
     let Some(&name) = exact.or_else(|| names.iter().find(|name| name.eq_ignore_ascii_case(typed.trim()))) else {
         let (typed, names) = (text::clip(typed, 64), names.join(", "));
         return Err(Refusal::invalid(format!("agent {typed:?} is not one of {names}; others go in hallpass.toml")));
     };
-    if projects::find(view, project)?.path.is_none() {
+    if projects::find(tx, project)?.path.is_none() {
         return Err(Refusal::invalid(format!(
             "an agent needs a folder to work in; give the project {project} a path first"
         )));
@@ -127,8 +127,8 @@ pub(super) fn checked_agent(view: View, project: &ProjectId, typed: &str) -> Res
     Ok(name.into())
 }
 
-pub(super) fn forget(edit: &mut Edit, thread: &ThreadId) -> Result<()> {
-    Ok(edit.tx.remove(&JOINED_CONFINED, thread).map(drop)?)
+pub(super) fn forget(tx: &mut WriteTx, thread: &ThreadId) -> Result<()> {
+    Ok(tx.db.remove(&JOINED_CONFINED, thread).map(drop)?)
 }
 
 impl Service {
@@ -150,8 +150,8 @@ impl Service {
 
     /// Replaces an external thread's token with one for an agent that the user is about to start.
     pub async fn join_thread(self: &Arc<Self>, id: ThreadId, confinement: Confinement) -> Result<SecretString> {
-        self.write(move |edit| {
-            let thread = threads::find(edit.view(), &id)?;
+        self.write(move |tx| {
+            let thread = threads::find(tx.read(), &id)?;
             if thread.agent.is_some() {
                 return Err(Refusal::conflict(format!(
                     "{id} is a managed thread, whose agent hallpass runs; name a new thread"
@@ -160,13 +160,9 @@ impl Service {
             if thread.archived {
                 return Err(Refusal::conflict(format!("{id} is archived; unarchive it, or name a new thread")));
             }
-            let token = credentials::replace_thread_token(edit, thread)?;
+            let token = credentials::replace_thread_token(tx, thread)?;
             if confinement == Confinement::Confined {
-                edit.tx.put(
-                    &JOINED_CONFINED,
-                    &id,
-                    &credentials::digest(secrecy::ExposeSecret::expose_secret(&token)),
-                )?;
+                tx.db.put(&JOINED_CONFINED, &id, &credentials::digest(secrecy::ExposeSecret::expose_secret(&token)))?;
             }
             Ok(token)
         })

@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::sync::Notify;
 
 use super::{
-    Code, Result, Service, View,
+    Code, ReadTx, Result, Service,
     audit::{Event, checkpoints},
     credentials::Identity,
 };
@@ -170,8 +170,8 @@ impl Service {
         if self.tally.batch.lock().is_empty() {
             return 0;
         }
-        let stored = self.write(|edit| {
-            let tally = &edit.service.tally;
+        let stored = self.write(|tx| {
+            let tally = &tx.service.tally;
             let Batch { counts, usage, .. } = {
                 let mut batch = tally.batch.lock();
                 let mut flushing = tally.flushing.lock();
@@ -179,14 +179,14 @@ impl Service {
                 std::mem::take(&mut *batch)
             };
             for (grant, mut usage) in usage {
-                usage.merge(&edit.tx.get(&USAGE, &grant)?.unwrap_or_default());
-                edit.tx.put(&USAGE, &grant, &usage)?;
+                usage.merge(&tx.db.get(&USAGE, &grant)?.unwrap_or_default());
+                tx.db.put(&USAGE, &grant, &usage)?;
             }
             let mut counts: Vec<_> = counts.into_iter().collect();
             counts.sort_by_key(|&(_, (_, first))| first);
             let entries = counts.len() as u64;
-            counts.into_iter().try_for_each(|(counted, (count, first))| counted.event(count, first).record(edit))?;
-            checkpoints::store(edit, SIGN_AFTER).map(|()| entries)
+            counts.into_iter().try_for_each(|(counted, (count, first))| counted.event(count, first).record(tx))?;
+            checkpoints::store(tx, SIGN_AFTER).map(|()| entries)
         });
         stored.await.inspect(|_| self.tally.flushing.lock().clear()).unwrap_or(0)
     }
@@ -207,9 +207,9 @@ impl Counted {
 }
 
 /// How a grant has been used, what is not stored yet included.
-pub(crate) fn usage(view: View, grant: &GrantId) -> Result<Usage> {
-    let mut usage = view.db.get(&USAGE, grant)?.unwrap_or_default();
-    let tally = &view.service.tally;
+pub(crate) fn usage(tx: ReadTx, grant: &GrantId) -> Result<Usage> {
+    let mut usage = tx.db.get(&USAGE, grant)?.unwrap_or_default();
+    let tally = &tx.service.tally;
     let batch = tally.batch.lock();
     batch.usage.get(grant).into_iter().chain(tally.flushing.lock().get(grant)).for_each(|new| usage.merge(new));
     Ok(usage)

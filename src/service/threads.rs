@@ -7,7 +7,7 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use super::{
-    Code, Edit, Refusal, Result, Service, View,
+    Code, ReadTx, Refusal, Result, Service, WriteTx,
     audit::Event,
     credentials, grant_index, grants,
     housekeeping::CHUNK,
@@ -79,26 +79,26 @@ pub(crate) struct ThreadView {
     pub updated_at: Timestamp,
 }
 
-pub(crate) fn find(view: View, id: &ThreadId) -> Result<Thread> {
-    view.db.get(&THREADS, id)?.ok_or_else(|| {
+pub(crate) fn find(tx: ReadTx, id: &ThreadId) -> Result<Thread> {
+    tx.db.get(&THREADS, id)?.ok_or_else(|| {
         Refusal::new(Code::ThreadNotFound, format!("there is no thread {id}; `hallpass thread list` shows them"))
     })
 }
 
 /// Stores a changed thread. What may start because of the change starts before the request ends.
-pub(crate) fn save(edit: &mut Edit, thread: &mut Thread) -> Result<()> {
-    thread.updated_at = edit.now;
-    edit.tx.put(&THREADS, &thread.id, thread)?;
-    edit.tx.announce(Change::Thread(thread.id.clone()));
-    edit.pending.touch(thread);
+pub(crate) fn save(tx: &mut WriteTx, thread: &mut Thread) -> Result<()> {
+    thread.updated_at = tx.now;
+    tx.db.put(&THREADS, &thread.id, thread)?;
+    tx.db.announce(Change::Thread(thread.id.clone()));
+    tx.pending.touch(thread);
     Ok(())
 }
 
-pub(crate) fn describe(view: View, thread: Thread) -> Result<ThreadView> {
+pub(crate) fn describe(tx: ReadTx, thread: Thread) -> Result<ThreadView> {
     Ok(ThreadView {
-        active_grant_ids: grant_index::live_grants(view, &thread.id)?.into_iter().map(|grant| grant.id).collect(),
-        last_seen_at: view.service.presence.last_seen(&thread.id),
-        standing: standing::of(view, &thread)?,
+        active_grant_ids: grant_index::live_grants(tx, &thread.id)?.into_iter().map(|grant| grant.id).collect(),
+        last_seen_at: tx.service.presence.last_seen(&thread.id),
+        standing: standing::of(tx, &thread)?,
         status: thread.status_word().into(),
         id: thread.id,
         project_id: thread.project,
@@ -115,89 +115,89 @@ pub(crate) fn describe(view: View, thread: Thread) -> Result<ThreadView> {
 }
 
 /// The agent's name as it is stored.
-fn checked_agent(view: View, project: &ProjectId, agent: Option<String>) -> Result<Option<String>> {
-    agent.map(|agent| standing::checked_agent(view, project, &agent)).transpose()
+fn checked_agent(tx: ReadTx, project: &ProjectId, agent: Option<String>) -> Result<Option<String>> {
+    agent.map(|agent| standing::checked_agent(tx, project, &agent)).transpose()
 }
 
-fn record(edit: &mut Edit, kind: &str, thread: &Thread) -> Result<()> {
+fn record(tx: &mut WriteTx, kind: &str, thread: &Thread) -> Result<()> {
     let detail = json!({
         "projectId": thread.project, "runtimeMode": thread.modes.runtime, "interactionMode": thread.modes.interaction,
         "agent": thread.agent, "archived": thread.archived,
     });
-    Event::by_user(kind).thread(edit.service.address(&thread.id)).detail(detail).record(edit)
+    Event::by_user(kind).thread(tx.service.address(&thread.id)).detail(detail).record(tx)
 }
 
 /// Ends all that the thread does or may do.
-fn shut_down(edit: &mut Edit, thread: &mut Thread, why: &str) -> Result<()> {
+fn shut_down(tx: &mut WriteTx, thread: &mut Thread, why: &str) -> Result<()> {
     thread.archived = true;
-    for grant in grant_index::live_grants(edit.view(), &thread.id)? {
-        grants::revoke(edit, grant, "user", why)?;
+    for grant in grant_index::live_grants(tx.read(), &thread.id)? {
+        grants::revoke(tx, grant, "user", why)?;
     }
-    runs::end_active(edit, thread, RunStatus::Interrupted, Some(why))?;
-    runs::cancel_all(edit, thread).map(drop)
+    runs::end_active(tx, thread, RunStatus::Interrupted, Some(why))?;
+    runs::cancel_all(tx, thread).map(drop)
 }
 
 /// Drops some rows of one deleted thread, and says whether there may be more to do.
-pub(super) fn purge_deleted(edit: &mut Edit) -> Result<bool> {
-    let Some(id) = edit.tx.all(&PURGES).first()? else { return Ok(false) };
-    let dropped = edit.tx.purge(&TEXTS, &id, CHUNK)?
-        + edit.tx.purge(&ITEMS, &id, CHUNK)?
-        + edit.tx.purge(&RUNS, &id, CHUNK)?
-        + edit.tx.purge(&SENT, &id, CHUNK)?
-        + edit.tx.purge(&ATTACHMENTS, &id, CHUNK)?
-        + edit.tx.purge(&REACH, &id, CHUNK)?
-        + edit.tx.purge(&ENDED_REACH, &id, CHUNK)?;
+pub(super) fn purge_deleted(tx: &mut WriteTx) -> Result<bool> {
+    let Some(id) = tx.db.all(&PURGES).first()? else { return Ok(false) };
+    let dropped = tx.db.purge(&TEXTS, &id, CHUNK)?
+        + tx.db.purge(&ITEMS, &id, CHUNK)?
+        + tx.db.purge(&RUNS, &id, CHUNK)?
+        + tx.db.purge(&SENT, &id, CHUNK)?
+        + tx.db.purge(&ATTACHMENTS, &id, CHUNK)?
+        + tx.db.purge(&REACH, &id, CHUNK)?
+        + tx.db.purge(&ENDED_REACH, &id, CHUNK)?;
     if dropped < CHUNK {
-        edit.tx.remove(&PURGES, &id)?;
+        tx.db.remove(&PURGES, &id)?;
     }
     Ok(true)
 }
 
 impl Service {
     pub async fn create_thread(self: &Arc<Self>, new: NewThread) -> Result<ThreadView> {
-        self.write(move |edit| {
+        self.write(move |tx| {
             let title = page::name("title", &new.title)?;
-            let project = projects::find(edit.view(), &new.project_id)?.id;
+            let project = projects::find(tx.read(), &new.project_id)?.id;
             let id = new.id.unwrap_or_else(ThreadId::generate);
-            if edit.tx.has(&THREADS, &id)? || edit.tx.has(&DELETED_THREADS, &id)? {
+            if tx.db.has(&THREADS, &id)? || tx.db.has(&DELETED_THREADS, &id)? {
                 return Err(Refusal::conflict(format!("the thread id {id} is taken, or once was; choose another")));
             }
             let modes = Modes::new(new.runtime_mode.unwrap_or_default(), new.interaction_mode.unwrap_or_default());
-            let agent = checked_agent(edit.view(), &project, new.agent)?;
-            edit.tx.put(&THREADS_BY_PROJECT, &(project.clone(), id.clone()), &id)?;
-            let mut thread = Thread::new(id, project, title, modes, agent, edit.now);
-            save(edit, &mut thread)?;
-            record(edit, "thread.created", &thread)?;
-            describe(edit.view(), thread)
+            let agent = checked_agent(tx.read(), &project, new.agent)?;
+            tx.db.put(&THREADS_BY_PROJECT, &(project.clone(), id.clone()), &id)?;
+            let mut thread = Thread::new(id, project, title, modes, agent, tx.now);
+            save(tx, &mut thread)?;
+            record(tx, "thread.created", &thread)?;
+            describe(tx.read(), thread)
         })
         .await
     }
 
     pub fn thread(&self, id: &ThreadId) -> Result<ThreadView> {
-        self.read(|view| describe(view, find(view, id)?))
+        self.read(|tx| describe(tx, find(tx, id)?))
     }
 
     /// In the order of their ids, archived ones too.
     pub fn list_threads(&self, project: Option<&ProjectId>, paging: &Paging) -> Result<Page<ThreadView>> {
         let after = paging.after::<ThreadId>()?;
-        self.read(|view| match project {
+        self.read(|tx| match project {
             Some(project) => {
                 let after = after.map(|id| (project.clone(), id));
                 let from = after.as_ref().map_or(Bound::Unbounded, Bound::Excluded);
-                let ids = view.db.scan_from(&THREADS_BY_PROJECT, &projects::find(view, project)?.id, from);
-                paging.collect(ids, ThreadId::clone, |id| describe(view, find(view, &id)?))
+                let ids = tx.db.scan_from(&THREADS_BY_PROJECT, &projects::find(tx, project)?.id, from);
+                paging.collect(ids, ThreadId::clone, |id| describe(tx, find(tx, &id)?))
             }
             None => {
                 let from = after.as_ref().map_or(Bound::Unbounded, Bound::Excluded);
-                let threads = view.db.range(&THREADS, from, Bound::Unbounded);
-                paging.collect(threads, |thread| thread.id.clone(), |thread| describe(view, thread))
+                let threads = tx.db.range(&THREADS, from, Bound::Unbounded);
+                paging.collect(threads, |thread| thread.id.clone(), |thread| describe(tx, thread))
             }
         })
     }
 
     pub async fn change_thread(self: &Arc<Self>, id: ThreadId, change: ThreadChange) -> Result<ThreadView> {
-        self.write(move |edit| {
-            let mut thread = find(edit.view(), &id)?;
+        self.write(move |tx| {
+            let mut thread = find(tx.read(), &id)?;
             let before = (thread.modes, thread.agent.clone(), thread.archived);
             if let Some(title) = change.title {
                 thread.title = page::name("title", &title)?;
@@ -205,7 +205,7 @@ impl Service {
             thread.modes.runtime = change.runtime_mode.unwrap_or(thread.modes.runtime);
             thread.modes.interaction = change.interaction_mode.unwrap_or(thread.modes.interaction);
             match change.archived {
-                Some(true) => shut_down(edit, &mut thread, "the user archived the thread")?,
+                Some(true) => shut_down(tx, &mut thread, "the user archived the thread")?,
                 Some(false) => thread.archived = false,
                 None => {}
             }
@@ -213,36 +213,36 @@ impl Service {
                 if thread.active_run.is_some() {
                     return Err(Refusal::conflict("the agent cannot change while a run is active; interrupt it first"));
                 }
-                thread.agent = checked_agent(edit.view(), &thread.project, agent)?;
+                thread.agent = checked_agent(tx.read(), &thread.project, agent)?;
             }
-            save(edit, &mut thread)?;
+            save(tx, &mut thread)?;
             if before != (thread.modes, thread.agent.clone(), thread.archived) {
-                edit.tx.announce(Change::Authority);
-                record(edit, "thread.changed", &thread)?;
+                tx.db.announce(Change::Authority);
+                record(tx, "thread.changed", &thread)?;
             }
-            describe(edit.view(), thread)
+            describe(tx.read(), thread)
         })
         .await
     }
 
     pub async fn delete_thread(self: &Arc<Self>, id: ThreadId) -> Result<()> {
         let deleted = id.clone();
-        self.write(move |edit| {
-            let mut thread = find(edit.view(), &id)?;
-            shut_down(edit, &mut thread, "the user deleted the thread")?;
-            save(edit, &mut thread)?;
+        self.write(move |tx| {
+            let mut thread = find(tx.read(), &id)?;
+            shut_down(tx, &mut thread, "the user deleted the thread")?;
+            save(tx, &mut thread)?;
             // Those who asked for a result hear of the end while the thread can still be waited on.
-            schedule::settle(edit)?;
+            schedule::settle(tx)?;
             if let Some(digest) = &thread.credential {
-                credentials::withdraw(edit, digest)?;
+                credentials::withdraw(tx, digest)?;
             }
-            edit.tx.remove(&THREADS, &id)?;
-            edit.tx.remove(&THREADS_BY_PROJECT, &(thread.project.clone(), id.clone()))?;
-            managed::forget(edit, &id)?;
-            edit.tx.put(&DELETED_THREADS, &id, &())?;
-            edit.tx.put(&PURGES, &id, &id)?;
-            edit.tx.announce(Change::Authority);
-            record(edit, "thread.deleted", &thread)
+            tx.db.remove(&THREADS, &id)?;
+            tx.db.remove(&THREADS_BY_PROJECT, &(thread.project.clone(), id.clone()))?;
+            managed::forget(tx, &id)?;
+            tx.db.put(&DELETED_THREADS, &id, &())?;
+            tx.db.put(&PURGES, &id, &id)?;
+            tx.db.announce(Change::Authority);
+            record(tx, "thread.deleted", &thread)
         })
         .await?;
         self.presence.forget(&deleted);

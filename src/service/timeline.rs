@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Edit, Result, Service, View,
+    ReadTx, Result, Service, WriteTx,
     page::{Page, Paging},
     threads,
 };
@@ -87,7 +87,7 @@ pub(crate) struct Provenance {
 
 impl Provenance {
     /// With no message, that of the thread's own agent.
-    pub fn of(view: View, message: Option<&Message>, correlation_id: &str) -> Self {
+    pub fn of(tx: ReadTx, message: Option<&Message>, correlation_id: &str) -> Self {
         let sender = message.and_then(|message| message.sender.as_ref());
         let environment = sender.map(|sender| &sender.address.environment);
         Self {
@@ -96,7 +96,7 @@ impl Provenance {
             sender_thread_id: sender.map(|sender| sender.address.thread.clone()),
             sender_project_id: sender.map(|sender| sender.project.clone()),
             sender_title: sender.map(|sender| sender.title.clone()),
-            sender_environment_id: environment.filter(|&id| *id != view.service.environment).cloned(),
+            sender_environment_id: environment.filter(|&id| *id != tx.service.environment).cloned(),
             grant_id: message.and_then(|message| message.grant.clone()),
             correlation_id: correlation_id.into(),
             in_reply_to_run_id: message.and_then(|message| message.in_reply_to.clone()),
@@ -104,8 +104,8 @@ impl Provenance {
         }
     }
 
-    pub fn of_run(view: View, run: &Run) -> Self {
-        Self::of(view, Some(&run.message), &run.message.correlation_id)
+    pub fn of_run(tx: ReadTx, run: &Run) -> Self {
+        Self::of(tx, Some(&run.message), &run.message.correlation_id)
     }
 }
 
@@ -138,7 +138,7 @@ pub(super) fn position_of(item_id: &str) -> Option<u64> {
 }
 
 /// An item with its whole text.
-pub(crate) fn describe(view: View, thread: &ThreadId, item: Item) -> Result<ItemView> {
+pub(crate) fn describe(tx: ReadTx, thread: &ThreadId, item: Item) -> Result<ItemView> {
     let creation_source = match item.message.as_ref().map(|message| message.kind) {
         Some(MessageKind::User) => "web",
         Some(MessageKind::Send | MessageKind::Reply) => "mcp",
@@ -148,31 +148,31 @@ pub(crate) fn describe(view: View, thread: &ThreadId, item: Item) -> Result<Item
     Ok(ItemView {
         position: item.position,
         item_id: format!("{ITEM_PREFIX}{}", item.position),
-        provenance: Provenance::of(view, item.message.as_ref(), &item.correlation_id),
+        provenance: Provenance::of(tx, item.message.as_ref(), &item.correlation_id),
         run_id: item.run,
         message_id: item.message.map(|message| message.id),
         kind: item.kind,
         status: item.status,
         title: item.title,
-        text: text(view, thread, item.text)?,
+        text: text(tx, thread, item.text)?,
         cut: Cut::default(),
         creation_source: creation_source.into(),
         updated_at: item.updated_at,
     })
 }
 
-pub(crate) fn text(view: View, thread: &ThreadId, serial: u64) -> Result<String> {
-    Ok(view.db.need(&TEXTS, &(thread.clone(), serial))?)
+pub(crate) fn text(tx: ReadTx, thread: &ThreadId, serial: u64) -> Result<String> {
+    Ok(tx.db.need(&TEXTS, &(thread.clone(), serial))?)
 }
 
-pub(crate) fn store_text(edit: &mut Edit, thread: &mut Thread, text: &str) -> Result<u64> {
+pub(crate) fn store_text(tx: &mut WriteTx, thread: &mut Thread, text: &str) -> Result<u64> {
     let serial = thread.next_serial();
-    edit.tx.put(&TEXTS, &(thread.id.clone(), serial), &text.into())?;
+    tx.db.put(&TEXTS, &(thread.id.clone(), serial), &text.into())?;
     Ok(serial)
 }
 
 /// An item of `run` with the stored text `text`, for the end of the timeline.
-pub(crate) fn item(edit: &Edit, thread: &Thread, run: &Run, kind: ItemType, text: u64) -> Item {
+pub(crate) fn item(tx: &WriteTx, thread: &Thread, run: &Run, kind: ItemType, text: u64) -> Item {
     Item {
         position: thread.item_count,
         kind,
@@ -182,38 +182,38 @@ pub(crate) fn item(edit: &Edit, thread: &Thread, run: &Run, kind: ItemType, text
         status: RunStatus::Completed,
         message: None,
         correlation_id: run.message.correlation_id.clone(),
-        updated_at: edit.now,
+        updated_at: tx.now,
     }
 }
 
 /// Stores an item, new or changed. The caller saves the thread.
-pub(crate) fn put(edit: &mut Edit, thread: &mut Thread, item: &Item) -> Result<u64> {
+pub(crate) fn put(tx: &mut WriteTx, thread: &mut Thread, item: &Item) -> Result<u64> {
     thread.item_count = thread.item_count.max(item.position + 1);
-    edit.tx.put(&ITEMS, &(thread.id.clone(), item.position), item)?;
+    tx.db.put(&ITEMS, &(thread.id.clone(), item.position), item)?;
     Ok(item.position)
 }
 
-pub(super) fn append_message(edit: &mut Edit, thread: &mut Thread, run: &Run, message: Message) -> Result<u64> {
-    let item = item(edit, thread, run, ItemType::UserMessage, message.text);
-    put(edit, thread, &Item { correlation_id: message.correlation_id.clone(), message: Some(message), ..item })
+pub(super) fn append_message(tx: &mut WriteTx, thread: &mut Thread, run: &Run, message: Message) -> Result<u64> {
+    let item = item(tx, thread, run, ItemType::UserMessage, message.text);
+    put(tx, thread, &Item { correlation_id: message.correlation_id.clone(), message: Some(message), ..item })
 }
 
 /// The items after a position, or all of them.
 pub(crate) fn after<'a>(
-    view: View<'a>,
+    tx: ReadTx<'a>,
     thread: &ThreadId,
     position: Option<u64>,
 ) -> impl DoubleEndedIterator<Item = Result<Item, crate::store::Error>> + use<'a> {
     let key = position.map(|position| (thread.clone(), position));
-    view.db.scan_from(&ITEMS, thread, key.as_ref().map_or(Bound::Unbounded, Bound::Excluded))
+    tx.db.scan_from(&ITEMS, thread, key.as_ref().map_or(Bound::Unbounded, Bound::Excluded))
 }
 
 impl Service {
     /// Oldest first, with tool calls and whole texts.
     pub fn timeline(&self, id: &ThreadId, paging: &Paging) -> Result<Page<ItemView>> {
-        self.read(|view| {
-            threads::find(view, id)?;
-            paging.collect(after(view, id, paging.after()?), |item| item.position, |item| describe(view, id, item))
+        self.read(|tx| {
+            threads::find(tx, id)?;
+            paging.collect(after(tx, id, paging.after()?), |item| item.position, |item| describe(tx, id, item))
         })
     }
 }

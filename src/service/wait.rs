@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{
-    Code, Refusal, Result, Service, View,
+    Code, ReadTx, Refusal, Result, Service,
     access::{self, Actor, Caller, Permit},
     calls::{self, Route},
     presence::Waiter,
@@ -44,8 +44,8 @@ pub(crate) struct Waited {
     pub grant_id: Option<GrantId>,
 }
 
-pub(crate) fn named_run(view: View, thread: &ThreadId, id: &str) -> Result<Run> {
-    let run = id.parse().ok().map(|id| tables::run(view.db, thread, &id)).transpose()?.flatten();
+pub(crate) fn named_run(tx: ReadTx, thread: &ThreadId, id: &str) -> Result<Run> {
+    let run = id.parse().ok().map(|id| tables::run(tx.db, thread, &id)).transpose()?.flatten();
     run.ok_or_else(|| {
         Refusal::new(
             Code::RunNotFound,
@@ -55,12 +55,12 @@ pub(crate) fn named_run(view: View, thread: &ThreadId, id: &str) -> Result<Run> 
 }
 
 /// The caller's newest run in the thread, else the thread's newest.
-fn newest_run(view: View, actor: &Actor, thread: &Thread) -> Result<Option<Run>> {
-    let own = view.db.get(&SENT, &(thread.id.clone(), actor.address().clone()))?.map(|sent| sent.newest);
-    Ok(view.db.get(&RUNS, &(thread.id.clone(), own.unwrap_or(thread.run_count)))?)
+fn newest_run(tx: ReadTx, actor: &Actor, thread: &Thread) -> Result<Option<Run>> {
+    let own = tx.db.get(&SENT, &(thread.id.clone(), actor.address().clone()))?.map(|sent| sent.newest);
+    Ok(tx.db.get(&RUNS, &(thread.id.clone(), own.unwrap_or(thread.run_count)))?)
 }
 
-fn note(view: View, thread: &Thread, run: &Run) -> Result<Option<String>> {
+fn note(tx: ReadTx, thread: &Thread, run: &Run) -> Result<Option<String>> {
     let why = match (run.status, run.held) {
         (RunStatus::Waiting, _) => {
             return Ok(Some("The run waits for the user to answer an approval. Wait again.".into()));
@@ -71,7 +71,7 @@ fn note(view: View, thread: &Thread, run: &Run) -> Result<Option<String>> {
         (RunStatus::Queued, Some(HeldReason::LoopLimit)) => {
             "the thread has reached its loop limit, so the user must continue it"
         }
-        (RunStatus::Queued, None) if run.message.grant.is_some() && view.db.has(&PAUSE, &())? => "the user has paused",
+        (RunStatus::Queued, None) if run.message.grant.is_some() && tx.db.has(&PAUSE, &())? => "the user has paused",
         (RunStatus::Queued, None) if thread.active_run.is_some() => {
             "the thread is busy with another run, which may be waiting for you"
         }
@@ -85,12 +85,11 @@ fn note(view: View, thread: &Thread, run: &Run) -> Result<Option<String>> {
     )))
 }
 
-fn report(view: View, actor: &Actor, permit: &Permit<Thread>, run: Option<&Run>, offset: usize) -> Result<Waited> {
+fn report(tx: ReadTx, actor: &Actor, permit: &Permit<Thread>, run: Option<&Run>, offset: usize) -> Result<Waited> {
     let thread = permit.target();
-    let may_read =
-        || actor.question(Action::Read, Target::Thread(access::party(view, thread)), None).decide(view).is_ok();
+    let may_read = || actor.question(Action::Read, Target::Thread(access::party(tx, thread)), None).decide(tx).is_ok();
     let result = run.and_then(|run| run.result.filter(|_| run.message.author() == Some(actor.address()) || may_read()));
-    let result = result.map(|text| timeline::text(view, &thread.id, text)).transpose()?;
+    let result = result.map(|text| timeline::text(tx, &thread.id, text)).transpose()?;
     let (result, cut) = result.map(|text| Budget::new().excerpt(&text, offset, usize::MAX)).unzip();
     Ok(Waited {
         thread_id: thread.id.clone(),
@@ -101,8 +100,8 @@ fn report(view: View, actor: &Actor, permit: &Permit<Thread>, run: Option<&Run>,
         held_reason: run.and_then(|run| run.held),
         result,
         cut: cut.unwrap_or_default(),
-        last_seen_at: view.service.presence.last_seen(&thread.id),
-        note: run.map(|run| note(view, thread, run)).transpose()?.flatten(),
+        last_seen_at: tx.service.presence.last_seen(&thread.id),
+        note: run.map(|run| note(tx, thread, run)).transpose()?.flatten(),
         grant_id: permit.callers_grant_id(),
     })
 }
@@ -114,15 +113,15 @@ impl Service {
         let mut run_id = call.run_id.clone();
         let mut blocked = None;
         loop {
-            let (waited, done, expiry, waiter) = self.read(|view| {
-                let actor = Actor::of(view, caller)?;
-                let permit = actor.permit_here(view, Action::Wait, &address, route.grant.as_deref())?;
+            let (waited, done, expiry, waiter) = self.read(|tx| {
+                let actor = Actor::of(tx, caller)?;
+                let permit = actor.permit_here(tx, Action::Wait, &address, route.grant.as_deref())?;
                 let run = match &run_id {
-                    Some(id) => Some(named_run(view, &address.thread, id)?),
-                    None => newest_run(view, &actor, permit.target())?,
+                    Some(id) => Some(named_run(tx, &address.thread, id)?),
+                    None => newest_run(tx, &actor, permit.target())?,
                 };
                 let done = run.as_ref().is_none_or(|run| run.status.has_ended() || self.is_news(&actor, run));
-                let waited = report(view, &actor, &permit, run.as_ref(), call.text_offset)?;
+                let waited = report(tx, &actor, &permit, run.as_ref(), call.text_offset)?;
                 Ok((waited, done, permit.expires_at(), actor))
             })?;
             if done || Instant::now() >= deadline {
@@ -145,8 +144,8 @@ impl Service {
         );
         let blocked = self.presence.block(waiter)?;
         if actor.thread().is_some_and(|thread| thread.agent.is_some()) {
-            drop(self.write(|edit| {
-                schedule::look_again(edit);
+            drop(self.write(|tx| {
+                schedule::look_again(tx);
                 Ok(())
             }));
         }

@@ -7,7 +7,7 @@ use super::{Key, Table};
 use crate::{
     grant::{PublicKey, RevocationId},
     model::{
-        Address, EnvironmentId, GrantId, Item, Project, ProjectId, Run, RunId, Thread, ThreadId, Timestamp, words,
+        Address, EnvironmentId, GrantId, Item, Project, ProjectId, Run, RunId, Thread, ThreadId, Timestamp, string_enum,
     },
 };
 
@@ -69,7 +69,7 @@ pub(crate) struct Environment {
     pub root_key: u32,
 }
 
-words! {
+string_enum! {
     pub(crate) enum KeyState {
         /// Signs new grants.
         Active = "active",

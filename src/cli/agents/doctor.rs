@@ -13,12 +13,12 @@ use crate::{
         client::{Client, text},
         output::{self, Output},
     },
-    model::{text::one_line, words},
+    model::{string_enum, text::one_line},
     service::{agent_config::AgentConfig, config::Config},
     store::{Folder, KeyFile},
 };
 
-words! {
+string_enum! {
     enum Level {
         Ok = "ok",
         /// Worth knowing, and nothing that is in use is broken.

@@ -10,7 +10,7 @@ use crate::{
     cli::output::print,
     model::{RunStatus, ThreadId},
     service::{
-        self, Service, View,
+        self, ReadTx, Service,
         approvals::{self, Answer},
         timeline,
     },
@@ -38,7 +38,7 @@ pub(in crate::cli) async fn tell(stage: &Stage) -> Result<()> {
     let handed_on = ask(service, &planner).await?;
 
     print("\n4. backend is in approval-required, so its edit waits for you.\n   $ hallpass approval list")?;
-    let question = until(service, &backend, |view| approvals::of_thread(view, &backend)).await?;
+    let question = until(service, &backend, |tx| approvals::of_thread(tx, &backend)).await?;
     approval::print(&json!(question), "   ")?;
     print(&format!("   $ hallpass approval allow {}", question.id))?;
     service.answer_approval(question.id, Answer::Allow).await?;
@@ -65,10 +65,10 @@ async fn ask(service: &Arc<Service>, thread: &ThreadId) -> Result<u64> {
 }
 
 async fn answer(service: &Service, thread: &ThreadId, ordinal: u64) -> Result<()> {
-    let ended = |view: View| {
-        let run = view.db.get(&RUNS, &(thread.clone(), ordinal))?;
+    let ended = |tx: ReadTx| {
+        let run = tx.db.get(&RUNS, &(thread.clone(), ordinal))?;
         let ended = run.and_then(|run| Some((run.status, run.result?)));
-        ended.map(|(status, text)| Ok((status, timeline::text(view, thread, text)?))).transpose()
+        ended.map(|(status, text)| Ok((status, timeline::text(tx, thread, text)?))).transpose()
     };
     let (status, text) = until(service, thread, ended).await?;
     ensure!(status == RunStatus::Completed, "the scripted agent's run is {status}: {text}");
@@ -78,7 +78,7 @@ async fn answer(service: &Service, thread: &ThreadId, ordinal: u64) -> Result<()
 async fn until<T>(
     service: &Service,
     thread: &ThreadId,
-    look: impl Fn(View) -> service::Result<Option<T>>,
+    look: impl Fn(ReadTx) -> service::Result<Option<T>>,
 ) -> Result<T> {
     let mut watch = service.store.watch(thread);
     loop {

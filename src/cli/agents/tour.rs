@@ -9,7 +9,7 @@ use super::{stage::Stage, story::REQUEST};
 use crate::{
     cli::{console, output::print},
     model::ThreadId,
-    service::{self, Code, View, approvals, grant_index, grant_view, sessions},
+    service::{self, Code, ReadTx, approvals, grant_index, grant_view, sessions},
     store::{Change, tables::THREADS},
 };
 
@@ -20,9 +20,9 @@ const REVOKE: &str = "3 of 3: Backend's answer came back to Planner. Now press R
 const DONE: &str = "Revoked, so Planner's next call was refused. That is the tour: look around, or press Ctrl-C in \
                     the terminal. The agents here are scripted, and all else is real.";
 
-fn is_granted(view: View, planner: &ThreadId) -> service::Result<bool> {
-    for record in grant_index::live_grants(view, planner)? {
-        if grant_view::describe(view, record)?.terms.target_project_ids.iter().any(|id| id.as_str() == "api") {
+fn is_granted(tx: ReadTx, planner: &ThreadId) -> service::Result<bool> {
+    for record in grant_index::live_grants(tx, planner)? {
+        if grant_view::describe(tx, record)?.terms.target_project_ids.iter().any(|id| id.as_str() == "api") {
             return Ok(true);
         }
     }
@@ -30,11 +30,11 @@ fn is_granted(view: View, planner: &ThreadId) -> service::Result<bool> {
 }
 
 /// What to do next, and where, while the grant lives.
-fn under_way(view: View, planner: &ThreadId) -> service::Result<(&'static str, ThreadId)> {
-    if let Some(approval) = approvals::pending(view)?.into_iter().next() {
+fn under_way(tx: ReadTx, planner: &ThreadId) -> service::Result<(&'static str, ThreadId)> {
+    if let Some(approval) = approvals::pending(tx)?.into_iter().next() {
         return Ok((APPROVE, approval.thread_id));
     }
-    let busy = view.db.all(&THREADS).into_vec()?.iter().any(|thread| thread.active_run.is_some() || thread.ready > 0);
+    let busy = tx.db.all(&THREADS).into_vec()?.iter().any(|thread| thread.active_run.is_some() || thread.ready > 0);
     Ok((if busy { WATCH } else { REVOKE }, planner.clone()))
 }
 
@@ -53,7 +53,7 @@ pub(in crate::cli) async fn lead(stage: &Stage, launch: bool) -> Result<()> {
 
     let (mut changes, mut had_access, mut ever) = (service.store.changes(), None, false);
     loop {
-        let granted = service.read(|view| is_granted(view, &planner))?;
+        let granted = service.read(|tx| is_granted(tx, &planner))?;
         ever |= granted;
         if had_access.replace(granted) != Some(granted) {
             match service.say(planner.clone(), from_value(json!({ "text": REQUEST }))?).await {
@@ -65,7 +65,7 @@ pub(in crate::cli) async fn lead(stage: &Stage, launch: bool) -> Result<()> {
             }
         }
         let hint = Some(match (granted, ever) {
-            (true, _) => service.read(|view| under_way(view, &planner))?,
+            (true, _) => service.read(|tx| under_way(tx, &planner))?,
             (false, true) => (DONE, planner.clone()),
             (false, false) => (GRANT, planner.clone()),
         });

@@ -20,9 +20,9 @@ use super::{
     extract::Body,
 };
 use crate::{
-    model::words,
+    model::string_enum,
     service::{
-        Refusal, Result, View,
+        ReadTx, Refusal, Result,
         credentials::Identity,
         evaluation::{self, Permission},
     },
@@ -55,7 +55,7 @@ struct Options {
     evaluations_semantic: Option<Semantic>,
 }
 
-words! {
+string_enum! {
     enum Semantic {
         ExecuteAll = "execute_all",
         DenyOnFirstDeny = "deny_on_first_deny",
@@ -81,9 +81,9 @@ struct Decisions {
     evaluations: Vec<Decision>,
 }
 
-fn decide(view: View, asker: &str, whole: Result<Whole>) -> Decision {
-    let asked = whole.and_then(|it| it.meaning()).inspect_err(|it| evaluation::count_unasked(view, asker, it));
-    match asked.and_then(|evaluation| evaluation.decide(view, asker)) {
+fn decide(tx: ReadTx, asker: &str, whole: Result<Whole>) -> Decision {
+    let asked = whole.and_then(|it| it.meaning()).inspect_err(|it| evaluation::count_unasked(tx, asker, it));
+    match asked.and_then(|evaluation| evaluation.decide(tx, asker)) {
         Ok(permission) => Decision { decision: true, context: Reason::Allowed(permission) },
         Err(refusal) => Decision { decision: false, context: Reason::Denied(refusal) },
     }
@@ -100,7 +100,7 @@ fn asker(identity: &Identity, headers: &HeaderMap) -> Result<String> {
 
 fn decide_one(app: &App, asker: &str, item: &Item) -> Result<Json<Decision>> {
     let whole = item.over(item)?;
-    app.read(|view| Ok(Json(decide(view, asker, Ok(whole)))))
+    app.read(|tx| Ok(Json(decide(tx, asker, Ok(whole)))))
 }
 
 async fn evaluate(
@@ -131,10 +131,10 @@ async fn evaluate_batch(
         Some(Semantic::PermitOnFirstPermit) => Some(true),
     };
     // Each item may bring a token whose signatures must be checked, and that must hold up no call.
-    let decided = app.read_long(move |view| {
+    let decided = app.read_long(move |tx| {
         let mut evaluations = Vec::with_capacity(items.len());
         for item in &items {
-            let decision = decide(view, &asker, item.over(&defaults));
+            let decision = decide(tx, &asker, item.over(&defaults));
             let done = last == Some(decision.decision);
             evaluations.push(decision);
             if done {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::{
     grant::{self, Denial, Refused},
-    model::words,
+    model::string_enum,
     review::Verb,
     service::{
         Refusal, Result,
@@ -67,7 +67,7 @@ pub(super) struct Whole<'a> {
     context: Option<&'a Context>,
 }
 
-words! {
+string_enum! {
     enum Kind {
         Thread = "thread",
         Project = "project",

@@ -12,7 +12,7 @@ use crate::{
     http::{App, extract::Query},
     model::text,
     service::{
-        Result, View,
+        ReadTx, Result,
         approvals::{self, ActionKind, Approval},
         grant_view::GrantState,
     },
@@ -33,7 +33,7 @@ pub(super) fn exact(untrusted: &str, is_edit: bool) -> Markup {
     }
 }
 
-pub(super) fn card(view: View, approval: &Approval) -> Result<Markup> {
+pub(super) fn card(tx: ReadTx, approval: &Approval) -> Result<Markup> {
     let Approval { id, action, provenance, .. } = approval;
     let deed = match action.kind {
         ActionKind::Read => "read",
@@ -43,7 +43,7 @@ pub(super) fn card(view: View, approval: &Approval) -> Result<Markup> {
         ActionKind::SwitchMode => "change its mode",
         ActionKind::Other => "use a tool",
     };
-    let steerers = approval.steered_by.iter().map(|id| Mention::here(id).render(view)).collect::<Result<Vec<_>>>()?;
+    let steerers = approval.steered_by.iter().map(|id| Mention::here(id).render(tx)).collect::<Result<Vec<_>>>()?;
     // An edit's detail has each of its paths on a line of its own.
     let paths = Vec::from_iter(action.paths.iter().filter(|path| !action.detail.lines().any(|line| line == *path)));
     let allow = format!("POST /api/v1/approvals/{id}/allow");
@@ -51,14 +51,14 @@ pub(super) fn card(view: View, approval: &Approval) -> Result<Markup> {
         div.card.panel.approval id=(id) role="group" aria-label="Approval" {
             header {
                 (ui::icon(Icon::Alert))
-                p.grow { (Mention::here(&approval.thread_id).render(view)?) " asks to " (deed) }
+                p.grow { (Mention::here(&approval.thread_id).render(tx)?) " asks to " (deed) }
             }
             div.pad.stack {
                 @if action.title != action.detail { p { b.ordered { (text::one_line(&action.title)) } } }
                 @if !action.detail.is_empty() { (exact(&action.detail, action.kind == ActionKind::Edit)) }
                 @for path in paths { p.small { "Path: " code.ordered { (text::one_line(path)) } } }
                 p.muted.small {
-                    "The work came from " (names::sender(view, provenance)?)
+                    "The work came from " (names::sender(tx, provenance)?)
                     @if let Some(grant) = &provenance.grant_id { ", under " (names::grant(grant, "this grant")) }
                     "."
                     @if let Some(state) = approval.grant_state.filter(|&it| it != GrantState::Active) {
@@ -81,12 +81,12 @@ pub(super) fn card(view: View, approval: &Approval) -> Result<Markup> {
 }
 
 async fn page(State(app): State<App>, Query(window): Query<Window>) -> Result<Page> {
-    app.read(|view| {
-        let (waiting, more_waiting) = window.take(approvals::pending(view)?.into_iter().map(Ok))?;
-        let (allowed, more_allowed) = window.take(approvals::all_allowed(view))?;
+    app.read(|tx| {
+        let (waiting, more_waiting) = window.take(approvals::pending(tx)?.into_iter().map(Ok))?;
+        let (allowed, more_allowed) = window.take(approvals::all_allowed(tx))?;
         let body = html! {
             section #waiting {
-                @for approval in &waiting { (card(view, approval)?) }
+                @for approval in &waiting { (card(tx, approval)?) }
                 @if waiting.is_empty() {
                     (ui::empty("Nothing waits for you", html! {
                         p { "When an agent that hallpass runs needs your leave to edit or run something, it asks here." }
@@ -103,8 +103,8 @@ async fn page(State(app): State<App>, Query(window): Query<Window>) -> Result<Pa
                                 div.grow.block {
                                     (exact(&it.command, false))
                                     p.muted.small {
-                                        "In " b { (names::project(view, None, &it.project_id)?) }
-                                        ", allowed " (ui::ago(view.now, it.created_at))
+                                        "In " b { (names::project(tx, None, &it.project_id)?) }
+                                        ", allowed " (ui::ago(tx.now, it.created_at))
                                     }
                                 }
                                 button.button data-api={ "DELETE /api/v1/allowed-commands/" (it.id) }

@@ -21,7 +21,7 @@ use crate::{
     },
     model::{GrantId, ThreadId},
     service::{
-        Result, View,
+        ReadTx, Result,
         grant_view::{self, GrantState, GrantView},
         grants, links,
     },
@@ -36,12 +36,12 @@ pub(super) fn routes() -> Router<App> {
         .merge(revoke::routes())
 }
 
-pub(super) fn described(view: View, records: Vec<GrantRecord>) -> Result<Vec<GrantView>> {
-    records.into_iter().map(|record| grant_view::describe(view, record)).collect()
+pub(super) fn described(tx: ReadTx, records: Vec<GrantRecord>) -> Result<Vec<GrantView>> {
+    records.into_iter().map(|record| grant_view::describe(tx, record)).collect()
 }
 
 /// What a thread's live grants reach, and when the first of them ends.
-pub(super) fn badge(view: View, thread: &ThreadId, held: &[GrantView]) -> Result<Markup> {
+pub(super) fn badge(tx: ReadTx, thread: &ThreadId, held: &[GrantView]) -> Result<Markup> {
     let places = held.iter().flat_map(|it| it.terms.target_project_ids.iter().map(move |id| (&it.environment_id, id)));
     let places = std::collections::BTreeSet::from_iter(places);
     let href = match held {
@@ -56,27 +56,27 @@ pub(super) fn badge(view: View, thread: &ThreadId, held: &[GrantView]) -> Result
             b.clip {
                 @for (index, (environment, id)) in places.into_iter().enumerate() {
                     @if index > 0 { ", " }
-                    (names::project(view, Some(environment), id)?)
+                    (names::project(tx, Some(environment), id)?)
                 }
             }
             span {
                 @if held.len() > 1 { (held.len()) " grants · " }
                 @if held.len() > 1 && end.is_some() { "one has " }
-                (words::time_left(view.now, end))
+                (words::time_left(tx.now, end))
             }
         }
     })
 }
 
-fn holder(view: View, grant: &GrantView) -> Result<Markup> {
+fn holder(tx: ReadTx, grant: &GrantView) -> Result<Markup> {
     match &grant.source_thread_id {
-        Some(thread) => Mention::here(thread).render(view),
-        None => Ok(html! { "Any thread on " b { (links::name_of(view, &grant.source_environment_id)?) } }),
+        Some(thread) => Mention::here(thread).render(tx),
+        None => Ok(html! { "Any thread on " b { (links::name_of(tx, &grant.source_environment_id)?) } }),
     }
 }
 
-fn last_use(view: View, grant: &GrantView) -> Markup {
-    html! { @if let Some(at) = grant.last_used_at { "used " (ui::ago(view.now, at)) } @else { "never used" } }
+fn last_use(tx: ReadTx, grant: &GrantView) -> Markup {
+    html! { @if let Some(at) = grant.last_used_at { "used " (ui::ago(tx.now, at)) } @else { "never used" } }
 }
 
 fn changes(grant: &GrantView) -> Markup {
@@ -90,19 +90,19 @@ fn changes(grant: &GrantView) -> Markup {
     }
 }
 
-fn row(view: View, grant: &GrantView) -> Result<Markup> {
+fn row(tx: ReadTx, grant: &GrantView) -> Result<Markup> {
     Ok(html! {
         li id=(grant.id) {
             div.grow.block.wide {
                 p {
-                    (holder(view, grant)?) " " span.muted { (ui::icon(Icon::Arrow)) } span.unseen { "to" } " "
-                    (words::projects(view, &grant.environment_id, &grant.terms)?)
+                    (holder(tx, grant)?) " " span.muted { (ui::icon(Icon::Arrow)) } span.unseen { "to" } " "
+                    (words::projects(tx, &grant.environment_id, &grant.terms)?)
                 }
                 p.byline {
                     (ui::pill(names::grant_state(grant.state), grant.state.as_str()))
                     span {
-                        @if grant.state == GrantState::Active { (words::time_left(view.now, grant.terms.expires_at)) " · " }
-                        (last_use(view, grant)) " · " (words::summary(&grant.terms))
+                        @if grant.state == GrantState::Active { (words::time_left(tx.now, grant.terms.expires_at)) " · " }
+                        (last_use(tx, grant)) " · " (words::summary(&grant.terms))
                     }
                 }
             }
@@ -118,15 +118,15 @@ struct Filter {
 }
 
 async fn list(State(app): State<App>, Query(filter): Query<Filter>, Query(window): Query<Window>) -> Result<Page> {
-    app.read(|view| {
-        let ids = filter.thread.as_ref().map_or_else(|| view.db.all(&GRANT_ORDER), |id| view.db.scan(&GRANTS_BY_THREAD, id));
-        let all = ids.rev().map(|id| grant_view::describe(view, view.db.need(&GRANTS, &id?)?));
+    app.read(|tx| {
+        let ids = filter.thread.as_ref().map_or_else(|| tx.db.all(&GRANT_ORDER), |id| tx.db.scan(&GRANTS_BY_THREAD, id));
+        let all = ids.rev().map(|id| grant_view::describe(tx, tx.db.need(&GRANTS, &id?)?));
         let wanted = |grant: &GrantView| filter.state.is_none_or(|state| state == grant.state);
         let (shown, more) = window.take(all.filter(|grant| grant.as_ref().map_or(true, wanted)))?;
         let body = html! {
             section {
                 @if let Some(thread) = &filter.thread {
-                    p { "Held by " (Mention::here(thread).render(view)?) ". " a href="#/grants" { "See every grant" } }
+                    p { "Held by " (Mention::here(thread).render(tx)?) ". " a href="#/grants" { "See every grant" } }
                 } @else {
                     nav.tabs aria-label="State" {
                         a href="#/grants" aria-current=[filter.state.is_none().then_some("page")] { "All" }
@@ -138,7 +138,7 @@ async fn list(State(app): State<App>, Query(filter): Query<Filter>, Query(window
                 @if shown.is_empty() {
                     (ui::empty("No grants here", html! { p { "To make one, open a thread and choose Grant access in its menu." } }))
                 } @else {
-                    ul.rows.card { @for grant in &shown { (row(view, grant)?) } }
+                    ul.rows.card { @for grant in &shown { (row(tx, grant)?) } }
                 }
                 (more)
             }
@@ -148,26 +148,26 @@ async fn list(State(app): State<App>, Query(filter): Query<Filter>, Query(window
 }
 
 async fn page(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Page> {
-    app.read(|view| {
-        let record = grants::find(view, &id)?;
+    app.read(|tx| {
+        let record = grants::find(tx, &id)?;
         let own = if let Holder::Abroad { first_block, .. } = record.holder { first_block } else { 0 };
-        let (token, grant) = (grants::verified(view, &record)?, grant_view::describe(view, record)?);
+        let (token, grant) = (grants::verified(tx, &record)?, grant_view::describe(tx, record)?);
         let live = grant.state == GrantState::Active;
         let tense = if live { "may" } else { "was allowed to" };
         let body = html! {
             section {
-                p.sentence.ended[!live] { (words::sentence(view, holder(view, &grant)?, tense, &grant.environment_id, &grant.terms)?) }
+                p.sentence.ended[!live] { (words::sentence(tx, holder(tx, &grant)?, tense, &grant.environment_id, &grant.terms)?) }
                 dl.facts {
                     dt { "State" } dd { (ui::pill(names::grant_state(grant.state), grant.state.as_str())) }
-                    dt { "Made" } dd { (ui::ago(view.now, grant.created_at)) }
-                    @if let Some(at) = grant.revoked_at { dt { "Revoked" } dd { (ui::ago(view.now, at)) } }
-                    @if live { dt { "Time" } dd { (words::time_left(view.now, grant.terms.expires_at)) } }
-                    dt { "Last use" } dd { (last_use(view, &grant)) }
+                    dt { "Made" } dd { (ui::ago(tx.now, grant.created_at)) }
+                    @if let Some(at) = grant.revoked_at { dt { "Revoked" } dd { (ui::ago(tx.now, at)) } }
+                    @if live { dt { "Time" } dd { (words::time_left(tx.now, grant.terms.expires_at)) } }
+                    dt { "Last use" } dd { (last_use(tx, &grant)) }
                     dt { "Id" } dd { code { (id) } }
                 }
                 div.row { (changes(&grant)) }
             }
-            @let open = revoke::Open::under(view, std::slice::from_ref(&grant))?;
+            @let open = revoke::Open::under(tx, std::slice::from_ref(&grant))?;
             @if !open.is_empty() { section #open { h2 { "Queued or running under it" } (open.render()) } }
             @for (index, block) in token.blocks().iter().enumerate() {
                 section {
@@ -179,7 +179,7 @@ async fn page(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Page> {
                     }
                     ul.rows.card {
                         @for caveat in block {
-                            li { div.grow.block { p { (words::caveat(view, caveat)?) } code { (ui::name(&caveat.to_string())) } } }
+                            li { div.grow.block { p { (words::caveat(tx, caveat)?) } code { (ui::name(&caveat.to_string())) } } }
                         }
                     }
                 }

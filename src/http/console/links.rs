@@ -20,7 +20,7 @@ use crate::{
     link::invite,
     model::Modes,
     service::{
-        Result, View,
+        ReadTx, Result,
         grant_view::GrantState,
         links::{
             Direction,
@@ -39,11 +39,11 @@ pub(super) fn routes() -> Router<App> {
         .route("/links/{id}/revoke", get(revoke))
 }
 
-fn card(view: View, link: &LinkView) -> Result<Markup> {
+fn card(tx: ReadTx, link: &LinkView) -> Result<Markup> {
     let live = link.state == GrantState::Active;
     let (holder, there) = match link.direction {
         Direction::Outbound => (html! { "A thread that you grant it" }, &link.environment_id),
-        Direction::Inbound => (html! { "Any thread on " b { (link.name) } }, &view.service.environment),
+        Direction::Inbound => (html! { "Any thread on " b { (link.name) } }, &tx.service.environment),
     };
     Ok(html! {
         section.card.panel id=(link.id) {
@@ -53,14 +53,14 @@ fn card(view: View, link: &LinkView) -> Result<Markup> {
                 (ui::pill(names::grant_state(link.state), link.state.as_str()))
             }
             div.pad.stack {
-                p { (words::sentence(view, holder, if live { "may" } else { "was allowed to" }, there, &link.terms)?) }
+                p { (words::sentence(tx, holder, if live { "may" } else { "was allowed to" }, there, &link.terms)?) }
                 @if let Some(error) = &link.last_error { p.note.warn { (ui::name(error)) } }
                 dl.facts {
                     @if let Some(address) = &link.address {
                         dt { "Address" } dd { code { (ui::name(address)) } @if link.behind_proxy { " (a proxy ends TLS)" } }
                     }
                     dt { "Last contact" }
-                    dd { @if let Some(at) = link.last_contact_at { (ui::ago(view.now, at)) } @else { "none since the server started" } }
+                    dd { @if let Some(at) = link.last_contact_at { (ui::ago(tx.now, at)) } @else { "none since the server started" } }
                     dt { "Its fingerprint" } dd { code { (link.fingerprint) } }
                     dt { "Ours" } dd { code { (link.own_fingerprint) } }
                 }
@@ -79,8 +79,8 @@ fn card(view: View, link: &LinkView) -> Result<Markup> {
 }
 
 async fn page(State(app): State<App>) -> Result<Page> {
-    app.read(|view| {
-        let links = view::all(view)?;
+    app.read(|tx| {
+        let links = view::all(tx)?;
         let body = html! {
             @if links.is_empty() {
                 (ui::empty("No links", html! {
@@ -92,7 +92,7 @@ async fn page(State(app): State<App>) -> Result<Page> {
             } @else {
                 p.muted { "Both machines show the same two fingerprints. If they differ, revoke the link." }
             }
-            @for link in &links { (card(view, link)?) }
+            @for link in &links { (card(tx, link)?) }
         };
         Ok(Page::new("Links", body).actions(html! {
             button.button data-dialog="/new/invite" { "Invite…" }
@@ -130,14 +130,14 @@ async fn invite_form(State(app): State<App>) -> Result<Fragment> {
         };
         return Ok(ui::notice("Invite another machine", body));
     };
-    app.read(|view| {
-        let (ids, most) = (terms::grantable(view, None)?, terms::broadest(view));
-        let choices = ids.iter().map(|id| Choice::new(view, &app.environment, id, false)).collect::<Result<Vec<_>>>()?;
+    app.read(|tx| {
+        let (ids, most) = (terms::grantable(tx, None)?, terms::broadest(tx));
+        let choices = ids.iter().map(|id| Choice::new(tx, &app.environment, id, false)).collect::<Result<Vec<_>>>()?;
         let body = html! {
             (terms::projects(&choices))
             div.pair {
                 (name("The other machine's name", None, false))
-                (terms::expiry(view, Some(terms::end_after(view, 30 * 24)), None))
+                (terms::expiry(tx, Some(terms::end_after(tx, 30 * 24)), None))
             }
             (address(own.as_deref(), false))
             details.fold {

@@ -6,7 +6,7 @@ use super::ui::{self, Tone};
 use crate::{
     model::{EnvironmentId, GrantId, HeldReason, ProjectId, RunStatus, Thread, ThreadId},
     service::{
-        Result, View,
+        ReadTx, Result,
         grant_view::GrantState,
         links::{self, protocol::HandOff, view::LinkView},
         timeline::Provenance,
@@ -14,15 +14,15 @@ use crate::{
     store::tables::{PROJECTS, THREADS},
 };
 
-fn abroad<'a>(view: View, environment: Option<&'a EnvironmentId>) -> Option<&'a EnvironmentId> {
-    environment.filter(|id| **id != view.service.environment)
+fn abroad<'a>(tx: ReadTx, environment: Option<&'a EnvironmentId>) -> Option<&'a EnvironmentId> {
+    environment.filter(|id| **id != tx.service.environment)
 }
 
 /// A project's name or, for one of another environment, `link/id`.
-pub(super) fn project(view: View, environment: Option<&EnvironmentId>, id: &ProjectId) -> Result<Markup> {
-    Ok(ui::name(&match abroad(view, environment) {
-        Some(environment) => format!("{}/{id}", links::name_of(view, environment)?),
-        None => view.db.get(&PROJECTS, id)?.map_or_else(|| id.to_string(), |project| project.name),
+pub(super) fn project(tx: ReadTx, environment: Option<&EnvironmentId>, id: &ProjectId) -> Result<Markup> {
+    Ok(ui::name(&match abroad(tx, environment) {
+        Some(environment) => format!("{}/{id}", links::name_of(tx, environment)?),
+        None => tx.db.get(&PROJECTS, id)?.map_or_else(|| id.to_string(), |project| project.name),
     }))
 }
 
@@ -51,16 +51,16 @@ impl<'a> Mention<'a> {
     }
 
     /// As in `Planner in hq`.
-    pub fn render(self, view: View) -> Result<Markup> {
-        let abroad = abroad(view, self.environment);
-        let stored = if abroad.is_none() { view.db.get(&THREADS, self.id)? } else { None };
+    pub fn render(self, tx: ReadTx) -> Result<Markup> {
+        let abroad = abroad(tx, self.environment);
+        let stored = if abroad.is_none() { tx.db.get(&THREADS, self.id)? } else { None };
         Ok(html! {
             @if let Some(thread) = &stored { (link_to(thread)) }
             @else { b { (ui::name(self.title.unwrap_or(self.id.as_str()))) } }
             @if let Some(id) = self.project.or(stored.as_ref().map(|thread| &thread.project)) {
-                " in " b { (project(view, abroad, id)?) }
+                " in " b { (project(tx, abroad, id)?) }
             } @else if let Some(environment) = abroad {
-                " on " b { (links::name_of(view, environment)?) }
+                " on " b { (links::name_of(tx, environment)?) }
             }
             @if stored.is_none() && abroad.is_none() { " (deleted)" }
         })
@@ -68,10 +68,10 @@ impl<'a> Mention<'a> {
 }
 
 /// Who wrote a message, to follow "from".
-pub(super) fn sender(view: View, from: &Provenance) -> Result<Markup> {
+pub(super) fn sender(tx: ReadTx, from: &Provenance) -> Result<Markup> {
     let Some(id) = &from.sender_thread_id else { return Ok(html! { b { "you" } }) };
     let (environment, project) = (from.sender_environment_id.as_ref(), from.sender_project_id.as_ref());
-    Mention { environment, id, project, title: from.sender_title.as_deref() }.render(view)
+    Mention { environment, id, project, title: from.sender_title.as_deref() }.render(tx)
 }
 
 pub(super) fn grant(id: &GrantId, label: &str) -> Markup {

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     http::{App, extract::Query},
     model::{Project, RunStatus, Thread},
-    service::{Result, View, approvals, grant_index, pause},
+    service::{ReadTx, Result, approvals, grant_index, pause},
     store::tables::{PROJECTS, THREADS, THREADS_BY_PROJECT},
 };
 
@@ -30,17 +30,17 @@ struct Place {
     find: String,
 }
 
-pub(super) fn threads_of<'a>(view: View<'a>, project: &Project) -> impl Iterator<Item = Result<Thread>> + use<'a> {
-    view.db.scan(&THREADS_BY_PROJECT, &project.id).map(move |id| Ok(view.db.need(&THREADS, &id?)?))
+pub(super) fn threads_of<'a>(tx: ReadTx<'a>, project: &Project) -> impl Iterator<Item = Result<Thread>> + use<'a> {
+    tx.db.scan(&THREADS_BY_PROJECT, &project.id).map(move |id| Ok(tx.db.need(&THREADS, &id?)?))
 }
 
 type Listed = (Project, Vec<Thread>);
 
 /// Projects with their threads that are not archived, as far as the window goes. A search finds archived ones too.
-pub(super) fn listing(view: View, window: Window, find: &str) -> Result<(Vec<Listed>, Markup)> {
+pub(super) fn listing(tx: ReadTx, window: Window, find: &str) -> Result<(Vec<Listed>, Markup)> {
     let find = &find.trim().to_lowercase();
     let fits = move |texts: [&str; 2]| find.is_empty() || texts.iter().any(|text| text.to_lowercase().contains(find));
-    let rows = view.db.all(&PROJECTS).flat_map(|project| -> Box<dyn Iterator<Item = Result<_>>> {
+    let rows = tx.db.all(&PROJECTS).flat_map(|project| -> Box<dyn Iterator<Item = Result<_>>> {
         let project = match project {
             Ok(project) => project,
             Err(fault) => return Box::new(iter::once(Err(fault.into()))),
@@ -48,7 +48,7 @@ pub(super) fn listing(view: View, window: Window, find: &str) -> Result<(Vec<Lis
         let whole = fits([&project.name, project.id.as_str()]);
         let wanted =
             move |it: &Thread| (whole && !it.archived) || (!find.is_empty() && fits([&it.title, it.id.as_str()]));
-        let mut threads = threads_of(view, &project).filter(move |it| it.as_ref().map_or(true, wanted)).peekable();
+        let mut threads = threads_of(tx, &project).filter(move |it| it.as_ref().map_or(true, wanted)).peekable();
         let alone = (whole && threads.peek().is_none()).then(|| Ok((project.clone(), None)));
         Box::new(threads.map(move |thread| Ok((project.clone(), Some(thread?)))).chain(alone))
     });
@@ -77,7 +77,7 @@ impl Place {
         html! { li { (self.entry(path, inside)) } }
     }
 
-    fn thread(&self, view: View, thread: &Thread) -> Result<Markup> {
+    fn thread(&self, tx: ReadTx, thread: &Thread) -> Result<Markup> {
         let (tone, status) = names::status(thread.status());
         let inside = html! {
             span class={ "dot " (tone.class()) } title=(status) {}
@@ -86,7 +86,7 @@ impl Place {
             @else if thread.status() == Some(RunStatus::Waiting) { (ui::pill(Tone::Warn, "approve")) }
             @else { span.unseen { (status) } }
             @if thread.held > 0 { (ui::pill(Tone::Warn, &format!("{} held", thread.held))) }
-            @if !grant_index::live_grants(view, &thread.id)?.is_empty() {
+            @if !grant_index::live_grants(tx, &thread.id)?.is_empty() {
                 span.holds role="img" aria-label="has a grant" title="Has a grant" { (ui::icon(Icon::Key)) }
             }
         };
@@ -102,8 +102,8 @@ fn resume() -> Markup {
     }
 }
 
-fn sidebar(view: View, place: &Place, window: Window, paused: bool) -> Result<Markup> {
-    let (groups, more) = listing(view, window, &place.find)?;
+fn sidebar(tx: ReadTx, place: &Place, window: Window, paused: bool) -> Result<Markup> {
+    let (groups, more) = listing(tx, window, &place.find)?;
     Ok(html! {
         div.brand {
             img src="/assets/icon.svg" alt="" width="24" height="24";
@@ -114,7 +114,7 @@ fn sidebar(view: View, place: &Place, window: Window, paused: bool) -> Result<Ma
         }
         ul.pages {
             (place.page("/", Icon::Inbox, "Overview", 0))
-            (place.page("/approvals", Icon::Check, "Approvals", approvals::count(view)))
+            (place.page("/approvals", Icon::Check, "Approvals", approvals::count(tx)))
             (place.page("/grants", Icon::Key, "Grants", 0))
             (place.page("/review", Icon::Shield, "Review", 0))
             (place.page("/links", Icon::Link, "Links", 0))
@@ -131,7 +131,7 @@ fn sidebar(view: View, place: &Place, window: Window, paused: bool) -> Result<Ma
                         button.button.quiet.square data-dialog={ "/new/thread?project=" (project.id) }
                             aria-label={ "New thread in " (project.id) } title="New thread" { (ui::icon(Icon::Plus)) }
                     }
-                    ul { @for thread in threads { (place.thread(view, thread)?) } }
+                    ul { @for thread in threads { (place.thread(tx, thread)?) } }
                 }
             }
             @if groups.is_empty() && !place.find.is_empty() { p.entry.muted { "Nothing has that name." } }
@@ -153,10 +153,10 @@ fn sidebar(view: View, place: &Place, window: Window, paused: bool) -> Result<Ma
 
 async fn nav(State(app): State<App>, Query(place): Query<Place>, Query(window): Query<Window>) -> Result<Fragment> {
     let hint = app.hint.read().clone();
-    app.read(|view| {
-        let pause = pause::state(view)?;
+    app.read(|tx| {
+        let pause = pause::state(tx)?;
         Ok(ui::fragment(html! {
-            div { (sidebar(view, &place, window, pause.paused)?) }
+            div { (sidebar(tx, &place, window, pause.paused)?) }
             div {
                 @if pause.paused {
                     div #paused .banner.warn {

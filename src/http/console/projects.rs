@@ -14,7 +14,7 @@ use crate::{
         extract::{Path, Query},
     },
     model::{Project, ProjectId, Thread},
-    service::{self, Result, View, grant_index, projects},
+    service::{self, ReadTx, Result, grant_index, projects},
     store::tables::{GRANT_ORDER, THREADS},
 };
 
@@ -30,20 +30,20 @@ pub(super) fn routes() -> Router<App> {
         .route("/projects/{id}/delete", get(delete))
 }
 
-fn row(view: View, thread: &Thread) -> Result<Markup> {
+fn row(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     let (tone, status) = if thread.archived { (Tone::Plain, "archived") } else { names::status(thread.status()) };
-    let held = grants::described(view, grant_index::live_grants(view, &thread.id)?)?;
+    let held = grants::described(tx, grant_index::live_grants(tx, &thread.id)?)?;
     Ok(html! {
         li id={ "thread-" (thread.id) } {
             div.grow {
                 (names::link_to(thread))
                 p.muted.small {
                     (ui::name(thread.agent.as_deref().unwrap_or("external agent"))) " · " (thread.modes.runtime)
-                    " · " (ui::ago(view.now, thread.updated_at))
+                    " · " (ui::ago(tx.now, thread.updated_at))
                 }
             }
             div.row {
-                @if !held.is_empty() { (grants::badge(view, &thread.id, &held)?) }
+                @if !held.is_empty() { (grants::badge(tx, &thread.id, &held)?) }
                 @if thread.held > 0 { (ui::pill(Tone::Warn, &format!("{} held", thread.held))) }
                 (ui::pill(tone, status))
             }
@@ -51,10 +51,10 @@ fn row(view: View, thread: &Thread) -> Result<Markup> {
     })
 }
 
-fn rows(view: View, threads: &[Thread]) -> Result<Markup> {
+fn rows(tx: ReadTx, threads: &[Thread]) -> Result<Markup> {
     Ok(html! {
         ul.rows.card {
-            @for thread in threads { (row(view, thread)?) }
+            @for thread in threads { (row(tx, thread)?) }
             @if threads.is_empty() { li.muted { "No threads yet." } }
         }
     })
@@ -64,8 +64,8 @@ fn new_thread(project: &ProjectId) -> Markup {
     html! { button.button data-dialog={ "/new/thread?project=" (project) } { (ui::icon(Icon::Plus)) "New thread" } }
 }
 
-fn first_steps(view: View, groups: &[(Project, Vec<Thread>)]) -> Result<Markup> {
-    let thread = view.db.all(&THREADS).first()?;
+fn first_steps(tx: ReadTx, groups: &[(Project, Vec<Thread>)]) -> Result<Markup> {
+    let thread = tx.db.all(&THREADS).first()?;
     Ok(html! {
         section #first-steps {
             h2 { "Hand work from one project to another" }
@@ -94,24 +94,24 @@ fn first_steps(view: View, groups: &[(Project, Vec<Thread>)]) -> Result<Markup> 
 }
 
 async fn overview(State(app): State<App>, Query(window): Query<Window>) -> Result<Page> {
-    app.read(|view| {
-        let ((groups, more), waiting) = (nav::listing(view, window, "")?, service::approvals::pending(view)?);
+    app.read(|tx| {
+        let ((groups, more), waiting) = (nav::listing(tx, window, "")?, service::approvals::pending(tx)?);
         let body = html! {
             @if !waiting.is_empty() {
                 section #waiting {
                     h2 { "Waiting for you" }
-                    @for approval in waiting.iter().take(MAX_APPROVALS) { (approvals::card(view, approval)?) }
+                    @for approval in waiting.iter().take(MAX_APPROVALS) { (approvals::card(tx, approval)?) }
                     @if waiting.len() > MAX_APPROVALS { a href="#/approvals" { "See all " (waiting.len()) } }
                 }
             }
-            @if view.db.all(&GRANT_ORDER).first()?.is_none() { (first_steps(view, &groups)?) }
+            @if tx.db.all(&GRANT_ORDER).first()?.is_none() { (first_steps(tx, &groups)?) }
             @for (project, threads) in &groups {
                 section id={ "project-" (project.id) } {
                     div.row {
                         h2.grow { a.subtle href={ "#/projects/" (project.id) } { (ui::name(&project.name)) } }
                         (new_thread(&project.id))
                     }
-                    (rows(view, threads)?)
+                    (rows(tx, threads)?)
                 }
             }
             (more)
@@ -122,9 +122,9 @@ async fn overview(State(app): State<App>, Query(window): Query<Window>) -> Resul
 }
 
 async fn page(State(app): State<App>, Path(id): Path<ProjectId>, Query(window): Query<Window>) -> Result<Page> {
-    app.read(|view| {
-        let project = projects::find(view, &id)?;
-        let (mut threads, more) = window.take(nav::threads_of(view, &project))?;
+    app.read(|tx| {
+        let project = projects::find(tx, &id)?;
+        let (mut threads, more) = window.take(nav::threads_of(tx, &project))?;
         threads.sort_by_key(|thread| thread.archived);
         let body = html! {
             section {
@@ -145,7 +145,7 @@ async fn page(State(app): State<App>, Path(id): Path<ProjectId>, Query(window): 
                     button.button.risky data-dialog={ "/projects/" (id) "/delete" } { "Delete…" }
                 }
             }
-            section { h2 { "Threads" } (rows(view, &threads)?) (more) }
+            section { h2 { "Threads" } (rows(tx, &threads)?) (more) }
         };
         Ok(Page::new(project.name, body).actions(new_thread(&id)))
     })

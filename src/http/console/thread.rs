@@ -19,7 +19,7 @@ use crate::{
     },
     model::{InteractionMode, RunStatus, Thread, ThreadId},
     service::{
-        self, Result, View, grant_index, queue,
+        self, ReadTx, Result, grant_index, queue,
         standing::{self, Confinement},
         threads,
     },
@@ -53,10 +53,10 @@ fn menu(thread: &Thread) -> Markup {
     }
 }
 
-fn header(view: View, thread: &Thread) -> Result<Markup> {
-    let held = grants::described(view, grant_index::live_grants(view, &thread.id)?)?;
+fn header(tx: ReadTx, thread: &Thread) -> Result<Markup> {
+    let held = grants::described(tx, grant_index::live_grants(tx, &thread.id)?)?;
     let (tone, status) = names::status(thread.status());
-    let standing = standing::of(view, thread)?;
+    let standing = standing::of(tx, thread)?;
     let warning = match standing.confinement {
         _ if thread.agent.is_none() && thread.credential.is_none() => None,
         Confinement::Unconfined => Some("unconfined"),
@@ -68,7 +68,7 @@ fn header(view: View, thread: &Thread) -> Result<Markup> {
             div.grow {
                 h1 { (ui::name(&thread.title)) }
                 p.about {
-                    a.clip href={ "#/projects/" (thread.project) } { (names::project(view, None, &thread.project)?) }
+                    a.clip href={ "#/projects/" (thread.project) } { (names::project(tx, None, &thread.project)?) }
                     span class={ "dot " (tone.class()) } {}
                     span #status { @if thread.archived { "archived" } @else { (status) } }
                     @if let Some(warning) = warning {
@@ -78,7 +78,7 @@ fn header(view: View, thread: &Thread) -> Result<Markup> {
             }
             @if !held.is_empty() {
                 div #holding .holding {
-                    (grants::badge(view, &thread.id, &held)?)
+                    (grants::badge(tx, &thread.id, &held)?)
                     button.button.risky data-dialog={ "/threads/" (thread.id) "/revoke" } { "Revoke" }
                 }
             }
@@ -98,15 +98,15 @@ fn stop(thread: &Thread) -> Markup {
     }
 }
 
-fn attachments(view: View, thread: &Thread) -> Result<Markup> {
-    let attached = queue::attachments(view, &thread.id)?;
+fn attachments(tx: ReadTx, thread: &Thread) -> Result<Markup> {
+    let attached = queue::attachments(tx, &thread.id)?;
     Ok(html! {
         @if !attached.is_empty() {
             div #attached .attached {
                 span.muted.small { "It may read" }
                 @for id in &attached {
                     span.chip id={ "attached-" (id) } {
-                        span.clip { (names::link_to(&threads::find(view, id)?)) }
+                        span.clip { (names::link_to(&threads::find(tx, id)?)) }
                         button.button.quiet.square aria-label={ "Stop it reading " (id) }
                             data-api={ "DELETE /api/v1/threads/" (thread.id) "/attachments/" (id) } { (ui::icon(Icon::Close)) }
                     }
@@ -140,8 +140,8 @@ fn composer(thread: &Thread) -> Markup {
     }
 }
 
-fn beginning(view: View, thread: &Thread) -> Markup {
-    let unseen = thread.agent.is_none() && view.service.presence.last_seen(&thread.id).is_none();
+fn beginning(tx: ReadTx, thread: &Thread) -> Markup {
+    let unseen = thread.agent.is_none() && tx.service.presence.last_seen(&thread.id).is_none();
     let next = html! {
         @if unseen {
             p { "Its agent is one that you start. Run this in the project's folder:" }
@@ -154,20 +154,20 @@ fn beginning(view: View, thread: &Thread) -> Markup {
 }
 
 async fn page(State(app): State<App>, Path(id): Path<ThreadId>, Query(stretch): Query<Stretch>) -> Result<Fragment> {
-    app.read(|view| {
-        let thread = threads::find(view, &id)?;
+    app.read(|tx| {
+        let thread = threads::find(tx, &id)?;
         Ok(ui::fragment(html! {
-            (header(view, &thread)?)
+            (header(tx, &thread)?)
             div #scroll tabindex="0" data-follow {
                 div.content.conversation {
-                    @if thread.item_count == 0 && !thread.archived { div #beginning { (beginning(view, &thread)) } }
-                    (timeline::render(view, &thread, stretch)?)
+                    @if thread.item_count == 0 && !thread.archived { div #beginning { (beginning(tx, &thread)) } }
+                    (timeline::render(tx, &thread, stretch)?)
                     @if matches!(thread.status(), Some(RunStatus::Starting | RunStatus::Running)) {
                         p #working .byline { span.dot.accent {} "Working…" }
                     }
-                    (work::hand_offs(view, &thread)?)
-                    (work::queue(view, &thread)?)
-                    @if let Some(approval) = service::approvals::of_thread(view, &id)? { (approvals::card(view, &approval)?) }
+                    (work::hand_offs(tx, &thread)?)
+                    (work::queue(tx, &thread)?)
+                    @if let Some(approval) = service::approvals::of_thread(tx, &id)? { (approvals::card(tx, &approval)?) }
                 }
             }
             div #dock .dock {
@@ -177,7 +177,7 @@ async fn page(State(app): State<App>, Path(id): Path<ThreadId>, Query(stretch): 
                         button.button data-api={ "PATCH /api/v1/threads/" (id) } data-body=r#"{"archived":false}"# { "Unarchive" }
                     }
                 } @else {
-                    (attachments(view, &thread)?)
+                    (attachments(tx, &thread)?)
                     (composer(&thread))
                 }
             }

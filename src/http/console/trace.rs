@@ -12,7 +12,7 @@ use super::{
 use crate::{
     http::{App, extract::Query},
     model::MessageKind,
-    service::{Code, Result, View, audit::trace::TracedMessage},
+    service::{Code, ReadTx, Result, audit::trace::TracedMessage},
 };
 
 /// Deeper messages are listed in order, with no more indentation.
@@ -35,7 +35,7 @@ pub(super) fn noun(kind: MessageKind) -> &'static str {
     }
 }
 
-fn card(view: View, it: &TracedMessage) -> Result<Markup> {
+fn card(tx: ReadTx, it: &TracedMessage) -> Result<Markup> {
     let (environment, project) = (it.sender_environment_id.as_ref(), it.sender_project_id.as_ref());
     let from = it.sender_thread_id.as_ref().map(|id| Mention { environment, id, project, title: None });
     let to = Mention {
@@ -45,11 +45,11 @@ fn card(view: View, it: &TracedMessage) -> Result<Markup> {
     };
     Ok(html! {
         div.card {
-            p { (noun(it.kind)) " from " @if let Some(from) = from { (from.render(view)?) } @else { b { "you" } } " to " (to.render(view)?) }
+            p { (noun(it.kind)) " from " @if let Some(from) = from { (from.render(tx)?) } @else { b { "you" } } " to " (to.render(tx)?) }
             @if let Some(excerpt) = &it.excerpt { (ui::excerpt(excerpt)) }
             p.byline {
                 @if let Some(status) = it.status { (names::run_state(status, it.held_reason)) }
-                (ui::ago(view.now, it.at))
+                (ui::ago(tx.now, it.at))
                 @if let Some(grant) = &it.grant_id { (names::grant(grant, "Grant")) }
             }
         }
@@ -57,13 +57,13 @@ fn card(view: View, it: &TracedMessage) -> Result<Markup> {
 }
 
 /// `messages` are in depth-first order, and the first is at `depth`.
-fn branch(view: View, messages: &[TracedMessage], depth: usize) -> Result<Markup> {
+fn branch(tx: ReadTx, messages: &[TracedMessage], depth: usize) -> Result<Markup> {
     Ok(html! {
         ol.trace[depth == 0] {
             @for family in messages.chunk_by(|_, next| next.depth > depth && depth < MAX_DEPTH) {
                 li {
-                    (card(view, &family[0])?)
-                    @if family.len() > 1 { (branch(view, &family[1..], depth + 1)?) }
+                    (card(tx, &family[0])?)
+                    @if family.len() > 1 { (branch(tx, &family[1..], depth + 1)?) }
                 }
             }
         }
@@ -90,7 +90,7 @@ async fn page(State(app): State<App>, Query(Chain { id }): Query<Chain>) -> Resu
             let trace = trace?;
             html! {
                 @if trace.truncated { p.note.warn { "The chain is longer. These are its newest messages." } }
-                (app.read(|view| branch(view, &trace.messages, 0))?)
+                (app.read(|tx| branch(tx, &trace.messages, 0))?)
             }
         }
     };

@@ -6,11 +6,11 @@ use rmcp::model::{JsonObject, Tool, ToolAnnotations};
 use serde_json::{Value, json};
 
 use crate::{
-    model::{SendMode, words},
+    model::{SendMode, string_enum},
     service::calls::ReadView,
 };
 
-words! {
+string_enum! {
     pub(super) enum Name {
         List = "t3_thread_list",
         Read = "t3_thread_read",

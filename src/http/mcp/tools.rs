@@ -6,7 +6,7 @@ use super::{arguments::Arguments, catalog::Name};
 use crate::{
     http::App,
     link::Links,
-    model::{RunStatus, ThreadId, words},
+    model::{RunStatus, ThreadId, string_enum},
     service::{
         Refusal, Result,
         calls::{self, Call, Route},
@@ -14,7 +14,7 @@ use crate::{
     },
 };
 
-words! {
+string_enum! {
     enum Ending {
         Completed = "completed",
         Failed = "failed",

@@ -8,7 +8,7 @@ use std::{iter, sync::Arc};
 pub(super) use claims::current_copy;
 pub(crate) use permit::{Actor, Caller, Permit, Placed, active_thread, party};
 
-use super::{Refusal, Result, View, links::protocol::Presented, tally::Counted};
+use super::{ReadTx, Refusal, Result, links::protocol::Presented, tally::Counted};
 use crate::{
     grant::{
         Action, Allowed, Basis, Denial, LookupError, Party, Refused, Request, RevocationId, RevocationList, Target,
@@ -21,7 +21,7 @@ use crate::{
     },
 };
 
-impl RevocationList for View<'_> {
+impl RevocationList for ReadTx<'_> {
     fn is_revoked(&self, id: &RevocationId) -> Result<bool, LookupError> {
         Ok(self.db.has(&REVOKED, id)?)
     }
@@ -64,39 +64,39 @@ impl Question {
     }
 
     /// The verdict. It changes nothing and counts nothing.
-    pub fn decide(&self, view: View) -> Result<Allowed, Refused> {
-        let allowed = self.decide_unpaused(view)?;
-        if !matches!(allowed.basis, Basis::OwnProject) && view.db.has(&PAUSE, &())? {
+    pub fn decide(&self, tx: ReadTx) -> Result<Allowed, Refused> {
+        let allowed = self.decide_unpaused(tx)?;
+        if !matches!(allowed.basis, Basis::OwnProject) && tx.db.has(&PAUSE, &())? {
             return Err(Refused { grant: allowed.grant().map(|grant| grant.id().clone()), ..Denial::Paused.into() });
         }
         Ok(allowed)
     }
 
     /// The verdict as it would be if the user had not paused.
-    pub fn decide_unpaused(&self, view: View) -> Result<Allowed, Refused> {
-        let environment = view.service.environment.clone();
+    pub fn decide_unpaused(&self, tx: ReadTx) -> Result<Allowed, Refused> {
+        let environment = tx.service.environment.clone();
         let mut request = Request::new(environment, self.caller.clone(), self.action, self.target.clone());
-        request = request.attached(self.is_attached(view)?);
-        if let Some(named) = self.named(view) {
+        request = request.attached(self.is_attached(tx)?);
+        if let Some(named) = self.named(tx) {
             request = request.naming(named);
         }
         // Lazily, since most calls are decided by the first claim or by none.
-        request.decide(iter::once(()).flat_map(|()| self.claims(view)), &view, view.now)
+        request.decide(iter::once(()).flat_map(|()| self.claims(tx)), &tx, tx.now)
     }
 
     /// The verdict, with a refusal or a read across projects counted for the audit log, and the grant's use noted.
-    pub fn decide_and_count(&self, view: View, asker: Option<&str>) -> Result<Allowed> {
-        self.decide_and_count_if(view, asker, |_| Ok(()))
+    pub fn decide_and_count(&self, tx: ReadTx, asker: Option<&str>) -> Result<Allowed> {
+        self.decide_and_count_if(tx, asker, |_| Ok(()))
     }
 
     /// As `decide_and_count`, where `also` may still refuse what the rules allow. It can allow nothing.
     pub fn decide_and_count_if(
         &self,
-        view: View,
+        tx: ReadTx,
         asker: Option<&str>,
         also: impl FnOnce(&Allowed) -> Result<()>,
     ) -> Result<Allowed> {
-        let verdict = self.decide(view);
+        let verdict = self.decide(tx);
         let project = match &self.target {
             Target::Project(project) | Target::Thread(Party { project, .. }) => Some(project),
             _ => None,
@@ -104,15 +104,15 @@ impl Question {
         let count = |grant, code| {
             let (caller, thread) = (Some(self.caller.address.clone()), self.target_address().cloned());
             let (action, project, asker) = (self.action_word(), project.cloned(), asker.map(Into::into));
-            view.service.count(Counted { caller, action, thread, project, grant, code, asker }, view.now);
+            tx.service.count(Counted { caller, action, thread, project, grant, code, asker }, tx.now);
         };
         match verdict {
             Ok(allowed) => {
                 let grant = || allowed.grant().map(|grant| grant.id().clone());
                 also(&allowed).inspect_err(|refusal| count(grant(), Some(refusal.code)))?;
                 match &allowed.basis {
-                    Basis::Grant(grant) => view.service.note_use(grant.id(), self.operations(), project, view.now),
-                    Basis::Reply(grant) => view.service.note_use(grant.id(), &[Operation::Reply], None, view.now),
+                    Basis::Grant(grant) => tx.service.note_use(grant.id(), self.operations(), project, tx.now),
+                    Basis::Reply(grant) => tx.service.note_use(grant.id(), &[Operation::Reply], None, tx.now),
                     _ => {}
                 }
                 // A message that is sent here gets an entry of its own.

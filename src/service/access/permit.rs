@@ -7,7 +7,7 @@ use crate::{
     grant::{Action, Allowed, Basis, Party, Refused, Target, VerifiedGrant},
     model::{Address, EnvironmentId, GrantId, Modes, ProjectId, Sender, Thread, Timestamp},
     service::{
-        Code, Refusal, Result, View,
+        Code, ReadTx, Refusal, Result,
         credentials::ThreadCredential,
         links::{
             inbound,
@@ -31,14 +31,14 @@ pub(crate) enum Caller {
 }
 
 /// The calling thread of this environment, if it may call at all.
-pub(crate) fn active_thread(view: View, credential: &ThreadCredential) -> Result<Thread> {
+pub(crate) fn active_thread(tx: ReadTx, credential: &ThreadCredential) -> Result<Thread> {
     let refuse = |message| Err(Refusal::new(Code::ParentNotActive, message));
-    match view.db.get(&THREADS, credential.thread())? {
+    match tx.db.get(&THREADS, credential.thread())? {
         None => refuse("The user deleted this thread. Stop working."),
         Some(thread) if thread.archived => {
             refuse("The user archived this thread. Stop working until it is unarchived.")
         }
-        Some(thread) if !credential.is_current(view.service, &thread) => {
+        Some(thread) if !credential.is_current(tx.service, &thread) => {
             refuse("This thread's token was replaced. Connect again with the new one.")
         }
         Some(thread) => Ok(thread),
@@ -46,8 +46,8 @@ pub(crate) fn active_thread(view: View, credential: &ThreadCredential) -> Result
 }
 
 /// A thread of this environment, as the rules see it.
-pub(crate) fn party(view: View, thread: &Thread) -> Party {
-    Party::new(view.service.address(&thread.id), thread.project.clone(), thread.modes)
+pub(crate) fn party(tx: ReadTx, thread: &Thread) -> Party {
+    Party::new(tx.service.address(&thread.id), thread.project.clone(), thread.modes)
 }
 
 /// A caller, as it is at this moment. It lives no longer than one transaction.
@@ -61,12 +61,12 @@ pub(crate) struct Actor {
 }
 
 impl Actor {
-    pub fn of(view: View, caller: &Caller) -> Result<Self> {
+    pub fn of(tx: ReadTx, caller: &Caller) -> Result<Self> {
         match caller {
             Caller::Thread(credential) => {
-                let thread = active_thread(view, credential)?;
+                let thread = active_thread(tx, credential)?;
                 Ok(Self {
-                    party: party(view, &thread),
+                    party: party(tx, &thread),
                     title: thread.title.clone(),
                     thread: Some(thread),
                     presented: None,
@@ -97,11 +97,11 @@ impl Actor {
     }
 
     /// The projects that its grants may reach, and its own. The access check decides on each.
-    pub fn projects_in_sight(&self, view: View) -> Result<BTreeSet<ProjectId>> {
+    pub fn projects_in_sight(&self, tx: ReadTx) -> Result<BTreeSet<ProjectId>> {
         let Some(thread) = &self.thread else {
             let tokens = self.presented.iter().flat_map(|all| all.iter());
-            let grants = tokens.map(|token| inbound::presented(view, &self.party.address.environment, token));
-            let live = |grant: VerifiedGrant| grant.check_live(&view, view.now).map(|()| grant.scope().projects());
+            let grants = tokens.map(|token| inbound::presented(tx, &self.party.address.environment, token));
+            let live = |grant: VerifiedGrant| grant.check_live(&tx, tx.now).map(|()| grant.scope().projects());
             return grants.map(|grant| Ok(live(grant?).map_err(Refused::from)?)).try_fold(
                 BTreeSet::new(),
                 |mut all, projects: Result<_>| {
@@ -111,16 +111,16 @@ impl Actor {
             );
         };
         let mut projects = BTreeSet::from([thread.project.clone()]);
-        for reached in view.db.scan(&REACH, &thread.id) {
+        for reached in tx.db.scan(&REACH, &thread.id) {
             let Reach::Project(project) = reached?.reach else { break };
             projects.insert(project);
         }
         Ok(projects)
     }
 
-    fn ask<T>(&self, view: View, question: &Question, target: T) -> Result<Permit<T>> {
-        let allowed = question.decide_and_count(view, None)?;
-        let origin = question.origin(view, &allowed)?;
+    fn ask<T>(&self, tx: ReadTx, question: &Question, target: T) -> Result<Permit<T>> {
+        let allowed = question.decide_and_count(tx, None)?;
+        let origin = question.origin(tx, &allowed)?;
         Ok(Permit { target, allowed, origin })
     }
 
@@ -134,17 +134,17 @@ impl Actor {
     /// Asks to do `action` to the thread at `address`.
     pub fn permit(
         &self,
-        view: View,
+        tx: ReadTx,
         action: Action,
         address: &Address,
         grant: Option<&str>,
     ) -> Result<Permit<Reachable>> {
-        let here = address.environment == view.service.environment;
-        let thread = if here { view.db.get(&THREADS, &address.thread)? } else { None };
+        let here = address.environment == tx.service.environment;
+        let thread = if here { tx.db.get(&THREADS, &address.thread)? } else { None };
         let target =
-            thread.as_ref().map_or_else(|| Target::Unknown(address.clone()), |it| Target::Thread(party(view, it)));
+            thread.as_ref().map_or_else(|| Target::Unknown(address.clone()), |it| Target::Thread(party(tx, it)));
         let reachable = thread.map_or_else(|| Reachable::Abroad(address.clone()), Reachable::Here);
-        match self.ask(view, &self.question(action, target, grant), reachable)? {
+        match self.ask(tx, &self.question(action, target, grant), reachable)? {
             Permit { target: Reachable::Abroad(_), .. } if here => Err(Refusal::no_such_thread()),
             permit => Ok(permit),
         }
@@ -153,20 +153,20 @@ impl Actor {
     /// As `permit`, for what can only be done to a thread of this environment.
     pub fn permit_here(
         &self,
-        view: View,
+        tx: ReadTx,
         action: Action,
         address: &Address,
         grant: Option<&str>,
     ) -> Result<Permit<Thread>> {
-        match self.permit(view, action, address, grant)?.placed() {
+        match self.permit(tx, action, address, grant)?.placed() {
             Placed::Here(permit) => Ok(permit),
             Placed::Abroad(_) => Err(Refusal::no_such_thread()),
         }
     }
 
-    pub fn permit_list(&self, view: View, project: &ProjectId, grant: Option<&str>) -> Result<Permit<ProjectId>> {
-        let target = if view.db.has(&PROJECTS, project)? { Target::Project(project.clone()) } else { Target::Nothing };
-        self.ask(view, &self.question(Action::List, target, grant), project.clone())
+    pub fn permit_list(&self, tx: ReadTx, project: &ProjectId, grant: Option<&str>) -> Result<Permit<ProjectId>> {
+        let target = if tx.db.has(&PROJECTS, project)? { Target::Project(project.clone()) } else { Target::Nothing };
+        self.ask(tx, &self.question(Action::List, target, grant), project.clone())
     }
 }
 

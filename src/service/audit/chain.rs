@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use super::Event;
 use crate::{
     grant::{PublicKey, RootKey},
-    model::{EnvironmentId, Timestamp, words},
+    model::{EnvironmentId, Timestamp, string_enum},
 };
 
 /// An entry's place in the chain.
@@ -68,7 +68,7 @@ impl Link {
     }
 }
 
-words! {
+string_enum! {
     /// It is signed too, so a log cannot be cut at a checkpoint that was made for another place.
     pub(crate) enum CheckpointKind {
         /// Retention removed this entry and all before it.

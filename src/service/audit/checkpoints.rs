@@ -7,24 +7,24 @@ use super::{
     head,
 };
 use crate::{
-    service::{Edit, Result, Service, View, keys},
+    service::{ReadTx, Result, Service, WriteTx, keys},
     store::Table,
 };
 
 /// By the entry that each signs.
 pub(super) static CHECKPOINTS: Table<u64, Checkpoint> = Table::new("audit_checkpoints");
 
-pub(super) fn sign(view: View, kind: CheckpointKind, link: Link) -> Result<Checkpoint> {
-    Ok(Checkpoint::sign(kind, view.service.environment.clone(), link, view.now, &*keys::signer(view)?))
+pub(super) fn sign(tx: ReadTx, kind: CheckpointKind, link: Link) -> Result<Checkpoint> {
+    Ok(Checkpoint::sign(kind, tx.service.environment.clone(), link, tx.now, &*keys::signer(tx)?))
 }
 
 /// Stores a checkpoint of the newest entry, if at least `unsigned` entries came after the last one.
-pub(crate) fn store(edit: &mut Edit, unsigned: u64) -> Result<()> {
-    let head = head(edit.view().db)?;
-    let signed = edit.tx.all(&CHECKPOINTS).next_back().transpose()?.map_or(0, |last| last.link.seq);
+pub(crate) fn store(tx: &mut WriteTx, unsigned: u64) -> Result<()> {
+    let head = head(tx.read().db)?;
+    let signed = tx.db.all(&CHECKPOINTS).next_back().transpose()?.map_or(0, |last| last.link.seq);
     if head.seq >= signed + unsigned {
-        let checkpoint = sign(edit.view(), CheckpointKind::Middle, head)?;
-        edit.tx.put(&CHECKPOINTS, &checkpoint.link.seq, &checkpoint)?;
+        let checkpoint = sign(tx.read(), CheckpointKind::Middle, head)?;
+        tx.db.put(&CHECKPOINTS, &checkpoint.link.seq, &checkpoint)?;
     }
     Ok(())
 }
@@ -33,6 +33,6 @@ impl Service {
     /// A checkpoint of all that has happened so far, for a reviewer to keep.
     pub async fn audit_checkpoint(self: &Arc<Self>) -> Result<Checkpoint> {
         self.flush_tally().await;
-        self.read(|view| sign(view, CheckpointKind::End, head(view.db)?))
+        self.read(|tx| sign(tx, CheckpointKind::End, head(tx.db)?))
     }
 }

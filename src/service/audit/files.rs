@@ -7,16 +7,16 @@ use sha2::{Digest, Sha256};
 
 use super::Event;
 use crate::{
-    service::{Code, Edit, Refusal, Result},
+    service::{Code, Refusal, Result, WriteTx},
     store::Table,
 };
 
 /// By the kind of entry: the digest of its file at the last start.
 static FILES: Table<String, String> = Table::new("audit_files");
 
-pub(crate) fn note_changes(edit: &mut Edit) -> Result<()> {
-    let folder = &edit.service.folder;
-    let limits = json!({ "limits": edit.service.config.limits });
+pub(crate) fn note_changes(tx: &mut WriteTx) -> Result<()> {
+    let folder = &tx.service.folder;
+    let limits = json!({ "limits": tx.service.config.limits });
     for (kind, path, detail) in
         [("admin.token_replaced", folder.admin_token(), Value::Null), ("config.changed", folder.config(), limits)]
     {
@@ -24,11 +24,11 @@ pub(crate) fn note_changes(edit: &mut Edit) -> Result<()> {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             read => read.map_err(|error| Refusal::new(Code::Unavailable, format!("{}: {error}", path.display())))?,
         };
-        let (digest, known) = (hex::encode(Sha256::digest(bytes.trim_ascii())), edit.tx.get(&FILES, &kind.into())?);
+        let (digest, known) = (hex::encode(Sha256::digest(bytes.trim_ascii())), tx.db.get(&FILES, &kind.into())?);
         if known.as_ref() != Some(&digest) {
-            edit.tx.put(&FILES, &kind.into(), &digest)?;
+            tx.db.put(&FILES, &kind.into(), &digest)?;
             // The first start changes nothing.
-            known.map_or(Ok(()), |_| Event::by_user(kind).detail(detail).record(edit))?;
+            known.map_or(Ok(()), |_| Event::by_user(kind).detail(detail).record(tx))?;
         }
     }
     Ok(())

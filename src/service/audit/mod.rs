@@ -16,7 +16,7 @@ use serde_json::{Value, value::RawValue};
 use utoipa::ToSchema;
 
 use self::chain::Link;
-use super::{Edit, Result};
+use super::{Result, WriteTx};
 use crate::{
     model::{Address, GrantId, Timestamp},
     store::{self, Read, Table},
@@ -102,9 +102,9 @@ impl Event {
         Self { detail, ..self }
     }
 
-    pub fn record(self, edit: &mut Edit) -> Result<()> {
-        let (seq, line) = head(edit.view().db)?.append(edit.now, &self).map_err(damaged)?;
-        edit.tx.put(&AUDIT, &seq, &RawValue::from_string(line).map_err(damaged)?)?;
-        search::summarize(edit, seq)
+    pub fn record(self, tx: &mut WriteTx) -> Result<()> {
+        let (seq, line) = head(tx.read().db)?.append(tx.now, &self).map_err(damaged)?;
+        tx.db.put(&AUDIT, &seq, &RawValue::from_string(line).map_err(damaged)?)?;
+        search::summarize(tx, seq)
     }
 }

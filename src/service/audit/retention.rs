@@ -11,7 +11,7 @@ use super::{
     search::{BLOCKS, Block},
 };
 use crate::{
-    service::{Edit, Result, View},
+    service::{ReadTx, Result, WriteTx},
     store::Table,
 };
 
@@ -33,26 +33,26 @@ impl Default for Retention {
 }
 
 /// The oldest block, if all of it is past its time and the chain goes on after it.
-fn due(view: View) -> Result<Option<Block>> {
-    let (days, head) = (view.service.config.audit.keep_days, head(view.db)?);
-    let old = |block: &Block| view.now.as_second() - block.latest.as_second() > i64::from(days) * 86_400;
-    Ok(view.db.all(&BLOCKS).first()?.filter(|block| days > 0 && old(block) && block.last < head.seq))
+fn due(tx: ReadTx) -> Result<Option<Block>> {
+    let (days, head) = (tx.service.config.audit.keep_days, head(tx.db)?);
+    let old = |block: &Block| tx.now.as_second() - block.latest.as_second() > i64::from(days) * 86_400;
+    Ok(tx.db.all(&BLOCKS).first()?.filter(|block| days > 0 && old(block) && block.last < head.seq))
 }
 
 /// Drops one block, and says whether there is more to drop.
-pub(crate) fn prune(edit: &mut Edit) -> Result<bool> {
-    let Some(block) = due(edit.view())? else { return Ok(false) };
-    let last: Link = decode(edit.tx.need(&AUDIT, &block.last))?;
+pub(crate) fn prune(tx: &mut WriteTx) -> Result<bool> {
+    let Some(block) = due(tx.read())? else { return Ok(false) };
+    let last: Link = decode(tx.db.need(&AUDIT, &block.last))?;
     for seq in block.entries() {
-        edit.tx.remove(&AUDIT, &seq)?;
-        edit.tx.remove(&CHECKPOINTS, &seq)?;
+        tx.db.remove(&AUDIT, &seq)?;
+        tx.db.remove(&CHECKPOINTS, &seq)?;
     }
-    edit.tx.remove(&BLOCKS, &block.last)?;
-    edit.tx.put(&PRUNED, &(), &last)?;
-    let more = due(edit.view())?.is_some();
+    tx.db.remove(&BLOCKS, &block.last)?;
+    tx.db.put(&PRUNED, &(), &last)?;
+    let more = due(tx.read())?.is_some();
     if !more {
-        let detail = json!({ "throughSeq": last.seq, "keepDays": edit.service.config.audit.keep_days });
-        Event::by("server", "audit.pruned").detail(detail).record(edit)?;
+        let detail = json!({ "throughSeq": last.seq, "keepDays": tx.service.config.audit.keep_days });
+        Event::by("server", "audit.pruned").detail(detail).record(tx)?;
     }
     Ok(more)
 }

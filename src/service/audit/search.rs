@@ -15,7 +15,7 @@ use super::{AUDIT, Entry, decode, head};
 use crate::{
     model::{Address, GrantId, Timestamp},
     service::{
-        Edit, Refusal, Result, Service, View,
+        ReadTx, Refusal, Result, Service, WriteTx,
         page::{Page, Paging},
     },
     store::Table,
@@ -71,23 +71,23 @@ fn terms(Entry { event, .. }: &Entry) -> impl Iterator<Item = Term<'_>> {
     ])
 }
 
-fn entries(view: View<'_>, range: RangeInclusive<u64>) -> impl DoubleEndedIterator<Item = Result<Entry>> {
-    view.db.range(&AUDIT, Bound::Included(range.start()), Bound::Included(range.end())).map(decode)
+fn entries(tx: ReadTx<'_>, range: RangeInclusive<u64>) -> impl DoubleEndedIterator<Item = Result<Entry>> {
+    tx.db.range(&AUDIT, Bound::Included(range.start()), Bound::Included(range.end())).map(decode)
 }
 
 /// Writes the row of the block that the entry `last` fills, if it fills one.
-pub(super) fn summarize(edit: &mut Edit, last: u64) -> Result<()> {
+pub(super) fn summarize(tx: &mut WriteTx, last: u64) -> Result<()> {
     if !last.is_multiple_of(BLOCK) {
         return Ok(());
     }
-    let mut block = Block { last, earliest: edit.now, latest: edit.now, terms: Vec::new() };
-    let entries = entries(edit.view(), block.entries()).collect::<Result<Vec<_>>>()?;
+    let mut block = Block { last, earliest: tx.now, latest: tx.now, terms: Vec::new() };
+    let entries = entries(tx.read(), block.entries()).collect::<Result<Vec<_>>>()?;
     for entry in &entries {
         (block.earliest, block.latest) = (block.earliest.min(entry.at), block.latest.max(entry.at));
     }
     let distinct: HashSet<_> = entries.iter().flat_map(terms).collect();
     block.terms.extend(distinct.into_iter().map(fingerprint).collect::<BTreeSet<_>>());
-    Ok(edit.tx.put(&BLOCKS, &last, &block)?)
+    Ok(tx.db.put(&BLOCKS, &last, &block)?)
 }
 
 /// An entry fits if it fits all that is given.
@@ -106,7 +106,7 @@ pub(crate) struct AuditFilter {
 
 /// Gives `take` the entries that fit and come before the entry `before`, newest first.
 pub(crate) fn find<T>(
-    view: View,
+    tx: ReadTx,
     filter: &AuditFilter,
     before: Option<u64>,
     take: impl FnOnce(&mut dyn Iterator<Item = Result<Entry>>) -> Result<T>,
@@ -128,14 +128,14 @@ pub(crate) fn find<T>(
     let fits =
         |entry: &Entry| meets(entry.at, entry.at) && wanted.iter().all(|term| terms(entry).any(|it| it == *term));
 
-    let newest = head(view.db)?.seq.min(before.map_or(u64::MAX, |before| before.saturating_sub(1)));
+    let newest = head(tx.db)?.seq.min(before.map_or(u64::MAX, |before| before.saturating_sub(1)));
     // The block that `newest` is in may not be full yet, so it is read whatever it holds.
     let open = newest.saturating_sub(1) / BLOCK * BLOCK;
-    let blocks = view.db.range(&BLOCKS, Bound::Unbounded, Bound::Included(&open)).rev();
+    let blocks = tx.db.range(&BLOCKS, Bound::Unbounded, Bound::Included(&open)).rev();
     let ranges = blocks.filter_map(|block| block.map(|block| may_fit(&block).then(|| block.entries())).transpose());
     let candidates = iter::once(Ok(open + 1..=newest)).chain(ranges).flat_map(|range| {
         let fault = range.as_ref().err().map(|fault| Err(Refusal::from(fault.clone())));
-        range.into_iter().filter(|range| !range.is_empty()).flat_map(|range| entries(view, range).rev()).chain(fault)
+        range.into_iter().filter(|range| !range.is_empty()).flat_map(|range| entries(tx, range).rev()).chain(fault)
     });
     take(&mut candidates.filter(|entry| entry.as_ref().map_or(true, fits)))
 }
@@ -147,14 +147,13 @@ impl Service {
         if before.is_none() {
             self.flush_tally().await;
         }
-        self.read_long(move |view| find(view, &filter, before, |found| paging.collect(found, |entry| entry.seq, Ok)))
-            .await
+        self.read_long(move |tx| find(tx, &filter, before, |found| paging.collect(found, |entry| entry.seq, Ok))).await
     }
 
     /// As `read`, on a thread where it holds up no call.
     pub async fn read_long<T: Send + 'static>(
         self: &Arc<Self>,
-        work: impl FnOnce(View<'_>) -> Result<T> + Send + 'static,
+        work: impl FnOnce(ReadTx<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let service = Arc::clone(self);
         tokio::task::spawn_blocking(move || service.read(work)).await.unwrap_or_else(|_| Err(Refusal::stopping()))

@@ -51,9 +51,9 @@ impl Log {
     /// Records the events, and signs the last.
     async fn add(&self, events: impl IntoIterator<Item = Event>) {
         let events = Vec::from_iter(events);
-        let added = self.service.write(|edit| {
-            events.into_iter().try_for_each(|event| event.record(edit))?;
-            checkpoints::store(edit, 1)
+        let added = self.service.write(|tx| {
+            events.into_iter().try_for_each(|event| event.record(tx))?;
+            checkpoints::store(tx, 1)
         });
         added.await.unwrap();
     }

@@ -17,7 +17,7 @@ use crate::{
         Address, EnvironmentId, GrantId, HeldReason, MessageKind, ProjectId, Run, RunId, RunStatus, ThreadId,
         Timestamp, text,
     },
-    service::{Code, Refusal, Result, Service, View, timeline},
+    service::{Code, ReadTx, Refusal, Result, Service, timeline},
     store::tables::{self, RUNS, THREADS},
 };
 
@@ -73,19 +73,18 @@ struct Detail {
 
 impl TracedMessage {
     fn new(
-        view: View,
+        tx: ReadTx,
         kind: MessageKind,
         at: Timestamp,
         from: Option<Address>,
         to: Address,
         detail: Detail,
     ) -> Result<Self> {
-        let foreign =
-            |address: &Address| Some(address.environment.clone()).filter(|id| *id != view.service.environment);
-        let thread = view.db.get(&THREADS, &to.thread)?.filter(|_| foreign(&to).is_none());
-        let run = thread.as_ref().zip(detail.run_id.as_ref()).map(|(thread, id)| tables::run(view.db, &thread.id, id));
+        let foreign = |address: &Address| Some(address.environment.clone()).filter(|id| *id != tx.service.environment);
+        let thread = tx.db.get(&THREADS, &to.thread)?.filter(|_| foreign(&to).is_none());
+        let run = thread.as_ref().zip(detail.run_id.as_ref()).map(|(thread, id)| tables::run(tx.db, &thread.id, id));
         let run = run.transpose()?.flatten();
-        let whole = run.as_ref().map(|run| timeline::text(view, &to.thread, run.message.text)).transpose()?;
+        let whole = run.as_ref().map(|run| timeline::text(tx, &to.thread, run.message.text)).transpose()?;
         Ok(Self {
             depth: 0,
             seq: None,
@@ -107,35 +106,35 @@ impl TracedMessage {
     }
 
     /// The message that an entry records, if it records one.
-    fn logged(view: View, Entry { seq, at, event, .. }: Entry) -> Result<Option<Self>> {
+    fn logged(tx: ReadTx, Entry { seq, at, event, .. }: Entry) -> Result<Option<Self>> {
         let kind = event.kind.strip_prefix("message.").and_then(|kind| kind.parse().ok());
         let (Some(kind), Some(to)) = (kind, event.thread.as_deref().and_then(address)) else { return Ok(None) };
         let from = event.actor.strip_prefix("thread:").and_then(address);
-        let message = Self::new(view, kind, at, from, to, Detail::deserialize(event.detail).unwrap_or_default())?;
+        let message = Self::new(tx, kind, at, from, to, Detail::deserialize(event.detail).unwrap_or_default())?;
         Ok(Some(Self { seq: Some(seq), grant_id: event.grant_id, ..message }))
     }
 
     /// The message that started a run of `thread`. The log has only those that crossed projects.
-    fn unlogged(view: View, thread: &ThreadId, run: Run) -> Result<Self> {
+    fn unlogged(tx: ReadTx, thread: &ThreadId, run: Run) -> Result<Self> {
         let (from, sender_project_id) = run.message.sender.map(|sender| (sender.address, sender.project)).unzip();
         let mut sender_run_id = run.message.in_reply_to;
         if let (None, Some(from)) =
-            (&sender_run_id, from.as_ref().filter(|it| it.environment == view.service.environment))
+            (&sender_run_id, from.as_ref().filter(|it| it.environment == tx.service.environment))
         {
-            sender_run_id = active_at(view, &from.thread, run.requested_at)?;
+            sender_run_id = active_at(tx, &from.thread, run.requested_at)?;
         }
         let detail = Detail { run_id: Some(run.id), sender_run_id, sender_project_id };
-        let message = Self::new(view, run.message.kind, run.requested_at, from, view.service.address(thread), detail)?;
+        let message = Self::new(tx, run.message.kind, run.requested_at, from, tx.service.address(thread), detail)?;
         Ok(Self { grant_id: run.message.grant, ..message })
     }
 
     /// The run during which it was sent, if that is stored here.
-    fn cause(&self, view: View) -> Result<Option<(ThreadId, Run)>> {
+    fn cause(&self, tx: ReadTx) -> Result<Option<(ThreadId, Run)>> {
         let (None, Some(sender), Some(id)) = (&self.sender_environment_id, &self.sender_thread_id, &self.sender_run_id)
         else {
             return Ok(None);
         };
-        Ok(tables::run(view.db, sender, id)?.map(|run| (sender.clone(), run)))
+        Ok(tables::run(tx.db, sender, id)?.map(|run| (sender.clone(), run)))
     }
 }
 
@@ -145,8 +144,8 @@ pub(crate) fn address(text: &str) -> Option<Address> {
     Some(Address::new(environment.parse().ok()?, thread.parse().ok()?))
 }
 
-fn active_at(view: View, thread: &ThreadId, time: Timestamp) -> Result<Option<RunId>> {
-    for run in view.db.scan(&RUNS, thread).rev().take(MAX_RUNS_SEARCHED) {
+fn active_at(tx: ReadTx, thread: &ThreadId, time: Timestamp) -> Result<Option<RunId>> {
+    for run in tx.db.scan(&RUNS, thread).rev().take(MAX_RUNS_SEARCHED) {
         let run = run?;
         if run.started_at.is_some_and(|start| start <= time) && run.completed_at.is_none_or(|end| time <= end) {
             return Ok(Some(run.id));
@@ -156,16 +155,16 @@ fn active_at(view: View, thread: &ThreadId, time: Timestamp) -> Result<Option<Ru
 }
 
 /// Adds the messages that led to these, and that the log does not hold.
-fn add_causes(view: View, correlation_id: &str, messages: &mut Vec<TracedMessage>) -> Result<()> {
+fn add_causes(tx: ReadTx, correlation_id: &str, messages: &mut Vec<TracedMessage>) -> Result<()> {
     let mut known: HashSet<_> = messages.iter().filter_map(|message| message.run_id.clone()).collect();
     let mut next = 0;
     while let Some(message) = messages.get(next).filter(|_| messages.len() < MAX_MESSAGES) {
         next += 1;
         if message.sender_run_id.as_ref().is_some_and(|id| known.insert(id.clone()))
-            && let Some((thread, run)) = message.cause(view)?
+            && let Some((thread, run)) = message.cause(tx)?
             && run.message.correlation_id == correlation_id
         {
-            messages.push(TracedMessage::unlogged(view, &thread, run)?);
+            messages.push(TracedMessage::unlogged(tx, &thread, run)?);
         }
     }
     Ok(())
@@ -193,10 +192,10 @@ fn as_tree(mut messages: Vec<TracedMessage>) -> Vec<TracedMessage> {
 
 impl Service {
     pub async fn trace(self: &Arc<Self>, correlation_id: String) -> Result<Trace> {
-        self.read_long(move |view| {
+        self.read_long(move |tx| {
             let filter = AuditFilter { correlation_id: Some(correlation_id.clone()), ..AuditFilter::default() };
-            let mut messages = search::find(view, &filter, None, |entries| {
-                let logged = entries.filter_map(|entry| entry.and_then(|entry| TracedMessage::logged(view, entry)).transpose());
+            let mut messages = search::find(tx, &filter, None, |entries| {
+                let logged = entries.filter_map(|entry| entry.and_then(|entry| TracedMessage::logged(tx, entry)).transpose());
                 logged.take(MAX_MESSAGES + 1).collect::<Result<Vec<_>>>()
             })?;
             if messages.is_empty() {
@@ -206,7 +205,7 @@ impl Service {
             }
             let truncated = messages.len() > MAX_MESSAGES;
             messages.truncate(MAX_MESSAGES);
-            add_causes(view, &correlation_id, &mut messages)?;
+            add_causes(tx, &correlation_id, &mut messages)?;
             Ok(Trace { correlation_id, messages: as_tree(messages), truncated })
         })
         .await

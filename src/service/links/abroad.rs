@@ -13,7 +13,7 @@ use crate::{
     grant::{Action, Denial, Name, Refused},
     model::{Address, EnvironmentId, GrantId, Operation, ThreadId, random_suffix},
     service::{
-        Edit, Refusal, Result, Service, View,
+        ReadTx, Refusal, Result, Service, WriteTx,
         access::{self, Actor, Caller},
         audit::Event,
         calls::{self, Call},
@@ -61,17 +61,17 @@ pub(crate) enum Sending {
 }
 
 /// The grants that the thread holds in `environment`, or the named one if it is among them.
-fn held(view: View, thread: &ThreadId, environment: &EnvironmentId, named: Option<&str>) -> Result<Vec<GrantRecord>> {
+fn held(tx: ReadTx, thread: &ThreadId, environment: &EnvironmentId, named: Option<&str>) -> Result<Vec<GrantRecord>> {
     let ids: Vec<GrantId> = match named {
         Some(id) => id.parse().into_iter().collect(),
         None => {
-            let reached = grant_index::reaching(view, thread.clone(), Reach::Environment(environment.clone()));
+            let reached = grant_index::reaching(tx, thread.clone(), Reach::Environment(environment.clone()));
             reached.map(|reached| reached.map(|it| it.grant)).collect::<Result<_, _>>()?
         }
     };
     let mut records = Vec::new();
     for id in ids {
-        records.extend(view.db.get(&GRANTS, &id)?.filter(|record| {
+        records.extend(tx.db.get(&GRANTS, &id)?.filter(|record| {
             matches!(&record.holder, Holder::Abroad { thread: holder, environment: to, .. } if holder == thread && to == environment)
         }));
     }
@@ -80,10 +80,10 @@ fn held(view: View, thread: &ThreadId, environment: &EnvironmentId, named: Optio
 
 /// What the source can know: that the grant lives and lists the operation. This only ever refuses; the destination,
 /// which knows the target, decides.
-fn could_allow(view: View, record: &GrantRecord, action: Action) -> Result<(), Refused> {
-    let grant = grants::usable(view, record)?;
+fn could_allow(tx: ReadTx, record: &GrantRecord, action: Action) -> Result<(), Refused> {
+    let grant = grants::usable(tx, record)?;
     let check = || {
-        grant.check_live(&view, view.now)?;
+        grant.check_live(&tx, tx.now)?;
         let operation = action.operation().ok_or(Denial::CuttingIn)?;
         let mut needed =
             std::iter::once(operation).chain(matches!(action, Action::SendForResult(_)).then_some(Operation::Wait));
@@ -92,7 +92,7 @@ fn could_allow(view: View, record: &GrantRecord, action: Action) -> Result<(), R
             .map_or(Ok(()), |it| Err(Denial::OperationNotListed(it)))
     };
     check().map_err(|denial| Refused::under(record.id.clone(), denial))?;
-    if view.db.has(&PAUSE, &())? { Err(Refused::under(record.id.clone(), Denial::Paused)) } else { Ok(()) }
+    if tx.db.has(&PAUSE, &())? { Err(Refused::under(record.id.clone(), Denial::Paused)) } else { Ok(()) }
 }
 
 impl Call {
@@ -127,21 +127,21 @@ pub(crate) struct Journey {
 
 impl Journey {
     /// Whether the caller holds or held such a grant at all. If not, the call is for this environment to answer.
-    pub fn is_granted(&self, view: View) -> Result<bool> {
-        Ok(!held(view, self.credential.thread(), &self.environment, self.grant.as_deref())?.is_empty())
+    pub fn is_granted(&self, tx: ReadTx) -> Result<bool> {
+        Ok(!held(tx, self.credential.thread(), &self.environment, self.grant.as_deref())?.is_empty())
     }
 
-    pub fn prepare(&self, view: View, call: &Call) -> Result<Leaving> {
-        let thread = access::active_thread(view, &self.credential)?;
+    pub fn prepare(&self, tx: ReadTx, call: &Call) -> Result<Leaving> {
+        let thread = access::active_thread(tx, &self.credential)?;
         let (mut presented, mut refusals) = (Vec::new(), Vec::new());
-        for record in held(view, &thread.id, &self.environment, self.grant.as_deref())? {
-            match could_allow(view, &record, call.action()) {
+        for record in held(tx, &thread.id, &self.environment, self.grant.as_deref())? {
+            match could_allow(tx, &record, call.action()) {
                 Ok(()) if presented.len() == MAX_BATCH => break,
                 Ok(()) => presented.push(Presented { grant_id: record.id, token: record.token }),
                 Err(refused) => refusals.push(refused),
             }
         }
-        match super::outbound(view, &self.environment)? {
+        match super::outbound(tx, &self.environment)? {
             Some(link) if !presented.is_empty() => Ok(Leaving {
                 link,
                 request: Forwarded { caller: outbox::speaker(&thread), grants: presented, call: call.clone() },
@@ -183,24 +183,24 @@ impl Journey {
 
     fn record(
         &self,
-        edit: &mut Edit,
+        tx: &mut WriteTx,
         kind: &str,
         sent: &calls::Send,
         grant: Option<GrantId>,
         receipt: Option<&Receipt>,
     ) -> Result<()> {
-        let sender = edit.tx.get(&crate::store::tables::THREADS, self.credential.thread())?;
+        let sender = tx.db.get(&crate::store::tables::THREADS, self.credential.thread())?;
         let detail = json!({
             "messageId": receipt.map(|it| &it.message_id), "runId": receipt.map(|it| &it.run_id),
             "heldReason": receipt.map(|it| it.held_reason), "senderProjectId": sender.as_ref().map(|it| &it.project),
             "senderRunId": sender.as_ref().map(|it| &it.active_run), "sha256": digest(&sent.message),
         });
-        Event::by_thread(&edit.service.address(self.credential.thread()), kind)
+        Event::by_thread(&tx.service.address(self.credential.thread()), kind)
             .thread(Address::new(self.environment.clone(), sent.thread_id.clone()))
             .grant(grant)
             .correlation(sent.correlation_id.as_deref().unwrap_or_default())
             .detail(detail)
-            .record(edit)
+            .record(tx)
     }
 }
 
@@ -213,33 +213,33 @@ impl Service {
         mut send: calls::Send,
         ticket: String,
     ) -> Result<Sending> {
-        self.write(move |edit| {
-            let actor = Actor::of(edit.view(), &Caller::Thread(journey.credential.clone()))?;
-            let retry = journey.retry(edit.service, &send);
-            if let Some(first) = Retry::receipt(retry.as_ref(), edit.view())? {
+        self.write(move |tx| {
+            let actor = Actor::of(tx.read(), &Caller::Thread(journey.credential.clone()))?;
+            let retry = journey.retry(tx.service, &send);
+            if let Some(first) = Retry::receipt(retry.as_ref(), tx.read())? {
                 return Ok(Sending::Repeat(first));
             }
             let key = (journey.environment.clone(), ticket);
-            let earlier = edit.tx.get(&TICKETS, &key)?;
-            let again = earlier.is_some() || Retry::is_kept(retry.as_ref(), edit.view())?;
+            let earlier = tx.db.get(&TICKETS, &key)?;
+            let again = earlier.is_some() || Retry::is_kept(retry.as_ref(), tx.read())?;
             let correlation_id =
-                earlier.map_or_else(|| send.correlation(edit.view(), &actor), |it| Ok(it.correlation_id))?;
+                earlier.map_or_else(|| send.correlation(tx.read(), &actor), |it| Ok(it.correlation_id))?;
             (send.client_request_id, send.correlation_id) = (Some(key.1.clone()), Some(correlation_id.clone()));
-            let leaving = journey.prepare(edit.view(), &Call::Send(send.clone()))?;
+            let leaving = journey.prepare(tx.read(), &Call::Send(send.clone()))?;
 
-            Retry::keep(retry.as_ref(), edit, &None::<Receipt>)?;
+            Retry::keep(retry.as_ref(), tx, &None::<Receipt>)?;
             for grant in &leaving.request.grants {
-                edit.tx.put(&HANDED, &(grant.grant_id.clone(), send.thread_id.clone(), key.1.clone()), &())?;
+                tx.db.put(&HANDED, &(grant.grant_id.clone(), send.thread_id.clone(), key.1.clone()), &())?;
             }
             let (sender, target) = (actor.address().thread.clone(), send.thread_id.clone());
-            edit.tx.put(
+            tx.db.put(
                 &TICKETS,
                 &key,
                 &Ticket { sender, target, wants_result: send.reply_when_done, correlation_id },
             )?;
             if !again {
                 journey.record(
-                    edit,
+                    tx,
                     "link.send_attempted",
                     &send,
                     leaving.request.grants.first().map(|it| it.grant_id.clone()),
@@ -259,22 +259,22 @@ impl Service {
         left: Forwarded,
         receipt: Option<Receipt>,
     ) -> Result<()> {
-        self.write(move |edit| {
+        self.write(move |tx| {
             let Call::Send(sent) = &left.call else { return Ok(()) };
             let key = (journey.environment.clone(), sent.client_request_id.clone().unwrap_or_default());
             for grant in left.grants {
-                edit.tx.remove(&HANDED, &(grant.grant_id, sent.thread_id.clone(), key.1.clone()))?;
+                tx.db.remove(&HANDED, &(grant.grant_id, sent.thread_id.clone(), key.1.clone()))?;
             }
             if receipt.is_none() || !sent.reply_when_done {
-                edit.tx.remove(&TICKETS, &key)?;
+                tx.db.remove(&TICKETS, &key)?;
             }
-            let retry = journey.retry(edit.service, &asked);
-            let Some(receipt) = receipt else { return Retry::release(retry.as_ref(), edit) };
+            let retry = journey.retry(tx.service, &asked);
+            let Some(receipt) = receipt else { return Retry::release(retry.as_ref(), tx) };
             if let Some(grant) = &receipt.grant_id {
-                edit.tx.put(&HANDED, &(grant.clone(), sent.thread_id.clone(), String::new()), &())?;
+                tx.db.put(&HANDED, &(grant.clone(), sent.thread_id.clone(), String::new()), &())?;
             }
-            journey.record(edit, "message.send", sent, receipt.grant_id.clone(), Some(&receipt))?;
-            Retry::keep(retry.as_ref(), edit, &receipt)
+            journey.record(tx, "message.send", sent, receipt.grant_id.clone(), Some(&receipt))?;
+            Retry::keep(retry.as_ref(), tx, &receipt)
         })
         .await
     }

@@ -12,7 +12,7 @@ use crate::{
     grant::{Action, Claim, Party, Request, Target, VerifiedGrant},
     model::{Address, EnvironmentId, GrantId, Message, MessageKind, Modes, Operation, Sender, ThreadId, text},
     service::{
-        Code, Edit, Result, Service, View, access,
+        Code, ReadTx, Result, Service, WriteTx, access,
         calls::MAX_KEY_CHARS,
         grant_view::GrantState,
         grants,
@@ -38,13 +38,13 @@ pub(crate) fn believed(grant: &VerifiedGrant, claimed: Modes) -> Modes {
 }
 
 /// Whether any remote thread may have been messaged under the grant.
-pub(crate) fn was_used(view: View, grant: &GrantId) -> Result<bool> {
-    Ok(view.db.scan(&HANDED, grant).first()?.is_some())
+pub(crate) fn was_used(tx: ReadTx, grant: &GrantId) -> Result<bool> {
+    Ok(tx.db.scan(&HANDED, grant).first()?.is_some())
 }
 
 /// Queues a reply or a result if the rules allow it. `Ok(false)` drops it.
-fn accept(edit: &mut Edit, environment: &EnvironmentId, parcel: &Parcel) -> Result<bool> {
-    let view = edit.view();
+fn accept(tx: &mut WriteTx, environment: &EnvironmentId, parcel: &Parcel) -> Result<bool> {
+    let view = tx.read();
     let ours = |holder: &Holder| matches!(holder, Holder::Abroad { thread, environment: to, .. } if *thread == parcel.to && to == environment);
     let record = view.db.get(&GRANTS, &parcel.grant_id)?.filter(|record| ours(&record.holder));
     let (Some(record), Some(mut thread)) = (record, view.db.get(&THREADS, &parcel.to)?) else { return Ok(false) };
@@ -72,33 +72,33 @@ fn accept(edit: &mut Edit, environment: &EnvironmentId, parcel: &Parcel) -> Resu
     if let Some((run, ticket)) = &parcel.result_of {
         // A result is neither held nor counted, so there is exactly one for each send that asked.
         let key = (environment.clone(), ticket.clone());
-        let asked = edit
-            .tx
+        let asked = tx
+            .db
             .get(&TICKETS, &key)?
             .filter(|it| it.wants_result && it.sender == thread.id && it.target == from.address.thread);
         let Some(asked) = asked else { return Ok(false) };
-        edit.tx.remove(&TICKETS, &key)?;
-        return send::queue_result(edit, &mut thread, from, Some(record.id), run, &asked.correlation_id, text)
+        tx.db.remove(&TICKETS, &key)?;
+        return send::queue_result(tx, &mut thread, from, Some(record.id), run, &asked.correlation_id, text)
             .map(|()| true);
     }
     let correlation_id = Some(text::clip(&parcel.correlation_id, MAX_KEY_CHARS).into());
-    let message = runs::message(edit, &mut thread, MessageKind::Reply, Some(from), text, correlation_id)?;
+    let message = runs::message(tx, &mut thread, MessageKind::Reply, Some(from), text, correlation_id)?;
     let message = Message { grant: Some(record.id.clone()), ..message };
-    let held = runs::hold_for(edit, &mut thread, &message, allowed.ceiling);
+    let held = runs::hold_for(tx, &mut thread, &message, allowed.ceiling);
     let run = runs::enqueue(
-        edit,
+        tx,
         &mut thread,
         message,
         Queuing { held, ceiling: Some(allowed.ceiling), ..Queuing::default() },
     )?;
-    threads::save(edit, &mut thread)?;
-    edit.service.note_use(&record.id, &[Operation::Reply], None, edit.now);
-    send::record(edit, &thread.id, &run, text).map(|()| true)
+    threads::save(tx, &mut thread)?;
+    tx.service.note_use(&record.id, &[Operation::Reply], None, tx.now);
+    send::record(tx, &thread.id, &run, text).map(|()| true)
 }
 
 /// Whether as many of a grant's messages are open, across its link, as may be.
-pub(crate) fn is_full(view: View, grant: &GrantId) -> bool {
-    view.db.scan(&OPEN_RUNS, &Owner::Grant(grant.clone())).nth(MAX_OPEN - 1).is_some()
+pub(crate) fn is_full(tx: ReadTx, grant: &GrantId) -> bool {
+    tx.db.scan(&OPEN_RUNS, &Owner::Grant(grant.clone())).nth(MAX_OPEN - 1).is_some()
 }
 
 impl Service {
@@ -112,39 +112,38 @@ impl Service {
     ) -> Result<bool> {
         synced.hand_offs.truncate(MAX_HAND_OFFS);
         self.note_hand_offs(&environment, std::mem::take(&mut synced.hand_offs));
-        self.write(move |edit| {
-            let mut link = edit.tx.need(&OUTBOUND, &environment)?;
-            if *link.grant(edit.service)?.id() != asked.link {
+        self.write(move |tx| {
+            let mut link = tx.db.need(&OUTBOUND, &environment)?;
+            if *link.grant(tx.service)?.id() != asked.link {
                 return Ok(true);
             }
-            outbound::told(edit, &mut link, &asked)?;
-            outbound::follow(edit, &mut link, &synced.link)?;
+            outbound::told(tx, &mut link, &asked)?;
+            outbound::follow(tx, &mut link, &synced.link)?;
             let mut all = true;
             for parcel in synced.messages.iter().take(MAX_BATCH).filter(|parcel| parcel.number > asked.collected) {
-                if is_full(edit.view(), &parcel.grant_id) {
+                if is_full(tx.read(), &parcel.grant_id) {
                     all = false;
                     break;
                 }
-                if parcel.number > link.collected && !accept(edit, &environment, parcel)? {
+                if parcel.number > link.collected && !accept(tx, &environment, parcel)? {
                     let caller = Some(Address::new(environment.clone(), parcel.from.thread_id.clone()));
-                    let (thread, code) = (Some(edit.service.address(&parcel.to)), Some(Code::CapabilityDenied));
-                    edit.service
-                        .count(Counted { caller, action: "reply", thread, code, ..Counted::default() }, edit.now);
+                    let (thread, code) = (Some(tx.service.address(&parcel.to)), Some(Code::CapabilityDenied));
+                    tx.service.count(Counted { caller, action: "reply", thread, code, ..Counted::default() }, tx.now);
                 }
                 link.collected = link.collected.max(parcel.number);
             }
-            outbound::save(edit, &link).map(|()| all)
+            outbound::save(tx, &link).map(|()| all)
         })
         .await
     }
 
     /// Ends a link that the destination no longer knows, since a newer one has taken its place there.
     pub async fn link_was_replaced(self: &Arc<Self>, environment: EnvironmentId, asked: Sync) -> Result<()> {
-        self.write(move |edit| {
-            let mut link = edit.tx.need(&OUTBOUND, &environment)?;
-            if *link.grant(edit.service)?.id() == asked.link {
+        self.write(move |tx| {
+            let mut link = tx.db.need(&OUTBOUND, &environment)?;
+            if *link.grant(tx.service)?.id() == asked.link {
                 link.untold = None;
-                outbound::end(edit, &mut link, GrantState::Revoked, &format!("environment:{environment}"), false)?;
+                outbound::end(tx, &mut link, GrantState::Revoked, &format!("environment:{environment}"), false)?;
             }
             Ok(())
         })

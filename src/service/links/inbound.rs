@@ -20,7 +20,7 @@ use crate::{
     grant::{Denial, Refused, VerifiedGrant},
     model::{EnvironmentId, GrantId, InteractionMode, Modes, Operation, ProjectId, RuntimeMode, Timestamp},
     service::{
-        Code, Edit, Refusal, Result, Service, View,
+        Code, ReadTx, Refusal, Result, Service, WriteTx,
         access::{self, Caller},
         audit::Event,
         calls::{Answer, Route},
@@ -86,53 +86,51 @@ fn actor(environment: &EnvironmentId) -> String {
     format!("environment:{environment}")
 }
 
-fn linked(view: View, source: &EnvironmentId) -> Result<(Inbound, GrantRecord)> {
-    let link = super::inbound(view, source)?
+fn linked(tx: ReadTx, source: &EnvironmentId) -> Result<(Inbound, GrantRecord)> {
+    let link = super::inbound(tx, source)?
         .ok_or_else(|| Refusal::new(Code::Forbidden, "that environment has no link here"))?;
-    let record = view.db.need(&GRANTS, &link.grant)?;
+    let record = tx.db.need(&GRANTS, &link.grant)?;
     Ok((link, record))
 }
 
-fn standing(view: View, source: &EnvironmentId) -> Result<Standing> {
-    let (link, record) = linked(view, source)?;
-    let state = grant_view::state(view, &record)?;
+fn standing(tx: ReadTx, source: &EnvironmentId) -> Result<Standing> {
+    let (link, record) = linked(tx, source)?;
+    let state = grant_view::state(tx, &record)?;
     let mut projects = Vec::new();
-    for id in grants::verified(view, &record)?.scope().projects().iter().filter(|_| state == GrantState::Active) {
-        projects
-            .extend(view.db.get(&PROJECTS, id)?.map(|project| RemoteProject { id: project.id, name: project.name }));
+    for id in grants::verified(tx, &record)?.scope().projects().iter().filter(|_| state == GrantState::Active) {
+        projects.extend(tx.db.get(&PROJECTS, id)?.map(|project| RemoteProject { id: project.id, name: project.name }));
     }
-    let key_id = grants::verified(view, &record)?.root_key_id();
-    let root_keys = [(key_id, view.db.need(&KEYS, &key_id.into())?.public_key)].into();
+    let key_id = grants::verified(tx, &record)?.root_key_id();
+    let root_keys = [(key_id, tx.db.need(&KEYS, &key_id.into())?.public_key)].into();
     Ok(Standing { state, cancel_queued: link.cancel_queued, token: record.token, root_keys, projects })
 }
 
 /// A token that `source` presents, if it is made from the current token of a grant that `source` holds.
-pub(crate) fn presented(view: View, source: &EnvironmentId, presented: &Presented) -> Result<VerifiedGrant, Refused> {
+pub(crate) fn presented(tx: ReadTx, source: &EnvironmentId, presented: &Presented) -> Result<VerifiedGrant, Refused> {
     let token =
-        presented.token.parse().and_then(|token| view.service.keys().verifier.verify(&token)).map_err(Denial::from)?;
-    let record =
-        view.db.get(&GRANTS, token.id())?.filter(|record| record.holder == Holder::Environment(source.clone()));
+        presented.token.parse().and_then(|token| tx.service.keys().verifier.verify(&token)).map_err(Denial::from)?;
+    let record = tx.db.get(&GRANTS, token.id())?.filter(|record| record.holder == Holder::Environment(source.clone()));
     let record = record.ok_or(Denial::UnknownGrant)?;
-    if view.db.get(&ORIGINS, &(record.id.clone(), presented.grant_id.clone()))?.is_some_and(|origin| origin.revoked) {
+    if tx.db.get(&ORIGINS, &(record.id.clone(), presented.grant_id.clone()))?.is_some_and(|origin| origin.revoked) {
         return Err(Refused::under(record.id, Denial::Revoked));
     }
-    access::current_copy(view, &record, token)
+    access::current_copy(tx, &record, token)
 }
 
 /// Keeps the token under which a message came, to decide what may go back.
-pub(crate) fn remember(edit: &mut Edit, link: &GrantId, presented: &Presented) -> Result<()> {
+pub(crate) fn remember(tx: &mut WriteTx, link: &GrantId, presented: &Presented) -> Result<()> {
     let origin = Origin { token: presented.token.clone(), revoked: false };
-    Ok(edit.tx.put(&ORIGINS, &(link.clone(), presented.grant_id.clone()), &origin)?)
+    Ok(tx.db.put(&ORIGINS, &(link.clone(), presented.grant_id.clone()), &origin)?)
 }
 
 /// The token that decides what may go back under a source's grant. After the link's token has changed, that is the
 /// link's own until the source sends its new one; the source checks again either way.
-pub(crate) fn returning(view: View, link: &GrantRecord, grant_id: &GrantId) -> Result<Presented, Refused> {
-    let origin = view.db.need(&ORIGINS, &(link.id.clone(), grant_id.clone()))?;
+pub(crate) fn returning(tx: ReadTx, link: &GrantRecord, grant_id: &GrantId) -> Result<Presented, Refused> {
+    let origin = tx.db.need(&ORIGINS, &(link.id.clone(), grant_id.clone()))?;
     let known = Presented { grant_id: grant_id.clone(), token: origin.token };
     match &link.holder {
         Holder::Environment(source)
-            if presented(view, source, &known).is_err_and(|it| it.denial == Denial::Superseded) =>
+            if presented(tx, source, &known).is_err_and(|it| it.denial == Denial::Superseded) =>
         {
             Ok(Presented { token: link.token.clone(), ..known })
         }
@@ -141,65 +139,65 @@ pub(crate) fn returning(view: View, link: &GrantRecord, grant_id: &GrantId) -> R
 }
 
 /// Called when the user here revokes a link's grant with `cancelQueued`, so that the source hears of that too.
-pub(crate) fn note_cancelled(edit: &mut Edit, source: &EnvironmentId, grant: &GrantId) -> Result<()> {
-    if let Some(link) = super::inbound(edit.view(), source)?.filter(|link| link.grant == *grant) {
-        edit.tx.put(&INBOUND, source, &Inbound { cancel_queued: true, ..link })?;
-        announce(edit, source);
+pub(crate) fn note_cancelled(tx: &mut WriteTx, source: &EnvironmentId, grant: &GrantId) -> Result<()> {
+    if let Some(link) = super::inbound(tx.read(), source)?.filter(|link| link.grant == *grant) {
+        tx.db.put(&INBOUND, source, &Inbound { cancel_queued: true, ..link })?;
+        announce(tx, source);
     }
     Ok(())
 }
 
 /// The link that a sync is about. Each transaction asks anew, since an invite may be redeemed at any moment.
-fn synced_link(view: View, source: &EnvironmentId, grant: &GrantId) -> Result<(Inbound, GrantRecord)> {
+fn synced_link(tx: ReadTx, source: &EnvironmentId, grant: &GrantId) -> Result<(Inbound, GrantRecord)> {
     let replaced = || Refusal::new(Code::GrantRevoked, "a newer link has taken this one's place");
-    Some(linked(view, source)?).filter(|(link, _)| link.grant == *grant).ok_or_else(replaced)
+    Some(linked(tx, source)?).filter(|(link, _)| link.grant == *grant).ok_or_else(replaced)
 }
 
 /// Withdraws every invite. One that was redeemed is only kept to repeat a lost answer.
-pub(crate) fn withdraw_invites(edit: &mut Edit) -> Result<()> {
-    for invite in edit.tx.all(&INVITES).into_vec()? {
-        edit.tx.remove(&INVITES, &invite.digest)?;
+pub(crate) fn withdraw_invites(tx: &mut WriteTx) -> Result<()> {
+    for invite in tx.db.all(&INVITES).into_vec()? {
+        tx.db.remove(&INVITES, &invite.digest)?;
     }
     Ok(())
 }
 
-fn take_news(edit: &mut Edit, source: &EnvironmentId, sync: &Sync) -> Result<()> {
-    let (link, record) = synced_link(edit.view(), source, &sync.link)?;
-    outbox::drop_collected(edit, source, sync.collected)?;
+fn take_news(tx: &mut WriteTx, source: &EnvironmentId, sync: &Sync) -> Result<()> {
+    let (link, record) = synced_link(tx.read(), source, &sync.link)?;
+    outbox::drop_collected(tx, source, sync.collected)?;
     for notice in &sync.notices {
         let key = (link.grant.clone(), notice.grant.grant_id.clone());
         // Only grants under which a message came are kept, so notices cannot fill the disk.
-        let Some(known) = edit.tx.get(&ORIGINS, &key)? else { continue };
+        let Some(known) = tx.db.get(&ORIGINS, &key)? else { continue };
         let revoked = known.revoked || notice.revoked;
-        let current = presented(edit.view(), source, &notice.grant).is_ok();
-        edit.tx.put(
+        let current = presented(tx.read(), source, &notice.grant).is_ok();
+        tx.db.put(
             &ORIGINS,
             &key,
             &Origin { token: if current { notice.grant.token.clone() } else { known.token }, revoked },
         )?;
-        edit.tx.announce(Change::Authority);
-        let cancelled = if notice.cancel_queued { runs::cancel_under(edit, &link.grant, Some(&key.1))? } else { 0 };
+        tx.db.announce(Change::Authority);
+        let cancelled = if notice.cancel_queued { runs::cancel_under(tx, &link.grant, Some(&key.1))? } else { 0 };
         if revoked != known.revoked || cancelled > 0 {
             let detail = json!({ "sourceGrantId": key.1, "cancelled": cancelled });
-            Event::by(actor(source), "link.grant_revoked").grant(link.grant.clone()).detail(detail).record(edit)?;
+            Event::by(actor(source), "link.grant_revoked").grant(link.grant.clone()).detail(detail).record(tx)?;
         }
     }
     if let Some(cancel_queued) = sync.revoked {
-        grants::revoke(edit, record, &actor(source), "the source's user revoked the link")?;
+        grants::revoke(tx, record, &actor(source), "the source's user revoked the link")?;
         if cancel_queued {
-            runs::cancel_under(edit, &link.grant, None)?;
+            runs::cancel_under(tx, &link.grant, None)?;
         }
     }
     Ok(())
 }
 
-fn synced(view: View, source: &EnvironmentId, grant: &GrantId, collected: u64) -> Result<Synced> {
-    let (grant, link) = (synced_link(view, source, grant)?.0.grant, standing(view, source)?);
+fn synced(tx: ReadTx, source: &EnvironmentId, grant: &GrantId, collected: u64) -> Result<Synced> {
+    let (grant, link) = (synced_link(tx, source, grant)?.0.grant, standing(tx, source)?);
     let live = link.state == GrantState::Active;
     let mut hand_offs = Vec::new();
-    for key in view.db.scan(&OPEN_RUNS, &Owner::Grant(grant)).take(if live { MAX_HAND_OFFS } else { 0 }) {
+    for key in tx.db.scan(&OPEN_RUNS, &Owner::Grant(grant)).take(if live { MAX_HAND_OFFS } else { 0 }) {
         let key = key?;
-        let (thread, run) = (view.db.need(&THREADS, &key.0)?, view.db.need(&RUNS, &key)?);
+        let (thread, run) = (tx.db.need(&THREADS, &key.0)?, tx.db.need(&RUNS, &key)?);
         hand_offs.extend(run.message.sender.map(|sender| HandOff {
             sender_thread_id: sender.address.thread,
             grant_id: run.message.origin_grant,
@@ -213,7 +211,7 @@ fn synced(view: View, source: &EnvironmentId, grant: &GrantId, collected: u64) -
     }
     // A project that was taken out of the link says nothing more, not even how its work stands.
     hand_offs.retain(|hand_off| link.projects.iter().any(|project| project.id == hand_off.project_id));
-    let messages = if live { outbox::waiting(view, source, collected, &link.projects)? } else { Vec::new() };
+    let messages = if live { outbox::waiting(tx, source, collected, &link.projects)? } else { Vec::new() };
     Ok(Synced { version: digest(&json!([link, hand_offs]).to_string()), link, hand_offs, messages })
 }
 
@@ -237,23 +235,19 @@ impl Service {
             max_interaction_mode: new.max_interaction_mode,
             expires_at: Some(new.expires_at),
         };
-        self.write(move |edit| {
-            for old in edit.tx.all(&INVITES).into_vec()?.into_iter().filter(|old| old.expires_at <= edit.now) {
-                edit.tx.remove(&INVITES, &old.digest)?;
+        self.write(move |tx| {
+            for old in tx.db.all(&INVITES).into_vec()?.into_iter().filter(|old| old.expires_at <= tx.now) {
+                tx.db.remove(&INVITES, &old.digest)?;
             }
             // Any environment will do here: the terms are checked again for the one that redeems it.
-            let anyone = Holder::Environment(edit.service.environment.clone());
-            let terms = grants::checked(edit.view(), &anyone, &Terms::defaults(Modes::default()), &change)?;
+            let anyone = Holder::Environment(tx.service.environment.clone());
+            let terms = grants::checked(tx.read(), &anyone, &Terms::defaults(Modes::default()), &change)?;
             let (secret, expires_at) =
-                (credentials::generate("invite"), edit.now.checked_add(INVITE_LIFE).unwrap_or(edit.now));
+                (credentials::generate("invite"), tx.now.checked_add(INVITE_LIFE).unwrap_or(tx.now));
             let digest = digest(secret.expose_secret());
-            Event::by_user("link.invited").detail(json!({ "terms": terms })).record(edit)?;
-            edit.tx.put(
-                &INVITES,
-                &digest.clone(),
-                &StoredInvite { digest, name, terms, expires_at, redeemed: None },
-            )?;
-            let (environment, key) = (edit.service.environment.clone(), edit.service.identity.public());
+            Event::by_user("link.invited").detail(json!({ "terms": terms })).record(tx)?;
+            tx.db.put(&INVITES, &digest.clone(), &StoredInvite { digest, name, terms, expires_at, redeemed: None })?;
+            let (environment, key) = (tx.service.environment.clone(), tx.service.identity.public());
             Ok((Invite { place, environment, key, secret }, expires_at))
         })
         .await
@@ -261,35 +255,35 @@ impl Service {
 
     /// Refuses a secret that is no invite's, before it costs a signature check or a write.
     pub fn check_invite(&self, secret: &str) -> Result<()> {
-        self.read(|view| open_invite(view, secret).map(drop))
+        self.read(|tx| open_invite(tx, secret).map(drop))
     }
 
     /// Binds the invite's grant to `source` and its key. The same source may ask again if the answer was lost.
     pub async fn redeem(self: &Arc<Self>, source: EnvironmentId, redeem: Redeem) -> Result<Standing> {
-        self.write(move |edit| {
-            let invite = open_invite(edit.view(), &redeem.secret)?;
-            let old = super::inbound(edit.view(), &source)?;
+        self.write(move |tx| {
+            let invite = open_invite(tx.read(), &redeem.secret)?;
+            let old = super::inbound(tx.read(), &source)?;
             if let Some(grant) = &invite.redeemed {
                 let same = old.is_some_and(|old| old.grant == *grant && old.peer.key == redeem.key);
-                return if same { standing(edit.view(), &source) } else { Err(spent()) };
+                return if same { standing(tx.read(), &source) } else { Err(spent()) };
             }
             let peer =
-                new_peer(edit, invite.name.clone().unwrap_or_else(|| source.to_string()), source.clone(), redeem.key)?;
+                new_peer(tx, invite.name.clone().unwrap_or_else(|| source.to_string()), source.clone(), redeem.key)?;
             if let Some(old) = old {
-                grants::revoke(edit, edit.tx.need(&GRANTS, &old.grant)?, "user", "a new link took its place")?;
-                outbox::drop_collected(edit, &source, u64::MAX)?;
+                grants::revoke(tx, tx.db.need(&GRANTS, &old.grant)?, "user", "a new link took its place")?;
+                outbox::drop_collected(tx, &source, u64::MAX)?;
             }
             let holder = Holder::Environment(source.clone());
-            let terms = grants::checked(edit.view(), &holder, &invite.terms, &GrantChange::default())?;
-            let grant = grants::mint(edit, holder, &terms)?.id;
+            let terms = grants::checked(tx.read(), &holder, &invite.terms, &GrantChange::default())?;
+            let grant = grants::mint(tx, holder, &terms)?.id;
             Event::by(actor(&source), "link.redeemed")
                 .grant(grant.clone())
                 .detail(json!({ "key": peer.key }))
-                .record(edit)?;
-            edit.tx.put(&INVITES, &invite.digest.clone(), &StoredInvite { redeemed: Some(grant.clone()), ..invite })?;
-            edit.tx.put(&INBOUND, &source, &Inbound { peer, grant, last_parcel: 0, cancel_queued: false })?;
-            announce(edit, &source);
-            standing(edit.view(), &source)
+                .record(tx)?;
+            tx.db.put(&INVITES, &invite.digest.clone(), &StoredInvite { redeemed: Some(grant.clone()), ..invite })?;
+            tx.db.put(&INBOUND, &source, &Inbound { peer, grant, last_parcel: 0, cancel_queued: false })?;
+            announce(tx, &source);
+            standing(tx.read(), &source)
         })
         .await
     }
@@ -311,10 +305,9 @@ impl Service {
             Ok(answer) => return Ok(Outcome::Answer(answer)),
             Err(refusal) => refusal,
         };
-        self.read(|view| {
-            let link = standing(view, source)?;
-            let stale =
-                |grant| presented(view, source, grant).is_err_and(|refused| refused.denial == Denial::Superseded);
+        self.read(|tx| {
+            let link = standing(tx, source)?;
+            let stale = |grant| presented(tx, source, grant).is_err_and(|refused| refused.denial == Denial::Superseded);
             let news = link.state != GrantState::Active || grants.iter().any(stale);
             Ok(Outcome::Refused { refusal, link: news.then_some(link) })
         })
@@ -329,12 +322,12 @@ impl Service {
         let (grant, collected, mut changes) = (sync.link.clone(), sync.collected, self.store.changes());
         let seen = sync.seen.clone().filter(|_| sync.notices.is_empty() && sync.revoked.is_none());
         let from = source.clone();
-        self.write(move |edit| take_news(edit, &from, &sync)).await?;
+        self.write(move |tx| take_news(tx, &from, &sync)).await?;
 
         let _blocked = self.presence.block(Waiter::Environment(source.clone()))?;
         let deadline = tokio::time::Instant::now() + HOLD;
         loop {
-            let synced = self.read(|view| synced(view, source, &grant, collected))?;
+            let synced = self.read(|tx| synced(tx, source, &grant, collected))?;
             if seen.as_ref() != Some(&synced.version) || !synced.messages.is_empty() {
                 return Ok(synced);
             }
@@ -364,6 +357,6 @@ fn spent() -> Refusal {
     )
 }
 
-fn open_invite(view: View, secret: &str) -> Result<StoredInvite> {
-    view.db.get(&INVITES, &digest(secret))?.filter(|invite| view.now < invite.expires_at).ok_or_else(spent)
+fn open_invite(tx: ReadTx, secret: &str) -> Result<StoredInvite> {
+    tx.db.get(&INVITES, &digest(secret))?.filter(|invite| tx.now < invite.expires_at).ok_or_else(spent)
 }

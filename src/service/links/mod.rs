@@ -20,10 +20,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use self::protocol::{HandOff, RemoteProject};
-use super::{Edit, Refusal, Result, Service, View, grant_view::GrantState};
+use super::{ReadTx, Refusal, Result, Service, WriteTx, grant_view::GrantState};
 use crate::{
     grant::{PublicKey, Verifier},
-    model::{EnvironmentId, GrantId, Timestamp, random_suffix, words},
+    model::{EnvironmentId, GrantId, Timestamp, random_suffix, string_enum},
     store::{Change, Table},
 };
 
@@ -31,7 +31,7 @@ use crate::{
 static INBOUND: Table<EnvironmentId, Inbound> = Table::new("links_inbound");
 static OUTBOUND: Table<EnvironmentId, Outbound> = Table::new("links_outbound");
 
-words! {
+string_enum! {
     pub(crate) enum Direction {
         /// The other environment reaches projects here.
         Inbound = "inbound",
@@ -142,36 +142,36 @@ impl Service {
     }
 }
 
-pub(crate) fn inbound(view: View, environment: &EnvironmentId) -> Result<Option<Inbound>> {
-    Ok(view.db.get(&INBOUND, environment)?)
+pub(crate) fn inbound(tx: ReadTx, environment: &EnvironmentId) -> Result<Option<Inbound>> {
+    Ok(tx.db.get(&INBOUND, environment)?)
 }
 
-pub(crate) fn outbound(view: View, environment: &EnvironmentId) -> Result<Option<Outbound>> {
-    Ok(view.db.get(&OUTBOUND, environment)?)
+pub(crate) fn outbound(tx: ReadTx, environment: &EnvironmentId) -> Result<Option<Outbound>> {
+    Ok(tx.db.get(&OUTBOUND, environment)?)
 }
 
-pub(crate) fn all_outbound(view: View) -> Result<Vec<Outbound>> {
-    Ok(view.db.all(&OUTBOUND).into_vec()?)
+pub(crate) fn all_outbound(tx: ReadTx) -> Result<Vec<Outbound>> {
+    Ok(tx.db.all(&OUTBOUND).into_vec()?)
 }
 
 /// The user's name for a linked environment, else its id.
-pub(crate) fn name_of(view: View, environment: &EnvironmentId) -> Result<String> {
-    let peer = outbound(view, environment)?.map(|link| link.peer).or(inbound(view, environment)?.map(|link| link.peer));
+pub(crate) fn name_of(tx: ReadTx, environment: &EnvironmentId) -> Result<String> {
+    let peer = outbound(tx, environment)?.map(|link| link.peer).or(inbound(tx, environment)?.map(|link| link.peer));
     Ok(peer.map_or_else(|| environment.to_string(), |peer| peer.name))
 }
 
 /// An environment's id is only its own word. So it is bound for good to the key that first used it here.
-fn new_peer(edit: &Edit, name: String, environment: EnvironmentId, key: PublicKey) -> Result<Peer> {
-    check_identity(edit.view(), &environment, &key)?;
-    Ok(Peer { id: format!("ln_{}", random_suffix()), name, environment, key, created_at: edit.now })
+fn new_peer(tx: &WriteTx, name: String, environment: EnvironmentId, key: PublicKey) -> Result<Peer> {
+    check_identity(tx.read(), &environment, &key)?;
+    Ok(Peer { id: format!("ln_{}", random_suffix()), name, environment, key, created_at: tx.now })
 }
 
-fn check_identity(view: View, environment: &EnvironmentId, key: &PublicKey) -> Result<()> {
-    if *environment == view.service.environment {
+fn check_identity(tx: ReadTx, environment: &EnvironmentId, key: &PublicKey) -> Result<()> {
+    if *environment == tx.service.environment {
         return Err(Refusal::invalid("an environment cannot link to itself; use the invite on the other machine"));
     }
     let known =
-        [inbound(view, environment)?.map(|link| link.peer.key), outbound(view, environment)?.map(|link| link.peer.key)];
+        [inbound(tx, environment)?.map(|link| link.peer.key), outbound(tx, environment)?.map(|link| link.peer.key)];
     if known.iter().flatten().any(|known| known != key) {
         return Err(Refusal::conflict(format!(
             "{environment} was linked before with another identity key, so this is not it"
@@ -188,7 +188,7 @@ fn link_name(name: &str) -> Result<String> {
     Ok(id.to_string())
 }
 
-fn announce(edit: &mut Edit, environment: &EnvironmentId) {
-    edit.tx.announce(Change::Authority);
-    edit.tx.announce(Change::Link(environment.clone()));
+fn announce(tx: &mut WriteTx, environment: &EnvironmentId) {
+    tx.db.announce(Change::Authority);
+    tx.db.announce(Change::Link(environment.clone()));
 }

@@ -13,7 +13,7 @@ use crate::{
     grant::{InvalidToken, Keyring, Name, Refused, Scope, Token, VerifiedGrant, Verifier},
     model::{EnvironmentId, GrantId, ThreadId, text},
     service::{
-        Code, Edit, Refusal, Result, Service, View, audit::Event, grant_index, grant_terms::Terms,
+        Code, ReadTx, Refusal, Result, Service, WriteTx, audit::Event, grant_index, grant_terms::Terms,
         grant_view::GrantState, grants, page::MAX_NAME_CHARS, runs,
     },
     store::{
@@ -48,8 +48,8 @@ fn verifier(service: &Service, environment: &EnvironmentId, keys: &BTreeMap<u32,
 }
 
 /// Verifies a token that `environment` minted.
-pub(crate) fn verify(view: View, environment: &EnvironmentId, token: &str) -> Result<VerifiedGrant, Refused> {
-    Ok(view.db.need(&OUTBOUND, environment)?.verify(view.service, token).map_err(crate::grant::Denial::from)?)
+pub(crate) fn verify(tx: ReadTx, environment: &EnvironmentId, token: &str) -> Result<VerifiedGrant, Refused> {
+    Ok(tx.db.need(&OUTBOUND, environment)?.verify(tx.service, token).map_err(crate::grant::Denial::from)?)
 }
 
 impl Outbound {
@@ -62,8 +62,8 @@ impl Outbound {
         self.verify(service, &self.token).map_err(hostile)
     }
 
-    pub fn state(&self, view: View) -> Result<GrantState> {
-        let expired = self.grant(view.service)?.scope().expires_at().is_some_and(|end| end <= view.now);
+    pub fn state(&self, tx: ReadTx) -> Result<GrantState> {
+        let expired = self.grant(tx.service)?.scope().expires_at().is_some_and(|end| end <= tx.now);
         Ok(self.ended.unwrap_or(if expired { GrantState::Expired } else { GrantState::Active }))
     }
 
@@ -96,9 +96,9 @@ fn hostile(cause: impl std::fmt::Display) -> Refusal {
     Refusal::new(Code::GrantInvalid, format!("the other environment's answer is not a link: {cause}"))
 }
 
-fn live(view: View, environment: &EnvironmentId) -> Result<Outbound> {
-    match super::outbound(view, environment)? {
-        Some(link) if link.state(view)? == GrantState::Active => Ok(link),
+fn live(tx: ReadTx, environment: &EnvironmentId) -> Result<Outbound> {
+    match super::outbound(tx, environment)? {
+        Some(link) if link.state(tx)? == GrantState::Active => Ok(link),
         Some(link) => {
             Err(Refusal::conflict(format!("the link {} has ended; add it again with a new invite", link.peer.name)))
         }
@@ -107,8 +107,8 @@ fn live(view: View, environment: &EnvironmentId) -> Result<Outbound> {
 }
 
 /// Who holds a new grant from `thread` to `environment`, and the most that the link lets it have.
-pub(crate) fn offer(view: View, thread: ThreadId, environment: &EnvironmentId) -> Result<(Holder, Terms)> {
-    let grant = live(view, environment)?.grant(view.service)?;
+pub(crate) fn offer(tx: ReadTx, thread: ThreadId, environment: &EnvironmentId) -> Result<(Holder, Terms)> {
+    let grant = live(tx, environment)?.grant(tx.service)?;
     Ok((
         Holder::Abroad { thread, environment: environment.clone(), first_block: grant.blocks().len() },
         Terms::of(grant.scope()),
@@ -117,9 +117,9 @@ pub(crate) fn offer(view: View, thread: ThreadId, environment: &EnvironmentId) -
 
 /// Refuses terms that the link does not cover. The expiry is cut to the link's, and written into the grant's own block,
 /// so that a destination which lengthens the link cannot lengthen what the user here agreed to.
-pub(crate) fn within(view: View, environment: &EnvironmentId, mut terms: Terms) -> Result<Terms> {
-    let link = live(view, environment)?;
-    let most = Terms::of(link.grant(view.service)?.scope());
+pub(crate) fn within(tx: ReadTx, environment: &EnvironmentId, mut terms: Terms) -> Result<Terms> {
+    let link = live(tx, environment)?;
+    let most = Terms::of(link.grant(tx.service)?.scope());
     terms.expires_at = terms.expires_at.into_iter().chain(most.expires_at).min();
     match terms.excess_over(&most) {
         None => Ok(terms),
@@ -131,71 +131,71 @@ pub(crate) fn within(view: View, environment: &EnvironmentId, mut terms: Terms) 
 }
 
 /// The link's token, attenuated offline to one thread.
-pub(crate) fn attenuate(view: View, environment: &EnvironmentId, own: &Scope) -> Result<Result<Token, InvalidToken>> {
-    Ok(live(view, environment)?.token.parse::<Token>().and_then(|token| token.attenuate(own)))
+pub(crate) fn attenuate(tx: ReadTx, environment: &EnvironmentId, own: &Scope) -> Result<Result<Token, InvalidToken>> {
+    Ok(live(tx, environment)?.token.parse::<Token>().and_then(|token| token.attenuate(own)))
 }
 
 /// Called whenever a grant made from a link is stored.
 pub(crate) fn note_change(
-    edit: &mut Edit,
+    tx: &mut WriteTx,
     environment: &EnvironmentId,
     record: &GrantRecord,
     cancel_queued: bool,
 ) -> Result<()> {
     let made = (environment.clone(), record.serial);
     let known = if record.revoked_at.is_some() {
-        edit.tx.remove(&MADE, &made).map(|_| true)?
+        tx.db.remove(&MADE, &made).map(|_| true)?
     } else {
-        let known = edit.tx.has(&MADE, &made)?;
-        edit.tx.put(&MADE, &made, &record.id).map(|()| known)?
+        let known = tx.db.has(&MADE, &made)?;
+        tx.db.put(&MADE, &made, &record.id).map(|()| known)?
     };
     if known {
         let key = (environment.clone(), record.id.clone());
-        let cancel_queued = cancel_queued || edit.tx.get(&NOTICES, &key)?.is_some_and(|untold| untold.cancel_queued);
-        edit.tx.put(&NOTICES, &key, &Untold { grant: record.id.clone(), cancel_queued })?;
-        edit.tx.announce(Change::Link(environment.clone()));
+        let cancel_queued = cancel_queued || tx.db.get(&NOTICES, &key)?.is_some_and(|untold| untold.cancel_queued);
+        tx.db.put(&NOTICES, &key, &Untold { grant: record.id.clone(), cancel_queued })?;
+        tx.db.announce(Change::Link(environment.clone()));
     }
     Ok(())
 }
 
-fn notice(view: View, untold: Untold) -> Result<Notice> {
-    let record = view.db.need(&GRANTS, &untold.grant)?;
+fn notice(tx: ReadTx, untold: Untold) -> Result<Notice> {
+    let record = tx.db.need(&GRANTS, &untold.grant)?;
     let (revoked, grant) = (record.revoked_at.is_some(), Presented { grant_id: record.id, token: record.token });
     Ok(Notice { grant, revoked, cancel_queued: untold.cancel_queued })
 }
 
 /// The next thing to tell the destination, or none if the link is over and it knows.
-pub(crate) fn next_sync(view: View, link: &Outbound, seen: Option<String>) -> Result<Option<Sync>> {
+pub(crate) fn next_sync(tx: ReadTx, link: &Outbound, seen: Option<String>) -> Result<Option<Sync>> {
     if link.ended.is_some() && link.untold.is_none() {
         return Ok(None);
     }
-    let untold = view.db.scan(&NOTICES, &link.peer.environment).take(MAX_BATCH);
-    let notices: Vec<_> = untold.map(|untold| notice(view, untold?)).collect::<Result<_>>()?;
+    let untold = tx.db.scan(&NOTICES, &link.peer.environment).take(MAX_BATCH);
+    let notices: Vec<_> = untold.map(|untold| notice(tx, untold?)).collect::<Result<_>>()?;
     // The end of the link goes last, so that no `cancelQueued` is left behind.
     let revoked = link.untold.filter(|_| notices.len() < MAX_BATCH);
-    Ok(Some(Sync { link: link.grant(view.service)?.id().clone(), collected: link.collected, notices, revoked, seen }))
+    Ok(Some(Sync { link: link.grant(tx.service)?.id().clone(), collected: link.collected, notices, revoked, seen }))
 }
 
 /// Forgets what the destination has now heard, unless it has changed again meanwhile.
-pub(super) fn told(edit: &mut Edit, link: &mut Outbound, sync: &Sync) -> Result<()> {
+pub(super) fn told(tx: &mut WriteTx, link: &mut Outbound, sync: &Sync) -> Result<()> {
     for sent in &sync.notices {
         let key = (link.peer.environment.clone(), sent.grant.grant_id.clone());
-        let now = edit.tx.get(&NOTICES, &key)?.map(|untold| notice(edit.view(), untold)).transpose()?;
+        let now = tx.db.get(&NOTICES, &key)?.map(|untold| notice(tx.read(), untold)).transpose()?;
         if now.as_ref() == Some(sent) {
-            edit.tx.remove(&NOTICES, &key)?;
+            tx.db.remove(&NOTICES, &key)?;
         }
     }
     link.untold = link.untold.filter(|_| link.untold != sync.revoked);
     Ok(())
 }
 
-pub(super) fn save(edit: &mut Edit, link: &Outbound) -> Result<()> {
-    Ok(edit.tx.put(&OUTBOUND, &link.peer.environment, link)?)
+pub(super) fn save(tx: &mut WriteTx, link: &Outbound) -> Result<()> {
+    Ok(tx.db.put(&OUTBOUND, &link.peer.environment, link)?)
 }
 
 /// Ends the link here, with every grant that was made from it.
 pub(super) fn end(
-    edit: &mut Edit,
+    tx: &mut WriteTx,
     link: &mut Outbound,
     state: GrantState,
     actor: &str,
@@ -204,78 +204,78 @@ pub(super) fn end(
     let environment = link.peer.environment.clone();
     if link.ended.is_none() {
         if state == GrantState::Revoked {
-            edit.tx.put(&REVOKED, &link.grant(edit.service)?.revocation_ids()[0], &edit.now)?;
+            tx.db.put(&REVOKED, &link.grant(tx.service)?.revocation_ids()[0], &tx.now)?;
         }
         let detail = json!({ "linkId": link.peer.id, "environmentId": environment, "state": state });
-        Event::by(actor, "link.ended").detail(detail).record(edit)?;
+        Event::by(actor, "link.ended").detail(detail).record(tx)?;
         link.ended = Some(state);
     }
     let mut cancelled = 0;
-    for id in edit.tx.scan(&MADE, &environment).into_vec()? {
+    for id in tx.db.scan(&MADE, &environment).into_vec()? {
         if state == GrantState::Revoked {
-            grants::revoke(edit, edit.tx.need(&GRANTS, &id)?, actor, "its link was revoked")?;
+            grants::revoke(tx, tx.db.need(&GRANTS, &id)?, actor, "its link was revoked")?;
         }
-        cancelled += if cancel_queued { runs::cancel_under(edit, &id, None)? } else { 0 };
+        cancelled += if cancel_queued { runs::cancel_under(tx, &id, None)? } else { 0 };
     }
-    announce(edit, &environment);
-    save(edit, link).map(|()| cancelled)
+    announce(tx, &environment);
+    save(tx, link).map(|()| cancelled)
 }
 
 /// Brings the link up to date. If its token has changed, each grant's own checks are appended to the new one.
-pub(super) fn follow(edit: &mut Edit, link: &mut Outbound, standing: &Standing) -> Result<()> {
+pub(super) fn follow(tx: &mut WriteTx, link: &mut Outbound, standing: &Standing) -> Result<()> {
     let (environment, old) = (link.peer.environment.clone(), link.clone());
     let actor = format!("environment:{environment}");
     if link.ended.is_some() {
         return Ok(());
     }
     if standing.state != GrantState::Active {
-        return end(edit, link, standing.state, &actor, standing.cancel_queued).map(drop);
+        return end(tx, link, standing.state, &actor, standing.cancel_queued).map(drop);
     }
-    let grant = link.adopt(edit.service, standing)?;
-    if grant.id() != old.grant(edit.service)?.id() {
+    let grant = link.adopt(tx.service, standing)?;
+    if grant.id() != old.grant(tx.service)?.id() {
         // That is a newer link's token. It is the old one that ends.
         *link = old;
-        return end(edit, link, GrantState::Revoked, &actor, false).map(drop);
+        return end(tx, link, GrantState::Revoked, &actor, false).map(drop);
     }
-    save(edit, link)?;
+    save(tx, link)?;
     if link.projects != old.projects {
-        edit.tx.announce(Change::Projects);
+        tx.db.announce(Change::Projects);
     }
     if link.token == old.token {
         return Ok(());
     }
     Event::by(&actor, "link.changed")
         .detail(json!({ "linkId": link.peer.id, "terms": Terms::of(grant.scope()) }))
-        .record(edit)?;
-    for id in edit.tx.scan(&MADE, &environment).into_vec()? {
-        let mut record = edit.tx.need(&GRANTS, &id)?;
-        let before = grants::verified(edit.view(), &record)?;
+        .record(tx)?;
+    for id in tx.db.scan(&MADE, &environment).into_vec()? {
+        let mut record = tx.db.need(&GRANTS, &id)?;
+        let before = grants::verified(tx.read(), &record)?;
         // A grant that has ended stays so, whatever the destination does later.
-        if before.check_live(&edit.view(), edit.now).is_err() {
-            edit.tx.remove(&MADE, &(environment.clone(), record.serial))?;
+        if before.check_live(&tx.read(), tx.now).is_err() {
+            tx.db.remove(&MADE, &(environment.clone(), record.serial))?;
             continue;
         }
         let Holder::Abroad { first_block, .. } = &mut record.holder else { continue };
         let own: Scope = before.blocks().iter().skip(*first_block).flatten().collect();
         let Ok(token) = link.token.parse::<Token>().and_then(|token| token.attenuate(&own)) else {
-            grants::revoke(edit, record, &actor, "its link's token has no room for another block")?;
+            grants::revoke(tx, record, &actor, "its link's token has no room for another block")?;
             continue;
         };
         (*first_block, record.token) = (grant.blocks().len(), token.expose().into());
-        grant_index::remove(edit, &record, before.scope())?;
-        grants::save(edit, &record, &actor, "grant.rebased")?;
+        grant_index::remove(tx, &record, before.scope())?;
+        grants::save(tx, &record, &actor, "grant.rebased")?;
     }
-    announce(edit, &environment);
+    announce(tx, &environment);
     Ok(())
 }
 
 /// Refuses, before the invite is spent, a link that could not be added.
-pub(crate) fn check_new(view: View, invite: &Invite, name: &str) -> Result<String> {
+pub(crate) fn check_new(tx: ReadTx, invite: &Invite, name: &str) -> Result<String> {
     let name = link_name(name)?;
-    check_identity(view, &invite.environment, &invite.key)?;
-    for link in super::all_outbound(view)? {
+    check_identity(tx, &invite.environment, &invite.key)?;
+    for link in super::all_outbound(tx)? {
         let same = link.peer.environment == invite.environment;
-        if (same || link.peer.name.eq_ignore_ascii_case(&name)) && link.state(view)? == GrantState::Active {
+        if (same || link.peer.name.eq_ignore_ascii_case(&name)) && link.state(tx)? == GrantState::Active {
             let what = if same { "that environment is already linked as" } else { "there is already a link named" };
             return Err(Refusal::conflict(format!(
                 "{what} {}; revoke that link first, or choose another",
@@ -289,36 +289,36 @@ pub(crate) fn check_new(view: View, invite: &Invite, name: &str) -> Result<Strin
 impl Service {
     /// Stores the link that redeeming `invite` gave, and gives its id.
     pub async fn add_link(self: &Arc<Self>, invite: Invite, name: String, standing: Standing) -> Result<String> {
-        self.write(move |edit| {
-            let name = check_new(edit.view(), &invite, &name)?;
+        self.write(move |tx| {
+            let name = check_new(tx.read(), &invite, &name)?;
             let mut root_keys = BTreeMap::new();
-            if let Some(mut old) = super::outbound(edit.view(), &invite.environment)? {
-                end(edit, &mut old, GrantState::Expired, "user", false)?;
-                edit.tx.purge(&MADE, &invite.environment, usize::MAX)?;
-                edit.tx.purge(&NOTICES, &invite.environment, usize::MAX)?;
+            if let Some(mut old) = super::outbound(tx.read(), &invite.environment)? {
+                end(tx, &mut old, GrantState::Expired, "user", false)?;
+                tx.db.purge(&MADE, &invite.environment, usize::MAX)?;
+                tx.db.purge(&NOTICES, &invite.environment, usize::MAX)?;
                 root_keys = old.root_keys;
             }
-            let peer = new_peer(edit, name, invite.environment, invite.key)?;
+            let peer = new_peer(tx, name, invite.environment, invite.key)?;
             let (token, projects) = (String::new(), Vec::new());
             let mut link = Outbound { peer, place: invite.place, token, root_keys, projects, collected: 0, ended: None, untold: None };
-            let grant = link.adopt(edit.service, &standing)?;
-            if standing.state != GrantState::Active || grant.check_live(&edit.view(), edit.now).is_err() {
+            let grant = link.adopt(tx.service, &standing)?;
+            if standing.state != GrantState::Active || grant.check_live(&tx.read(), tx.now).is_err() {
                 return Err(Refusal::conflict("the link that this invite made has ended; make a new invite"));
             }
             let detail = json!({
                 "linkId": link.peer.id, "environmentId": link.peer.environment, "key": link.peer.key, "terms": Terms::of(grant.scope()),
             });
-            Event::by_user("link.added").detail(detail).record(edit)?;
-            announce(edit, &link.peer.environment);
-            save(edit, &link).map(|()| link.peer.id)
+            Event::by_user("link.added").detail(detail).record(tx)?;
+            announce(tx, &link.peer.environment);
+            save(tx, &link).map(|()| link.peer.id)
         })
         .await
     }
 
     /// Takes the standing that came with a refusal, unless a new link has taken the place of `peer`'s meanwhile.
     pub async fn follow_link(self: &Arc<Self>, peer: Peer, standing: Standing) -> Result<()> {
-        self.write(move |edit| match edit.tx.need(&OUTBOUND, &peer.environment)? {
-            mut link if link.peer.id == peer.id => follow(edit, &mut link, &standing),
+        self.write(move |tx| match tx.db.need(&OUTBOUND, &peer.environment)? {
+            mut link if link.peer.id == peer.id => follow(tx, &mut link, &standing),
             _ => Ok(()),
         })
         .await

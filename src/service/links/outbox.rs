@@ -12,7 +12,7 @@ use crate::{
     grant::{Action, Party, Target},
     model::{Address, EnvironmentId, Modes, Run, RunStatus, Subscriber, Thread, ThreadId},
     service::{
-        Code, Edit, Refusal, Result, View,
+        Code, ReadTx, Refusal, Result, WriteTx,
         access::{self, Permit, Question, Using},
         audit::Event,
         calls,
@@ -42,47 +42,43 @@ pub(crate) fn speaker(thread: &Thread) -> Speaker {
     }
 }
 
-fn count(edit: &mut Edit, source: &EnvironmentId, parcel: &Parcel, by: i32) -> Result<u32> {
+fn count(tx: &mut WriteTx, source: &EnvironmentId, parcel: &Parcel, by: i32) -> Result<u32> {
     let key = (source.clone(), parcel.from.thread_id.clone());
-    let count = edit.tx.get(&OUTBOX_COUNTS, &key)?.unwrap_or(0).saturating_add_signed(if parcel.result_of.is_none() {
+    let count = tx.db.get(&OUTBOX_COUNTS, &key)?.unwrap_or(0).saturating_add_signed(if parcel.result_of.is_none() {
         by
     } else {
         0
     });
-    if count == 0 {
-        edit.tx.remove(&OUTBOX_COUNTS, &key).map(drop)
-    } else {
-        edit.tx.put(&OUTBOX_COUNTS, &key, &count)
-    }?;
+    if count == 0 { tx.db.remove(&OUTBOX_COUNTS, &key).map(drop) } else { tx.db.put(&OUTBOX_COUNTS, &key, &count) }?;
     Ok(count)
 }
 
 /// Gives the parcel its number.
-fn post(edit: &mut Edit, source: &EnvironmentId, mut parcel: Parcel) -> Result<u64> {
-    if count(edit, source, &parcel, 1)? > MAX_QUEUED_EACH {
+fn post(tx: &mut WriteTx, source: &EnvironmentId, mut parcel: Parcel) -> Result<u64> {
+    if count(tx, source, &parcel, 1)? > MAX_QUEUED_EACH {
         let message = format!(
             "{MAX_QUEUED_EACH} of your replies are waiting for that environment to collect them. Send no more for now."
         );
         return Err(Refusal::new(Code::QueueFull, message));
     }
-    let mut link = edit.tx.need(&INBOUND, source)?;
+    let mut link = tx.db.need(&INBOUND, source)?;
     // Numbers follow the clock, so that they still rise after this environment is restored from a backup.
-    link.last_parcel = (link.last_parcel + 1).max(edit.now.as_microsecond().unsigned_abs());
+    link.last_parcel = (link.last_parcel + 1).max(tx.now.as_microsecond().unsigned_abs());
     parcel.number = link.last_parcel;
-    edit.tx.put(&INBOUND, source, &link)?;
-    edit.tx.put(&OUTBOX, &(source.clone(), parcel.number), &parcel)?;
-    edit.tx.announce(Change::Link(source.clone()));
+    tx.db.put(&INBOUND, source, &link)?;
+    tx.db.put(&OUTBOX, &(source.clone(), parcel.number), &parcel)?;
+    tx.db.announce(Change::Link(source.clone()));
     let kind = if parcel.result_of.is_some() { "message.result" } else { "message.reply" };
     let detail = json!({
         "messageId": message_id(parcel.number), "senderProjectId": parcel.from.project_id, "sourceGrantId": parcel.grant_id,
         "senderRunId": parcel.result_of.as_ref().map(|(run, _)| run), "sha256": digest(&parcel.text),
     });
-    Event::by_thread(&edit.service.address(&parcel.from.thread_id), kind)
+    Event::by_thread(&tx.service.address(&parcel.from.thread_id), kind)
         .thread(Address::new(source.clone(), parcel.to))
         .grant(link.grant)
         .correlation(&parcel.correlation_id)
         .detail(detail)
-        .record(edit)?;
+        .record(tx)?;
     Ok(parcel.number)
 }
 
@@ -92,7 +88,7 @@ fn message_id(number: u64) -> String {
 
 /// Keeps a reply for a sender in another environment. That side decides whether it is held.
 pub(crate) fn post_reply(
-    edit: &mut Edit,
+    tx: &mut WriteTx,
     from: &Thread,
     permit: Permit<Address>,
     send: &calls::Send,
@@ -109,7 +105,7 @@ pub(crate) fn post_reply(
         result_of: None,
     };
     Ok(Receipt {
-        message_id: message_id(post(edit, &to.environment, parcel)?),
+        message_id: message_id(post(tx, &to.environment, parcel)?),
         thread_id: to.thread.clone(),
         environment_id: Some(to.environment.clone()),
         run_id: None,
@@ -124,7 +120,7 @@ pub(crate) fn post_reply(
 
 /// Keeps a run's result for a sender in another environment, if that sender may still wait on it.
 pub(crate) fn post_result(
-    edit: &mut Edit,
+    tx: &mut WriteTx,
     worker: &Thread,
     run: &Run,
     subscriber: &Subscriber,
@@ -136,7 +132,7 @@ pub(crate) fn post_result(
     else {
         return Ok(());
     };
-    let view = edit.view();
+    let view = tx.read();
     let asker = Party::new(sender.address.clone(), sender.project.clone(), Modes::NARROWEST);
     let using = Using::Presented(Arc::new([inbound::returning(view, &view.db.need(&GRANTS, link)?, origin)?]));
     let question =
@@ -153,21 +149,21 @@ pub(crate) fn post_result(
         correlation_id: subscriber.correlation_id.clone(),
         result_of: Some((run.id.clone(), ticket.clone())),
     };
-    post(edit, &sender.address.environment, parcel).map(drop)
+    post(tx, &sender.address.environment, parcel).map(drop)
 }
 
 /// The next messages after `collected`, in order, from the projects that the link still has.
 pub(super) fn waiting(
-    view: View,
+    tx: ReadTx,
     source: &EnvironmentId,
     collected: u64,
     projects: &[RemoteProject],
 ) -> Result<Vec<Parcel>> {
     let (mut parcels, mut bytes) = (Vec::new(), 0);
-    if view.db.has(&PAUSE, &())? {
+    if tx.db.has(&PAUSE, &())? {
         return Ok(parcels);
     }
-    for parcel in view.db.scan_from(&OUTBOX, source, Bound::Excluded(&(source.clone(), collected))) {
+    for parcel in tx.db.scan_from(&OUTBOX, source, Bound::Excluded(&(source.clone(), collected))) {
         let parcel = parcel?;
         if !projects.iter().any(|project| project.id == parcel.from.project_id) {
             continue;
@@ -181,10 +177,10 @@ pub(super) fn waiting(
     Ok(parcels)
 }
 
-pub(crate) fn drop_collected(edit: &mut Edit, source: &EnvironmentId, collected: u64) -> Result<()> {
-    while let Some(parcel) = edit.tx.scan(&OUTBOX, source).first()?.filter(|parcel| parcel.number <= collected) {
-        edit.tx.remove(&OUTBOX, &(source.clone(), parcel.number))?;
-        count(edit, source, &parcel, -1)?;
+pub(crate) fn drop_collected(tx: &mut WriteTx, source: &EnvironmentId, collected: u64) -> Result<()> {
+    while let Some(parcel) = tx.db.scan(&OUTBOX, source).first()?.filter(|parcel| parcel.number <= collected) {
+        tx.db.remove(&OUTBOX, &(source.clone(), parcel.number))?;
+        count(tx, source, &parcel, -1)?;
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ use crate::{
     grant::PublicKey,
     model::{EnvironmentId, GrantId, ThreadId, Timestamp},
     service::{
-        Code, Edit, Refusal, Result, Service, View,
+        Code, ReadTx, Refusal, Result, Service, WriteTx,
         audit::Event,
         grant_terms::Terms,
         grant_view::{self, GrantState},
@@ -68,12 +68,12 @@ pub(crate) fn fingerprint(key: &PublicKey) -> String {
     Sha256::digest(key.as_bytes())[..16].chunks(2).map(hex::encode).collect::<Vec<_>>().join("-")
 }
 
-fn describe(view: View, peer: Peer, direction: Direction, state: GrantState, terms: Terms) -> LinkView {
+fn describe(tx: ReadTx, peer: Peer, direction: Direction, state: GrantState, terms: Terms) -> LinkView {
     let contact =
-        view.service.links.contacts.lock().get(&(peer.environment.clone(), direction)).cloned().unwrap_or_default();
+        tx.service.links.contacts.lock().get(&(peer.environment.clone(), direction)).cloned().unwrap_or_default();
     LinkView {
         fingerprint: fingerprint(&peer.key),
-        own_fingerprint: fingerprint(&view.service.identity.public()),
+        own_fingerprint: fingerprint(&tx.service.identity.public()),
         id: peer.id,
         name: peer.name,
         direction,
@@ -92,11 +92,11 @@ fn describe(view: View, peer: Peer, direction: Direction, state: GrantState, ter
 }
 
 /// Outbound links, then inbound ones.
-pub(crate) fn all(view: View) -> Result<Vec<LinkView>> {
+pub(crate) fn all(tx: ReadTx) -> Result<Vec<LinkView>> {
     let mut links = Vec::new();
-    for link in super::all_outbound(view)? {
-        let (state, terms) = (link.state(view)?, Terms::of(link.grant(view.service)?.scope()));
-        let described = describe(view, link.peer, Direction::Outbound, state, terms);
+    for link in super::all_outbound(tx)? {
+        let (state, terms) = (link.state(tx)?, Terms::of(link.grant(tx.service)?.scope()));
+        let described = describe(tx, link.peer, Direction::Outbound, state, terms);
         links.push(LinkView {
             address: Some(link.place.address),
             behind_proxy: link.place.behind_proxy,
@@ -104,40 +104,40 @@ pub(crate) fn all(view: View) -> Result<Vec<LinkView>> {
             ..described
         });
     }
-    for link in view.db.all(&INBOUND).into_vec()? {
-        let grant = grant_view::describe(view, view.db.need(&GRANTS, &link.grant)?)?;
+    for link in tx.db.all(&INBOUND).into_vec()? {
+        let grant = grant_view::describe(tx, tx.db.need(&GRANTS, &link.grant)?)?;
         links.push(LinkView {
             grant_id: Some(link.grant),
-            ..describe(view, link.peer, Direction::Inbound, grant.state, grant.terms)
+            ..describe(tx, link.peer, Direction::Inbound, grant.state, grant.terms)
         });
     }
     Ok(links)
 }
 
-fn find(view: View, id: &str) -> Result<LinkView> {
-    let found = all(view)?.into_iter().find(|link| link.id == id);
+fn find(tx: ReadTx, id: &str) -> Result<LinkView> {
+    let found = all(tx)?.into_iter().find(|link| link.id == id);
     found.ok_or_else(|| Refusal::new(Code::NotFound, "there is no such link; `hallpass link list` shows them"))
 }
 
-pub(crate) fn revoke(edit: &mut Edit, id: &str, cancel_queued: bool) -> Result<LinkView> {
-    let found = find(edit.view(), id)?;
+pub(crate) fn revoke(tx: &mut WriteTx, id: &str, cancel_queued: bool) -> Result<LinkView> {
+    let found = find(tx.read(), id)?;
     if let Some(grant) = &found.grant_id {
-        grants::revoke_for_user(edit, grant, cancel_queued)?;
+        grants::revoke_for_user(tx, grant, cancel_queued)?;
     } else {
-        let mut link = edit.tx.need(&OUTBOUND, &found.environment_id)?;
+        let mut link = tx.db.need(&OUTBOUND, &found.environment_id)?;
         link.untold = Some(cancel_queued || link.untold == Some(true));
-        outbound::end(edit, &mut link, GrantState::Revoked, "user", cancel_queued)?;
+        outbound::end(tx, &mut link, GrantState::Revoked, "user", cancel_queued)?;
     }
-    find(edit.view(), id)
+    find(tx.read(), id)
 }
 
 /// The work that a thread handed to other environments and that had not ended at the last contact, each with its link.
-pub(crate) fn hand_offs_from(view: View, thread: &ThreadId) -> Result<Vec<(LinkView, HandOff)>> {
+pub(crate) fn hand_offs_from(tx: ReadTx, thread: &ThreadId) -> Result<Vec<(LinkView, HandOff)>> {
     let own = |mut link: LinkView| {
         let hand_offs = std::mem::take(&mut link.hand_offs).into_iter().filter(|it| it.sender_thread_id == *thread);
         hand_offs.map(move |hand_off| (link.clone(), hand_off))
     };
-    Ok(all(view)?.into_iter().flat_map(own).collect())
+    Ok(all(tx)?.into_iter().flat_map(own).collect())
 }
 
 impl Service {
@@ -146,12 +146,12 @@ impl Service {
     }
 
     pub fn link(&self, id: &str) -> Result<LinkView> {
-        self.read(|view| find(view, id))
+        self.read(|tx| find(tx, id))
     }
 
     pub async fn change_link(self: &Arc<Self>, id: String, change: LinkChange) -> Result<LinkView> {
-        self.write(move |edit| {
-            let LinkView { environment_id: environment, direction, name, .. } = find(edit.view(), &id)?;
+        self.write(move |tx| {
+            let LinkView { environment_id: environment, direction, name, .. } = find(tx.read(), &id)?;
             let name = change.name.as_deref().map_or(Ok(name), link_name)?;
             let rival = |it: &LinkView| {
                 it.id != id
@@ -159,27 +159,27 @@ impl Service {
                     && it.state == GrantState::Active
                     && it.name.eq_ignore_ascii_case(&name)
             };
-            if change.name.is_some() && all(edit.view())?.iter().any(rival) {
+            if change.name.is_some() && all(tx.read())?.iter().any(rival) {
                 return Err(Refusal::conflict(format!("there is already a link named {name}; choose another name")));
             }
             if direction == Direction::Outbound {
-                let mut link = edit.tx.need(&OUTBOUND, &environment)?;
+                let mut link = tx.db.need(&OUTBOUND, &environment)?;
                 let address = change.address.unwrap_or(link.place.address);
                 link.place = Place::new(&address, change.behind_proxy.unwrap_or(link.place.behind_proxy))?;
                 link.peer.name = name;
-                outbound::save(edit, &link)?;
-                Event::by_user("link.changed").detail(json!({ "linkId": id, "place": link.place })).record(edit)?;
+                outbound::save(tx, &link)?;
+                Event::by_user("link.changed").detail(json!({ "linkId": id, "place": link.place })).record(tx)?;
             } else if change.address.is_some() || change.behind_proxy.is_some() {
                 return Err(Refusal::invalid(
                     "an inbound link has no address here; set it on the machine that connects",
                 ));
             } else {
-                let mut link = edit.tx.need(&INBOUND, &environment)?;
+                let mut link = tx.db.need(&INBOUND, &environment)?;
                 link.peer.name = name;
-                edit.tx.put(&INBOUND, &environment, &link)?;
+                tx.db.put(&INBOUND, &environment, &link)?;
             }
-            announce(edit, &environment);
-            find(edit.view(), &id)
+            announce(tx, &environment);
+            find(tx.read(), &id)
         })
         .await
     }

@@ -15,11 +15,11 @@ use crate::{
 
 /// Asks whether `replier` may reply to `sender`, vouching that it was messaged.
 pub fn vouch(rig: &Rig, replier: &str, sender: &str, grant: Option<&str>) -> &'static str {
-    code(&rig.service.read(|view| {
-        let party = |id| threads::find(view, &parsed(id)).map(|thread| access::party(view, &thread));
+    code(&rig.service.read(|tx| {
+        let party = |id| threads::find(tx, &parsed(id)).map(|thread| access::party(tx, &thread));
         let question = Question::new(party(replier)?, Action::Send(None), Target::Thread(party(sender)?));
         let using = grant.map_or(Using::Any, |id| Using::Id(id.into()));
-        Question { using, vouched_reply: true, ..question }.decide_and_count(view, Some("verifier:test"))
+        Question { using, vouched_reply: true, ..question }.decide_and_count(tx, Some("verifier:test"))
     }))
 }
 
@@ -35,7 +35,7 @@ async fn counted(rig: &Rig) -> Vec<String> {
 }
 
 fn used(rig: &Rig, grant: &str) -> Value {
-    let usage = rig.service.read(|view| tally::usage(view, &parsed(grant))).unwrap();
+    let usage = rig.service.read(|tx| tally::usage(tx, &parsed(grant))).unwrap();
     json!([usage.operations, usage.projects])
 }
 
@@ -90,9 +90,9 @@ async fn refusals_and_reads_across_projects_are_counted_and_a_grants_use_is_note
 async fn a_permit_ends_with_its_grant() {
     let (rig, planner, grant) = handoff().await;
     rig.service.narrow_grant(parsed(&grant), parsed(json!({"expiresAt": moment(9)}))).await.unwrap();
-    let permit = rig.service.read(|view| {
-        let actor = Actor::of(view, &Caller::Thread(planner))?;
-        actor.permit_here(view, Action::Wait, &rig.service.address(&parsed("worker")), None)
+    let permit = rig.service.read(|tx| {
+        let actor = Actor::of(tx, &Caller::Thread(planner))?;
+        actor.permit_here(tx, Action::Wait, &rig.service.address(&parsed("worker")), None)
     });
     assert_eq!(permit.unwrap().expires_at(), Some(moment(9)));
 }

@@ -74,7 +74,7 @@ impl Linked {
 
     /// The id of the link's grant at the destination.
     fn link(&self) -> String {
-        let link = self.destination.service.read(|view| links::inbound(view, &self.source.service.environment));
+        let link = self.destination.service.read(|tx| links::inbound(tx, &self.source.service.environment));
         link.unwrap().unwrap().grant.to_string()
     }
 
@@ -89,9 +89,9 @@ impl Linked {
 
     /// Brings the source's news to the destination, and gives the grants of the replies that wait there.
     async fn sync(&self) -> Vec<String> {
-        let next = self.source.service.read(|view| {
-            let link = links::outbound(view, &self.destination.service.environment)?.unwrap();
-            links::outbound::next_sync(view, &link, None)
+        let next = self.source.service.read(|tx| {
+            let link = links::outbound(tx, &self.destination.service.environment)?.unwrap();
+            links::outbound::next_sync(tx, &link, None)
         });
         let synced = self.destination.service.sync(&self.source.service.environment, next.unwrap().unwrap()).await;
         synced.unwrap().messages.iter().map(|parcel| parcel.grant_id.to_string()).collect()
@@ -166,7 +166,7 @@ async fn a_link_whose_revocation_is_not_stored_is_refused_meanwhile_at_either_en
     let journey = Journey { credential: linked.planner.clone(), environment, grant: None };
     let read = parsed(call("read", json!({"threadId": "worker"})));
     let verdicts = async || {
-        let leaving = linked.source.service.read(|view| journey.prepare(view, &read));
+        let leaving = linked.source.service.read(|tx| journey.prepare(tx, &read));
         [code(&leaving), code(&linked.ask(&[&grant], "read", "worker").await)]
     };
     assert_eq!(verdicts().await, ["allowed"; 2]);

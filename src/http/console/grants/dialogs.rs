@@ -25,7 +25,7 @@ use crate::{
     },
     model::{EnvironmentId, GrantId, InteractionMode, Operation, RuntimeMode, Thread, ThreadId, Timestamp},
     service::{
-        Refusal, Result, View,
+        ReadTx, Refusal, Result,
         grant_terms::{GrantChange, Terms},
         grant_view::{self, GrantState, GrantView},
         grants::{self, NewGrant},
@@ -90,27 +90,27 @@ fn result() -> Markup {
 }
 
 async fn grant(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Fragment> {
-    app.read(|view| {
-        let thread = threads::find(view, &id)?;
-        let mut places = vec![(app.environment.clone(), terms::grantable(view, Some(&thread.project))?)];
-        for link in links::all_outbound(view)? {
-            if link.state(view)? == GrantState::Active {
+    app.read(|tx| {
+        let thread = threads::find(tx, &id)?;
+        let mut places = vec![(app.environment.clone(), terms::grantable(tx, Some(&thread.project))?)];
+        for link in links::all_outbound(tx)? {
+            if link.state(tx)? == GrantState::Active {
                 places.push((link.peer.environment, link.projects.into_iter().map(|it| it.id).collect()));
             }
         }
         let mut choices = Vec::new();
         for (environment, ids) in &places {
             for id in ids {
-                let mut choice = Choice::new(view, environment, id, false)?;
+                let mut choice = Choice::new(tx, environment, id, false)?;
                 choice.value = format!("{environment}/{id}");
                 choices.push(choice);
             }
         }
-        let most = terms::broadest(view);
+        let most = terms::broadest(tx);
         let limited = (!thread.modes.within(most.ceiling())).then(|| thread.modes.meet(most.ceiling()));
         let body = html! {
             (terms::projects(&choices))
-            (terms::expiry(view, Some(terms::end_after(view, USUAL_HOURS)), None))
+            (terms::expiry(tx, Some(terms::end_after(tx, USUAL_HOURS)), None))
             details.fold { summary { "Operations and ceilings" } div.stack { (terms::powers(&most, limited, &most)) } }
             (result())
         };
@@ -128,18 +128,18 @@ async fn mint(State(app): State<App>, Path(id): Path<ThreadId>, Body(draft): Bod
 }
 
 /// The threads that the grant covers but that take no message from its holder.
-fn above_ceiling(view: View, holder: Option<&Thread>, environment: &EnvironmentId, terms: &Terms) -> Result<Markup> {
+fn above_ceiling(tx: ReadTx, holder: Option<&Thread>, environment: &EnvironmentId, terms: &Terms) -> Result<Markup> {
     if !terms.operations.contains(&Operation::Send) {
         return Ok(html! {});
     }
-    if *environment != view.service.environment {
-        let there = links::name_of(view, environment)?;
+    if *environment != tx.service.environment {
+        let there = links::name_of(tx, environment)?;
         return Ok(html! { p.muted.small { "Only " (there) " knows which of its threads are above the ceiling." } });
     }
     let ceiling = holder.map_or(terms.ceiling(), |holder| holder.modes.meet(terms.ceiling()));
     let mut above = Vec::new();
     for id in &terms.target_project_ids {
-        for thread in nav::threads_of(view, &projects::find(view, id)?) {
+        for thread in nav::threads_of(tx, &projects::find(tx, id)?) {
             above.extend(Some(thread?).filter(|thread| !thread.archived && !thread.modes.within(ceiling)));
         }
     }
@@ -168,41 +168,41 @@ async fn preview(State(app): State<App>, Path(id): Path<ThreadId>, Body(draft): 
     let preview = app.preview_grant(draft.for_thread(id.clone())?).await?;
     let (terms, environment) =
         (&preview.grant.terms, preview.grant.environment_id.as_ref().unwrap_or(&app.environment));
-    app.read(|view| {
-        let thread = threads::find(view, &id)?;
-        let holder = html! { b { (ui::name(&thread.title)) } " in " (names::project(view, None, &thread.project)?) };
+    app.read(|tx| {
+        let thread = threads::find(tx, &id)?;
+        let holder = html! { b { (ui::name(&thread.title)) } " in " (names::project(tx, None, &thread.project)?) };
         Ok(ui::fragment(html! {
-            p.sentence { (words::sentence(view, holder, "will be able to", environment, terms)?) }
-            (above_ceiling(view, Some(&thread), environment, terms)?)
+            p.sentence { (words::sentence(tx, holder, "will be able to", environment, terms)?) }
+            (above_ceiling(tx, Some(&thread), environment, terms)?)
             (review::preview(&preview))
         }))
     })
 }
 
-fn find(view: View, id: &GrantId) -> Result<(GrantView, Option<Thread>)> {
-    let grant = grant_view::describe(view, grants::find(view, id)?)?;
-    let thread = grant.source_thread_id.as_ref().map(|id| threads::find(view, id)).transpose()?;
+fn find(tx: ReadTx, id: &GrantId) -> Result<(GrantView, Option<Thread>)> {
+    let grant = grant_view::describe(tx, grants::find(tx, id)?)?;
+    let thread = grant.source_thread_id.as_ref().map(|id| threads::find(tx, id)).transpose()?;
     Ok((grant, thread))
 }
 
 /// The fields of a grant's terms, with a choice of all that `most` has.
-fn fields(view: View, grant: &GrantView, most: &Terms) -> Result<Markup> {
+fn fields(tx: ReadTx, grant: &GrantView, most: &Terms) -> Result<Markup> {
     let now = &grant.terms;
-    let choice = |id| Choice::new(view, &grant.environment_id, id, now.target_project_ids.contains(id));
+    let choice = |id| Choice::new(tx, &grant.environment_id, id, now.target_project_ids.contains(id));
     Ok(html! {
         (terms::projects(&most.target_project_ids.iter().map(choice).collect::<Result<Vec<_>>>()?))
-        (terms::expiry(view, now.expires_at, most.expires_at))
+        (terms::expiry(tx, now.expires_at, most.expires_at))
         (terms::powers(now, Some(now.ceiling()), most))
         (result())
     })
 }
 
 async fn narrow(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Fragment> {
-    app.read(|view| {
-        let (grant, _) = find(view, &id)?;
+    app.read(|tx| {
+        let (grant, _) = find(tx, &id)?;
         let body = html! {
             p.muted { "This adds a block to the token, which can only take away. It holds at once." }
-            (fields(view, &grant, &grant.terms)?)
+            (fields(tx, &grant, &grant.terms)?)
         };
         Ok(ui::fragment(html! {
             form data-api={ "POST /api/v1/grants/" (id) "/attenuate" } data-preview={ "/grants/" (id) "/preview" }
@@ -212,18 +212,18 @@ async fn narrow(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Fragm
 }
 
 async fn edit(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Fragment> {
-    app.read(|view| {
-        let (grant, thread) = find(view, &id)?;
+    app.read(|tx| {
+        let (grant, thread) = find(tx, &id)?;
         let most = match thread {
-            Some(thread) if grant.environment_id != app.environment => outbound::offer(view, thread.id, &grant.environment_id)?.1,
+            Some(thread) if grant.environment_id != app.environment => outbound::offer(tx, thread.id, &grant.environment_id)?.1,
             _ => {
-                let projects = terms::grantable(view, thread.as_ref().map(|thread| &thread.project))?;
-                Terms { target_project_ids: projects.into_iter().collect(), ..terms::broadest(view) }
+                let projects = terms::grantable(tx, thread.as_ref().map(|thread| &thread.project))?;
+                Terms { target_project_ids: projects.into_iter().collect(), ..terms::broadest(tx) }
             }
         };
         let body = html! {
             p.muted { "This makes a new token, which may be wider or last longer. The old one stops working." }
-            (fields(view, &grant, &most)?)
+            (fields(tx, &grant, &most)?)
         };
         Ok(ui::fragment(html! {
             form data-api={ "PATCH /api/v1/grants/" (id) } data-preview={ "/grants/" (id) "/preview" }
@@ -237,12 +237,12 @@ async fn preview_change(
     Path(id): Path<GrantId>,
     Body(change): Body<GrantChange>,
 ) -> Result<Fragment> {
-    app.read(|view| {
-        let (grant, thread) = find(view, &id)?;
-        let terms = grant.terms.changed(&change, view.now)?;
+    app.read(|tx| {
+        let (grant, thread) = find(tx, &id)?;
+        let terms = grant.terms.changed(&change, tx.now)?;
         Ok(ui::fragment(html! {
-            p.sentence { (words::sentence(view, holder(view, &grant)?, "will be able to", &grant.environment_id, &terms)?) }
-            (above_ceiling(view, thread.as_ref(), &grant.environment_id, &terms)?)
+            p.sentence { (words::sentence(tx, holder(tx, &grant)?, "will be able to", &grant.environment_id, &terms)?) }
+            (above_ceiling(tx, thread.as_ref(), &grant.environment_id, &terms)?)
         }))
     })
 }

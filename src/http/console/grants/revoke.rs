@@ -22,7 +22,7 @@ use crate::{
         extract::{Body, Path},
     },
     model::{GrantId, RunStatus, ThreadId},
-    service::{Refusal, Result, View, grant_index, grant_view::GrantView, grants, links, runs, threads, timeline},
+    service::{ReadTx, Refusal, Result, grant_index, grant_view::GrantView, grants, links, runs, threads, timeline},
 };
 
 pub(super) fn routes() -> Router<App> {
@@ -42,25 +42,25 @@ pub(super) struct Open {
 }
 
 impl Open {
-    pub fn under(view: View, grants: &[GrantView]) -> Result<Self> {
+    pub fn under(tx: ReadTx, grants: &[GrantView]) -> Result<Self> {
         let mut open = Self::default();
         for grant in grants {
-            for (thread, run) in runs::open_under(view, &grant.id)? {
+            for (thread, run) in runs::open_under(tx, &grant.id)? {
                 open.add(run.status, || {
                     Ok(html! {
                         div.grow.block {
-                            p.byline { span { "To " (Mention::here(&thread).render(view)?) } }
-                            (ui::excerpt(&timeline::text(view, &thread, run.message.text)?))
+                            p.byline { span { "To " (Mention::here(&thread).render(tx)?) } }
+                            (ui::excerpt(&timeline::text(tx, &thread, run.message.text)?))
                         }
                         (names::run_state(run.status, run.held))
                     })
                 })?;
             }
             let Some(thread) = &grant.source_thread_id else { continue };
-            let abroad = links::view::hand_offs_from(view, thread)?;
+            let abroad = links::view::hand_offs_from(tx, thread)?;
             for (link, it) in abroad.iter().filter(|(_, it)| it.grant_id.as_ref() == Some(&grant.id)) {
                 open.add(it.status, || {
-                    let target = Mention::abroad(link, it).render(view)?;
+                    let target = Mention::abroad(link, it).render(tx)?;
                     Ok(html! { p.grow.byline { span { "To " (target) } } (names::run_state(it.status, it.held_reason)) })
                 })?;
             }
@@ -91,15 +91,15 @@ impl Open {
     }
 }
 
-fn dialog(view: View, grants: &[GrantView]) -> Result<Fragment> {
-    let open = Open::under(view, grants)?;
-    let reach = |grant: &GrantView| words::projects(view, &grant.environment_id, &grant.terms);
+fn dialog(tx: ReadTx, grants: &[GrantView]) -> Result<Fragment> {
+    let open = Open::under(tx, grants)?;
+    let reach = |grant: &GrantView| words::projects(tx, &grant.environment_id, &grant.terms);
     let body = html! {
         @match grants {
             [] => p { "This thread has no live grant." },
             [only] => p id={ "revoke-only-" (only.id) } {
                 input type="hidden" name="grantIds[]" value=(only.id);
-                (holder(view, only)?) " loses its access to " (reach(only)?) " at once. Replies stop too."
+                (holder(tx, only)?) " loses its access to " (reach(only)?) " at once. Replies stop too."
             },
             _ => fieldset #revoke-several .picks {
                 legend { "These end at once, and replies under them too" }
@@ -107,7 +107,7 @@ fn dialog(view: View, grants: &[GrantView]) -> Result<Fragment> {
                     label.choice id={ "revoke-" (grant.id) } {
                         input type="checkbox" name="grantIds[]" value=(grant.id) checked;
                         span.grow { (reach(grant)?) }
-                        span.muted.small { (words::time_left(view.now, grant.terms.expires_at)) }
+                        span.muted.small { (words::time_left(tx.now, grant.terms.expires_at)) }
                     }
                 }
             },
@@ -122,7 +122,7 @@ fn dialog(view: View, grants: &[GrantView]) -> Result<Fragment> {
         }
     };
     // Another machine may have queued more than was last heard of.
-    let cancels = open.queued > 0 || grants.iter().any(|grant| grant.environment_id != view.service.environment);
+    let cancels = open.queued > 0 || grants.iter().any(|grant| grant.environment_id != tx.service.environment);
     let buttons = html! {
         (ui::cancel())
         button #revoke .button.danger[!cancels].risky[cancels] { "Revoke" }
@@ -136,11 +136,11 @@ fn dialog(view: View, grants: &[GrantView]) -> Result<Fragment> {
 }
 
 async fn of_thread(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Fragment> {
-    app.read(|view| dialog(view, &described(view, grant_index::live_grants(view, &threads::find(view, &id)?.id)?)?))
+    app.read(|tx| dialog(tx, &described(tx, grant_index::live_grants(tx, &threads::find(tx, &id)?.id)?)?))
 }
 
 async fn one(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Fragment> {
-    app.read(|view| dialog(view, &described(view, vec![grants::find(view, &id)?])?))
+    app.read(|tx| dialog(tx, &described(tx, vec![grants::find(tx, &id)?])?))
 }
 
 #[derive(Default, Deserialize)]

@@ -8,7 +8,7 @@ use maud::{Markup, html};
 use crate::{
     http::console::{names, ui},
     model::{EnvironmentId, InteractionMode, Modes, Operation, ProjectId, RuntimeMode, Timestamp},
-    service::{Result, View, grant_terms::Terms},
+    service::{ReadTx, Result, grant_terms::Terms},
     store::tables::PROJECTS,
 };
 
@@ -24,15 +24,15 @@ pub(in crate::http::console) struct Choice {
 }
 
 impl Choice {
-    pub fn new(view: View, environment: &EnvironmentId, id: &ProjectId, chosen: bool) -> Result<Self> {
-        Ok(Self { value: id.to_string(), id: id.clone(), label: names::project(view, Some(environment), id)?, chosen })
+    pub fn new(tx: ReadTx, environment: &EnvironmentId, id: &ProjectId, chosen: bool) -> Result<Self> {
+        Ok(Self { value: id.to_string(), id: id.clone(), label: names::project(tx, Some(environment), id)?, chosen })
     }
 }
 
 /// The projects here that the limits let a grant name, but for `own`.
-pub(in crate::http::console) fn grantable(view: View, own: Option<&ProjectId>) -> Result<Vec<ProjectId>> {
-    let barred = &view.service.config.limits.never_grant;
-    let all = view.db.all(&PROJECTS).into_vec()?.into_iter();
+pub(in crate::http::console) fn grantable(tx: ReadTx, own: Option<&ProjectId>) -> Result<Vec<ProjectId>> {
+    let barred = &tx.service.config.limits.never_grant;
+    let all = tx.db.all(&PROJECTS).into_vec()?.into_iter();
     Ok(all.filter(|it| Some(&it.id) != own && !barred.iter().any(|name| name.means(it))).map(|it| it.id).collect())
 }
 
@@ -60,25 +60,25 @@ pub(in crate::http::console) fn projects(choices: &[Choice]) -> Markup {
 }
 
 /// That many hours from now, or as late as the limits allow.
-pub(in crate::http::console) fn end_after(view: View, hours: i64) -> Timestamp {
+pub(in crate::http::console) fn end_after(tx: ReadTx, hours: i64) -> Timestamp {
     let length = SignedDuration::from_hours(hours);
-    view.now + view.service.config.limits.max_lifetime.map_or(length, |limit| limit.length().min(length))
+    tx.now + tx.service.config.limits.max_lifetime.map_or(length, |limit| limit.length().min(length))
 }
 
 /// `latest` is the last end on offer, beside the one that is chosen.
-pub(in crate::http::console) fn expiry(view: View, chosen: Option<Timestamp>, latest: Option<Timestamp>) -> Markup {
-    let limit = view.service.config.limits.max_lifetime.and_then(|limit| view.now.checked_add(limit.length()).ok());
+pub(in crate::http::console) fn expiry(tx: ReadTx, chosen: Option<Timestamp>, latest: Option<Timestamp>) -> Markup {
+    let limit = tx.service.config.limits.max_lifetime.and_then(|limit| tx.now.checked_add(limit.length()).ok());
     let latest = latest.into_iter().chain(limit).min();
-    let lengths = LENGTHS_IN_HOURS.into_iter().map(|hours| view.now + SignedDuration::from_hours(hours));
+    let lengths = LENGTHS_IN_HOURS.into_iter().map(|hours| tx.now + SignedDuration::from_hours(hours));
     let mut ends = Vec::from_iter(lengths.filter(|&end| latest.is_none_or(|latest| end <= latest)));
-    ends.retain(|&end| chosen.is_none_or(|chosen| ui::span(view.now, chosen) != ui::span(view.now, end)));
+    ends.retain(|&end| chosen.is_none_or(|chosen| ui::span(tx.now, chosen) != ui::span(tx.now, end)));
     ends.extend(chosen);
     ends.sort();
     html! {
         label.field {
             "Expires"
             select name="expiresAt" {
-                @for end in ends { option value=(end) selected[chosen == Some(end)] { "In " (ui::span(view.now, end)) } }
+                @for end in ends { option value=(end) selected[chosen == Some(end)] { "In " (ui::span(tx.now, end)) } }
                 @if latest.is_none() || chosen.is_none() { option value="" selected[chosen.is_none()] { "Never" } }
             }
         }
@@ -124,8 +124,8 @@ pub(in crate::http::console) fn powers(chosen: &Terms, ceiling: Option<Modes>, m
 }
 
 /// Every operation, and the broadest ceiling that the limits allow.
-pub(in crate::http::console) fn broadest(view: View) -> Terms {
-    let limits = &view.service.config.limits;
+pub(in crate::http::console) fn broadest(tx: ReadTx) -> Terms {
+    let limits = &tx.service.config.limits;
     Terms::defaults(Modes::new(
         limits.max_runtime_mode.unwrap_or(Modes::BROADEST.runtime),
         limits.max_interaction_mode.unwrap_or(Modes::BROADEST.interaction),

@@ -6,7 +6,7 @@ use crate::{
     grant::{Caveat, Name},
     http::console::{names, ui},
     model::{EnvironmentId, InteractionMode, Operation, Timestamp},
-    service::{Result, View, grant_terms::Terms, links},
+    service::{ReadTx, Result, grant_terms::Terms, links},
 };
 
 /// The page fetches itself again at the end, which no event announces.
@@ -18,8 +18,8 @@ pub(super) fn time_left(now: Timestamp, end: Option<Timestamp>) -> Markup {
     }
 }
 
-pub(in crate::http::console) fn projects(view: View, environment: &EnvironmentId, terms: &Terms) -> Result<Markup> {
-    let bold = |id| Ok(html! { b { (names::project(view, Some(environment), id)?) } });
+pub(in crate::http::console) fn projects(tx: ReadTx, environment: &EnvironmentId, terms: &Terms) -> Result<Markup> {
+    let bold = |id| Ok(html! { b { (names::project(tx, Some(environment), id)?) } });
     Ok(ui::list(terms.target_project_ids.iter().map(bold).collect::<Result<Vec<_>>>()?))
 }
 
@@ -36,7 +36,7 @@ fn ceiling(terms: &Terms) -> Markup {
 
 /// `tense` is such as `may` or `will be able to`.
 pub(in crate::http::console) fn sentence(
-    view: View,
+    tx: ReadTx,
     holder: Markup,
     tense: &str,
     environment: &EnvironmentId,
@@ -52,9 +52,9 @@ pub(in crate::http::console) fn sentence(
     Ok(html! {
         (holder) " " (tense) " "
         @if deeds.is_empty() { "start nothing in " } @else { (ui::list(deeds)) " the threads in " }
-        (projects(view, environment, terms)?)
+        (projects(tx, environment, terms)?)
         @match terms.expires_at {
-            Some(end) if end > view.now => { ", for " b { (ui::span(view.now, end)) } "." }
+            Some(end) if end > tx.now => { ", for " b { (ui::span(tx.now, end)) } "." }
             Some(_) => ".",
             None => { ", " b { "with no expiry" } "." }
         }
@@ -65,7 +65,7 @@ pub(in crate::http::console) fn sentence(
     })
 }
 
-pub(super) fn caveat(view: View, caveat: &Caveat) -> Result<Markup> {
+pub(super) fn caveat(tx: ReadTx, caveat: &Caveat) -> Result<Markup> {
     let (name, values) = match caveat {
         Caveat::Is(name, value) => (*name, vec![value]),
         Caveat::In(name, values) => (*name, values.iter().collect()),
@@ -82,8 +82,8 @@ pub(super) fn caveat(view: View, caveat: &Caveat) -> Result<Markup> {
     };
     let shown = |value: &String| {
         let named = match value.parse::<EnvironmentId>().ok().filter(|_| name <= Name::SourceEnvironment) {
-            Some(id) if id == view.service.environment => "this machine".into(),
-            Some(id) => links::name_of(view, &id)?,
+            Some(id) if id == tx.service.environment => "this machine".into(),
+            Some(id) => links::name_of(tx, &id)?,
             None => value.clone(),
         };
         Ok(html! { b { (ui::name(&named)) } })

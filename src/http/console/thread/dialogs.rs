@@ -20,7 +20,7 @@ use crate::{
         extract::{Path, Query},
     },
     model::{InteractionMode, Modes, ProjectId, RuntimeMode, Thread, ThreadId},
-    service::{Result, View, projects, runs, standing, threads, timeline, wait},
+    service::{ReadTx, Result, projects, runs, standing, threads, timeline, wait},
     store::tables::THREADS,
 };
 
@@ -42,9 +42,9 @@ pub(super) fn routes() -> Router<App> {
         .route("/threads/{id}/queue/{run}", get(queued_text))
 }
 
-fn about(dialog: fn(View, &Thread) -> Result<Markup>) -> MethodRouter<App> {
+fn about(dialog: fn(ReadTx, &Thread) -> Result<Markup>) -> MethodRouter<App> {
     get(async move |State(app): State<App>, Path(id): Path<ThreadId>| {
-        app.read(|view| dialog(view, &threads::find(view, &id)?).map(ui::fragment))
+        app.read(|tx| dialog(tx, &threads::find(tx, &id)?).map(ui::fragment))
     })
 }
 
@@ -56,8 +56,8 @@ fn meaning(mode: RuntimeMode) -> &'static str {
     }
 }
 
-fn agent_and_modes(view: View, agent: Option<&str>, modes: Modes) -> Markup {
-    let offered = view.service.agents();
+fn agent_and_modes(tx: ReadTx, agent: Option<&str>, modes: Modes) -> Markup {
+    let offered = tx.service.agents();
     html! {
         label.field {
             "Agent"
@@ -99,13 +99,13 @@ struct Home {
 }
 
 async fn create(State(app): State<App>, Query(home): Query<Home>) -> Result<Fragment> {
-    app.read(|view| {
-        let project = projects::find(view, &home.project)?;
+    app.read(|tx| {
+        let project = projects::find(tx, &home.project)?;
         let installed = app.agents().into_iter().find(|agent| agent.program.is_some() && project.path.is_some());
         let body = html! {
             input type="hidden" name="projectId" value=(project.id);
             label.field { "Title" input name="title" required autofocus autocomplete="off" data-suggests-id; }
-            (agent_and_modes(view, installed.as_ref().map(|agent| agent.name.as_str()), Modes::default()))
+            (agent_and_modes(tx, installed.as_ref().map(|agent| agent.name.as_str()), Modes::default()))
             (ui::id_field())
         };
         Ok(ui::fragment(html! {
@@ -120,20 +120,20 @@ fn change(thread: &Thread, title: &str, body: Markup, buttons: Markup) -> Result
     Ok(html! { form data-api={ "PATCH /api/v1/threads/" (thread.id) } { (ui::dialog(title, body, buttons)) } })
 }
 
-fn rename(_: View, thread: &Thread) -> Result<Markup> {
+fn rename(_: ReadTx, thread: &Thread) -> Result<Markup> {
     let body = html! { label.field { "Title" input name="title" value=(thread.title) required autofocus autocomplete="off"; } };
     change(thread, "Rename thread", body, ui::confirm("Save"))
 }
 
-fn settings(view: View, thread: &Thread) -> Result<Markup> {
+fn settings(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     let body = html! {
-        (agent_and_modes(view, thread.agent.as_deref(), thread.modes))
-        @for warning in standing::of(view, thread)?.warnings { p.note.warn { (ui::name(&warning)) } }
+        (agent_and_modes(tx, thread.agent.as_deref(), thread.modes))
+        @for warning in standing::of(tx, thread)?.warnings { p.note.warn { (ui::name(&warning)) } }
     };
     change(thread, "Agent and modes", body, ui::confirm("Save"))
 }
 
-fn connect(_: View, thread: &Thread) -> Result<Markup> {
+fn connect(_: ReadTx, thread: &Thread) -> Result<Markup> {
     let body = html! {
         p { "Start your agent as this thread, in the project's folder:" }
         (ui::command(&format!("hallpass join {} -- claude", thread.id)))
@@ -144,8 +144,8 @@ fn connect(_: View, thread: &Thread) -> Result<Markup> {
     Ok(html! { form { (ui::dialog("Connect an agent", body, ui::close())) } })
 }
 
-fn attach(view: View, thread: &Thread) -> Result<Markup> {
-    let mut others = view.db.all(&THREADS).into_vec()?;
+fn attach(tx: ReadTx, thread: &Thread) -> Result<Markup> {
+    let mut others = tx.db.all(&THREADS).into_vec()?;
     others.retain(|other| other.id != thread.id);
     others.sort_by_key(|other| Reverse(other.updated_at));
     let body = html! {
@@ -157,7 +157,7 @@ fn attach(view: View, thread: &Thread) -> Result<Markup> {
                 div.choice {
                     button.entry type="button" data-attach=(chip) {
                         span.grow.clip { (ui::name(&other.title)) } " "
-                        span.muted.clip { (names::project(view, None, &other.project)?) }
+                        span.muted.clip { (names::project(tx, None, &other.project)?) }
                     }
                     template {
                         span.chip id=(chip) {
@@ -174,11 +174,11 @@ fn attach(view: View, thread: &Thread) -> Result<Markup> {
     Ok(html! { form { (ui::dialog("Attach a thread", body, ui::cancel())) } })
 }
 
-fn stop(view: View, thread: &Thread) -> Result<Markup> {
+fn stop(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     let queued = (thread.ready + thread.held) as usize;
     let mut senders: Vec<Markup> = Vec::new();
-    for run in runs::queued(view, &thread.id, false).chain(runs::queued(view, &thread.id, true)).take(100) {
-        let sender = names::sender(view, &timeline::Provenance::of_run(view, &run?))?;
+    for run in runs::queued(tx, &thread.id, false).chain(runs::queued(tx, &thread.id, true)).take(100) {
+        let sender = names::sender(tx, &timeline::Provenance::of_run(tx, &run?))?;
         if senders.iter().all(|known| known.0 != sender.0) {
             senders.push(sender);
         }
@@ -206,7 +206,7 @@ fn stop(view: View, thread: &Thread) -> Result<Markup> {
     })
 }
 
-fn clear(_: View, thread: &Thread) -> Result<Markup> {
+fn clear(_: ReadTx, thread: &Thread) -> Result<Markup> {
     let queued = ui::count((thread.ready + thread.held) as usize, "queued message");
     let body = html! { p { "Cancel " (queued) ", and reset the loop count? This cannot be undone." } };
     Ok(html! {
@@ -216,7 +216,7 @@ fn clear(_: View, thread: &Thread) -> Result<Markup> {
     })
 }
 
-fn archive(_: View, thread: &Thread) -> Result<Markup> {
+fn archive(_: ReadTx, thread: &Thread) -> Result<Markup> {
     let body = html! {
         p { "Archiving " b { (ui::name(&thread.title)) } " revokes its grants, stops its run and cancels its queue." }
         p.muted { "It can still be read, and unarchived from its project's page. Its grants do not come back." }
@@ -225,7 +225,7 @@ fn archive(_: View, thread: &Thread) -> Result<Markup> {
     change(thread, "Archive thread", body, buttons)
 }
 
-fn delete(_: View, thread: &Thread) -> Result<Markup> {
+fn delete(_: ReadTx, thread: &Thread) -> Result<Markup> {
     let body = html! {
         p { "Delete " b { (ui::name(&thread.title)) } " with all its messages, and revoke its grants? This cannot be undone." }
     };
@@ -237,6 +237,6 @@ fn delete(_: View, thread: &Thread) -> Result<Markup> {
 }
 
 async fn queued_text(State(app): State<App>, Path((id, run)): Path<(ThreadId, String)>) -> Result<Fragment> {
-    let text = app.read(|view| timeline::text(view, &id, wait::named_run(view, &id, &run)?.message.text))?;
+    let text = app.read(|tx| timeline::text(tx, &id, wait::named_run(tx, &id, &run)?.message.text))?;
     Ok(ui::notice("The whole message", markdown::render(&text)))
 }

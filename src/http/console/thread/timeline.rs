@@ -18,7 +18,7 @@ use crate::{
     },
     model::{ItemType, MessageKind, RunStatus, Thread, ThreadId, text},
     service::{
-        Code, Refusal, Result, View,
+        Code, ReadTx, Refusal, Result,
         timeline::{self, ItemView},
     },
     store::tables::{self, ITEMS},
@@ -41,7 +41,7 @@ fn content(item: &ItemView, text: &str) -> Markup {
     if item.kind == ItemType::ToolCall { approvals::exact(text, false) } else { markdown::render(text) }
 }
 
-fn item(view: View, thread: &Thread, item: &ItemView) -> Result<Markup> {
+fn item(tx: ReadTx, thread: &Thread, item: &ItemView) -> Result<Markup> {
     let (id, from, shown) = (&item.item_id, &item.provenance, text::clip(&item.text, MAX_CHARS));
     let body = html! {
         (content(item, shown))
@@ -49,7 +49,7 @@ fn item(view: View, thread: &Thread, item: &ItemView) -> Result<Markup> {
             button.button.whole data-dialog={ "/threads/" (thread.id) "/items/" (item.position) } { "Show all of it" }
         }
     };
-    let when = ui::ago(view.now, item.updated_at);
+    let when = ui::ago(tx.now, item.updated_at);
     let trouble = html! {
         @if matches!(item.status, RunStatus::Failed | RunStatus::Interrupted) { (names::run_state(item.status, None)) }
     };
@@ -69,7 +69,7 @@ fn item(view: View, thread: &Thread, item: &ItemView) -> Result<Markup> {
                 (body)
                 p.byline {
                     @for attached in &from.attached_thread_ids {
-                        span { (ui::icon(Icon::Clip)) " " (Mention::here(attached).render(view)?) }
+                        span { (ui::icon(Icon::Clip)) " " (Mention::here(attached).render(tx)?) }
                     }
                     span { "You" } (when)
                 }
@@ -77,7 +77,7 @@ fn item(view: View, thread: &Thread, item: &ItemView) -> Result<Markup> {
             (_, Some(kind)) => li.item.foreign id=(id) {
                 header {
                     (ui::icon(if kind == MessageKind::Send { Icon::Arrow } else { Icon::Reply }))
-                    span.grow { (trace::noun(kind)) " from " (names::sender(view, from)?) }
+                    span.grow { (trace::noun(kind)) " from " (names::sender(tx, from)?) }
                     @if let Some(grant) = &from.grant_id { (names::grant(grant, "Grant")) (trace::link(&from.correlation_id)) }
                     (when)
                 }
@@ -96,12 +96,12 @@ fn item(view: View, thread: &Thread, item: &ItemView) -> Result<Markup> {
 }
 
 /// Why the run of the last item has no answer, if it has none and the item does not say so itself.
-fn ending(view: View, thread: &Thread, last: &ItemView) -> Result<Markup> {
-    let run = tables::run(view.db, &thread.id, &last.run_id)?;
+fn ending(tx: ReadTx, thread: &Thread, last: &ItemView) -> Result<Markup> {
+    let run = tables::run(tx.db, &thread.id, &last.run_id)?;
     let Some(run) = run.filter(|run| matches!(run.status, RunStatus::Failed | RunStatus::Interrupted)) else {
         return Ok(html! {});
     };
-    let why = run.result.map(|serial| timeline::text(view, &thread.id, serial)).transpose()?.unwrap_or_default();
+    let why = run.result.map(|serial| timeline::text(tx, &thread.id, serial)).transpose()?.unwrap_or_default();
     Ok(html! {
         @if why != last.text {
             p #ending .byline { (names::run_state(run.status, None)) (ui::name(text::clip(&why, 400))) }
@@ -109,38 +109,38 @@ fn ending(view: View, thread: &Thread, last: &ItemView) -> Result<Markup> {
     })
 }
 
-pub(super) fn render(view: View, thread: &Thread, stretch: Stretch) -> Result<Markup> {
+pub(super) fn render(tx: ReadTx, thread: &Thread, stretch: Stretch) -> Result<Markup> {
     let end = stretch.before.unwrap_or(u64::MAX).min(thread.item_count);
     let (floor, first) = (end.saturating_sub(MAX_ITEMS), end.saturating_sub(FIRST_ROWS as u64));
     let from = stretch.from.unwrap_or(first).clamp(floor, first);
     let mut items = Vec::new();
-    for stored in timeline::after(view, &thread.id, from.checked_sub(1)) {
+    for stored in timeline::after(tx, &thread.id, from.checked_sub(1)) {
         match stored? {
-            stored if stored.position < end => items.push(timeline::describe(view, &thread.id, stored)?),
+            stored if stored.position < end => items.push(timeline::describe(tx, &thread.id, stored)?),
             _ => break,
         }
     }
     // Retention may have dropped the earliest items.
-    let earlier = from > 0 && view.db.scan(&ITEMS, &thread.id).first()?.is_some_and(|first| first.position < from);
+    let earlier = from > 0 && tx.db.scan(&ITEMS, &thread.id).first()?.is_some_and(|first| first.position < from);
     Ok(html! {
         @if earlier && from == floor {
             a #earlier-page .button.more href={ "#/threads/" (thread.id) "?before=" (from) } { "Earlier messages" }
         } @else if earlier {
             button #earlier .button.quiet.more data-more={ "from=" (from.saturating_sub(STEP)) } { "Show earlier messages" }
         }
-        ol #timeline .timeline data-keep={ "from=" (from) } { @for it in &items { (item(view, thread, it)?) } }
+        ol #timeline .timeline data-keep={ "from=" (from) } { @for it in &items { (item(tx, thread, it)?) } }
         @if end < thread.item_count {
             a #latest .button.more href={ "#/threads/" (thread.id) } { "Go to the latest messages" }
         } @else if let Some(last) = items.last() {
-            (ending(view, thread, last)?)
+            (ending(tx, thread, last)?)
         }
     })
 }
 
 pub(super) async fn whole(State(app): State<App>, Path(key): Path<(ThreadId, u64)>) -> Result<Fragment> {
-    app.read(|view| {
-        let stored = view.db.get(&ITEMS, &key)?.ok_or_else(|| Refusal::new(Code::NotFound, "that message is gone"))?;
-        let item = timeline::describe(view, &key.0, stored)?;
+    app.read(|tx| {
+        let stored = tx.db.get(&ITEMS, &key)?.ok_or_else(|| Refusal::new(Code::NotFound, "that message is gone"))?;
+        let item = timeline::describe(tx, &key.0, stored)?;
         Ok(ui::notice("The whole text", content(&item, &item.text)))
     })
 }

@@ -10,24 +10,24 @@ use crate::{
     },
     model::{HeldReason, RunStatus, Thread, text},
     service::{
-        Result, View, links,
+        ReadTx, Result, links,
         queue::{self, QueueItem},
         runs, timeline,
     },
     store::tables::PAUSE,
 };
 
-fn queued(view: View, thread: &Thread, item: &QueueItem) -> Result<Markup> {
+fn queued(tx: ReadTx, thread: &Thread, item: &QueueItem) -> Result<Markup> {
     let path = format!("/api/v1/threads/{}/queue/{}", thread.id, item.run_id);
     Ok(html! {
         li id={ "queued-" (item.run_id) } {
             div.grow.block {
                 p.byline {
-                    span { "From " (names::sender(view, &item.provenance)?) }
+                    span { "From " (names::sender(tx, &item.provenance)?) }
                     @if item.held_reason.is_some() { (names::run_state(RunStatus::Queued, item.held_reason)) }
                     @if let (Some(id), Some(state)) = (&item.provenance.grant_id, item.grant_state) {
                         a class={ "pill " (names::grant_state(state).class()) } href={ "#/grants/" (id) } { "grant " (state) }
-                        @if view.db.has(&PAUSE, &())? { (ui::pill(Tone::Warn, "paused")) }
+                        @if tx.db.has(&PAUSE, &())? { (ui::pill(Tone::Warn, "paused")) }
                     }
                 }
                 (ui::excerpt(&item.text))
@@ -49,15 +49,15 @@ fn queued(view: View, thread: &Thread, item: &QueueItem) -> Result<Markup> {
     })
 }
 
-pub(super) fn queue(view: View, thread: &Thread) -> Result<Markup> {
+pub(super) fn queue(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     let (id, total) = (&thread.id, (thread.ready + thread.held) as usize);
     if total == 0 {
         return Ok(html! {});
     }
-    let first = |held| runs::queued(view, id, held).take(FIRST_ROWS);
+    let first = |held| runs::queued(tx, id, held).take(FIRST_ROWS);
     let mut shown = first(false).chain(first(true)).collect::<Result<Vec<_>>>()?;
     shown.sort_by_key(|run| run.place);
-    let items = shown.into_iter().map(|run| queue::describe(view, id, run)).collect::<Result<Vec<_>>>()?;
+    let items = shown.into_iter().map(|run| queue::describe(tx, id, run)).collect::<Result<Vec<_>>>()?;
     Ok(html! {
         section #queue .card.panel aria-label="Queue" {
             header {
@@ -74,16 +74,16 @@ pub(super) fn queue(view: View, thread: &Thread) -> Result<Markup> {
                 p #uncollected .note.muted { "The next one starts when the thread's agent collects it." }
             }
             ul #queued .rows {
-                @for item in &items { (queued(view, thread, item)?) }
+                @for item in &items { (queued(tx, thread, item)?) }
                 @if total > items.len() { li.muted { "And " (total - items.len()) " more." } }
             }
         }
     })
 }
 
-pub(super) fn hand_offs(view: View, thread: &Thread) -> Result<Markup> {
-    let here = runs::open_from(view, &view.service.address(&thread.id))?;
-    let abroad = links::view::hand_offs_from(view, &thread.id)?;
+pub(super) fn hand_offs(tx: ReadTx, thread: &Thread) -> Result<Markup> {
+    let here = runs::open_from(tx, &tx.service.address(&thread.id))?;
+    let abroad = links::view::hand_offs_from(tx, &thread.id)?;
     let total = here.len() + abroad.len();
     let unshown = here.len().saturating_sub(FIRST_ROWS) + abroad.len().saturating_sub(FIRST_ROWS);
     Ok(html! {
@@ -94,8 +94,8 @@ pub(super) fn hand_offs(view: View, thread: &Thread) -> Result<Markup> {
                     @for (target, run) in here.iter().take(FIRST_ROWS) {
                         li {
                             div.grow.block {
-                                p.byline { span { "To " (Mention::here(target).render(view)?) } }
-                                (ui::excerpt(&timeline::text(view, target, run.message.text)?))
+                                p.byline { span { "To " (Mention::here(target).render(tx)?) } }
+                                (ui::excerpt(&timeline::text(tx, target, run.message.text)?))
                             }
                             (names::run_state(run.status, run.held))
                         }
@@ -103,7 +103,7 @@ pub(super) fn hand_offs(view: View, thread: &Thread) -> Result<Markup> {
                     @for (link, it) in abroad.iter().take(FIRST_ROWS) {
                         li {
                             div.grow.block {
-                                p.byline { span { "To " (Mention::abroad(link, it).render(view)?) } }
+                                p.byline { span { "To " (Mention::abroad(link, it).render(tx)?) } }
                                 @if it.status == RunStatus::Waiting {
                                     p { "It waits for an approval on " b { (link.name) } ", and is answered there." }
                                 }

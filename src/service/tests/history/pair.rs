@@ -435,10 +435,10 @@ impl Pair {
         let narrower = only.map(|project| Scope::default().with_projects([parsed(project_id(project))]));
         let token = narrower.map_or(Some(token.clone()), |narrower| token.attenuate(&narrower).ok())?;
         self.model.may_call(holder).ok()?;
-        let found = self.rig.service.read(|view| {
-            let party = |thread| threads::find(view, &parsed(thread_id(thread))).map(|it| access::party(view, &it));
+        let found = self.rig.service.read(|tx| {
+            let party = |thread| threads::find(tx, &parsed(thread_id(thread))).map(|it| access::party(tx, &it));
             let question = Question::new(party(holder)?, Action::Read, Target::Thread(party(target)?));
-            Ok(Question { using: Using::Token(token), ..question }.decide(view)?)
+            Ok(Question { using: Using::Token(token), ..question }.decide(tx)?)
         });
         let call = Call { named: Some(grant), ..Call::new(holder, "read", Aim::Thread(target)) };
         let expected = match self.model.access(call) {
