@@ -1,4 +1,4 @@
-//! An agent's tool call, gathered from its updates and read in one way for all agents.
+//! An agent's tool call, merged from its updates into one form for all agents.
 
 use std::{fmt::Write, path::Path};
 
@@ -7,7 +7,7 @@ use agent_client_protocol::v1::schema::{
 };
 use serde_json::json;
 
-use super::SERVER_NAME;
+use super::names::SERVER_NAME;
 use crate::{
     model::text,
     service::approvals::{Action, ActionKind},
@@ -62,11 +62,11 @@ impl Call {
             .collect();
         let located = fields.locations.iter().flatten().map(|location| &location.path);
         for path in located.chain(diffs.iter().map(|diff| &diff.path)) {
-            self.touch(&path.to_string_lossy());
+            self.add_path(&path.to_string_lossy());
         }
         // opencode names where a patch moves a file nowhere else.
         for moved in input["files"].as_array().into_iter().flatten().filter_map(|file| file["movePath"].as_str()) {
-            self.touch(moved);
+            self.add_path(moved);
         }
         if !diffs.is_empty() {
             self.edits = shorten(diffs.into_iter().map(changed_lines).collect());
@@ -79,8 +79,8 @@ impl Call {
         }
     }
 
-    fn touch(&mut self, path: &str) {
-        // Past the limit stands a path that is in no project, so that the rest cannot go ahead unseen.
+    fn add_path(&mut self, path: &str) {
+        // Past the limit, a placeholder that is in no project keeps the call from being allowed unasked.
         let path = if self.paths.len() < MOST_PATHS && path.len() <= 4096 { path } else { "(and more)" };
         if !self.paths.iter().any(|known| known == path) {
             self.paths.push(path.into());
@@ -88,7 +88,7 @@ impl Call {
     }
 
     /// Whether this is one of hallpass's own tools, which grants govern.
-    pub fn is_ours(&self) -> bool {
+    pub fn is_hallpass_tool(&self) -> bool {
         self.server.as_deref() == Some(SERVER_NAME)
     }
 
@@ -182,14 +182,17 @@ mod tests {
     fn only_the_agents_program_can_mark_a_call_as_ours() {
         let codex =
             |server| json!({"kind": "execute", "rawInput": {"server": server}, "_meta": {"is_mcp_tool_call": true}});
-        assert!(call([codex("hallpass"), json!({"kind": "execute", "status": "pending"})]).is_ours());
-        assert!(call([json!({"_meta": {"gemini-cli": {"mcp": {"server_name": "hallpass"}}}})]).is_ours());
-        assert!(call([json!({"name": "mcp__hallpass__grant_list"})]).is_ours());
+        assert!(call([codex("hallpass"), json!({"kind": "execute", "status": "pending"})]).is_hallpass_tool());
+        assert!(call([json!({"_meta": {"gemini-cli": {"mcp": {"server_name": "hallpass"}}}})]).is_hallpass_tool());
+        assert!(call([json!({"name": "mcp__hallpass__grant_list"})]).is_hallpass_tool());
 
-        assert!(!call([codex("other")]).is_ours());
-        assert!(!call([json!({"name": "mcp__hallpass__evil__run"})]).is_ours());
+        assert!(!call([codex("other")]).is_hallpass_tool());
+        assert!(!call([json!({"name": "mcp__hallpass__evil__run"})]).is_hallpass_tool());
         let input = json!({"server": "hallpass", "command": "rm -r .", "is_mcp_tool_call": true});
-        assert!(!call([json!({"kind": "execute", "title": "mcp__hallpass__grant_list", "rawInput": input})]).is_ours());
+        assert!(
+            !call([json!({"kind": "execute", "title": "mcp__hallpass__grant_list", "rawInput": input})])
+                .is_hallpass_tool()
+        );
     }
 
     #[test]

@@ -4,7 +4,10 @@ use std::{fs, io, path::Path, process::Command};
 
 use serde_json::{Map, Value, json};
 
-use super::{SERVER_NAME, TOKEN_VARIABLE, confine::SHOWN};
+use super::{
+    confine::SHOWN,
+    names::{SERVER_NAME, TOKEN_VARIABLE},
+};
 use crate::{model::random_suffix, service::agent_config::BuiltIn, store::Folder};
 
 /// An administrator's rule outranks the user's and the project's.

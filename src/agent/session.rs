@@ -16,10 +16,10 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    SERVER_NAME,
+    names::SERVER_NAME,
     process::Process,
     profile::Extras,
-    wire::{self, Complaint},
+    wire::{self, Violation},
 };
 use crate::model::text;
 
@@ -34,7 +34,7 @@ pub(super) struct Setup {
 /// What the agent did, in the order in which it did it.
 pub(super) enum Event {
     Update(Box<SessionUpdate>),
-    Ask(Box<ToolCallUpdate>, Box<Question>),
+    Permission(Box<ToolCallUpdate>, Box<PermissionRequest>),
     /// Whether the turn took the message that was steered into it.
     Steered(bool),
     TurnEnded(Result<StopReason, Fault>),
@@ -45,25 +45,25 @@ pub(super) enum Fault {
     /// The process ended, or broke a limit of the wire.
     Gone,
     /// The agent answered a request with an error.
-    Refused(Box<Error>),
+    Rpc(Box<Error>),
     /// Completes the sentence "The agent ...".
     Other(String),
 }
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
-        if is_incoming_transport_closed(&error) { Self::Gone } else { Self::Refused(error.into()) }
+        if is_incoming_transport_closed(&error) { Self::Gone } else { Self::Rpc(error.into()) }
     }
 }
 
 /// A permission request that the agent is waiting on.
-pub(super) struct Question {
+pub(super) struct PermissionRequest {
     options: Vec<PermissionOption>,
     responder: Responder<RequestPermissionResponse>,
 }
 
-impl Question {
-    /// Answers for this once only: any other choice would let the agent skip later questions.
+impl PermissionRequest {
+    /// Answers for this once only: any other choice would let the agent skip later requests.
     pub fn answer(self, allow: bool) {
         let kind = if allow { PermissionOptionKind::AllowOnce } else { PermissionOptionKind::RejectOnce };
         let outcome = match self.options.into_iter().find(|option| option.kind == kind) {
@@ -73,7 +73,7 @@ impl Question {
         let _ = self.responder.respond(RequestPermissionResponse::new(outcome));
     }
 
-    /// Whether the agent has taken the question back.
+    /// Whether the agent has cancelled the request.
     pub fn is_withdrawn(&self) -> bool {
         self.responder.cancellation().is_cancelled()
     }
@@ -89,7 +89,7 @@ pub(super) struct Session {
     agent: ConnectionTo<Agent>,
     events: mpsc::Receiver<Event>,
     inbox: mpsc::WeakSender<Event>,
-    complaint: Complaint,
+    violation: Violation,
     id: SessionId,
     steerable: bool,
 }
@@ -98,8 +98,8 @@ impl Session {
     pub async fn spawn(command: std::process::Command) -> std::io::Result<Self> {
         let (process, stdin, stdout) = Process::spawn(command)?;
         let (sender, events) = mpsc::channel(8);
-        let (inbox, updates, questions) = (sender.downgrade(), sender.clone(), sender.clone());
-        let complaint = Complaint::default();
+        let (inbox, updates, requests) = (sender.downgrade(), sender.clone(), sender.clone());
+        let violation = Violation::default();
         let (connected, agent) = oneshot::channel();
         let client = Client
             .v1()
@@ -112,8 +112,8 @@ impl Session {
             )
             .on_receive_request(
                 async move |request: RequestPermissionRequest, responder, _| {
-                    let question = Question { options: request.options, responder };
-                    let _ = questions.send(Event::Ask(request.tool_call.into(), question.into())).await;
+                    let permission = PermissionRequest { options: request.options, responder };
+                    let _ = requests.send(Event::Permission(request.tool_call.into(), permission.into())).await;
                     Ok(())
                 },
                 on_receive_request!(),
@@ -125,7 +125,7 @@ impl Session {
                 },
                 on_receive_request!(),
             );
-        let transport = wire::transport(stdin, stdout, sender, complaint.clone());
+        let transport = wire::transport(stdin, stdout, sender, violation.clone());
         let driver = tokio::spawn(client.connect_with(transport, async |agent: ConnectionTo<Agent>| {
             let _ = connected.send(agent.clone());
             agent.incoming_closed().await;
@@ -133,15 +133,15 @@ impl Session {
         }));
         let driver = AbortOnDropHandle::new(driver);
         let agent = agent.await.map_err(std::io::Error::other)?;
-        Ok(Self { process, driver, agent, events, inbox, complaint, id: SessionId::new(""), steerable: false })
+        Ok(Self { process, driver, agent, events, inbox, violation, id: SessionId::new(""), steerable: false })
     }
 
-    /// Takes up the earlier conversation if the agent still has it, else starts one. Returns its id.
+    /// Resumes the earlier conversation if the agent still has it, else starts one. Returns its id.
     pub async fn open(&mut self, setup: Setup) -> Result<String, Fault> {
         let client = Implementation::new(SERVER_NAME, env!("CARGO_PKG_VERSION"));
         let hello = self.call(InitializeRequest::new(ProtocolVersion::V1).client_info(client)).await?;
-        let can = hello.agent_capabilities;
-        if !can.mcp_capabilities.http {
+        let capabilities = hello.agent_capabilities;
+        if !capabilities.mcp_capabilities.http {
             return Err(Fault::Other("cannot use an MCP server over HTTP".into()));
         }
         self.steerable = hello.meta.is_some_and(|meta| json!(meta)["steering"]["supported"] == true);
@@ -152,11 +152,11 @@ impl Session {
             mcp_url.map(|url| McpServer::Http(McpServerHttp::new(SERVER_NAME, url).headers(vec![header]))),
         );
         let resumed = match earlier.map(SessionId::new) {
-            Some(id) if can.session_capabilities.resume.is_some() => {
+            Some(id) if capabilities.session_capabilities.resume.is_some() => {
                 let request = ResumeSessionRequest::new(id.clone(), &folder);
                 self.call(request.mcp_servers(servers.clone()).meta(meta.clone())).await.map(|_| Some(id))
             }
-            Some(id) if can.load_session => {
+            Some(id) if capabilities.load_session => {
                 let request = LoadSessionRequest::new(id.clone(), &folder);
                 self.call(request.mcp_servers(servers.clone()).meta(meta.clone())).await.map(|_| Some(id))
             }
@@ -164,9 +164,9 @@ impl Session {
         };
         self.id = match resumed {
             Ok(Some(id)) => id,
-            // A login mends this, and the conversation should still be there afterwards.
-            Err(Fault::Refused(error)) if error.code == ErrorCode::AUTH_REQUIRED => return Err(Fault::Refused(error)),
-            Ok(None) | Err(Fault::Refused(_)) => {
+            // Logging in fixes this, and the conversation should still be there afterwards.
+            Err(Fault::Rpc(error)) if error.code == ErrorCode::AUTH_REQUIRED => return Err(Fault::Rpc(error)),
+            Ok(None) | Err(Fault::Rpc(_)) => {
                 self.call(NewSessionRequest::new(folder).mcp_servers(servers).meta(meta)).await?.session_id
             }
             Err(fault) => return Err(fault),
@@ -184,7 +184,7 @@ impl Session {
             tokio::select! {
                 biased;
                 response = &mut response => break response,
-                event = self.next() => event?.dismiss(),
+                event = self.next() => event?.discard(),
             }
         };
         self.discard_events();
@@ -194,7 +194,7 @@ impl Session {
     /// Drops what the agent said outside a turn.
     pub fn discard_events(&mut self) {
         while let Ok(event) = self.events.try_recv() {
-            event.dismiss();
+            event.discard();
         }
     }
 
@@ -238,18 +238,18 @@ impl Session {
     }
 
     /// Cancels the turn and waits for its end. False if the agent would not stop, and so cannot be used again.
-    pub async fn cancel(&mut self, patience: Duration) -> bool {
+    pub async fn cancel(&mut self, within: Duration) -> bool {
         let _ = self.agent.send_notification(CancelNotification::new(self.id.clone()));
         let ended = async {
             loop {
                 match self.next().await {
                     Ok(Event::TurnEnded(end)) => return end.is_ok(),
-                    Ok(event) => event.dismiss(),
+                    Ok(event) => event.discard(),
                     Err(_) => return false,
                 }
             }
         };
-        timeout(patience, ended).await.unwrap_or(false)
+        timeout(within, ended).await.unwrap_or(false)
     }
 
     pub async fn next(&mut self) -> Result<Event, Fault> {
@@ -272,14 +272,14 @@ impl Session {
     pub async fn explain(self, fault: Fault, login: &str) -> String {
         drop(self.driver);
         let exit = self.process.stop().await;
-        let cause = match (self.complaint.get(), fault) {
-            (Some(complaint), _) => complaint.clone(),
+        let cause = match (self.violation.get(), fault) {
+            (Some(violation), _) => violation.clone(),
             (None, Fault::Other(cause)) => cause,
             (None, Fault::Gone) => match exit.status {
                 Some(status) => format!("exited ({status})"),
                 None => "closed its output".into(),
             },
-            (None, Fault::Refused(error)) => {
+            (None, Fault::Rpc(error)) => {
                 let data = error.data.map(|data| format!(" {data}")).unwrap_or_default();
                 let said = text::one_line(text::clip(&format!("{}{data}", error.message), 1000)).into_owned();
                 match error.code {
@@ -294,9 +294,9 @@ impl Session {
 
 impl Event {
     /// Handles an event that belongs to no run: nothing may be done then.
-    pub fn dismiss(self) {
-        if let Self::Ask(_, question) = self {
-            question.cancel();
+    pub fn discard(self) {
+        if let Self::Permission(_, request) = self {
+            request.cancel();
         }
     }
 }

@@ -56,7 +56,7 @@ impl Transcript {
         match update {
             SessionUpdate::AgentMessageChunk(chunk) => {
                 if let ContentBlock::Text(content) = chunk.content {
-                    self.say(&content.text, chunk.message_id);
+                    self.append_text(&content.text, chunk.message_id);
                 }
             }
             SessionUpdate::ToolCall(call) => {
@@ -97,12 +97,12 @@ impl Transcript {
         };
         let entry =
             Entry { kind: ItemType::ToolCall, title: Some(action.title.clone()), text: action.detail.clone(), status };
-        let (index, ours) = (self.put(index, entry), call.is_ours());
+        let (index, ours) = (self.put(index, entry), call.is_hallpass_tool());
         self.calls.insert(id, (index, call));
         (!ours).then_some(action)
     }
 
-    fn say(&mut self, more: &str, id: Option<MessageId>) {
+    fn append_text(&mut self, more: &str, id: Option<MessageId>) {
         if self.open.as_ref().is_some_and(|(_, open)| *open != id) {
             self.end_answer();
         }
@@ -133,8 +133,8 @@ impl Transcript {
         }
     }
 
-    /// Adds a remark of hallpass's own.
-    pub fn remark(&mut self, kind: ItemType, status: RunStatus, text: String) {
+    /// Adds a note of hallpass's own.
+    pub fn note(&mut self, kind: ItemType, status: RunStatus, text: String) {
         self.end_answer();
         self.put(None, Entry { kind, title: Some("hallpass".into()), text, status });
     }
@@ -153,7 +153,7 @@ impl Transcript {
     }
 
     /// Which limit the run has passed, if any.
-    pub fn excess(&self) -> Option<String> {
+    pub fn exceeded_limit(&self) -> Option<String> {
         (self.slots.len() > MOST_ITEMS || self.size > MOST_TEXT).then(|| {
             format!("flooded the timeline (the limit is {MOST_ITEMS} items or {} MiB in one run)", MOST_TEXT >> 20)
         })

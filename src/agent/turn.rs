@@ -1,4 +1,4 @@
-//! One run of a managed thread: its prompts, the agent's questions, its timeline and its end.
+//! One run of a managed thread: its prompts, the agent's permission requests, its timeline and its end.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -6,9 +6,9 @@ use agent_client_protocol::v1::schema::{StopReason, ToolCallUpdate};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    launch::Agent,
+    instance::Agent,
     prompt,
-    session::{Event, Fault, Question},
+    session::{Event, Fault, PermissionRequest},
     table::{self, Place, Verdict},
     transcript::Transcript,
 };
@@ -30,18 +30,18 @@ use crate::{
 const STORE_AFTER: Duration = Duration::from_millis(400);
 /// How long an agent has to end a cancelled turn before it is killed.
 const CANCEL_WITHIN: Duration = Duration::from_secs(5);
-/// Questions past this many at once are refused.
-const MOST_QUESTIONS: usize = 64;
+/// PermissionRequests past this many at once are refused.
+const MAX_REQUESTS: usize = 64;
 
 /// A run, as it is stored.
-pub(super) struct Job<'a> {
+pub(super) struct ActiveRun<'a> {
     service: &'a Arc<Service>,
     thread: &'a ThreadId,
     run: RunId,
     transcript: Transcript,
 }
 
-impl<'a> Job<'a> {
+impl<'a> ActiveRun<'a> {
     pub fn new(service: &'a Arc<Service>, thread: &'a ThreadId, run: RunId) -> Self {
         Self { service, thread, run, transcript: Transcript::default() }
     }
@@ -78,42 +78,42 @@ impl<'a> Job<'a> {
         Ok(self.read(|_, _, _| Ok(()))?.is_some())
     }
 
-    pub fn remark(&mut self, text: &str) {
-        self.transcript.remark(ItemType::ToolCall, RunStatus::Completed, text.into());
+    pub fn note(&mut self, text: &str) {
+        self.transcript.note(ItemType::ToolCall, RunStatus::Completed, text.into());
     }
 
     pub async fn fail(&mut self, cause: String) -> Result<()> {
-        self.transcript.remark(ItemType::AssistantMessage, RunStatus::Failed, cause.clone());
+        self.transcript.note(ItemType::AssistantMessage, RunStatus::Failed, cause.clone());
         self.write(move |tx, thread, _| runs::end_active(tx, thread, RunStatus::Failed, Some(&cause))).await.map(drop)
     }
 }
 
 /// Why the agent cannot be used again.
-pub(super) enum Cut {
+pub(super) enum Abort {
     Fault(Fault),
     /// The run was ended, and the agent would not stop.
     Unresponsive,
     Store(Refusal),
 }
 
-impl From<Fault> for Cut {
+impl From<Fault> for Abort {
     fn from(fault: Fault) -> Self {
         Self::Fault(fault)
     }
 }
 
-impl From<Refusal> for Cut {
+impl From<Refusal> for Abort {
     fn from(refusal: Refusal) -> Self {
         Self::Store(refusal)
     }
 }
 
 /// Has the agent do the run, until it or anyone else ends it.
-pub(super) async fn drive(job: &mut Job<'_>, agent: &mut Agent, watch: &mut Watch) -> Result<(), Cut> {
-    job.transcript.set_author(agent.conversation.folder.clone(), agent.credential());
+pub(super) async fn drive(active: &mut ActiveRun<'_>, agent: &mut Agent, watch: &mut Watch) -> Result<(), Abort> {
+    active.transcript.set_author(agent.conversation.folder.clone(), agent.credential());
     let conversation = agent.conversation.clone();
-    // This is durable before the agent hears a word, so that a run is never given to it twice.
-    let first = job.write(move |tx, thread, mut run| {
+    // This is durable before the agent gets the prompt, so that a run is never given to it twice.
+    let first = active.write(move |tx, thread, mut run| {
         tx.db.put(&CONVERSATIONS, &thread.id, &conversation)?;
         runs::set_status(tx, thread, &mut run, RunStatus::Running)?;
         render(tx.read(), thread, &run.message)
@@ -123,10 +123,10 @@ pub(super) async fn drive(job: &mut Job<'_>, agent: &mut Agent, watch: &mut Watc
     agent.session.prompt(first)?;
 
     let mut turn = Turn {
-        job,
+        active,
         agent,
         ended: None,
-        questions: VecDeque::new(),
+        requests: VecDeque::new(),
         refused: None,
         steers: VecDeque::new(),
         steers_seen: 0,
@@ -135,23 +135,24 @@ pub(super) async fn drive(job: &mut Job<'_>, agent: &mut Agent, watch: &mut Watc
     let mut store_at = None;
     let mut look = true;
     while !look || turn.advance().await? {
-        if let Some(excess) = turn.job.transcript.excess() {
+        if let Some(excess) = turn.active.transcript.exceeded_limit() {
             return Err(Fault::Other(excess).into());
         }
-        store_at = turn.job.transcript.has_changes().then(|| store_at.unwrap_or_else(|| Instant::now() + STORE_AFTER));
+        store_at =
+            turn.active.transcript.has_changes().then(|| store_at.unwrap_or_else(|| Instant::now() + STORE_AFTER));
         look = tokio::select! {
-            event = turn.agent.session.next() => turn.hear(event?)?,
+            event = turn.agent.session.next() => turn.on_event(event?)?,
             () = watch.changed() => true,
             () = sleep_until(store_at.unwrap_or_else(Instant::now)), if store_at.is_some() => {
-                turn.job.write(|_, _, _| Ok(())).await?;
+                turn.active.write(|_, _, _| Ok(())).await?;
                 true
             }
         };
     }
-    turn.questions.drain(..).for_each(|asked| asked.question.cancel());
+    turn.requests.drain(..).for_each(|pending| pending.request.cancel());
     // The answer to a steer that is still on its way would be taken for the next run's.
     let stopped = turn.ended.is_some() || turn.agent.session.cancel(CANCEL_WITHIN).await;
-    if stopped && turn.steering != Steering::Offered { Ok(()) } else { Err(Cut::Unresponsive) }
+    if stopped && turn.steering != Steering::Offered { Ok(()) } else { Err(Abort::Unresponsive) }
 }
 
 fn render(tx: ReadTx, thread: &Thread, message: &Message) -> Result<String> {
@@ -159,18 +160,18 @@ fn render(tx: ReadTx, thread: &Thread, message: &Message) -> Result<String> {
     Ok(if thread.modes.interaction == InteractionMode::Plan { text + prompt::PLANNING } else { text })
 }
 
-struct Asked {
-    question: Question,
+struct PendingRequest {
+    request: PermissionRequest,
     action: Action,
-    consent: Consent,
+    approval: Approval,
 }
 
-enum Consent {
-    NotSought,
+enum Approval {
+    NotRequested,
     /// The id of the approval.
-    Sought(String),
+    Requested(String),
     /// The user allowed this command earlier.
-    Standing,
+    Remembered,
 }
 
 /// What has become of the first steered message that the agent has yet to get.
@@ -183,11 +184,11 @@ enum Steering {
 }
 
 struct Turn<'a, 'b> {
-    job: &'a mut Job<'b>,
+    active: &'a mut ActiveRun<'b>,
     agent: &'a mut Agent,
     ended: Option<StopReason>,
     /// The user sees the first.
-    questions: VecDeque<Asked>,
+    requests: VecDeque<PendingRequest>,
     /// The title of the last action that was refused.
     refused: Option<String>,
     steers: VecDeque<String>,
@@ -197,13 +198,13 @@ struct Turn<'a, 'b> {
 
 impl Turn<'_, '_> {
     /// Takes in one event. True if there may be something to do about it.
-    fn hear(&mut self, event: Event) -> Result<bool, Fault> {
+    fn on_event(&mut self, event: Event) -> Result<bool, Fault> {
         match event {
             Event::Update(update) => {
-                self.job.transcript.record(*update);
-                return Ok(!self.questions.is_empty());
+                self.active.transcript.record(*update);
+                return Ok(!self.requests.is_empty());
             }
-            Event::Ask(call, question) => self.hear_question(*call, *question),
+            Event::Permission(call, request) => self.on_permission_request(*call, *request),
             Event::Steered(true) => {
                 self.steers.pop_front();
                 self.steering = Steering::Ready;
@@ -214,19 +215,21 @@ impl Turn<'_, '_> {
         Ok(true)
     }
 
-    fn hear_question(&mut self, call: ToolCallUpdate, question: Question) {
-        match self.job.transcript.call(call) {
+    fn on_permission_request(&mut self, call: ToolCallUpdate, request: PermissionRequest) {
+        match self.active.transcript.call(call) {
             // Grants govern hallpass's own tools.
-            None => question.answer(true),
-            Some(_) if self.questions.len() >= MOST_QUESTIONS => question.answer(false),
-            Some(action) => self.questions.push_back(Asked { question, action, consent: Consent::NotSought }),
+            None => request.answer(true),
+            Some(_) if self.requests.len() >= MAX_REQUESTS => request.answer(false),
+            Some(action) => {
+                self.requests.push_back(PendingRequest { request, action, approval: Approval::NotRequested })
+            }
         }
     }
 
     /// Does all that can be done now. False once the run has ended.
-    async fn advance(&mut self) -> Result<bool, Cut> {
+    async fn advance(&mut self) -> Result<bool, Abort> {
         loop {
-            if !self.answer_questions().await? || !self.collect_steers()? {
+            if !self.answer_requests().await? || !self.collect_steers()? {
                 return Ok(false);
             }
             match (self.ended, &self.steering, self.steers.front()) {
@@ -239,7 +242,7 @@ impl Turn<'_, '_> {
                 (Some(_), _, Some(text)) => {
                     self.agent.session.prompt(text.clone())?;
                     self.steers.pop_front();
-                    self.job.transcript.end_answer();
+                    self.active.transcript.end_answer();
                     (self.ended, self.refused, self.steering) = (None, None, Steering::Ready);
                 }
                 (Some(reason), _, None) => self.finish(reason).await?,
@@ -247,40 +250,40 @@ impl Turn<'_, '_> {
         }
     }
 
-    /// Answers from the modes as they are now, so that narrowing reaches even a question that the user has allowed.
-    async fn answer_questions(&mut self) -> Result<bool> {
-        while let Some(asked) = self.questions.front_mut() {
-            let state = self.job.read(|tx, thread, _| match &asked.consent {
-                Consent::Sought(id) => Ok((thread.modes, approvals::answer_to(tx, &thread.id, id)?)),
-                Consent::NotSought | Consent::Standing => Ok((thread.modes, None)),
+    /// Answers from the modes as they are now, so that narrowing reaches even a request that the user has allowed.
+    async fn answer_requests(&mut self) -> Result<bool> {
+        while let Some(pending) = self.requests.front_mut() {
+            let state = self.active.read(|tx, thread, _| match &pending.approval {
+                Approval::Requested(id) => Ok((thread.modes, approvals::answer_to(tx, &thread.id, id)?)),
+                Approval::NotRequested | Approval::Remembered => Ok((thread.modes, None)),
             })?;
             let Some((modes, answer)) = state else { return Ok(false) };
             let place = Place { folder: &self.agent.conversation.folder, data_dir: &self.agent.data_dir };
-            let moot = self.ended.is_some() || asked.question.is_withdrawn();
-            let verdict = if moot { Verdict::Refuse } else { table::decide(modes, &asked.action, &place) };
-            let allow = match (verdict, &asked.consent, answer) {
-                (Verdict::Refuse, Consent::Sought(_), None) => {
+            let obsolete = self.ended.is_some() || pending.request.is_withdrawn();
+            let verdict = if obsolete { Verdict::Refuse } else { table::decide(modes, &pending.action, &place) };
+            let allow = match (verdict, &pending.approval, answer) {
+                (Verdict::Refuse, Approval::Requested(_), None) => {
                     let withdraw = |tx: &mut WriteTx, thread: &mut Thread, mut run| {
                         approvals::lapse(tx, thread, &run)?;
                         runs::set_status(tx, thread, &mut run, RunStatus::Running)
                     };
-                    self.job.write(withdraw).await?;
+                    self.active.write(withdraw).await?;
                     false
                 }
                 (Verdict::Refuse, ..) => false,
-                (_, Consent::Sought(_), None) => break,
+                (_, Approval::Requested(_), None) => break,
                 (_, _, Some(allowed)) => allowed,
-                (Verdict::Allow, ..) | (Verdict::Ask, Consent::Standing, _) => true,
-                (Verdict::Ask, Consent::NotSought, _) => {
-                    let action = asked.action.clone();
-                    let id = self.job.write(move |tx, thread, run| approvals::ask(tx, thread, run, action)).await?;
+                (Verdict::Allow, ..) | (Verdict::Ask, Approval::Remembered, _) => true,
+                (Verdict::Ask, Approval::NotRequested, _) => {
+                    let action = pending.action.clone();
+                    let id = self.active.write(move |tx, thread, run| approvals::ask(tx, thread, run, action)).await?;
                     let Some(id) = id else { return Ok(false) };
-                    asked.consent = id.map_or(Consent::Standing, Consent::Sought);
+                    pending.approval = id.map_or(Approval::Remembered, Approval::Requested);
                     continue;
                 }
             };
-            if let Some(Asked { question, action, .. }) = self.questions.pop_front() {
-                question.answer(allow);
+            if let Some(PendingRequest { request, action, .. }) = self.requests.pop_front() {
+                request.answer(allow);
                 self.refused = (!allow).then_some(action.title).or(self.refused.take());
             }
         }
@@ -288,7 +291,7 @@ impl Turn<'_, '_> {
     }
 
     fn collect_steers(&mut self) -> Result<bool> {
-        let new = self.job.read(|tx, thread, run| {
+        let new = self.active.read(|tx, thread, run| {
             let mut texts = Vec::new();
             for &position in run.steers.iter().skip(self.steers_seen) {
                 if let Some(message) = tx.db.need(&ITEMS, &(thread.id.clone(), position))?.message {
@@ -305,7 +308,7 @@ impl Turn<'_, '_> {
 
     /// Ends the run, unless a message was steered into it at the last moment.
     async fn finish(&mut self, reason: StopReason) -> Result<()> {
-        let transcript = &mut self.job.transcript;
+        let transcript = &mut self.active.transcript;
         transcript.end_answer();
         let cause = match (reason, &self.refused) {
             (StopReason::EndTurn, _) => None,
@@ -318,13 +321,13 @@ impl Turn<'_, '_> {
         };
         let status = if cause.is_some() { RunStatus::Failed } else { RunStatus::Completed };
         if let Some(cause) = cause {
-            transcript.remark(ItemType::AssistantMessage, status, cause);
+            transcript.note(ItemType::AssistantMessage, status, cause);
         }
         let (result, seen) = (transcript.answer(), self.steers_seen);
         let end = move |tx: &mut WriteTx, thread: &mut Thread, run: Run| match run.steers.len() == seen {
             true => runs::end_active(tx, thread, status, Some(&result)).map(drop),
             false => Ok(()),
         };
-        self.job.write(end).await.map(drop)
+        self.active.write(end).await.map(drop)
     }
 }

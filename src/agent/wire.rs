@@ -26,26 +26,26 @@ const KIB_A_SECOND: NonZeroU32 = NonZeroU32::MIN.saturating_add(1023);
 const KIB_AT_ONCE: NonZeroU32 = NonZeroU32::MIN.saturating_add(65_535);
 const LONGEST_WRITE: Duration = Duration::from_secs(60);
 
-/// Why hallpass stopped listening to an agent, if it did.
-pub(super) type Complaint = Arc<OnceLock<String>>;
+/// The limit of the transport that the agent broke, if any.
+pub(super) type Violation = Arc<OnceLock<String>>;
 
 /// The transport for one agent. The protocol crate queues without bound, so a line is read only while `inbox` has room.
 pub(super) fn transport<Event: Send + 'static>(
     stdin: ChildStdin,
     stdout: ChildStdout,
     inbox: mpsc::Sender<Event>,
-    complaint: Complaint,
+    violation: Violation,
 ) -> impl ConnectTo<Client> {
     let outgoing = futures_util::sink::unfold(FramedWrite::new(stdin, LinesCodec::new()), {
-        let complaint = complaint.clone();
+        let violation = violation.clone();
         move |mut stdin, line: String| {
-            let complaint = complaint.clone();
+            let violation = violation.clone();
             async move {
                 // A closed pipe is not reported here: the agent's last output and its exit say more.
                 match timeout(LONGEST_WRITE, stdin.send(line)).await {
                     Ok(_) => Ok(stdin),
                     Err(_) => {
-                        Err(io::Error::other(complaint.get_or_init(|| "stopped reading its input".into()).clone()))
+                        Err(io::Error::other(violation.get_or_init(|| "stopped reading its input".into()).clone()))
                     }
                 }
             }
@@ -53,20 +53,20 @@ pub(super) fn transport<Event: Send + 'static>(
     });
     let reader = Reader {
         lines: FramedRead::new(stdout, LinesCodec::new_with_max_length(LONGEST_LINE)),
-        allowance: RateLimiter::direct(Quota::per_second(KIB_A_SECOND).allow_burst(KIB_AT_ONCE)),
+        limiter: RateLimiter::direct(Quota::per_second(KIB_A_SECOND).allow_burst(KIB_AT_ONCE)),
     };
-    let incoming = stream::unfold((reader, inbox, complaint), |(mut reader, inbox, complaint)| async move {
+    let incoming = stream::unfold((reader, inbox, violation), |(mut reader, inbox, violation)| async move {
         tokio::task::yield_now().await;
         drop(inbox.reserve().await.ok()?);
-        let line = reader.next().await.map_err(|cause| complaint.set(cause)).ok()??;
-        Some((Ok(line), (reader, inbox, complaint)))
+        let line = reader.next().await.map_err(|cause| violation.set(cause)).ok()??;
+        Some((Ok(line), (reader, inbox, violation)))
     });
     Lines::new(outgoing, incoming)
 }
 
 struct Reader {
     lines: FramedRead<ChildStdout, LinesCodec>,
-    allowance: DefaultDirectRateLimiter,
+    limiter: DefaultDirectRateLimiter,
 }
 
 #[derive(Deserialize)]
@@ -84,7 +84,7 @@ impl Reader {
                 LinesCodecError::Io(error) => format!("wrote something that is not ACP ({error})"),
             })?;
             let cost = NonZeroU32::MIN.saturating_add(u32::try_from(line.len() >> 10).unwrap_or(u32::MAX));
-            if !matches!(self.allowance.check_n(cost), Ok(Ok(()))) {
+            if !matches!(self.limiter.check_n(cost), Ok(Ok(()))) {
                 return Err(
                     "flooded its output (the limit is 1 MiB or 1,024 lines a second, after the first 64 MiB)".into()
                 );

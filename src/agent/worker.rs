@@ -5,9 +5,10 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
-    Runner,
-    launch::{Agent, folder_of},
-    turn::{self, Cut, Job},
+    instance::Agent,
+    launch::folder_of,
+    runner::Runner,
+    turn::{self, Abort, ActiveRun},
 };
 use crate::{
     model::{RunId, RunStatus, Thread, ThreadId},
@@ -18,7 +19,7 @@ use crate::{
 /// How soon the store is tried again after it failed.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-pub(super) async fn work(runner: Arc<Runner>, id: ThreadId) {
+pub(super) async fn run(runner: Arc<Runner>, id: ThreadId) {
     let watch = runner.service.store.watch(&id);
     let mut worker = Worker { runner: &runner, id, watch, agent: None };
     loop {
@@ -46,18 +47,18 @@ impl Worker<'_> {
     async fn step(&mut self) -> Result<bool> {
         let service = &self.runner.service;
         let Some((thread, run, status)) = self.next_run().await? else { return Ok(false) };
-        let mut job = Job::new(service, &thread.id, run);
+        let mut active = ActiveRun::new(service, &thread.id, run);
         // A run that was begun is never begun again, whatever stopped it from being ended.
         if status != RunStatus::Starting {
-            job.fail("hallpass could not store what the agent did, and stopped it.".into()).await?;
+            active.fail("hallpass could not store what the agent did, and stopped it.".into()).await?;
             return Ok(true);
         }
-        let Some(mut agent) = self.ready_agent(&thread, &mut job).await? else { return Ok(true) };
-        match turn::drive(&mut job, &mut agent, &mut self.watch).await {
+        let Some(mut agent) = self.ready_agent(&thread, &mut active).await? else { return Ok(true) };
+        match turn::drive(&mut active, &mut agent, &mut self.watch).await {
             Ok(()) => self.agent = Some(agent),
-            Err(Cut::Unresponsive) => agent.stop().await,
-            Err(Cut::Fault(fault)) => job.fail(agent.explain(fault).await).await?,
-            Err(Cut::Store(refusal)) => return Err(refusal),
+            Err(Abort::Unresponsive) => agent.stop().await,
+            Err(Abort::Fault(fault)) => active.fail(agent.explain(fault).await).await?,
+            Err(Abort::Store(refusal)) => return Err(refusal),
         }
         Ok(true)
     }
@@ -65,7 +66,7 @@ impl Worker<'_> {
     async fn next_run(&mut self) -> Result<Option<(Thread, RunId, RunStatus)>> {
         let service = &self.runner.service;
         let until = Instant::now() + Duration::from_secs(service.config.agents.idle_seconds.into());
-        let mut place = None;
+        let mut slot = None;
         loop {
             let found = service.read(|tx| {
                 let thread = tx.db.get(&THREADS, &self.id)?.filter(|thread| thread.agent.is_some() && !thread.archived);
@@ -75,15 +76,15 @@ impl Worker<'_> {
             if let Some(run) = run {
                 return Ok(Some((thread, run.id, run.status)));
             }
-            place = place.or_else(|| self.runner.idle_places.try_acquire().ok());
+            slot = slot.or_else(|| self.runner.idle_slots.try_acquire().ok());
             let wanted =
-                |agent: &&mut Agent| place.is_some() && thread.agent.as_ref() == Some(&agent.conversation.agent);
+                |agent: &&mut Agent| slot.is_some() && thread.agent.as_ref() == Some(&agent.conversation.agent);
             let Some(agent) = self.agent.as_mut().filter(wanted) else { return Ok(None) };
             tokio::select! {
                 () = self.watch.changed() => {}
                 () = sleep_until(until) => return Ok(None),
                 event = agent.session.next() => match event {
-                    Ok(event) => event.dismiss(),
+                    Ok(event) => event.discard(),
                     Err(_) => return Ok(None),
                 },
             }
@@ -91,12 +92,12 @@ impl Worker<'_> {
     }
 
     /// The agent that is up if it still fits the thread, else a new one. None if the run has ended instead.
-    async fn ready_agent(&mut self, thread: &Thread, job: &mut Job<'_>) -> Result<Option<Agent>> {
+    async fn ready_agent(&mut self, thread: &Thread, active: &mut ActiveRun<'_>) -> Result<Option<Agent>> {
         let (project, earlier) = (self.runner.service)
             .read(|tx| Ok((projects::find(tx, &thread.project)?, tx.db.get(&CONVERSATIONS, &thread.id)?)))?;
         let folder = match folder_of(&project) {
             Ok(folder) => folder,
-            Err(cause) => return job.fail(cause).await.map(|()| None),
+            Err(cause) => return active.fail(cause).await.map(|()| None),
         };
         let name = thread.agent.as_deref().unwrap_or_default();
         let earlier = earlier.filter(|earlier| earlier.agent == name && earlier.folder == folder);
@@ -107,17 +108,17 @@ impl Worker<'_> {
 
         let earlier = earlier.map(|earlier| earlier.id);
         let mut starting = std::pin::pin!(Agent::start(self.runner, &thread.id, name, folder, earlier.clone()));
-        while job.is_active()? {
+        while active.is_active()? {
             tokio::select! {
                 () = self.watch.changed() => {}
                 started = &mut starting => return match started {
                     Ok(agent) => {
                         if earlier.is_some_and(|earlier| earlier != agent.conversation.id) {
-                            job.remark("The agent could not take up the earlier conversation, and has begun a new one.");
+                            active.note("The agent could not take up the earlier conversation, and has begun a new one.");
                         }
                         Ok(Some(agent))
                     }
-                    Err(cause) => job.fail(cause).await.map(|()| None),
+                    Err(cause) => active.fail(cause).await.map(|()| None),
                 },
             }
         }

@@ -1,0 +1,108 @@
+//! A running agent: its process, its credential and its conversation.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use secrecy::{ExposeSecret, SecretString};
+
+use super::{
+    confine::Bubblewrap,
+    launch::{Launch, agent_command},
+    runner::Runner,
+    session::{Fault, Session, Setup},
+    transcript::redact,
+};
+use crate::{
+    model::ThreadId,
+    service::{
+        agent_config::{AgentConfig, BuiltIn, Profile},
+        credentials::Lease,
+        managed::Conversation,
+    },
+};
+
+pub(super) struct Agent {
+    pub session: Session,
+    pub conversation: Conversation,
+    pub data_dir: PathBuf,
+    built_in: Option<BuiltIn>,
+    lease: Lease,
+}
+
+impl Agent {
+    /// Starts the agent and opens `earlier`, or a new conversation. The error is shown as the run's result.
+    pub async fn start(
+        runner: &Runner,
+        thread: &ThreadId,
+        name: &str,
+        folder: PathBuf,
+        earlier: Option<String>,
+    ) -> Result<Self, String> {
+        let lease = runner.service.lend_credential(thread);
+        let launch = Launch::for_thread(runner, thread, name, folder.clone(), lease.token.expose_secret())?;
+        let (data_dir, built_in) = (launch.data_dir.clone(), launch.built_in);
+        let opened = open(launch, Some(runner.mcp_url.clone()), earlier, runner.service.config.agents.start_seconds);
+        let (session, id) = opened.await.map_err(|cause| redact(&cause, &lease.token))?;
+        Ok(Self { session, conversation: Conversation { agent: name.into(), folder, id }, data_dir, built_in, lease })
+    }
+
+    pub fn credential(&self) -> SecretString {
+        self.lease.token.clone()
+    }
+
+    pub async fn stop(self) {
+        drop(self.lease);
+        self.session.stop().await;
+    }
+
+    /// Stops the agent, and says what went wrong.
+    pub async fn explain(self, fault: Fault) -> String {
+        redact(&explain(self.session, fault, &self.conversation.agent, self.built_in).await, &self.lease.token)
+    }
+}
+
+/// Starts an agent in an empty folder, with no credential, and stops it before any prompt.
+pub(crate) async fn trial(
+    profile: &Profile,
+    program: &Path,
+    bubblewrap: Option<&Bubblewrap>,
+    config: &AgentConfig,
+    data_dir: &Path,
+) -> Result<(), String> {
+    let folder = tempfile::tempdir().map_err(|error| error.to_string())?;
+    let command = agent_command(program, &ThreadId::generate(), bubblewrap, false);
+    let launch = Launch::new(profile, command, folder.path().into(), data_dir.into(), "")?;
+    open(launch, None, None, config.start_seconds).await?.0.stop().await;
+    Ok(())
+}
+
+/// Spawns the agent and opens a conversation within `seconds`. Returns the session and the conversation's id.
+async fn open(
+    launch: Launch,
+    mcp_url: Option<String>,
+    earlier: Option<String>,
+    seconds: u32,
+) -> Result<(Session, String), String> {
+    let Launch { name, built_in, command, folder, extras, .. } = launch;
+    let spawned = Session::spawn(command).await;
+    let mut session = spawned.map_err(|error| format!("The agent {name} could not be started: {error}."))?;
+    let setup = Setup { folder, mcp_url, extras, earlier };
+    let opened = tokio::time::timeout(Duration::from_secs(seconds.into()), session.open(setup)).await;
+    match opened.unwrap_or_else(|_| Err(Fault::Other(format!("did not start within {seconds} s")))) {
+        Ok(id) => Ok((session, id)),
+        Err(fault) => Err(explain(session, fault, &name, built_in).await),
+    }
+}
+
+async fn explain(session: Session, fault: Fault, name: &str, built_in: Option<BuiltIn>) -> String {
+    let login = match built_in {
+        Some(BuiltIn::Claude) => "Run `claude auth login`.",
+        Some(BuiltIn::Codex) => "Run `codex login`.",
+        Some(BuiltIn::Opencode) => "Run `opencode auth login`.",
+        Some(BuiltIn::Gemini) => "Run `gemini` and log in.",
+        None => "Log it in from a terminal.",
+    };
+    format!("The agent {name} {}", session.explain(fault, login).await)
+}

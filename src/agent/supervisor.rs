@@ -1,0 +1,71 @@
+//! Keeps one worker task running for each managed thread that has an active run.
+
+use std::{collections::HashMap, sync::Arc};
+
+use tokio::{
+    sync::broadcast,
+    task::{self, JoinSet},
+};
+
+use super::{notify, runner::Runner, worker};
+use crate::{
+    model::ThreadId,
+    service::Service,
+    store::{Change, tables::WORKING},
+};
+
+/// Returns the task that runs agents until the server stops.
+pub(crate) fn run(service: Arc<Service>, url: String) -> impl Future<Output = ()> {
+    let (changes, notify) = (service.store.changes(), notify::start(&service));
+    let runner = Arc::new(Runner::new(service, url));
+    async move {
+        let mut workers = Workers { runner: Arc::clone(&runner), tasks: JoinSet::new(), threads: HashMap::new() };
+        let work = async { tokio::join!(workers.supervise(changes), notify) };
+        runner.service.stopping.run_until_cancelled(work).await;
+        // Dropping a worker kills its agent. The next start marks its run as interrupted.
+        workers.tasks.shutdown().await;
+    }
+}
+
+/// At most one task for each thread, for as long as it has an active run or a process.
+struct Workers {
+    runner: Arc<Runner>,
+    tasks: JoinSet<()>,
+    threads: HashMap<task::Id, ThreadId>,
+}
+
+impl Workers {
+    async fn supervise(&mut self, mut changes: broadcast::Receiver<Change>) {
+        self.spawn_missing_workers();
+        loop {
+            tokio::select! {
+                change = changes.recv() => match change {
+                    Ok(Change::Thread(thread)) => self.spawn_worker(thread),
+                    // `Authority` also follows a failed commit, which names no thread and may still be durable.
+                    Err(_) | Ok(Change::Authority) => self.spawn_missing_workers(),
+                    Ok(_) => {}
+                },
+                Some(ended) = self.tasks.join_next_with_id() => {
+                    // A run may have started while the worker was exiting.
+                    let id = ended.map_or_else(|error| error.id(), |(id, ())| id);
+                    if let Some(thread) = self.threads.remove(&id) {
+                        self.spawn_worker(thread);
+                    }
+                }
+            }
+        }
+    }
+
+    fn spawn_missing_workers(&mut self) {
+        let working = self.runner.service.read(|tx| Ok(tx.db.all(&WORKING).into_vec()?));
+        working.unwrap_or_default().into_iter().for_each(|(thread, _)| self.spawn_worker(thread));
+    }
+
+    fn spawn_worker(&mut self, thread: ThreadId) {
+        let working = self.runner.service.read(|tx| Ok(tx.db.has(&WORKING, &thread)?)).unwrap_or(false);
+        if working && !self.threads.values().any(|running| *running == thread) {
+            let task = self.tasks.spawn(worker::run(Arc::clone(&self.runner), thread.clone()));
+            self.threads.insert(task.id(), thread);
+        }
+    }
+}
