@@ -5,6 +5,8 @@
 
 // The unit tests also see the dependencies of every other test.
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
+// `println!` and `eprintln!` panic on a closed stream.
+#![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
 
 pub mod grant;
 pub mod model;

@@ -33,7 +33,10 @@ pub(super) enum Command {
     #[command(subcommand)]
     Audit(Audit),
     /// Show a chain of hand-offs and replies as a tree
-    Trace { correlation_id: String },
+    Trace {
+        /// The chain's id, which each message and audit entry shows
+        correlation_id: String,
+    },
 }
 
 #[derive(clap::Subcommand)]
@@ -66,6 +69,7 @@ pub(super) struct Filter {
     /// What it did and what was done to it. A deleted thread goes by its id, and a linked one by ENVIRONMENT/ID
     #[arg(long)]
     thread: Option<String>,
+    /// The chain's id, which each message and audit entry shows
     #[arg(long, value_name = "ID")]
     correlation: Option<String>,
     /// Such as grant.revoked, or grant for all of that family
@@ -160,7 +164,7 @@ async fn list(api: &Client, out: Output, filter: &Filter) -> Result<()> {
     };
     out.table(items, COLUMNS, &none)?;
     if !cursor.is_null() {
-        eprintln!("There are older entries; --limit 0 shows them all.");
+        output::note("There are older entries; --limit 0 shows them all.");
     }
     Ok(())
 }

@@ -55,6 +55,7 @@ pub(super) enum Browser {
     /// Sign a browser out, and end unused links
     SignOut {
         // Every kind of id has the form of a thread's, and nothing of that form can alter a path.
+        /// Its id, as the list shows it
         #[arg(required_unless_present = "all")]
         id: Option<ThreadId>,
         /// Every browser
@@ -93,7 +94,7 @@ pub(super) fn launch(folder: &Folder, link: &str) -> Result<()> {
     Folder::write(&page, forward.into_string().as_bytes())?;
     let page = Url::from_file_path(&page).ok().context("the data folder's path is not absolute")?;
     if webbrowser::open(page.as_str()).is_err() {
-        eprintln!("hallpass: no browser could be started; open the link yourself");
+        output::warn("no browser could be started; open the link yourself");
     }
     Ok(())
 }

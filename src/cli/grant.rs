@@ -26,13 +26,13 @@ const FIELDS: &[Column] = &[
 /// The terms of a grant, other than its projects.
 #[derive(clap::Args)]
 pub(super) struct Terms {
-    /// Some of list, read, send, wait, reply; a new grant has all five
+    /// What it allows [default for a new grant: list, read, send, wait, reply]
     #[arg(long, visible_alias = "ops", value_delimiter = ',', value_name = "LIST")]
     operations: Option<Vec<Operation>>,
-    /// The broadest thread that may be sent to: approval-required, auto-accept-edits, auto or full-access
+    /// The broadest runtime mode of a thread that may be sent to
     #[arg(long, visible_alias = "max-runtime-mode", value_name = "MODE")]
     max_mode: Option<RuntimeMode>,
-    /// The same for the interaction mode: plan or default
+    /// The broadest interaction mode of a thread that may be sent to
     #[arg(long, value_name = "MODE")]
     max_interaction_mode: Option<InteractionMode>,
     /// 2h, 7d, a date (its start, in local time), a timestamp, or never
@@ -56,6 +56,7 @@ pub(super) enum Command {
     /// Grant a thread other projects. By default: every operation, the thread's own modes as the ceiling, no expiry
     #[command(alias = "add")]
     Create {
+        /// The thread's id or title, or PROJECT/TITLE
         thread: String,
         /// The projects, by id or name
         #[arg(long, required = true, value_delimiter = ',', value_name = "PROJECTS")]
@@ -69,6 +70,7 @@ pub(super) enum Command {
     /// List live grants
     #[command(alias = "ls")]
     List {
+        /// The thread's id or title, or PROJECT/TITLE
         #[arg(long)]
         thread: Option<String>,
         /// Revoked and expired ones too
@@ -76,7 +78,10 @@ pub(super) enum Command {
         all: bool,
     },
     /// Show a grant and its caveats; --json has its token too
-    Show { grant: String },
+    Show {
+        /// The grant's id, or its thread if that has one live grant
+        grant: String,
+    },
     /// Narrow a grant at once, by appending a block to its token
     #[command(visible_alias = "attenuate")]
     Narrow(Change),

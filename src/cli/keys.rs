@@ -37,6 +37,7 @@ pub(super) enum Keys {
     Rotate,
     /// End every grant under an old key, after showing which, and delete its secret
     Retire {
+        /// Its id, as the list shows it
         id: u32,
         /// Do not ask
         #[arg(long, short)]
@@ -50,17 +51,17 @@ async fn confirm(api: &Client, id: u32, yes: bool) -> Result<()> {
     if grants.is_empty() {
         return Ok(());
     }
-    eprintln!("Retiring key {id} ends these grants for good:");
+    output::note(&format!("Retiring key {id} ends these grants for good:"));
     let links = api.items("/links", &[]).await?;
     for it in grants.into_iter().map(|it| grant::readable(it, &links)) {
-        eprintln!("  {}: {}", text(&it, "id"), one_line(&grant::sentence(&it)));
+        output::note(&format!("  {}: {}", text(&it, "id"), one_line(&grant::sentence(&it))));
     }
     if yes {
         return Ok(());
     }
     let mut answer = String::new();
     if io::stdin().is_terminal() {
-        eprint!("Retire it? [y/N] ");
+        output::note("Retire it? [y/N] ");
         io::stdin().read_line(&mut answer)?;
     }
     if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {

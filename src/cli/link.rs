@@ -76,13 +76,19 @@ pub(super) enum Link {
     #[command(alias = "ls")]
     List,
     /// Show a link
-    Show { link: String },
+    Show {
+        /// The link's name or id
+        link: String,
+    },
     /// Change a link's name or address, without pairing again
     #[command(alias = "set")]
     Edit {
+        /// The link's name or id
         link: String,
+        /// What to call it
         #[arg(long, required_unless_present_any = ["address", "behind_proxy"])]
         name: Option<String>,
+        /// Where the other machine listens for links: HOST:PORT or https://HOST/PREFIX
         #[arg(long)]
         address: Option<String>,
         /// Whether a proxy with an ordinary certificate ends TLS
@@ -91,6 +97,7 @@ pub(super) enum Link {
     },
     /// Revoke a link, from either end, and every grant that was made from it
     Revoke {
+        /// The link's name or id
         link: String,
         /// Cancel the messages that are queued under it, at both ends
         #[arg(long)]

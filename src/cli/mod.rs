@@ -3,12 +3,14 @@
 mod agents;
 mod audit;
 mod backup;
+mod choices;
 mod client;
 mod console;
+mod context;
+mod data_folder;
 mod demo;
 mod expiry;
 mod grant;
-mod help;
 mod keys;
 mod link;
 mod output;
@@ -22,9 +24,12 @@ mod verifier;
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context as _, Result};
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use self::{client::Client, output::Output};
+use self::{
+    context::Context,
+    output::{Exit, Output},
+};
 use crate::store::Folder;
 
 /// Lets one coding-agent thread hand work to threads in other projects, under grants that only you can set.
@@ -59,6 +64,8 @@ enum Command {
     Grant(grant::Command),
     #[command(flatten)]
     Agents(agents::Command),
+    /// Try a hand-off between scripted agents in the console, on a scratch folder
+    Demo(demo::Options),
     #[command(flatten)]
     Console(console::Command),
     #[command(flatten)]
@@ -74,37 +81,16 @@ enum Command {
     #[command(flatten)]
     Verifier(verifier::Command),
     /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
-}
-
-/// What every command is given.
-struct Context {
-    folder: Folder,
-    out: Output,
-}
-
-impl Context {
-    /// The running server, as the user.
-    fn client(&self) -> Result<Client> {
-        Client::connect(&self.folder)
-    }
-}
-
-/// Ends the command with this status, when all that there was to say has been printed.
-#[derive(Debug, thiserror::Error)]
-#[error("exit status {0}")]
-struct Exit(u8);
-
-impl Exit {
-    /// The answer is no: `--fail-on` was met, a call is refused, a token or a log is not good. 1 and 2 mean that there
-    /// was no answer.
-    const BAD_VERDICT: Self = Self(3);
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
 }
 
 async fn run(cli: Cli) -> Result<()> {
     let default = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("hallpass"));
     let folder = cli.data_dir.or_else(default).context("there is no home folder; give --data-dir")?;
-    let context = &Context { folder: Folder::new(std::path::absolute(folder)?), out: Output::new(cli.json) };
+    let context = &Context { folder: Folder::new(std::path::absolute(folder)?), out: Output { json: cli.json } };
     match cli.command {
         Command::Serve(options) => serve::run(context, options).await,
         Command::Project(command) => project::run(context, command).await,
@@ -112,6 +98,7 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Queue(command) => queue::run(context, command).await,
         Command::Grant(command) => grant::run(context, command).await,
         Command::Agents(command) => agents::run(context, command).await,
+        Command::Demo(options) => demo::run(options).await,
         Command::Console(command) => console::run(context, command).await,
         Command::Link(command) => link::run(context, command).await,
         Command::Review(command) => review::run(context, command).await,
@@ -121,7 +108,7 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Verifier(command) => verifier::run(context, command).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut help::complete(Cli::command()), "hallpass", &mut script);
+            clap_complete::generate(shell, &mut Cli::command(), "hallpass", &mut script);
             output::print(String::from_utf8(script)?.trim_end())
         }
     }
@@ -129,7 +116,7 @@ async fn run(cli: Cli) -> Result<()> {
 
 /// Runs the command line.
 pub fn main() -> ExitCode {
-    let cli = Cli::from_arg_matches(&help::complete(Cli::command()).get_matches()).unwrap_or_else(|error| error.exit());
+    let cli = Cli::parse();
     let _ = crate::link::tls::provider().install_default();
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(run(cli));
@@ -144,5 +131,21 @@ pub fn main() -> ExitCode {
             output::warn(&format!("{error:#}"));
             ExitCode::FAILURE
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn without_help(command: &clap::Command) -> Vec<String> {
+        let own = command.get_arguments().filter(|arg| arg.get_help().is_none());
+        let below = command.get_subcommands().filter(|it| !it.is_hide_set()).flat_map(without_help);
+        own.map(|arg| format!("{} {}", command.get_name(), arg.get_id())).chain(below).collect()
+    }
+
+    #[test]
+    fn every_argument_has_help() {
+        assert_eq!(without_help(&Cli::command()), [""; 0]);
     }
 }

@@ -7,7 +7,6 @@ use comfy_table::{ContentArrangement, Table, presets};
 use jiff::{Timestamp, tz::TimeZone};
 use serde_json::{Value, json};
 
-use super::Exit;
 use crate::model::text;
 
 /// A heading, and the key of the field under it.
@@ -20,6 +19,17 @@ pub(super) struct Output {
     pub json: bool,
 }
 
+/// Ends the command with this status and no further message.
+#[derive(Debug, thiserror::Error)]
+#[error("exit status {0}")]
+pub(super) struct Exit(pub u8);
+
+impl Exit {
+    /// The answer is no: `--fail-on` was met, a call is refused, a token or a log is not valid. 1 and 2 mean that there
+    /// was no answer.
+    pub const BAD_VERDICT: Self = Self(3);
+}
+
 /// Prints a line. A reader that has gone, as `head` does, ends the command quietly.
 pub(super) fn print(line: &str) -> Result<()> {
     match writeln!(io::stdout(), "{}", text::visible(line)) {
@@ -28,9 +38,14 @@ pub(super) fn print(line: &str) -> Result<()> {
     }
 }
 
-/// Something that the user should know, beside the answer that a script reads.
+/// Prints a line to standard error. Unlike `eprintln!`, it does not panic if that is closed.
+pub(super) fn note(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", text::visible(line));
+}
+
+/// Prints a warning or an error to standard error.
 pub(super) fn warn(line: &str) {
-    eprintln!("hallpass: {}", text::visible(line));
+    note(&format!("hallpass: {line}"));
 }
 
 /// A value on one line.
@@ -66,10 +81,6 @@ fn print_table(mut table: Table) -> Result<()> {
 }
 
 impl Output {
-    pub fn new(json: bool) -> Self {
-        Self { json }
-    }
-
     pub fn print_json(value: &Value) -> Result<()> {
         // JSON leaves characters that can disguise text as they are. Its own escapes keep the value the same.
         let mut json = String::new();

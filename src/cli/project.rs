@@ -19,6 +19,7 @@ pub(super) enum Command {
     /// Create a project
     #[command(alias = "add")]
     Create {
+        /// What to call it
         name: String,
         /// [default: the name, if that can be an id]
         #[arg(long)]
@@ -31,12 +32,18 @@ pub(super) enum Command {
     #[command(alias = "ls")]
     List,
     /// Show a project
-    Show { project: String },
+    Show {
+        /// The project's id or name
+        project: String,
+    },
     /// Change a project's name or folder
     Edit {
+        /// The project's id or name
         project: String,
+        /// What to call it
         #[arg(long, required_unless_present_any = ["path", "no_path"])]
         name: Option<String>,
+        /// The folder in which its agents run
         #[arg(long, value_name = "DIR")]
         path: Option<PathBuf>,
         /// Forget its folder
@@ -45,7 +52,10 @@ pub(super) enum Command {
     },
     /// Delete a project that has no threads
     #[command(alias = "rm")]
-    Delete { project: String },
+    Delete {
+        /// The project's id or name
+        project: String,
+    },
 }
 
 fn folder(path: Option<PathBuf>) -> Result<Option<String>> {

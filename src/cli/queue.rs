@@ -19,15 +19,34 @@ const COLUMNS: &[Column] = &[
 pub(super) enum Command {
     /// List the messages whose runs have not started
     #[command(alias = "ls")]
-    List { thread: String },
+    List {
+        /// The thread's id or title, or PROJECT/TITLE
+        thread: String,
+    },
     /// Cancel one
-    Cancel { thread: String, run: RunId },
+    Cancel {
+        /// The thread's id or title, or PROJECT/TITLE
+        thread: String,
+        /// The run's id, from `hallpass queue list`
+        run: RunId,
+    },
     /// Let a held one start in its turn
-    Release { thread: String, run: RunId },
+    Release {
+        /// The thread's id or title, or PROJECT/TITLE
+        thread: String,
+        /// The run's id, from `hallpass queue list`
+        run: RunId,
+    },
     /// Cancel them all, and reset the loop count
-    Clear { thread: String },
+    Clear {
+        /// The thread's id or title, or PROJECT/TITLE
+        thread: String,
+    },
     /// Reset the loop count, and queue again what the loop limit held
-    Continue { thread: String },
+    Continue {
+        /// The thread's id or title, or PROJECT/TITLE
+        thread: String,
+    },
 }
 
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {

@@ -31,10 +31,10 @@ const FIELDS: &[Column] = &[
 
 #[derive(clap::Args)]
 pub(super) struct Settings {
-    /// approval-required (a new thread's), auto-accept-edits, auto or full-access
+    /// What its agent may do unasked [default for a new thread: approval-required]
     #[arg(long, visible_alias = "runtime-mode")]
     mode: Option<RuntimeMode>,
-    /// default (a new thread's) or plan
+    /// In plan, its agent changes nothing [default for a new thread: default]
     #[arg(long, value_name = "MODE")]
     interaction_mode: Option<InteractionMode>,
     /// The agent that hallpass runs for it, such as claude. Without one, you start the agent
@@ -47,7 +47,9 @@ pub(super) enum Command {
     /// Create a thread
     #[command(alias = "add")]
     Create {
+        /// What to call the thread
         title: String,
+        /// The project's id or name
         #[arg(long, short)]
         project: String,
         /// [default: the title, if that can be an id and is free]
@@ -59,6 +61,7 @@ pub(super) enum Command {
     /// List threads
     #[command(alias = "ls")]
     List {
+        /// The project's id or name
         #[arg(long, short)]
         project: Option<String>,
         /// Archived threads too
@@ -66,10 +69,15 @@ pub(super) enum Command {
         all: bool,
     },
     /// Show a thread
-    Show { thread: String },
+    Show {
+        /// The thread's id or title, or PROJECT/TITLE
+        thread: String,
+    },
     /// Change a thread's title, modes or agent
     Edit {
+        /// The thread's id or title, or PROJECT/TITLE
         thread: String,
+        /// What to call the thread
         #[arg(long)]
         title: Option<String>,
         #[command(flatten)]
@@ -79,17 +87,30 @@ pub(super) enum Command {
         external: bool,
     },
     /// Archive a thread: revoke its grants, stop its run and cancel its queue
-    Archive { thread: String },
+    Archive {
+        /// The thread's id or title, or PROJECT/TITLE
+        thread: String,
+    },
     /// Bring an archived thread back, without its grants
-    Unarchive { thread: String },
+    Unarchive {
+        /// The thread's id or title, or PROJECT/TITLE
+        thread: String,
+    },
     /// Delete a thread and its messages
     #[command(alias = "rm")]
-    Delete { thread: String },
+    Delete {
+        /// The thread's id or title, or PROJECT/TITLE
+        thread: String,
+    },
     /// Print a new MCP token for the thread's agent; the last one stops working
-    Token { thread: String },
+    Token {
+        /// The thread's id or title, or PROJECT/TITLE
+        thread: String,
+    },
     /// Send a thread a message as the user
     #[command(alias = "say")]
     Send {
+        /// The thread's id or title, or PROJECT/TITLE
         thread: String,
         /// The message, or - to read it from standard input
         text: String,
@@ -98,21 +119,36 @@ pub(super) enum Command {
         attach: Vec<String>,
     },
     /// List the threads that it may read because you attached them
-    Attachments { thread: String },
+    Attachments {
+        /// The thread's id or title, or PROJECT/TITLE
+        thread: String,
+    },
     /// Take back the right to read an attached thread
-    Detach { thread: String, attached: String },
+    Detach {
+        /// The thread's id or title, or PROJECT/TITLE
+        thread: String,
+        /// The attached thread's id or title
+        attached: String,
+    },
     /// Print a thread's messages and tool calls
-    Timeline { thread: String },
+    Timeline {
+        /// The thread's id or title, or PROJECT/TITLE
+        thread: String,
+    },
     /// Stop the active run
     #[command(alias = "stop")]
     Interrupt {
+        /// The thread's id or title, or PROJECT/TITLE
         thread: String,
         /// Cancel the queue too, so that nothing starts in its place
         #[arg(long)]
         cancel_queued: bool,
     },
     /// Reset the loop count, and queue again what the loop limit held
-    Continue { thread: String },
+    Continue {
+        /// The thread's id or title, or PROJECT/TITLE
+        thread: String,
+    },
 }
 
 impl Settings {

@@ -6,6 +6,7 @@ use serde_json::json;
 use super::{
     Context,
     client::{only, text},
+    output,
 };
 
 #[derive(clap::Subcommand)]
@@ -49,7 +50,9 @@ pub(super) async fn run(context: &Context, Command::Verifier(command): Command) 
             out.say(&added, text(&added, "token"))?;
             if !out.json {
                 let (id, url) = (text(&added, "id"), &api.info.url);
-                eprintln!("Added {id}. Its token is for {url}/access/v1/evaluation, and is not shown again.");
+                output::note(&format!(
+                    "Added {id}. Its token is for {url}/access/v1/evaluation, and is not shown again."
+                ));
             }
             Ok(())
         }

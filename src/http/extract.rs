@@ -1,5 +1,7 @@
 //! Extractors whose rejections are refusals that name what was wrong.
 
+use std::sync::Arc;
+
 use axum::{
     body::Bytes,
     extract::{self, FromRequest, FromRequestParts, Request},
@@ -9,8 +11,11 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     model::text,
-    service::{Code, Refusal},
+    service::{Code, Refusal, Service},
 };
+
+/// The state of every handler.
+pub(crate) type App = Arc<Service>;
 
 /// A JSON object. No body at all is taken as `{}`.
 pub(super) struct Body<T>(pub T);

@@ -10,7 +10,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use super::{App, door, extract, guard, listen::Connection};
+use super::{App, auth, extract, guard, listen::Connection};
 use crate::{
     link::signature::{EPOCH, Gate, Incoming, ROUTES, Rejection},
     service::{
@@ -103,7 +103,7 @@ async fn answer(service: &App, gate: &Gate, request: Request) -> Result<Response
     // A flood of calls must not keep the source's revocations out, so syncs are counted apart.
     let count = |refusal: &Refusal| service.count_refusal(&format!("environment:{source}"), "link", refusal.code);
     service.presence.admit_environment(source, route == "sync").inspect_err(count)?;
-    let (body, _room) = door::read_body(body, true).await?;
+    let (body, _room) = auth::read_body(body, true).await?;
     incoming.verify_body(&body)?;
     service.note_contact(source, Direction::Inbound, None);
     let _busy = parts.extensions.get::<Connection>().map(Connection::keep);

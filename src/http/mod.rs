@@ -1,9 +1,9 @@
 //! The HTTP surface: parse a request, call the service, render the answer.
 
 pub(crate) mod api;
+mod auth;
 mod authzen;
 mod console;
-mod door;
 mod extract;
 mod guard;
 pub(crate) mod link;
@@ -16,17 +16,16 @@ use std::{net::SocketAddr, sync::Arc};
 use axum::{Extension, Json, Router, middleware, routing::get};
 use serde_json::json;
 
-use crate::{link::Links, service::Service};
-
-pub(crate) type App = Arc<Service>;
+use self::{auth::CredentialKind, extract::App};
+use crate::link::Links;
 
 /// Everything that the main listener serves.
 pub(crate) fn router(service: &App, links: &Arc<Links>, address: SocketAddr) -> Router {
     let hosts = Arc::new(guard::Hosts::new(&service.config.allowed_hosts, address));
     Router::new()
         .route("/healthz", get(async || Json(json!({ "status": "ok" }))))
-        .merge(door::behind(api::router().layer(Extension(Arc::clone(links))), service, door::Door::User))
-        .merge(door::behind(mcp::router(service, links), service, door::Door::Thread))
+        .merge(auth::require(api::router().layer(Extension(Arc::clone(links))), service, CredentialKind::User))
+        .merge(auth::require(mcp::router(service, links), service, CredentialKind::Thread))
         .merge(authzen::router(service))
         .merge(console::router(service))
         .fallback(problem::no_route)

@@ -7,10 +7,10 @@ mod support;
 
 mod api;
 mod arguments;
+mod auth;
 mod ceilings;
 mod cli;
 mod docs;
-mod doors;
 mod grants;
 mod lifecycle;
 mod loops;

@@ -26,6 +26,7 @@ pub(crate) enum Command {
     /// Let the agent go ahead
     #[command(alias = "approve")]
     Allow {
+        /// Its id, as the list shows it
         id: Id,
         /// Also allow this exact command in this project from now on
         #[arg(long)]
@@ -33,14 +34,20 @@ pub(crate) enum Command {
     },
     /// Tell the agent no
     #[command(alias = "deny")]
-    Refuse { id: Id },
+    Refuse {
+        /// Its id, as the list shows it
+        id: Id,
+    },
     /// List the commands that are always allowed
     Commands,
     /// Have such a command ask again
-    Forget { id: Id },
+    Forget {
+        /// Its id, as the list shows it
+        id: Id,
+    },
 }
 
-pub(super) fn print(approval: &Value, indent: &str) -> Result<()> {
+pub(in crate::cli) fn print(approval: &Value, indent: &str) -> Result<()> {
     let line = |line: String| output::print(&format!("{indent}{line}"));
     let [id, thread, project, kind, title] =
         ["id", "threadId", "projectId", "kind", "title"].map(|key| field(approval, key));

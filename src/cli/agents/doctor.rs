@@ -11,6 +11,7 @@ use crate::{
     cli::{
         Context, Exit,
         client::{Client, text},
+        data_folder,
         output::{self, Output},
     },
     model::{string_enum, text::one_line},
@@ -42,6 +43,12 @@ pub(super) async fn run(context: &Context) -> Result<()> {
     let folder = &context.folder;
     #[cfg(unix)]
     report.permissions(folder);
+    if let Some(problem) = data_folder::write_problem(folder) {
+        report.add(Level::Fault, "disk", problem);
+    }
+    if let Some(files) = data_folder::foreign_files(folder) {
+        report.add(Level::Note, "folder", files);
+    }
     if folder.database().exists() && !folder.key_path(KeyFile::Identity).exists() {
         report.add(
             Level::Fault,
@@ -57,8 +64,8 @@ pub(super) async fn run(context: &Context) -> Result<()> {
         match which::which(&notify.program) {
             Ok(program) => report.add(Level::Ok, "notify", format!("runs {}", program.display())),
             Err(_) => {
-                let mend = format!("{:?} is not a program on PATH. Correct notify in hallpass.toml.", notify.program);
-                report.add(Level::Fault, "notify", mend);
+                let fix = format!("{:?} is not a program on PATH. Correct notify in hallpass.toml.", notify.program);
+                report.add(Level::Fault, "notify", fix);
             }
         }
     }
@@ -135,9 +142,7 @@ impl Report {
         self.add(Level::Ok, "server", format!("{} answers at {}", api.info.environment_id, api.info.url));
         self.state(api, folder).await?;
         match agents.iter().flat_map(warnings).find(|warning| warning.starts_with("unconfined")) {
-            Some(why) => {
-                self.add(Level::Note, "confinement", format!("{why}. Restart the server once that is mended."))
-            }
+            Some(why) => self.add(Level::Note, "confinement", format!("{why}. Restart the server once that is fixed.")),
             None => self.add(Level::Ok, "confinement", "bubblewrap hides the data folder and other processes"),
         }
 
@@ -164,17 +169,17 @@ impl Report {
         }
 
         for thread in threads.iter().filter(|thread| agents.iter().all(|agent| agent["name"] != thread["agent"])) {
-            let mend =
+            let fix =
                 format!("its agent {} is not on offer. Choose another with `hallpass thread edit`.", thread["agent"]);
-            self.add(Level::Fault, &format!("thread {}", text(thread, "id")), mend);
+            self.add(Level::Fault, &format!("thread {}", text(thread, "id")), fix);
         }
         for project in api.items("/projects", &[]).await? {
             if threads.iter().any(|thread| thread["projectId"] == project["id"])
                 && !Path::new(text(&project, "path")).is_dir()
             {
-                let mend =
+                let fix =
                     format!("its folder {} is missing. Set another with `hallpass project edit`.", project["path"]);
-                self.add(Level::Fault, &format!("project {}", text(&project, "id")), mend);
+                self.add(Level::Fault, &format!("project {}", text(&project, "id")), fix);
             }
         }
         Ok(())

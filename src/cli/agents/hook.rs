@@ -66,7 +66,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
                 Err(_) => watch.is_newest().then_some(STILL_NOTHING),
             };
             let Some(words) = words else { return Ok(()) };
-            eprintln!("{words}");
+            crate::cli::output::note(words);
             Err(Exit(2).into())
         }
         Agent::Codex { program, event } => {

@@ -15,7 +15,7 @@ use crate::{
     cli::{
         Context, Exit,
         client::{self, Client, given, text},
-        output::Output,
+        output::{self, Output},
     },
     model::{ProjectId, ThreadId, text::one_line},
     service::{Code, config::Config, standing::Confinement},
@@ -45,7 +45,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     let confinement = if bubblewrap.is_ok() { Confinement::Confined } else { Confinement::Unconfined };
     let token = take_token(&api, thread.as_str(), confinement).await?;
     if let Err(why) = &bubblewrap {
-        eprintln!("hallpass: this agent is unconfined, and could read the admin token: {}", one_line(why));
+        output::warn(&format!("this agent is unconfined, and could read the admin token: {}", one_line(why)));
     }
 
     let (scratch, mcp_url) = (tempfile::Builder::new().prefix("hallpass-join-").tempdir()?, mcp_url(&api));
@@ -89,7 +89,7 @@ pub(super) async fn connect(context: &Context, thread: &str) -> Result<()> {
     let token = take_token(&api, &api.thread(thread).await?, Confinement::Unconfined).await?;
     let server = json!({"type": "http", "url": mcp_url(&api), "headers": {"Authorization": format!("Bearer {token}")}});
     Output::print_json(&json!({"mcpServers": {SERVER_NAME: server}}))?;
-    eprintln!("The token is shown this once. Tell the agent to call thread_inbox for its messages.");
+    output::note("The token is shown this once. Tell the agent to call thread_inbox for its messages.");
     Ok(())
 }
 
@@ -105,16 +105,16 @@ async fn take_token(api: &Client, thread: &str, confinement: Confinement) -> Res
 async fn thread_here(api: &Client, name: &str) -> Result<ThreadId> {
     if name.contains('/') || !api.named("/threads", "title", name).await?.is_empty() {
         let id = api.thread(name).await?;
-        eprintln!(
-            "hallpass: joining the thread {id} of the project {}",
+        output::warn(&format!(
+            "joining the thread {id} of the project {}",
             text(&api.get(&format!("/threads/{id}")).await?, "projectId")
-        );
+        ));
         return Ok(id.parse()?);
     }
     let project = project_of(api, &std::env::current_dir()?.canonicalize()?).await?;
     let id = name.parse::<ThreadId>().ok();
     let thread = create(api, "/threads", json!({ "id": id, "projectId": project, "title": name })).await?;
-    eprintln!("hallpass: made the thread {thread} in the project {project}");
+    output::warn(&format!("made the thread {thread} in the project {project}"));
     Ok(thread.parse()?)
 }
 

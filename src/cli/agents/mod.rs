@@ -1,20 +1,17 @@
 //! The commands that have to do with agents, and those that agents themselves run.
 
-mod approval;
+pub(super) mod approval;
 mod doctor;
 mod hook;
 mod join;
 mod script;
 mod scripted;
-pub(super) mod stage;
-pub(super) mod story;
 mod terminal;
 mod tools;
-pub(super) mod tour;
 
 use anyhow::Result;
 
-use super::{Context, demo};
+use super::Context;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -24,11 +21,12 @@ pub(super) enum Command {
     /// Start your own agent in this terminal, as a thread
     Join(join::Args),
     /// Print a thread's configuration for any MCP client; its last token stops working
-    Connect { thread: String },
+    Connect {
+        /// The thread's id or title, or PROJECT/TITLE
+        thread: String,
+    },
     /// Check the server, its folder, confinement and each agent
     Doctor,
-    /// Try a hand-off between scripted agents in the console, on a scratch folder
-    Demo(demo::Options),
     #[command(hide = true)]
     ScriptedAgent(scripted::Args),
     #[command(hide = true)]
@@ -41,7 +39,6 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Join(args) => join::run(context, args).await,
         Command::Connect { thread } => join::connect(context, &thread).await,
         Command::Doctor => doctor::run(context).await,
-        Command::Demo(options) => demo::run(options).await,
         Command::ScriptedAgent(args) => scripted::run(args).await,
         Command::Hook(args) => hook::run(args).await,
     }

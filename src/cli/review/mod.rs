@@ -38,12 +38,14 @@ pub(super) struct Options {
 enum Question {
     /// What a thread can influence and read, itself and through others
     Reach {
+        /// The thread's id or title, or PROJECT/TITLE
         thread: String,
         #[command(flatten)]
         detail: report::Detail,
     },
     /// Who can influence and read a project, itself and through others
     Who {
+        /// The project's id or name
         project: String,
         #[command(flatten)]
         detail: report::Detail,

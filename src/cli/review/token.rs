@@ -18,7 +18,7 @@ use crate::{
     cli::{
         Context,
         client::text,
-        output::{cell, field},
+        output::{self, cell, field},
     },
     grant::{InvalidToken, Keyring, Name, PublicKey, Scope, Token, Verifier},
 };
@@ -46,7 +46,7 @@ fn read(file: Option<&Path>) -> Result<Token> {
         )?),
         None => {
             if io::stdin().is_terminal() {
-                eprintln!("Paste the token, then press Enter and Ctrl-D.");
+                output::note("Paste the token, then press Enter and Ctrl-D.");
             }
             Box::new(io::stdin())
         }

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use self::request::{Action, Context, Entity, Item, Whole};
 use super::{
     App,
-    door::{self, Door},
+    auth::{self, CredentialKind},
     extract::Body,
 };
 use crate::{
@@ -35,7 +35,7 @@ const MAX_BATCH: usize = 1000;
 
 pub(super) fn router(service: &App) -> Router<App> {
     let decisions = Router::new().route(EVALUATION, post(evaluate)).route(EVALUATIONS, post(evaluate_batch));
-    door::behind(decisions, service, Door::Verifier)
+    auth::require(decisions, service, CredentialKind::Verifier)
         .route("/.well-known/authzen-configuration", get(describe))
         .layer(middleware::from_fn(echo_request_id))
 }
@@ -159,7 +159,7 @@ async fn describe(headers: HeaderMap) -> Json<Value> {
     }))
 }
 
-/// Outside the door, so that a refusal carries the id too.
+/// Applied outside the authentication layer, so that a refusal carries the id too.
 async fn echo_request_id(request: Request, next: Next) -> Response {
     let id = request.headers().get(REQUEST_ID).cloned();
     let mut response = next.run(request).await;

@@ -21,7 +21,7 @@ use axum::{Router, middleware};
 
 use super::{
     App,
-    door::{self, Door},
+    auth::{self, CredentialKind},
 };
 
 pub(super) fn router(service: &App) -> Router<App> {
@@ -39,7 +39,7 @@ pub(super) fn router(service: &App) -> Router<App> {
     ];
     let pages = pages.into_iter().fold(Router::new(), Router::merge);
     Router::new()
-        .nest("/console", door::behind(pages, service, Door::User))
+        .nest("/console", auth::require(pages, service, CredentialKind::User))
         .merge(shell::routes())
         .layer(middleware::map_response(shell::confine))
 }

@@ -1,15 +1,17 @@
 //! `hallpass demo`
 
+mod console;
+mod text;
+mod world;
+
 use anyhow::Result;
 
-use super::{
-    agents::{stage::Stage, story, tour},
-    serve,
-};
+use self::world::World;
+use super::serve;
 
 #[derive(clap::Args)]
 pub(super) struct Options {
-    /// Play it through by itself, as text, with no browser
+    /// Run it unattended, as text, with no browser
     #[arg(long)]
     play: bool,
     /// Print the console's link, and start no browser
@@ -19,13 +21,13 @@ pub(super) struct Options {
 
 pub(super) async fn run(options: Options) -> Result<()> {
     let stop = serve::stop_signal()?;
-    let stage = Stage::set().await?;
+    let world = World::start().await?;
     let shown =
-        async { if options.play { story::tell(&stage).await } else { tour::lead(&stage, !options.print).await } };
+        async { if options.play { text::play(&world).await } else { console::guide(&world, !options.print).await } };
     let shown = tokio::select! {
         shown = shown => shown,
         () = stop => Ok(()),
     };
-    stage.strike().await;
+    world.stop().await;
     shown
 }

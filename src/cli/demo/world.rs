@@ -12,20 +12,20 @@ use crate::{
 };
 
 /// Each project, with its thread's id and title.
-const CAST: [(&str, &str, &str); 3] = [
+const THREADS: [(&str, &str, &str); 3] = [
     ("hq", "planner", "Planner (scripted)"),
     ("api", "backend", "Backend (scripted)"),
     ("web", "frontend", "Frontend (scripted)"),
 ];
 
 /// No grant exists yet, and every thread is in `approval-required`.
-pub(in crate::cli) struct Stage {
+pub(super) struct World {
     pub server: Running,
     scratch: TempDir,
 }
 
-impl Stage {
-    pub async fn set() -> Result<Self> {
+impl World {
+    pub async fn start() -> Result<Self> {
         let scratch = tempfile::Builder::new().prefix("hallpass-demo-").tempdir()?;
         let folder = Folder::new(scratch.path().join("data"));
         let this_program = std::env::current_exe()?;
@@ -33,19 +33,19 @@ impl Stage {
             toml::Value::from(vec![this_program.to_str().context("hallpass's path is not UTF-8")?, "scripted-agent"]);
         fs::create_dir(folder.path())?;
         fs::write(folder.config(), format!("agents.profiles.scripted.command = {command}\n"))?;
-        let stage = Self { server: serve::start(folder, &Options::scratch()).await?, scratch };
-        match stage.cast().await {
-            Ok(()) => Ok(stage),
+        let world = Self { server: serve::start(folder, &Options::scratch()).await?, scratch };
+        match world.populate().await {
+            Ok(()) => Ok(world),
             Err(error) => {
-                stage.strike().await;
+                world.stop().await;
                 Err(error)
             }
         }
     }
 
-    async fn cast(&self) -> Result<()> {
+    async fn populate(&self) -> Result<()> {
         let service = &self.server.service;
-        for (project, thread, title) in CAST {
+        for (project, thread, title) in THREADS {
             let path = self.folder(project);
             fs::create_dir(&path)?;
             service.create_project(from_value(json!({"id": project, "name": project, "path": path}))?).await?;
@@ -60,7 +60,7 @@ impl Stage {
     }
 
     /// Stops the server and its agents, and removes the scratch folder.
-    pub async fn strike(self) {
+    pub async fn stop(self) {
         self.server.stop().await;
     }
 }

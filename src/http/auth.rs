@@ -1,4 +1,4 @@
-//! Each credential opens one door. Behind it, the request's body has been read whole, within its limits.
+//! Checks that the bearer token is of the kind that the route needs.
 
 use std::{sync::Arc, time::Duration};
 
@@ -27,7 +27,7 @@ const MAX_VALUES: usize = 256;
 static LARGE_BODIES: Semaphore = Semaphore::const_new(16);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Door {
+pub(super) enum CredentialKind {
     /// The admin token, or a browser that the user signed in.
     User,
     Thread,
@@ -35,7 +35,7 @@ pub(super) enum Door {
     Verifier,
 }
 
-impl Door {
+impl CredentialKind {
     fn admits(self, identity: &Identity) -> bool {
         match identity {
             Identity::Admin | Identity::Browser(_) => self != Self::Thread,
@@ -63,29 +63,29 @@ impl Door {
 }
 
 /// Handlers of `router` find the caller's `Identity` among the request's extensions.
-pub(super) fn behind(router: Router<App>, service: &App, door: Door) -> Router<App> {
-    router.route_layer(middleware::from_fn_with_state((Arc::clone(service), door), admit))
+pub(super) fn require(router: Router<App>, service: &App, kind: CredentialKind) -> Router<App> {
+    router.route_layer(middleware::from_fn_with_state((Arc::clone(service), kind), admit))
 }
 
-async fn admit(State((service, door)): State<(App, Door)>, request: Request, next: Next) -> Result<Response> {
+async fn admit(State((service, kind)): State<(App, CredentialKind)>, request: Request, next: Next) -> Result<Response> {
     let (mut parts, body) = request.into_parts();
     let bearer = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.trim().split_once(' '));
     let token = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
     let identity = match token.map(|token| service.authenticate(token)).transpose()?.flatten() {
-        Some(identity) if door.admits(&identity) => identity,
+        Some(identity) if kind.admits(&identity) => identity,
         Some(other) => {
-            service.count_turned_away(Some(&other), door.action(), Code::Forbidden);
-            return Err(Refusal::new(Code::Forbidden, format!("this route takes {}, and no other kind", door.wants())));
+            service.count_turned_away(Some(&other), kind.action(), Code::Forbidden);
+            return Err(Refusal::new(Code::Forbidden, format!("this route takes {}, and no other kind", kind.wants())));
         }
         None => {
-            service.count_turned_away(None, door.action(), Code::Unauthenticated);
+            service.count_turned_away(None, kind.action(), Code::Unauthenticated);
             let message =
-                format!("the credential is missing or wrong; send `Authorization: Bearer` with {}", door.wants());
+                format!("the credential is missing or wrong; send `Authorization: Bearer` with {}", kind.wants());
             return Err(Refusal::new(Code::Unauthenticated, message));
         }
     };
-    let (body, _room) = read_body(body, door != Door::User).await?;
-    if door == Door::Thread {
+    let (body, _room) = read_body(body, kind != CredentialKind::User).await?;
+    if kind == CredentialKind::Thread {
         check_values(&body)?;
     }
     let _busy = parts.extensions.get::<Connection>().map(Connection::keep);

@@ -5,7 +5,7 @@ use anyhow::Result;
 use secrecy::ExposeSecret;
 use serde_json::{from_value, json};
 
-use super::{stage::Stage, story::REQUEST};
+use super::{text::REQUEST, world::World};
 use crate::{
     cli::{console, output::print},
     model::ThreadId,
@@ -30,7 +30,7 @@ fn is_granted(tx: ReadTx, planner: &ThreadId) -> service::Result<bool> {
 }
 
 /// What to do next, and where, while the grant lives.
-fn under_way(tx: ReadTx, planner: &ThreadId) -> service::Result<(&'static str, ThreadId)> {
+fn next_step(tx: ReadTx, planner: &ThreadId) -> service::Result<(&'static str, ThreadId)> {
     if let Some(approval) = approvals::pending(tx)?.into_iter().next() {
         return Ok((APPROVE, approval.thread_id));
     }
@@ -38,10 +38,10 @@ fn under_way(tx: ReadTx, planner: &ThreadId) -> service::Result<(&'static str, T
     Ok((if busy { WATCH } else { REVOKE }, planner.clone()))
 }
 
-pub(in crate::cli) async fn lead(stage: &Stage, launch: bool) -> Result<()> {
-    let (service, planner): (_, ThreadId) = (&stage.server.service, "planner".parse()?);
+pub(super) async fn guide(world: &World, launch: bool) -> Result<()> {
+    let (service, planner): (_, ThreadId) = (&world.server.service, "planner".parse()?);
     let code = service.new_sign_in_link().await?.code;
-    let link = sessions::url(&stage.server.url, "/threads/planner", code.expose_secret());
+    let link = sessions::url(&world.server.url, "/threads/planner", code.expose_secret());
     print("Three projects in a scratch folder, each with a scripted agent. No model is called.")?;
     print(&console::invitation(&link))?;
     let folder = service.folder.path().to_string_lossy();
@@ -51,10 +51,10 @@ pub(in crate::cli) async fn lead(stage: &Stage, launch: bool) -> Result<()> {
         console::launch(&service.folder, &link)?;
     }
 
-    let (mut changes, mut had_access, mut ever) = (service.store.changes(), None, false);
+    let (mut changes, mut had_access, mut ever_granted) = (service.store.changes(), None, false);
     loop {
         let granted = service.read(|tx| is_granted(tx, &planner))?;
-        ever |= granted;
+        ever_granted |= granted;
         if had_access.replace(granted) != Some(granted) {
             match service.say(planner.clone(), from_value(json!({ "text": REQUEST }))?).await {
                 // The visitor may archive or delete it.
@@ -64,15 +64,15 @@ pub(in crate::cli) async fn lead(stage: &Stage, launch: bool) -> Result<()> {
                 _ => {}
             }
         }
-        let hint = Some(match (granted, ever) {
-            (true, _) => service.read(|tx| under_way(tx, &planner))?,
+        let hint = Some(match (granted, ever_granted) {
+            (true, _) => service.read(|tx| next_step(tx, &planner))?,
             (false, true) => (DONE, planner.clone()),
             (false, false) => (GRANT, planner.clone()),
         });
         if std::mem::replace(&mut *service.hint.write(), hint.clone()) != hint {
             service.store.publish(Change::Projects);
         }
-        // Having missed some changes is no matter, since everything is read again.
+        // Missed changes do not matter, since everything is read again.
         let _ = changes.recv().await;
     }
 }

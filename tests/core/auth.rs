@@ -23,13 +23,13 @@ fn routes(server: &Server, id: &str) -> Vec<(String, String)> {
 }
 
 /// Each route as a request with no credential, the credential that opens it, and one of another kind.
-fn doors(w: &World, id: &str) -> Vec<(Request, String, String)> {
-    let door = |(method, path): (String, String)| {
+fn guarded_routes(w: &World, id: &str) -> Vec<(Request, String, String)> {
+    let route = |(method, path): (String, String)| {
         let request = w.request(&method, &path).json(&if method == "GET" { Value::Null } else { json!({}) });
         let (admin, thread) = (w.admin_token(), w.planner.token.clone());
         if path == "/mcp" { (request, thread, admin) } else { (request, admin, thread) }
     };
-    routes(w, id).into_iter().map(door).collect()
+    routes(w, id).into_iter().map(route).collect()
 }
 
 #[track_caller]
@@ -88,7 +88,7 @@ fn every_route_refuses_no_credential_a_wrong_one_and_one_of_the_wrong_kind() {
     let token = w.get(&format!("/grants/{grant}"))["token"].take();
     let state = || ["/projects", "/grants", "/threads/worker/queue", "/threads/worker"].map(|path| w.get(path));
     let before = state();
-    for (request, right, wrong_kind) in doors(&w, "worker") {
+    for (request, right, wrong_kind) in guarded_routes(&w, "worker") {
         if OPEN.iter().any(|path| request.url == w.url() + path) {
             assert_eq!(request.send().status, 200);
             continue;
@@ -108,7 +108,7 @@ fn every_route_refuses_a_foreign_host_or_origin_even_with_the_right_credential()
     let w = World::new();
     let port = w.port();
     let elsewhere = ["/", "/nothing"].map(|path| (w.request("GET", path), w.admin_token(), String::new()));
-    for (request, right, _) in doors(&w, "worker").into_iter().chain(elsewhere) {
+    for (request, right, _) in guarded_routes(&w, "worker").into_iter().chain(elsewhere) {
         let request = request.bearer(&right);
         for host in ["evil.example", &format!("localhost.evil.example:{port}"), &format!("evil.example:{port}")] {
             let problem = assert_refused(request.clone().header("host", host), &[403]);
@@ -126,7 +126,7 @@ fn every_route_answers_to_the_loopback_names_and_to_a_configured_one() {
     let w = Server::with().config("allowed_hosts = [\"desk.example:8443\"]").world();
     let port = w.port();
     let hosts = ["localhost", "LocalHost", "[::1]"].map(|name| format!("{name}:{port}"));
-    for (request, right, _) in doors(&w, "nobody") {
+    for (request, right, _) in guarded_routes(&w, "nobody") {
         // Without a credential, so that no route has an effect: 401 comes only after the host is accepted.
         let wanted = request.clone().send().status;
         assert!([200, 401].contains(&wanted), "{}", request.url);
@@ -146,7 +146,8 @@ fn every_route_answers_to_the_loopback_names_and_to_a_configured_one() {
 #[test]
 fn a_route_about_something_that_does_not_exist_says_so_in_a_problem() {
     let w = World::new();
-    for (request, right, _) in doors(&w, "nobody").into_iter().filter(|door| door.0.url.contains("/nobody")) {
+    for (request, right, _) in guarded_routes(&w, "nobody").into_iter().filter(|route| route.0.url.contains("/nobody"))
+    {
         let statuses: &[u16] = if request.method == "GET" { &[400, 404] } else { &[400, 404, 422] };
         assert_refused(request.bearer(&right), statuses);
     }

@@ -5,9 +5,9 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result, ensure};
 use serde_json::{from_value, json};
 
-use super::{approval, stage::Stage};
+use super::world::World;
 use crate::{
-    cli::output::print,
+    cli::{agents::approval, output::print},
     model::{RunStatus, ThreadId},
     service::{
         self, ReadTx, Service,
@@ -18,10 +18,10 @@ use crate::{
 };
 
 pub(super) const REQUEST: &str = "Ask api to add a /health route";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(in crate::cli) async fn tell(stage: &Stage) -> Result<()> {
-    let service = &stage.server.service;
+pub(super) async fn play(world: &World) -> Result<()> {
+    let service = &world.server.service;
     let (planner, backend): (ThreadId, ThreadId) = ("planner".parse()?, "backend".parse()?);
     print("Three projects in a scratch folder: hq, api and web, with the threads planner, backend and frontend.")?;
     print("Their agents are scripted and use no model. The server, ACP, MCP and the grant are real.")?;
@@ -47,7 +47,7 @@ pub(in crate::cli) async fn tell(stage: &Stage) -> Result<()> {
     answer(service, &planner, handed_on + 1).await?;
     print(&format!(
         "   $ cat api/routes.txt\n   {}",
-        std::fs::read_to_string(stage.folder("api").join("routes.txt"))?.trim()
+        std::fs::read_to_string(world.folder("api").join("routes.txt"))?.trim()
     ))?;
 
     print(&format!("\n6. You revoke the grant, and planner's next call fails.\n   $ hallpass grant revoke {grant}"))?;
@@ -78,14 +78,14 @@ async fn answer(service: &Service, thread: &ThreadId, ordinal: u64) -> Result<()
 async fn until<T>(
     service: &Service,
     thread: &ThreadId,
-    look: impl Fn(ReadTx) -> service::Result<Option<T>>,
+    find: impl Fn(ReadTx) -> service::Result<Option<T>>,
 ) -> Result<T> {
     let mut watch = service.store.watch(thread);
     loop {
-        if let Some(found) = service.read(&look)? {
+        if let Some(found) = service.read(&find)? {
             return Ok(found);
         }
-        tokio::time::timeout(PATIENCE, watch.changed())
+        tokio::time::timeout(TIMEOUT, watch.changed())
             .await
             .with_context(|| format!("{thread} has stopped answering"))?;
     }
