@@ -44,7 +44,7 @@ test("a lost connection is shown, a revoke in it fails plainly, and the page cat
   await w.stop();
   await expect(page.locator("#offline")).toBeVisible();
   await page.locator("#revoke").click();
-  await expect(dialog(page).getByRole("alert")).toContainText("The revoke FAILED.");
+  await expect(dialog(page).getByRole("alert")).toContainText("NOT confirmed.");
   await expect(page.locator("#toast")).toBeEmpty();
   await button(dialog(page), "Cancel").click();
   await expect(page.locator("#holding")).toBeVisible();

@@ -24,7 +24,7 @@ test("an empty install leads to a project and a thread, which are renamed and re
   await choose(page, "Agent and modes…");
   await dialog(page).locator("[name=agent]").selectOption("scripted");
   await button(dialog(page), "Save").click();
-  await expect(dialog(page).getByRole("alert")).toContainText("path");
+  await expect(dialog(page).getByRole("alert")).toContainText(/path|folder/);
   await dialog(page).locator("[name=agent]").selectOption("");
   await dialog(page).getByLabel("Runtime mode").selectOption("auto");
   await confirm(page, "Save");

@@ -35,7 +35,7 @@ pub(super) fn exact(untrusted: &str, is_edit: bool) -> Markup {
 
 pub(super) fn card(tx: ReadTx, approval: &Approval) -> Result<Markup> {
     let Approval { id, action, provenance, .. } = approval;
-    let deed = match action.kind {
+    let verb = match action.kind {
         ActionKind::Read => "read",
         ActionKind::Edit => "change files",
         ActionKind::Execute => "run a command",
@@ -51,7 +51,7 @@ pub(super) fn card(tx: ReadTx, approval: &Approval) -> Result<Markup> {
         div.card.panel.approval id=(id) role="group" aria-label="Approval" {
             header {
                 (ui::icon(Icon::Alert))
-                p.grow { (Mention::here(&approval.thread_id).render(tx)?) " asks to " (deed) }
+                p.grow { (Mention::here(&approval.thread_id).render(tx)?) " asks to " (verb) }
             }
             div.pad.stack {
                 @if action.title != action.detail { p { b.ordered { (text::one_line(&action.title)) } } }
@@ -89,7 +89,7 @@ async fn page(State(app): State<App>, Query(window): Query<Window>) -> Result<Pa
                 @for approval in &waiting { (card(tx, approval)?) }
                 @if waiting.is_empty() {
                     (ui::empty("Nothing waits for you", html! {
-                        p { "When an agent that hallpass runs needs your leave to edit or run something, it asks here." }
+                        p { "When an agent that hallpass runs needs your permission to edit or run something, it asks here." }
                     }))
                 }
                 (more_waiting)

@@ -33,7 +33,7 @@ async fn page(State(app): State<App>, Extension(identity): Extension<Identity>) 
                                 @if matches!(&identity, Identity::Browser(id) if *id == browser.id) { (ui::pill(Tone::Accent, "this one")) }
                             }
                             p.muted.small {
-                                "Signed in " (ui::ago(now, browser.created_at)) " · " (ui::span(now, browser.expires_at)) " left"
+                                "Signed in " (ui::ago(now, browser.created_at)) " · " (ui::duration(now, browser.expires_at)) " left"
                             }
                         }
                         button.button data-api={ "DELETE /api/v1/browsers/" (browser.id) } data-failed="NOT signed out." { "Sign out" }
@@ -64,7 +64,7 @@ async fn invite(State(app): State<App>) -> Result<Fragment> {
             html! {
                 @if let Ok(code) = QrCode::new(&link) { (qr(&code)) }
                 (ui::command(&link))
-                p.note.warn { "Whoever opens it first is signed in as you. It works once, for " (ui::span(app.now(), made.expires_at)) "." }
+                p.note.warn { "Whoever opens it first is signed in as you. It works once, for " (ui::duration(app.now(), made.expires_at)) "." }
             }
         }
         None => html! {

@@ -18,7 +18,7 @@ use crate::{
 /// An event comes at least this often. It keeps times fresh, and lets the page tell silence from a dead connection.
 const HEARTBEAT: Duration = Duration::from_secs(15);
 /// Changes that come this close together are one event.
-const GATHER: Duration = Duration::from_millis(50);
+const DEBOUNCE: Duration = Duration::from_millis(50);
 
 pub(super) fn routes() -> Router<App> {
     Router::new().route("/events", get(events))
@@ -43,7 +43,7 @@ async fn events(
         let (mut changes, app, identity, connection) = state;
         let _busy = connection.keep();
         let _ = tokio::time::timeout(HEARTBEAT, changes.recv()).await;
-        tokio::time::sleep(GATHER).await;
+        tokio::time::sleep(DEBOUNCE).await;
         // What this skips was committed before the event, so the fetch that follows it sees that too.
         let changes = changes.resubscribe();
         is_signed_in(&app, &identity).then(|| (changed(), (changes, app, identity, connection)))

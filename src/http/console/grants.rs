@@ -1,9 +1,9 @@
 //! The list of grants, one grant's page, and the badge of a thread that holds some.
 
+pub(super) mod describe;
 mod dialogs;
+pub(super) mod fields;
 mod revoke;
-pub(super) mod terms;
-pub(super) mod words;
 
 use axum::{Router, extract::State, routing::get};
 use maud::{Markup, html};
@@ -23,7 +23,7 @@ use crate::{
     service::{
         ReadTx, Result,
         grant_view::{self, GrantState, GrantView},
-        grants, links,
+        grants,
     },
     store::tables::{GRANT_ORDER, GRANTS, GRANTS_BY_THREAD, GrantRecord, Holder},
 };
@@ -42,8 +42,9 @@ pub(super) fn described(tx: ReadTx, records: Vec<GrantRecord>) -> Result<Vec<Gra
 
 /// What a thread's live grants reach, and when the first of them ends.
 pub(super) fn badge(tx: ReadTx, thread: &ThreadId, held: &[GrantView]) -> Result<Markup> {
-    let places = held.iter().flat_map(|it| it.terms.target_project_ids.iter().map(move |id| (&it.environment_id, id)));
-    let places = std::collections::BTreeSet::from_iter(places);
+    let projects =
+        held.iter().flat_map(|it| it.terms.target_project_ids.iter().map(move |id| (&it.environment_id, id)));
+    let projects = std::collections::BTreeSet::from_iter(projects);
     let href = match held {
         [only] => format!("#/grants/{}", only.id),
         _ => format!("#/grants?thread={thread}"),
@@ -54,7 +55,7 @@ pub(super) fn badge(tx: ReadTx, thread: &ThreadId, held: &[GrantView]) -> Result
             (ui::icon(Icon::Key))
             span.unseen { "Granted: " }
             b.clip {
-                @for (index, (environment, id)) in places.into_iter().enumerate() {
+                @for (index, (environment, id)) in projects.into_iter().enumerate() {
                     @if index > 0 { ", " }
                     (names::project(tx, Some(environment), id)?)
                 }
@@ -62,24 +63,17 @@ pub(super) fn badge(tx: ReadTx, thread: &ThreadId, held: &[GrantView]) -> Result
             span {
                 @if held.len() > 1 { (held.len()) " grants · " }
                 @if held.len() > 1 && end.is_some() { "one has " }
-                (words::time_left(tx.now, end))
+                (describe::time_left(tx.now, end))
             }
         }
     })
-}
-
-fn holder(tx: ReadTx, grant: &GrantView) -> Result<Markup> {
-    match &grant.source_thread_id {
-        Some(thread) => Mention::here(thread).render(tx),
-        None => Ok(html! { "Any thread on " b { (links::name_of(tx, &grant.source_environment_id)?) } }),
-    }
 }
 
 fn last_use(tx: ReadTx, grant: &GrantView) -> Markup {
     html! { @if let Some(at) = grant.last_used_at { "used " (ui::ago(tx.now, at)) } @else { "never used" } }
 }
 
-fn changes(grant: &GrantView) -> Markup {
+fn actions(grant: &GrantView) -> Markup {
     let dialog = |name| format!("/grants/{}/{name}", grant.id);
     html! {
         @if grant.state == GrantState::Active {
@@ -95,18 +89,18 @@ fn row(tx: ReadTx, grant: &GrantView) -> Result<Markup> {
         li id=(grant.id) {
             div.grow.block.wide {
                 p {
-                    (holder(tx, grant)?) " " span.muted { (ui::icon(Icon::Arrow)) } span.unseen { "to" } " "
-                    (words::projects(tx, &grant.environment_id, &grant.terms)?)
+                    (describe::holder(tx, grant)?) " " span.muted { (ui::icon(Icon::Arrow)) } span.unseen { "to" } " "
+                    (describe::projects(tx, &grant.environment_id, &grant.terms)?)
                 }
                 p.byline {
                     (ui::pill(names::grant_state(grant.state), grant.state.as_str()))
                     span {
-                        @if grant.state == GrantState::Active { (words::time_left(tx.now, grant.terms.expires_at)) " · " }
-                        (last_use(tx, grant)) " · " (words::summary(&grant.terms))
+                        @if grant.state == GrantState::Active { (describe::time_left(tx.now, grant.terms.expires_at)) " · " }
+                        (last_use(tx, grant)) " · " (describe::summary(&grant.terms))
                     }
                 }
             }
-            div.row { a.button.quiet href={ "#/grants/" (grant.id) } { "Details" } (changes(grant)) }
+            div.row { a.button.quiet href={ "#/grants/" (grant.id) } { "Details" } (actions(grant)) }
         }
     })
 }
@@ -156,18 +150,18 @@ async fn page(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Page> {
         let tense = if live { "may" } else { "was allowed to" };
         let body = html! {
             section {
-                p.sentence.ended[!live] { (words::sentence(tx, holder(tx, &grant)?, tense, &grant.environment_id, &grant.terms)?) }
+                p.sentence.ended[!live] { (describe::sentence(tx, describe::holder(tx, &grant)?, tense, &grant.environment_id, &grant.terms)?) }
                 dl.facts {
                     dt { "State" } dd { (ui::pill(names::grant_state(grant.state), grant.state.as_str())) }
                     dt { "Made" } dd { (ui::ago(tx.now, grant.created_at)) }
                     @if let Some(at) = grant.revoked_at { dt { "Revoked" } dd { (ui::ago(tx.now, at)) } }
-                    @if live { dt { "Time" } dd { (words::time_left(tx.now, grant.terms.expires_at)) } }
+                    @if live { dt { "Time" } dd { (describe::time_left(tx.now, grant.terms.expires_at)) } }
                     dt { "Last use" } dd { (last_use(tx, &grant)) }
                     dt { "Id" } dd { code { (id) } }
                 }
-                div.row { (changes(&grant)) }
+                div.row { (actions(&grant)) }
             }
-            @let open = revoke::Open::under(tx, std::slice::from_ref(&grant))?;
+            @let open = revoke::OpenRuns::under(tx, std::slice::from_ref(&grant))?;
             @if !open.is_empty() { section #open { h2 { "Queued or running under it" } (open.render()) } }
             @for (index, block) in token.blocks().iter().enumerate() {
                 section {
@@ -179,7 +173,7 @@ async fn page(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Page> {
                     }
                     ul.rows.card {
                         @for caveat in block {
-                            li { div.grow.block { p { (words::caveat(tx, caveat)?) } code { (ui::name(&caveat.to_string())) } } }
+                            li { div.grow.block { p { (describe::caveat(tx, caveat)?) } code { (ui::name(&caveat.to_string())) } } }
                         }
                     }
                 }

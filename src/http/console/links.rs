@@ -6,8 +6,8 @@ use secrecy::ExposeSecret;
 
 use super::{
     grants::{
-        terms::{self, Choice},
-        words,
+        describe,
+        fields::{self, Choice},
     },
     names,
     ui::{self, Fragment, Page, Tone},
@@ -53,7 +53,7 @@ fn card(tx: ReadTx, link: &LinkView) -> Result<Markup> {
                 (ui::pill(names::grant_state(link.state), link.state.as_str()))
             }
             div.pad.stack {
-                p { (words::sentence(tx, holder, if live { "may" } else { "was allowed to" }, there, &link.terms)?) }
+                p { (describe::sentence(tx, holder, if live { "may" } else { "was allowed to" }, there, &link.terms)?) }
                 @if let Some(error) = &link.last_error { p.note.warn { (ui::name(error)) } }
                 dl.facts {
                     @if let Some(address) = &link.address {
@@ -131,18 +131,18 @@ async fn invite_form(State(app): State<App>) -> Result<Fragment> {
         return Ok(ui::notice("Invite another machine", body));
     };
     app.read(|tx| {
-        let (ids, most) = (terms::grantable(tx, None)?, terms::broadest(tx));
+        let (ids, broadest) = (fields::grantable(tx, None)?, fields::broadest(tx));
         let choices = ids.iter().map(|id| Choice::new(tx, &app.environment, id, false)).collect::<Result<Vec<_>>>()?;
         let body = html! {
-            (terms::projects(&choices))
+            (fields::projects(&choices))
             div.pair {
                 (name("The other machine's name", None, false))
-                (terms::expiry(tx, Some(terms::end_after(tx, 30 * 24)), None))
+                (fields::expiry(tx, Some(fields::end_after(tx, 30 * 24)), None))
             }
             (address(own.as_deref(), false))
             details.fold {
                 summary { "Operations and ceilings" }
-                div.stack { (terms::powers(&most, Some(Modes::default().meet(most.ceiling())), &most)) }
+                div.stack { (fields::permissions(&broadest, Some(Modes::default().meet(broadest.ceiling())), &broadest)) }
             }
         };
         Ok(ui::fragment(html! {
@@ -156,7 +156,7 @@ async fn invite(State(app): State<App>, Body(new): Body<NewInvite>) -> Result<Fr
     let body = html! {
         p { "On the other machine, open Links, choose Add a link, and paste this:" }
         (ui::command(invite::encode(&made).expose_secret()))
-        p.note.warn { "Whoever uses it first gets the link. It works once, for " (ui::span(app.now(), end)) ", and is not shown again." }
+        p.note.warn { "Whoever uses it first gets the link. It works once, for " (ui::duration(app.now(), end)) ", and is not shown again." }
         p { "That machine should then show this fingerprint: " code { (fingerprint(&made.key)) } }
     };
     Ok(ui::notice("Your invite", body))

@@ -1,4 +1,4 @@
-//! Markdown from anyone. Its HTML is shown as text, nothing is loaded, and a link leads only to the web or to mail.
+//! Renders untrusted Markdown. Its HTML is shown as text, nothing is loaded, and a link leads only to the web or to mail.
 
 use maud::{Markup, PreEscaped, html};
 use pulldown_cmark::{CodeBlockKind, Event, HeadingLevel, Options, Parser, Tag, TagEnd};
@@ -36,7 +36,7 @@ pub(super) fn render(untrusted: &str) -> Markup {
     html! { div.prose dir="auto" { (PreEscaped(out)) } }
 }
 
-fn ours(html: impl Into<String>) -> Event<'static> {
+fn trusted_html(html: impl Into<String>) -> Event<'static> {
     Event::InlineHtml(html.into().into())
 }
 
@@ -48,12 +48,12 @@ fn element(tag: Tag<'_>) -> (Vec<Event<'_>>, Vec<Event<'_>>) {
             let Some(url) = url else { return Default::default() };
             let url = html! { (url) }.into_string();
             let start = format!(r#"<a href="{url}" title="{url}" target="_blank" rel="noopener noreferrer">"#);
-            return (vec![ours(start)], vec![ours("</a>")]);
+            return (vec![trusted_html(start)], vec![trusted_html("</a>")]);
         }
         // Alignment would be an inline style, which the page's policy refuses.
         Tag::Table(_) => {
-            let start = vec![ours(r#"<div class="table" tabindex="0">"#), Event::Start(Tag::Table(Vec::new()))];
-            return (start, vec![Event::End(TagEnd::Table), ours("</div>")]);
+            let start = vec![trusted_html(r#"<div class="table" tabindex="0">"#), Event::Start(Tag::Table(Vec::new()))];
+            return (start, vec![Event::End(TagEnd::Table), trusted_html("</div>")]);
         }
         Tag::Heading { .. } => {
             Tag::Heading { level: HeadingLevel::H3, id: None, classes: Vec::new(), attrs: Vec::new() }

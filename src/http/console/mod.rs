@@ -41,5 +41,5 @@ pub(super) fn router(service: &App) -> Router<App> {
     Router::new()
         .nest("/console", auth::require(pages, service, CredentialKind::User))
         .merge(shell::routes())
-        .layer(middleware::map_response(shell::confine))
+        .layer(middleware::map_response(shell::security_headers))
 }

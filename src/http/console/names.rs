@@ -1,4 +1,4 @@
-//! Threads, projects and states, as the user knows them.
+//! Display names of threads, projects and states.
 
 use maud::{Markup, html};
 
@@ -14,13 +14,14 @@ use crate::{
     store::tables::{PROJECTS, THREADS},
 };
 
-fn abroad<'a>(tx: ReadTx, environment: Option<&'a EnvironmentId>) -> Option<&'a EnvironmentId> {
+/// `environment`, unless it is this one.
+fn if_remote<'a>(tx: ReadTx, environment: Option<&'a EnvironmentId>) -> Option<&'a EnvironmentId> {
     environment.filter(|id| **id != tx.service.environment)
 }
 
 /// A project's name or, for one of another environment, `link/id`.
 pub(super) fn project(tx: ReadTx, environment: Option<&EnvironmentId>, id: &ProjectId) -> Result<Markup> {
-    Ok(ui::name(&match abroad(tx, environment) {
+    Ok(ui::name(&match if_remote(tx, environment) {
         Some(environment) => format!("{}/{id}", links::name_of(tx, environment)?),
         None => tx.db.get(&PROJECTS, id)?.map_or_else(|| id.to_string(), |project| project.name),
     }))
@@ -30,7 +31,7 @@ pub(super) fn link_to(thread: &Thread) -> Markup {
     html! { a.subtle href={ "#/threads/" (thread.id) } { (ui::name(&thread.title)) } }
 }
 
-/// A thread of any environment, with what a record says of it in case it is not, or no longer, here.
+/// A reference to a thread. The recorded project and title are used if it is remote or deleted.
 #[derive(Clone, Copy)]
 pub(super) struct Mention<'a> {
     pub environment: Option<&'a EnvironmentId>,
@@ -44,25 +45,25 @@ impl<'a> Mention<'a> {
         Self { environment: None, id, project: None, title: None }
     }
 
-    /// The thread at the other end of a link that has the work.
-    pub fn abroad(link: &'a LinkView, it: &'a HandOff) -> Self {
+    /// The target of a hand-off across a link.
+    pub fn remote(link: &'a LinkView, it: &'a HandOff) -> Self {
         let environment = Some(&link.environment_id);
         Self { environment, id: &it.thread_id, project: Some(&it.project_id), title: Some(&it.title) }
     }
 
     /// As in `Planner in hq`.
     pub fn render(self, tx: ReadTx) -> Result<Markup> {
-        let abroad = abroad(tx, self.environment);
-        let stored = if abroad.is_none() { tx.db.get(&THREADS, self.id)? } else { None };
+        let remote = if_remote(tx, self.environment);
+        let stored = if remote.is_none() { tx.db.get(&THREADS, self.id)? } else { None };
         Ok(html! {
             @if let Some(thread) = &stored { (link_to(thread)) }
             @else { b { (ui::name(self.title.unwrap_or(self.id.as_str()))) } }
             @if let Some(id) = self.project.or(stored.as_ref().map(|thread| &thread.project)) {
-                " in " b { (project(tx, abroad, id)?) }
-            } @else if let Some(environment) = abroad {
+                " in " b { (project(tx, remote, id)?) }
+            } @else if let Some(environment) = remote {
                 " on " b { (links::name_of(tx, environment)?) }
             }
-            @if stored.is_none() && abroad.is_none() { " (deleted)" }
+            @if stored.is_none() && remote.is_none() { " (deleted)" }
         })
     }
 }

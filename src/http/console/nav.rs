@@ -24,7 +24,7 @@ pub(super) fn routes() -> Router<App> {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Place {
+struct NavQuery {
     /// The page that is shown.
     at: String,
     find: String,
@@ -36,21 +36,23 @@ pub(super) fn threads_of<'a>(tx: ReadTx<'a>, project: &Project) -> impl Iterator
 
 type Listed = (Project, Vec<Thread>);
 
-/// Projects with their threads that are not archived, as far as the window goes. A search finds archived ones too.
+/// Projects with their threads that are not archived, up to the row limit. A search finds archived ones too.
 pub(super) fn listing(tx: ReadTx, window: Window, find: &str) -> Result<(Vec<Listed>, Markup)> {
     let find = &find.trim().to_lowercase();
-    let fits = move |texts: [&str; 2]| find.is_empty() || texts.iter().any(|text| text.to_lowercase().contains(find));
+    let matches =
+        move |texts: [&str; 2]| find.is_empty() || texts.iter().any(|text| text.to_lowercase().contains(find));
     let rows = tx.db.all(&PROJECTS).flat_map(|project| -> Box<dyn Iterator<Item = Result<_>>> {
         let project = match project {
             Ok(project) => project,
             Err(fault) => return Box::new(iter::once(Err(fault.into()))),
         };
-        let whole = fits([&project.name, project.id.as_str()]);
-        let wanted =
-            move |it: &Thread| (whole && !it.archived) || (!find.is_empty() && fits([&it.title, it.id.as_str()]));
+        let project_matches = matches([&project.name, project.id.as_str()]);
+        let wanted = move |it: &Thread| {
+            (project_matches && !it.archived) || (!find.is_empty() && matches([&it.title, it.id.as_str()]))
+        };
         let mut threads = threads_of(tx, &project).filter(move |it| it.as_ref().map_or(true, wanted)).peekable();
-        let alone = (whole && threads.peek().is_none()).then(|| Ok((project.clone(), None)));
-        Box::new(threads.map(move |thread| Ok((project.clone(), Some(thread?)))).chain(alone))
+        let empty_project = (project_matches && threads.peek().is_none()).then(|| Ok((project.clone(), None)));
+        Box::new(threads.map(move |thread| Ok((project.clone(), Some(thread?)))).chain(empty_project))
     });
     let (rows, end) = window.take(rows)?;
     let mut groups: Vec<(Project, Vec<Thread>)> = Vec::new();
@@ -63,7 +65,7 @@ pub(super) fn listing(tx: ReadTx, window: Window, find: &str) -> Result<(Vec<Lis
     Ok((groups, end))
 }
 
-impl Place {
+impl NavQuery {
     fn entry(&self, path: &str, inside: Markup) -> Markup {
         let here = self.at.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
         html! { a.entry href={ "#" (path) } aria-current=[here.then_some("page")] { (inside) } }
@@ -102,8 +104,8 @@ fn resume() -> Markup {
     }
 }
 
-fn sidebar(tx: ReadTx, place: &Place, window: Window, paused: bool) -> Result<Markup> {
-    let (groups, more) = listing(tx, window, &place.find)?;
+fn sidebar(tx: ReadTx, query: &NavQuery, window: Window, paused: bool) -> Result<Markup> {
+    let (groups, more) = listing(tx, window, &query.find)?;
     Ok(html! {
         div.brand {
             img src="/assets/icon.svg" alt="" width="24" height="24";
@@ -113,11 +115,11 @@ fn sidebar(tx: ReadTx, place: &Place, window: Window, paused: bool) -> Result<Ma
             }
         }
         ul.pages {
-            (place.page("/", Icon::Inbox, "Overview", 0))
-            (place.page("/approvals", Icon::Check, "Approvals", approvals::count(tx)))
-            (place.page("/grants", Icon::Key, "Grants", 0))
-            (place.page("/review", Icon::Shield, "Review", 0))
-            (place.page("/links", Icon::Link, "Links", 0))
+            (query.page("/", Icon::Inbox, "Overview", 0))
+            (query.page("/approvals", Icon::Check, "Approvals", approvals::count(tx)))
+            (query.page("/grants", Icon::Key, "Grants", 0))
+            (query.page("/review", Icon::Shield, "Review", 0))
+            (query.page("/links", Icon::Link, "Links", 0))
         }
         div.find {
             (ui::icon(Icon::Search))
@@ -127,19 +129,19 @@ fn sidebar(tx: ReadTx, place: &Place, window: Window, paused: bool) -> Result<Ma
             @for (project, threads) in &groups {
                 div id={ "nav-project-" (project.id) } {
                     div.group {
-                        (place.entry(&format!("/projects/{}", project.id), html! { span.clip { (ui::name(&project.name)) } }))
+                        (query.entry(&format!("/projects/{}", project.id), html! { span.clip { (ui::name(&project.name)) } }))
                         button.button.quiet.square data-dialog={ "/new/thread?project=" (project.id) }
                             aria-label={ "New thread in " (project.id) } title="New thread" { (ui::icon(Icon::Plus)) }
                     }
-                    ul { @for thread in threads { (place.thread(tx, thread)?) } }
+                    ul { @for thread in threads { (query.thread(tx, thread)?) } }
                 }
             }
-            @if groups.is_empty() && !place.find.is_empty() { p.entry.muted { "Nothing has that name." } }
+            @if groups.is_empty() && !query.find.is_empty() { p.entry.muted { "Nothing has that name." } }
             (more)
         }
         ul.sidebar-end {
-            (place.page("/trace", Icon::Reply, "Trace", 0))
-            (place.page("/browsers", Icon::Device, "Browsers", 0))
+            (query.page("/trace", Icon::Reply, "Trace", 0))
+            (query.page("/browsers", Icon::Device, "Browsers", 0))
             @if !paused {
                 li {
                     button.entry.risky data-api="POST /api/v1/pause" data-failed="NOT paused." {
@@ -151,12 +153,12 @@ fn sidebar(tx: ReadTx, place: &Place, window: Window, paused: bool) -> Result<Ma
     })
 }
 
-async fn nav(State(app): State<App>, Query(place): Query<Place>, Query(window): Query<Window>) -> Result<Fragment> {
+async fn nav(State(app): State<App>, Query(query): Query<NavQuery>, Query(window): Query<Window>) -> Result<Fragment> {
     let hint = app.hint.read().clone();
     app.read(|tx| {
         let pause = pause::state(tx)?;
         Ok(ui::fragment(html! {
-            div { (sidebar(tx, &place, window, pause.paused)?) }
+            div { (sidebar(tx, &query, window, pause.paused)?) }
             div {
                 @if pause.paused {
                     div #paused .banner.warn {
@@ -168,10 +170,10 @@ async fn nav(State(app): State<App>, Query(place): Query<Place>, Query(window): 
                         (resume())
                     }
                 }
-                @if let Some((words, thread)) = hint {
+                @if let Some((text, thread)) = hint {
                     div #hint .banner.accent {
-                        p.grow role="status" { (words) }
-                        @if place.at != format!("/threads/{thread}") {
+                        p.grow role="status" { (text) }
+                        @if query.at != format!("/threads/{thread}") {
                             a.button.primary href={ "#/threads/" (thread) } { "Go there" (ui::icon(Icon::Arrow)) }
                         }
                     }

@@ -19,8 +19,8 @@ use crate::{
     service::{Refusal, Result},
 };
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-                      manifest-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+                                       manifest-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 const MAX_SIGN_IN_BODY: usize = 1024;
 
 const STYLE: &str = concat!(
@@ -30,10 +30,30 @@ const STYLE: &str = concat!(
     include_str!("assets/review.css"),
 );
 
-const FILES: [(&str, &str, &[u8]); 7] = [
+/// Pairs each file of `assets/` with the path that serves it.
+macro_rules! scripts {
+    ($($file:literal),* $(,)?) => {
+        &[$((concat!("/assets/", $file), include_str!(concat!("assets/", $file)))),*]
+    };
+}
+
+const SCRIPTS: &[(&str, &str)] = scripts![
+    "actions.js",
+    "click-guard.js",
+    "console.js",
+    "dialogs.js",
+    "dom.js",
+    "draft.js",
+    "events.js",
+    "forms.js",
+    "http.js",
+    "morph.js",
+    "render.js",
+    "vendor/idiomorph-0.8.0/idiomorph.esm.js",
+];
+
+const FILES: [(&str, &str, &[u8]); 5] = [
     ("/assets/console.css", "text/css; charset=utf-8", STYLE.as_bytes()),
-    ("/assets/console.js", "text/javascript; charset=utf-8", include_bytes!("assets/console.js")),
-    ("/assets/patch.js", "text/javascript; charset=utf-8", include_bytes!("assets/patch.js")),
     ("/assets/icon.svg", "image/svg+xml", include_bytes!("assets/icon.svg")),
     ("/assets/icon-192.png", "image/png", include_bytes!("assets/icon-192.png")),
     ("/assets/icon-512.png", "image/png", include_bytes!("assets/icon-512.png")),
@@ -42,14 +62,15 @@ const FILES: [(&str, &str, &[u8]); 7] = [
 
 pub(super) fn routes() -> Router<App> {
     let router = Router::new().route("/", get(shell)).route("/console/sign-in", post(sign_in));
-    FILES.into_iter().fold(router, |router, (path, kind, bytes)| {
+    let scripts = SCRIPTS.iter().map(|&(path, source)| (path, "text/javascript; charset=utf-8", source.as_bytes()));
+    FILES.into_iter().chain(scripts).fold(router, |router, (path, kind, bytes)| {
         router.route(path, get(async move || ([(header::CONTENT_TYPE, kind)], bytes)))
     })
 }
 
-pub(super) async fn confine(mut response: Response) -> Response {
+pub(super) async fn security_headers(mut response: Response) -> Response {
     for (name, value) in [
-        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
         (header::X_FRAME_OPTIONS, "DENY"),
         // Not `no-referrer`, under which a browser may give the `Origin` of the console's own requests as `null`.
         (header::REFERRER_POLICY, "same-origin"),
@@ -123,6 +144,13 @@ async fn shell() -> Html<String> {
                 }
                 dialog #dialog aria-labelledby="dialog-title" {}
                 div #toast role="status" {}
+                template #chip {
+                    span.chip {
+                        input type="hidden" name="attachedThreadIds[]";
+                        span.clip { bdi {} }
+                        button.button.quiet.square type="button" aria-label="Remove" { (ui::icon(ui::Icon::Close)) }
+                    }
+                }
                 template #failure { (ui::Page::new("Cannot show this page", html! {
                     (ui::empty("Nothing to show", html! { p data-detail {} a.button href="#/" { "Go to the overview" } }))
                 })) }

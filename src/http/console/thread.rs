@@ -7,7 +7,7 @@ mod work;
 use axum::{Router, extract::State, routing::get};
 use maud::{Markup, html};
 
-use self::timeline::Stretch;
+use self::timeline::Range;
 use super::{
     approvals, grants, names,
     ui::{self, Fragment, Icon},
@@ -89,10 +89,10 @@ fn header(tx: ReadTx, thread: &Thread) -> Result<Markup> {
 
 fn stop(thread: &Thread) -> Markup {
     let queued = thread.ready + thread.held > 0;
-    let ask = queued.then(|| format!("/threads/{}/stop", thread.id));
+    let dialog = queued.then(|| format!("/threads/{}/stop", thread.id));
     let call = (!queued).then(|| format!("POST /api/v1/threads/{}/interrupt", thread.id));
     html! {
-        button #stop .button type="button" data-dialog=[ask] data-api=[call] data-failed="NOT stopped." {
+        button #stop .button type="button" data-dialog=[dialog] data-api=[call] data-failed="NOT stopped." {
             (ui::icon(Icon::Stop)) "Stop"
         }
     }
@@ -121,7 +121,7 @@ fn composer(thread: &Thread) -> Markup {
     html! {
         form #composer .composer data-api={ "POST /api/v1/threads/" (id) "/messages" } data-failed="Not sent." {
             (ui::alert())
-            div.chips data-own {}
+            div.chips data-preserve {}
             textarea id={ "draft-" (id) } name="text" rows="1" required aria-label="Message" placeholder="Message this thread" {}
             div.row {
                 button.button.quiet.square type="button" data-dialog={ "/threads/" (id) "/attach" }
@@ -140,10 +140,10 @@ fn composer(thread: &Thread) -> Markup {
     }
 }
 
-fn beginning(tx: ReadTx, thread: &Thread) -> Markup {
-    let unseen = thread.agent.is_none() && tx.service.presence.last_seen(&thread.id).is_none();
+fn empty_state(tx: ReadTx, thread: &Thread) -> Markup {
+    let never_connected = thread.agent.is_none() && tx.service.presence.last_seen(&thread.id).is_none();
     let next = html! {
-        @if unseen {
+        @if never_connected {
             p { "Its agent is one that you start. Run this in the project's folder:" }
             (ui::command(&format!("hallpass join {} -- claude", thread.id)))
         } @else {
@@ -153,15 +153,15 @@ fn beginning(tx: ReadTx, thread: &Thread) -> Markup {
     ui::empty("No messages yet", next)
 }
 
-async fn page(State(app): State<App>, Path(id): Path<ThreadId>, Query(stretch): Query<Stretch>) -> Result<Fragment> {
+async fn page(State(app): State<App>, Path(id): Path<ThreadId>, Query(range): Query<Range>) -> Result<Fragment> {
     app.read(|tx| {
         let thread = threads::find(tx, &id)?;
         Ok(ui::fragment(html! {
             (header(tx, &thread)?)
             div #scroll tabindex="0" data-follow {
                 div.content.conversation {
-                    @if thread.item_count == 0 && !thread.archived { div #beginning { (beginning(tx, &thread)) } }
-                    (timeline::render(tx, &thread, stretch)?)
+                    @if thread.item_count == 0 && !thread.archived { div #beginning { (empty_state(tx, &thread)) } }
+                    (timeline::render(tx, &thread, range)?)
                     @if matches!(thread.status(), Some(RunStatus::Starting | RunStatus::Running)) {
                         p #working .byline { span.dot.accent {} "Working…" }
                     }

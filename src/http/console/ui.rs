@@ -90,12 +90,12 @@ pub(super) fn id_field() -> Markup {
         label.field {
             "Id"
             input name="id" autocomplete="off" autocapitalize="off" spellcheck="false";
-            small { "What agents and commands call it. It cannot change. Left empty, one is made up." }
+            small { "What agents and commands call it. It cannot change. Leave it empty to generate one." }
         }
     }
 }
 
-/// The beginning of anyone's text.
+/// The beginning of untrusted text.
 pub(super) fn excerpt(untrusted: &str) -> Markup {
     let shown = text::clip(untrusted, EXCERPT_CHARS);
     let words = Vec::from_iter(shown.split_ascii_whitespace()).join(" ");
@@ -104,10 +104,10 @@ pub(super) fn excerpt(untrusted: &str) -> Markup {
 
 /// Where the script shows why a form was refused.
 pub(super) fn alert() -> Markup {
-    html! { p.note.bad role="alert" data-own {} }
+    html! { p.note.bad role="alert" data-preserve {} }
 }
 
-/// Anyone's text, on one line. It cannot hide a character, or change the direction of what stands around it.
+/// Untrusted text on one line, with invisible characters escaped and its writing direction isolated.
 pub(super) fn name(untrusted: &str) -> Markup {
     html! { bdi { (text::one_line(untrusted)) } }
 }
@@ -168,7 +168,7 @@ pub(super) fn list<T: Render>(items: impl IntoIterator<Item = T>) -> Markup {
 }
 
 /// The time between two moments, in the nearest whole unit.
-pub(super) fn span(from: Timestamp, to: Timestamp) -> String {
+pub(super) fn duration(from: Timestamp, to: Timestamp) -> String {
     match usize::try_from(from.duration_until(to).as_secs()).unwrap_or(0) {
         ..60 => "under a minute".into(),
         seconds @ ..3570 => format!("{} min", (seconds + 30) / 60),
@@ -180,7 +180,7 @@ pub(super) fn span(from: Timestamp, to: Timestamp) -> String {
 pub(super) fn ago(now: Timestamp, then: Timestamp) -> Markup {
     html! {
         time datetime=(format!("{then:.0}")) {
-            @if then.duration_until(now).as_secs() < 60 { "just now" } @else { (span(then, now)) " ago" }
+            @if then.duration_until(now).as_secs() < 60 { "just now" } @else { (duration(then, now)) " ago" }
         }
     }
 }

@@ -14,7 +14,7 @@ pub(super) struct Window {
 }
 
 impl Window {
-    /// The rows to show, and what stands after them. No later row is read.
+    /// The rows to show, and the button that loads more. No later row is read.
     pub fn take<T>(self, rows: impl Iterator<Item = Result<T>>) -> Result<(Vec<T>, Markup)> {
         let size = self.rows.unwrap_or(FIRST_ROWS).clamp(FIRST_ROWS, MAX_ROWS);
         let mut rows = rows.take(size + 1).collect::<Result<Vec<_>>>()?;

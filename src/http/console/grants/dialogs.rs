@@ -10,9 +10,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    holder,
-    terms::{self, Choice},
-    words,
+    describe,
+    fields::{self, Choice},
 };
 use crate::{
     http::{
@@ -34,7 +33,7 @@ use crate::{
     },
 };
 
-const USUAL_HOURS: i64 = 24;
+const DEFAULT_HOURS: i64 = 24;
 const MAX_NAMED: usize = 8;
 
 pub(super) fn routes() -> Router<App> {
@@ -49,7 +48,7 @@ pub(super) fn routes() -> Router<App> {
 /// The grant dialog's fields.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Draft {
+struct GrantForm {
     /// Each is `ENVIRONMENT/PROJECT`.
     #[serde(default)]
     target_project_ids: Vec<String>,
@@ -59,7 +58,7 @@ struct Draft {
     expires_at: Option<Timestamp>,
 }
 
-impl Draft {
+impl GrantForm {
     fn for_thread(self, source_thread_id: ThreadId) -> Result<NewGrant> {
         let place =
             |text: &String| text.split_once('/').and_then(|(there, id)| there.parse().ok().zip(id.parse().ok()));
@@ -73,7 +72,7 @@ impl Draft {
                 target_project_ids,
                 environment_id: environments.pop(),
                 // The default, which for a link's projects is all that the link allows.
-                operations: Some(self.operations).filter(|chosen| !terms::is_every_operation(chosen)),
+                operations: Some(self.operations).filter(|chosen| !fields::is_every_operation(chosen)),
                 max_runtime_mode: self.max_runtime_mode,
                 max_interaction_mode: self.max_interaction_mode,
                 expires_at: self.expires_at,
@@ -85,14 +84,14 @@ impl Draft {
     }
 }
 
-fn result() -> Markup {
+fn preview_slot() -> Markup {
     html! { div.stack data-result aria-live="polite" {} }
 }
 
 async fn grant(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Fragment> {
     app.read(|tx| {
         let thread = threads::find(tx, &id)?;
-        let mut places = vec![(app.environment.clone(), terms::grantable(tx, Some(&thread.project))?)];
+        let mut places = vec![(app.environment.clone(), fields::grantable(tx, Some(&thread.project))?)];
         for link in links::all_outbound(tx)? {
             if link.state(tx)? == GrantState::Active {
                 places.push((link.peer.environment, link.projects.into_iter().map(|it| it.id).collect()));
@@ -106,13 +105,13 @@ async fn grant(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Fragm
                 choices.push(choice);
             }
         }
-        let most = terms::broadest(tx);
-        let limited = (!thread.modes.within(most.ceiling())).then(|| thread.modes.meet(most.ceiling()));
+        let widest = fields::broadest(tx);
+        let limited = (!thread.modes.within(widest.ceiling())).then(|| thread.modes.meet(widest.ceiling()));
         let body = html! {
-            (terms::projects(&choices))
-            (terms::expiry(tx, Some(terms::end_after(tx, USUAL_HOURS)), None))
-            details.fold { summary { "Operations and ceilings" } div.stack { (terms::powers(&most, limited, &most)) } }
-            (result())
+            (fields::projects(&choices))
+            (fields::expiry(tx, Some(fields::end_after(tx, DEFAULT_HOURS)), None))
+            details.fold { summary { "Operations and ceilings" } div.stack { (fields::permissions(&widest, limited, &widest)) } }
+            (preview_slot())
         };
         let path = format!("/threads/{id}/grant");
         Ok(ui::fragment(html! {
@@ -123,8 +122,8 @@ async fn grant(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Fragm
     })
 }
 
-async fn mint(State(app): State<App>, Path(id): Path<ThreadId>, Body(draft): Body<Draft>) -> Result<Json<Value>> {
-    Ok(Json(json!({ "id": app.create_grant(draft.for_thread(id)?).await?.id })))
+async fn mint(State(app): State<App>, Path(id): Path<ThreadId>, Body(form): Body<GrantForm>) -> Result<Json<Value>> {
+    Ok(Json(json!({ "id": app.create_grant(form.for_thread(id)?).await?.id })))
 }
 
 /// The threads that the grant covers but that take no message from its holder.
@@ -159,20 +158,20 @@ fn above_ceiling(tx: ReadTx, holder: Option<&Thread>, environment: &EnvironmentI
     })
 }
 
-async fn preview(State(app): State<App>, Path(id): Path<ThreadId>, Body(draft): Body<Draft>) -> Result<Fragment> {
-    if draft.target_project_ids.is_empty() {
+async fn preview(State(app): State<App>, Path(id): Path<ThreadId>, Body(form): Body<GrantForm>) -> Result<Fragment> {
+    if form.target_project_ids.is_empty() {
         return Ok(ui::fragment(
             html! { p.sentence.ended { "Choose the projects that this thread may hand work to." } },
         ));
     }
-    let preview = app.preview_grant(draft.for_thread(id.clone())?).await?;
+    let preview = app.preview_grant(form.for_thread(id.clone())?).await?;
     let (terms, environment) =
         (&preview.grant.terms, preview.grant.environment_id.as_ref().unwrap_or(&app.environment));
     app.read(|tx| {
         let thread = threads::find(tx, &id)?;
         let holder = html! { b { (ui::name(&thread.title)) } " in " (names::project(tx, None, &thread.project)?) };
         Ok(ui::fragment(html! {
-            p.sentence { (words::sentence(tx, holder, "will be able to", environment, terms)?) }
+            p.sentence { (describe::sentence(tx, holder, "will be able to", environment, terms)?) }
             (above_ceiling(tx, Some(&thread), environment, terms)?)
             (review::preview(&preview))
         }))
@@ -185,15 +184,15 @@ fn find(tx: ReadTx, id: &GrantId) -> Result<(GrantView, Option<Thread>)> {
     Ok((grant, thread))
 }
 
-/// The fields of a grant's terms, with a choice of all that `most` has.
-fn fields(tx: ReadTx, grant: &GrantView, most: &Terms) -> Result<Markup> {
+/// The fields of a grant's terms, with a choice of all that `widest` has.
+fn term_fields(tx: ReadTx, grant: &GrantView, widest: &Terms) -> Result<Markup> {
     let now = &grant.terms;
     let choice = |id| Choice::new(tx, &grant.environment_id, id, now.target_project_ids.contains(id));
     Ok(html! {
-        (terms::projects(&most.target_project_ids.iter().map(choice).collect::<Result<Vec<_>>>()?))
-        (terms::expiry(tx, now.expires_at, most.expires_at))
-        (terms::powers(now, Some(now.ceiling()), most))
-        (result())
+        (fields::projects(&widest.target_project_ids.iter().map(choice).collect::<Result<Vec<_>>>()?))
+        (fields::expiry(tx, now.expires_at, widest.expires_at))
+        (fields::permissions(now, Some(now.ceiling()), widest))
+        (preview_slot())
     })
 }
 
@@ -202,7 +201,7 @@ async fn narrow(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Fragm
         let (grant, _) = find(tx, &id)?;
         let body = html! {
             p.muted { "This adds a block to the token, which can only take away. It holds at once." }
-            (fields(tx, &grant, &grant.terms)?)
+            (term_fields(tx, &grant, &grant.terms)?)
         };
         Ok(ui::fragment(html! {
             form data-api={ "POST /api/v1/grants/" (id) "/attenuate" } data-preview={ "/grants/" (id) "/preview" }
@@ -214,16 +213,16 @@ async fn narrow(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Fragm
 async fn edit(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Fragment> {
     app.read(|tx| {
         let (grant, thread) = find(tx, &id)?;
-        let most = match thread {
+        let widest = match thread {
             Some(thread) if grant.environment_id != app.environment => outbound::offer(tx, thread.id, &grant.environment_id)?.1,
             _ => {
-                let projects = terms::grantable(tx, thread.as_ref().map(|thread| &thread.project))?;
-                Terms { target_project_ids: projects.into_iter().collect(), ..terms::broadest(tx) }
+                let projects = fields::grantable(tx, thread.as_ref().map(|thread| &thread.project))?;
+                Terms { target_project_ids: projects.into_iter().collect(), ..fields::broadest(tx) }
             }
         };
         let body = html! {
             p.muted { "This makes a new token, which may be wider or last longer. The old one stops working." }
-            (fields(tx, &grant, &most)?)
+            (term_fields(tx, &grant, &widest)?)
         };
         Ok(ui::fragment(html! {
             form data-api={ "PATCH /api/v1/grants/" (id) } data-preview={ "/grants/" (id) "/preview" }
@@ -241,7 +240,7 @@ async fn preview_change(
         let (grant, thread) = find(tx, &id)?;
         let terms = grant.terms.changed(&change, tx.now)?;
         Ok(ui::fragment(html! {
-            p.sentence { (words::sentence(tx, holder(tx, &grant)?, "will be able to", &grant.environment_id, &terms)?) }
+            p.sentence { (describe::sentence(tx, describe::holder(tx, &grant)?, "will be able to", &grant.environment_id, &terms)?) }
             (above_ceiling(tx, thread.as_ref(), &grant.environment_id, &terms)?)
         }))
     })

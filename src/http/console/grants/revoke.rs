@@ -10,7 +10,7 @@ use futures_util::future;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::{described, holder, words};
+use super::describe;
 use crate::{
     http::{
         App,
@@ -22,7 +22,11 @@ use crate::{
         extract::{Body, Path},
     },
     model::{GrantId, RunStatus, ThreadId},
-    service::{ReadTx, Refusal, Result, grant_index, grant_view::GrantView, grants, links, runs, threads, timeline},
+    service::{
+        ReadTx, Refusal, Result, grant_index,
+        grant_view::{self, GrantView},
+        grants, links, runs, threads, timeline,
+    },
 };
 
 pub(super) fn routes() -> Router<App> {
@@ -34,14 +38,14 @@ pub(super) fn routes() -> Router<App> {
 
 /// The messages that came or went under some grants, and whose runs have not ended.
 #[derive(Default)]
-pub(super) struct Open {
+pub(super) struct OpenRuns {
     queued: usize,
     running: usize,
     /// The first of them.
     rows: Vec<Markup>,
 }
 
-impl Open {
+impl OpenRuns {
     pub fn under(tx: ReadTx, grants: &[GrantView]) -> Result<Self> {
         let mut open = Self::default();
         for grant in grants {
@@ -57,10 +61,10 @@ impl Open {
                 })?;
             }
             let Some(thread) = &grant.source_thread_id else { continue };
-            let abroad = links::view::hand_offs_from(tx, thread)?;
-            for (link, it) in abroad.iter().filter(|(_, it)| it.grant_id.as_ref() == Some(&grant.id)) {
+            let remote = links::view::hand_offs_from(tx, thread)?;
+            for (link, it) in remote.iter().filter(|(_, it)| it.grant_id.as_ref() == Some(&grant.id)) {
                 open.add(it.status, || {
-                    let target = Mention::abroad(link, it).render(tx)?;
+                    let target = Mention::remote(link, it).render(tx)?;
                     Ok(html! { p.grow.byline { span { "To " (target) } } (names::run_state(it.status, it.held_reason)) })
                 })?;
             }
@@ -81,25 +85,25 @@ impl Open {
     }
 
     pub fn render(&self) -> Markup {
-        let unshown = self.queued + self.running - self.rows.len();
+        let omitted = self.queued + self.running - self.rows.len();
         html! {
             ul.rows.card {
                 @for row in &self.rows { li { (row) } }
-                @if unshown > 0 { li.muted { "And " (unshown) " more." } }
+                @if omitted > 0 { li.muted { "And " (omitted) " more." } }
             }
         }
     }
 }
 
 fn dialog(tx: ReadTx, grants: &[GrantView]) -> Result<Fragment> {
-    let open = Open::under(tx, grants)?;
-    let reach = |grant: &GrantView| words::projects(tx, &grant.environment_id, &grant.terms);
+    let open = OpenRuns::under(tx, grants)?;
+    let reach = |grant: &GrantView| describe::projects(tx, &grant.environment_id, &grant.terms);
     let body = html! {
         @match grants {
             [] => p { "This thread has no live grant." },
             [only] => p id={ "revoke-only-" (only.id) } {
                 input type="hidden" name="grantIds[]" value=(only.id);
-                (holder(tx, only)?) " loses its access to " (reach(only)?) " at once. Replies stop too."
+                (describe::holder(tx, only)?) " loses its access to " (reach(only)?) " at once. Replies stop too."
             },
             _ => fieldset #revoke-several .picks {
                 legend { "These end at once, and replies under them too" }
@@ -107,7 +111,7 @@ fn dialog(tx: ReadTx, grants: &[GrantView]) -> Result<Fragment> {
                     label.choice id={ "revoke-" (grant.id) } {
                         input type="checkbox" name="grantIds[]" value=(grant.id) checked;
                         span.grow { (reach(grant)?) }
-                        span.muted.small { (words::time_left(tx.now, grant.terms.expires_at)) }
+                        span.muted.small { (describe::time_left(tx.now, grant.terms.expires_at)) }
                     }
                 }
             },
@@ -136,11 +140,14 @@ fn dialog(tx: ReadTx, grants: &[GrantView]) -> Result<Fragment> {
 }
 
 async fn of_thread(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Fragment> {
-    app.read(|tx| dialog(tx, &described(tx, grant_index::live_grants(tx, &threads::find(tx, &id)?.id)?)?))
+    app.read(|tx| {
+        let held = grant_index::live_grants(tx, &threads::find(tx, &id)?.id)?;
+        dialog(tx, &held.into_iter().map(|record| grant_view::describe(tx, record)).collect::<Result<Vec<_>>>()?)
+    })
 }
 
 async fn one(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Fragment> {
-    app.read(|tx| dialog(tx, &described(tx, vec![grants::find(tx, &id)?])?))
+    app.read(|tx| dialog(tx, &[grant_view::describe(tx, grants::find(tx, &id)?)?]))
 }
 
 #[derive(Default, Deserialize)]
@@ -150,7 +157,7 @@ struct Chosen {
     cancel_queued: bool,
 }
 
-/// Every one is tried, and any that fails fails the whole.
+/// Tries every grant, and reports the first failure.
 async fn revoke(State(app): State<App>, Body(chosen): Body<Chosen>) -> Result<StatusCode> {
     if chosen.grant_ids.is_empty() {
         return Err(Refusal::invalid("Choose at least one grant."));

@@ -15,7 +15,7 @@ use crate::{
         App,
         console::{
             markdown, names,
-            ui::{self, Fragment, Icon},
+            ui::{self, Fragment},
         },
         extract::{Path, Query},
     },
@@ -31,18 +31,18 @@ const MAX_SENDERS: usize = 5;
 pub(super) fn routes() -> Router<App> {
     Router::new()
         .route("/new/thread", get(create))
-        .route("/threads/{id}/rename", about(rename))
-        .route("/threads/{id}/settings", about(settings))
-        .route("/threads/{id}/connect", about(connect))
-        .route("/threads/{id}/attach", about(attach))
-        .route("/threads/{id}/stop", about(stop))
-        .route("/threads/{id}/clear", about(clear))
-        .route("/threads/{id}/archive", about(archive))
-        .route("/threads/{id}/delete", about(delete))
+        .route("/threads/{id}/rename", thread_dialog(rename))
+        .route("/threads/{id}/settings", thread_dialog(settings))
+        .route("/threads/{id}/connect", thread_dialog(connect))
+        .route("/threads/{id}/attach", thread_dialog(attach))
+        .route("/threads/{id}/stop", thread_dialog(stop))
+        .route("/threads/{id}/clear", thread_dialog(clear))
+        .route("/threads/{id}/archive", thread_dialog(archive))
+        .route("/threads/{id}/delete", thread_dialog(delete))
         .route("/threads/{id}/queue/{run}", get(queued_text))
 }
 
-fn about(dialog: fn(ReadTx, &Thread) -> Result<Markup>) -> MethodRouter<App> {
+fn thread_dialog(dialog: fn(ReadTx, &Thread) -> Result<Markup>) -> MethodRouter<App> {
     get(async move |State(app): State<App>, Path(id): Path<ThreadId>| {
         app.read(|tx| dialog(tx, &threads::find(tx, &id)?).map(ui::fragment))
     })
@@ -72,7 +72,7 @@ fn agent_and_modes(tx: ReadTx, agent: Option<&str>, modes: Modes) -> Markup {
                     option value=(gone) selected { (gone) " (no longer configured)" }
                 }
             }
-            small { "hallpass enforces the modes of an agent that it runs. An external agent's are your word for it." }
+            small { "hallpass enforces the modes of an agent that it runs. It cannot enforce those of an external agent." }
         }
         label.field {
             "Runtime mode"
@@ -94,13 +94,13 @@ fn agent_and_modes(tx: ReadTx, agent: Option<&str>, modes: Modes) -> Markup {
 }
 
 #[derive(Deserialize)]
-struct Home {
+struct InProject {
     project: ProjectId,
 }
 
-async fn create(State(app): State<App>, Query(home): Query<Home>) -> Result<Fragment> {
+async fn create(State(app): State<App>, Query(query): Query<InProject>) -> Result<Fragment> {
     app.read(|tx| {
-        let project = projects::find(tx, &home.project)?;
+        let project = projects::find(tx, &query.project)?;
         let installed = app.agents().into_iter().find(|agent| agent.program.is_some() && project.path.is_some());
         let body = html! {
             input type="hidden" name="projectId" value=(project.id);
@@ -116,13 +116,13 @@ async fn create(State(app): State<App>, Query(home): Query<Home>) -> Result<Frag
     })
 }
 
-fn change(thread: &Thread, title: &str, body: Markup, buttons: Markup) -> Result<Markup> {
+fn patch_form(thread: &Thread, title: &str, body: Markup, buttons: Markup) -> Result<Markup> {
     Ok(html! { form data-api={ "PATCH /api/v1/threads/" (thread.id) } { (ui::dialog(title, body, buttons)) } })
 }
 
 fn rename(_: ReadTx, thread: &Thread) -> Result<Markup> {
     let body = html! { label.field { "Title" input name="title" value=(thread.title) required autofocus autocomplete="off"; } };
-    change(thread, "Rename thread", body, ui::confirm("Save"))
+    patch_form(thread, "Rename thread", body, ui::confirm("Save"))
 }
 
 fn settings(tx: ReadTx, thread: &Thread) -> Result<Markup> {
@@ -130,7 +130,7 @@ fn settings(tx: ReadTx, thread: &Thread) -> Result<Markup> {
         (agent_and_modes(tx, thread.agent.as_deref(), thread.modes))
         @for warning in standing::of(tx, thread)?.warnings { p.note.warn { (ui::name(&warning)) } }
     };
-    change(thread, "Agent and modes", body, ui::confirm("Save"))
+    patch_form(thread, "Agent and modes", body, ui::confirm("Save"))
 }
 
 fn connect(_: ReadTx, thread: &Thread) -> Result<Markup> {
@@ -153,18 +153,10 @@ fn attach(tx: ReadTx, thread: &Thread) -> Result<Markup> {
         input type="search" data-filter autofocus placeholder="Find a thread" aria-label="Find a thread to attach";
         div.projects.picks {
             @for other in others.iter().take(MAX_OFFERED) {
-                @let chip = format!("attach-{}", other.id);
                 div.choice {
-                    button.entry type="button" data-attach=(chip) {
+                    button.entry type="button" data-attach=(other.id) {
                         span.grow.clip { (ui::name(&other.title)) } " "
                         span.muted.clip { (names::project(tx, None, &other.project)?) }
-                    }
-                    template {
-                        span.chip id=(chip) {
-                            input type="hidden" name="attachedThreadIds[]" value=(other.id);
-                            span.clip { (ui::name(&other.title)) }
-                            button.button.quiet.square type="button" data-remove aria-label="Remove" { (ui::icon(Icon::Close)) }
-                        }
                     }
                 }
             }
@@ -222,7 +214,7 @@ fn archive(_: ReadTx, thread: &Thread) -> Result<Markup> {
         p.muted { "It can still be read, and unarchived from its project's page. Its grants do not come back." }
     };
     let buttons = html! { (ui::cancel()) button.button.danger data-body=r#"{"archived":true}"# { "Archive" } };
-    change(thread, "Archive thread", body, buttons)
+    patch_form(thread, "Archive thread", body, buttons)
 }
 
 fn delete(_: ReadTx, thread: &Thread) -> Result<Markup> {

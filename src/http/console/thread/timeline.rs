@@ -1,4 +1,4 @@
-//! A stretch of a thread's timeline. It starts with the newest items, and grows as the user scrolls up.
+//! Part of a thread's timeline. It starts with the newest items, and grows as the user scrolls up.
 
 use axum::extract::State;
 use maud::{Markup, html};
@@ -32,7 +32,7 @@ const MAX_CHARS: usize = 6000;
 
 /// Positions in the timeline.
 #[derive(Clone, Copy, Deserialize)]
-pub(super) struct Stretch {
+pub(super) struct Range {
     from: Option<u64>,
     before: Option<u64>,
 }
@@ -50,7 +50,7 @@ fn item(tx: ReadTx, thread: &Thread, item: &ItemView) -> Result<Markup> {
         }
     };
     let when = ui::ago(tx.now, item.updated_at);
-    let trouble = html! {
+    let failure = html! {
         @if matches!(item.status, RunStatus::Failed | RunStatus::Interrupted) { (names::run_state(item.status, None)) }
     };
     Ok(html! {
@@ -60,7 +60,7 @@ fn item(tx: ReadTx, thread: &Thread, item: &ItemView) -> Result<Markup> {
                     summary {
                         (ui::icon(Icon::Terminal))
                         code.clip.ordered { (text::one_line(item.title.as_deref().unwrap_or("tool"))) }
-                        (trouble)
+                        (failure)
                     }
                     (body)
                 }
@@ -87,7 +87,7 @@ fn item(tx: ReadTx, thread: &Thread, item: &ItemView) -> Result<Markup> {
                 header {
                     b { (ui::name(item.title.as_deref().unwrap_or(&thread.title))) }
                     @if kind == ItemType::ProposedPlan { (ui::pill(Tone::Plain, "plan")) }
-                    (when) (trouble)
+                    (when) (failure)
                 }
                 (body)
             },
@@ -96,7 +96,7 @@ fn item(tx: ReadTx, thread: &Thread, item: &ItemView) -> Result<Markup> {
 }
 
 /// Why the run of the last item has no answer, if it has none and the item does not say so itself.
-fn ending(tx: ReadTx, thread: &Thread, last: &ItemView) -> Result<Markup> {
+fn unanswered_run(tx: ReadTx, thread: &Thread, last: &ItemView) -> Result<Markup> {
     let run = tables::run(tx.db, &thread.id, &last.run_id)?;
     let Some(run) = run.filter(|run| matches!(run.status, RunStatus::Failed | RunStatus::Interrupted)) else {
         return Ok(html! {});
@@ -109,10 +109,10 @@ fn ending(tx: ReadTx, thread: &Thread, last: &ItemView) -> Result<Markup> {
     })
 }
 
-pub(super) fn render(tx: ReadTx, thread: &Thread, stretch: Stretch) -> Result<Markup> {
-    let end = stretch.before.unwrap_or(u64::MAX).min(thread.item_count);
+pub(super) fn render(tx: ReadTx, thread: &Thread, range: Range) -> Result<Markup> {
+    let end = range.before.unwrap_or(u64::MAX).min(thread.item_count);
     let (floor, first) = (end.saturating_sub(MAX_ITEMS), end.saturating_sub(FIRST_ROWS as u64));
-    let from = stretch.from.unwrap_or(first).clamp(floor, first);
+    let from = range.from.unwrap_or(first).clamp(floor, first);
     let mut items = Vec::new();
     for stored in timeline::after(tx, &thread.id, from.checked_sub(1)) {
         match stored? {
@@ -132,7 +132,7 @@ pub(super) fn render(tx: ReadTx, thread: &Thread, stretch: Stretch) -> Result<Ma
         @if end < thread.item_count {
             a #latest .button.more href={ "#/threads/" (thread.id) } { "Go to the latest messages" }
         } @else if let Some(last) = items.last() {
-            (ending(tx, thread, last)?)
+            (unanswered_run(tx, thread, last)?)
         }
     })
 }

@@ -83,9 +83,9 @@ pub(super) fn queue(tx: ReadTx, thread: &Thread) -> Result<Markup> {
 
 pub(super) fn hand_offs(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     let here = runs::open_from(tx, &tx.service.address(&thread.id))?;
-    let abroad = links::view::hand_offs_from(tx, &thread.id)?;
-    let total = here.len() + abroad.len();
-    let unshown = here.len().saturating_sub(FIRST_ROWS) + abroad.len().saturating_sub(FIRST_ROWS);
+    let remote = links::view::hand_offs_from(tx, &thread.id)?;
+    let total = here.len() + remote.len();
+    let omitted = here.len().saturating_sub(FIRST_ROWS) + remote.len().saturating_sub(FIRST_ROWS);
     Ok(html! {
         @if total > 0 {
             section #hand-offs .card.panel aria-label="Hand-offs" {
@@ -100,10 +100,10 @@ pub(super) fn hand_offs(tx: ReadTx, thread: &Thread) -> Result<Markup> {
                             (names::run_state(run.status, run.held))
                         }
                     }
-                    @for (link, it) in abroad.iter().take(FIRST_ROWS) {
+                    @for (link, it) in remote.iter().take(FIRST_ROWS) {
                         li {
                             div.grow.block {
-                                p.byline { span { "To " (Mention::abroad(link, it).render(tx)?) } }
+                                p.byline { span { "To " (Mention::remote(link, it).render(tx)?) } }
                                 @if it.status == RunStatus::Waiting {
                                     p { "It waits for an approval on " b { (link.name) } ", and is answered there." }
                                 }
@@ -114,7 +114,7 @@ pub(super) fn hand_offs(tx: ReadTx, thread: &Thread) -> Result<Markup> {
                             (names::run_state(it.status, it.held_reason))
                         }
                     }
-                    @if unshown > 0 { li.muted { "And " (unshown) " more." } }
+                    @if omitted > 0 { li.muted { "And " (omitted) " more." } }
                 }
             }
         }

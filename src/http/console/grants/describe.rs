@@ -4,16 +4,19 @@ use maud::{Markup, html};
 
 use crate::{
     grant::{Caveat, Name},
-    http::console::{names, ui},
+    http::console::{
+        names::{self, Mention},
+        ui,
+    },
     model::{EnvironmentId, InteractionMode, Operation, Timestamp},
-    service::{ReadTx, Result, grant_terms::Terms, links},
+    service::{ReadTx, Result, grant_terms::Terms, grant_view::GrantView, links},
 };
 
-/// The page fetches itself again at the end, which no event announces.
+/// No event announces an expiry, so `data-stale-in` makes the page refresh then.
 pub(super) fn time_left(now: Timestamp, end: Option<Timestamp>) -> Markup {
     html! {
         @if let Some(end) = end {
-            time datetime=(format!("{end:.0}")) data-stale-in=(now.duration_until(end).as_millis()) { (ui::span(now, end)) " left" }
+            time datetime=(format!("{end:.0}")) data-stale-in=(now.duration_until(end).as_millis()) { (ui::duration(now, end)) " left" }
         } @else { "no expiry" }
     }
 }
@@ -21,6 +24,14 @@ pub(super) fn time_left(now: Timestamp, end: Option<Timestamp>) -> Markup {
 pub(in crate::http::console) fn projects(tx: ReadTx, environment: &EnvironmentId, terms: &Terms) -> Result<Markup> {
     let bold = |id| Ok(html! { b { (names::project(tx, Some(environment), id)?) } });
     Ok(ui::list(terms.target_project_ids.iter().map(bold).collect::<Result<Vec<_>>>()?))
+}
+
+/// The thread or environment that holds a grant.
+pub(super) fn holder(tx: ReadTx, grant: &GrantView) -> Result<Markup> {
+    match &grant.source_thread_id {
+        Some(thread) => Mention::here(thread).render(tx),
+        None => Ok(html! { "Any thread on " b { (links::name_of(tx, &grant.source_environment_id)?) } }),
+    }
 }
 
 pub(super) fn summary(terms: &Terms) -> Markup {
@@ -42,7 +53,7 @@ pub(in crate::http::console) fn sentence(
     environment: &EnvironmentId,
     terms: &Terms,
 ) -> Result<Markup> {
-    let deeds = Vec::from_iter(terms.operations.iter().filter_map(|operation| match operation {
+    let verbs = Vec::from_iter(terms.operations.iter().filter_map(|operation| match operation {
         Operation::List => Some("list"),
         Operation::Read => Some("read"),
         Operation::Send => Some("message"),
@@ -51,10 +62,10 @@ pub(in crate::http::console) fn sentence(
     }));
     Ok(html! {
         (holder) " " (tense) " "
-        @if deeds.is_empty() { "start nothing in " } @else { (ui::list(deeds)) " the threads in " }
+        @if verbs.is_empty() { "start nothing in " } @else { (ui::list(verbs)) " the threads in " }
         (projects(tx, environment, terms)?)
         @match terms.expires_at {
-            Some(end) if end > tx.now => { ", for " b { (ui::span(tx.now, end)) } "." }
+            Some(end) if end > tx.now => { ", for " b { (ui::duration(tx.now, end)) } "." }
             Some(_) => ".",
             None => { ", " b { "with no expiry" } "." }
         }

@@ -14,7 +14,7 @@ use crate::{
 
 const LENGTHS_IN_HOURS: [i64; 5] = [1, 8, 24, 7 * 24, 30 * 24];
 /// With more projects than this, they can be searched.
-const FEW: usize = 12;
+const SEARCH_THRESHOLD: usize = 12;
 
 pub(in crate::http::console) struct Choice {
     pub value: String,
@@ -29,7 +29,7 @@ impl Choice {
     }
 }
 
-/// The projects here that the limits let a grant name, but for `own`.
+/// The projects here that the limits let a grant name, except `own`.
 pub(in crate::http::console) fn grantable(tx: ReadTx, own: Option<&ProjectId>) -> Result<Vec<ProjectId>> {
     let barred = &tx.service.config.limits.never_grant;
     let all = tx.db.all(&PROJECTS).into_vec()?.into_iter();
@@ -37,12 +37,12 @@ pub(in crate::http::console) fn grantable(tx: ReadTx, own: Option<&ProjectId>) -
 }
 
 pub(in crate::http::console) fn projects(choices: &[Choice]) -> Markup {
-    let mut namesakes = HashMap::<_, usize>::new();
-    choices.iter().for_each(|choice| *namesakes.entry(choice.label.0.as_str()).or_default() += 1);
+    let mut label_counts = HashMap::<_, usize>::new();
+    choices.iter().for_each(|choice| *label_counts.entry(choice.label.0.as_str()).or_default() += 1);
     html! {
         fieldset {
             legend { "Projects" }
-            @if choices.len() > FEW {
+            @if choices.len() > SEARCH_THRESHOLD {
                 input.filter type="search" data-filter autofocus placeholder="Find a project" aria-label="Find a project";
             }
             div.projects.choices {
@@ -50,7 +50,7 @@ pub(in crate::http::console) fn projects(choices: &[Choice]) -> Markup {
                     label.choice {
                         input type="checkbox" name="targetProjectIds[]" value=(choice.value) checked[choice.chosen] autofocus[index == 0];
                         (choice.label)
-                        @if namesakes[choice.label.0.as_str()] > 1 { span.muted.small { (choice.id) } }
+                        @if label_counts[choice.label.0.as_str()] > 1 { span.muted.small { (choice.id) } }
                     }
                 }
             }
@@ -65,34 +65,34 @@ pub(in crate::http::console) fn end_after(tx: ReadTx, hours: i64) -> Timestamp {
     tx.now + tx.service.config.limits.max_lifetime.map_or(length, |limit| limit.length().min(length))
 }
 
-/// `latest` is the last end on offer, beside the one that is chosen.
+/// Offers the presets up to `latest`, and `chosen`.
 pub(in crate::http::console) fn expiry(tx: ReadTx, chosen: Option<Timestamp>, latest: Option<Timestamp>) -> Markup {
     let limit = tx.service.config.limits.max_lifetime.and_then(|limit| tx.now.checked_add(limit.length()).ok());
     let latest = latest.into_iter().chain(limit).min();
     let lengths = LENGTHS_IN_HOURS.into_iter().map(|hours| tx.now + SignedDuration::from_hours(hours));
     let mut ends = Vec::from_iter(lengths.filter(|&end| latest.is_none_or(|latest| end <= latest)));
-    ends.retain(|&end| chosen.is_none_or(|chosen| ui::span(tx.now, chosen) != ui::span(tx.now, end)));
+    ends.retain(|&end| chosen.is_none_or(|chosen| ui::duration(tx.now, chosen) != ui::duration(tx.now, end)));
     ends.extend(chosen);
     ends.sort();
     html! {
         label.field {
             "Expires"
             select name="expiresAt" {
-                @for end in ends { option value=(end) selected[chosen == Some(end)] { "In " (ui::span(tx.now, end)) } }
+                @for end in ends { option value=(end) selected[chosen == Some(end)] { "In " (ui::duration(tx.now, end)) } }
                 @if latest.is_none() || chosen.is_none() { option value="" selected[chosen.is_none()] { "Never" } }
             }
         }
     }
 }
 
-/// Operations and ceilings, none beyond `most`. With no `ceiling`, that is left to the service's default.
-pub(in crate::http::console) fn powers(chosen: &Terms, ceiling: Option<Modes>, most: &Terms) -> Markup {
+/// Operations and ceilings, none beyond `widest`. With no `ceiling`, that is left to the service's default.
+pub(in crate::http::console) fn permissions(chosen: &Terms, ceiling: Option<Modes>, widest: &Terms) -> Markup {
     let default = html! { @if ceiling.is_none() { option value="" { "As this thread's" } } };
     html! {
         fieldset {
             legend { "Operations" }
             div.choices {
-                @for operation in &most.operations {
+                @for operation in &widest.operations {
                     label.choice {
                         input type="checkbox" name="operations[]" value=(operation) checked[chosen.operations.contains(operation)];
                         (operation)
@@ -105,7 +105,7 @@ pub(in crate::http::console) fn powers(chosen: &Terms, ceiling: Option<Modes>, m
                 "Runtime ceiling"
                 select name="maxRuntimeMode" {
                     (default)
-                    @for &mode in RuntimeMode::ALL.iter().filter(|&&mode| mode <= most.max_runtime_mode) {
+                    @for &mode in RuntimeMode::ALL.iter().filter(|&&mode| mode <= widest.max_runtime_mode) {
                         option selected[ceiling.is_some_and(|it| it.runtime == mode)] { (mode) }
                     }
                 }
@@ -114,7 +114,7 @@ pub(in crate::http::console) fn powers(chosen: &Terms, ceiling: Option<Modes>, m
                 "Interaction ceiling"
                 select name="maxInteractionMode" {
                     (default)
-                    @for &mode in InteractionMode::ALL.iter().filter(|&&mode| mode <= most.max_interaction_mode) {
+                    @for &mode in InteractionMode::ALL.iter().filter(|&&mode| mode <= widest.max_interaction_mode) {
                         option selected[ceiling.is_some_and(|it| it.interaction == mode)] { (mode) }
                     }
                 }

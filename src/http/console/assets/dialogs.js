@@ -1,0 +1,78 @@
+// The one dialog: opening it, its preview, and reloading it after a save that came too late.
+import { guarded } from "./click-guard.js";
+import { all, dialog, sleep } from "./dom.js";
+import { bodyOf, changedFields, setField, snapshot, withLabels } from "./forms.js";
+import { fetchFragment, messageOf, parseHtml, request } from "./http.js";
+import { morph } from "./morph.js";
+
+const PREVIEW_DEBOUNCE_MS = 60;
+
+/** Where the open dialog came from, and what its fields held then. */
+let opened = { path: "", fields: snapshot(dialog) };
+let latestPreview = 0;
+
+/** @param {DocumentFragment} content */
+export function showDialog(content, path = "") {
+  guarded(() => {
+    dialog.replaceChildren(content);
+    if (!dialog.open) dialog.showModal();
+  });
+  opened = { path, fields: snapshot(dialog) };
+  (all(dialog, "[autofocus]")[0] ?? dialog.querySelector("button"))?.focus();
+  updatePreview();
+}
+
+/** @param {string} path */
+export const openDialog = async (path) => showDialog(await fetchFragment(path), path);
+
+export const closeDialog = () => guarded(() => dialog.close());
+
+/** Fetches the dialog again if it is a live one. */
+export async function refreshDialog() {
+  const form = dialog.querySelector("form");
+  if (form?.dataset.live === undefined) return;
+  const content = await fetchFragment(form.dataset.live || opened.path);
+  if (form.isConnected) guarded(() => morph(dialog, content));
+}
+
+/**
+ * Loads the dialog afresh after someone else changed its subject, and says what they changed. The user's own edits are
+ * kept in the fields that the other change left alone.
+ */
+export async function reloadStaleDialog() {
+  const [before, edited] = [opened.fields, snapshot(dialog)];
+  await openDialog(opened.path);
+  const { fields } = opened;
+  const theirs = changedFields(before, fields);
+  for (const name of changedFields(before, edited).filter((it) => !theirs.includes(it))) {
+    setField(dialog, name, edited.get(name)?.values ?? []);
+  }
+  updatePreview();
+  const changes = theirs.map(
+    (it) => `${fields.get(it)?.label}: was ${before.get(it)?.text}, now ${fields.get(it)?.text}.`,
+  );
+  return ["This was changed elsewhere while the dialog was open.", ...changes, "Check it, and try again."].join(" ");
+}
+
+/** Asks the server what saving the dialog's form would mean. */
+export async function updatePreview() {
+  const [form, [result]] = [dialog.querySelector("form"), all(dialog, "[data-result]")];
+  if (!form || !result) return;
+  const turn = ++latestPreview;
+  result.ariaBusy = "true";
+  await sleep(PREVIEW_DEBOUNCE_MS);
+  if (turn !== latestPreview) return;
+  const content = await request("POST", `/console${form.dataset.preview}`, { body: bodyOf(form) })
+    .then(parseHtml)
+    .catch((error) => {
+      const [wrapper, textContent] = [new DocumentFragment(), messageOf(withLabels(error.message, form))];
+      wrapper.append(Object.assign(document.createElement("p"), { className: "note warn", textContent }));
+      return wrapper;
+    });
+  if (turn !== latestPreview) return;
+  guarded(() => morph(result, content));
+  result.ariaBusy = null;
+}
+
+// A dialog may hold a secret that is shown once.
+dialog.addEventListener("close", () => dialog.open || dialog.replaceChildren());
