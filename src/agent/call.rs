@@ -16,6 +16,7 @@ use crate::{
 /// The most characters of a command, an edit or a tool's input that are kept.
 const LONGEST_DETAIL: usize = 50_000;
 const MOST_PATHS: usize = 1000;
+const MORE_PATHS: &str = "(and more)";
 
 /// What is known of a call so far. It never holds the call's output, which may come from projects that a reader of the
 /// timeline cannot reach.
@@ -81,7 +82,7 @@ impl Call {
 
     fn add_path(&mut self, path: &str) {
         // Past the limit, a placeholder that is in no project keeps the call from being allowed unasked.
-        let path = if self.paths.len() < MOST_PATHS && path.len() <= 4096 { path } else { "(and more)" };
+        let path = if self.paths.len() < MOST_PATHS && path.len() <= 4096 { path } else { MORE_PATHS };
         if !self.paths.iter().any(|known| known == path) {
             self.paths.push(path.into());
         }
@@ -117,8 +118,20 @@ impl Call {
         };
         // Only a command that runs in the project's folder, and is shown whole, can be allowed from then on.
         let command = command.filter(|command| *command == detail);
-        Action { kind, title: self.title.clone(), command, paths: self.paths.clone(), detail }
+        Action {
+            kind,
+            title: self.title.clone(),
+            command,
+            paths: self.paths.iter().map(|path| absolute(path, folder)).collect(),
+            detail,
+        }
     }
+}
+
+/// A relative path starts in the agent's folder. One that the agent may expand, such as `~/a`, stays as it is.
+fn absolute(path: &str, folder: &Path) -> String {
+    let unclear = path == MORE_PATHS || path.starts_with(['~', '$', '%']) || path.contains("://");
+    if unclear { path.into() } else { folder.join(path).to_string_lossy().into_owned() }
 }
 
 /// Gemini CLI gives a pending command as the title, and its folder at the start of the content.

@@ -9,10 +9,11 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::{
     confine::Bubblewrap,
+    handshake::{self, Setup},
     launch::{Launch, agent_command},
+    redact::Redactor,
     runner::Runner,
-    session::{Fault, Session, Setup},
-    transcript::redact,
+    session::{Fault, Session},
 };
 use crate::{
     model::ThreadId,
@@ -43,23 +44,29 @@ impl Agent {
         let lease = runner.service.lend_credential(thread);
         let launch = Launch::for_thread(runner, thread, name, folder.clone(), lease.token.expose_secret())?;
         let (data_dir, built_in) = (launch.data_dir.clone(), launch.built_in);
-        let opened = open(launch, Some(runner.mcp_url.clone()), earlier, runner.service.config.agents.start_seconds);
-        let (session, id) = opened.await.map_err(|cause| redact(&cause, &lease.token))?;
+        let opened = open(
+            launch,
+            Some((runner.mcp_url.clone(), lease.token.clone())),
+            earlier,
+            runner.service.config.agents.start_seconds,
+        );
+        let (session, id) = opened.await?;
         Ok(Self { session, conversation: Conversation { agent: name.into(), folder, id }, data_dir, built_in, lease })
     }
 
-    pub fn credential(&self) -> SecretString {
-        self.lease.token.clone()
+    pub fn redactor(&self) -> Redactor {
+        Redactor::new(self.lease.token.clone())
     }
 
-    pub async fn stop(self) {
+    /// Stops the agent. Returns the names of the commands that were still running.
+    pub async fn stop(self) -> Vec<String> {
         drop(self.lease);
-        self.session.stop().await;
+        self.session.stop().await
     }
 
     /// Stops the agent, and says what went wrong.
     pub async fn explain(self, fault: Fault) -> String {
-        redact(&explain(self.session, fault, &self.conversation.agent, self.built_in).await, &self.lease.token)
+        self.redactor().redact(&explain(self.session, fault, &self.conversation.agent, self.built_in).await)
     }
 }
 
@@ -81,18 +88,19 @@ pub(crate) async fn trial(
 /// Spawns the agent and opens a conversation within `seconds`. Returns the session and the conversation's id.
 async fn open(
     launch: Launch,
-    mcp_url: Option<String>,
+    server: Option<(String, SecretString)>,
     earlier: Option<String>,
     seconds: u32,
 ) -> Result<(Session, String), String> {
     let Launch { name, built_in, command, folder, extras, .. } = launch;
-    let spawned = Session::spawn(command).await;
+    let redactor = server.as_ref().map(|(_, token)| Redactor::new(token.clone())).unwrap_or_default();
+    let spawned = Session::spawn(command, redactor.clone()).await;
     let mut session = spawned.map_err(|error| format!("The agent {name} could not be started: {error}."))?;
-    let setup = Setup { folder, mcp_url, extras, earlier };
-    let opened = tokio::time::timeout(Duration::from_secs(seconds.into()), session.open(setup)).await;
+    let setup = Setup { folder, server, extras, earlier, authenticates: built_in.is_none() };
+    let opened = tokio::time::timeout(Duration::from_secs(seconds.into()), handshake::open(&mut session, setup)).await;
     match opened.unwrap_or_else(|_| Err(Fault::Other(format!("did not start within {seconds} s")))) {
         Ok(id) => Ok((session, id)),
-        Err(fault) => Err(explain(session, fault, &name, built_in).await),
+        Err(fault) => Err(redactor.redact(&explain(session, fault, &name, built_in).await)),
     }
 }
 

@@ -1,19 +1,24 @@
 //! Runs managed threads' agents over ACP. The service decides when a run starts and ends; this layer carries it out.
 
+mod answer;
 mod call;
 mod confine;
+mod handshake;
 mod instance;
 mod launch;
 mod names;
 mod notify;
+mod permission;
 mod process;
 mod profile;
 mod prompt;
+mod redact;
 mod runner;
 mod session;
 mod supervisor;
 mod table;
 mod transcript;
+mod tree;
 mod turn;
 mod wire;
 mod worker;
@@ -21,6 +26,7 @@ mod worker;
 pub(crate) use confine::Bubblewrap;
 pub(crate) use instance::trial;
 pub(crate) use launch::agent_command;
-pub(crate) use names::{SERVER_NAME, TOKEN_VARIABLE};
+pub(crate) use names::{SERVER_NAME, TOKEN_VARIABLE, URL_VARIABLE};
 pub(crate) use profile::configure_opencode;
 pub(crate) use supervisor::run;
+pub(crate) use tree::Tree;

@@ -1,4 +1,4 @@
-//! A child process in a process group of its own (a Job Object on Windows), which ends with it.
+//! A child process in a process group of its own (a Job Object on Windows), and the end of all that it started.
 
 use std::{
     io,
@@ -9,22 +9,26 @@ use std::{
 use process_wrap::tokio::{ChildWrapper, CommandWrap, KillOnDrop};
 use tokio::{
     io::AsyncReadExt,
-    process::{ChildStderr, ChildStdin, ChildStdout, Command},
+    process::{Child, ChildStderr, ChildStdin, ChildStdout, Command},
     time::timeout,
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::model::text;
+use super::tree::{MARKER_VARIABLE, Member, Tree};
+use crate::model::{random_suffix, text};
 
 /// How long a process has to exit by itself once its input is closed.
-const GRACE: Duration = Duration::from_secs(2);
+const EXIT_WITHIN: Duration = Duration::from_secs(2);
 /// How many bytes are kept from the end of its standard error.
 const TAIL: usize = 2000;
 
 pub(super) struct Process {
     child: Box<dyn ChildWrapper>,
-    /// The group is killed only once, since its id may be reused afterwards.
-    killed: bool,
+    tree: Tree,
+    /// The agent's own processes. Any that it starts later count as its commands.
+    own: Vec<Member>,
+    /// Ends the tree when its input closes, which happens even if the server is killed.
+    watchdog: Option<Child>,
     stderr: AbortOnDropHandle<Vec<u8>>,
 }
 
@@ -36,6 +40,7 @@ pub(super) struct Exit {
 }
 
 impl Process {
+    /// Spawns a program whose process group ends with it.
     pub fn spawn(command: std::process::Command) -> io::Result<(Self, ChildStdin, ChildStdout)> {
         let mut command = Command::from(command);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -45,37 +50,84 @@ impl Process {
         #[cfg(windows)]
         command.wrap(process_wrap::tokio::JobObject);
         let mut child = command.wrap(KillOnDrop).spawn()?;
-        let pipes = (child.stdin().take(), child.stdout().take(), child.stderr().take());
-        let (Some(stdin), Some(stdout), Some(stderr)) = pipes else { return Err(io::ErrorKind::BrokenPipe.into()) };
-        Ok((Self { child, killed: false, stderr: AbortOnDropHandle::new(tokio::spawn(tail(stderr))) }, stdin, stdout))
+        let parts = (child.id(), child.stdin().take(), child.stdout().take(), child.stderr().take());
+        let (Some(group), Some(stdin), Some(stdout), Some(stderr)) = parts else {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        };
+        let (tree, stderr) =
+            (Tree { group, marker: random_suffix() }, AbortOnDropHandle::new(tokio::spawn(tail(stderr))));
+        Ok((Self { child, tree, own: Vec::new(), watchdog: None, stderr }, stdin, stdout))
     }
 
-    /// Returns once the process has exited. Kills the rest of its group, which may be holding its output open.
+    /// Spawns an agent. Its detached processes end with it too, and all of them end with the server.
+    pub fn spawn_agent(mut command: std::process::Command) -> io::Result<(Self, ChildStdin, ChildStdout)> {
+        let marker = random_suffix();
+        command.env(MARKER_VARIABLE, &marker);
+        let (mut process, stdin, stdout) = Self::spawn(command)?;
+        process.tree.marker = marker;
+        #[cfg(unix)]
+        process.watchdog.replace(spawn_watchdog(&process.tree)?);
+        Ok((process, stdin, stdout))
+    }
+
+    /// Call it once the agent has started up, and before its first prompt.
+    pub async fn note_own_processes(&mut self) {
+        self.own = self.tree.members(&[]).await;
+    }
+
+    /// Whether commands that the agent started are still running. Only Linux can tell.
+    pub async fn has_commands(&self) -> bool {
+        !self.tree.members(&self.own).await.is_empty()
+    }
+
+    /// Ends the agent's commands, and returns their names. Do so before stopping a confined agent, whose exit kills
+    /// them with no warning.
+    pub async fn stop_commands(&self) -> Vec<String> {
+        if self.own.is_empty() {
+            return Vec::new();
+        }
+        self.tree.terminate_except(&self.own).await.into_iter().map(|member| member.name).collect()
+    }
+
+    /// Returns once the process has exited. Signals the rest of its group, which may be holding its output open.
     pub async fn exited(&mut self) {
         let _ = self.child.inner_mut().wait().await;
-        self.kill_group();
+        self.tree.signal_group();
     }
 
-    /// Ends the process, whose input has been closed.
+    /// Ends the process, whose input has been closed, and all that it started.
     pub async fn stop(mut self) -> Exit {
-        let status = timeout(GRACE, self.child.inner_mut().wait()).await.ok().and_then(Result::ok);
-        self.kill_group();
-        let _ = timeout(GRACE, self.child.inner_mut().wait()).await;
-        let tail = timeout(GRACE, &mut self.stderr).await.ok().and_then(Result::ok).unwrap_or_default();
-        Exit { status, stderr: text::visible(String::from_utf8_lossy(&tail).trim()).into_owned() }
-    }
-
-    fn kill_group(&mut self) {
-        if !std::mem::replace(&mut self.killed, true) {
+        let status = timeout(EXIT_WITHIN, self.child.inner_mut().wait()).await.ok().and_then(Result::ok);
+        self.tree.terminate().await;
+        if cfg!(windows) {
             let _ = self.child.start_kill();
         }
+        if let Some(mut watchdog) = self.watchdog.take() {
+            let _ = watchdog.kill().await;
+        }
+        let tail = timeout(EXIT_WITHIN, &mut self.stderr).await.ok().and_then(Result::ok).unwrap_or_default();
+        Exit { status, stderr: text::visible(String::from_utf8_lossy(&tail).trim()).into_owned() }
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.kill_group();
+        // Once the process has been reaped, the id of its group may be another's.
+        if self.child.id().is_some() {
+            self.tree.signal_group();
+        }
     }
+}
+
+/// Starts `hallpass watchdog`, in a group of its own so that the terminal's Ctrl-C does not reach it.
+#[cfg(unix)]
+fn spawn_watchdog(tree: &Tree) -> io::Result<Child> {
+    // This path still leads to the running program after an upgrade has replaced its file.
+    let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+    let mut command = Command::new(program);
+    command.arg0("hallpass").args(["watchdog", "--", &tree.group.to_string(), &tree.marker]);
+    command.env("TOKIO_WORKER_THREADS", "1").current_dir("/").process_group(0);
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
 }
 
 async fn tail(mut stderr: ChildStderr) -> Vec<u8> {

@@ -1,13 +1,13 @@
 //! One ACP conversation with one agent process.
 
-use std::{path::PathBuf, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use agent_client_protocol::{
     Agent, Client, Error, ErrorCode, JsonRpcRequest, UntypedMessage, is_incoming_transport_closed,
     on_receive_notification, on_receive_request,
-    schema::ProtocolVersion,
     v1::{ConnectionTo, Responder, schema::*},
 };
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -16,20 +16,12 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    names::SERVER_NAME,
+    permission::PermissionRequest,
     process::Process,
-    profile::Extras,
-    wire::{self, Violation},
+    redact::Redactor,
+    wire::{self, Diagnostics},
 };
 use crate::model::text;
-
-/// What a conversation is opened with.
-pub(super) struct Setup {
-    pub folder: PathBuf,
-    pub mcp_url: Option<String>,
-    pub extras: Extras,
-    pub earlier: Option<String>,
-}
 
 /// What the agent did, in the order in which it did it.
 pub(super) enum Event {
@@ -38,6 +30,8 @@ pub(super) enum Event {
     /// Whether the turn took the message that was steered into it.
     Steered(bool),
     TurnEnded(Result<StopReason, Fault>),
+    /// Something of another conversation. It shows only that the agent is alive.
+    Foreign,
 }
 
 /// Why a conversation cannot go on.
@@ -46,6 +40,8 @@ pub(super) enum Fault {
     Gone,
     /// The agent answered a request with an error.
     Rpc(Box<Error>),
+    /// The agent could not reopen the conversation, which is kept.
+    Reopen(Box<Error>),
     /// Completes the sentence "The agent ...".
     Other(String),
 }
@@ -56,64 +52,39 @@ impl From<Error> for Fault {
     }
 }
 
-/// A permission request that the agent is waiting on.
-pub(super) struct PermissionRequest {
-    options: Vec<PermissionOption>,
-    responder: Responder<RequestPermissionResponse>,
-}
-
-impl PermissionRequest {
-    /// Answers for this once only: any other choice would let the agent skip later requests.
-    pub fn answer(self, allow: bool) {
-        let kind = if allow { PermissionOptionKind::AllowOnce } else { PermissionOptionKind::RejectOnce };
-        let outcome = match self.options.into_iter().find(|option| option.kind == kind) {
-            Some(option) => RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option.option_id)),
-            None => RequestPermissionOutcome::Cancelled,
-        };
-        let _ = self.responder.respond(RequestPermissionResponse::new(outcome));
-    }
-
-    /// Whether the agent has cancelled the request.
-    pub fn is_withdrawn(&self) -> bool {
-        self.responder.cancellation().is_cancelled()
-    }
-
-    pub fn cancel(self) {
-        let _ = self.responder.respond(RequestPermissionResponse::new(RequestPermissionOutcome::Cancelled));
-    }
-}
-
 pub(super) struct Session {
     process: Process,
     driver: AbortOnDropHandle<Result<(), Error>>,
     agent: ConnectionTo<Agent>,
-    events: mpsc::Receiver<Event>,
-    inbox: mpsc::WeakSender<Event>,
-    violation: Violation,
+    /// Each with the conversation that the agent named.
+    events: mpsc::Receiver<(SessionId, Event)>,
+    inbox: mpsc::WeakSender<(SessionId, Event)>,
+    diagnostics: Arc<Mutex<Diagnostics>>,
     id: SessionId,
     steerable: bool,
 }
 
 impl Session {
-    pub async fn spawn(command: std::process::Command) -> std::io::Result<Self> {
-        let (process, stdin, stdout) = Process::spawn(command)?;
+    pub async fn spawn(command: std::process::Command, redactor: Redactor) -> std::io::Result<Self> {
+        let (process, stdin, stdout) = Process::spawn_agent(command)?;
         let (sender, events) = mpsc::channel(8);
         let (inbox, updates, requests) = (sender.downgrade(), sender.clone(), sender.clone());
-        let violation = Violation::default();
+        let diagnostics = Arc::default();
         let (connected, agent) = oneshot::channel();
         let client = Client
             .v1()
             .on_receive_notification(
                 async move |notification: SessionNotification, _| {
-                    let _ = updates.send(Event::Update(notification.update.into())).await;
+                    let _ = updates.send((notification.session_id, Event::Update(notification.update.into()))).await;
                     Ok(())
                 },
                 on_receive_notification!(),
             )
             .on_receive_request(
                 async move |request: RequestPermissionRequest, responder, _| {
-                    let permission = PermissionRequest { options: request.options, responder };
-                    let _ = requests.send(Event::Permission(request.tool_call.into(), permission.into())).await;
+                    let permission = PermissionRequest::new(request.options, responder);
+                    let event = Event::Permission(request.tool_call.into(), permission.into());
+                    let _ = requests.send((request.session_id, event)).await;
                     Ok(())
                 },
                 on_receive_request!(),
@@ -125,7 +96,7 @@ impl Session {
                 },
                 on_receive_request!(),
             );
-        let transport = wire::transport(stdin, stdout, sender, violation.clone());
+        let transport = wire::transport(stdin, stdout, sender, Arc::clone(&diagnostics), redactor);
         let driver = tokio::spawn(client.connect_with(transport, async |agent: ConnectionTo<Agent>| {
             let _ = connected.send(agent.clone());
             agent.incoming_closed().await;
@@ -133,52 +104,17 @@ impl Session {
         }));
         let driver = AbortOnDropHandle::new(driver);
         let agent = agent.await.map_err(std::io::Error::other)?;
-        Ok(Self { process, driver, agent, events, inbox, violation, id: SessionId::new(""), steerable: false })
+        Ok(Self { process, driver, agent, events, inbox, diagnostics, id: SessionId::new(""), steerable: false })
     }
 
-    /// Resumes the earlier conversation if the agent still has it, else starts one. Returns its id.
-    pub async fn open(&mut self, setup: Setup) -> Result<String, Fault> {
-        let client = Implementation::new(SERVER_NAME, env!("CARGO_PKG_VERSION"));
-        let hello = self.call(InitializeRequest::new(ProtocolVersion::V1).client_info(client)).await?;
-        let capabilities = hello.agent_capabilities;
-        if !capabilities.mcp_capabilities.http {
-            return Err(Fault::Other("cannot use an MCP server over HTTP".into()));
-        }
-        self.steerable = hello.meta.is_some_and(|meta| json!(meta)["steering"]["supported"] == true);
-
-        let Setup { folder, mcp_url, extras: Extras { authorization, meta, asking_mode }, earlier } = setup;
-        let header = HttpHeader::new("Authorization", authorization);
-        let servers = Vec::from_iter(
-            mcp_url.map(|url| McpServer::Http(McpServerHttp::new(SERVER_NAME, url).headers(vec![header]))),
-        );
-        let resumed = match earlier.map(SessionId::new) {
-            Some(id) if capabilities.session_capabilities.resume.is_some() => {
-                let request = ResumeSessionRequest::new(id.clone(), &folder);
-                self.call(request.mcp_servers(servers.clone()).meta(meta.clone())).await.map(|_| Some(id))
-            }
-            Some(id) if capabilities.load_session => {
-                let request = LoadSessionRequest::new(id.clone(), &folder);
-                self.call(request.mcp_servers(servers.clone()).meta(meta.clone())).await.map(|_| Some(id))
-            }
-            _ => Ok(None),
-        };
-        self.id = match resumed {
-            Ok(Some(id)) => id,
-            // Logging in fixes this, and the conversation should still be there afterwards.
-            Err(Fault::Rpc(error)) if error.code == ErrorCode::AUTH_REQUIRED => return Err(Fault::Rpc(error)),
-            Ok(None) | Err(Fault::Rpc(_)) => {
-                self.call(NewSessionRequest::new(folder).mcp_servers(servers).meta(meta)).await?.session_id
-            }
-            Err(fault) => return Err(fault),
-        };
-        if let Some(mode) = asking_mode {
-            self.call(SetSessionConfigOptionRequest::new(self.id.clone(), "mode", mode)).await?;
-        }
-        Ok(self.id.to_string())
+    /// Names the conversation that the handshake opened.
+    pub async fn opened(&mut self, id: SessionId, steerable: bool) {
+        (self.id, self.steerable) = (id, steerable);
+        self.process.note_own_processes().await;
     }
 
     /// Makes a request outside any turn. History that the agent replays meanwhile is dropped.
-    async fn call<Request: JsonRpcRequest>(&mut self, request: Request) -> Result<Request::Response, Fault> {
+    pub async fn call<Request: JsonRpcRequest>(&mut self, request: Request) -> Result<Request::Response, Fault> {
         let mut response = std::pin::pin!(self.agent.send_request(request).block_task());
         let response = loop {
             tokio::select! {
@@ -193,7 +129,7 @@ impl Session {
 
     /// Drops what the agent said outside a turn.
     pub fn discard_events(&mut self) {
-        while let Ok(event) = self.events.try_recv() {
+        while let Ok((_, event)) = self.events.try_recv() {
             event.discard();
         }
     }
@@ -227,8 +163,9 @@ impl Session {
         event: fn(Result<Request::Response, Error>) -> Event,
     ) -> Result<(), Fault> {
         let inbox = self.inbox.upgrade().ok_or(Fault::Gone)?;
+        let id = self.id.clone();
         let deliver = move |answer| {
-            let event = event(answer);
+            let event = (id, event(answer));
             async move {
                 let _ = inbox.send(event).await;
                 Ok(())
@@ -237,59 +174,76 @@ impl Session {
         self.agent.prepare_request(request).on_receiving_result(deliver).map_err(|_| Fault::Gone)
     }
 
-    /// Cancels the turn and waits for its end. False if the agent would not stop, and so cannot be used again.
-    pub async fn cancel(&mut self, within: Duration) -> bool {
+    /// Cancels the turn and waits for its end, so that the agent saves its conversation.
+    pub async fn cancel(&mut self, within: Duration) {
         let _ = self.agent.send_notification(CancelNotification::new(self.id.clone()));
         let ended = async {
-            loop {
-                match self.next().await {
-                    Ok(Event::TurnEnded(end)) => return end.is_ok(),
-                    Ok(event) => event.discard(),
-                    Err(_) => return false,
-                }
+            while let Ok(event) = self.next().await
+                && !matches!(event, Event::TurnEnded(_))
+            {
+                event.discard();
             }
         };
-        timeout(within, ended).await.unwrap_or(false)
+        let _ = timeout(within, ended).await;
     }
 
     pub async fn next(&mut self) -> Result<Event, Fault> {
-        tokio::select! {
+        let next = tokio::select! {
             biased;
-            event = self.events.recv() => event.ok_or(Fault::Gone),
-            () = self.process.exited() => {
-                // Its last lines may still be in the pipe.
-                timeout(Duration::from_secs(2), self.events.recv()).await.ok().flatten().ok_or(Fault::Gone)
-            }
+            next = self.events.recv() => next,
+            // Its last lines may still be in the pipe.
+            () = self.process.exited() => timeout(Duration::from_secs(2), self.events.recv()).await.ok().flatten(),
+        };
+        let (id, event) = next.ok_or(Fault::Gone)?;
+        if id == self.id {
+            return Ok(event);
         }
+        event.discard();
+        Ok(Event::Foreign)
     }
 
-    pub async fn stop(self) {
+    pub fn process(&self) -> &Process {
+        &self.process
+    }
+
+    /// Stops the agent. Returns the names of the commands that were still running.
+    pub async fn stop(self) -> Vec<String> {
+        let commands = self.process.stop_commands().await;
         drop(self.driver);
         self.process.stop().await;
+        commands
     }
 
     /// Stops the agent, and says what went wrong in words that follow its name. `login` is how to log it in.
     pub async fn explain(self, fault: Fault, login: &str) -> String {
+        self.process.stop_commands().await;
         drop(self.driver);
         let exit = self.process.stop().await;
-        let cause = match (self.violation.get(), fault) {
-            (Some(violation), _) => violation.clone(),
-            (None, Fault::Other(cause)) => cause,
+        let Diagnostics { violation, last_noise } = std::mem::take(&mut *self.diagnostics.lock());
+        let cause = match (violation, fault) {
+            (Some(cause), _) | (None, Fault::Other(cause)) => cause,
             (None, Fault::Gone) => match exit.status {
                 Some(status) => format!("exited ({status})"),
                 None => "closed its output".into(),
             },
-            (None, Fault::Rpc(error)) => {
-                let data = error.data.map(|data| format!(" {data}")).unwrap_or_default();
-                let said = text::one_line(text::clip(&format!("{}{data}", error.message), 1000)).into_owned();
-                match error.code {
-                    ErrorCode::AUTH_REQUIRED => return format!("is not logged in ({said}). {login}"),
-                    _ => format!("reported an error ({said})"),
-                }
+            (None, Fault::Rpc(error)) if error.code == ErrorCode::AUTH_REQUIRED => {
+                return format!("is not logged in ({}). {login}", quote(&error));
+            }
+            (None, Fault::Rpc(error)) => format!("reported an error ({})", quote(&error)),
+            (None, Fault::Reopen(error)) => {
+                format!("could not reopen its conversation, which is kept ({})", quote(&error))
             }
         };
-        if exit.stderr.is_empty() { format!("{cause}.") } else { format!("{cause}. Its last errors:\n{}", exit.stderr) }
+        let noise = last_noise.map(|noise| format!(" Its last output that was not ACP: {noise}")).unwrap_or_default();
+        let stderr =
+            if exit.stderr.is_empty() { String::new() } else { format!("\nIts last errors:\n{}", exit.stderr) };
+        format!("{cause}.{noise}{stderr}")
     }
+}
+
+fn quote(error: &Error) -> String {
+    let data = error.data.as_ref().map(|data| format!(" {data}")).unwrap_or_default();
+    text::one_line(text::clip(&format!("{}{data}", error.message), 1000)).into_owned()
 }
 
 impl Event {

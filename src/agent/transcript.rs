@@ -3,11 +3,10 @@
 use std::{collections::HashMap, path::PathBuf};
 
 use agent_client_protocol::v1::schema::{
-    ContentBlock, MessageId, PlanEntryStatus, SessionUpdate, ToolCallId, ToolCallStatus, ToolCallUpdate,
+    ContentBlock, ContentChunk, MessageId, PlanEntryStatus, SessionUpdate, ToolCallId, ToolCallStatus, ToolCallUpdate,
 };
-use secrecy::{ExposeSecret, SecretString};
 
-use super::call::Call;
+use super::{answer, call::Call, redact::Redactor};
 use crate::{
     model::{ItemType, RunStatus, text},
     service::{approvals::Action, managed::Entry},
@@ -36,29 +35,27 @@ pub(super) struct Unsaved {
 #[derive(Default)]
 pub(super) struct Transcript {
     folder: PathBuf,
-    credential: Option<SecretString>,
+    redactor: Redactor,
     slots: Vec<Slot>,
     calls: HashMap<ToolCallId, (usize, Call)>,
     /// The answer that is still being written.
-    open: Option<(usize, Option<MessageId>)>,
+    open: Option<usize>,
+    /// The answers that the agent gave an id. It may come back to one after other updates.
+    named: HashMap<MessageId, usize>,
+    /// The answer that the agent wrote to last.
+    latest: Option<usize>,
     plan: Option<usize>,
     size: usize,
 }
 
 impl Transcript {
-    /// Names the agent's folder, and its credential. That is kept out of all that is stored: whoever may read the
-    /// thread must not be able to become it.
-    pub fn set_author(&mut self, folder: PathBuf, credential: SecretString) {
-        (self.folder, self.credential) = (folder, Some(credential));
+    pub fn set_author(&mut self, folder: PathBuf, redactor: Redactor) {
+        (self.folder, self.redactor) = (folder, redactor);
     }
 
     pub fn record(&mut self, update: SessionUpdate) {
         match update {
-            SessionUpdate::AgentMessageChunk(chunk) => {
-                if let ContentBlock::Text(content) = chunk.content {
-                    self.append_text(&content.text, chunk.message_id);
-                }
-            }
+            SessionUpdate::AgentMessageChunk(chunk) => self.append(chunk),
             SessionUpdate::ToolCall(call) => {
                 // An id that is used again names a new call, which must inherit nothing.
                 if let Some((_, known)) = self.calls.get(&call.tool_call_id)
@@ -86,7 +83,7 @@ impl Transcript {
         let id = update.tool_call_id.clone();
         let (index, mut call) = self.calls.remove(&id).map_or_else(Default::default, |(at, call)| (Some(at), call));
         if index.is_none() {
-            self.end_answer();
+            self.close_answer();
         }
         call.update(update);
         let action = call.action(&self.folder);
@@ -102,19 +99,31 @@ impl Transcript {
         (!ours).then_some(action)
     }
 
-    fn append_text(&mut self, more: &str, id: Option<MessageId>) {
-        if self.open.as_ref().is_some_and(|(_, open)| *open != id) {
-            self.end_answer();
+    fn append(&mut self, chunk: ContentChunk) {
+        // A subagent reports to its agent, not to the sender.
+        if !serde_json::json!(chunk.meta)["claudeCode"]["parentToolUseId"].is_null() {
+            return;
         }
-        let index = match self.open {
-            Some((index, _)) => index,
-            None if more.trim().is_empty() => return,
+        let is_attachment = !matches!(chunk.content, ContentBlock::Text(_));
+        let more = &answer::as_text(chunk.content);
+        let continued = match &chunk.message_id {
+            _ if is_attachment && self.open.is_some() => self.open,
+            Some(id) => self.named.get(id).copied(),
             None => {
-                let status = RunStatus::Running;
-                self.put(None, Entry { kind: ItemType::AssistantMessage, title: None, text: String::new(), status })
+                self.open.or(self.latest.filter(|&at| answer::continues_sentence(&self.slots[at].entry.text, more)))
             }
         };
-        self.open = Some((index, id));
+        if continued.is_none() && more.trim().is_empty() {
+            return;
+        }
+        if continued != self.open {
+            self.close_answer();
+        }
+        let (kind, status) = (ItemType::AssistantMessage, RunStatus::Running);
+        let index =
+            continued.unwrap_or_else(|| self.put(None, Entry { kind, title: None, text: String::new(), status }));
+        self.named.extend(chunk.message_id.map(|id| (id, index)));
+        (self.open, self.latest) = (Some(index), Some(index));
         let slot = &mut self.slots[index];
         // No character is longer than four bytes, so this keeps enough without counting characters each time.
         if slot.entry.text.len() <= 4 * LONGEST_ANSWER {
@@ -127,7 +136,14 @@ impl Transcript {
 
     /// Makes whatever the agent says next a new answer.
     pub fn end_answer(&mut self) {
-        if let Some((index, _)) = self.open.take() {
+        self.close_answer();
+        self.latest = None;
+        self.named.clear();
+    }
+
+    /// Marks the open answer as complete, though the agent may still go on with it.
+    fn close_answer(&mut self) {
+        if let Some(index) = self.open.take() {
             let slot = &mut self.slots[index];
             (slot.entry.status, slot.changed) = (RunStatus::Completed, true);
         }
@@ -164,13 +180,13 @@ impl Transcript {
     }
 
     pub fn take_changes(&mut self) -> Vec<Unsaved> {
-        let credential = self.credential.as_ref();
+        let redactor = &self.redactor;
         let changed = self.slots.iter_mut().enumerate().filter(|(_, slot)| slot.changed);
         changed
             .map(|(index, slot)| {
                 slot.changed = false;
-                let title = slot.entry.title.as_ref().map(|title| storable(title, credential));
-                let entry = Entry { text: storable(&slot.entry.text, credential), title, ..slot.entry };
+                let title = slot.entry.title.as_ref().map(|title| storable(title, redactor));
+                let entry = Entry { text: storable(&slot.entry.text, redactor), title, ..slot.entry };
                 Unsaved { index, position: slot.position, entry }
             })
             .collect()
@@ -183,17 +199,13 @@ impl Transcript {
     /// The last thing that the agent said.
     pub fn answer(&self) -> String {
         let last = self.slots.iter().rev().find(|slot| slot.entry.kind == ItemType::AssistantMessage);
-        last.map(|slot| storable(&slot.entry.text, self.credential.as_ref())).unwrap_or_default()
+        last.map(|slot| storable(&slot.entry.text, &self.redactor)).unwrap_or_default()
     }
 }
 
-pub(super) fn redact(text: &str, credential: &SecretString) -> String {
-    text.replace(credential.expose_secret(), "[credential]")
-}
-
-fn storable(whole: &str, credential: Option<&SecretString>) -> String {
+fn storable(whole: &str, redactor: &Redactor) -> String {
     const NOTE: &str = "\n[the rest was cut]";
-    let whole = credential.map_or_else(|| whole.into(), |credential| redact(whole, credential));
+    let whole = redactor.redact(whole);
     if text::clip(&whole, LONGEST_ANSWER).len() == whole.len() {
         return whole;
     }

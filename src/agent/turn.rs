@@ -7,8 +7,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{
     instance::Agent,
+    permission::PermissionRequest,
     prompt,
-    session::{Event, Fault, PermissionRequest},
+    session::{Event, Fault},
     table::{self, Place, Verdict},
     transcript::Transcript,
 };
@@ -91,8 +92,8 @@ impl<'a> ActiveRun<'a> {
 /// Why the agent cannot be used again.
 pub(super) enum Abort {
     Fault(Fault),
-    /// The run was ended, and the agent would not stop.
-    Unresponsive,
+    /// Someone else ended the run. Only stopping the agent makes sure that nothing of it goes on.
+    Interrupted,
     Store(Refusal),
 }
 
@@ -110,7 +111,7 @@ impl From<Refusal> for Abort {
 
 /// Has the agent do the run, until it or anyone else ends it.
 pub(super) async fn drive(active: &mut ActiveRun<'_>, agent: &mut Agent, watch: &mut Watch) -> Result<(), Abort> {
-    active.transcript.set_author(agent.conversation.folder.clone(), agent.credential());
+    active.transcript.set_author(agent.conversation.folder.clone(), agent.redactor());
     let conversation = agent.conversation.clone();
     // This is durable before the agent gets the prompt, so that a run is never given to it twice.
     let first = active.write(move |tx, thread, mut run| {
@@ -151,8 +152,13 @@ pub(super) async fn drive(active: &mut ActiveRun<'_>, agent: &mut Agent, watch: 
     }
     turn.requests.drain(..).for_each(|pending| pending.request.cancel());
     // The answer to a steer that is still on its way would be taken for the next run's.
-    let stopped = turn.ended.is_some() || turn.agent.session.cancel(CANCEL_WITHIN).await;
-    if stopped && turn.steering != Steering::Offered { Ok(()) } else { Err(Abort::Unresponsive) }
+    if turn.ended.is_some() && turn.steering != Steering::Offered {
+        return Ok(());
+    }
+    // First, since agents kill their commands outright at a cancel.
+    turn.agent.session.process().stop_commands().await;
+    turn.agent.session.cancel(CANCEL_WITHIN).await;
+    Err(Abort::Interrupted)
 }
 
 fn render(tx: ReadTx, thread: &Thread, message: &Message) -> Result<String> {
@@ -205,6 +211,7 @@ impl Turn<'_, '_> {
                 return Ok(!self.requests.is_empty());
             }
             Event::Permission(call, request) => self.on_permission_request(*call, *request),
+            Event::Foreign => return Ok(false),
             Event::Steered(true) => {
                 self.steers.pop_front();
                 self.steering = Steering::Ready;

@@ -56,7 +56,7 @@ impl Worker<'_> {
         let Some(mut agent) = self.ready_agent(&thread, &mut active).await? else { return Ok(true) };
         match turn::drive(&mut active, &mut agent, &mut self.watch).await {
             Ok(()) => self.agent = Some(agent),
-            Err(Abort::Unresponsive) => agent.stop().await,
+            Err(Abort::Interrupted) => drop(agent.stop().await),
             Err(Abort::Fault(fault)) => active.fail(agent.explain(fault).await).await?,
             Err(Abort::Store(refusal)) => return Err(refusal),
         }
@@ -77,8 +77,13 @@ impl Worker<'_> {
                 return Ok(Some((thread, run.id, run.status)));
             }
             slot = slot.or_else(|| self.runner.idle_slots.try_acquire().ok());
-            let wanted =
-                |agent: &&mut Agent| slot.is_some() && thread.agent.as_ref() == Some(&agent.conversation.agent);
+            let busy = match &self.agent {
+                Some(agent) if slot.is_none() => agent.session.process().has_commands().await,
+                _ => false,
+            };
+            let wanted = |agent: &&mut Agent| {
+                (busy || slot.is_some()) && thread.agent.as_ref() == Some(&agent.conversation.agent)
+            };
             let Some(agent) = self.agent.as_mut().filter(wanted) else { return Ok(None) };
             tokio::select! {
                 () = self.watch.changed() => {}

@@ -2,22 +2,6 @@
 
 use super::*;
 
-/// Shell functions that answer the next request, and that write an update.
-const PRELUDE: &str = r#"
-reply() { read -r line; printf '{"jsonrpc":"2.0","id":%s,%s}\n' "$(printf %s "$line" | sed 's/.*"id":\("[^"]*"\|[0-9]*\).*/\1/')" "$1"; }
-hello() { reply '"result":{"protocolVersion":1,"agentCapabilities":{"mcpCapabilities":{"http":true}}}'; }
-session() { hello; reply '"result":{"sessionId":"s"}'; read -r _; }
-update() { printf '{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"s","update":%s}}\n' "$1"; }
-sleep 600 &
-"#;
-
-fn with_agent(script: &str, agents: &str) -> Server {
-    let command = toml::Value::from(vec!["sh", "-c", &format!("{PRELUDE}{script}")]);
-    let s = setup("", &format!("{agents}\nprofiles.broken.command = {command}")).start();
-    s.managed_by("broken", "worker", "api", "auto");
-    s
-}
-
 /// Why a run of the shell script `script` fails, after checking that the sender learns it and nothing else is harmed.
 #[track_caller]
 fn failure(script: &str, agents: &str) -> String {
@@ -30,11 +14,6 @@ fn failure(script: &str, agents: &str) -> String {
     let heard = planner.drain();
     assert!(heard.len() == 1 && heard[0].contains(&cause), "{heard:?}");
     cause
-}
-
-#[track_caller]
-fn assert_says(text: &str, words: &str) {
-    assert!(text.contains(words), "{text}");
 }
 
 #[test]
@@ -80,7 +59,6 @@ fn an_exit_in_the_middle_of_a_run_gives_its_status_and_last_errors() {
 #[test]
 fn an_agent_that_lacks_what_hallpass_needs_says_what() {
     assert_says(&failure(r#"reply '"result":{"protocolVersion":0}'; cat >/dev/null"#, ""), "unsupported ACP protocol");
-    assert_says(&failure(r#"reply '"result":{"protocolVersion":1}'; cat >/dev/null"#, ""), "MCP server over HTTP");
 }
 
 #[test]
@@ -99,7 +77,7 @@ fn a_turn_that_ends_without_an_answer_fails_with_the_reason() {
 
 #[test]
 fn a_conversation_that_the_agent_has_lost_is_begun_anew_and_the_timeline_says_so() {
-    let script = r#"hello; reply "\"result\":{\"sessionId\":\"$$\"}"; reply '"result":{"stopReason":"end_turn"}'"#;
+    let script = r#"hello; reply "\"result\":{\"sessionId\":\"$$\"}"; take; say ok; end"#;
     let s = with_agent(&format!("{script}; cat >/dev/null"), "idle_seconds = 0\nconfine = false");
     for remarks in [0, 1] {
         s.ask("worker", "work");
@@ -115,9 +93,8 @@ fn a_hang_at_start_is_cut_short() {
 }
 
 #[test]
-fn garbage_is_quoted() {
-    assert_says(&failure(r"session; printf 'Welcome!\033[2J\n'; cat", ""), r"not ACP (Welcome!\u{1b}[2J)");
-    assert_says(&failure(r"printf '\377\376\n'; cat", ""), "not ACP");
+fn output_that_is_not_acp_is_quoted_when_the_agent_fails() {
+    assert_says(&failure(r"session; printf 'Log in first!\033[2J\n'; exit 1", ""), r"not ACP: Log in first!\u{1b}[2J");
 }
 
 #[test]
@@ -140,15 +117,6 @@ fn an_agent_that_ignores_a_cancel_is_killed() {
     until_exists(s.folder("api").join("started"));
     s.post("/threads/worker/interrupt", Value::Null);
     assert_eq!(s.status("worker"), "interrupted");
-    s.until_no_process_is_left();
-}
-
-#[test]
-fn stopping_the_server_leaves_no_process() {
-    let s = with_agent("session; touch started; sleep 600", "confine = false");
-    s.say("worker", "work");
-    until_exists(s.folder("api").join("started"));
-    assert!(s.stop(rustix::process::Signal::TERM).success());
     s.until_no_process_is_left();
 }
 

@@ -3,9 +3,12 @@
 #![cfg(unix)]
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers fail their test by panicking")]
 
+mod answers;
 mod approvals;
+mod bridge;
 mod confinement;
 mod faults;
+mod processes;
 mod runs;
 #[path = "../support/mod.rs"]
 mod support;
@@ -30,6 +33,19 @@ fn setup(top: &str, agents: &str) -> Setup {
 
 fn server() -> Server {
     setup("", "").start()
+}
+
+/// A server whose thread `worker`, in `api`, has the shell script `script` as its agent. `agent.sh` has its functions.
+fn with_agent(script: &str, agents: &str) -> Server {
+    let command = toml::Value::from(vec!["sh", "-c", &format!("{}{script}", include_str!("agent.sh"))]);
+    let s = setup("", &format!("{agents}\nprofiles.shell.command = {command}")).start();
+    s.managed_by("shell", "worker", "api", "auto");
+    s
+}
+
+#[track_caller]
+fn assert_says(text: &str, words: &str) {
+    assert!(text.contains(words), "{text}");
 }
 
 impl Server {

@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::tools::Tools;
+use super::tools::{TokenEnded, Tools};
 use crate::{
     agent::TOKEN_VARIABLE,
     cli::Exit,
@@ -52,8 +52,7 @@ enum Agent {
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     let token = std::env::var(TOKEN_VARIABLE).context("this command is for agents that `hallpass join` started")?;
-    let watch =
-        Watch { url: args.url, authorization: format!("Bearer {token}"), state: &args.state, id: random_suffix() };
+    let watch = Watch { url: args.url, token, state: &args.state, id: random_suffix() };
     match args.agent {
         Agent::Claude { timeout } => {
             let event: Value = serde_json::from_reader(std::io::stdin())?;
@@ -85,7 +84,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
 
 struct Watch<'a> {
     url: String,
-    authorization: String,
+    token: String,
     state: &'a Path,
     id: String,
 }
@@ -105,7 +104,7 @@ impl Watch<'_> {
             match self.look(&mut answer, std::mem::take(&mut take_over)).await {
                 Ok(Some(run)) if self.is_newest() && self.count_wake_up(&run)? <= MOST_WAKE_UPS => return Ok(true),
                 Ok(None) => {}
-                Err(error) if error.downcast_ref::<reqwest::Error>().is_some_and(is_unauthorized) => return Err(error),
+                Err(error) if error.is::<TokenEnded>() => return Err(error),
                 // The server may be restarting, or the user may be about to cancel the message that is being ignored.
                 Ok(Some(_)) | Err(_) => tokio::time::sleep(PAUSE).await,
             }
@@ -115,7 +114,7 @@ impl Watch<'_> {
 
     /// Waits a while for a run that the agent should collect.
     async fn look(&self, answer: &mut Option<&str>, take_over: bool) -> Result<Option<String>> {
-        let tools = Tools::connect(self.url.clone(), self.authorization.clone()).await?;
+        let tools = Tools::new(&self.url, &self.token)?;
         let peek = |timeout: u32| tools.call("thread_inbox", json!({"peek": true, "timeoutMs": timeout}));
         if let Some(active) = peek(0).await?["activeRunId"].as_str() {
             if take_over {
@@ -138,8 +137,4 @@ impl Watch<'_> {
         fs::write(path, format!("{run}\n").repeat(count.min(MOST_WAKE_UPS)))?;
         Ok(count)
     }
-}
-
-fn is_unauthorized(error: &reqwest::Error) -> bool {
-    error.status() == Some(reqwest::StatusCode::UNAUTHORIZED)
 }

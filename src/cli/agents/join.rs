@@ -1,4 +1,4 @@
-//! `hallpass join` and `hallpass connect`
+//! `hallpass join`
 
 use std::{
     ffi::OsString,
@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 
 use super::terminal::Terminal;
 use crate::{
-    agent::{Bubblewrap, SERVER_NAME, TOKEN_VARIABLE, agent_command},
+    agent::{Bubblewrap, TOKEN_VARIABLE, agent_command},
     cli::{
         Context, Exit,
         client::{self, Client, given, text},
-        output::{self, Output},
+        output,
     },
     model::{ProjectId, ThreadId, text::one_line},
     service::{Code, config::Config, standing::Confinement},
@@ -82,15 +82,6 @@ async fn attend(mut command: tokio::process::Command) -> std::io::Result<Option<
         status = agent.wait() => status.map(Some),
         () = told_to_stop => agent.kill().await.map(|()| None),
     }
-}
-
-pub(super) async fn connect(context: &Context, thread: &str) -> Result<()> {
-    let api = context.client()?;
-    let token = take_token(&api, &api.thread(thread).await?, Confinement::Unconfined).await?;
-    let server = json!({"type": "http", "url": mcp_url(&api), "headers": {"Authorization": format!("Bearer {token}")}});
-    Output::print_json(&json!({"mcpServers": {SERVER_NAME: server}}))?;
-    output::note("The token is shown this once. Tell the agent to call thread_inbox for its messages.");
-    Ok(())
 }
 
 fn mcp_url(api: &Client) -> String {

@@ -1,9 +1,11 @@
 //! The commands that have to do with agents, and those that agents themselves run.
 
 pub(super) mod approval;
+mod connect;
 mod doctor;
 mod hook;
 mod join;
+mod mcp;
 mod script;
 mod scripted;
 mod terminal;
@@ -12,6 +14,7 @@ mod tools;
 use anyhow::Result;
 
 use super::Context;
+use crate::agent::Tree;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -21,25 +24,35 @@ pub(super) enum Command {
     /// Start your own agent in this terminal, as a thread
     Join(join::Args),
     /// Print a thread's configuration for any MCP client; its last token stops working
-    Connect {
-        /// The thread's id or title, or PROJECT/TITLE
-        thread: String,
-    },
+    Connect(connect::Args),
+    /// Serve a thread's tools on standard input and output, for an MCP client that has no HTTP
+    ///
+    /// It reads HALLPASS_MCP_URL and HALLPASS_THREAD_TOKEN. `hallpass connect THREAD --stdio` prints both.
+    Mcp,
     /// Check the server, its folder, confinement and each agent
     Doctor,
     #[command(hide = true)]
     ScriptedAgent(scripted::Args),
     #[command(hide = true)]
     Hook(hook::Args),
+    /// Ends an agent's processes once standard input closes, which it does when the server dies
+    #[command(hide = true)]
+    Watchdog(Tree),
 }
 
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
         Command::Approval(command) => approval::run(context, command).await,
         Command::Join(args) => join::run(context, args).await,
-        Command::Connect { thread } => join::connect(context, &thread).await,
+        Command::Connect(args) => connect::run(context, args).await,
+        Command::Mcp => mcp::bridge(tools::Tools::from_environment()?).await,
         Command::Doctor => doctor::run(context).await,
         Command::ScriptedAgent(args) => scripted::run(args).await,
         Command::Hook(args) => hook::run(args).await,
+        Command::Watchdog(tree) => {
+            tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await?;
+            tree.terminate().await;
+            Ok(())
+        }
     }
 }

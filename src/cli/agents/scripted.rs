@@ -118,7 +118,7 @@ fn text_of(prompt: Vec<ContentBlock>) -> String {
 
 async fn play(state: Arc<Mutex<State>>, client: ConnectionTo<Client>, session: SessionId) -> anyhow::Result<()> {
     let (url, authorization) = state.lock().server.clone();
-    let turn = Turn { client, session, tools: Tools::connect(url, authorization).await? };
+    let turn = Turn { client, session, tools: Tools::new(&url, authorization.trim_start_matches("Bearer "))? };
     let next = || {
         let prompts = &mut state.lock().prompts;
         prompts.as_mut()?.pop().or_else(|| prompts.take()?.pop())

@@ -1,0 +1,37 @@
+//! `hallpass connect`
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::{
+    agent::{SERVER_NAME, TOKEN_VARIABLE, URL_VARIABLE},
+    cli::{
+        Context,
+        client::text,
+        output::{self, Output},
+    },
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The thread's id or title, or PROJECT/TITLE
+    thread: String,
+    /// Configure `hallpass mcp`, for a client that can only start a program
+    #[arg(long)]
+    stdio: bool,
+}
+
+pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
+    let (api, program) = (context.client()?, std::env::current_exe()?);
+    let path = format!("/threads/{}/join", api.thread(&args.thread).await?);
+    let issued = api.post(&path, json!({"confinement": "unconfined"})).await?;
+    let (url, token) = (format!("{}/mcp", api.info.url), text(&issued, "token"));
+    let server = if args.stdio {
+        json!({"command": program.to_string_lossy(), "args": ["mcp"], "env": {URL_VARIABLE: url, TOKEN_VARIABLE: token}})
+    } else {
+        json!({"type": "http", "url": url, "headers": {"Authorization": format!("Bearer {token}")}})
+    };
+    Output::print_json(&json!({"mcpServers": {SERVER_NAME: server}}))?;
+    output::note("The token is shown this once. Tell the agent to call thread_inbox for its messages.");
+    Ok(())
+}
