@@ -59,6 +59,10 @@ pub(super) fn cell(value: &Value) -> String {
     }
 }
 
+pub(super) fn local_time(time: Timestamp) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S %Z").to_string()
+}
+
 /// The field `key` of `item` on one line. A time is given in the local zone.
 pub(super) fn field(item: &Value, key: &str) -> String {
     match item[key]
@@ -66,7 +70,7 @@ pub(super) fn field(item: &Value, key: &str) -> String {
         .filter(|_| key.ends_with("At") || key == "at")
         .and_then(|time| time.parse::<Timestamp>().ok())
     {
-        Some(time) => time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S %Z").to_string(),
+        Some(time) => local_time(time),
         None if key == "expiresAt" && item[key].is_null() => "never".into(),
         None => cell(&item[key]),
     }

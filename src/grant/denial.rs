@@ -1,10 +1,11 @@
 //! Why a token or a call is refused.
 
-use super::{
-    Caveat, Name,
-    token::{MAX_BLOCKS, MAX_BYTES},
-};
+use super::{Caveat, Name};
 use crate::model::{GrantId, InteractionMode, Operation, RuntimeMode, Timestamp};
+
+/// The largest token that is accepted.
+pub(super) const MAX_BLOCKS: usize = 16;
+pub(super) const MAX_BYTES: usize = 32 * 1024;
 
 /// Why a token is no grant at all.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -12,7 +12,7 @@ use prost::Message;
 use super::{
     Caveat, InvalidToken, Name,
     caveat::TIME,
-    token::{MAX_BLOCKS, MAX_BYTES},
+    denial::{MAX_BLOCKS, MAX_BYTES},
 };
 use crate::model::{GrantId, Timestamp};
 
@@ -92,7 +92,9 @@ fn caveat(check: &schema::Check, symbols: &SymbolTable) -> Option<Caveat> {
     let [predicate] = query.body.as_slice() else { return None };
     let [subject] = predicate.terms.as_slice() else { return None };
     let plain = check.kind.is_none_or(|kind| kind == check::Kind::One as i32);
-    if !plain || !query.scope.is_empty() || !query.head.terms.is_empty() {
+    // A check's head decides nothing, but some libraries' helpers put a label or the check's variable in it.
+    let inert_head = query.head.terms.iter().all(|term| term == subject || string(term, symbols).is_some());
+    if !plain || !query.scope.is_empty() || !inert_head || query.head.terms.len() > 1 {
         return None;
     }
     symbols.get_symbol(query.head.name)?;
@@ -108,13 +110,21 @@ fn caveat(check: &schema::Check, symbols: &SymbolTable) -> Option<Caveat> {
     symbols.get_symbol(variable.into())?;
     let [left, right, operator] = expression.ops.as_slice() else { return None };
     let Some(op::Content::Binary(schema::OpBinary { kind, ffi_name: None })) = operator.content else { return None };
+    let is_subject = |term: &term::Content| *term == term::Content::Variable(variable);
     match (op_binary::Kind::from_i32(kind)?, value(left)?, value(right)?) {
-        (op_binary::Kind::Contains, term::Content::Set(set), &term::Content::Variable(used)) if used == variable => {
-            Some(Caveat::In(name?, set.set.iter().map(|member| string(member, symbols)).collect::<Option<_>>()?))
+        (
+            op_binary::Kind::Contains,
+            term::Content::Set(schema::TermSet { set: members })
+            | term::Content::Array(schema::Array { array: members }),
+            used,
+        ) if is_subject(used) => {
+            Some(Caveat::In(name?, members.iter().map(|member| string(member, symbols)).collect::<Option<_>>()?))
         }
-        (op_binary::Kind::LessThan, &term::Content::Variable(used), &term::Content::Date(end))
-            if used == variable && fact == TIME =>
+        (kind @ (op_binary::Kind::LessThan | op_binary::Kind::LessOrEqual), used, &term::Content::Date(date))
+            if is_subject(used) && fact == TIME =>
         {
+            // Time is supplied in whole seconds, so `<=` a date is exactly `<` the next second.
+            let end = date.saturating_add(u64::from(kind == op_binary::Kind::LessOrEqual));
             // The last day of the year 9999, a common "never", lies past the last timestamp.
             let end = i64::try_from(end).ok().and_then(|end| Timestamp::from_second(end).ok());
             Some(Caveat::Before(end.unwrap_or(Timestamp::MAX)))

@@ -10,10 +10,7 @@ use base64::{
 use biscuit_auth::{BlockBuilder, UnverifiedBiscuit};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{Caveat, InvalidToken, Scope, form};
-
-pub(super) const MAX_BLOCKS: usize = 16;
-pub(super) const MAX_BYTES: usize = 32 * 1024;
+use super::{Caveat, InvalidToken, Scope, denial::MAX_BYTES, form};
 
 /// Biscuit libraries pad their base64, and people lose the padding when they copy it.
 const BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -61,7 +58,7 @@ impl Token {
         Ok(Self(BASE64.encode(bytes).into()))
     }
 
-    pub(super) fn to_bytes(&self) -> Result<Vec<u8>, InvalidToken> {
+    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>, InvalidToken> {
         BASE64.decode(self.expose()).map_err(|_| InvalidToken::Malformed)
     }
 }
@@ -72,13 +69,16 @@ pub(super) fn block(caveats: &[Caveat]) -> BlockBuilder {
     block
 }
 
-/// Takes a token as it was pasted: white space in and around it does not count.
+/// Takes a token as it was pasted: white space in and around it does not count, nor does the `biscuit:` prefix
+/// that Biscuit's specification suggests.
 impl FromStr for Token {
     type Err = InvalidToken;
 
     fn from_str(text: &str) -> Result<Self, InvalidToken> {
         // Every call parses a stored token, and this test, unlike the split, is vectorized.
         let clean = text.bytes().fold(true, |clean, byte| clean & byte.is_ascii_graphic());
+        let text = text.trim_start();
+        let text = text.strip_prefix("biscuit:").unwrap_or(text);
         let text: String = if clean { text.into() } else { text.split_whitespace().collect() };
         if text.len() > MAX_BYTES.div_ceil(3) * 4 { Err(InvalidToken::TooLarge) } else { Ok(Self(text.into())) }
     }

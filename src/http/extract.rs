@@ -1,13 +1,13 @@
 //! Extractors whose rejections are refusals that name what was wrong.
 
-use std::sync::Arc;
+use std::{fmt, marker::PhantomData, ops::Deref, sync::Arc};
 
 use axum::{
     body::Bytes,
     extract::{self, FromRequest, FromRequestParts, Request},
     http::request::Parts,
 };
-use serde::de::DeserializeOwned;
+use serde::de::{Deserialize, DeserializeOwned, Deserializer, MapAccess, Visitor, value::MapAccessDeserializer};
 
 use crate::{
     model::text,
@@ -21,6 +21,36 @@ pub(crate) type App = Arc<Service>;
 pub(super) struct Body<T>(pub T);
 pub(super) struct Path<T>(pub T);
 pub(super) struct Query<T>(pub T);
+
+/// A struct that must be written as a JSON object. By itself, serde also takes an array of the fields' values.
+pub(super) struct Object<T>(T);
+
+impl<T> Deref for Object<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        struct Fields<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Fields<T> {
+            type Value = T;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a JSON object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(map))
+            }
+        }
+        from.deserialize_map(Fields(PhantomData)).map(Self)
+    }
+}
 
 /// Parsers quote what they were given, which may be long.
 fn brief(error: impl ToString) -> String {

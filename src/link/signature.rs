@@ -3,14 +3,12 @@
 use std::collections::HashSet;
 
 use axum::http::{HeaderMap, HeaderValue};
-use base64::{Engine, engine::general_purpose::STANDARD};
-use httpsig::prelude::{
-    AlgorithmName, HttpSigError, HttpSigResult, HttpSignatureBase, HttpSignatureHeaders, HttpSignatureParams,
-    SigningKey, VerifyingKey,
-    message_component::{HttpMessageComponent, HttpMessageComponentId},
-};
+use httpsig as _;
 use parking_lot::Mutex;
-use sha2::{Digest, Sha256};
+use sfv::{
+    BareItem, Dictionary, FieldType, InnerList, Item, Key, ListEntry, ListSerializer, Parser, StringRef, key_ref,
+};
+use sha2::{Digest, Sha256, Sha512};
 
 use crate::{
     grant::{PublicKey, RootKey},
@@ -24,11 +22,16 @@ const DESTINATION: &str = "hallpass-destination";
 /// The path before `ROUTES`, as the source wrote it. A proxy may have taken it off.
 const PREFIX: &str = "hallpass-prefix";
 const DIGEST: &str = "content-digest";
+/// A signature must cover all of these, in any order.
 const COVERED: [&str; 5] = ["@method", "@path", DIGEST, DESTINATION, EPOCH];
 const LABEL: &str = "hallpass";
+const ALGORITHM: &str = "ed25519";
 const TAG: &str = "hallpass-link-v1";
+/// Both bound the work that a request can cause before it is authenticated.
+const MAX_SIGNATURES: usize = 8;
+const MAX_COMPONENTS: usize = 32;
 const MAX_SKEW_SECONDS: u64 = 300;
-const NONCES_AN_EPOCH: usize = 100_000;
+const NONCES_PER_EPOCH: usize = 100_000;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Rejection {
@@ -44,63 +47,60 @@ pub(crate) enum Rejection {
         "clock skew: the two machines' clocks are {0} s apart, and at most {MAX_SKEW_SECONDS} s is allowed; set them right"
     )]
     Skew(u64),
+    #[error("the signature has expired")]
+    Expired,
     #[error("the request was signed for an earlier run of this server")]
     Epoch,
     #[error("the request is a replay")]
     Replay,
 }
 
-struct Signer<'a>(&'a RootKey, &'a EnvironmentId);
-struct Checker<'a>(&'a PublicKey);
-
-impl SigningKey for Signer<'_> {
-    fn sign(&self, base: &[u8]) -> HttpSigResult<Vec<u8>> {
-        Ok(self.0.sign(base).to_vec())
-    }
-
-    fn key_id(&self) -> String {
-        self.1.to_string()
-    }
-
-    fn alg(&self) -> AlgorithmName {
-        AlgorithmName::Ed25519
-    }
+/// A field's value as RFC 9421 gives it: its lines, joined by commas. A missing field is empty.
+fn header(headers: &HeaderMap, name: &str) -> String {
+    Vec::from_iter(headers.get_all(name).iter().map(|value| value.to_str().unwrap_or_default().trim())).join(", ")
 }
 
-impl VerifyingKey for Checker<'_> {
-    fn verify(&self, base: &[u8], signature: &[u8]) -> HttpSigResult<()> {
-        let good = signature.try_into().is_ok_and(|signature| self.0.verifies(base, &signature));
-        if good { Ok(()) } else { Err(HttpSigError::InvalidSignature(String::new())) }
-    }
-
-    fn key_id(&self) -> String {
-        self.0.to_string()
-    }
-
-    fn alg(&self) -> AlgorithmName {
-        AlgorithmName::Ed25519
-    }
+fn dictionary(headers: &HeaderMap, name: &str) -> Option<Dictionary> {
+    Parser::new(&header(headers, name)).parse().ok()
 }
 
-fn digest(body: &[u8]) -> String {
-    format!("sha-256=:{}:", STANDARD.encode(Sha256::digest(body)))
+fn dictionary_of(key: &str, entry: impl Into<ListEntry>) -> anyhow::Result<HeaderValue> {
+    let dictionary = Dictionary::from_iter([(key_ref(key).to_owned(), entry.into())]);
+    Ok(dictionary.serialize().unwrap_or_default().try_into()?)
 }
 
-fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
-    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+fn bytes(entry: &ListEntry) -> Option<&[u8]> {
+    let ListEntry::Item(item) = entry else { return None };
+    item.bare_item.as_byte_sequence()
 }
 
-/// The covered components of a POST to `route`. They are fixed, so a signer cannot leave one out.
-fn components(headers: &HeaderMap, route: &str) -> HttpSigResult<Vec<HttpMessageComponent>> {
-    let component = |name| {
+fn string(item: &BareItem) -> Option<&str> {
+    item.as_string().map(StringRef::as_str)
+}
+
+/// The text that is signed for a POST to `route`. There is none if `input` leaves out a required component, repeats one,
+/// or has one that cannot be rebuilt behind a proxy.
+fn signature_base(input: &InnerList, headers: &HeaderMap, route: &str) -> Option<String> {
+    if input.items.len() > MAX_COMPONENTS {
+        return None;
+    }
+    let (mut base, mut covered) = (String::new(), HashSet::new());
+    for component in &input.items {
+        let name = string(&component.bare_item).filter(|&name| component.params.is_empty() && covered.insert(name))?;
         let value = match name {
             "@method" => "POST".into(),
             "@path" => format!("{}{ROUTES}{route}", header(headers, PREFIX)),
-            name => header(headers, name).into(),
+            "@query" => "?".into(),
+            "@authority" => header(headers, "host").to_ascii_lowercase(),
+            _ if name.starts_with('@') => return None,
+            _ => header(headers, name),
         };
-        HttpMessageComponent::try_from((&HttpMessageComponentId::try_from(name)?, &[value][..]))
-    };
-    COVERED.into_iter().map(component).collect()
+        base += &format!("{}: {value}\n", component.serialize());
+    }
+    let mut parameters = ListSerializer::new();
+    parameters.members([&input.clone().into()]);
+    let parameters = parameters.finish().filter(|_| COVERED.iter().all(|name| covered.contains(name)))?;
+    Some(format!("{base}\"@signature-params\": {parameters}"))
 }
 
 /// A request to be signed.
@@ -116,26 +116,29 @@ pub(super) struct Outgoing<'a> {
 impl Outgoing<'_> {
     pub fn sign(&self, key: &RootKey, now: Timestamp) -> anyhow::Result<HeaderMap> {
         let mut headers = HeaderMap::new();
-        let values = [
-            (DIGEST, &*digest(self.body)),
-            (DESTINATION, self.destination.as_str()),
-            (EPOCH, self.epoch),
-            (PREFIX, self.prefix),
-        ];
+        headers.insert(DIGEST, dictionary_of("sha-256", Sha256::digest(self.body).to_vec())?);
+        let values = [(DESTINATION, self.destination.as_str()), (EPOCH, self.epoch), (PREFIX, self.prefix)];
         for (name, value) in values.into_iter().filter(|(_, value)| !value.is_empty()) {
-            headers.insert(name, HeaderValue::from_str(value)?);
+            headers.insert(name, value.try_into()?);
         }
-        let (components, signer) = (components(&headers, self.route)?, Signer(key, self.source));
-        let covered_components = components.iter().map(|component| component.id.clone()).collect();
-        let mut params = HttpSignatureParams { covered_components, ..HttpSignatureParams::default() };
-        params
-            .set_created(now.as_second().unsigned_abs())
-            .set_nonce(&(random_suffix() + &random_suffix()))
-            .set_key_info(&signer)
-            .set_tag(TAG);
-        let signed = HttpSignatureBase::try_new(&components, &params)?.build_signature_headers(&signer, Some(LABEL))?;
-        headers.insert("signature-input", signed.signature_input_header_value().try_into()?);
-        headers.insert("signature", signed.signature_header_value().try_into()?);
+
+        let text = |text| StringRef::from_str(text).map(BareItem::from);
+        let nonce = random_suffix() + &random_suffix();
+        // A destination of version 0.1 accepts the parameters only in this order.
+        let parameters = [
+            ("created", BareItem::Integer(now.as_second().try_into()?)),
+            ("nonce", text(&nonce)?),
+            ("alg", text(ALGORITHM)?),
+            ("keyid", text(self.source.as_str())?),
+            ("tag", text(TAG)?),
+        ];
+        let input = InnerList::with_params(
+            COVERED.map(|name| Item::new(sfv::string_ref(name))).into(),
+            parameters.into_iter().map(|(name, value)| (key_ref(name).to_owned(), value)).collect(),
+        );
+        let base = signature_base(&input, &headers, self.route).ok_or(Rejection::Unsigned)?;
+        headers.insert("signature", dictionary_of(LABEL, key.sign(base.as_bytes()).to_vec())?);
+        headers.insert("signature-input", dictionary_of(LABEL, input)?);
         Ok(headers)
     }
 }
@@ -143,55 +146,76 @@ impl Outgoing<'_> {
 /// A request's signature, not yet checked.
 pub(crate) struct Incoming<'a> {
     headers: &'a HeaderMap,
-    signed: HttpSignatureHeaders,
+    input: InnerList,
+    signature: Vec<u8>,
+    created: i64,
+    expires: Option<i64>,
+    nonce: String,
     /// Who it says it is from.
     pub source: EnvironmentId,
 }
 
 impl<'a> Incoming<'a> {
+    /// Finds the signature with this protocol's tag, whatever its label. A proxy may have added others.
     pub fn parse(headers: &'a HeaderMap) -> Result<Self, Rejection> {
-        let parse = || {
-            let signed =
-                HttpSignatureHeaders::try_parse(header(headers, "signature"), header(headers, "signature-input"))
-                    .ok()?
-                    .swap_remove(LABEL)?;
-            let params = signed.signature_params();
-            let source = params.keyid.as_ref().filter(|_| params.tag.as_deref() == Some(TAG))?.parse().ok()?;
-            Some(Self { headers, signed, source })
+        let ours = |(label, entry): (Key, ListEntry)| {
+            let ListEntry::InnerList(input) = entry else { return None };
+            let text = |name| string(input.params.get(name)?);
+            let integer = |name| input.params.get(name)?.as_integer().map(i64::from);
+            let other_algorithm = input.params.contains_key("alg") && text("alg") != Some(ALGORITHM);
+            if text("tag")? != TAG || other_algorithm {
+                return None;
+            }
+            Some(Self {
+                headers,
+                signature: bytes(dictionary(headers, "signature")?.get(&label)?)?.into(),
+                created: integer("created")?,
+                expires: integer("expires"),
+                nonce: text("nonce")?.into(),
+                source: text("keyid")?.parse().ok()?,
+                input,
+            })
         };
-        parse().ok_or(Rejection::Unsigned)
+        let inputs = dictionary(headers, "signature-input").unwrap_or_default();
+        inputs.into_iter().take(MAX_SIGNATURES).find_map(ours).ok_or(Rejection::Unsigned)
     }
 
-    /// Everything but the body, which need not be read for a request that fails here.
-    pub fn verify(&self, key: &PublicKey, route: &str, gate: &Gate, now: Timestamp) -> Result<(), Rejection> {
-        let params = self.signed.signature_params();
-        let base =
-            components(self.headers, route).and_then(|components| HttpSignatureBase::try_new(&components, params));
-        let base = base.map_err(|_| Rejection::Unsigned)?;
-        base.verify_signature_headers(&Checker(key), &self.signed).map_err(|_| Rejection::Signature)?;
-        if header(self.headers, DESTINATION) != gate.environment.as_str() {
+    /// Checks everything but the body, which need not be read for a request that fails here.
+    pub fn verify(&self, key: &PublicKey, route: &str, guard: &ReplayGuard, now: Timestamp) -> Result<(), Rejection> {
+        let base = signature_base(&self.input, self.headers, route).ok_or(Rejection::Unsigned)?;
+        if !self.signature[..].try_into().is_ok_and(|signature| key.verifies(base.as_bytes(), &signature)) {
+            return Err(Rejection::Signature);
+        }
+        if header(self.headers, DESTINATION) != guard.environment.as_str() {
             return Err(Rejection::Destination);
         }
-        let (Some(created), Some(nonce)) = (params.created, &params.nonce) else { return Err(Rejection::Unsigned) };
-        match created.abs_diff(now.as_second().unsigned_abs()) {
+        match self.created.abs_diff(now.as_second()) {
             skew if skew > MAX_SKEW_SECONDS => Err(Rejection::Skew(skew)),
-            _ => gate.admit(header(self.headers, EPOCH), &format!("{} {nonce}", self.source)),
+            _ if self.expires.is_some_and(|end| end < now.as_second()) => Err(Rejection::Expired),
+            _ => guard.admit(&header(self.headers, EPOCH), &format!("{} {}", self.source, self.nonce)),
         }
     }
 
+    /// Every SHA-256 and SHA-512 digest must match, and there must be one. Other algorithms are ignored.
     pub fn verify_body(&self, body: &[u8]) -> Result<(), Rejection> {
-        if header(self.headers, DIGEST) == digest(body) { Ok(()) } else { Err(Rejection::Digest) }
+        let digests = dictionary(self.headers, DIGEST).unwrap_or_default();
+        let matches = Vec::from_iter(digests.iter().filter_map(|(algorithm, digest)| match algorithm.as_str() {
+            "sha-256" => Some(bytes(digest) == Some(&Sha256::digest(body)[..])),
+            "sha-512" => Some(bytes(digest) == Some(&Sha512::digest(body)[..])),
+            _ => None,
+        }));
+        if matches.is_empty() || matches.contains(&false) { Err(Rejection::Digest) } else { Ok(()) }
     }
 }
 
-/// Remembers nonces for one epoch, a random word that each request must sign. A restart, or a full memory, begins a new
+/// Remembers nonces for one epoch, a random string that each request must sign. A restart, or a full set of nonces, begins a new
 /// epoch, so no request can be replayed across either, and no nonce is ever written to disk.
-pub(crate) struct Gate {
+pub(crate) struct ReplayGuard {
     environment: EnvironmentId,
     epoch: Mutex<(String, HashSet<[u8; 16]>)>,
 }
 
-impl Gate {
+impl ReplayGuard {
     pub fn new(environment: EnvironmentId) -> Self {
         Self { environment, epoch: Mutex::new((random_suffix(), HashSet::new())) }
     }
@@ -204,7 +228,7 @@ impl Gate {
         let mut short = [0; 16];
         short.copy_from_slice(&Sha256::digest(nonce)[..16]);
         let (epoch, seen) = &mut *self.epoch.lock();
-        if seen.len() >= NONCES_AN_EPOCH {
+        if seen.len() >= NONCES_PER_EPOCH {
             (*epoch, *seen) = (random_suffix(), HashSet::new());
         }
         if claimed != epoch {
@@ -220,11 +244,11 @@ mod tests {
 
     #[test]
     fn a_full_memory_begins_a_new_epoch_and_forgets_no_replay() {
-        let gate = Gate::new("env_b".parse().unwrap());
-        let first = gate.epoch();
-        (0..NONCES_AN_EPOCH).for_each(|nonce| gate.admit(&first, &nonce.to_string()).unwrap());
-        assert_eq!(gate.admit(&first, "0"), Err(Rejection::Epoch));
-        assert_eq!(gate.admit(&gate.epoch(), "0"), Ok(()));
-        assert_eq!(gate.admit(&gate.epoch(), "0"), Err(Rejection::Replay));
+        let guard = ReplayGuard::new("env_b".parse().unwrap());
+        let first = guard.epoch();
+        (0..NONCES_PER_EPOCH).for_each(|nonce| guard.admit(&first, &nonce.to_string()).unwrap());
+        assert_eq!(guard.admit(&first, "0"), Err(Rejection::Epoch));
+        assert_eq!(guard.admit(&guard.epoch(), "0"), Ok(()));
+        assert_eq!(guard.admit(&guard.epoch(), "0"), Err(Rejection::Replay));
     }
 }

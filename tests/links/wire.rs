@@ -2,7 +2,7 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use ed25519_dalek::{Signer, SigningKey};
-use sha2::{Digest, Sha256};
+use sha2::{Digest, Sha256, Sha512};
 
 use super::*;
 
@@ -16,6 +16,14 @@ pub struct Forgery {
     pub epoch: String,
     pub created: i64,
     pub body: Value,
+    pub components: Vec<&'static str>,
+    /// Those other than `created`, `nonce` and `keyid`.
+    pub parameters: &'static str,
+    pub digest: fn(&str) -> String,
+}
+
+fn digest<D: Digest>(algorithm: &str, body: &str) -> String {
+    format!("{algorithm}=:{}:", STANDARD.encode(D::digest(body)))
 }
 
 impl Forgery {
@@ -29,20 +37,27 @@ impl Forgery {
             epoch: seen.headers["hallpass-epoch"].to_str().unwrap().into(),
             created: jiff::Timestamp::now().as_second(),
             body: serde_json::from_slice(&seen.body.unwrap()).unwrap(),
+            components: vec!["@method", "@path", "content-digest", "hallpass-destination", "hallpass-epoch"],
+            parameters: r#"alg="ed25519";tag="hallpass-link-v1""#,
+            digest: |body| digest::<Sha256>("sha-256", body),
         }
     }
 
     pub fn request(&self) -> Request {
-        let Self { source, destination, epoch, created, .. } = self;
-        let digest = format!("sha-256=:{}:", STANDARD.encode(Sha256::digest(self.body.to_string())));
-        let parameters = format!(
-            r#"("@method" "@path" "content-digest" "hallpass-destination" "hallpass-epoch");created={created};nonce="{}";alg="ed25519";keyid="{source}";tag="hallpass-link-v1""#,
-            rand::random::<u64>()
-        );
-        let base = format!(
-            "\"@method\": POST\n\"@path\": /link/v1/call\n\"content-digest\": {digest}\n\
-             \"hallpass-destination\": {destination}\n\"hallpass-epoch\": {epoch}\n\"@signature-params\": {parameters}"
-        );
+        let Self { source, destination, epoch, created, parameters, .. } = self;
+        let (digest, nonce) = ((self.digest)(&self.body.to_string()), rand::random::<u64>());
+        let value = |name| match name {
+            "@method" => "POST",
+            "@path" => "/link/v1/call",
+            "content-digest" => &digest,
+            "content-type" => "application/json",
+            "hallpass-destination" => destination,
+            _ => epoch,
+        };
+        let names = Vec::from_iter(self.components.iter().map(|name| format!("{name:?}"))).join(" ");
+        let parameters = format!(r#"({names});keyid="{source}";{parameters};nonce="{nonce}";created={created}"#);
+        let lines = String::from_iter(self.components.iter().map(|&name| format!("{name:?}: {}\n", value(name))));
+        let base = format!("{lines}\"@signature-params\": {parameters}");
         let signature = STANDARD.encode(SigningKey::from_bytes(&self.key).sign(base.as_bytes()).to_bytes());
         (self.upstream.request("POST", "/link/v1/call").json(&self.body))
             .header("content-digest", &digest)
@@ -119,6 +134,52 @@ fn a_changed_body_or_target_is_refused() {
     let request = good.request();
     refused(Request { url: request.url.replace("/call", "/sync"), ..request }, "was changed");
     refused(good.request().header("hallpass-prefix", "/elsewhere"), "was changed");
+}
+
+#[test]
+fn what_the_rfcs_leave_to_the_signer_is_accepted() {
+    let (_p, _proxy, good) = after_a_read();
+    let components = ["content-type"].into_iter().chain(good.components.iter().copied().rev()).collect();
+    let both =
+        |body: &str| format!("md5=:AA==:, {},{}", digest::<Sha512>("sha-512", body), digest::<Sha256>("sha-256", body));
+    for other in [
+        Forgery { components, ..good.clone() },
+        Forgery { parameters: r#"tag="hallpass-link-v1";expires=99999999999"#, ..good.clone() },
+        Forgery { digest: both, ..good.clone() },
+        Forgery { digest: |body| digest::<Sha512>("sha-512", body), ..good.clone() },
+    ] {
+        assert_eq!(other.verdict(), "allowed");
+    }
+
+    let mut relabelled = good.request();
+    for (name, proxys) in [("signature-input", r#"proxy=("@method");created=1"#), ("signature", "proxy=:AA==:")] {
+        let own = relabelled.headers[name].to_str().unwrap().replacen("hallpass=", "sig1=", 1);
+        relabelled = relabelled.header(name, proxys);
+        relabelled.headers.append(name, own.parse().unwrap());
+    }
+    relabelled.send().ok();
+}
+
+#[test]
+fn a_signature_that_covers_or_promises_too_little_is_refused() {
+    let (_p, _proxy, good) = after_a_read();
+    for (index, &name) in good.components.iter().enumerate() {
+        let (mut fewer, mut repeated) = (good.clone(), good.clone());
+        fewer.components.remove(index);
+        repeated.components.push(name);
+        refused(fewer.request(), "not signed");
+        refused(repeated.request(), "not signed");
+    }
+    for (parameters, cause) in [
+        (r#"tag="another-protocol""#, "not signed"),
+        (r#"tag="hallpass-link-v1";alg="hmac-sha256""#, "not signed"),
+        (r#"tag="hallpass-link-v1";expires=1"#, "expired"),
+    ] {
+        refused(Forgery { parameters, ..good.clone() }.request(), cause);
+    }
+    let one_wrong = |body: &str| format!("{}, {}", digest::<Sha256>("sha-256", body), digest::<Sha512>("sha-512", ""));
+    refused(Forgery { digest: one_wrong, ..good.clone() }.request(), "not the one that was signed");
+    refused(Forgery { digest: |_| "md5=:AA==:".into(), ..good }.request(), "not the one that was signed");
 }
 
 #[test]

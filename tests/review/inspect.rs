@@ -1,10 +1,12 @@
 //! `hallpass token inspect`, with no server.
 
-use biscuit_auth::{UnverifiedBiscuit, macros::block};
+use base64::{Engine, engine::general_purpose::URL_SAFE};
+use biscuit_auth::{Biscuit, BlockBuilder, KeyPair, UnverifiedBiscuit, format::schema, macros::block};
 use hallpass::{
     grant::{Keyring, RootKey, Scope, Token, Verifier},
     model::{Address, Operation},
 };
+use prost::Message;
 
 use crate::{support::*, *};
 
@@ -96,6 +98,31 @@ fn a_token_that_is_not_good_is_shown_all_the_same_and_exits_3() {
     }
     assert!(!inspect(&with_fact, &[]).ok().lines().any(|line| line.trim_start().starts_with("It is good")));
     assert_mentions(&inspect(good.expose(), &[]).ok(), &["NOT CHECKED", "Anyone could have written this"]);
+}
+
+#[test]
+fn a_block_of_random_bytes_is_a_bad_signature_and_hides_no_other_block() {
+    let key = RootKey::generate(1);
+    let bytes = URL_SAFE.decode(token(&key, "2999-01-31T00:00:00Z").expose()).unwrap();
+    let mut damaged = schema::Biscuit::decode(&*bytes).unwrap();
+    damaged.blocks[0].block = vec![0xff; 32];
+    let (status, report) = checked(&URL_SAFE.encode(damaged.encode_to_vec()), &key);
+    assert_eq!((status, report["signatures"].text()), (3, "invalid"));
+    assert_mentions(report["problem"].text(), &["signatures do not verify"]);
+    assert_eq!(report["blocks"][0]["datalog"][0], r#"grant("gr_1");"#);
+    assert_eq!(report["blocks"][1]["datalog"], Value::Null);
+}
+
+#[test]
+fn a_third_partys_block_shows_the_keys_that_it_trusts() {
+    let [root, first, second] = [(); 3].map(|()| KeyPair::new());
+    let checks = [&first, &second, &second].map(|key| format!("check if true trusting {};", key.public()));
+    let block = |code: &str| BlockBuilder::new().code(code).unwrap();
+    let token = Biscuit::builder().code(&checks[0]).unwrap().build(&root).unwrap();
+    let foreign = token.third_party_request().unwrap().create_block(&first.private(), block(&checks[1])).unwrap();
+    let token = token.append_third_party(first.public(), foreign).unwrap().append(block(&checks[2])).unwrap();
+    let report = inspect(&token.to_base64().unwrap(), &["--json"]).json();
+    assert_eq!(Vec::from_iter(report["blocks"].list().iter().map(|block| block["datalog"][0].text())), checks);
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! The closed set of forms. Every refused token here is well signed, so only its form can be the cause.
 
-use biscuit_auth::{KeyPair, format::schema};
+use biscuit_auth::{KeyPair, builder_ext::BuilderExt, format::schema};
 use prost::Message;
 
 use super::*;
-use crate::grant::token::{MAX_BLOCKS, MAX_BYTES};
+use crate::grant::denial::{MAX_BLOCKS, MAX_BYTES};
 
 const OTHER_CHECK: &str = "a check in none of the three allowed forms";
 
@@ -37,6 +37,22 @@ fn the_three_forms_are_read_with_any_variable_name() {
 }
 
 #[test]
+fn the_spellings_of_other_libraries_mean_what_biscuit_decides() {
+    let block = BlockBuilder::new()
+        .check_expiration_date(std::time::UNIX_EPOCH + at(5).as_duration().unsigned_abs())
+        .check_operation("read");
+    let block = block.code(r#"check if target_project($p), ["api", "db", "api"].contains($p)"#).unwrap();
+    let text = biscuit(&mint(&scope())).append(block).unwrap().to_base64().unwrap();
+    let grant = verified(&id(&format!(" biscuit:{text}\n")));
+    assert_eq!((grant.scope().projects(), grant.scope().operations()), (vec![id("api")], vec![Operation::Read]));
+
+    let allows = |operation, project, now| grant.decide(&call(operation, project), &none(), now).is_ok();
+    let last_moment = at(6) - jiff::SignedDuration::from_nanos(1);
+    assert!(allows(Operation::Read, "api", last_moment) && !allows(Operation::Read, "api", at(6)));
+    assert!(!allows(Operation::Read, "web", at(0)) && !allows(Operation::Send, "api", at(0)));
+}
+
+#[test]
 fn every_other_check_is_refused() {
     let token = mint(&scope());
     for code in [
@@ -58,7 +74,8 @@ fn every_other_check_is_refused() {
         r#"check if operation($x), $x.starts_with("r")"#,
         r#"check if operation($x), $x.matches("(a*)*b")"#,
         r#"check if operation($x), "read send".contains($x)"#,
-        r#"check if operation($x), ["read"].contains($x)"#,
+        r#"check if operation($x), ["read", 1].contains($x)"#,
+        r#"check if operation($x), [["read"]].contains($x)"#,
         r#"check if operation($x), !{"send"}.contains($x)"#,
         r#"check if operation($x), {"read"}.contains("read")"#,
         r#"check if operation($x), {"read"}.contains($x) || true"#,
@@ -69,7 +86,7 @@ fn every_other_check_is_refused() {
         r#"check if time($x), {"now"}.contains($x)"#,
         "check if operation($x), {1}.contains($x)",
         "check if operation($t), $t < 2030-01-01T00:00:00Z",
-        "check if time($t), $t <= 2030-01-01T00:00:00Z",
+        "check if time($t), $t >= 2030-01-01T00:00:00Z",
         "check if time($t), $t > 2020-01-01T00:00:00Z",
         "check if time($t), 2020-01-01T00:00:00Z < $t",
         "check if time($t), $t < 1900000000",
@@ -89,7 +106,7 @@ fn decode_with(code: &str, change: impl FnOnce(&mut schema::Rule)) -> Result<(),
 }
 
 #[test]
-fn an_unbound_variable_or_a_head_with_terms_is_refused() {
+fn an_unbound_variable_or_an_unknown_symbol_is_refused() {
     let other = schema::Term { content: Some(schema::term::Content::Variable(0)) };
     for code in [r#"check if operation($x), {"read"}.contains($x)"#, "check if time($t), $t < 2030-01-01T00:00:00Z"] {
         assert_eq!(decode_with(code, |_| {}), Ok(()));

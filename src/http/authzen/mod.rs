@@ -13,11 +13,11 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use self::request::{Action, Context, Entity, Item, Whole};
+use self::request::{Action, Complete, Context, Entity, Item};
 use super::{
     App,
     auth::{self, CredentialKind},
-    extract::Body,
+    extract::{Body, Object},
 };
 use crate::{
     model::string_enum,
@@ -42,12 +42,12 @@ pub(super) fn router(service: &App) -> Router<App> {
 
 #[derive(Deserialize)]
 struct Batch {
-    subject: Option<Entity>,
-    action: Option<Action>,
-    resource: Option<Entity>,
-    context: Option<Context>,
-    evaluations: Option<Vec<Item>>,
-    options: Option<Options>,
+    subject: Option<Object<Entity>>,
+    action: Option<Object<Action>>,
+    resource: Option<Object<Entity>>,
+    context: Option<Object<Context>>,
+    evaluations: Option<Vec<Object<Item>>>,
+    options: Option<Object<Options>>,
 }
 
 #[derive(Deserialize)]
@@ -81,15 +81,15 @@ struct Decisions {
     evaluations: Vec<Decision>,
 }
 
-fn decide(tx: ReadTx, asker: &str, whole: Result<Whole>) -> Decision {
-    let asked = whole.and_then(|it| it.meaning()).inspect_err(|it| evaluation::count_unasked(tx, asker, it));
+fn decide(tx: ReadTx, asker: &str, complete: Result<Complete>) -> Decision {
+    let asked = complete.and_then(|it| it.parse()).inspect_err(|it| evaluation::count_unasked(tx, asker, it));
     match asked.and_then(|evaluation| evaluation.decide(tx, asker)) {
         Ok(permission) => Decision { decision: true, context: Reason::Allowed(permission) },
         Err(refusal) => Decision { decision: false, context: Reason::Denied(refusal) },
     }
 }
 
-/// The asker as the audit log names it, if the request is in the specification's binding.
+/// The caller as the audit log names it. Refuses a request that is not JSON, as the specification demands.
 fn asker(identity: &Identity, headers: &HeaderMap) -> Result<String> {
     let media = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
     if !media.is_some_and(|media| media.trim().eq_ignore_ascii_case("application/json")) {
@@ -99,8 +99,8 @@ fn asker(identity: &Identity, headers: &HeaderMap) -> Result<String> {
 }
 
 fn decide_one(app: &App, asker: &str, item: &Item) -> Result<Json<Decision>> {
-    let whole = item.over(item)?;
-    app.read(|tx| Ok(Json(decide(tx, asker, Ok(whole)))))
+    let complete = item.with_defaults(item)?;
+    app.read(|tx| Ok(Json(decide(tx, asker, Ok(complete)))))
 }
 
 async fn evaluate(
@@ -134,7 +134,7 @@ async fn evaluate_batch(
     let decided = app.read_long(move |tx| {
         let mut evaluations = Vec::with_capacity(items.len());
         for item in &items {
-            let decision = decide(tx, &asker, item.over(&defaults));
+            let decision = decide(tx, &asker, item.with_defaults(&defaults));
             let done = last == Some(decision.decision);
             evaluations.push(decision);
             if done {

@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use crate::{
     grant::{self, Denial, Refused},
+    http::extract::Object,
     model::string_enum,
     review::Verb,
     service::{
@@ -14,17 +15,17 @@ use crate::{
     },
 };
 
-/// Words stay text at first: a request with a word that hallpass does not know is well formed, and is denied.
+/// Values stay text at first: a request with a value that hallpass does not know is well formed, and is denied.
 #[derive(Deserialize)]
 pub(super) struct Entity {
     r#type: String,
     id: String,
-    properties: Option<Facts>,
+    properties: Option<Object<EntityProperties>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Facts {
+struct EntityProperties {
     project_id: Option<String>,
     runtime_mode: Option<String>,
     interaction_mode: Option<String>,
@@ -33,12 +34,12 @@ struct Facts {
 #[derive(Deserialize)]
 pub(super) struct Action {
     name: String,
-    properties: Option<Manner>,
+    properties: Option<Object<ActionProperties>>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Manner {
+struct ActionProperties {
     mode: Option<String>,
     reply_when_done: Option<bool>,
 }
@@ -53,14 +54,14 @@ pub(super) struct Context {
 /// One evaluation, or the defaults of a batch.
 #[derive(Default, Deserialize)]
 pub(super) struct Item {
-    pub subject: Option<Entity>,
-    pub action: Option<Action>,
-    pub resource: Option<Entity>,
-    pub context: Option<Context>,
+    pub subject: Option<Object<Entity>>,
+    pub action: Option<Object<Action>>,
+    pub resource: Option<Object<Entity>>,
+    pub context: Option<Object<Context>>,
 }
 
 /// An evaluation that has all that is required.
-pub(super) struct Whole<'a> {
+pub(super) struct Complete<'a> {
     subject: &'a Entity,
     action: &'a Action,
     resource: &'a Entity,
@@ -84,27 +85,27 @@ fn property<T: FromStr<Err: Display>>(entity: &str, field: &str, text: Option<&s
 
 impl Item {
     /// Each of its four keys replaces the default whole; nothing within one is merged.
-    pub fn over<'a>(&'a self, defaults: &'a Self) -> Result<Whole<'a>> {
-        fn required<'a, T>(key: &str, own: &'a Option<T>, default: &'a Option<T>) -> Result<&'a T> {
+    pub fn with_defaults<'a>(&'a self, defaults: &'a Self) -> Result<Complete<'a>> {
+        fn required<'a, T>(key: &str, own: &'a Option<Object<T>>, default: &'a Option<Object<T>>) -> Result<&'a T> {
             let missing = || Refusal::invalid(format!("{key} is missing; give subject, action and resource"));
-            own.as_ref().or(default.as_ref()).ok_or_else(missing)
+            own.as_deref().or(default.as_deref()).ok_or_else(missing)
         }
-        Ok(Whole {
+        Ok(Complete {
             subject: required("subject", &self.subject, &defaults.subject)?,
             action: required("action", &self.action, &defaults.action)?,
             resource: required("resource", &self.resource, &defaults.resource)?,
-            context: self.context.as_ref().or(defaults.context.as_ref()),
+            context: self.context.as_deref().or(defaults.context.as_deref()),
         })
     }
 }
 
 impl Entity {
-    fn meaning(&self, role: &str) -> Result<Resource> {
+    fn parse(&self, role: &str) -> Result<Resource> {
         if parse::<Kind>(role, "type", &self.r#type)? == Kind::Project {
             return parse(role, "id", &self.id).map(Resource::Project);
         }
-        let none = Facts::default();
-        let facts = self.properties.as_ref().unwrap_or(&none);
+        let none = EntityProperties::default();
+        let facts = self.properties.as_deref().unwrap_or(&none);
         Ok(Resource::Thread(Described {
             id: parse(role, "id", &self.id)?,
             project: property(role, "properties.projectId", facts.project_id.as_deref())?,
@@ -114,14 +115,14 @@ impl Entity {
     }
 }
 
-impl Whole<'_> {
-    pub fn meaning(&self) -> Result<Evaluation> {
-        let Resource::Thread(subject) = self.subject.meaning("subject")? else {
+impl Complete<'_> {
+    pub fn parse(&self) -> Result<Evaluation> {
+        let Resource::Thread(subject) = self.subject.parse("subject")? else {
             return Err(Refusal::invalid("subject.type: only a \"thread\" makes calls"));
         };
-        let (verb, manner) = (parse("action", "name", &self.action.name)?, self.action.properties.as_ref());
-        let mode = || property("action", "properties.mode", manner.and_then(|it| it.mode.as_deref()));
-        let for_result = manner.is_some_and(|it| it.reply_when_done == Some(true));
+        let (verb, properties) = (parse("action", "name", &self.action.name)?, self.action.properties.as_ref());
+        let mode = || property("action", "properties.mode", properties.and_then(|it| it.mode.as_deref()));
+        let for_result = properties.is_some_and(|it| it.reply_when_done == Some(true));
         let action = match verb {
             Verb::List => grant::Action::List,
             Verb::Read => grant::Action::Read,
@@ -136,7 +137,7 @@ impl Whole<'_> {
             subject,
             action,
             reply: verb == Verb::Reply,
-            resource: self.resource.meaning("resource")?,
+            resource: self.resource.parse("resource")?,
             grant: self.context.and_then(|it| it.grant_id.clone()).filter(|id| !id.is_empty()),
             token: token.map_err(|invalid| Refused::from(Denial::Invalid(invalid)))?,
         })

@@ -48,6 +48,26 @@ fn the_request_id_comes_back_whatever_the_answer() {
 }
 
 #[test]
+fn an_array_in_place_of_an_object_is_a_bad_request() {
+    let (_w, asker) = granted();
+    for (key, array) in [
+        ("subject", json!(["thread", "planner", null])),
+        ("action", json!(["read", null])),
+        ("action", json!({"name": "read", "properties": [null, null]})),
+        ("resource", json!({"type": "thread", "id": "worker", "properties": [null, null, null]})),
+        ("context", json!([null, null])),
+        ("options", json!([null])),
+        ("evaluations", json!([[null, null, null, null]])),
+    ] {
+        let body = merged(question("planner read worker"), json!({ key: array }));
+        let problem = asker.request("evaluations", &body).send().problem(&[400]);
+        assert!(problem["detail"].text().starts_with(key), "{body}: {problem}");
+    }
+    let body = merged(question("planner read worker"), json!({"subject": ["thread", "planner", null]}));
+    asker.request("evaluation", &body).send().problem(&[400]);
+}
+
+#[test]
 fn a_request_that_lacks_a_required_attribute_is_a_bad_request_that_names_it() {
     let (_w, asker) = granted();
     let good = question("planner read worker");
