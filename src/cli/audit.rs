@@ -8,15 +8,15 @@ use std::{
 
 use anyhow::{Context as _, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use jiff::{Span, Timestamp, ZonedDateTime};
+use jiff::Timestamp;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{
     Context, Exit,
     client::{Client, given, text},
-    expiry,
     output::{self, Column, Output, cell, field},
+    time,
 };
 use crate::{
     grant::PublicKey,
@@ -76,24 +76,14 @@ pub(super) struct Filter {
     #[arg(long)]
     kind: Option<String>,
     /// 2h or 7d ago, a date (its start, in local time), or a timestamp
-    #[arg(long, value_name = "WHEN", value_parser = past)]
+    #[arg(long, value_name = "WHEN", value_parser = time::past)]
     since: Option<Timestamp>,
     /// Before this moment, written as for --since
-    #[arg(long, value_name = "WHEN", value_parser = past)]
+    #[arg(long, value_name = "WHEN", value_parser = time::past)]
     until: Option<Timestamp>,
     /// The most entries to show; 0 shows all
     #[arg(long, short = 'n', default_value_t = 50, value_name = "N")]
     limit: usize,
-}
-
-fn past(text: &str) -> Result<Timestamp, String> {
-    let now = ZonedDateTime::now();
-    match expiry::span(text.trim().trim_end_matches(" ago"))? {
-        Some(span) => {
-            now.checked_sub(Span::abs(span)).map(|it| it.timestamp()).map_err(|_| "that is too long ago".into())
-        }
-        None => expiry::moment(text, &now),
-    }
 }
 
 impl Filter {

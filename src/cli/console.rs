@@ -1,6 +1,9 @@
 //! `hallpass open` and `hallpass browser`
 
-use std::io::{IsTerminal, Write};
+use std::{
+    io::{IsTerminal, Write},
+    sync::Arc,
+};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use qrcode::{QrCode, render::unicode::Dense1x2};
@@ -12,11 +15,13 @@ use super::{
     Context,
     client::text,
     output::{self, Column},
-    serve::Running,
 };
 use crate::{
     model::ThreadId,
-    service::sessions::{self, LINK_LIFE},
+    service::{
+        Service,
+        sessions::{self, LINK_LIFE},
+    },
     store::Folder,
 };
 
@@ -151,11 +156,12 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
 }
 
 /// What `serve` prints about the console. Output that is not a terminal is a log, and gets no link.
-pub(super) async fn greet(running: &Running) -> Result<()> {
-    if !std::io::stdout().is_terminal() {
-        return output::print("Open the console with `hallpass open`.");
+pub(super) async fn sign_in_hint(service: &Arc<Service>, url: &str) -> String {
+    if std::io::stdout().is_terminal()
+        && let Ok(link) = service.new_sign_in_link().await
+    {
+        let link = sessions::url(url, "/", link.code.expose_secret());
+        return format!("{}\n`hallpass open` makes another.", invitation(&link));
     }
-    let link = running.service.new_sign_in_link().await?;
-    output::print(&invitation(&sessions::url(&running.url, "/", link.code.expose_secret())))?;
-    output::print("`hallpass open` makes another.")
+    "Open the console with `hallpass open`.".into()
 }

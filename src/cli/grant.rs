@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::{
     Context,
     client::{Client, given, text},
-    expiry::Expiry,
     output::{self, Column, Output, cell, field},
+    time::Expiry,
 };
 use crate::model::{InteractionMode, Operation, RuntimeMode};
 

@@ -9,16 +9,17 @@ mod console;
 mod context;
 mod data_folder;
 mod demo;
-mod expiry;
 mod grant;
 mod keys;
 mod link;
+mod logging;
 mod output;
 mod project;
 mod queue;
 mod review;
 mod serve;
 mod thread;
+mod time;
 mod verifier;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -124,6 +125,7 @@ pub fn main() -> ExitCode {
         runtime.shutdown_timeout(std::time::Duration::from_millis(200));
         outcome
     });
+    logging::flush();
     match outcome.map_err(anyhow::Error::downcast::<Exit>) {
         Ok(()) => ExitCode::SUCCESS,
         Err(Ok(Exit(status))) => status.into(),

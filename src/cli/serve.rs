@@ -1,24 +1,22 @@
 //! `hallpass serve`
 
 use std::{
-    io::IsTerminal,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
     sync::Arc,
 };
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, ensure};
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_rustls::TlsAcceptor;
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, prelude::*};
 
-use super::{Context, output};
+use super::{Context, console, data_folder, logging, output};
 use crate::{
     agent, http,
     link::{Links, tls},
     model::Timestamp,
     service::{Service, Settings},
-    store::{Folder, ServerInfo},
+    store::{Folder, OpenError, ServerInfo},
 };
 
 #[derive(Clone, clap::Args)]
@@ -60,6 +58,21 @@ impl Options {
             log: LevelFilter::WARN,
         }
     }
+
+    fn check(&self) -> Result<()> {
+        let may_be_plain = |address: SocketAddr| address.ip().is_loopback() || self.allow_plain_http;
+        ensure!(
+            may_be_plain(self.listen),
+            "{} is not loopback, and this listener speaks plain HTTP. Keep it on loopback behind a TLS proxy such as \
+             `tailscale serve`, or give --allow-plain-http",
+            self.listen
+        );
+        ensure!(
+            !self.link_plain_http || self.link_listen.is_none_or(may_be_plain),
+            "--link-plain-http is for a proxy on this machine; listen on loopback, or give --allow-plain-http"
+        );
+        Ok(())
+    }
 }
 
 pub(super) fn socket(text: &str) -> Result<SocketAddr, String> {
@@ -74,55 +87,31 @@ pub(super) struct Running {
     tasks: JoinSet<()>,
 }
 
+/// Everything that can be refused is tried before the folder is opened, so that a failed start changes nothing.
 pub(super) async fn start(folder: Folder, options: &Options) -> Result<Running> {
-    if !options.listen.ip().is_loopback() && !options.allow_plain_http {
-        bail!(
-            "{} is not loopback, and this listener speaks plain HTTP. Keep it on loopback behind a TLS proxy such as \
-             `tailscale serve`, or give --allow-plain-http",
-            options.listen
-        );
+    options.check()?;
+    logging::init(options.log);
+    // Before the bind, which would blame the port.
+    ensure!(!folder.is_served(), OpenError::InUse(folder.path().into()));
+    let listener = bind(options.listen, "--listen").await?;
+    let link_listener = match options.link_listen {
+        Some(address) => Some(bind(address, "--link-listen").await?),
+        None => None,
+    };
+    for problem in [data_folder::foreign_files(&folder), data_folder::write_problem(&folder)].into_iter().flatten() {
+        tracing::warn!("{problem}");
     }
-    // Only this crate's own lines: its libraries log whole payloads at their finer levels.
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    let filter = Targets::new().with_target("hallpass", options.log);
-    let _ =
-        tracing_subscriber::registry().with(lines.with_ansi(std::io::stderr().is_terminal())).with(filter).try_init();
-    #[cfg(unix)]
-    raise_file_limit();
 
     let settings =
         Settings { loop_limit: options.loop_limit, rate_limit: options.rate_limit, clock: Arc::new(Timestamp::now) };
-    // A first start that cannot listen leaves no environment behind. Otherwise the folder's own refusals come first.
-    if !folder.database().exists() {
-        bind(options.listen, "--listen").await?;
-        if std::fs::read_dir(folder.path())
-            .is_ok_and(|mut all| all.any(|it| it.is_ok_and(|it| it.path() != folder.config())))
-        {
-            tracing::warn!(
-                "{} holds other files, and will now hold secrets and be closed to other accounts",
-                folder.path().display()
-            );
-        }
-    }
-    let service = Service::open(folder, settings).await?;
-    let mut running = Running { service, url: String::new(), tasks: JoinSet::new() };
-    match running.listen(options).await {
+    let url = local_url(listener.local_addr()?);
+    let mut running = Running { service: Service::open(folder, settings).await?, url, tasks: JoinSet::new() };
+    match running.serve(listener, link_listener, options.link_plain_http).await {
         Ok(()) => Ok(running),
         Err(error) => {
             running.stop().await;
             Err(error)
         }
-    }
-}
-
-/// Every open wait holds a connection, and the usual soft limit is 1,024.
-#[cfg(unix)]
-fn raise_file_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.map_or(10_240, |most| most.min(10_240));
-    if limit.current.is_some_and(|current| current < wanted) {
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
     }
 }
 
@@ -132,62 +121,57 @@ async fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
         .with_context(|| format!("cannot listen on {address}; choose another address with {flag}"))
 }
 
-/// Gives the listener's URL.
-async fn listen_for_links(
-    service: &Arc<Service>,
-    tasks: &mut JoinSet<()>,
-    address: SocketAddr,
-    options: &Options,
-) -> Result<String> {
-    if options.link_plain_http && !address.ip().is_loopback() && !options.allow_plain_http {
-        bail!("--link-plain-http is for a proxy on this machine; listen on loopback, or give --allow-plain-http");
+/// Where a client on this machine reaches a listener.
+fn local_url(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
-    let listener = bind(address, "--link-listen").await?;
-    let address = listener.local_addr()?;
-    let (router, stopping) = (http::link::router(service), service.stopping.clone());
-    let url = if options.link_plain_http {
-        tasks.spawn(http::listen::serve(listener, router, stopping, async |stream| Ok(stream)));
-        format!("http://{address}")
-    } else {
-        let acceptor = TlsAcceptor::from(Arc::new(tls::server(&service.identity)?));
-        tasks.spawn(http::listen::serve(listener, router, stopping, move |stream| acceptor.accept(stream)));
-        format!("https://{address}")
-    };
-    service
-        .links
-        .listening
-        .get_or_init(|| (!options.link_plain_http && !address.ip().is_unspecified()).then(|| url.clone()));
-    tracing::info!("listening for links at {url}");
-    Ok(url)
+    format!("http://{address}")
 }
 
 impl Running {
-    async fn listen(&mut self, options: &Options) -> Result<()> {
-        let service = &self.service;
-        let listener = bind(options.listen, "--listen").await?;
-        let mut address = listener.local_addr()?;
-        let links = Links::new(Arc::clone(service));
-        let router = http::router(service, &links, address);
-        let mut link_url = None;
-        if let Some(address) = options.link_listen {
-            link_url = Some(listen_for_links(service, &mut self.tasks, address, options).await?);
-        }
-        self.tasks.spawn(links.keep_in_touch());
-        if address.ip().is_unspecified() {
-            address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
-        }
-        self.url = format!("http://{address}");
-        self.tasks.spawn(http::listen::serve(listener, router, service.stopping.clone(), async |stream| Ok(stream)));
-        self.tasks.spawn(Arc::clone(service).keep_house());
-        self.tasks.spawn(agent::run(Arc::clone(service), self.url.clone()));
-
+    async fn serve(
+        &mut self,
+        listener: TcpListener,
+        link_listener: Option<TcpListener>,
+        plain_links: bool,
+    ) -> Result<()> {
+        let (service, address) = (&self.service, listener.local_addr()?);
+        let link_address = link_listener.as_ref().map(TcpListener::local_addr).transpose()?;
+        let link_url =
+            link_address.map(|address| format!("{}://{address}", if plain_links { "http" } else { "https" }));
+        let acceptor = match link_address {
+            Some(_) if !plain_links => Some(TlsAcceptor::from(Arc::new(tls::server(&service.identity)?))),
+            _ => None,
+        };
         let info = ServerInfo {
             url: self.url.clone(),
             environment_id: service.environment.clone(),
             pid: std::process::id(),
-            link_url,
+            link_url: link_url.clone(),
         };
-        Folder::write(&service.folder.server_info(), &serde_json::to_vec(&info)?).context("cannot write server.json")
+        // Connections wait in the listeners' backlogs until the tasks below accept them.
+        Folder::write(&service.folder.server_info(), &serde_json::to_vec(&info)?)
+            .context("cannot write server.json")?;
+
+        if let (Some(listener), Some(address), Some(url)) = (link_listener, link_address, link_url) {
+            tracing::info!("listening for links at {url}");
+            service.links.listening.get_or_init(|| (!plain_links && !address.ip().is_unspecified()).then_some(url));
+            let (router, stopping) = (http::link::router(service), service.stopping.clone());
+            match acceptor {
+                Some(tls) => {
+                    self.tasks.spawn(http::listen::serve(listener, router, stopping, move |it| tls.accept(it)))
+                }
+                None => self.tasks.spawn(http::listen::serve(listener, router, stopping, async |stream| Ok(stream))),
+            };
+        }
+        let links = Links::new(Arc::clone(service));
+        let router = http::router(service, &links, address);
+        self.tasks.spawn(http::listen::serve(listener, router, service.stopping.clone(), async |stream| Ok(stream)));
+        self.tasks.spawn(links.keep_in_touch());
+        self.tasks.spawn(Arc::clone(service).keep_house());
+        self.tasks.spawn(agent::run(Arc::clone(service), self.url.clone()));
+        Ok(())
     }
 
     /// Ends open waits and agents, lets answers go out, and closes the database.
@@ -220,9 +204,10 @@ pub(super) async fn run(context: &Context, options: Options) -> Result<()> {
     let stop = stop_signal()?;
     let running = start(context.folder.clone(), &options).await?;
     let (environment, folder) = (&running.service.environment, context.folder.path().display());
-    // The server serves whether or not anyone reads its output.
-    let _ = output::print(&format!("hallpass is serving {environment} at {}\nData folder: {folder}", running.url));
-    let _ = super::console::greet(&running).await;
+    let hint = console::sign_in_hint(&running.service, &running.url).await;
+    let greeting = format!("hallpass is serving {environment} at {}\nData folder: {folder}\n{hint}", running.url);
+    // On another thread, so that a standard output that nobody reads cannot keep the server from stopping.
+    tokio::task::spawn_blocking(move || output::print(&greeting));
     stop.await;
     tracing::info!("stopping");
     running.stop().await;

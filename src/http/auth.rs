@@ -1,30 +1,17 @@
-//! Checks that the bearer token is of the kind that the route needs.
+//! Checks that the bearer token is of the kind that the route needs, and only then reads the request's body.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
     Router,
-    body::{Body, Bytes, HttpBody},
     extract::{Request, State},
-    http::header,
+    http::{HeaderMap, header},
     middleware::{self, Next},
-    response::Response,
+    response::{IntoResponse, Response},
 };
-use futures_util::StreamExt;
-use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::{App, listen::Connection};
+use super::{App, body, capacity::CAPACITY, listen::Connection};
 use crate::service::{Code, Refusal, Result, credentials::Identity};
-
-pub(super) const MAX_BODY: usize = 2 << 20;
-/// A body that is too large is still read this far, or its sender would see a broken pipe and not the refusal.
-const MAX_DRAINED: usize = 32 << 20;
-const BODY_TIME: Duration = Duration::from_secs(30);
-const SMALL_BODY: u64 = 16 << 10;
-/// Parsed, a small JSON value takes up to a hundred times its size, and a call that waits keeps it all that time.
-const MAX_VALUES: usize = 256;
-/// Agents' requests with a body that is not small, at once. The user's never wait behind them.
-static LARGE_BODIES: Semaphore = Semaphore::const_new(16);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum CredentialKind {
@@ -36,7 +23,7 @@ pub(super) enum CredentialKind {
 }
 
 impl CredentialKind {
-    fn admits(self, identity: &Identity) -> bool {
+    fn accepts(self, identity: &Identity) -> bool {
         match identity {
             Identity::Admin | Identity::Browser(_) => self != Self::Thread,
             Identity::Thread(_) => self == Self::Thread,
@@ -44,8 +31,8 @@ impl CredentialKind {
         }
     }
 
-    /// As the audit log names an attempt on it.
-    fn action(self) -> &'static str {
+    /// The audit log's name for a request that needs this kind.
+    fn audit_action(self) -> &'static str {
         match self {
             Self::User => "api",
             Self::Thread => "call",
@@ -53,7 +40,7 @@ impl CredentialKind {
         }
     }
 
-    fn wants(self) -> &'static str {
+    fn description(self) -> &'static str {
         match self {
             Self::User => "the token in the data folder's admin.token",
             Self::Thread => "a thread's token, from `hallpass thread token`",
@@ -64,74 +51,53 @@ impl CredentialKind {
 
 /// Handlers of `router` find the caller's `Identity` among the request's extensions.
 pub(super) fn require(router: Router<App>, service: &App, kind: CredentialKind) -> Router<App> {
-    router.route_layer(middleware::from_fn_with_state((Arc::clone(service), kind), admit))
+    router.route_layer(middleware::from_fn_with_state((Arc::clone(service), kind), authenticate))
 }
 
-async fn admit(State((service, kind)): State<(App, CredentialKind)>, request: Request, next: Next) -> Result<Response> {
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.trim().split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token)
+}
+
+/// Whose share of the server's capacity a request uses. The user's requests use none.
+fn share_of(identity: &Identity) -> Option<String> {
+    match identity {
+        Identity::Admin | Identity::Browser(_) => None,
+        Identity::Thread(credential) => Some(format!("thread:{}", credential.thread())),
+        Identity::Verifier(id) => Some(format!("verifier:{id}")),
+    }
+}
+
+async fn authenticate(
+    State((service, kind)): State<(App, CredentialKind)>,
+    request: Request,
+    next: Next,
+) -> Result<Response> {
     let (mut parts, body) = request.into_parts();
-    let bearer = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.trim().split_once(' '));
-    let token = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
-    let identity = match token.map(|token| service.authenticate(token)).transpose()?.flatten() {
-        Some(identity) if kind.admits(&identity) => identity,
-        Some(other) => {
-            service.count_turned_away(Some(&other), kind.action(), Code::Forbidden);
-            return Err(Refusal::new(Code::Forbidden, format!("this route takes {}, and no other kind", kind.wants())));
-        }
-        None => {
-            service.count_turned_away(None, kind.action(), Code::Unauthenticated);
-            let message =
-                format!("the credential is missing or wrong; send `Authorization: Bearer` with {}", kind.wants());
-            return Err(Refusal::new(Code::Unauthenticated, message));
-        }
+    let token = bearer_token(&parts.headers);
+    // RFC 6750, section 3.1: a request that brought no token gets no error code.
+    let refuse = |identity, code, error: Option<&str>, message: String| {
+        service.count_turned_away(identity, kind.audit_action(), code);
+        let challenge =
+            error.map(|error| [(header::WWW_AUTHENTICATE, format!(r#"Bearer realm="hallpass", error="{error}""#))]);
+        Ok((challenge, Refusal::new(code, message)).into_response())
     };
-    let (body, _room) = read_body(body, kind != CredentialKind::User).await?;
+    let Some(identity) = token.map(|token| service.authenticate(token)).transpose()?.flatten() else {
+        let message =
+            format!("the credential is missing or wrong; send `Authorization: Bearer` with {}", kind.description());
+        return refuse(None, Code::Unauthenticated, token.and(Some("invalid_token")), message);
+    };
+    if !kind.accepts(&identity) {
+        let message = format!("this route takes {}, and no other kind", kind.description());
+        return refuse(Some(&identity), Code::Forbidden, Some("insufficient_scope"), message);
+    }
+
+    let mut slot = share_of(&identity).map(|caller| CAPACITY.admit(caller)).transpose()?;
+    let body = body::read(body, slot.as_mut()).await?;
     if kind == CredentialKind::Thread {
-        check_values(&body)?;
+        body::check_value_count(&body)?;
     }
-    let _busy = parts.extensions.get::<Connection>().map(Connection::keep);
+    let _busy = parts.extensions.get::<Connection>().map(Connection::mark_busy);
     parts.extensions.insert(identity);
-    Ok(next.run(Request::from_parts(parts, Body::from(body))).await)
-}
-
-/// Counts what a parser would allocate for. Whether the body is JSON at all is for the parser to say.
-fn check_values(body: &[u8]) -> Result<()> {
-    let (mut values, mut in_text, mut escaped) = (1, false, false);
-    for byte in body {
-        match byte {
-            _ if escaped => escaped = false,
-            b'\\' => escaped = in_text,
-            b'"' => in_text = !in_text,
-            b',' | b'[' | b'{' if !in_text => values += 1,
-            _ => {}
-        }
-    }
-    if values > MAX_VALUES {
-        let message = format!("a call holds at most {MAX_VALUES} JSON values; leave out what the tool does not take");
-        return Err(Refusal::new(Code::TooLarge, message));
-    }
-    Ok(())
-}
-
-/// With `shared`, a large body waits for room, which it holds until the permit is dropped.
-pub(super) async fn read_body(body: Body, shared: bool) -> Result<(Bytes, Option<SemaphorePermit<'static>>)> {
-    let read = async {
-        let large = body.size_hint().upper().is_none_or(|size| size > SMALL_BODY);
-        let room = if shared && large { LARGE_BODIES.acquire().await.ok() } else { None };
-        let (mut chunks, mut bytes, mut size) = (body.into_data_stream(), Vec::new(), 0);
-        while size <= MAX_DRAINED
-            && let Some(chunk) = chunks.next().await
-        {
-            let chunk = chunk.map_err(|_| Refusal::invalid("the body ended early; send the request again"))?;
-            size += chunk.len();
-            if size <= MAX_BODY {
-                bytes.extend_from_slice(&chunk);
-            }
-        }
-        if size > MAX_BODY {
-            return Err(Refusal::new(Code::TooLarge, format!("a body is at most {} MiB; send less", MAX_BODY >> 20)));
-        }
-        Ok((bytes.into(), room))
-    };
-    let late = || Refusal::invalid(format!("the body did not arrive within {} s; send it again", BODY_TIME.as_secs()));
-    tokio::time::timeout(BODY_TIME, read).await.unwrap_or_else(|_| Err(late()))
+    Ok(next.run(Request::from_parts(parts, body.into())).await)
 }

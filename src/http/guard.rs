@@ -1,4 +1,4 @@
-//! What every request passes: its log line, and the check of `Host` and `Origin` that keeps web pages out.
+//! Middleware for every request: its log line, and the check of `Host` and `Origin` that keeps other sites out.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -33,7 +33,7 @@ impl Hosts {
         }
     }
 
-    /// A name that no one else's DNS can point here.
+    /// Whether it is `localhost` or an address of this server, which DNS rebinding cannot imitate.
     fn is_own(&self, authority: &Authority) -> bool {
         let ip = authority.host().trim_matches(['[', ']']).parse::<IpAddr>();
         authority.host().eq_ignore_ascii_case("localhost")

@@ -1,4 +1,4 @@
-//! The link listener's routes. Every request is signed by a linked environment's identity key; no bearer opens them.
+//! The link listener's routes. Every request is signed by a linked environment's identity key, and no bearer token is accepted.
 
 use std::sync::Arc;
 
@@ -10,9 +10,9 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use super::{App, auth, extract, guard, listen::Connection};
+use super::{App, body, capacity::CAPACITY, extract, guard, listen::Connection};
 use crate::{
-    link::signature::{EPOCH, Gate, Incoming, ROUTES, Rejection},
+    link::signature::{EPOCH, Incoming, ROUTES, Rejection, ReplayGuard},
     service::{
         Code, Refusal,
         links::{self, Direction, protocol::Redeem},
@@ -22,9 +22,9 @@ use crate::{
 const MAX_REDEEM_BODY: usize = 4096;
 
 pub(crate) fn router(service: &App) -> Router {
-    let gate = Arc::new(Gate::new(service.environment.clone()));
+    let replays = Arc::new(ReplayGuard::new(service.environment.clone()));
     // A fallback, since a proxy may or may not leave its own prefix on the path.
-    Router::new().fallback(serve).with_state((Arc::clone(service), gate)).layer(middleware::from_fn(guard::log))
+    Router::new().fallback(serve).with_state((Arc::clone(service), replays)).layer(middleware::from_fn(guard::log))
 }
 
 enum Refused {
@@ -44,8 +44,8 @@ impl From<Refusal> for Refused {
     }
 }
 
-async fn serve(State((service, gate)): State<(App, Arc<Gate>)>, request: Request) -> Response {
-    match answer(&service, &gate, request).await {
+async fn serve(State((service, replays)): State<(App, Arc<ReplayGuard>)>, request: Request) -> Response {
+    match answer(&service, &replays, request).await {
         Ok(response) => response,
         Err(Refused::Other(refusal)) => {
             if refusal.code == Code::Forbidden {
@@ -54,8 +54,8 @@ async fn serve(State((service, gate)): State<(App, Arc<Gate>)>, request: Request
             refusal.into_response()
         }
         Err(Refused::Signature(rejection)) => {
-            let epoch = (rejection == Rejection::Epoch).then(|| [(EPOCH, gate.epoch())]);
-            // An honest source learns the epoch in this way, after each start.
+            let epoch = (rejection == Rejection::Epoch).then(|| [(EPOCH, replays.epoch())]);
+            // This is how a source learns the epoch after each start, so it is not audited.
             if epoch.is_none() {
                 service.count_turned_away(None, "link", Code::Unauthenticated);
             }
@@ -64,7 +64,7 @@ async fn serve(State((service, gate)): State<(App, Arc<Gate>)>, request: Request
     }
 }
 
-async fn answer(service: &App, gate: &Gate, request: Request) -> Result<Response, Refused> {
+async fn answer(service: &App, replays: &ReplayGuard, request: Request) -> Result<Response, Refused> {
     let (parts, body) = request.into_parts();
     if parts.headers.contains_key(header::ORIGIN) {
         return Err(Refusal::new(Code::Forbidden, "no web page may call the link listener").into());
@@ -86,27 +86,28 @@ async fn answer(service: &App, gate: &Gate, request: Request) -> Result<Response
     if route == "redeem" {
         let body = axum::body::to_bytes(body, MAX_REDEEM_BODY)
             .await
-            .map_err(|_| Refusal::new(Code::TooLarge, "this is no invite"))?;
-        let redeem: Redeem = extract::json(&body).map_err(|_| Refusal::invalid("this is no invite"))?;
+            .map_err(|_| Refusal::new(Code::TooLarge, "this is not an invite"))?;
+        let redeem: Redeem = extract::json(&body).map_err(|_| Refusal::invalid("this is not an invite"))?;
         service.check_invite(&redeem.secret)?;
-        incoming.verify(&redeem.key, route, gate, service.now())?;
+        incoming.verify(&redeem.key, route, replays, service.now())?;
         incoming.verify_body(&body)?;
         return Ok(Json(service.redeem(source.clone(), redeem).await?).into_response());
     }
 
     let link = service.read(|tx| links::inbound(tx, source))?.ok_or(Rejection::Signature)?;
-    let verified = incoming.verify(&link.peer.key, route, gate, service.now());
+    let verified = incoming.verify(&link.peer.key, route, replays, service.now());
     if let Err(skew @ Rejection::Skew(_)) = &verified {
         service.note_contact(source, Direction::Inbound, Some(skew.to_string()));
     }
     verified?;
-    // A flood of calls must not keep the source's revocations out, so syncs are counted apart.
+    // A flood of calls must not keep the source's revocations out, so syncs are counted separately.
     let count = |refusal: &Refusal| service.count_refusal(&format!("environment:{source}"), "link", refusal.code);
     service.presence.admit_environment(source, route == "sync").inspect_err(count)?;
-    let (body, _room) = auth::read_body(body, true).await?;
+    let mut slot = CAPACITY.admit(format!("{route}:{source}"))?;
+    let body = body::read(body, Some(&mut slot)).await?;
     incoming.verify_body(&body)?;
     service.note_contact(source, Direction::Inbound, None);
-    let _busy = parts.extensions.get::<Connection>().map(Connection::keep);
+    let _busy = parts.extensions.get::<Connection>().map(Connection::mark_busy);
     Ok(if route == "call" {
         Json(service.answer_forwarded(source, extract::json(&body)?).await?).into_response()
     } else {

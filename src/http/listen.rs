@@ -13,24 +13,33 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::ServiceExt;
 
-/// Connections with no authenticated request in progress. One more closes the one that has been so the longest.
-const MAX_IDLE: usize = 1024;
+use super::capacity::CAPACITY;
+
 /// How long a connection may take to send a request's head, or stay silent between requests.
 const HEAD_TIME: Duration = Duration::from_secs(120);
 const MAX_HEAD: usize = 64 << 10;
 /// How long answers in progress may take once the server stops.
 const GRACE: Duration = Duration::from_secs(3);
 
+/// The connections with no authenticated request in progress, oldest first.
 #[derive(Default)]
 struct Idle {
-    clock: u64,
-    since: BTreeMap<u64, CancellationToken>,
+    last_key: u64,
+    connections: BTreeMap<u64, CancellationToken>,
+}
+
+impl Idle {
+    fn close_oldest(&mut self) {
+        if let Some((_, oldest)) = self.connections.pop_first() {
+            oldest.cancel();
+        }
+    }
 }
 
 struct Shared {
     idle: Arc<Mutex<Idle>>,
-    /// Its key among the idle.
-    place: Mutex<u64>,
+    /// Its key in `idle`.
+    key: Mutex<u64>,
     close: CancellationToken,
 }
 
@@ -41,35 +50,33 @@ pub(super) struct Connection(Arc<Shared>);
 pub(super) struct Busy(Connection);
 
 impl Connection {
-    fn rest(&self) {
+    fn mark_idle(&self) {
         let mut idle = self.0.idle.lock();
-        idle.clock += 1;
-        let place = idle.clock;
-        *self.0.place.lock() = place;
-        idle.since.insert(place, self.0.close.clone());
-        if idle.since.len() > MAX_IDLE
-            && let Some((_, oldest)) = idle.since.pop_first()
-        {
-            oldest.cancel();
+        idle.last_key += 1;
+        let key = idle.last_key;
+        *self.0.key.lock() = key;
+        idle.connections.insert(key, self.0.close.clone());
+        if idle.connections.len() > CAPACITY.max_idle {
+            idle.close_oldest();
         }
     }
 
-    /// Keeps the connection from being closed to make room, until the answer is dropped.
-    pub fn keep(&self) -> Busy {
-        self.0.idle.lock().since.remove(&self.0.place.lock());
+    /// Keeps the connection from being closed to make room, until the guard is dropped.
+    pub fn mark_busy(&self) -> Busy {
+        self.0.idle.lock().connections.remove(&self.0.key.lock());
         Busy(self.clone())
     }
 }
 
 impl Drop for Busy {
     fn drop(&mut self) {
-        self.0.rest();
+        self.0.mark_idle();
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.idle.lock().since.remove(self.place.get_mut());
+        self.idle.lock().connections.remove(self.key.get_mut());
     }
 }
 
@@ -89,14 +96,16 @@ pub(crate) async fn serve<S, F>(
             Ok(stream) => secure(stream),
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
+                // The likeliest cause is that no descriptor is left.
+                idle.lock().close_oldest();
                 tokio::time::sleep(Duration::from_millis(50)).await;
                 continue;
             }
         };
         let close = CancellationToken::new();
         let connection =
-            Connection(Arc::new(Shared { idle: Arc::clone(&idle), place: Mutex::new(0), close: close.clone() }));
-        connection.rest();
+            Connection(Arc::new(Shared { idle: Arc::clone(&idle), key: Mutex::new(0), close: close.clone() }));
+        connection.mark_idle();
         let (router, stopping) = (router.clone(), stopping.clone());
         tasks.spawn(close.run_until_cancelled_owned(async move {
             let Some(Ok(Ok(stream))) = stopping.run_until_cancelled(tokio::time::timeout(HEAD_TIME, stream)).await
@@ -115,6 +124,8 @@ pub(crate) async fn serve<S, F>(
                 let _ = served.await;
             }
         }));
+        // Lets an evicted connection close, and a new one be read, before a flood brings the next.
+        tokio::task::yield_now().await;
     }
     drop(listener);
     tasks.close();

@@ -3,6 +3,8 @@
 pub(crate) mod api;
 mod auth;
 mod authzen;
+mod body;
+mod capacity;
 mod console;
 mod extract;
 mod guard;

@@ -63,7 +63,7 @@ impl IntoResponse for Refusal {
 }
 
 pub(super) async fn no_route() -> Refusal {
-    Refusal::new(Code::NotFound, "there is no such route; /api/v1/openapi.json lists the user's")
+    Refusal::new(Code::NotFound, "there is no such route; /api/v1/openapi.json lists the routes of the API")
 }
 
 pub(super) async fn no_method() -> Refusal {

@@ -3,6 +3,8 @@
 mod id;
 mod mode;
 #[cfg(feature = "server")]
+pub(crate) mod period;
+#[cfg(feature = "server")]
 mod run;
 #[cfg(feature = "server")]
 pub(crate) mod text;

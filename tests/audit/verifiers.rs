@@ -48,7 +48,9 @@ fn only_a_verifier_or_the_user_may_ask() {
     let grants_token = w.get(&format!("/grants/{grant}"))["token"].take();
     for route in ROUTES {
         let request = w.request("POST", route).json(&question("planner read worker"));
-        assert_eq!(request.clone().send().header("www-authenticate"), r#"Bearer realm="hallpass""#);
+        let challenge = |request: Request| request.send().header("www-authenticate").to_owned();
+        assert_eq!(challenge(request.clone().without("authorization")), r#"Bearer realm="hallpass""#);
+        assert_eq!(challenge(request.clone().bearer("wrong")), r#"Bearer realm="hallpass", error="invalid_token""#);
         request.clone().send().problem(&[401]);
         request.clone().bearer(grants_token.text()).send().problem(&[401]);
         request.clone().bearer(&w.planner.token).send().problem(&[403]);

@@ -76,6 +76,66 @@ fn a_port_that_is_taken_is_named() {
 }
 
 #[test]
+fn a_start_that_is_refused_for_its_options_or_ports_changes_no_file() {
+    let (w, taken) = (World::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let (taken_address, fresh) = (taken.local_addr().unwrap().to_string(), Server::with().prepare());
+    w.crash();
+    let before = files(&w.data);
+    for (flags, cause) in [
+        (&["--listen", &taken_address][..], "with --listen"),
+        (&["--listen", "127.0.0.1:0", "--link-listen", &taken_address], "with --link-listen"),
+        (&["--listen", "127.0.0.1:0", "--link-listen", "0.0.0.0:0", "--link-plain-http"], "--allow-plain-http"),
+    ] {
+        for server in [&w.server, &fresh] {
+            assert_mentions(&run(server.command().arg("serve").args(flags), "").failure(), &[cause]);
+        }
+        assert!(files(&w.data) == before && !fresh.data.exists(), "{flags:?} changed a file");
+    }
+}
+
+#[test]
+fn serve_and_doctor_name_the_files_that_are_not_theirs() {
+    let w = World::new();
+    assert!(!w.cli("doctor").stdout.contains("does not read"));
+    for name in ["hallpass.toml.txt", "hallpass.yaml"] {
+        fs::write(w.data.join(name), "").unwrap();
+    }
+    let named = "does not read: hallpass.toml.txt, hallpass.yaml.";
+    assert_mentions(&w.cli("doctor").stdout, &[named]);
+    w.restart();
+    w.await_log(named);
+}
+
+#[cfg(unix)]
+#[test]
+fn output_that_nobody_reads_blocks_no_call_and_no_signal() {
+    use std::io::Write;
+    let (_unread, full) = std::os::unix::net::UnixStream::pair().unwrap();
+    full.set_nonblocking(true).unwrap();
+    while (&full).write(&[0; 1024]).is_ok() {}
+    full.set_nonblocking(false).unwrap();
+    let stream = || std::os::fd::OwnedFd::from(full.try_clone().unwrap());
+    let server = Server::with().env("HALLPASS_LOG", "debug").prepare();
+    let mut command = server.serve_command(0);
+    command.stdout(stream()).stderr(stream());
+    server.spawn(command).unwrap();
+    for id in ["api", "hq", "web"] {
+        server.project(id);
+    }
+    assert_eq!(server.stop(rustix::process::Signal::TERM).code(), Some(0));
+}
+
+#[test]
+fn closed_output_does_not_change_a_commands_exit_status() {
+    let w = World::new();
+    for (line, status) in [("thread show nobody", 1), ("thread list", 0), ("verifier add t3", 0), ("nonsense", 2)] {
+        let closed = || std::io::pipe().unwrap().1;
+        let ended = w.command().args(line.split(' ')).stdout(closed()).stderr(closed()).status().unwrap();
+        assert_eq!(ended.code(), Some(status), "{line}");
+    }
+}
+
+#[test]
 fn without_its_keys_the_server_refuses_to_start_and_makes_none() {
     let (w, _) = granted();
     w.crash();
@@ -151,9 +211,10 @@ fn no_secret_or_message_reaches_the_log_and_no_thread_token_the_disk() {
     w.api("POST", "/threads/planner/messages", json!("private words")).problem(BAD_INPUT);
     w.planner.rpc("tools/call", json!("private words")).send();
     w.request("GET", &format!("/api/v1/keys?token={}", w.admin_token())).bearer(&w.worker.token).send();
+    w.await_log(&w.url());
+    w.await_log(w.request("GET", "/healthz").send().header("x-request-id"));
     w.crash();
     let log = w.log();
-    assert_mentions(&log, &[&w.url()]);
     for secret in [&w.admin_token(), &w.planner.token, &w.worker.token, grant["token"].text(), "private words"] {
         assert!(!log.contains(secret), "{secret} is in the log");
     }
@@ -167,7 +228,7 @@ fn a_requests_id_is_in_its_answer_and_in_the_log() {
     let server = Server::new();
     let answer = server.api("POST", "/projects", json!({"name": "New"}));
     assert_ne!(answer.header("x-request-id"), "");
-    assert_mentions(&server.log(), &[answer.header("x-request-id")]);
+    server.await_log(answer.header("x-request-id"));
 }
 
 #[test]

@@ -90,7 +90,8 @@ impl Proxy {
             _ => self.state.lock().unwrap().seen.push((number, request.clone())),
         }
         let mut response = request.try_send().ok()?;
-        if self.network() == Network::LosesAnswers && route == "call" {
+        // A 401 that tells the epoch must get through: that call was not carried out.
+        if self.network() == Network::LosesAnswers && route == "call" && response.status == 200 {
             return None;
         }
         let rewrite = self.state.lock().unwrap().rewrite.clone();

@@ -50,7 +50,7 @@ fn an_old_backup_does_not_quietly_revive_a_grant() {
     assert_eq!((copy.environment_id(), copy.items("/keys")), (w.environment_id(), w.items("/keys")));
     assert!(holds(&copy.data.join("hallpass.toml"), "keep_days = 7"));
     assert_ne!(copy.admin_token(), w.admin_token());
-    assert_mentions(&copy.log(), &["paused", "Restored from a backup"]);
+    copy.await_log("Restored from a backup");
     copy.restart();
     assert_mentions(copy.get("/pause")["reason"].text(), &["Restored from a backup taken at 20", "live again"]);
     assert_eq!((planner.read(&worker).code(), worker.inbox()), ("paused", None));

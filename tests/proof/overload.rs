@@ -14,15 +14,22 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::*;
 
 const CAP_KB: u64 = 500_000;
+/// The most that may ever be resident. An idle server has about a fifth of it.
+const PEAK_KB: u64 = 300_000;
 const MAX_BODY: usize = 2 << 20;
 
 /// A server that is refused more memory than the cap, and so aborts. The planner holds a grant to `api`.
 fn capped(flags: &[&str]) -> (World, String) {
+    capped_with(flags, "true")
+}
+
+/// The same, after the shell command `prepare`.
+fn capped_with(flags: &[&str], prepare: &str) -> (World, String) {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
     let server = Server::with().flags(flags).prepare();
     let (serve, mut command) = (server.serve_command(0), Command::new("sh"));
-    command.arg("-c").arg(format!("ulimit -d {CAP_KB} && exec \"$0\" \"$@\""));
+    command.arg("-c").arg(format!("{prepare} && ulimit -d {CAP_KB} && exec \"$0\" \"$@\""));
     // The cap counts each thread's stack, used or not, so it must not depend on the machine's cores.
     command.arg(serve.get_program()).args(serve.get_args()).env("TOKIO_WORKER_THREADS", "4");
     server.launch(command).unwrap();
@@ -31,15 +38,14 @@ fn capped(flags: &[&str]) -> (World, String) {
     (w, grant)
 }
 
-/// Revokes on a new connection, as the command line would.
+/// Revokes on a new connection, as the command line would, and checks that memory has stayed within its bound.
 #[track_caller]
 fn revoke(w: &World, grant: &str, during: &str) {
     w.endpoint.move_to(&w.url());
-    let start = Instant::now();
     assert_eq!(w.revoke(grant)["state"], "revoked");
-    let (took, status) = (start.elapsed(), std::fs::read_to_string(format!("/proc/{}/status", w.pid())).unwrap());
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap().trim();
-    println!("{during}: the revoke took {took:.0?}, and memory peaked at {peak}");
+    let status = std::fs::read_to_string(format!("/proc/{}/status", w.pid())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
+    assert!(peak.trim().parse::<u64>().unwrap() < PEAK_KB, "{during}: memory peaked at {peak} kB");
 }
 
 /// A connection on which `bytes` were written.
@@ -129,6 +135,41 @@ fn idle_and_slow_connections_make_room_for_the_user() {
     assert_eq!(w.planner.read(&w.worker).code(), "grant_revoked");
     assert!(!streams[1100..].iter().step_by(3).any(has_news));
     assert_mentions(&w.endpoint.exchange(long_head + &"x".repeat(10_000)), &["HTTP/1.1 431"]);
+}
+
+#[test]
+fn with_few_descriptors_idle_connections_and_waits_leave_room_for_others() {
+    let (w, grant) = capped_with(&[], "ulimit -n 256");
+    w.say(&w.worker, "something to wait for");
+    let body = wait_with("0");
+    let mut waits = Vec::from_iter((0..=16).map(|_| open(&w, &(head(&w.planner, body.len()) + &body))));
+    let refused = eventually("one wait is too many", || waits.iter().position(has_news));
+    assert_mentions(&rest(waits.remove(refused), PATIENCE), &["HTTP/1.1 429", "16 for one caller"]);
+    let idle = Vec::from_iter((0..300).map(|_| open(&w, "")));
+    eventually("all but the newest 32 are closed", || idle[..300 - 32].iter().all(has_news).then_some(()));
+    w.endpoint.move_to(&w.url());
+    w.peer.read(&w.worker).unwrap();
+    revoke(&w, &grant, "few descriptors");
+    waits.into_iter().for_each(|wait| assert_mentions(&rest(wait, PATIENCE), &["grant_revoked"]));
+}
+
+#[test]
+fn chunked_and_padded_waits_hold_up_no_large_message() {
+    let (w, grant) = capped(&[]);
+    w.say(&w.worker, "something to wait for");
+    let callers = Vec::from_iter((0..40).map(|n| w.thread(&format!("caller{n}"), "api")));
+    let waits = Vec::from_iter(callers.iter().zip([0, 20_000].iter().cycle()).map(|(caller, &padding)| {
+        let body = wait_with(&format!("\"{}\"", "x".repeat(padding)));
+        let head = head(caller, 0).replace("Content-Length: 0", "Transfer-Encoding: chunked");
+        open(&w, &format!("{head}{:x}\r\n{body}\r\n0\r\n\r\n", body.len()))
+    }));
+    let arrived = || w.items("/threads").list().iter().filter(|thread| thread["lastSeenAt"].is_string()).count();
+    eventually("every wait has arrived", || (arrived() == callers.len()).then_some(()));
+    for sender in [&w.planner, &callers[1]] {
+        sender.send(&w.peer, &"x".repeat(100_000)).unwrap();
+    }
+    assert!(!waits.iter().any(has_news));
+    revoke(&w, &grant, "chunked waits");
 }
 
 #[test]

@@ -117,10 +117,15 @@ impl Server {
 
     /// Starts `command` as this server. If it exits instead of serving, the error is what it printed.
     pub fn launch(&self, mut command: Command) -> Result<(), String> {
-        let before = self.log().len();
         let log = fs::File::options().create(true).append(true).open(self.log_path()).unwrap();
-        command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
-        let mut process = Process(command.spawn().unwrap());
+        command.stdout(log.try_clone().unwrap()).stderr(log);
+        self.spawn(command)
+    }
+
+    /// The same, with the output going where `command` sends it.
+    pub fn spawn(&self, mut command: Command) -> Result<(), String> {
+        let before = self.log().len();
+        let mut process = Process(command.stdin(Stdio::null()).spawn().unwrap());
         let url = eventually("the server writes server.json", || {
             if process.0.try_wait().unwrap().is_some() {
                 return Some(Err(self.log().split_off(before)));
@@ -186,6 +191,12 @@ impl Server {
     /// All that the server has printed, over every start.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.log_path()).unwrap_or_default()).into_owned()
+    }
+
+    /// Waits for `text` in the log, which the server writes in the background.
+    #[track_caller]
+    pub fn await_log(&self, text: &str) {
+        eventually(&format!("the log has {text:?}"), || self.log().contains(text).then_some(()));
     }
 
     /// The contents of `server.json`.

@@ -1,7 +1,7 @@
 //! `hallpass explain`
 
 use anyhow::Result;
-use jiff::{Timestamp, ZonedDateTime};
+use jiff::Timestamp;
 use reqwest::Method;
 use serde_json::json;
 
@@ -10,8 +10,8 @@ use crate::{
     cli::{
         Context,
         client::{given, text},
-        expiry::{self, Expiry},
         output::{cell, field},
+        time,
     },
     model::SendMode,
     review::Verb,
@@ -26,7 +26,7 @@ pub(in crate::cli) struct Options {
     /// A thread, or for list a project
     target: String,
     /// Ask about another time: 2h or 7d from now, a date or a timestamp. Only the clock moves
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = time::future)]
     at: Option<Timestamp>,
     /// Let only this grant allow the call
     #[arg(long)]
@@ -34,13 +34,6 @@ pub(in crate::cli) struct Options {
     /// How a message is sent: auto, queue, steer or restart
     #[arg(long)]
     mode: Option<SendMode>,
-}
-
-fn moment(text: &str) -> Result<Timestamp, String> {
-    match text.parse()? {
-        Expiry(Some(moment)) => Ok(moment),
-        Expiry(None) => expiry::moment(text, &ZonedDateTime::now()),
-    }
 }
 
 pub(super) async fn run(

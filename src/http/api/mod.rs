@@ -3,6 +3,7 @@
 mod agents;
 mod audit;
 mod backup;
+mod common;
 mod grants;
 mod keys;
 mod links;
@@ -13,10 +14,9 @@ mod sessions;
 mod threads;
 mod verifiers;
 
-use axum::{Json, Router, http::StatusCode, routing::get};
-use serde::Deserialize;
+use axum::{Router, routing::get};
 use utoipa::{
-    IntoParams, OpenApi, ToSchema,
+    OpenApi,
     openapi::{
         self, Content, ObjectBuilder, Ref, Required, ResponseBuilder, Type,
         path::{ParameterBuilder, ParameterIn},
@@ -25,8 +25,8 @@ use utoipa::{
 };
 use utoipa_axum::router::OpenApiRouter;
 
+use self::common::{Created, Paged, Stop, created};
 use super::{App, problem};
-use crate::service::page::Paging;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -35,35 +35,6 @@ use crate::service::page::Paging;
     components(schemas(problem::Problem))
 )]
 struct Description;
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct Paged {
-    /// 100 by default, and at most 1,000.
-    limit: Option<usize>,
-    /// The `nextCursor` of the page before.
-    cursor: Option<String>,
-}
-
-impl From<Paged> for Paging {
-    fn from(paged: Paged) -> Self {
-        Self::new(paged.limit, paged.cursor)
-    }
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Stop {
-    /// Also cancel what is queued.
-    cancel_queued: Option<bool>,
-}
-
-type Created<T> = (StatusCode, Json<T>);
-
-fn created<T>(value: T) -> Created<T> {
-    (StatusCode::CREATED, Json(value))
-}
 
 pub(super) fn router() -> Router<App> {
     let routes = [

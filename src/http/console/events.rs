@@ -41,7 +41,7 @@ async fn events(
     let stopping = app.stopping.clone().cancelled_owned();
     let later = stream::unfold((app.store.changes(), app, identity, connection), |state| async move {
         let (mut changes, app, identity, connection) = state;
-        let _busy = connection.keep();
+        let _busy = connection.mark_busy();
         let _ = tokio::time::timeout(HEARTBEAT, changes.recv()).await;
         tokio::time::sleep(DEBOUNCE).await;
         // What this skips was committed before the event, so the fetch that follows it sees that too.

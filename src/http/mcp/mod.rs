@@ -25,7 +25,7 @@ use rmcp::{
 };
 use serde_json::json;
 
-use super::{App, auth::MAX_BODY};
+use super::{App, body::MAX_BODY};
 use crate::{
     link::Links,
     service::{Refusal, credentials::Identity},
