@@ -6,17 +6,32 @@ use std::borrow::Cow;
 pub(crate) fn disguises(c: char) -> bool {
     c.is_control()
         || matches!(c,
-            '\u{ad}' | '\u{61c}' | '\u{180e}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}'
-            | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e007f}')
+            '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}'
+            | '\u{180b}'..='\u{180f}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}'
+            | '\u{2060}'..='\u{206f}' | '\u{3164}' | '\u{fe00}'..='\u{fe0d}' | '\u{feff}' | '\u{ffa0}'
+            | '\u{fff0}'..='\u{fffb}' | '\u{1bca0}'..='\u{1bca3}' | '\u{1d173}'..='\u{1d17a}'
+            | '\u{e0000}'..='\u{e0fff}')
+}
+
+/// Whether `c` is a joiner or an emoji selector with nothing to act on. Emoji and several scripts need them, but a run
+/// of them can carry a hidden message.
+fn is_stray_modifier(previous: char, c: char) -> bool {
+    let is_modifier = |c| matches!(c, '\u{200c}' | '\u{200d}' | '\u{fe0e}' | '\u{fe0f}');
+    let in_emoji = matches!((previous, c), ('\u{fe0f}', '\u{200d}') | ('0'..='9' | '#' | '*', '\u{fe0f}'));
+    is_modifier(c) && !in_emoji && (previous.is_ascii() || is_modifier(previous))
 }
 
 fn spell_out(text: &str, hidden: impl Fn(char) -> bool) -> Cow<'_, str> {
-    if !text.contains(&hidden) {
+    let marked = || {
+        let pairs = std::iter::once(' ').chain(text.chars()).zip(text.chars());
+        pairs.map(|(previous, c)| (c, hidden(c) || is_stray_modifier(previous, c)))
+    };
+    if !marked().any(|(_, escape)| escape) {
         return text.into();
     }
     let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        if hidden(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+    for (c, escape) in marked() {
+        if escape { shown.extend(c.escape_default()) } else { shown.push(c) }
     }
     shown.into()
 }
@@ -44,6 +59,9 @@ mod tests {
     fn characters_that_disguise_text_are_spelt_out() {
         assert_eq!(one_line("a\u{202e}b\x1b[2J\n"), "a\\u{202e}b\\u{1b}[2J\\n");
         assert_eq!(visible("größe\n\t\r"), "größe\n\t\\r");
+        assert_eq!(visible("a\u{e0101}\u{200d}é\u{200c}\u{200c}"), "a\\u{e0101}\\u{200d}é\u{200c}\\u{200c}");
+        let rainbow_flag = "\u{1f3f3}\u{fe0f}\u{200d}\u{1f308}";
+        assert_eq!(visible(rainbow_flag), rainbow_flag);
         assert_eq!(clip("größe", 3), "grö");
     }
 }

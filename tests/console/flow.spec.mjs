@@ -138,7 +138,8 @@ test("a grant is made and revoked with the keyboard alone", async ({ page, w }) 
   expect(await w.items("/grants")).toMatchObject([{ state: "revoked", targetProjectIds: ["api"] }]);
 });
 
-test("the demo leads its visitor through a grant, an approval and a revoke", async ({ page }, { project }) => {
+/** Runs `then` with the demo at its first step. */
+async function inDemo(page, then) {
   const demo = spawn(HALLPASS, ["demo", "--print"], { stdio: ["ignore", "pipe", "inherit"] });
   try {
     for await (const line of createInterface({ input: demo.stdout })) {
@@ -147,11 +148,19 @@ test("the demo leads its visitor through a grant, an approval and a revoke", asy
     const hint = page.locator("#hint");
     await expect(hint).toContainText("1 of 3");
     await expect(page.locator(".item.own")).toContainText("I could not ask api");
+    await then(hint);
+  } finally {
+    if (demo.kill("SIGTERM")) await once(demo, "exit");
+  }
+}
+
+test("the demo leads its visitor through a grant, an approval and a revoke", async ({ page }, { project }) => {
+  await inDemo(page, async (hint) => {
     await grantApi(page);
     await expect(hint).toContainText("2 of 3");
     await hint.getByRole("link").click();
     await button(page, "Allow").click();
-    await expect(hint).toContainText("3 of 3");
+    await expect(hint).toContainText("3 of 3: Backend's answer came back");
     await hint.getByRole("link").click();
     await expect(page.locator(".item.foreign")).toContainText(/Result from Backend.*I added/);
     if (process.env.SCREENSHOTS) {
@@ -161,7 +170,16 @@ test("the demo leads its visitor through a grant, an approval and a revoke", asy
     await button(page, "Revoke").click();
     await page.locator("#revoke").click();
     await expect(page.locator(".item.own").last()).toContainText("revoked");
-  } finally {
-    if (demo.kill("SIGTERM")) await once(demo, "exit");
-  }
+  });
+});
+
+test("the demo claims no answer when the grant lets none come", async ({ page }) => {
+  await inDemo(page, async (hint) => {
+    await choose(page, "Grant access…");
+    await dialog(page).getByRole("checkbox", { name: "api" }).check();
+    await dialog(page).getByText("Operations and ceilings").click();
+    await dialog(page).getByRole("checkbox", { name: "send" }).uncheck();
+    await button(dialog(page), "Grant").click();
+    await expect(hint).toContainText("3 of 3: No answer came back");
+  });
 });

@@ -1,10 +1,5 @@
 // Projects, threads, grants and links, changed through their dialogs.
-import { button, choose, dialog, expect, sidebar, test, visit } from "./world.mjs";
-
-async function confirm(page, label) {
-  await button(dialog(page), label).click();
-  await expect(dialog(page)).toBeHidden();
-}
+import { button, choose, confirm, dialog, expect, sidebar, test, visit } from "./world.mjs";
 
 test("an empty install leads to a project and a thread, which are renamed and removed", async ({ page, serve }) => {
   const w = await serve();

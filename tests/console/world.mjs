@@ -137,6 +137,12 @@ export const test = base.extend({
 export const button = (within, name) => within.getByRole("button", { name, exact: true });
 export const dialog = (page) => page.locator("#dialog");
 
+/** Presses a button of the dialog, which then closes. */
+export async function confirm(page, label) {
+  await button(dialog(page), label).click();
+  await expect(dialog(page)).toBeHidden();
+}
+
 /** Chooses an entry of the thread's menu. */
 export async function choose(page, entry) {
   await button(page, "Thread actions").click();

@@ -8,8 +8,8 @@ use serde_json::{from_value, json};
 use super::{text::REQUEST, world::World};
 use crate::{
     cli::{console, output::print},
-    model::ThreadId,
-    service::{self, Code, ReadTx, approvals, grant_index, grant_view, sessions},
+    model::{MessageKind, ThreadId},
+    service::{self, Code, ReadTx, approvals, grant_index, grant_view, sessions, timeline},
     store::{Change, tables::THREADS},
 };
 
@@ -17,6 +17,8 @@ const GRANT: &str = "1 of 3: Planner cannot see the api project. Open its ⋯ me
 const WATCH: &str = "Granted. Planner tries again, and hands the task to Backend.";
 const APPROVE: &str = "2 of 3: Backend has the task, and its edit waits for you. Allow it.";
 const REVOKE: &str = "3 of 3: Backend's answer came back to Planner. Now press Revoke in its header.";
+const NO_ANSWER: &str =
+    "3 of 3: No answer came back to Planner, and its page says why. Now press Revoke in its header.";
 const DONE: &str = "Revoked, so Planner's next call was refused. That is the tour: look around, or press Ctrl-C in \
                     the terminal. The agents here are scripted, and all else is real.";
 
@@ -29,13 +31,28 @@ fn is_granted(tx: ReadTx, planner: &ThreadId) -> service::Result<bool> {
     Ok(false)
 }
 
+/// Whether the last message that the planner got is the result of a hand-off.
+fn answered(tx: ReadTx, planner: &ThreadId) -> service::Result<bool> {
+    for item in timeline::after(tx, planner, None).rev() {
+        if let Some(message) = item?.message {
+            return Ok(message.kind == MessageKind::Result);
+        }
+    }
+    Ok(false)
+}
+
 /// What to do next, and where, while the grant lives.
 fn next_step(tx: ReadTx, planner: &ThreadId) -> service::Result<(&'static str, ThreadId)> {
     if let Some(approval) = approvals::pending(tx)?.into_iter().next() {
         return Ok((APPROVE, approval.thread_id));
     }
     let busy = tx.db.all(&THREADS).into_vec()?.iter().any(|thread| thread.active_run.is_some() || thread.ready > 0);
-    Ok((if busy { WATCH } else { REVOKE }, planner.clone()))
+    let hint = match (busy, answered(tx, planner)?) {
+        (true, _) => WATCH,
+        (false, true) => REVOKE,
+        (false, false) => NO_ANSWER,
+    };
+    Ok((hint, planner.clone()))
 }
 
 pub(super) async fn guide(world: &World, launch: bool) -> Result<()> {

@@ -1,9 +1,14 @@
 //! The list of grants, one grant's page, and the badge of a thread that holds some.
 
+mod change;
+mod create;
 pub(super) mod describe;
-mod dialogs;
 pub(super) mod fields;
+mod preview;
+mod remaining;
 mod revoke;
+
+use std::collections::BTreeSet;
 
 use axum::{Router, extract::State, routing::get};
 use maud::{Markup, html};
@@ -19,7 +24,7 @@ use crate::{
         App,
         extract::{Path, Query},
     },
-    model::{GrantId, ThreadId},
+    model::{GrantId, Operation, ThreadId},
     service::{
         ReadTx, Result,
         grant_view::{self, GrantState, GrantView},
@@ -32,7 +37,8 @@ pub(super) fn routes() -> Router<App> {
     Router::new()
         .route("/grants", get(list))
         .route("/grants/{id}", get(page))
-        .merge(dialogs::routes())
+        .merge(create::routes())
+        .merge(change::routes())
         .merge(revoke::routes())
 }
 
@@ -42,9 +48,11 @@ pub(super) fn described(tx: ReadTx, records: Vec<GrantRecord>) -> Result<Vec<Gra
 
 /// What a thread's live grants reach, and when the first of them ends.
 pub(super) fn badge(tx: ReadTx, thread: &ThreadId, held: &[GrantView]) -> Result<Markup> {
-    let projects =
-        held.iter().flat_map(|it| it.terms.target_project_ids.iter().map(move |id| (&it.environment_id, id)));
-    let projects = std::collections::BTreeSet::from_iter(projects);
+    let mut projects = BTreeSet::new();
+    for grant in held.iter().filter(|grant| !grant.terms.operations.is_empty()) {
+        let reached = describe::effective(tx, grant)?.target_project_ids;
+        projects.extend(reached.into_iter().map(|id| (&grant.environment_id, id)));
+    }
     let href = match held {
         [only] => format!("#/grants/{}", only.id),
         _ => format!("#/grants?thread={thread}"),
@@ -55,7 +63,8 @@ pub(super) fn badge(tx: ReadTx, thread: &ThreadId, held: &[GrantView]) -> Result
             (ui::icon(Icon::Key))
             span.unseen { "Granted: " }
             b.clip {
-                @for (index, (environment, id)) in projects.into_iter().enumerate() {
+                @if projects.is_empty() { "nothing" }
+                @for (index, (environment, id)) in projects.iter().enumerate() {
                     @if index > 0 { ", " }
                     (names::project(tx, Some(environment), id)?)
                 }
@@ -85,18 +94,19 @@ fn actions(grant: &GrantView) -> Markup {
 }
 
 fn row(tx: ReadTx, grant: &GrantView) -> Result<Markup> {
+    let terms = describe::effective(tx, grant)?;
     Ok(html! {
         li id=(grant.id) {
             div.grow.block.wide {
                 p {
                     (describe::holder(tx, grant)?) " " span.muted { (ui::icon(Icon::Arrow)) } span.unseen { "to" } " "
-                    (describe::projects(tx, &grant.environment_id, &grant.terms)?)
+                    (describe::projects(tx, &grant.environment_id, &terms)?)
                 }
                 p.byline {
-                    (ui::pill(names::grant_state(grant.state), grant.state.as_str()))
+                    (describe::state(grant.state, &terms))
                     span {
                         @if grant.state == GrantState::Active { (describe::time_left(tx.now, grant.terms.expires_at)) " · " }
-                        (last_use(tx, grant)) " · " (describe::summary(&grant.terms))
+                        (last_use(tx, grant)) " · " (describe::summary(&terms))
                     }
                 }
             }
@@ -147,15 +157,30 @@ async fn page(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Page> {
         let own = if let Holder::Abroad { first_block, .. } = record.holder { first_block } else { 0 };
         let (token, grant) = (grants::verified(tx, &record)?, grant_view::describe(tx, record)?);
         let live = grant.state == GrantState::Active;
+        let terms = describe::effective(tx, &grant)?;
         let tense = if live { "may" } else { "was allowed to" };
         let body = html! {
             section {
-                p.sentence.ended[!live] { (describe::sentence(tx, describe::holder(tx, &grant)?, tense, &grant.environment_id, &grant.terms)?) }
+                p.sentence.ended[!live] { (describe::sentence(tx, describe::holder(tx, &grant)?, tense, &grant.environment_id, &terms)?) }
                 dl.facts {
-                    dt { "State" } dd { (ui::pill(names::grant_state(grant.state), grant.state.as_str())) }
+                    dt { "State" } dd { (describe::state(grant.state, &terms)) }
                     dt { "Made" } dd { (ui::ago(tx.now, grant.created_at)) }
                     @if let Some(at) = grant.revoked_at { dt { "Revoked" } dd { (ui::ago(tx.now, at)) } }
-                    @if live { dt { "Time" } dd { (describe::time_left(tx.now, grant.terms.expires_at)) } }
+                    @if let Some(end) = terms.expires_at.filter(|_| grant.state != GrantState::Revoked) {
+                        dt { @if live { "Expires" } @else { "Expired" } }
+                        dd { (ui::date_time(end)) @if live { " · " (describe::time_left(tx.now, Some(end))) } }
+                    }
+                    @if live && terms.operations.contains(&Operation::Send) {
+                        dt { "Ceiling" }
+                        dd {
+                            (describe::ceiling(&terms))
+                            @if terms.ceiling() != grant.terms.ceiling() {
+                                ", as the holder's own modes are. If you raise those, it rises as far as "
+                                (describe::ceiling(&grant.terms)) "."
+                            }
+                        }
+                    }
+                    @if live { dt { "Replies" } dd { (describe::replies(&terms)) } }
                     dt { "Last use" } dd { (last_use(tx, &grant)) }
                     dt { "Id" } dd { code { (id) } }
                 }

@@ -5,18 +5,15 @@ use maud::{Markup, html};
 use secrecy::ExposeSecret;
 
 use super::{
+    form::Form,
     grants::{
         describe,
-        fields::{self, Choice},
+        fields::{self, Choice, Expiry},
     },
-    names,
     ui::{self, Fragment, Page, Tone},
 };
 use crate::{
-    http::{
-        App,
-        extract::{Body, Path},
-    },
+    http::{App, extract::Path},
     link::invite,
     model::Modes,
     service::{
@@ -50,7 +47,7 @@ fn card(tx: ReadTx, link: &LinkView) -> Result<Markup> {
             header {
                 h2.grow { @if link.direction == Direction::Outbound { "To " } @else { "From " } (link.name) }
                 @if live && link.last_error.is_some() { (ui::pill(Tone::Warn, "failing")) }
-                (ui::pill(names::grant_state(link.state), link.state.as_str()))
+                (describe::state(link.state, &link.terms))
             }
             div.pad.stack {
                 p { (describe::sentence(tx, holder, if live { "may" } else { "was allowed to" }, there, &link.terms)?) }
@@ -137,7 +134,7 @@ async fn invite_form(State(app): State<App>) -> Result<Fragment> {
             (fields::projects(&choices))
             div.pair {
                 (name("The other machine's name", None, false))
-                (fields::expiry(tx, Some(fields::end_after(tx, 30 * 24)), None))
+                (fields::expiry(tx, Expiry::AfterHours(30 * 24), None))
             }
             (address(own.as_deref(), false))
             details.fold {
@@ -151,7 +148,7 @@ async fn invite_form(State(app): State<App>) -> Result<Fragment> {
     })
 }
 
-async fn invite(State(app): State<App>, Body(new): Body<NewInvite>) -> Result<Fragment> {
+async fn invite(State(app): State<App>, Form(new): Form<NewInvite>) -> Result<Fragment> {
     let (made, end) = app.invite(new).await?;
     let body = html! {
         p { "On the other machine, open Links, choose Add a link, and paste this:" }

@@ -1,68 +1,118 @@
 //! Renders untrusted Markdown. Its HTML is shown as text, nothing is loaded, and a link leads only to the web or to mail.
+//!
+//! An agent reads the source, so the rendering must not hide any of it. Where it would, the source is shown instead.
+
+use std::ops::Range;
 
 use maud::{Markup, PreEscaped, html};
-use pulldown_cmark::{CodeBlockKind, Event, HeadingLevel, Options, Parser, Tag, TagEnd};
+use pulldown_cmark::{CodeBlockKind, Event, HeadingLevel, LinkType, Options, Parser, Tag, TagEnd};
 
 use crate::model::text;
 
-/// Deeper quotes and lists are flattened, or they would leave the text no room.
+/// Deeper quotes and lists would leave the text no room.
 const MAX_DEPTH: usize = 16;
+/// The characters that Markdown may turn into formatting.
+const SYNTAX: &str = r"*_~`#>-+=|:[]()<!\";
+
+/// The text as it is, with invisible characters escaped.
+pub(super) fn plain(untrusted: &str) -> Markup {
+    html! { div.prose.verbatim dir="auto" { (text::visible(&untrusted.replace("\r\n", "\n"))) } }
+}
 
 pub(super) fn render(untrusted: &str) -> Markup {
-    let source = untrusted.replace("\r\n", "\n");
-    let options = Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
-    let (mut safe, mut open) = (Vec::new(), Vec::new());
-    for event in Parser::new_ext(&source, options) {
+    match formatted(&untrusted.replace("\r\n", "\n")) {
+        Some(html) => html! { div.prose dir="auto" { (PreEscaped(html)) } },
+        None => plain(untrusted),
+    }
+}
+
+/// `None` if the result would lose or change anything but spacing and [`SYNTAX`].
+fn formatted(source: &str) -> Option<String> {
+    let parser = Parser::new_ext(source, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH);
+    if parser.reference_definitions().iter().next().is_some() {
+        return None;
+    }
+    let (mut events, mut closers) = (Vec::new(), Vec::new());
+    for (event, range) in parser.into_offset_iter() {
         match event {
+            Event::Start(_) if closers.len() == MAX_DEPTH => return None,
             Event::Start(tag) => {
-                let (start, end) = if open.len() < MAX_DEPTH { element(tag) } else { Default::default() };
-                safe.extend(start);
-                open.push(end);
+                let (start, end) = element(tag, source, range);
+                events.extend(start);
+                closers.push(end);
             }
-            Event::End(_) => safe.extend(open.pop().into_iter().flatten()),
-            Event::Code(code) => safe.push(Event::Code(text::visible(&code).into_owned().into())),
-            // After parsing, since an entity can stand for any character.
-            Event::Text(words) | Event::Html(words) | Event::InlineHtml(words) => {
-                safe.push(Event::Text(text::visible(&words).into_owned().into()));
-            }
-            Event::SoftBreak | Event::HardBreak => safe.push(Event::HardBreak),
-            Event::TaskListMarker(done) => safe.push(Event::Text(if done { "☑ " } else { "☐ " }.into())),
-            Event::Rule => safe.push(Event::Rule),
-            Event::InlineMath(_) | Event::DisplayMath(_) | Event::FootnoteReference(_) => {}
+            Event::End(_) => events.extend(closers.pop()?),
+            Event::Html(text) | Event::InlineHtml(text) => events.push(Event::Text(text)),
+            Event::SoftBreak => events.push(Event::HardBreak),
+            Event::Text(_) | Event::Code(_) | Event::HardBreak | Event::Rule => events.push(event),
+            _ => return None,
         }
     }
-    let mut out = String::new();
-    pulldown_cmark::html::push_html(&mut out, safe.into_iter());
-    html! { div.prose dir="auto" { (PreEscaped(out)) } }
+    let is_content = |c: &char| !c.is_ascii_whitespace() && !SYNTAX.contains(*c);
+    let shown = events.iter().flat_map(|event| match event {
+        Event::Text(text) | Event::Code(text) => text.chars(),
+        _ => "".chars(),
+    });
+    if !shown.filter(is_content).eq(source.chars().filter(is_content)) {
+        return None;
+    }
+    let escaped = events.into_iter().map(|event| match event {
+        Event::Text(text) => Event::Text(text::visible(&text).into_owned().into()),
+        Event::Code(code) => Event::Code(text::visible(&code).into_owned().into()),
+        other => other,
+    });
+    let mut html = String::new();
+    pulldown_cmark::html::push_html(&mut html, escaped);
+    Some(html)
 }
 
 fn trusted_html(html: impl Into<String>) -> Event<'static> {
     Event::InlineHtml(html.into().into())
 }
 
-/// What opens and closes an element.
-fn element(tag: Tag<'_>) -> (Vec<Event<'_>>, Vec<Event<'_>>) {
-    let tag = match tag {
-        Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. } => {
+/// Shows a part of the source that Markdown would leave out.
+fn aside(class: &str, text: String) -> Vec<Event<'static>> {
+    vec![trusted_html(format!(r#"<span class="{class}">"#)), Event::Text(text.into()), trusted_html("</span>")]
+}
+
+/// The events that open and close an element.
+fn element<'a>(tag: Tag<'a>, source: &str, range: Range<usize>) -> (Vec<Event<'a>>, Vec<Event<'a>>) {
+    let standard = |tag: Tag<'a>| {
+        let end = Event::End(tag.to_end());
+        (vec![Event::Start(tag)], vec![end])
+    };
+    match tag {
+        Tag::Link { link_type, dest_url, .. } | Tag::Image { link_type, dest_url, .. } => {
+            let target = if link_type == LinkType::Inline { aside("target", format!(" ({dest_url})")) } else { vec![] };
             let url = url::Url::parse(&dest_url).ok().filter(|url| matches!(url.scheme(), "http" | "https" | "mailto"));
-            let Some(url) = url else { return Default::default() };
-            let url = html! { (url) }.into_string();
-            let start = format!(r#"<a href="{url}" title="{url}" target="_blank" rel="noopener noreferrer">"#);
-            return (vec![trusted_html(start)], vec![trusted_html("</a>")]);
+            let Some(url) = url else { return (vec![], target) };
+            let start = format!(r#"<a href="{}" target="_blank" rel="noopener noreferrer">"#, html! { (url) }.0);
+            (vec![trusted_html(start)], [vec![trusted_html("</a>")], target].concat())
+        }
+        // A browser would number the items itself, whatever numbers were written.
+        Tag::Item => {
+            let written = source[range].trim_start_matches(|c: char| c == '>' || c.is_ascii_whitespace());
+            let marker =
+                written.split_ascii_whitespace().next().filter(|it| it.starts_with(|c: char| c.is_ascii_digit()));
+            let Some(marker) = marker else { return standard(Tag::Item) };
+            let start = [vec![trusted_html("<li>")], aside("number", marker.into()), vec![trusted_html("<div>")]];
+            (start.concat(), vec![trusted_html("</div></li>")])
         }
         // Alignment would be an inline style, which the page's policy refuses.
-        Tag::Table(_) => {
-            let start = vec![trusted_html(r#"<div class="table" tabindex="0">"#), Event::Start(Tag::Table(Vec::new()))];
-            return (start, vec![Event::End(TagEnd::Table), trusted_html("</div>")]);
-        }
+        Tag::Table(_) => (
+            vec![trusted_html(r#"<div class="table" tabindex="0">"#), Event::Start(Tag::Table(Vec::new()))],
+            vec![Event::End(TagEnd::Table), trusted_html("</div>")],
+        ),
         Tag::Heading { .. } => {
-            Tag::Heading { level: HeadingLevel::H3, id: None, classes: Vec::new(), attrs: Vec::new() }
+            standard(Tag::Heading { level: HeadingLevel::H3, id: None, classes: Vec::new(), attrs: Vec::new() })
         }
-        Tag::CodeBlock(_) | Tag::HtmlBlock => Tag::CodeBlock(CodeBlockKind::Indented),
-        plain => plain,
-    };
-    let end = Event::End(tag.to_end());
-    (vec![Event::Start(tag)], vec![end])
+        Tag::CodeBlock(CodeBlockKind::Fenced(info)) if !info.is_empty() => {
+            let start = [vec![trusted_html("<pre>")], aside("info", info.to_string()), vec![trusted_html("<code>")]];
+            (start.concat(), vec![trusted_html("</code></pre>")])
+        }
+        Tag::CodeBlock(_) | Tag::HtmlBlock => standard(Tag::CodeBlock(CodeBlockKind::Indented)),
+        other => standard(other),
+    }
 }
 
 #[cfg(test)]
@@ -70,33 +120,58 @@ mod tests {
     use super::*;
 
     fn body(markdown: &str) -> String {
-        let html = render(markdown).into_string();
-        html.strip_prefix(r#"<div class="prose" dir="auto">"#).unwrap().strip_suffix("</div>").unwrap().trim().into()
+        formatted(markdown).unwrap().trim().into()
     }
 
     #[test]
     fn html_and_hidden_characters_are_shown_as_text() {
         assert_eq!(
-            body("a <b onclick=x>&#x202e; `\u{202e}`"),
+            body("a <b onclick=x>\u{202e} `\u{202e}`"),
             "<p>a &lt;b onclick=x&gt;\\u{202e} <code>\\u{202e}</code></p>"
         );
-        assert_eq!(body("<script>x</script>\r\n"), "<pre><code>&lt;script&gt;x&lt;/script&gt;\n</code></pre>");
+        assert_eq!(body("<script>x</script>\n"), "<pre><code>&lt;script&gt;x&lt;/script&gt;\n</code></pre>");
     }
 
     #[test]
     fn a_link_leads_only_to_the_web_and_an_image_is_a_link() {
         for target in ["javascript:x", "JaVa&#x09;script:x", "data:text/html,x", "#/grants", "//host/x", "file:///x"] {
-            assert_eq!(body(&format!("[a]({target}) ![b]({target})")), "<p>a b</p>", "{target}");
+            let html = render(&format!("[a]({target}) ![b]({target})")).into_string();
+            assert!(!html.contains("<a") && !html.contains("<img"), "{html}");
         }
-        let url = "mailto:a&quot;onclick=&quot;x";
-        let link = format!(r#"<p><a href="{url}" title="{url}" target="_blank" rel="noopener noreferrer">b</a></p>"#);
-        assert_eq!(body("![b](mailto:a\"onclick=\"x)"), link);
+        let link = r#"<p><a href="mailto:a&quot;onclick=&quot;x" target="_blank" rel="noopener noreferrer">b</a>"#;
+        assert!(body("![b](mailto:a\"onclick=\"x)").starts_with(link));
     }
 
     #[test]
-    fn nesting_is_bounded() {
-        let html = body(&format!("{} deep", ">".repeat(5000)));
-        assert_eq!(html.matches("<blockquote>").count(), MAX_DEPTH);
-        assert!(html.contains("deep"));
+    fn what_markdown_would_hide_is_shown() {
+        for source in [
+            r#"[x]: # "secret""#,
+            "[a](secret)",
+            r#"[a](https://example.com "secret")"#,
+            "![](https://example.com/secret)",
+            "```sh secret\nls\n```",
+            "| a |\n|---|\n| b | secret |",
+            "<!-- secret -->",
+            "[a][secret]\n\n[secret]: https://example.com",
+        ] {
+            let html = render(source).into_string();
+            let text = String::from_iter(html.split('<').filter_map(|part| Some(part.split_once('>')?.1)));
+            assert!(text.contains("secret"), "{html}");
+        }
+    }
+
+    #[test]
+    fn ordinary_markdown_is_formatted_with_its_own_list_numbers() {
+        let html = body(
+            "# Plan\n\n1. **a**\n   - [x] b\n99) c & d\n\n> 7. [e](https://example.com) <https://example.org>\n\n---",
+        );
+        for number in ["1.", "99)", "7."] {
+            assert!(html.contains(&format!(r#"<span class="number">{number}</span>"#)), "{html}");
+        }
+    }
+
+    #[test]
+    fn deep_nesting_is_shown_as_plain_text() {
+        assert_eq!(formatted(&format!("{} deep", ">".repeat(5000))), None);
     }
 }

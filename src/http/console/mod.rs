@@ -4,6 +4,7 @@
 mod approvals;
 mod browsers;
 mod events;
+mod form;
 mod grants;
 mod links;
 mod markdown;

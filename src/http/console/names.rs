@@ -19,10 +19,14 @@ fn if_remote<'a>(tx: ReadTx, environment: Option<&'a EnvironmentId>) -> Option<&
     environment.filter(|id| **id != tx.service.environment)
 }
 
-/// A project's name or, for one of another environment, `link/id`.
+/// A project's name or, for one of another environment, `link/name`.
 pub(super) fn project(tx: ReadTx, environment: Option<&EnvironmentId>, id: &ProjectId) -> Result<Markup> {
     Ok(ui::name(&match if_remote(tx, environment) {
-        Some(environment) => format!("{}/{id}", links::name_of(tx, environment)?),
+        Some(environment) => {
+            let offered = links::outbound(tx, environment)?.map(|link| link.projects).unwrap_or_default();
+            let name = offered.iter().find(|project| project.id == *id).map_or(id.as_str(), |project| &project.name);
+            format!("{}/{name}", links::name_of(tx, environment)?)
+        }
         None => tx.db.get(&PROJECTS, id)?.map_or_else(|| id.to_string(), |project| project.name),
     }))
 }

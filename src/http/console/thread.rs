@@ -4,10 +4,14 @@ mod dialogs;
 mod timeline;
 mod work;
 
-use axum::{Router, extract::State, routing::get};
+use axum::{
+    Router,
+    extract::State,
+    routing::{get, post},
+};
 use maud::{Markup, html};
 
-use self::timeline::Range;
+use self::timeline::Viewport;
 use super::{
     approvals, grants, names,
     ui::{self, Fragment, Icon},
@@ -29,10 +33,11 @@ pub(super) fn routes() -> Router<App> {
     Router::new()
         .route("/threads/{id}", get(page))
         .route("/threads/{id}/items/{position}", get(timeline::whole))
+        .route("/threads/{id}/continue", post(work::resume))
         .merge(dialogs::routes())
 }
 
-fn menu(thread: &Thread) -> Markup {
+fn menu(thread: &Thread, plain: bool) -> Markup {
     let id = &thread.id;
     let opens = |dialog: &str, icon, label: &str| {
         html! { button.entry data-dialog={ "/threads/" (id) "/" (dialog) } { (ui::icon(icon)) (label) } }
@@ -42,6 +47,11 @@ fn menu(thread: &Thread) -> Markup {
         div #menu .menu popover {
             @if !thread.archived { (opens("grant", Icon::Key, "Grant access…")) }
             a.entry href={ "#/review/reach/" (id) } { (ui::icon(Icon::Shield)) "What it can reach" }
+            hr;
+            button.entry data-set={ "plain=" (!plain) } {
+                (ui::icon(Icon::Text)) @if plain { "Show formatting" } @else { "Show as plain text" }
+            }
+            button.entry data-jump="first" { (ui::icon(Icon::Send)) "Go to the first message" }
             hr;
             (opens("rename", Icon::Pencil, "Rename…"))
             (opens("settings", Icon::Sliders, "Agent and modes…"))
@@ -53,7 +63,7 @@ fn menu(thread: &Thread) -> Markup {
     }
 }
 
-fn header(tx: ReadTx, thread: &Thread) -> Result<Markup> {
+fn header(tx: ReadTx, thread: &Thread, plain: bool) -> Result<Markup> {
     let held = grants::described(tx, grant_index::live_grants(tx, &thread.id)?)?;
     let (tone, status) = names::status(thread.status());
     let standing = standing::of(tx, thread)?;
@@ -82,7 +92,7 @@ fn header(tx: ReadTx, thread: &Thread) -> Result<Markup> {
                     button.button.risky data-dialog={ "/threads/" (thread.id) "/revoke" } { "Revoke" }
                 }
             }
-            div #thread-actions { (menu(thread)) }
+            div #thread-actions { (menu(thread, plain)) }
         }
     })
 }
@@ -153,24 +163,29 @@ fn empty_state(tx: ReadTx, thread: &Thread) -> Markup {
     ui::empty("No messages yet", next)
 }
 
-async fn page(State(app): State<App>, Path(id): Path<ThreadId>, Query(range): Query<Range>) -> Result<Fragment> {
+async fn page(State(app): State<App>, Path(id): Path<ThreadId>, Query(view): Query<Viewport>) -> Result<Fragment> {
     app.read(|tx| {
         let thread = threads::find(tx, &id)?;
+        let range = view.range(tx, &thread)?;
+        let at_end = range.end == thread.item_count;
         Ok(ui::fragment(html! {
-            (header(tx, &thread)?)
-            div #scroll tabindex="0" data-follow {
+            (header(tx, &thread, view.plain)?)
+            div #scroll tabindex="0" data-follow[at_end] {
                 div.content.conversation {
                     @if thread.item_count == 0 && !thread.archived { div #beginning { (empty_state(tx, &thread)) } }
-                    (timeline::render(tx, &thread, range)?)
-                    @if matches!(thread.status(), Some(RunStatus::Starting | RunStatus::Running)) {
-                        p #working .byline { span.dot.accent {} "Working…" }
+                    (timeline::render(tx, &thread, &range, view.plain)?)
+                    @if at_end {
+                        @if matches!(thread.status(), Some(RunStatus::Starting | RunStatus::Running)) {
+                            p #working .byline { span.dot.accent {} "Working…" }
+                        }
+                        (work::hand_offs(tx, &thread)?)
+                        (work::queue(tx, &thread)?)
+                        @if let Some(approval) = service::approvals::of_thread(tx, &id)? { (approvals::card(tx, &approval)?) }
                     }
-                    (work::hand_offs(tx, &thread)?)
-                    (work::queue(tx, &thread)?)
-                    @if let Some(approval) = service::approvals::of_thread(tx, &id)? { (approvals::card(tx, &approval)?) }
                 }
             }
             div #dock .dock {
+                button #latest .button data-jump="latest" { "Go to the latest messages" }
                 @if thread.archived {
                     div #archived .note.row {
                         p.grow { "This thread is archived, and takes no messages." }

@@ -1,6 +1,7 @@
 //! The parts that pages are made of. `assets/console.js` says what each `data-` attribute does.
 
 use axum::response::{Html, IntoResponse, Response};
+use jiff::SignedDuration;
 use maud::{Markup, Render, html};
 
 use crate::model::{Timestamp, text};
@@ -177,6 +178,25 @@ pub(super) fn duration(from: Timestamp, to: Timestamp) -> String {
     }
 }
 
+/// The time until a deadline, in two units and rounded up, so that access never lasts longer than it says.
+pub(super) fn exact_duration(length: SignedDuration) -> String {
+    let seconds = usize::try_from(length.as_secs()).unwrap_or(0);
+    let (minutes, hours) = (seconds.div_ceil(60), seconds.div_ceil(3600));
+    match minutes {
+        _ if seconds < 60 => "under a minute".into(),
+        ..60 => format!("{minutes} min"),
+        ..2880 if minutes % 60 == 0 => count(hours, "hour"),
+        ..2880 => format!("{} h {} min", minutes / 60, minutes % 60),
+        _ if hours % 24 == 0 => count(hours / 24, "day"),
+        _ => format!("{} {} h", count(hours / 24, "day"), hours % 24),
+    }
+}
+
+/// A date and time, which the script puts in the browser's time zone.
+pub(super) fn date_time(at: Timestamp) -> Markup {
+    html! { time datetime=(format!("{at:.0}")) data-absolute { (at.strftime("%-d %B %Y, %H:%M:%S UTC")) } }
+}
+
 pub(super) fn ago(now: Timestamp, then: Timestamp) -> Markup {
     html! {
         time datetime=(format!("{then:.0}")) {
@@ -211,6 +231,7 @@ pub(super) enum Icon {
     Sliders,
     Stop,
     Terminal,
+    Text,
     Trash,
 }
 
@@ -242,6 +263,7 @@ pub(super) fn icon(icon: Icon) -> Markup {
         Icon::Sliders => "M3.5 6.5h13M3.5 13.5h13M7.5 4v5M12.5 11v5",
         Icon::Stop => "M5.5 5.5h9v9h-9z",
         Icon::Terminal => "M4 5.5L8.5 10 4 14.5M10.5 15H16",
+        Icon::Text => "M4 5h12M4 10h12M4 15h7",
         Icon::Trash => "M3.5 5.5h13M8 5.5V3.3h4v2.2M5.2 5.5l.8 11h8l.8-11",
     };
     html! { svg.icon viewBox="0 0 20 20" aria-hidden="true" { path d=(path) {} } }

@@ -6,23 +6,32 @@ use crate::{
     grant::{Caveat, Name},
     http::console::{
         names::{self, Mention},
-        ui,
+        ui::{self, Tone},
     },
-    model::{EnvironmentId, InteractionMode, Operation, Timestamp},
-    service::{ReadTx, Result, grant_terms::Terms, grant_view::GrantView, links},
+    model::{EnvironmentId, InteractionMode, Operation, Thread, Timestamp},
+    service::{
+        ReadTx, Result,
+        grant_terms::Terms,
+        grant_view::{GrantState, GrantView},
+        links, threads,
+    },
+    store::tables::PROJECTS,
 };
 
 /// No event announces an expiry, so `data-stale-in` makes the page refresh then.
 pub(super) fn time_left(now: Timestamp, end: Option<Timestamp>) -> Markup {
     html! {
         @if let Some(end) = end {
-            time datetime=(format!("{end:.0}")) data-stale-in=(now.duration_until(end).as_millis()) { (ui::duration(now, end)) " left" }
+            time datetime=(format!("{end:.0}")) data-stale-in=(now.duration_until(end).as_millis()) { (ui::exact_duration(now.duration_until(end))) " left" }
         } @else { "no expiry" }
     }
 }
 
 pub(in crate::http::console) fn projects(tx: ReadTx, environment: &EnvironmentId, terms: &Terms) -> Result<Markup> {
     let bold = |id| Ok(html! { b { (names::project(tx, Some(environment), id)?) } });
+    if terms.target_project_ids.is_empty() {
+        return Ok(html! { b { "no project" } });
+    }
     Ok(ui::list(terms.target_project_ids.iter().map(bold).collect::<Result<Vec<_>>>()?))
 }
 
@@ -34,6 +43,52 @@ pub(super) fn holder(tx: ReadTx, grant: &GrantView) -> Result<Markup> {
     }
 }
 
+/// What calls under a grant get now. That is less than its token says if a project was deleted, or if its holder's own
+/// modes are below the ceiling.
+pub(super) fn effective(tx: ReadTx, grant: &GrantView) -> Result<Terms> {
+    let mut terms = grant.terms.clone();
+    if grant.state != GrantState::Active {
+        return Ok(terms);
+    }
+    for id in grant.terms.target_project_ids.iter().filter(|_| grant.environment_id == tx.service.environment) {
+        if !tx.db.has(&PROJECTS, id)? {
+            terms.target_project_ids.remove(id);
+        }
+    }
+    let holder = grant.source_thread_id.as_ref().map(|id| threads::find(tx, id)).transpose()?;
+    Ok(capped(terms, holder.as_ref()))
+}
+
+/// `terms`, with a ceiling no broader than the holder's own modes.
+pub(super) fn capped(terms: Terms, holder: Option<&Thread>) -> Terms {
+    let ceiling = holder.map_or(terms.ceiling(), |holder| holder.modes.meet(terms.ceiling()));
+    Terms { max_runtime_mode: ceiling.runtime, max_interaction_mode: ceiling.interaction, ..terms }
+}
+
+pub(super) fn allows_nothing(terms: &Terms) -> bool {
+    terms.target_project_ids.is_empty() || terms.operations.is_empty()
+}
+
+/// The state of a grant or a link with these terms.
+pub(in crate::http::console) fn state(state: GrantState, terms: &Terms) -> Markup {
+    match state {
+        GrantState::Active if allows_nothing(terms) => ui::pill(Tone::Warn, "allows nothing"),
+        GrantState::Active if terms.operations.iter().eq([&Operation::Reply]) => ui::pill(Tone::Warn, "replies only"),
+        _ => ui::pill(names::grant_state(state), state.as_str()),
+    }
+}
+
+/// What can come back to the holder.
+pub(super) fn replies(terms: &Terms) -> Markup {
+    html! {
+        @if terms.operations.contains(&Operation::Reply) {
+            "A thread that was messaged under it may message the holder, which starts work there. "
+            "If the holder's modes are broader than that thread's, the reply waits for you."
+        } @else { "None." }
+        @if terms.operations.contains(&Operation::Wait) { " The holder can collect the results of its own messages." }
+    }
+}
+
 pub(super) fn summary(terms: &Terms) -> Markup {
     html! {
         @if terms.operations.len() == Operation::ALL.len() { "every operation" } @else { (ui::list(terms.operations.iter().map(|it| it.as_str()))) }
@@ -41,7 +96,7 @@ pub(super) fn summary(terms: &Terms) -> Markup {
     }
 }
 
-fn ceiling(terms: &Terms) -> Markup {
+pub(super) fn ceiling(terms: &Terms) -> Markup {
     html! { (terms.max_runtime_mode) @if terms.max_interaction_mode == InteractionMode::Plan { " in plan" } }
 }
 
@@ -53,6 +108,10 @@ pub(in crate::http::console) fn sentence(
     environment: &EnvironmentId,
     terms: &Terms,
 ) -> Result<Markup> {
+    if allows_nothing(terms) {
+        let missing = if terms.target_project_ids.is_empty() { "project" } else { "operation" };
+        return Ok(html! { (holder) " " (tense) " do nothing: no " (missing) " is left." });
+    }
     let verbs = Vec::from_iter(terms.operations.iter().filter_map(|operation| match operation {
         Operation::List => Some("list"),
         Operation::Read => Some("read"),
@@ -65,13 +124,15 @@ pub(in crate::http::console) fn sentence(
         @if verbs.is_empty() { "start nothing in " } @else { (ui::list(verbs)) " the threads in " }
         (projects(tx, environment, terms)?)
         @match terms.expires_at {
-            Some(end) if end > tx.now => { ", for " b { (ui::duration(tx.now, end)) } "." }
+            Some(end) if end > tx.now => { ", for " b { (ui::exact_duration(tx.now.duration_until(end))) } "." }
             Some(_) => ".",
             None => { ", " b { "with no expiry" } "." }
         }
         @if terms.operations.contains(&Operation::Send) {
             " Messages go only to threads up to " b { (ceiling(terms)) }
             @if terms.operations.contains(&Operation::Reply) { ", which may reply." } @else { ", which may not reply." }
+        } @else if terms.operations.contains(&Operation::Reply) {
+            " Threads that it has already messaged may still reply."
         }
     })
 }
@@ -80,7 +141,7 @@ pub(super) fn caveat(tx: ReadTx, caveat: &Caveat) -> Result<Markup> {
     let (name, values) = match caveat {
         Caveat::Is(name, value) => (*name, vec![value]),
         Caveat::In(name, values) => (*name, values.iter().collect()),
-        Caveat::Before(end) => return Ok(html! { "Only before " b { (end.strftime("%-d %B %Y, %H:%M:%S UTC")) } }),
+        Caveat::Before(end) => return Ok(html! { "Only before " b { (ui::date_time(*end)) } }),
     };
     let lead = match name {
         Name::Environment => "Only on",

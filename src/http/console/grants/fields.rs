@@ -1,6 +1,6 @@
 //! The fields for a grant's terms, under the API's names.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use jiff::SignedDuration;
 use maud::{Markup, html};
@@ -12,7 +12,7 @@ use crate::{
     store::tables::PROJECTS,
 };
 
-const LENGTHS_IN_HOURS: [i64; 5] = [1, 8, 24, 7 * 24, 30 * 24];
+const PRESET_HOURS: [i64; 5] = [1, 8, 24, 7 * 24, 30 * 24];
 /// With more projects than this, they can be searched.
 const SEARCH_THRESHOLD: usize = 12;
 
@@ -59,27 +59,37 @@ pub(in crate::http::console) fn projects(choices: &[Choice]) -> Markup {
     }
 }
 
-/// That many hours from now, or as late as the limits allow.
-pub(in crate::http::console) fn end_after(tx: ReadTx, hours: i64) -> Timestamp {
-    let length = SignedDuration::from_hours(hours);
-    tx.now + tx.service.config.limits.max_lifetime.map_or(length, |limit| limit.length().min(length))
+#[derive(Clone, Copy)]
+pub(in crate::http::console) enum Expiry {
+    /// A new grant's: that many hours, or as long as the limits allow.
+    AfterHours(i64),
+    /// A stored grant's, which stays to the second unless the user picks another.
+    Current(Option<Timestamp>),
 }
 
-/// Offers the presets up to `latest`, and `chosen`.
-pub(in crate::http::console) fn expiry(tx: ReadTx, chosen: Option<Timestamp>, latest: Option<Timestamp>) -> Markup {
-    let limit = tx.service.config.limits.max_lifetime.and_then(|limit| tx.now.checked_add(limit.length()).ok());
-    let latest = latest.into_iter().chain(limit).min();
-    let lengths = LENGTHS_IN_HOURS.into_iter().map(|hours| tx.now + SignedDuration::from_hours(hours));
-    let mut ends = Vec::from_iter(lengths.filter(|&end| latest.is_none_or(|latest| end <= latest)));
-    ends.retain(|&end| chosen.is_none_or(|chosen| ui::duration(tx.now, chosen) != ui::duration(tx.now, end)));
-    ends.extend(chosen);
-    ends.sort();
+/// Offers `chosen`, and the presets that end by `latest`. The server counts a preset from when the form is submitted.
+pub(in crate::http::console) fn expiry(tx: ReadTx, chosen: Expiry, latest: Option<Timestamp>) -> Markup {
+    let limit = tx.service.config.limits.max_lifetime.map(|limit| limit.length());
+    let longest = latest.map(|end| tx.now.duration_until(end)).into_iter().chain(limit).min();
+    let presets = PRESET_HOURS.into_iter().map(SignedDuration::from_hours).chain(limit);
+    let presets = BTreeSet::from_iter(presets.filter(|&length| longest.is_none_or(|longest| length <= longest)));
+    let selected = match chosen {
+        Expiry::AfterHours(hours) => presets.range(..=SignedDuration::from_hours(hours)).next_back(),
+        Expiry::Current(_) => None,
+    };
+    let never = matches!(chosen, Expiry::Current(None));
     html! {
         label.field {
             "Expires"
             select name="expiresAt" {
-                @for end in ends { option value=(end) selected[chosen == Some(end)] { "In " (ui::duration(tx.now, end)) } }
-                @if latest.is_none() || chosen.is_none() { option value="" selected[chosen.is_none()] { "Never" } }
+                @if let Expiry::Current(Some(end)) = chosen {
+                    @let left = format!("in {}", ui::exact_duration(tx.now.duration_until(end)));
+                    option value=(end) data-says=(left) selected { "As it is: " (left) }
+                }
+                @for length in &presets {
+                    option value=(length) selected[selected == Some(length)] { "In " (ui::exact_duration(*length)) }
+                }
+                @if longest.is_none() || never { option value="" selected[never] { "Never" } }
             }
         }
     }

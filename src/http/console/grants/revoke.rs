@@ -6,11 +6,13 @@ use axum::{
     http::StatusCode,
     routing::{get, post},
 };
-use futures_util::future;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::describe;
+use super::{
+    describe,
+    remaining::{self, Remaining},
+};
 use crate::{
     http::{
         App,
@@ -24,15 +26,18 @@ use crate::{
     model::{GrantId, RunStatus, ThreadId},
     service::{
         ReadTx, Refusal, Result, grant_index,
-        grant_view::{self, GrantView},
+        grant_view::{self, GrantState, GrantView},
         grants, links, runs, threads, timeline,
     },
 };
 
+/// Their ids must fit in a URL. A thread's further grants are shown as remaining.
+const MAX_LISTED: usize = 200;
+
 pub(super) fn routes() -> Router<App> {
     Router::new()
         .route("/threads/{id}/revoke", get(of_thread))
-        .route("/grants/{id}/revoke", get(one))
+        .route("/grants/{id}/revoke", get(of_grants))
         .route("/revoke", post(revoke))
 }
 
@@ -95,27 +100,42 @@ impl OpenRuns {
     }
 }
 
-fn dialog(tx: ReadTx, grants: &[GrantView]) -> Result<Fragment> {
-    let open = OpenRuns::under(tx, grants)?;
+/// The dialog keeps to the grants that it was opened with, so that a refresh cannot put another in their place.
+fn dialog(tx: ReadTx, ids: &[GrantId]) -> Result<Fragment> {
+    let grants = ids.iter().map(|id| grant_view::describe(tx, grants::find(tx, id)?)).collect::<Result<Vec<_>>>()?;
+    let (open, remaining) = (OpenRuns::under(tx, &grants)?, Remaining::after(tx, &grants, None)?);
     let reach = |grant: &GrantView| describe::projects(tx, &grant.environment_id, &grant.terms);
     let body = html! {
-        @match grants {
+        @if let Some(holder) = grants.first().and_then(|grant| grant.source_thread_id.as_ref()) {
+            input #revoke-holder type="hidden" name="holder" value=(holder);
+        }
+        @match grants.as_slice() {
             [] => p { "This thread has no live grant." },
             [only] => p id={ "revoke-only-" (only.id) } {
                 input type="hidden" name="grantIds[]" value=(only.id);
-                (describe::holder(tx, only)?) " loses its access to " (reach(only)?) " at once. Replies stop too."
+                @if only.state != GrantState::Active {
+                    "This grant to " (reach(only)?) " has already ended: it is " (only.state) "."
+                } @else if remaining.is_empty() {
+                    (describe::holder(tx, only)?) " loses its access to " (reach(only)?) " at once. Replies stop too."
+                } @else {
+                    "This grant ends at once, but " (describe::holder(tx, only)?) " keeps some access to " (reach(only)?) "."
+                }
             },
             _ => fieldset #revoke-several .picks {
-                legend { "These end at once, and replies under them too" }
-                @for grant in grants {
+                legend { "Ticked grants end at once, with their replies. The thread keeps all that an unticked one allows." }
+                @for grant in &grants {
                     label.choice id={ "revoke-" (grant.id) } {
                         input type="checkbox" name="grantIds[]" value=(grant.id) checked;
-                        span.grow { (reach(grant)?) }
-                        span.muted.small { (describe::time_left(tx.now, grant.terms.expires_at)) }
+                        span.grow { (reach(grant)?) span.muted.small { " · " (describe::summary(&grant.terms)) } }
+                        span.muted.small {
+                            @if grant.state == GrantState::Active { (describe::time_left(tx.now, grant.terms.expires_at)) }
+                            @else { (grant.state) }
+                        }
                     }
                 }
             },
         }
+        (remaining.render(tx)?)
         @if open.is_empty() { p.muted { "Nothing is queued or running under it." } } @else {
             p {
                 b { (open.queued) " queued" } " and " b { (open.running) " running" } "."
@@ -132,8 +152,9 @@ fn dialog(tx: ReadTx, grants: &[GrantView]) -> Result<Fragment> {
         button #revoke .button.danger[!cancels].risky[cancels] { "Revoke" }
         @if cancels { button #revoke-and-cancel .button.danger data-body=(ui::CANCEL_QUEUED) { "Revoke and cancel queued" } }
     };
+    let listed = Vec::from_iter(ids.iter().map(GrantId::as_str)).join(",");
     Ok(ui::fragment(html! {
-        form data-live data-api="POST /console/revoke" data-done="Revoked" data-failed="The revoke FAILED." {
+        form data-live=[(!ids.is_empty()).then(|| format!("/grants/{listed}/revoke"))] data-api="POST /console/revoke" data-done="Revoked" data-failed="The revoke FAILED." {
             (ui::dialog("Revoke access", body, buttons))
         }
     }))
@@ -142,26 +163,30 @@ fn dialog(tx: ReadTx, grants: &[GrantView]) -> Result<Fragment> {
 async fn of_thread(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Fragment> {
     app.read(|tx| {
         let held = grant_index::live_grants(tx, &threads::find(tx, &id)?.id)?;
-        dialog(tx, &held.into_iter().map(|record| grant_view::describe(tx, record)).collect::<Result<Vec<_>>>()?)
+        dialog(tx, &Vec::from_iter(held.into_iter().take(MAX_LISTED).map(|record| record.id)))
     })
 }
 
-async fn one(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Fragment> {
-    app.read(|tx| dialog(tx, &[grant_view::describe(tx, grants::find(tx, &id)?)?]))
+/// `ids` are separated by commas.
+async fn of_grants(State(app): State<App>, Path(ids): Path<String>) -> Result<Fragment> {
+    let ids = ids.split(',').map(|id| id.parse().map_err(|_| Refusal::invalid("that is not a grant's id")));
+    let ids = ids.collect::<Result<Vec<_>>>()?;
+    app.read(|tx| dialog(tx, &ids))
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-struct Chosen {
+struct RevokeForm {
+    holder: Option<ThreadId>,
     grant_ids: Vec<GrantId>,
+    detach_thread_ids: Vec<ThreadId>,
     cancel_queued: bool,
 }
 
-/// Tries every grant, and reports the first failure.
-async fn revoke(State(app): State<App>, Body(chosen): Body<Chosen>) -> Result<StatusCode> {
-    if chosen.grant_ids.is_empty() {
+async fn revoke(State(app): State<App>, Body(form): Body<RevokeForm>) -> Result<StatusCode> {
+    if form.grant_ids.is_empty() {
         return Err(Refusal::invalid("Choose at least one grant."));
     }
-    let each = chosen.grant_ids.into_iter().map(|id| app.revoke_grant(id, chosen.cancel_queued));
-    future::join_all(each).await.into_iter().collect::<Result<Vec<_>>>().map(|_| StatusCode::NO_CONTENT)
+    remaining::end(&app, form.holder, form.grant_ids, form.detach_thread_ids, form.cancel_queued).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -230,5 +230,5 @@ fn delete(_: ReadTx, thread: &Thread) -> Result<Markup> {
 
 async fn queued_text(State(app): State<App>, Path((id, run)): Path<(ThreadId, String)>) -> Result<Fragment> {
     let text = app.read(|tx| timeline::text(tx, &id, wait::named_run(tx, &id, &run)?.message.text))?;
-    Ok(ui::notice("The whole message", markdown::render(&text)))
+    Ok(ui::notice("The whole message", markdown::plain(&text)))
 }

@@ -1,4 +1,6 @@
-//! Part of a thread's timeline. It starts with the newest items, and grows as the user scrolls up.
+//! Part of a thread's timeline. It starts with the newest items, and follows the user's scrolling both ways.
+
+use std::ops::Range;
 
 use axum::extract::State;
 use maud::{Markup, html};
@@ -24,27 +26,50 @@ use crate::{
     store::tables::{self, ITEMS},
 };
 
-/// Past this many, earlier items are a page of their own.
+/// The most that are shown at once. Past it, scrolling drops items from the other end.
 const MAX_ITEMS: u64 = 400;
 const STEP: u64 = 40;
 /// The rest of a longer text is shown on request.
 const MAX_CHARS: usize = 6000;
 
-/// Positions in the timeline.
-#[derive(Clone, Copy, Deserialize)]
-pub(super) struct Range {
+/// What the reader is looking at.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Viewport {
+    /// The position of the first item.
     from: Option<u64>,
-    before: Option<u64>,
+    /// The reader is at the end, so new items may push the earliest out.
+    follow: bool,
+    /// Shows Markdown's source.
+    pub plain: bool,
 }
 
-fn content(item: &ItemView, text: &str) -> Markup {
-    if item.kind == ItemType::ToolCall { approvals::exact(text, false) } else { markdown::render(text) }
+impl Viewport {
+    /// The positions to show.
+    pub fn range(self, tx: ReadTx, thread: &Thread) -> Result<Range<u64>> {
+        // Retention may have dropped the earliest items.
+        let oldest = tx.db.scan(&ITEMS, &thread.id).first()?.map_or(0, |item| item.position);
+        let newest = thread.item_count.saturating_sub(FIRST_ROWS as u64);
+        let floor = if self.follow { thread.item_count.saturating_sub(MAX_ITEMS) } else { 0 };
+        let start = self.from.unwrap_or(newest).clamp(floor, newest).max(oldest);
+        Ok(start..thread.item_count.min(start + MAX_ITEMS))
+    }
 }
 
-fn item(tx: ReadTx, thread: &Thread, item: &ItemView) -> Result<Markup> {
+fn content(item: &ItemView, text: &str, plain: bool) -> Markup {
+    if item.kind == ItemType::ToolCall {
+        approvals::exact(text, false)
+    } else if plain || item.provenance.message_kind == Some(MessageKind::User) {
+        markdown::plain(text)
+    } else {
+        markdown::render(text)
+    }
+}
+
+fn item(tx: ReadTx, thread: &Thread, item: &ItemView, plain: bool) -> Result<Markup> {
     let (id, from, shown) = (&item.item_id, &item.provenance, text::clip(&item.text, MAX_CHARS));
     let body = html! {
-        (content(item, shown))
+        (content(item, shown, plain))
         @if shown.len() < item.text.len() {
             button.button.whole data-dialog={ "/threads/" (thread.id) "/items/" (item.position) } { "Show all of it" }
         }
@@ -109,28 +134,22 @@ fn unanswered_run(tx: ReadTx, thread: &Thread, last: &ItemView) -> Result<Markup
     })
 }
 
-pub(super) fn render(tx: ReadTx, thread: &Thread, range: Range) -> Result<Markup> {
-    let end = range.before.unwrap_or(u64::MAX).min(thread.item_count);
-    let (floor, first) = (end.saturating_sub(MAX_ITEMS), end.saturating_sub(FIRST_ROWS as u64));
-    let from = range.from.unwrap_or(first).clamp(floor, first);
+pub(super) fn render(tx: ReadTx, thread: &Thread, range: &Range<u64>, plain: bool) -> Result<Markup> {
     let mut items = Vec::new();
-    for stored in timeline::after(tx, &thread.id, from.checked_sub(1)) {
+    for stored in timeline::after(tx, &thread.id, range.start.checked_sub(1)) {
         match stored? {
-            stored if stored.position < end => items.push(timeline::describe(tx, &thread.id, stored)?),
+            stored if stored.position < range.end => items.push(timeline::describe(tx, &thread.id, stored)?),
             _ => break,
         }
     }
-    // Retention may have dropped the earliest items.
-    let earlier = from > 0 && tx.db.scan(&ITEMS, &thread.id).first()?.is_some_and(|first| first.position < from);
+    let has_earlier = tx.db.scan(&ITEMS, &thread.id).first()?.is_some_and(|first| first.position < range.start);
     Ok(html! {
-        @if earlier && from == floor {
-            a #earlier-page .button.more href={ "#/threads/" (thread.id) "?before=" (from) } { "Earlier messages" }
-        } @else if earlier {
-            button #earlier .button.quiet.more data-more={ "from=" (from.saturating_sub(STEP)) } { "Show earlier messages" }
+        @if has_earlier {
+            button #earlier .button.quiet.more data-more={ "from=" (range.start.saturating_sub(STEP)) } { "Show earlier messages" }
         }
-        ol #timeline .timeline data-keep={ "from=" (from) } { @for it in &items { (item(tx, thread, it)?) } }
-        @if end < thread.item_count {
-            a #latest .button.more href={ "#/threads/" (thread.id) } { "Go to the latest messages" }
+        ol #timeline .timeline data-keep={ "from=" (range.start) } { @for it in &items { (item(tx, thread, it, plain)?) } }
+        @if range.end < thread.item_count {
+            button #later .button.quiet.more data-more={ "from=" (range.start + STEP) } { "Show later messages" }
         } @else if let Some(last) = items.last() {
             (unanswered_run(tx, thread, last)?)
         }
@@ -141,6 +160,6 @@ pub(super) async fn whole(State(app): State<App>, Path(key): Path<(ThreadId, u64
     app.read(|tx| {
         let stored = tx.db.get(&ITEMS, &key)?.ok_or_else(|| Refusal::new(Code::NotFound, "that message is gone"))?;
         let item = timeline::describe(tx, &key.0, stored)?;
-        Ok(ui::notice("The whole text", content(&item, &item.text)))
+        Ok(ui::notice("The whole text", content(&item, &item.text, true)))
     })
 }

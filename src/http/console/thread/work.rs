@@ -1,16 +1,24 @@
 //! Work that has not ended: what waits in a thread's queue, and what the thread handed to others.
 
+use axum::{Json, extract::State};
 use maud::{Markup, html};
+use serde_json::{Value, json};
 
 use crate::{
-    http::console::{
-        names::{self, Mention},
-        ui::{self, Tone},
-        window::FIRST_ROWS,
+    http::{
+        App,
+        console::{
+            names::{self, Mention},
+            ui::{self, Tone},
+            window::FIRST_ROWS,
+        },
+        extract::Path,
     },
-    model::{HeldReason, RunStatus, Thread, text},
+    model::{HeldReason, RunStatus, Thread, ThreadId, text},
     service::{
-        ReadTx, Result, links,
+        ReadTx, Result,
+        grant_view::GrantState,
+        links,
         queue::{self, QueueItem},
         runs, timeline,
     },
@@ -42,11 +50,40 @@ fn queued(tx: ReadTx, thread: &Thread, item: &QueueItem) -> Result<Markup> {
                 }
             }
             div.row {
-                @if item.held_reason.is_some() { button.button data-api={ "POST " (path) "/release" } { "Release" } }
+                @if item.held_reason.is_some() { button.button data-api={ "POST " (path) "/release" } data-failed="NOT released." { "Release" } }
                 button.button data-api={ "DELETE " (path) } data-failed="NOT cancelled." { "Cancel" }
             }
         }
     })
+}
+
+/// How many messages the loop limit holds: those that Continue can start, and those whose grant has ended.
+fn held_by_loop_limit(tx: ReadTx, thread: &ThreadId) -> Result<(usize, usize)> {
+    let (mut resumable, mut stranded) = (0, 0);
+    for run in runs::queued(tx, thread, true) {
+        let run = run?;
+        if run.held == Some(HeldReason::LoopLimit) {
+            let live = queue::describe(tx, thread, run)?.grant_state.is_none_or(|state| state == GrantState::Active);
+            *if live { &mut resumable } else { &mut stranded } += 1;
+        }
+    }
+    Ok((resumable, stranded))
+}
+
+fn stranded_note(count: usize) -> String {
+    format!("Continue skips {} whose grant has ended: use Release or Cancel.", ui::count(count, "message"))
+}
+
+/// Continue, with what it did.
+pub(super) async fn resume(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Json<Value>> {
+    let released = app.continue_thread(id.clone()).await?.released;
+    let (resumable, stranded) = app.read(|tx| held_by_loop_limit(tx, &id))?;
+    let sentences = [
+        Some(format!("{} released.", if released == 0 { "Nothing".into() } else { ui::count(released, "message") })),
+        (resumable > 0).then(|| format!("The loop limit holds {resumable} more.")),
+        (stranded > 0).then(|| stranded_note(stranded)),
+    ];
+    Ok(Json(json!({ "notice": Vec::from_iter(sentences.into_iter().flatten()).join(" ") })))
 }
 
 pub(super) fn queue(tx: ReadTx, thread: &Thread) -> Result<Markup> {
@@ -58,16 +95,20 @@ pub(super) fn queue(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     let mut shown = first(false).chain(first(true)).collect::<Result<Vec<_>>>()?;
     shown.sort_by_key(|run| run.place);
     let items = shown.into_iter().map(|run| queue::describe(tx, id, run)).collect::<Result<Vec<_>>>()?;
+    let (resumable, stranded) = held_by_loop_limit(tx, id)?;
     Ok(html! {
         section #queue .card.panel aria-label="Queue" {
             header {
                 h2.grow { (total) " queued" }
                 button.button.quiet data-dialog={ "/threads/" (id) "/clear" } { "Clear…" }
             }
-            @if items.iter().any(|item| item.held_reason == Some(HeldReason::LoopLimit)) {
+            @if resumable + stranded > 0 {
                 div #looping .note.warn.row {
-                    p.grow { "Agents have sent this thread many messages since you last wrote, so the rest wait for you." }
-                    button.button data-api={ "POST /api/v1/threads/" (id) "/continue" } { "Continue" }
+                    p.grow {
+                        "Agents have sent this thread many messages since you last wrote, so the rest wait for you."
+                        @if stranded > 0 { " " (stranded_note(stranded)) }
+                    }
+                    button.button data-api={ "POST /console/threads/" (id) "/continue" } data-failed="NOT continued." { "Continue" }
                 }
             }
             @if thread.agent.is_none() && thread.active_run.is_none() && thread.ready > 0 {

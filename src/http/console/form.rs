@@ -1,0 +1,31 @@
+//! The body of a dialog's form.
+
+use axum::extract::{FromRequest, Request};
+use jiff::SignedDuration;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::{
+    http::{
+        App,
+        extract::{self, Body},
+    },
+    service::Refusal,
+};
+
+/// A JSON body whose `expiresAt` may also be a duration, such as `PT8H`. That counts from when the form is submitted,
+/// by the server's clock, however long the dialog was open.
+pub(super) struct Form<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequest<App> for Form<T> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, app: &App) -> Result<Self, Refusal> {
+        let Body(mut fields) = Body::<Map<String, Value>>::from_request(request, app).await?;
+        let lifetime = fields.get("expiresAt").and_then(|value| value.as_str()?.parse::<SignedDuration>().ok());
+        if let Some(end) = lifetime.and_then(|lifetime| app.now().checked_add(lifetime).ok()) {
+            fields.insert("expiresAt".into(), end.to_string().into());
+        }
+        extract::json(Value::Object(fields).to_string().as_bytes()).map(Self)
+    }
+}

@@ -1,0 +1,125 @@
+//! The dialog that grants a thread access.
+
+use axum::{
+    Router,
+    extract::State,
+    http::StatusCode,
+    routing::{get, post},
+};
+use maud::html;
+use serde::Deserialize;
+
+use super::{
+    fields::{self, Choice, Expiry},
+    preview,
+};
+use crate::{
+    http::{
+        App,
+        console::{
+            form::Form,
+            review,
+            ui::{self, Fragment},
+        },
+        extract::Path,
+    },
+    model::{EnvironmentId, InteractionMode, Operation, RuntimeMode, ThreadId, Timestamp},
+    service::{Refusal, Result, grant_view::GrantState, grants::NewGrant, links, threads},
+};
+
+const DEFAULT_HOURS: i64 = 24;
+
+pub(super) fn routes() -> Router<App> {
+    Router::new()
+        .route("/threads/{id}/grant", get(dialog).post(mint))
+        .route("/threads/{id}/grant/preview", post(preview))
+}
+
+/// The grant dialog's fields.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct GrantForm {
+    /// Each is `ENVIRONMENT/PROJECT`.
+    #[serde(default)]
+    target_project_ids: Vec<String>,
+    operations: Vec<Operation>,
+    max_runtime_mode: Option<RuntimeMode>,
+    max_interaction_mode: Option<InteractionMode>,
+    expires_at: Option<Timestamp>,
+}
+
+impl GrantForm {
+    fn for_thread(self, source_thread_id: ThreadId) -> Result<NewGrant> {
+        let place =
+            |text: &String| text.split_once('/').and_then(|(there, id)| there.parse().ok().zip(id.parse().ok()));
+        let places = self.target_project_ids.iter().map(place).collect::<Option<(Vec<EnvironmentId>, Vec<_>)>>();
+        let (mut environments, target_project_ids) = places.ok_or_else(|| Refusal::invalid("that is no project"))?;
+        environments.dedup();
+        match environments.len() {
+            0 => Err(Refusal::invalid("Choose at least one project.")),
+            1 => Ok(NewGrant {
+                source_thread_id,
+                target_project_ids,
+                environment_id: environments.pop(),
+                // The default, which for a link's projects is all that the link allows.
+                operations: Some(self.operations).filter(|chosen| !fields::is_every_operation(chosen)),
+                max_runtime_mode: self.max_runtime_mode,
+                max_interaction_mode: self.max_interaction_mode,
+                expires_at: self.expires_at,
+            }),
+            _ => Err(Refusal::invalid(
+                "One grant reaches one machine. Choose the projects of one, and then grant again.",
+            )),
+        }
+    }
+}
+
+async fn dialog(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Fragment> {
+    app.read(|tx| {
+        let thread = threads::find(tx, &id)?;
+        let mut places = vec![(app.environment.clone(), fields::grantable(tx, Some(&thread.project))?)];
+        for link in links::all_outbound(tx)? {
+            if link.state(tx)? == GrantState::Active {
+                places.push((link.peer.environment, link.projects.into_iter().map(|it| it.id).collect()));
+            }
+        }
+        let mut choices = Vec::new();
+        for (environment, ids) in &places {
+            for id in ids {
+                let mut choice = Choice::new(tx, environment, id, false)?;
+                choice.value = format!("{environment}/{id}");
+                choices.push(choice);
+            }
+        }
+        let widest = fields::broadest(tx);
+        let limited = (!thread.modes.within(widest.ceiling())).then(|| thread.modes.meet(widest.ceiling()));
+        let body = html! {
+            (fields::projects(&choices))
+            (fields::expiry(tx, Expiry::AfterHours(DEFAULT_HOURS), None))
+            details.fold { summary { "Operations and ceilings" } div.stack { (fields::permissions(&widest, limited, &widest)) } }
+            (preview::slot())
+        };
+        let path = format!("/threads/{id}/grant");
+        Ok(ui::fragment(html! {
+            form data-api={ "POST /console" (path) } data-preview={ (path) "/preview" } data-done="Granted" {
+                (ui::dialog(&format!("Let {} reach…", thread.title), body, ui::confirm("Grant")))
+            }
+        }))
+    })
+}
+
+async fn mint(State(app): State<App>, Path(id): Path<ThreadId>, Form(form): Form<GrantForm>) -> Result<StatusCode> {
+    app.create_grant(form.for_thread(id)?).await.map(|_| StatusCode::NO_CONTENT)
+}
+
+async fn preview(State(app): State<App>, Path(id): Path<ThreadId>, Form(form): Form<GrantForm>) -> Result<Fragment> {
+    if form.target_project_ids.is_empty() {
+        return Ok(ui::fragment(
+            html! { p.sentence.ended { "Choose the projects that this thread may hand work to." } },
+        ));
+    }
+    let reach = app.preview_grant(form.for_thread(id.clone())?).await?;
+    let environment = reach.grant.environment_id.as_ref().unwrap_or(&app.environment);
+    let terms = app.read(|tx| preview::render(tx, Some(&threads::find(tx, &id)?), environment, &reach.grant.terms))?;
+    Ok(ui::fragment(html! { (terms) (review::preview(&reach)) }))
+}
