@@ -22,6 +22,8 @@ mod link;
 #[cfg(feature = "server")]
 mod review;
 #[cfg(feature = "server")]
+mod sandbox;
+#[cfg(feature = "server")]
 mod service;
 #[cfg(feature = "server")]
 mod store;
@@ -29,4 +31,6 @@ mod store;
 /// The `hallpass` command. It is public only because the binary must reach it.
 #[cfg(feature = "server")]
 #[doc(hidden)]
-pub use cli::main;
+pub fn main() -> std::process::ExitCode {
+    sandbox::run_helper().unwrap_or_else(cli::main)
+}

@@ -5,6 +5,7 @@ mod audit;
 mod backup;
 mod choices;
 mod client;
+mod confined;
 mod console;
 mod context;
 mod data_folder;

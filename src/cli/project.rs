@@ -1,6 +1,9 @@
 //! `hallpass project`
 
-use std::path::{Path, PathBuf};
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context as _, Result, bail};
 use serde_json::json;
@@ -8,9 +11,14 @@ use serde_json::json;
 use super::{
     Context,
     client::{self, given},
+    confined::{self, Projects},
     output::{Column, field},
 };
-use crate::{model::ProjectId, service::Code};
+use crate::{
+    model::ProjectId,
+    sandbox::Access,
+    service::{Code, agent_config::BuiltIn},
+};
 
 const COLUMNS: &[Column] = &[("ID", "id"), ("NAME", "name"), ("PATH", "path")];
 
@@ -49,6 +57,17 @@ pub(super) enum Command {
         /// Forget its folder
         #[arg(long, conflicts_with = "path")]
         no_path: bool,
+    },
+    /// Open a shell in a project's sandbox, to see what its agents see
+    Shell {
+        /// The project's id or name
+        project: String,
+        /// Add this agent's settings and login
+        #[arg(long)]
+        agent: Option<BuiltIn>,
+        /// A command to run instead of your shell
+        #[arg(last = true)]
+        command: Vec<OsString>,
     },
     /// Delete a project that has no threads
     #[command(alias = "rm")]
@@ -93,6 +112,14 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                 change["path"] = json!(null);
             }
             out.record(&api.patch(&path_of(&project).await?, change).await?, COLUMNS)
+        }
+        Command::Shell { project, agent, command } => {
+            let projects = Projects::load(context, &api).await?;
+            let mut sandbox = projects.host.sandbox(projects.get(&api.project(&project).await?)?, Access::Write)?;
+            sandbox.agent = agent.map(|agent| agent.to_string());
+            let mut words = command.into_iter();
+            let program = words.next().or_else(|| std::env::var_os("SHELL")).unwrap_or("sh".into());
+            confined::run_in_foreground(sandbox.confine(std::process::Command::new(program).args(words))?).await
         }
         Command::Delete { project } => {
             let id = api.project(&project).await?;

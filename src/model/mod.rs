@@ -1,5 +1,7 @@
 //! Plain data: ids, modes and the words that the wire uses.
 
+#[cfg(feature = "server")]
+mod confinement;
 mod id;
 mod mode;
 #[cfg(feature = "server")]

@@ -1,0 +1,63 @@
+//! What the commands that run a program in a project's sandbox share.
+
+use std::process::{Command, ExitStatus};
+
+use anyhow::{Context as _, Result};
+
+use super::{client::Client, context::Context, output::Exit};
+use crate::{model::Project, sandbox::Host};
+
+/// The running server's projects, and the machine that their sandboxes share.
+pub(super) struct Projects {
+    pub all: Vec<Project>,
+    pub host: Host,
+}
+
+impl Projects {
+    pub async fn load(context: &Context, api: &Client) -> Result<Self> {
+        let all: Vec<Project> = serde_json::from_value(api.items("/projects", &[]).await?.into())?;
+        Ok(Self { host: Host::new(context.folder.path(), &all, &api.info.url)?, all })
+    }
+
+    pub fn get(&self, id: &str) -> Result<&Project> {
+        let found = self.all.iter().find(|project| project.id.as_str() == id);
+        found.with_context(|| format!("there is no project {id}; `hallpass project list` shows them"))
+    }
+}
+
+/// Runs `command` in the user's terminal, and ends with its exit status.
+pub(super) async fn run_in_foreground(command: Command) -> Result<()> {
+    let program = command.get_program().to_owned();
+    let status = wait_or_stop(command.into()).await.with_context(|| format!("cannot run {}", program.display()))?;
+    match status.code() {
+        Some(0) => Ok(()),
+        code => Err(Exit(code.and_then(|code| code.try_into().ok()).unwrap_or(1)).into()),
+    }
+}
+
+/// Passes a request to stop on as SIGTERM, so that the program can restore the terminal. Ctrl-C is its own business.
+#[cfg(unix)]
+async fn wait_or_stop(mut command: tokio::process::Command) -> std::io::Result<ExitStatus> {
+    use rustix::process::{Pid, Signal, kill_process};
+    use tokio::signal::unix::{SignalKind, signal};
+    const GRACE: std::time::Duration = std::time::Duration::from_secs(10);
+
+    drop(signal(SignalKind::interrupt())?);
+    let (mut terminate, mut hangup) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+    let mut child = command.kill_on_drop(true).spawn()?;
+    tokio::select! {
+        status = child.wait() => return status,
+        _ = terminate.recv() => {}
+        _ = hangup.recv() => {}
+    }
+    if let Some(process) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+        kill_process(process, Signal::TERM)?;
+    }
+    tokio::time::timeout(GRACE, child.wait()).await?
+}
+
+#[cfg(not(unix))]
+async fn wait_or_stop(mut command: tokio::process::Command) -> std::io::Result<ExitStatus> {
+    let _ignored = tokio::signal::windows::ctrl_c()?;
+    command.status().await
+}

@@ -1,0 +1,265 @@
+//! What a command may see, and how that becomes a confined command.
+
+use std::{
+    collections::BTreeSet,
+    env,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::LazyLock,
+};
+
+use super::{
+    Error, Host,
+    agent::AgentFiles,
+    folders::{create_private, entries, real_path},
+    host::Place,
+    mounts::{Mount, Mounts},
+    plan::{PLAN_VARIABLE, PROFILES, Plan, SUPERVISOR, VARIABLE_PREFIX},
+    toolchains,
+    variables::Variables,
+};
+
+/// Stands for `XDG_RUNTIME_DIR` inside.
+const RUNTIME_FOLDER: &str = "/run/project";
+
+/// What a command may do with its project's files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+/// What a command may see, beyond what all get: the system, toolchains, git's settings, the files that the command
+/// names, the settings and login of the agent that it starts, and the project's own home, `/tmp` and worktrees.
+pub(crate) struct Sandbox<'a> {
+    pub(super) host: &'a Host,
+    pub(super) place: &'a Place,
+    pub(super) access: Access,
+    /// Each of these must exist.
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    /// Covered wherever a folder above would show it, and never shown for being named by the command.
+    pub hidden: Vec<PathBuf>,
+    /// The ports of this machine to which it may connect.
+    pub local_ports: BTreeSet<u16>,
+    /// Names of variables that it inherits from this process, beyond the usual ones.
+    pub variables: Vec<String>,
+    /// The built-in agent whose settings and login it gets, if the command itself does not name one.
+    pub agent: Option<String>,
+    /// A worktree whose git files are left writable, so that git can remove it.
+    pub unguarded_worktree: Option<PathBuf>,
+}
+
+impl Sandbox<'_> {
+    /// A command that runs `command` in this sandbox, with its arguments, folder and the variables set on it.
+    ///
+    /// Standard input, output and error pass through, and are set on the result. Its exit status is the command's, or
+    /// 125 if the sandbox failed, with the cause on standard error. SIGTERM reaches every process inside, and none
+    /// outlives it or its parent.
+    pub fn confine(&self, command: &Command) -> Result<Command, Error> {
+        if !cfg!(target_os = "linux") {
+            return Err(Error::Unsupported);
+        }
+        let host = self.host;
+        let all = Variables::of(command);
+        let folder = command.get_current_dir().unwrap_or(&self.place.folder);
+        let program = which::which_in(command.get_program(), all.get("PATH"), folder)
+            .map_err(|_| Error::NoProgram(command.get_program().to_string_lossy().into()))?;
+        let agent = AgentFiles::started_by(command, self.agent.as_deref(), &host.named_home, &all);
+        let mut variables = all.passed(command, &self.variables, agent.as_ref().map(|it| it.variables(&all)));
+        variables.set("HOME", &host.named_home);
+        variables.set("XDG_RUNTIME_DIR", RUNTIME_FOLDER);
+        variables.set("PWD", folder);
+        if let Some((name, folder)) = agent.as_ref().and_then(AgentFiles::relocation) {
+            variables.set(name, folder);
+        }
+
+        let hallpass = host_program()?;
+        let mounts = self.mounts(command, &program, agent.as_ref(), &all)?;
+        self.check_cannot_write(&mounts, &hallpass)?;
+        self.check_cannot_write(&mounts, &host.data_dir.join("hallpass.toml"))?;
+        let named_ports = variables.local_ports().chain(agent.iter().flat_map(AgentFiles::local_ports));
+        let other_projects = host.places.iter().map(|place| place.folder.clone());
+        let plan = Plan {
+            bwrap: host.trusted_program("bwrap").map_err(|_| Error::NoBubblewrap)?,
+            hallpass,
+            home: host.home.clone(),
+            data_dir: host.data_dir.clone(),
+            folders: host.folders.clone(),
+            project: self.place.project.clone(),
+            project_folder: self.place.folder.clone(),
+            working_folder: host.resolve(folder)?,
+            visible_projects: other_projects.filter(|folder| mounts.shows(folder)).collect(),
+            mounts,
+            local_ports: self.local_ports.iter().copied().chain(named_ports).collect(),
+            agent,
+            writable: self.access == Access::Write,
+            repository: self.place.repository.clone(),
+        };
+
+        let mut confined = Command::new(&plan.hallpass);
+        confined.arg(SUPERVISOR).arg(program).args(command.get_args()).current_dir("/").env_clear();
+        confined.env(PLAN_VARIABLE, serde_json::to_string(&plan).map_err(std::io::Error::from)?);
+        confined.envs(variables.with_prefix(VARIABLE_PREFIX));
+        Ok(confined)
+    }
+
+    /// Sets the sandbox up and runs its probe, with nothing else in it.
+    pub fn check(&self) -> Result<(), Error> {
+        let tried = self.confine(Command::new(host_program()?).arg("--version"))?.stdin(Stdio::null()).output()?;
+        let cause = String::from_utf8_lossy(&tried.stderr);
+        if tried.status.success() { Ok(()) } else { Err(Error::Failed(cause.trim().into())) }
+    }
+
+    /// The toolchains and settings that commands can read without an option, for the user to see.
+    pub fn toolchains(&self) -> Vec<PathBuf> {
+        let mut mounts = Mounts::default();
+        toolchains::system().for_each(|path| mounts.add_read(&real_path(&path)));
+        self.show_toolchains(&mut mounts, &Variables::inherited());
+        mounts.finish().iter().filter(|(_, mount)| **mount == Mount::Read).map(|(path, _)| path.into()).collect()
+    }
+
+    fn mounts(
+        &self,
+        command: &Command,
+        program: &Path,
+        agent: Option<&AgentFiles>,
+        variables: &Variables,
+    ) -> Result<Mounts, Error> {
+        let host = self.host;
+        let mut mounts = self.own_mounts()?;
+        for (paths, mount) in [(&self.read, Mount::Read), (&self.write, Mount::Write)] {
+            for path in paths {
+                host.check_shareable(path)?;
+                let real = host.resolve(path)?;
+                self.link(&mut mounts, path, &real);
+                mounts.set(real, mount.clone());
+            }
+        }
+        toolchains::system().for_each(|path| self.show(&mut mounts, &path));
+        self.show_toolchains(&mut mounts, variables);
+        for (source, inside) in agent.iter().flat_map(|agent| agent.settings()) {
+            self.show_setting(&mut mounts, &source, &inside);
+        }
+        let arguments = command.get_args().map(Path::new).filter(|path| path.is_absolute() && path.is_file());
+        for file in arguments.chain([program]) {
+            toolchains::installation(host, file).iter().for_each(|path| self.show_unless_hidden(&mut mounts, path));
+        }
+        // These are shown even from another project's folder. Any link on the way has been checked.
+        for file in [program, &host_program()?] {
+            self.show(&mut mounts, file);
+        }
+
+        let private = [host.data_dir.clone(), host.folders.root().into()];
+        self.hidden.iter().chain(&private).filter(|path| path.exists()).for_each(|path| mounts.hide(&real_path(path)));
+        if host.data_dir.join(PROFILES).is_dir() {
+            mounts.set(host.data_dir.join(PROFILES), Mount::Read);
+        }
+        if let Some(repository) = &self.place.repository {
+            repository.guard(&mut mounts, self.unguarded_worktree.as_deref().map(real_path).as_deref());
+        }
+        Ok(mounts.finish())
+    }
+
+    /// The project's own folders, and the files in `/etc` that would not work inside.
+    fn own_mounts(&self) -> Result<Mounts, Error> {
+        let (host, project, mut mounts) = (self.host, &self.place.project, Mounts::default());
+        let folders = &host.folders;
+        for (inside, own) in [
+            (host.home.as_path(), folders.home(project)),
+            (Path::new("/tmp"), folders.tmp(project)),
+            (Path::new("/var/tmp"), folders.tmp(project)),
+            (Path::new(RUNTIME_FOLDER), folders.runtime(project)),
+        ] {
+            create_private(&own)?;
+            mounts.set(inside, Mount::Private(own));
+        }
+        mounts.add_link(&host.named_home, &host.home);
+        create_private(&folders.worktrees(project))?;
+        mounts.set(folders.worktrees(project), if self.access == Access::Write { Mount::Write } else { Mount::Read });
+        for (file, substitute) in [("/etc/resolv.conf", "resolv.conf"), ("/etc/ssh/ssh_config.d", "ssh_config.d")] {
+            if let Ok(real) = Path::new(file).canonicalize() {
+                mounts.set(real, Mount::Substitute(folders.etc().join(substitute)));
+            }
+        }
+        Ok(mounts)
+    }
+
+    fn show_toolchains(&self, mounts: &mut Mounts, variables: &Variables) {
+        let home = &self.host.named_home;
+        toolchains::find(self.host, variables).iter().for_each(|path| self.show_unless_hidden(mounts, path));
+        for (source, inside) in toolchains::git_settings(home, variables) {
+            self.show_setting(mounts, &source, &inside);
+        }
+    }
+
+    /// Shows a file that the user may keep elsewhere, at the place where a program looks for it by default.
+    fn show_setting(&self, mounts: &mut Mounts, source: &Path, inside: &Path) {
+        let Some(real) = self.resolve_optional(source) else { return };
+        // Skills are often links to where they are developed.
+        let linked = entries(&real).filter(|entry| entry.is_symlink());
+        linked.for_each(|entry| self.show_unless_hidden(mounts, &entry));
+        if self.hidden.iter().all(|hidden| *hidden != real) {
+            self.link(mounts, inside, &real);
+            mounts.add_read(&real);
+        }
+    }
+
+    fn show_unless_hidden(&self, mounts: &mut Mounts, path: &Path) {
+        let real = real_path(path);
+        if !self.hidden.iter().any(|hidden| real.starts_with(hidden) || path.starts_with(hidden)) {
+            self.show(mounts, path);
+        }
+    }
+
+    /// Shows `path` read-only, if it exists and may be shown.
+    fn show(&self, mounts: &mut Mounts, path: &Path) {
+        if let Some(real) = self.resolve_optional(path) {
+            self.link(mounts, path, &real);
+            mounts.add_read(&real);
+        }
+    }
+
+    fn resolve_optional(&self, path: &Path) -> Option<PathBuf> {
+        self.host.resolve(path).ok().filter(|real| self.host.check_shareable(real).is_ok())
+    }
+
+    /// Makes `named` lead to `real` inside, and likewise the path that `named` is a link to.
+    fn link(&self, mounts: &mut Mounts, named: &Path, real: &Path) {
+        let next = named.read_link().ok().and_then(|target| Some(real_path(named.parent()?).join(target)));
+        for path in [Some(named), next.as_deref()].into_iter().flatten().map(without_dots) {
+            let path = path.strip_prefix(&self.host.named_home).map_or(path.clone(), |rest| self.host.home.join(rest));
+            if path != real {
+                mounts.add_link(&path, real);
+            }
+        }
+    }
+
+    fn check_cannot_write(&self, mounts: &Mounts, trusted: &Path) -> Result<(), Error> {
+        if mounts.is_writable(&real_path(trusted)) {
+            return Err(Error::AgentWritable { path: trusted.into(), project: self.place.project.clone() });
+        }
+        Ok(())
+    }
+}
+
+/// The path of this program. It stays valid when an upgrade replaces the file.
+fn host_program() -> std::io::Result<PathBuf> {
+    static PATH: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+        let path = env::current_exe().ok()?;
+        Some(path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(path.clone(), Into::into))
+    });
+    PATH.clone().ok_or_else(|| std::io::Error::other("hallpass cannot find its own program"))
+}
+
+fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        if part == std::path::Component::ParentDir {
+            plain.pop();
+        } else {
+            plain.push(part);
+        }
+    }
+    plain
+}

@@ -1,0 +1,96 @@
+//! The folder beside the data folder that holds what belongs to each project's sandbox.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::ProjectId;
+
+/// `DATA-sandboxes`, for the data folder `DATA`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Folders(PathBuf);
+
+impl Folders {
+    pub fn new(data_dir: &Path) -> Self {
+        let mut name = real_path(data_dir).into_os_string();
+        name.push("-sandboxes");
+        Self(real_path(Path::new(&name)))
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    /// No sandbox sees this folder itself, only the four below.
+    pub fn project(&self, id: &ProjectId) -> PathBuf {
+        self.0.join("projects").join(id.as_str())
+    }
+
+    /// Mounted in place of the user's home folder.
+    pub fn home(&self, id: &ProjectId) -> PathBuf {
+        self.project(id).join("home")
+    }
+
+    pub(super) fn tmp(&self, id: &ProjectId) -> PathBuf {
+        self.project(id).join("tmp")
+    }
+
+    pub(super) fn runtime(&self, id: &ProjectId) -> PathBuf {
+        self.project(id).join("run")
+    }
+
+    /// Holds the worktrees of started threads. It has the same path inside the sandbox.
+    pub fn worktrees(&self, id: &ProjectId) -> PathBuf {
+        self.project(id).join("worktrees")
+    }
+
+    /// Every project's folder, as a JSON list. Running sandboxes learn of a new project from it.
+    pub(super) fn index(&self) -> PathBuf {
+        self.0.join("projects.json")
+    }
+
+    /// Files that sandboxes get in place of those in `/etc`.
+    pub(super) fn etc(&self) -> PathBuf {
+        self.0.join("etc")
+    }
+}
+
+/// Makes a folder and those above it, closed to other accounts.
+pub(super) fn create_private(folder: &Path) -> io::Result<()> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(folder)
+}
+
+/// Gives `file` this content in one step and with mode 0600, unless it has it already.
+pub(super) fn replace_file(file: &Path, content: &[u8]) -> io::Result<()> {
+    if fs::read(file).is_ok_and(|old| old == content) {
+        return Ok(());
+    }
+    let folder = file.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    create_private(folder)?;
+    let mut new = tempfile::NamedTempFile::new_in(folder)?;
+    io::Write::write_all(&mut new, content)?;
+    new.as_file().sync_data()?;
+    new.persist(file)?;
+    Ok(())
+}
+
+/// `path` with every link resolved, as far as it exists.
+pub(super) fn real_path(path: &Path) -> PathBuf {
+    let resolved = |above: &Path| {
+        let mut real = above.canonicalize().ok()?;
+        real.extend(path.strip_prefix(above).ok()?);
+        Some(real)
+    };
+    path.ancestors().find_map(resolved).unwrap_or_else(|| path.into())
+}
+
+/// The paths in `folder`, or none if it cannot be listed.
+pub(super) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}

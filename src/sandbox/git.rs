@@ -1,0 +1,238 @@
+//! A project's git repository, and the files in it that decide what git runs.
+//!
+//! Agents can write most of a repository. So no path that is read from one counts unless the other end, which the
+//! agent cannot write, points back.
+
+use std::{
+    fs,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    folders::entries,
+    mounts::{Mount, Mounts, Placeholder},
+};
+
+/// What a `commondir` file holds when a git folder is its own common folder.
+pub(super) const OWN_COMMON_DIR: &str = "./\n";
+const MAX_FILE_BYTES: u64 = 1 << 20;
+/// How deep submodules, and the folders in their names, are followed.
+const MAX_DEPTH: usize = 16;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Repository {
+    /// The top of the worktree that holds the project.
+    pub top: PathBuf,
+    /// The git folder that all worktrees share.
+    pub common: PathBuf,
+}
+
+impl Repository {
+    /// The repository that holds `folder`, a path without links.
+    pub fn find(folder: &Path) -> Option<Self> {
+        let top = folder.ancestors().find(|above| above.join(".git").symlink_metadata().is_ok())?;
+        let dot_git = top.join(".git");
+        if is_folder(&dot_git) {
+            return Some(Self { top: top.into(), common: dot_git });
+        }
+        let git_dir = git_dir_of(top)?;
+        let common = if worktree_of(&git_dir).as_deref() == Some(top) {
+            git_dir.parent().filter(|all| all.ends_with("worktrees"))?.parent()?.into()
+        } else {
+            Some(git_dir).filter(|git_dir| checkout_of(git_dir).as_deref() == Some(top))?
+        };
+        Some(Self { top: top.into(), common })
+    }
+
+    /// The top of each worktree, the main one included.
+    pub fn worktrees(&self) -> Vec<PathBuf> {
+        let main = self.common.parent().filter(|_| self.common.ends_with(".git")).map(Into::into);
+        main.into_iter().chain(worktree_dirs(&self.common).filter_map(|git_dir| worktree_of(&git_dir))).collect()
+    }
+
+    /// Makes read-only whatever could have git run a program, or send git to a folder that could.
+    pub fn guard(&self, mounts: &mut Mounts, except_worktree: Option<&Path>) {
+        let mut guard = Guard { mounts, except_worktree };
+        guard.git_dir(&self.common, &self.worktrees(), MAX_DEPTH);
+        guard.existing(&self.top.join(".git"));
+    }
+}
+
+struct Guard<'a> {
+    mounts: &'a mut Mounts,
+    except_worktree: Option<&'a Path>,
+}
+
+impl Guard<'_> {
+    fn git_dir(&mut self, git_dir: &Path, tops: &[PathBuf], depth: usize) {
+        let config = Config::read(&git_dir.join("config"));
+        let has_worktree_config = config.values("extensions", "worktreeconfig").next().is_some();
+        self.made(&git_dir.join("config"), Placeholder::File(String::new()));
+        self.made(&git_dir.join("hooks"), Placeholder::Folder);
+        self.made(&git_dir.join("commondir"), Placeholder::File(OWN_COMMON_DIR.into()));
+        if has_worktree_config {
+            self.made(&git_dir.join("config.worktree"), Placeholder::File(String::new()));
+        }
+        for included in config.values("include", "path").chain(config.values("includeif", "path")) {
+            self.existing(&git_dir.join(included));
+        }
+        let except = self.except_worktree;
+        let tops = tops.iter().filter(|top| Some(top.as_path()) != except);
+        for top in tops {
+            config.values("core", "hookspath").for_each(|hooks| self.existing(&top.join(hooks)));
+            self.checkouts(top, depth);
+        }
+        for worktree_dir in worktree_dirs(git_dir) {
+            let Some(top) = worktree_of(&worktree_dir).filter(|top| Some(top.as_path()) != except) else { continue };
+            for file in [top.join(".git"), worktree_dir.join("commondir"), worktree_dir.join("gitdir")] {
+                self.existing(&file);
+            }
+            if has_worktree_config {
+                self.made(&worktree_dir.join("config.worktree"), Placeholder::File(String::new()));
+            }
+            self.submodules(&worktree_dir.join("modules"), depth);
+        }
+        self.submodules(&git_dir.join("modules"), depth);
+    }
+
+    /// The git folders in `folder`, which is a `modules` folder or part of a submodule's name.
+    fn submodules(&mut self, folder: &Path, depth: usize) {
+        let Some(depth) = depth.checked_sub(1).filter(|_| is_folder(folder)) else { return };
+        for inner in entries(folder).filter(|inner| is_folder(inner)) {
+            if !inner.join("config").is_file() {
+                self.submodules(&inner, depth);
+                continue;
+            }
+            let checkout = checkout_of(&inner);
+            checkout.iter().for_each(|top| self.existing(&top.join(".git")));
+            self.git_dir(&inner, checkout.as_slice(), depth);
+        }
+    }
+
+    /// The submodules of `top` whose git folder lies in their own checkout.
+    fn checkouts(&mut self, top: &Path, depth: usize) {
+        let Some(depth) = depth.checked_sub(1) else { return };
+        for path in Config::read(&top.join(".gitmodules")).values("submodule", "path") {
+            let checkout = top.join(path).canonicalize().ok().filter(|it| it.starts_with(top) && it != top);
+            if let Some(checkout) = checkout.filter(|checkout| is_folder(&checkout.join(".git"))) {
+                self.git_dir(&checkout.join(".git"), &[checkout], depth);
+            }
+        }
+    }
+
+    /// Guards what `path` leads to, unless that is a git folder or the top of a worktree.
+    fn existing(&mut self, path: &Path) {
+        let Ok(real) = path.canonicalize() else { return };
+        if self.mounts.is_writable(&real) && !real.join("HEAD").exists() && !real.join(".git").exists() {
+            self.mounts.set(real, Mount::Read);
+        }
+    }
+
+    fn made(&mut self, path: &Path, placeholder: Placeholder) {
+        if path.is_symlink() {
+            self.existing(path);
+        } else if self.mounts.is_writable(path) {
+            self.mounts.set(path, Mount::Guard(placeholder));
+        }
+    }
+}
+
+/// Whether `path` is a folder, and not a link to one.
+pub(super) fn is_folder(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|found| found.is_dir())
+}
+
+/// The git folders of a repository's linked worktrees.
+pub(super) fn worktree_dirs(common: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let all = common.join("worktrees");
+    let is_own = is_folder(&all);
+    entries(&all).filter(move |git_dir| is_own && is_folder(git_dir))
+}
+
+/// Where the `.git` file in `top` points.
+pub(super) fn git_dir_of(top: &Path) -> Option<PathBuf> {
+    top.join(read(&top.join(".git"))?.strip_prefix("gitdir: ")?.trim_end()).canonicalize().ok()
+}
+
+/// The linked worktree whose git folder this is.
+pub(super) fn worktree_of(git_dir: &Path) -> Option<PathBuf> {
+    let top = git_dir.join(read(&git_dir.join("gitdir"))?.trim_end()).parent()?.canonicalize().ok()?;
+    (!top.join(".git").is_symlink() && git_dir_of(&top)? == git_dir).then_some(top)
+}
+
+/// The checkout of the submodule whose git folder this is.
+fn checkout_of(git_dir: &Path) -> Option<PathBuf> {
+    let config = Config::read(&git_dir.join("config"));
+    let top = git_dir.join(config.values("core", "worktree").last()?).canonicalize().ok()?;
+    (git_dir_of(&top)? == git_dir).then_some(top)
+}
+
+/// The start of a regular file. An agent may have put a pipe there, on which a plain read would block.
+pub(super) fn read(file: &Path) -> Option<String> {
+    let mut bytes = Vec::new();
+    open_regular(file)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into())
+}
+
+pub(super) fn open_regular(file: &Path) -> Option<fs::File> {
+    let mut options = fs::OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, rustix::fs::OFlags::NONBLOCK.bits().cast_signed());
+    options.read(true).open(file).ok().filter(|file| file.metadata().is_ok_and(|found| found.is_file()))
+}
+
+/// One line of a git configuration file.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Setting {
+    /// In lower case, and without the subsection.
+    pub section: String,
+    /// In lower case.
+    pub key: String,
+    pub value: String,
+}
+
+/// A git configuration file, as git itself writes one.
+#[derive(Default)]
+pub(super) struct Config(pub Vec<Setting>);
+
+impl Config {
+    pub fn read(file: &Path) -> Self {
+        Self::parse(&read(file).unwrap_or_default())
+    }
+
+    pub fn parse(text: &str) -> Self {
+        let (mut section, mut settings) = (String::new(), Vec::new());
+        for mut line in text.lines().map(str::trim) {
+            if let Some((header, rest)) = line.strip_prefix('[').and_then(|line| line.split_once(']')) {
+                section = header.split([' ', '.']).next().unwrap_or_default().to_ascii_lowercase();
+                line = rest.trim();
+            }
+            if !line.is_empty() && !line.starts_with(['#', ';']) {
+                let (key, value) = line.split_once('=').unwrap_or((line, "true"));
+                let (key, value) = (key.trim().to_ascii_lowercase(), value.trim().trim_matches('"').into());
+                settings.push(Setting { section: section.clone(), key, value });
+            }
+        }
+        Self(settings)
+    }
+
+    pub fn values(&self, section: &str, key: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |it| it.section == section && it.key == key).map(|it| it.value.as_str())
+    }
+
+    /// The other files that git reads for these settings.
+    pub fn named_files(&self) -> impl Iterator<Item = &str> {
+        const KEYS: [(&str, &str); 6] = [
+            ("include", "path"),
+            ("includeif", "path"),
+            ("core", "excludesfile"),
+            ("core", "attributesfile"),
+            ("core", "hookspath"),
+            ("commit", "template"),
+        ];
+        KEYS.into_iter().flat_map(|(section, key)| self.values(section, key))
+    }
+}

@@ -1,0 +1,208 @@
+//! The machine as every sandbox must take it into account: the user's home, the data folder, and what agents can write.
+
+use std::{
+    env,
+    ffi::OsString,
+    io,
+    path::{Component, Path, PathBuf},
+};
+
+use super::{
+    Error, Folders,
+    folders::{real_path, replace_file},
+    git::Repository,
+};
+use crate::model::{Project, ProjectId};
+
+/// Linux's own limit on the links in one path.
+const MAX_LINKS: usize = 40;
+
+/// A project's folder, with links resolved.
+pub(super) struct Place {
+    pub project: ProjectId,
+    pub folder: PathBuf,
+    pub repository: Option<Repository>,
+}
+
+/// A file or folder that a confined project was given.
+pub(super) struct Share {
+    pub project: ProjectId,
+    pub path: PathBuf,
+    pub writable: bool,
+}
+
+/// A snapshot, made anew for each use. Making one reads a few files for each project.
+pub(crate) struct Host {
+    /// `$HOME` as it is spelt, and with links resolved.
+    pub(super) named_home: PathBuf,
+    pub(super) home: PathBuf,
+    pub(super) data_dir: PathBuf,
+    pub(super) folders: Folders,
+    pub(super) server_port: Option<u16>,
+    pub(super) places: Vec<Place>,
+    pub(super) shares: Vec<Share>,
+}
+
+impl Host {
+    /// `server_url` is where agents reach hallpass. It may be empty when no command is to be run.
+    pub fn new(data_dir: &Path, projects: &[Project], server_url: &str) -> Result<Self, Error> {
+        let named_home = dirs::home_dir().filter(|home| home.is_absolute() && home.parent().is_some());
+        let named_home = named_home.ok_or(Error::NoHome)?;
+        let mut host = Self {
+            home: real_path(&named_home),
+            named_home,
+            data_dir: real_path(data_dir),
+            folders: Folders::new(data_dir),
+            server_port: url::Url::parse(server_url).ok().and_then(|url| url.port_or_known_default()),
+            places: Vec::new(),
+            shares: Vec::new(),
+        };
+        let confined = || projects.iter().filter(|project| project.sandbox().confine);
+        for project in confined() {
+            for (paths, writable) in [(&project.sandbox().read_paths, false), (&project.sandbox().write_paths, true)] {
+                paths.iter().for_each(|path| host.share(project, real_path(Path::new(path)), writable));
+            }
+        }
+        host.places = projects.iter().filter_map(|project| host.place(project)).collect();
+        for project in confined() {
+            host.share_own_folders(project);
+        }
+        Ok(host)
+    }
+
+    /// None for a project that can have no sandbox.
+    fn place(&self, project: &Project) -> Option<Place> {
+        let folder = real_path(Path::new(project.path.as_ref()?));
+        self.check_shareable(&folder).ok()?;
+        // An agent that may write a folder above this one could make a repository there, to join the two projects.
+        let planted = |top: &Path| top != folder && self.writer_of(top).is_some();
+        let repository = Repository::find(&folder)
+            .filter(|it| self.check_shareable(&it.top).and(self.check_shareable(&it.common)).is_ok())
+            .filter(|it| !planted(&it.top));
+        Some(Place { project: project.id.clone(), folder, repository })
+    }
+
+    fn share_own_folders(&mut self, project: &Project) {
+        let Some(place) = self.place_of(&project.id) else { return };
+        let (writable, readable) = self.own_folders(place);
+        writable.into_iter().for_each(|path| self.share(project, path, true));
+        readable.into_iter().for_each(|path| self.share(project, path, false));
+    }
+
+    fn share(&mut self, project: &Project, path: PathBuf, writable: bool) {
+        if self.check_shareable(&path).is_ok() {
+            self.shares.push(Share { project: project.id.clone(), path, writable });
+        }
+    }
+
+    pub(super) fn place_of(&self, project: &ProjectId) -> Option<&Place> {
+        self.places.iter().find(|place| place.project == *project)
+    }
+
+    /// What a project writes and what it reads, before any option. One that is only part of a repository reads the
+    /// rest, since git would otherwise commit the rest as deleted.
+    pub(super) fn own_folders(&self, place: &Place) -> (Vec<PathBuf>, Option<PathBuf>) {
+        let mut writable = vec![place.folder.clone()];
+        let Some(repository) = &place.repository else { return (writable, None) };
+        if !repository.common.starts_with(&place.folder) {
+            writable.push(repository.common.clone());
+        }
+        if repository.top != place.folder {
+            return (writable, Some(repository.top.clone()));
+        }
+        let others = repository.worktrees().into_iter().filter(|top| !top.starts_with(&place.folder));
+        writable.extend(others.filter(|top| self.check_shareable(top).is_ok()));
+        (writable, None)
+    }
+
+    /// Refuses a path that would show a sandbox the home folder, the data folder or another sandbox's own folders.
+    pub fn check_shareable(&self, path: &Path) -> Result<(), Error> {
+        let real = real_path(path);
+        if self.home.starts_with(&real) {
+            return Err(Error::ContainsHome(path.into()));
+        }
+        let overlaps = |private: &Path| private.starts_with(&real) || real.starts_with(private);
+        if overlaps(&self.data_dir) || overlaps(self.folders.root()) {
+            return Err(Error::OverlapsData(path.into()));
+        }
+        Ok(())
+    }
+
+    /// The project whose confined agents can write `real`, a path without links.
+    fn writer_of(&self, real: &Path) -> Option<ProjectId> {
+        let own = real.strip_prefix(self.folders.root().join("projects")).ok();
+        let own = own.and_then(|rest| rest.iter().next()?.to_str()?.parse().ok());
+        own.or_else(|| self.writable_around(real).next().map(|share| share.project.clone()))
+    }
+
+    fn writable_around(&self, real: &Path) -> impl Iterator<Item = &Share> {
+        self.shares.iter().filter(move |share| share.writable && real.starts_with(&share.path))
+    }
+
+    /// Where `path` leads, unless an agent could have sent it somewhere that the agent cannot write already.
+    pub(super) fn resolve(&self, path: &Path) -> Result<PathBuf, Error> {
+        let (real, links) = follow(path).map_err(|source| Error::Unusable { path: path.into(), source })?;
+        let escapes = |link: &PathBuf| {
+            let leaves = |share: &Share| !real.starts_with(&share.path);
+            self.writable_around(link).any(leaves) || link.starts_with(self.folders.root())
+        };
+        if let Some(link) = links.iter().find(|link| escapes(link)) {
+            return Err(Error::UntrustedLink(link.clone()));
+        }
+        Ok(real)
+    }
+
+    /// Where `path` leads, unless a confined agent can change that file or a link on the way to it.
+    pub fn trusted(&self, path: &Path) -> Result<PathBuf, Error> {
+        let (real, links) = follow(path).map_err(|source| Error::Unusable { path: path.into(), source })?;
+        let writer = links.iter().chain([&real]).find_map(|step| self.writer_of(step));
+        match writer {
+            Some(project) => Err(Error::AgentWritable { path: path.into(), project }),
+            None => Ok(real),
+        }
+    }
+
+    /// Our `PATH`, without the folders in which a confined agent could put a program.
+    pub fn trusted_search_path(&self) -> OsString {
+        let all = env::var_os("PATH").unwrap_or_default();
+        let trusted = env::split_paths(&all).filter(|folder| folder.is_absolute() && self.trusted(folder).is_ok());
+        env::join_paths(trusted).unwrap_or_default()
+    }
+
+    /// Finds a program that is to run outside any sandbox.
+    pub fn trusted_program(&self, name: &str) -> Result<PathBuf, Error> {
+        let found = which::which_in(name, Some(self.trusted_search_path()), env::current_dir()?);
+        let found = found.or_else(|_| which::which(name)).map_err(|_| Error::NoProgram(name.into()))?;
+        self.trusted(&found).map(|_| found)
+    }
+
+    /// Tells the running sandboxes which projects there are. One that can see a new project stops.
+    pub fn publish_projects(&self) -> io::Result<()> {
+        let folders: Vec<&Path> = self.places.iter().map(|place| place.folder.as_path()).collect();
+        replace_file(&self.folders.index(), &serde_json::to_vec(&folders)?)
+    }
+}
+
+/// Resolves `path` as the kernel would. Gives the result, and where each link on the way lies.
+fn follow(path: &Path) -> io::Result<(PathBuf, Vec<PathBuf>)> {
+    let (mut real, mut links, mut rest) = (PathBuf::new(), Vec::new(), std::path::absolute(path)?);
+    loop {
+        let mut parts = rest.components();
+        let Some(part) = parts.next() else { return Ok((real, links)) };
+        let mut after = parts.as_path().to_owned();
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir => _ = real.pop(),
+            Component::Prefix(_) | Component::RootDir => real.push(part),
+            Component::Normal(name) if real.join(name).symlink_metadata()?.is_symlink() => {
+                if links.len() == MAX_LINKS {
+                    return Err(io::Error::other("it has too many links"));
+                }
+                links.push(real.join(name));
+                after = real.join(name).read_link()?.join(after);
+            }
+            Component::Normal(name) => real.push(name),
+        }
+        rest = after;
+    }
+}

@@ -1,0 +1,134 @@
+//! Sets up a sandbox's network so that every TCP connection to the outside arrives at one listener.
+//!
+//! The sandbox's processes have no capabilities. The supervisor has them all over its namespaces, as their owner, and
+//! uses netlink sockets that were opened inside. The numbers are those of the kernel's `rtnetlink.h` and `nf_tables.h`.
+
+use std::{io, net::Ipv4Addr, os::fd::OwnedFd};
+
+use rustix::net::{RecvFlags, SendFlags, netlink::SocketAddrNetlink};
+
+/// RFC 7600's dummy address. Without an address beyond loopback, `getaddrinfo` takes IPv4 to be unavailable.
+const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 8);
+const LOOPBACK_INTERFACE: u32 = 1;
+const AF_INET: u8 = 2;
+
+const NLM_F_REQUEST: u16 = 0x1;
+const NLM_F_ACK: u16 = 0x4;
+const NLM_F_CREATE: u16 = 0x400;
+const CREATE: u16 = NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE;
+const NLA_F_NESTED: u16 = 0x8000;
+const HEADER_BYTES: usize = 16;
+
+/// `ip address add 192.0.0.8/32 dev lo; ip route add default dev lo`
+pub(super) fn add_default_route(socket: &OwnedFd) -> io::Result<()> {
+    const RTM_NEWADDR: u16 = 20;
+    const IFA_LOCAL: u16 = 2;
+    const RTM_NEWROUTE: u16 = 24;
+    const RTA_OIF: u16 = 4;
+    const RT_TABLE_MAIN: u8 = 254;
+    const RTPROT_BOOT: u8 = 3;
+    const RT_SCOPE_LINK: u8 = 253;
+    const RTN_UNICAST: u8 = 1;
+
+    let interface = LOOPBACK_INTERFACE.to_ne_bytes();
+    let address = [vec![AF_INET, 32, 0, 0], interface.into(), attribute(IFA_LOCAL, &OWN_ADDRESS.octets())];
+    let route = vec![AF_INET, 0, 0, 0, RT_TABLE_MAIN, RTPROT_BOOT, RT_SCOPE_LINK, RTN_UNICAST, 0, 0, 0, 0];
+    let route = [route, attribute(RTA_OIF, &interface)];
+    exchange(socket, &[message(RTM_NEWADDR, CREATE, &address), message(RTM_NEWROUTE, CREATE, &route)], 2)
+}
+
+/// In a `nat` chain on the `output` hook: `ip protocol tcp ip daddr != {127.0.0.0/8, 192.0.0.8} redirect to :PORT`
+pub(super) fn redirect_tcp(socket: &OwnedFd, port: u16) -> io::Result<()> {
+    const SUBSYSTEM: u8 = 10;
+    const BATCH_BEGIN: u16 = 16;
+    const BATCH_END: u16 = 17;
+    const NEW_TABLE: u8 = 0;
+    const NEW_CHAIN: u8 = 3;
+    const NEW_RULE: u8 = 6;
+    const HOOK_OUTPUT: u32 = 3;
+    const PRIORITY_DESTINATION_NAT: i32 = -100;
+    const PROTOCOL_OFFSET: u32 = 9;
+    const DESTINATION_OFFSET: u32 = 16;
+    const TCP: u8 = 6;
+
+    let create = |kind: u8, attributes: &[Vec<u8>]| {
+        message(u16::from_be_bytes([SUBSYSTEM, kind]), CREATE, &[vec![AF_INET, 0, 0, 0], attributes.concat()])
+    };
+    let batch = |kind| message(kind, NLM_F_REQUEST, &[vec![0, 0, 0, SUBSYSTEM]]);
+    let table = || text(1, "hallpass");
+    let hook = nested(4, &[number(1, HOOK_OUTPUT), number(2, PRIORITY_DESTINATION_NAT.cast_unsigned())]);
+    let rule = [
+        match_header(PROTOCOL_OFFSET, Compare::Equal, &[TCP]),
+        match_header(DESTINATION_OFFSET, Compare::NotEqual, &[127]),
+        match_header(DESTINATION_OFFSET, Compare::NotEqual, &OWN_ADDRESS.octets()),
+        expression("immediate", &[number(1, REGISTER), nested(2, &[attribute(1, &port.to_be_bytes())])]),
+        expression("redir", &[number(1, REGISTER)]),
+    ];
+    let messages = [
+        batch(BATCH_BEGIN),
+        create(NEW_TABLE, &[table()]),
+        create(NEW_CHAIN, &[table(), text(3, "output"), hook, text(7, "nat")]),
+        create(NEW_RULE, &[table(), text(2, "output"), nested(4, &rule)]),
+        batch(BATCH_END),
+    ];
+    exchange(socket, &messages, 3)
+}
+
+const REGISTER: u32 = 1;
+
+enum Compare {
+    Equal = 0,
+    NotEqual = 1,
+}
+
+/// Loads bytes of the IP header, and goes on only if they compare so with `value`.
+fn match_header(offset: u32, compare: Compare, value: &[u8]) -> Vec<u8> {
+    const NETWORK_HEADER: u32 = 1;
+    let load = [number(1, REGISTER), number(2, NETWORK_HEADER), number(3, offset), number(4, value.len() as u32)];
+    let test = [number(1, REGISTER), number(2, compare as u32), nested(3, &[attribute(1, value)])];
+    [expression("payload", &load), expression("cmp", &test)].concat()
+}
+
+fn expression(name: &str, attributes: &[Vec<u8>]) -> Vec<u8> {
+    nested(1, &[text(1, name), nested(2, attributes)])
+}
+
+fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
+    let mut bytes = [&(4 + value.len() as u16).to_ne_bytes(), &kind.to_ne_bytes(), value].concat();
+    bytes.resize(bytes.len().next_multiple_of(4), 0);
+    bytes
+}
+
+fn nested(kind: u16, attributes: &[Vec<u8>]) -> Vec<u8> {
+    attribute(kind | NLA_F_NESTED, &attributes.concat())
+}
+
+fn number(kind: u16, value: u32) -> Vec<u8> {
+    attribute(kind, &value.to_be_bytes())
+}
+
+fn text(kind: u16, value: &str) -> Vec<u8> {
+    attribute(kind, &[value.as_bytes(), &[0]].concat())
+}
+
+fn message(kind: u16, flags: u16, parts: &[Vec<u8>]) -> Vec<u8> {
+    let body = parts.concat();
+    let length = (HEADER_BYTES + body.len()) as u32;
+    [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], &body].concat()
+}
+
+/// Sends the messages, and reads the acknowledgements, which the kernel has queued by the time that the send returns.
+fn exchange(socket: &OwnedFd, messages: &[Vec<u8>], acknowledgements: usize) -> io::Result<()> {
+    // With an address, the kernel checks the sender's capabilities alone, and not those of the socket's opener too.
+    rustix::net::sendto(socket, &messages.concat(), SendFlags::empty(), &SocketAddrNetlink::new(0, 0))?;
+    for _ in 0..acknowledgements {
+        let mut answer = [0; HEADER_BYTES + 4];
+        rustix::net::recv(socket, &mut answer, RecvFlags::DONTWAIT)?;
+        let [.., a, b, c, d] = answer;
+        let error = i32::from_ne_bytes([a, b, c, d]);
+        if error != 0 {
+            return Err(io::Error::from_raw_os_error(-error));
+        }
+    }
+    Ok(())
+}

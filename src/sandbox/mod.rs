@@ -1,0 +1,33 @@
+//! Runs a command so that it sees one project and nothing else of the user's.
+//!
+//! [`Host::sandbox`] describes what a project's commands may see, and [`Sandbox::confine`] turns that description and
+//! a command into another command, which the caller spawns as usual. `linux/` is what then runs.
+
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux runs a plan"))]
+
+mod agent;
+mod description;
+mod error;
+mod folders;
+mod git;
+mod host;
+#[cfg(target_os = "linux")]
+mod linux;
+mod mounts;
+mod plan;
+mod project;
+mod toolchains;
+mod variables;
+
+pub(crate) use description::{Access, Sandbox};
+pub(crate) use error::Error;
+pub(crate) use folders::Folders;
+pub(crate) use host::Host;
+#[cfg(target_os = "linux")]
+pub(crate) use linux::run_helper;
+
+/// Other systems have no sandbox, and so no helper processes.
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn run_helper() -> Option<std::process::ExitCode> {
+    None
+}

@@ -1,0 +1,124 @@
+//! What each project's sandbox holds, and the questions that follow from that.
+
+use std::path::{Path, PathBuf};
+
+use super::{
+    Access, Error, Host, Sandbox,
+    agent::AgentFiles,
+    folders::real_path,
+    host::{Place, Share},
+    toolchains,
+    variables::Variables,
+};
+use crate::model::{Project, ProjectId};
+
+/// Two projects that the sandbox does not keep apart.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Overlap {
+    /// The project whose agents get in.
+    pub project: ProjectId,
+    pub other: ProjectId,
+    pub through: Through,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Through {
+    /// Both use this git folder.
+    Repository(PathBuf),
+    /// The other's folder is, or lies in, this one's.
+    Nesting,
+    /// One of this project's `readPaths` or `writePaths` that the other's agents, or the other's files, are also in.
+    Path { path: PathBuf, writable: bool },
+}
+
+impl Host {
+    /// Describes the sandbox of `project`, which must be one of the projects that the host was made with.
+    pub fn sandbox(&self, project: &Project, access: Access) -> Result<Sandbox<'_>, Error> {
+        let named = Path::new(project.path.as_ref().ok_or_else(|| Error::NoFolder(project.id.clone()))?);
+        self.check_shareable(named)?;
+        self.resolve(named)?;
+        let place = self.place_of(&project.id).ok_or_else(|| Error::NoFolder(project.id.clone()))?;
+        let settings = &project.sandbox();
+
+        let (mut write, rest_of_repository) = self.own_folders(place);
+        write[0] = named.into();
+        write.extend(settings.write_paths.iter().map(PathBuf::from));
+        let mut read: Vec<_> = settings.read_paths.iter().map(PathBuf::from).chain(rest_of_repository).collect();
+        if access == Access::Read {
+            read.splice(..0, write.drain(..));
+        }
+        let others = self.places.iter().filter(|other| !one_boundary(place, other));
+        Ok(Sandbox {
+            host: self,
+            place,
+            access,
+            read,
+            write,
+            hidden: others.map(|other| other.folder.clone()).collect(),
+            local_ports: settings.local_ports.iter().copied().chain(self.server_port).collect(),
+            variables: settings.pass_env.clone(),
+            agent: None,
+            unguarded_worktree: None,
+        })
+    }
+
+    /// Whether some confined agent can read `path`, or could once it exists.
+    pub fn can_see(&self, path: &Path) -> bool {
+        let real = real_path(path);
+        if real.starts_with(&self.data_dir) {
+            return real.starts_with(self.data_dir.join(super::plan::PROFILES));
+        }
+        let variables = Variables::inherited();
+        let settings = AgentFiles::all(&self.named_home, &variables).flat_map(|agent| agent.settings());
+        let common = toolchains::system().chain(toolchains::find(self, &variables));
+        let common = common.chain(settings.map(|(source, _)| source)).map(|path| real_path(&path));
+        let shared = self.shares.iter().map(|share| share.path.clone());
+        let mut seen = common.filter(|path| self.check_shareable(path).is_ok()).chain(shared);
+        real.starts_with(self.folders.root()) || seen.any(|seen| real.starts_with(seen))
+    }
+
+    /// Every way in which the confined agents of one project reach another project.
+    pub fn overlaps(&self) -> Vec<Overlap> {
+        let mut found = Vec::new();
+        for share in &self.shares {
+            let Some(place) = self.place_of(&share.project) else { continue };
+            let others = self.places.iter().filter(|other| other.project != share.project);
+            found.extend(others.filter_map(|other| {
+                let through = self.way_in(place, share, other)?;
+                Some(Overlap { project: place.project.clone(), other: other.project.clone(), through })
+            }));
+        }
+        found.sort();
+        found.dedup_by(|later, first| (&later.project, &later.other) == (&first.project, &first.other));
+        found
+    }
+
+    fn way_in(&self, place: &Place, share: &Share, other: &Place) -> Option<Through> {
+        if let Some(common) = shared_repository(place, other) {
+            return Some(Through::Repository(common.into()));
+        }
+        if one_boundary(place, other) {
+            return other.folder.starts_with(&place.folder).then_some(Through::Nesting);
+        }
+        // A project's own folder is hidden from the other, whatever path lies around it.
+        let meets = |theirs: &Share| {
+            (theirs.project == other.project && theirs.path != other.folder)
+                && (share.path.starts_with(&theirs.path) || theirs.path.starts_with(&share.path))
+        };
+        let reaches = share.path.starts_with(&other.folder)
+            || share.writable && share.path != place.folder && self.shares.iter().any(meets);
+        reaches.then(|| Through::Path { path: share.path.clone(), writable: share.writable })
+    }
+}
+
+fn shared_repository<'a>(one: &'a Place, other: &Place) -> Option<&'a Path> {
+    let common = &one.repository.as_ref()?.common;
+    (*common == other.repository.as_ref()?.common).then_some(common)
+}
+
+/// Projects that nest or share a repository cannot be kept apart.
+fn one_boundary(one: &Place, other: &Place) -> bool {
+    one.folder.starts_with(&other.folder)
+        || other.folder.starts_with(&one.folder)
+        || shared_repository(one, other).is_some()
+}

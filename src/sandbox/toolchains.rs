@@ -1,0 +1,108 @@
+//! What every sandbox reads: the system, the user's toolchains and git's settings. Never caches or credentials.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Host,
+    folders::{entries, real_path},
+    git,
+    variables::Variables,
+};
+
+const SYSTEM: &[&str] =
+    &["/usr", "/etc", "/sys", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/run/current-system"];
+
+/// Toolchains whose programs on `PATH` are shims, or lie apart from the rest. Relative paths start at the home folder.
+const MANAGERS: &[&str] = &[
+    ".asdf",
+    ".cargo/config.toml",
+    ".config/mise",
+    ".local/lib",
+    ".local/share/fnm",
+    ".local/share/mise",
+    ".local/share/pipx",
+    ".local/share/uv/python",
+    ".local/share/uv/tools",
+    ".nvm",
+    ".pyenv",
+    ".rbenv",
+    ".rustup",
+    ".sdkman/candidates",
+    ".tool-versions",
+    ".volta",
+    "/home/linuxbrew/.linuxbrew",
+];
+
+/// What a program in `PREFIX/bin` may need of `PREFIX`.
+const PREFIX_PARTS: &[&str] = &["bin", "include", "lib", "lib64", "libexec", "pyvenv.cfg", "share", "ssl"];
+
+pub(super) fn system() -> impl Iterator<Item = PathBuf> {
+    SYSTEM.iter().map(PathBuf::from)
+}
+
+/// The toolchains that `PATH` and the other variables lead to. Some of the paths may not exist.
+pub(super) fn find(host: &Host, variables: &Variables) -> Vec<PathBuf> {
+    let home = &host.named_home;
+    let mut found: Vec<PathBuf> = MANAGERS.iter().map(|path| home.join(path)).chain(variables.named_paths()).collect();
+    for folder in env::split_paths(variables.get("PATH").unwrap_or_default()).filter(|folder| folder.is_absolute()) {
+        let is_system = system().any(|system| folder.starts_with(system));
+        if !is_system {
+            found.extend(prefix_of(host, &folder));
+            found.push(folder.clone());
+        }
+        if !is_system || folder == Path::new("/usr/local/bin") {
+            let linked = entries(&folder).filter(|entry| entry.is_symlink() && entry.is_file());
+            found.extend(linked.flat_map(|link| installation(host, &link)));
+        }
+    }
+    found.sort();
+    found.dedup();
+    found
+}
+
+/// `file`, and what it needs to run: the npm packages or the prefix in which it is installed.
+pub(super) fn installation(host: &Host, file: &Path) -> Vec<PathBuf> {
+    let Ok(real) = host.resolve(file) else { return Vec::new() };
+    let mut parts = match real.ancestors().filter(|above| above.ends_with("node_modules")).last() {
+        Some(packages) => vec![packages.into()],
+        None => real.parent().map(|folder| prefix_of(host, folder)).unwrap_or_default(),
+    };
+    parts.push(file.into());
+    parts
+}
+
+/// The installation whose programs are in `folder`.
+fn prefix_of(host: &Host, folder: &Path) -> Vec<PathBuf> {
+    if let Some(package) = folder.ancestors().find(|above| above.parent() == Some(Path::new("/opt"))) {
+        return vec![package.into()];
+    }
+    // These two hold the user's documents and data, whatever their layout suggests.
+    let is_personal =
+        |prefix: &Path| [host.home.clone(), real_path(&host.home.join(".local"))].contains(&real_path(prefix));
+    let prefix = folder.parent().filter(|prefix| folder.ends_with("bin") && !is_personal(prefix));
+    prefix.into_iter().flat_map(|prefix| PREFIX_PARTS.iter().map(|part| prefix.join(part))).collect()
+}
+
+/// Each of git's settings files, and where git looks for it inside. Its stored credentials are not among them.
+pub(super) fn git_settings(home: &Path, variables: &Variables) -> Vec<(PathBuf, PathBuf)> {
+    let folder = variables.path("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config")).join("git");
+    let global = variables.path("GIT_CONFIG_GLOBAL").unwrap_or_else(|| home.join(".gitconfig"));
+    let mut files = vec![(global, home.join(".gitconfig"))];
+    files.extend(
+        ["config", "ignore", "attributes"].map(|name| (folder.join(name), home.join(".config/git").join(name))),
+    );
+
+    let named = |(source, inside): &(PathBuf, PathBuf)| {
+        let config = git::Config::parse(&fs::read_to_string(source).unwrap_or_default());
+        let place = |value: &str, beside: &Path| {
+            value.strip_prefix("~/").map_or_else(|| beside.with_file_name("").join(value), |rest| home.join(rest))
+        };
+        config.named_files().map(|value| (place(value, source), place(value, inside))).collect::<Vec<_>>()
+    };
+    let named: Vec<_> = files.iter().flat_map(named).collect();
+    files.extend(named);
+    files
+}
