@@ -10,22 +10,25 @@ use anyhow::{Context as _, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
 use reqwest::Method;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
     Context, Exit,
-    client::{Client, given, text},
-    output::{self, Column, Output, cell, field},
+    client::{Client, given},
+    describe::LinkNames,
+    output::{self, Column, Output, cell},
+    responses::{Page, Typed},
     time,
 };
 use crate::{
     grant::PublicKey,
-    model::ThreadId,
-    service::audit::{chain::Checkpoint, trace, verify},
+    model::{EnvironmentId, ThreadId, text},
+    service::audit::{chain::Checkpoint, verify},
 };
 
 /// A chain that goes deeper is not indented further, and each line says its depth.
-const MAX_INDENT: u64 = 12;
+const MAX_INDENT: usize = 12;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -66,7 +69,7 @@ pub(super) struct Filter {
     /// A grant's id, or its thread if that has one live grant
     #[arg(long)]
     grant: Option<String>,
-    /// What it did and what was done to it. A deleted thread goes by its id, and a linked one by ENVIRONMENT/ID
+    /// Entries by or about this thread. A deleted thread goes by its id, and a linked one by LINK/ID
     #[arg(long)]
     thread: Option<String>,
     /// The chain's id, which each message and audit entry shows
@@ -97,10 +100,15 @@ impl Filter {
             match api.thread(name).await {
                 Ok(id) => query["threadId"] = id.into(),
                 Err(unknown) => {
-                    let abroad = trace::address(name);
-                    let id = abroad.as_ref().map(|it| it.thread.clone()).or_else(|| name.parse::<ThreadId>().ok());
-                    let thread =
-                        given(json!({ "threadId": id, "environmentId": abroad.map(|it| it.environment), "limit": 1 }));
+                    let (environment, id) = match name.split_once('/') {
+                        Some((link, id)) => match api.link(link, |_| true).await {
+                            Ok(link) => (Some(link.environment_id.clone()), id),
+                            Err(_) => (link.parse().ok(), id),
+                        },
+                        None => (None, name.as_str()),
+                    };
+                    let id = id.parse::<ThreadId>().ok();
+                    let thread = given(json!({ "threadId": id, "environmentId": environment, "limit": 1 }));
                     // The log outlives a thread, but a misspelt name must not look like a thread that did nothing.
                     if id.is_none()
                         || api.json(api.request(Method::GET, "/audit").query(&thread)).await?["items"] == json!([])
@@ -129,31 +137,31 @@ async fn list(api: &Client, out: Output, filter: &Filter) -> Result<()> {
     let most = if filter.limit == 0 { usize::MAX } else { filter.limit };
     let cursor = loop {
         query["limit"] = (most - items.len()).min(1000).into();
-        let mut page = api.json(api.request(Method::GET, "/audit").query(&query)).await?;
-        items.append(page["items"].as_array_mut().context("the server's answer is not a list")?);
-        if page["nextCursor"].is_null() || items.len() >= most {
-            break page["nextCursor"].take();
+        let page: Page<Value> = api.fetch(api.request(Method::GET, "/audit").query(&query)).await?;
+        items.extend(page.items);
+        match page.next_cursor {
+            Some(cursor) if items.len() < most => query["cursor"] = cursor.into(),
+            last => break last,
         }
-        query["cursor"] = page["nextCursor"].take();
     };
     if out.json {
         return Output::print_json(&json!({ "items": items, "nextCursor": cursor }));
     }
-    let here = format!("{}/", api.info.environment_id);
+    let (here, names) = (format!("{}/", api.info.environment_id), LinkNames::fetch(api, out).await?);
     for entry in &mut items {
-        entry["detail"] = summary(entry).into();
+        entry["detail"] = names.apply(&summary(entry)).into();
         for key in ["actor", "thread"] {
-            entry[key] = cell(&entry[key]).replace(&here, "").into();
+            entry[key] = names.apply(&cell(&entry[key]).replace(&here, "")).into();
         }
     }
     let none = match &filter.kind {
         Some(kind) => {
-            format!("No entries fit. If you expected some, check that {kind:?} is a kind, as grant.revoked is.")
+            format!("No entries match. If you expected some, check that {kind:?} is a kind, as grant.revoked is.")
         }
-        None => "No entries fit.".into(),
+        None => "No entries match.".into(),
     };
     out.table(items, COLUMNS, &none)?;
-    if !cursor.is_null() {
+    if cursor.is_some() {
         output::note("There are older entries; --limit 0 shows them all.");
     }
     Ok(())
@@ -212,13 +220,12 @@ fn verify(out: Output, path: &Path, keys: &[PublicKey], checkpoints: &[PathBuf])
         Ok(found) => found,
     };
 
-    let report = json!(found);
     let mut lines = vec![format!(
         "The {} entries of {} are intact. Key {} signed the last at {}.",
         found.last_seq - found.pruned,
         found.environment_id,
         found.key_id,
-        field(&report, "signedAt")
+        output::local_time(found.signed_at)
     )];
     if found.pruned > 0 {
         lines.push(format!("Entries 1 to {} are not here: the server says that retention removed them.", found.pruned));
@@ -228,28 +235,52 @@ fn verify(out: Output, path: &Path, keys: &[PublicKey], checkpoints: &[PathBuf])
             "Without --checkpoint, an older export, or a log that the key's holder rewrote, would pass too.".into(),
         );
     }
-    out.say(&report, &lines.join("\n"))
+    out.say(&found, &lines.join("\n"))
 }
 
-fn traced(message: &Value) -> String {
-    let party = |[environment, project, thread]: [&str; 3]| {
-        let parts = [environment, project, thread].map(|key| text(message, key));
-        Some(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/"))
-            .filter(|it| !it.is_empty())
-    };
-    let from = party(["senderEnvironmentId", "senderProjectId", "senderThreadId"]).unwrap_or("you".into());
-    let to = party(["environmentId", "projectId", "threadId"]).unwrap_or_default();
-    let facts = ["kind", "grantId", "status", "heldReason"].map(|key| text(message, key));
-    let facts: Vec<_> = facts.into_iter().filter(|fact| !["", "user"].contains(fact)).collect();
-    let depth = message["depth"].as_u64().unwrap_or(0);
-    let branch = match depth {
-        0 => String::new(),
-        1..=MAX_INDENT => format!("{}└ ", "  ".repeat(depth as usize - 1)),
-        _ => format!("{}└ ({depth}) ", "  ".repeat(MAX_INDENT as usize - 1)),
-    };
-    let excerpt =
-        message["excerpt"].as_str().map(|it| format!("  {:?}", crate::model::text::clip(it, 60))).unwrap_or_default();
-    format!("{}  {branch}{from} → {to} ({}){excerpt}", field(message, "at"), facts.join(", "))
+#[derive(Deserialize)]
+struct Trace {
+    messages: Vec<TracedMessage>,
+    truncated: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct TracedMessage {
+    depth: usize,
+    at: Timestamp,
+    kind: Option<String>,
+    sender_environment_id: Option<EnvironmentId>,
+    sender_project_id: Option<String>,
+    sender_thread_id: Option<String>,
+    environment_id: Option<EnvironmentId>,
+    project_id: Option<String>,
+    thread_id: Option<String>,
+    grant_id: Option<String>,
+    status: Option<String>,
+    held_reason: Option<String>,
+    excerpt: Option<String>,
+}
+
+impl TracedMessage {
+    fn line(&self, names: &LinkNames) -> String {
+        let party = |environment: &Option<EnvironmentId>, project: &Option<String>, thread: &Option<String>| {
+            let parts = [environment.as_ref().map(|id| names.of(id)), project.as_deref(), thread.as_deref()];
+            Some(Vec::from_iter(parts.into_iter().flatten()).join("/")).filter(|path| !path.is_empty())
+        };
+        let from = party(&self.sender_environment_id, &self.sender_project_id, &self.sender_thread_id);
+        let from = from.unwrap_or_else(|| if self.kind.as_deref() == Some("user") { "you" } else { "hallpass" }.into());
+        let to = party(&self.environment_id, &self.project_id, &self.thread_id).unwrap_or_default();
+        let facts = [&self.kind, &self.grant_id, &self.status, &self.held_reason].map(Option::as_deref);
+        let facts = Vec::from_iter(facts.into_iter().flatten().filter(|&fact| fact != "user")).join(", ");
+        let branch = match self.depth {
+            0 => String::new(),
+            depth @ 1..=MAX_INDENT => format!("{}└ ", "  ".repeat(depth - 1)),
+            depth => format!("{}└ ({depth}) ", "  ".repeat(MAX_INDENT - 1)),
+        };
+        let excerpt = self.excerpt.as_ref().map(|it| format!("  {:?}", text::clip(it, 60))).unwrap_or_default();
+        format!("{}  {branch}{from} → {to} ({facts}){excerpt}", output::local_time(self.at))
+    }
 }
 
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
@@ -263,10 +294,11 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Audit(Audit::Verify { file, keys, checkpoints }) => verify(out, &file, &keys, &checkpoints),
         Command::Trace { correlation_id } => {
             let api = context.client()?;
-            let trace =
-                api.json(api.request(Method::GET, "/trace").query(&[("correlationId", correlation_id)])).await?;
-            let older = (trace["truncated"] == true).then(|| "Older messages are left out.".to_owned());
-            let lines = older.into_iter().chain(trace["messages"].as_array().into_iter().flatten().map(traced));
+            let names = LinkNames::fetch(&api, out).await?;
+            let trace: Typed<Trace> =
+                api.fetch(api.request(Method::GET, "/trace").query(&[("correlationId", correlation_id)])).await?;
+            let older = trace.truncated.then(|| "Older messages are left out.".to_owned());
+            let lines = older.into_iter().chain(trace.messages.iter().map(|message| message.line(&names)));
             out.say(&trace, &lines.collect::<Vec<_>>().join("\n"))
         }
     }

@@ -1,15 +1,19 @@
-//! The running server's API, found through the data folder, and the names by which people know its things.
+//! A client of the running server's API. It finds the server through the data folder, and resolves names to ids.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use reqwest::{Method, RequestBuilder, Response};
 use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::output::{self, cell};
+use super::{
+    output::{self, cell, joined},
+    responses::{Link, Page, Typed},
+};
 use crate::{
-    model::ThreadId,
+    model::{EnvironmentId, ThreadId},
     service::{Code, Refusal},
     store::{Folder, ServerInfo},
 };
@@ -49,15 +53,15 @@ pub(super) fn given(mut body: Value) -> Value {
 
 /// The id of the one candidate, or an error that says how to choose.
 pub(super) fn only(kind: &str, name: &str, found: &[Value]) -> Result<String> {
-    let told_apart = |it: &Value| {
-        let mark = ["projectId", "direction", "targetProjectIds", "path"].into_iter().find(|key| !it[key].is_null());
-        text(it, "id").to_owned() + &mark.map(|key| format!(" ({})", cell(&it[key]))).unwrap_or_default()
+    let with_detail = |it: &Value| {
+        let detail = ["projectId", "direction", "targetProjectIds", "path"].into_iter().find(|key| !it[key].is_null());
+        text(it, "id").to_owned() + &detail.map(|key| format!(" ({})", cell(&it[key]))).unwrap_or_default()
     };
     match found {
         [one] => Ok(text(one, "id").into()),
         [] => bail!("there is no {kind} {name:?}; `hallpass {kind} list` shows them"),
         all => {
-            let ids = Vec::from_iter(all.iter().take(20).map(told_apart));
+            let ids = Vec::from_iter(all.iter().take(20).map(with_detail));
             bail!("{name:?} fits {} {kind}s; give one of their ids: {}", all.len(), ids.join(", "))
         }
     }
@@ -98,17 +102,34 @@ impl Client {
         if status.is_success() {
             return Ok(response);
         }
-        let problem: Value = response.json().await.unwrap_or_default();
-        match text(&problem, "code").parse() {
-            Ok(code) => Err(Refusal::new(code, text(&problem, "detail")).into()),
+        #[derive(Deserialize)]
+        struct Problem {
+            code: Code,
+            detail: String,
+        }
+        match response.json().await {
+            Ok(Problem { code, detail }) => Err(Refusal::new(code, detail).into()),
             Err(_) => Err(anyhow!("the server answered {status}")),
         }
     }
 
-    /// The answer's JSON, or null if it has no body.
-    pub async fn json(&self, request: RequestBuilder) -> Result<Value> {
+    /// Sends a request, and parses the response. No body at all is taken as `null`.
+    pub async fn fetch<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         let body = self.send(request).await?.bytes().await?;
-        Ok(if body.is_empty() { Value::Null } else { serde_json::from_slice(&body)? })
+        serde_json::from_slice(if body.is_empty() { b"null" } else { &body })
+            .context("cannot read the server's response; if you have upgraded hallpass, restart the server")
+    }
+
+    pub async fn json(&self, request: RequestBuilder) -> Result<Value> {
+        self.fetch(request).await
+    }
+
+    pub async fn get_as<T: DeserializeOwned>(&self, path: &str) -> Result<Typed<T>> {
+        self.fetch(self.request(Method::GET, path)).await
+    }
+
+    pub async fn post_as<T: DeserializeOwned>(&self, path: &str, body: Value) -> Result<Typed<T>> {
+        self.fetch(self.request(Method::POST, path).json(&body)).await
     }
 
     pub async fn get(&self, path: &str) -> Result<Value> {
@@ -128,20 +149,24 @@ impl Client {
     }
 
     /// Every item of a paged list.
-    pub async fn items(&self, path: &str, query: &[(&str, &str)]) -> Result<Vec<Value>> {
+    pub async fn items_as<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<Vec<T>> {
         let (mut items, mut cursor) = (Vec::new(), None);
         loop {
-            let request = self.request(Method::GET, path).query(query).query(&[("cursor", cursor)]);
-            let mut page = self.json(request).await?;
-            items.append(page["items"].as_array_mut().context("the server's answer is not a list")?);
-            cursor = page["nextCursor"].as_str().map(String::from);
+            let page: Page<T> =
+                self.fetch(self.request(Method::GET, path).query(query).query(&[("cursor", cursor)])).await?;
+            items.extend(page.items);
+            cursor = page.next_cursor;
             if cursor.is_none() {
                 return Ok(items);
             }
         }
     }
 
-    /// The thing in `list` whose id is exactly `name`, if there is one.
+    pub async fn items(&self, path: &str, query: &[(&str, &str)]) -> Result<Vec<Value>> {
+        self.items_as(path, query).await
+    }
+
+    /// The item of `list` whose id is exactly `name`, if there is one.
     pub async fn by_id(&self, list: &str, name: &str) -> Result<Option<Value>> {
         // Every kind of id has this form, and nothing of this form can alter the path.
         let Ok(id) = name.parse::<ThreadId>() else { return Ok(None) };
@@ -152,7 +177,7 @@ impl Client {
         }
     }
 
-    /// Those in `list` that `name` may mean: the one with that id, else all with that id or `label` in any case.
+    /// The items of `list` that `name` may mean: the one with that id, else all with that id or `label` in any case.
     pub async fn named(&self, list: &str, label: &str, name: &str) -> Result<Vec<Value>> {
         if let Some(found) = self.by_id(list, name).await? {
             return Ok(vec![found]);
@@ -166,17 +191,45 @@ impl Client {
     /// The id of the project with this id or name.
     pub async fn project(&self, name: &str) -> Result<String> {
         let (found, first) = (self.named("/projects", "name", name).await?, name.split('/').next().unwrap_or(name));
-        if found.is_empty()
-            && self.items("/links", &[]).await?.iter().any(|it| text(it, "name").eq_ignore_ascii_case(first))
-        {
+        if found.is_empty() && self.link(first, |_| true).await.is_ok() {
             bail!(
-                "{first} is a link. A grant names its projects as {first}/PROJECT; all else about them is asked on that machine"
+                "{first} is a link. A grant names its projects as {first}/PROJECT; run other commands about them on that machine"
             );
         }
         only("project", name, &found)
     }
 
-    /// Says so if calls across projects are paused, since a grant then does less than it shows.
+    /// The link with this id, name or environment, among those that `fits`. A live one comes before one that has ended.
+    pub async fn link(&self, name: &str, fits: impl Fn(&Link) -> bool) -> Result<Typed<Link>> {
+        let mut found: Vec<Typed<Link>> = self.items_as("/links", &[]).await?;
+        found.retain(|link| {
+            let names = [&link.id, &link.name, link.environment_id.as_str()];
+            fits(link) && names.iter().any(|known| known.eq_ignore_ascii_case(name.trim()))
+        });
+        if found.iter().any(|link| link.is_active()) {
+            found.retain(|link| link.is_active());
+        }
+        only("link", name, &Vec::from_iter(found.iter().map(|link| link.json.clone()))).map(|_| found.swap_remove(0))
+    }
+
+    /// The environment and the id of a project here, or of `LINK/PROJECT`.
+    pub async fn project_anywhere(&self, name: &str) -> Result<(EnvironmentId, String)> {
+        let (link, project) = match name.split_once('/') {
+            Some(parts) if self.named("/projects", "name", name).await?.is_empty() => parts,
+            _ => return Ok((self.info.environment_id.clone(), self.project(name).await?)),
+        };
+        let (link, typed) = (self.link(link, Link::is_outbound).await?, project.trim().to_lowercase());
+        let by_id = link.projects.iter().any(|it| it.id.to_lowercase() == typed);
+        let found = link.projects.iter().filter(|it| (if by_id { &it.id } else { &it.name }).to_lowercase() == typed);
+        match &Vec::from_iter(found.map(|it| it.json.clone()))[..] {
+            [] => {
+                bail!("the link {} has no project {project:?}; it has {}", link.name, joined(&link.target_project_ids))
+            }
+            found => Ok((link.environment_id.clone(), only("project", project, found)?)),
+        }
+    }
+
+    /// Warns if calls across projects are paused, since a grant then does less than it shows.
     pub async fn warn_if_paused(&self) -> Result<()> {
         if self.get("/pause").await?["paused"] == true {
             output::warn("calls across projects are paused, until `hallpass resume`");
@@ -185,7 +238,7 @@ impl Client {
     }
 
     /// The id of the thread with this id or title. `project/title` tells threads of one title apart, and one that
-    /// is archived gives way to one that is not.
+    /// is not archived comes before one that is.
     pub async fn thread(&self, name: &str) -> Result<String> {
         let mut found = self.named("/threads", "title", name).await?;
         if let (true, Some((project, title))) = (found.is_empty(), name.split_once('/')) {

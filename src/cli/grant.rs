@@ -1,15 +1,19 @@
 //! `hallpass grant`
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use reqwest::Method;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
     Context,
-    client::{Client, given, text},
-    output::{self, Column, Output, cell, field},
+    client::{Client, given},
+    describe::{self, LinkNames},
+    output::{self, Column, Output},
+    responses::{Grant, RevokedGrants, Thread, Typed},
     time::Expiry,
 };
-use crate::model::{InteractionMode, Operation, RuntimeMode};
+use crate::model::{EnvironmentId, InteractionMode, Operation, RuntimeMode};
 
 const FIELDS: &[Column] = &[
     ("ID", "id"),
@@ -113,181 +117,136 @@ impl Terms {
     }
 }
 
-/// The ids of the projects that the user named.
-pub(super) async fn projects(api: &Client, names: &[String]) -> Result<Vec<String>> {
+/// The environment and the ids of the projects that the user named.
+async fn targets(api: &Client, names: &[String]) -> Result<(Option<EnvironmentId>, Vec<String>)> {
     let names = names.iter().filter(|name| !name.trim().is_empty());
-    futures_util::future::try_join_all(names.map(|name| api.project(name))).await
-}
-
-/// Puts the projects that the user named into `body`. `vm/api` is the project `api` of the link `vm`.
-async fn aim(api: &Client, names: &[String], body: &mut Value) -> Result<()> {
-    let (mut environments, mut ids) = (std::collections::BTreeSet::new(), Vec::new());
-    for name in names.iter().filter(|name| !name.trim().is_empty()) {
-        let (environment, id) = match name.split_once('/') {
-            Some((link, project)) if api.named("/projects", "name", name).await?.is_empty() => {
-                super::link::project(api, link, project).await?
-            }
-            _ => (api.info.environment_id.to_string(), api.project(name).await?),
-        };
-        environments.insert(environment);
-        ids.push(id);
-    }
-    anyhow::ensure!(
+    let found = futures_util::future::try_join_all(names.map(|name| api.project_anywhere(name))).await?;
+    let (mut environments, ids): (Vec<_>, _) = found.into_iter().unzip();
+    environments.dedup();
+    ensure!(
         environments.len() <= 1,
         "one grant reaches one environment; put the link before each project, as in `--to vm/api,vm/web`, or make two grants"
     );
-    (body["environmentId"], body["targetProjectIds"]) = (environments.pop_first().into(), ids.into());
-    Ok(())
+    Ok((environments.pop(), ids))
 }
 
-/// The user's name for a linked environment, else its id.
-fn link_name(links: &[Value], environment: &Value) -> String {
-    links
-        .iter()
-        .find(|it| it["environmentId"] == *environment)
-        .map_or_else(|| cell(environment), |it| field(it, "name"))
-}
-
-/// A grant as people read it: its holder and its projects, each with its link if it is on another machine.
-pub(super) fn readable(mut grant: Value, links: &[Value]) -> Value {
-    if grant["sourceThreadId"].is_null() {
-        grant["sourceThreadId"] = format!("any thread on {}", link_name(links, &grant["sourceEnvironmentId"])).into();
-    } else if grant["environmentId"] != grant["sourceEnvironmentId"] {
-        let link = link_name(links, &grant["environmentId"]);
-        for project in grant["targetProjectIds"].as_array_mut().into_iter().flatten() {
-            *project = format!("{link}/{}", cell(project)).into();
-        }
-    }
-    grant
-}
-
-/// What a readable grant lets its holder do.
-pub(super) fn sentence(grant: &Value) -> String {
-    let until = if grant["expiresAt"].is_null() { "you revoke it".into() } else { field(grant, "expiresAt") };
-    let [holder, operations, projects, runtime, interaction] =
-        ["sourceThreadId", "operations", "targetProjectIds", "maxRuntimeMode", "maxInteractionMode"]
-            .map(|key| field(grant, key));
-    format!("{holder} may {operations} in {projects}, up to the modes {runtime} and {interaction}, until {until}.")
-}
-
-/// Says what a new or changed grant allows, and what keeps it from doing all of that now.
-async fn report(api: &Client, out: Output, verb: &str, grant: Value) -> Result<()> {
-    let words = sentence(&readable(grant.clone(), &api.items("/links", &[]).await?));
-    out.say(&grant, &format!("{verb} {}: {words}", text(&grant, "id")))?;
-    if let Some(thread) = grant["sourceThreadId"].as_str() {
-        let own: RuntimeMode = text(&api.get(&format!("/threads/{thread}")).await?, "runtimeMode").parse()?;
-        if text(&grant, "maxRuntimeMode").parse::<RuntimeMode>()? > own {
+/// Says what a new or changed grant allows, and warns of what keeps it from doing all of that now.
+async fn report(api: &Client, out: Output, verb: &str, grant: Typed<Grant>) -> Result<()> {
+    let is_local = grant.environment_id == grant.source_environment_id;
+    let names = if is_local { LinkNames::default() } else { LinkNames::fetch(api, out).await? };
+    out.say(&grant, &format!("{verb} {}: {}", grant.id, names.grant_sentence(&grant)))?;
+    if let Some(thread) = &grant.source_thread_id {
+        let own = api.get_as::<Thread>(&format!("/threads/{thread}")).await?.runtime_mode;
+        if grant.max_runtime_mode > own {
             output::warn(&format!("{thread} is in {own}, and can message no thread that is broader than itself"));
         }
     }
     api.warn_if_paused().await
 }
 
-/// What a revoke did, and what it left.
-fn aftermath(revoked: &Value, cancel_queued: bool) -> String {
-    let id = text(revoked, "id");
-    let mut lines = vec![format!("Revoked {id}.")];
-    if revoked["cancelled"] != 0 {
-        lines[0] += &format!(" Cancelled {} queued.", revoked["cancelled"]);
+async fn revoke(api: &Client, out: Output, grant: &str, cancel_queued: bool) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Revoked {
+        #[serde(flatten)]
+        grant: Grant,
+        cancelled: usize,
+        queued: usize,
+        running: usize,
     }
-    if revoked["queued"] != 0 {
-        lines.push(format!(
-            "{} queued under it can still run; `hallpass grant revoke {id} --cancel-queued` cancels that.",
-            revoked["queued"]
-        ));
+    let id = api.grant(grant).await?;
+    let revoked = api.post_as(&format!("/grants/{id}/revoke"), json!({ "cancelQueued": cancel_queued })).await?;
+    let Revoked { grant, cancelled, queued, running } = &*revoked;
+    let mut text = format!("Revoked {id}.");
+    if *cancelled > 0 {
+        text += &format!(" Cancelled {cancelled} queued.");
     }
-    if revoked["running"] != 0 {
-        lines.push(format!(
-            "{} running under it will go on; `hallpass thread interrupt` stops a run.",
-            revoked["running"]
-        ));
+    if *queued > 0 {
+        text += &format!(
+            "\n{queued} queued under it can still run; `hallpass grant revoke {id} --cancel-queued` cancels that."
+        );
     }
-    if revoked["environmentId"] != revoked["sourceEnvironmentId"] {
+    if *running > 0 {
+        text += &format!("\n{running} running under it will go on; `hallpass thread interrupt` stops a run.");
+    }
+    if grant.environment_id != grant.source_environment_id {
         let queue = if cancel_queued { "is then cancelled" } else { "stays, unless you give --cancel-queued" };
-        lines.push(format!("The other machine learns of it at the next contact. What is queued there {queue}."));
+        text += &format!("\nThe other machine learns of it at the next contact. What is queued there {queue}.");
     }
-    lines.join("\n")
+    out.say(&revoked, &text)
+}
+
+async fn revoke_all(api: &Client, out: Output, cancel_queued: bool) -> Result<()> {
+    let answer = api.post_as::<RevokedGrants>("/revoke-all", json!({ "cancelQueued": cancel_queued })).await?;
+    let queued = if cancel_queued {
+        format!("Cancelled {} queued.", answer.cancelled)
+    } else {
+        "Messages that are already queued stay; --cancel-queued cancels them.".into()
+    };
+    out.say(&answer, &format!("{} {queued}", describe::revoked(&answer)))
 }
 
 impl Change {
-    /// The grant's path, and the body that changes it.
-    async fn request(&self, api: &Client) -> Result<(String, Value)> {
-        let (id, mut body) = (api.grant(&self.grant).await?, self.terms.body());
+    /// Sends the change to the grant's path with `suffix`.
+    async fn send(&self, api: &Client, out: Output, method: Method, suffix: &str) -> Result<Typed<Grant>> {
+        let (path, mut body) = (format!("/grants/{}", api.grant(&self.grant).await?), self.terms.body());
         if let Some(names) = &self.to {
-            aim(api, names, &mut body).await?;
-            let there = body.as_object_mut().and_then(|body| body.remove("environmentId")).unwrap_or_default();
-            let own = api.get(&format!("/grants/{id}")).await?["environmentId"].take();
-            anyhow::ensure!(
-                there.is_null() || there == own,
+            let ((environment, projects), grant) = (targets(api, names).await?, api.get_as::<Grant>(&path).await?);
+            ensure!(
+                environment.is_none_or(|it| it == grant.environment_id),
                 "the grant reaches {}, and cannot move; write a linked project as LINK/PROJECT",
-                output::cell(&own)
+                LinkNames::fetch(api, out).await?.of(&grant.environment_id)
             );
+            body["targetProjectIds"] = projects.into();
         }
-        Ok((format!("/grants/{id}"), body))
+        api.fetch(api.request(method, &(path + suffix)).json(&body)).await
     }
 }
 
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
-    let (api, out) = (context.client()?, context.out);
-    let report = async |verb, grant| report(&api, out, verb, grant).await;
+    let (api, out) = (&context.client()?, context.out);
     match command {
         Command::Create { thread, to, terms, dry_run } => {
             let mut body = terms.body();
             body["sourceThreadId"] = api.thread(&thread).await?.into();
-            aim(&api, &to, &mut body).await?;
+            let (environment, projects) = targets(api, &to).await?;
+            (body["environmentId"], body["targetProjectIds"]) = (json!(environment), projects.into());
             if dry_run {
-                return super::review::dry_run(&api, out, body).await;
+                return super::review::dry_run(api, out, body).await;
             }
-            report("Granted", api.post("/grants", body).await?).await
+            report(api, out, "Granted", api.post_as("/grants", body).await?).await
         }
         Command::List { thread, all } => {
             let thread = match thread {
                 Some(name) => Some(api.thread(&name).await?),
                 None => None,
             };
-            let query = thread
-                .as_deref()
-                .map(|id| ("sourceThreadId", id))
-                .into_iter()
-                .chain((!all).then_some(("state", "active")));
+            let query = [thread.as_deref().map(|id| ("sourceThreadId", id)), (!all).then_some(("state", "active"))];
+            let grants = api.items_as::<Typed<Grant>>("/grants", &Vec::from_iter(query.into_iter().flatten())).await?;
+            let names = LinkNames::fetch(api, out).await?;
+            let rows = grants.into_iter().map(|grant| if out.json { grant.json } else { names.grant_row(grant) });
             let none =
                 "No grants. Make one with `hallpass grant create THREAD --to PROJECT`; --all shows those that ended.";
-            let (grants, links) =
-                (api.items("/grants", &Vec::from_iter(query)).await?, api.items("/links", &[]).await?);
-            out.table(
-                grants.into_iter().map(|it| if out.json { it } else { readable(it, &links) }).collect(),
-                FIELDS,
-                none,
-            )?;
+            out.table(rows.collect(), FIELDS, none)?;
             api.warn_if_paused().await
         }
         Command::Show { grant } => {
-            let grant = api.get(&format!("/grants/{}", api.grant(&grant).await?)).await?;
-            let grant = if out.json { grant } else { readable(grant, &api.items("/links", &[]).await?) };
-            out.record(&grant, FIELDS)?;
-            for (index, block) in grant["datalog"].as_array().into_iter().flatten().enumerate().filter(|_| !out.json) {
+            let grant = api.get_as::<Grant>(&format!("/grants/{}", api.grant(&grant).await?)).await?;
+            if out.json {
+                return Output::print_json(&grant);
+            }
+            let blocks = grant.datalog.clone();
+            out.record(&LinkNames::fetch(api, out).await?.grant_row(grant), FIELDS)?;
+            for (index, checks) in blocks.iter().enumerate() {
                 output::print(&format!("\n// block {index}"))?;
-                block
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .try_for_each(|check| output::print(&format!("{};", output::cell(check))))?;
+                checks.iter().try_for_each(|check| output::print(&format!("{check};")))?;
             }
             Ok(())
         }
         Command::Narrow(change) => {
-            let (path, body) = change.request(&api).await?;
-            report("Narrowed", api.post(&format!("{path}/attenuate"), body).await?).await
+            report(api, out, "Narrowed", change.send(api, out, Method::POST, "/attenuate").await?).await
         }
-        Command::Edit(change) => {
-            let (path, body) = change.request(&api).await?;
-            report("Edited", api.patch(&path, body).await?).await
-        }
-        Command::Revoke { grant: None, cancel_queued, .. } => super::keys::revoke_all(&api, out, cancel_queued).await,
-        Command::Revoke { grant: Some(grant), cancel_queued, .. } => {
-            let id = api.grant(&grant).await?;
-            let revoked = api.post(&format!("/grants/{id}/revoke"), json!({ "cancelQueued": cancel_queued })).await?;
-            out.say(&revoked, &aftermath(&revoked, cancel_queued))
-        }
+        Command::Edit(change) => report(api, out, "Edited", change.send(api, out, Method::PATCH, "").await?).await,
+        Command::Revoke { grant: None, cancel_queued, .. } => revoke_all(api, out, cancel_queued).await,
+        Command::Revoke { grant: Some(grant), cancel_queued, .. } => revoke(api, out, &grant, cancel_queued).await,
     }
 }

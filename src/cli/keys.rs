@@ -3,15 +3,24 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::{Result, bail};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::json;
 
 use super::{
     Context,
-    client::{Client, given, text},
-    grant,
+    client::{Client, given},
+    describe::{self, LinkNames},
     output::{self, Output},
+    responses::{Grant, RevokedGrants},
 };
-use crate::model::text::one_line;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Key {
+    id: u32,
+    state: String,
+    public_key: String,
+}
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -45,47 +54,27 @@ pub(super) enum Keys {
     },
 }
 
-/// Shows what retiring the key ends, and has the user agree.
-async fn confirm(api: &Client, id: u32, yes: bool) -> Result<()> {
-    let grants = api.items(&format!("/keys/{id}/grants"), &[]).await?;
+/// Shows what retiring the key ends, and asks for confirmation.
+async fn confirm(api: &Client, out: Output, id: u32, yes: bool) -> Result<()> {
+    let grants: Vec<Grant> = api.items_as(&format!("/keys/{id}/grants"), &[]).await?;
     if grants.is_empty() {
         return Ok(());
     }
     output::note(&format!("Retiring key {id} ends these grants for good:"));
-    let links = api.items("/links", &[]).await?;
-    for it in grants.into_iter().map(|it| grant::readable(it, &links)) {
-        output::note(&format!("  {}: {}", text(&it, "id"), one_line(&grant::sentence(&it))));
-    }
+    let names = LinkNames::fetch(api, out).await?;
+    grants.iter().for_each(|grant| output::note(&format!("  {}: {}", grant.id, names.grant_sentence(grant))));
     if yes {
         return Ok(());
     }
     let mut answer = String::new();
     if io::stdin().is_terminal() {
-        output::note("Retire it? [y/N] ");
+        output::note("Retire it? [y/N]");
         io::stdin().read_line(&mut answer)?;
     }
     if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
         bail!("nothing was changed. Give --yes to go on; `hallpass grant edit` moves a grant to the active key");
     }
     Ok(())
-}
-
-fn revoked(answer: &Value) -> String {
-    match answer["revokedGrantIds"].as_array().map_or(0, Vec::len) {
-        0 => "There was no live grant to revoke.".into(),
-        _ => format!("Revoked {}.", output::cell(&answer["revokedGrantIds"])),
-    }
-}
-
-/// `hallpass grant revoke --all`
-pub(super) async fn revoke_all(api: &Client, out: Output, cancel_queued: bool) -> Result<()> {
-    let answer = api.post("/revoke-all", json!({ "cancelQueued": cancel_queued })).await?;
-    let queued = if cancel_queued {
-        format!("Cancelled {} queued.", answer["cancelled"])
-    } else {
-        "Messages that are already queued stay; --cancel-queued cancels them.".into()
-    };
-    out.say(&answer, &format!("{} {queued}", revoked(&answer)))
 }
 
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
@@ -96,17 +85,17 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             out.table(api.items("/keys", &[]).await?, &columns, "There are no keys.")
         }
         Command::Keys(Keys::Rotate) => {
-            let key = api.post("/keys/rotate", json!({})).await?;
+            let key = api.post_as::<Key>("/keys/rotate", json!({})).await?;
             let next = "Older grants work until you run `hallpass keys retire` on their key.";
-            out.say(&key, &format!("Key {} now signs new grants: {}\n{next}", key["id"], text(&key, "publicKey")))
+            out.say(&key, &format!("Key {} now signs new grants: {}\n{next}", key.id, key.public_key))
         }
         Command::Keys(Keys::Retire { id, yes }) => {
-            // The server refuses the active key, and nobody should be asked about that first.
-            if api.items("/keys", &[]).await?.iter().any(|key| key["id"] == id && key["state"] != "active") {
-                confirm(&api, id, yes).await?;
+            // The server refuses to retire the active key, so there is nothing to confirm for it.
+            if api.items_as::<Key>("/keys", &[]).await?.iter().any(|key| key.id == id && key.state != "active") {
+                confirm(&api, out, id, yes).await?;
             }
-            let retired = api.post(&format!("/keys/{id}/retire"), json!({})).await?;
-            out.say(&retired, &format!("Retired key {id}. {}", revoked(&retired)))
+            let retired = api.post_as::<RevokedGrants>(&format!("/keys/{id}/retire"), json!({})).await?;
+            out.say(&retired, &format!("Retired key {id}. {}", describe::revoked(&retired)))
         }
         Command::Pause { reason } => out.say(
             &api.post("/pause", given(json!({ "reason": reason }))).await?,

@@ -1,14 +1,17 @@
 //! `hallpass link`
 
-use anyhow::{Context as _, Result, bail};
-use serde_json::{Value, json};
+use anyhow::{Context as _, Result};
+use serde::Deserialize;
+use serde_json::json;
 
 use super::{
     Context,
-    client::{Client, given, only, text},
-    grant::{self, Terms},
-    output::{self, Column, field},
+    client::given,
+    grant::Terms,
+    output::{self, Column, joined},
+    responses,
 };
+use crate::model::{ProjectId, Timestamp};
 
 const FIELDS: &[Column] = &[
     ("ID", "id"),
@@ -28,6 +31,7 @@ const FIELDS: &[Column] = &[
     ("MAX INTERACTION", "maxInteractionMode"),
     ("EXPIRES", "expiresAt"),
 ];
+/// How many of them `link list` shows.
 const LISTED: usize = 10;
 const HAND_OFFS: &[Column] = &[
     ("HAND-OFF", "runId"),
@@ -60,7 +64,7 @@ pub(super) enum Link {
         /// Where it reaches this one: HOST:PORT or https://HOST/PREFIX [default: that of --link-listen]
         #[arg(long)]
         address: Option<String>,
-        /// At that address a proxy with an ordinary certificate ends TLS
+        /// A proxy with an ordinary certificate terminates TLS at that address
         #[arg(long, requires = "address")]
         behind_proxy: bool,
     },
@@ -91,7 +95,7 @@ pub(super) enum Link {
         /// Where the other machine listens for links: HOST:PORT or https://HOST/PREFIX
         #[arg(long)]
         address: Option<String>,
-        /// Whether a proxy with an ordinary certificate ends TLS
+        /// Whether a proxy with an ordinary certificate terminates TLS
         #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
         behind_proxy: Option<bool>,
     },
@@ -105,65 +109,46 @@ pub(super) enum Link {
     },
 }
 
-/// The link with this id, name or environment, among those that `fits`. A live one comes before one that has ended.
-async fn find(api: &Client, name: &str, fits: impl Fn(&Value) -> bool) -> Result<Value> {
-    let mut found = api.items("/links", &[]).await?;
-    found.retain(|link| {
-        fits(link)
-            && ["id", "name", "environmentId"].iter().any(|key| text(link, key).eq_ignore_ascii_case(name.trim()))
-    });
-    if found.iter().any(|link| link["state"] == "active") {
-        found.retain(|link| link["state"] == "active");
-    }
-    only("link", name, &found).map(|_| found.swap_remove(0))
-}
-
-/// The environment and the id of `project` at the other end of the link `name`.
-pub(super) async fn project(api: &Client, name: &str, project: &str) -> Result<(String, String)> {
-    let link = find(api, name, |link| link["direction"] == "outbound").await?;
-    let offered = link["projects"].as_array().cloned().unwrap_or_default();
-    let by = |key| {
-        Vec::from_iter(
-            offered.iter().filter(|it| text(it, key).to_lowercase() == project.trim().to_lowercase()).cloned(),
-        )
-    };
-    match [by("id"), by("name")].into_iter().find(|found| !found.is_empty()) {
-        Some(found) => Ok((text(&link, "environmentId").into(), only("project", project, &found)?)),
-        None => bail!("the link {name} has no project {project:?}; it has {}", field(&link, "targetProjectIds")),
-    }
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Invitation {
+    invite: String,
+    address: String,
+    fingerprint: String,
+    expires_at: Timestamp,
 }
 
 pub(super) async fn run(context: &Context, Command::Link(command): Command) -> Result<()> {
     let (api, out) = (context.client()?, context.out);
-    let path = |link: Value| format!("/links/{}", text(&link, "id"));
     match command {
         Link::Invite { projects, terms, name, address, behind_proxy } => {
+            let projects = projects.iter().filter(|name| !name.trim().is_empty()).map(|name| api.project(name));
             let mut body = terms.body();
-            body["targetProjectIds"] = grant::projects(&api, &projects).await?.into();
+            body["targetProjectIds"] = futures_util::future::try_join_all(projects).await?.into();
             (body["name"], body["address"], body["behindProxy"]) = (json!(name), json!(address), json!(behind_proxy));
-            let made = api.post("/invites", given(body)).await?;
-            let (invite, [address, end, fingerprint]) =
-                (text(&made, "invite"), ["address", "expiresAt", "fingerprint"].map(|key| field(&made, key)));
-            out.say(
-                &made,
-                &format!(
-                    "On the other machine, run this once, before {end}:\n\n  hallpass link add {invite} --name vm\n\n\
-                 It will connect to {address}, and should show the fingerprint {fingerprint}."
-                ),
-            )
+            let made = api.post_as("/invites", given(body)).await?;
+            let Invitation { invite, address, fingerprint, expires_at } = &*made;
+            let text = format!(
+                "On the other machine, run this once, before {}:\n\n  hallpass link add {invite} --name vm\n\n\
+                 It will connect to {address}, and should show the fingerprint {fingerprint}.",
+                output::local_time(*expires_at)
+            );
+            out.say(&made, &text)
         }
         Link::Add { mut invite, name } => {
             if invite == "-" {
                 invite = std::io::read_to_string(std::io::stdin()).context("cannot read the invite")?;
             }
-            let link = api.post("/links", json!({ "invite": invite, "name": name })).await?;
-            let [name, projects, theirs, ours] =
-                ["name", "targetProjectIds", "fingerprint", "ownFingerprint"].map(|key| field(&link, key));
-            out.say(&link, &format!(
-                "Linked {name}, with {projects}.\nIts fingerprint is {theirs}, and `hallpass link list` there should show {ours}.\n\
+            let link = api.post_as("/links", json!({ "invite": invite, "name": name })).await?;
+            let responses::Link { name, target_project_ids: projects, fingerprint, own_fingerprint, .. } = &*link;
+            let text = format!(
+                "Linked {name}, with {}.\n\
+                 Its fingerprint is {fingerprint}, and `hallpass link list` there should show {own_fingerprint}.\n\
                  Grant a thread its projects with `hallpass grant create THREAD --to {name}/{}`.",
-                output::cell(&link["targetProjectIds"][0])
-            ))
+                joined(projects),
+                projects.first().map_or("PROJECT", ProjectId::as_str)
+            );
+            out.say(&link, &text)
         }
         Link::List => {
             let none =
@@ -171,39 +156,31 @@ pub(super) async fn run(context: &Context, Command::Link(command): Command) -> R
             out.table(api.items("/links", &[]).await?, &FIELDS[..LISTED], none)
         }
         Link::Show { link } => {
-            let link = find(&api, &link, |_| true).await?;
-            out.record(&link, FIELDS)?;
-            match link["handOffs"].as_array().filter(|all| !out.json && !all.is_empty()) {
-                Some(all) => output::print("").and_then(|()| out.table(all.clone(), HAND_OFFS, "")),
-                None => Ok(()),
+            let link = api.link(&link, |_| true).await?;
+            out.record(&link.json, FIELDS)?;
+            if !out.json && !link.hand_offs.is_empty() {
+                output::print("")?;
+                out.table(link.hand_offs.clone(), HAND_OFFS, "")?;
             }
+            Ok(())
         }
         Link::Edit { link, name, address, behind_proxy } => {
             let moves = address.is_some() || behind_proxy.is_some();
-            let link = match find(&api, &link, |link| !moves || link["direction"] == "outbound").await {
-                // The server says why an inbound link cannot move.
-                Err(_) if moves => find(&api, &link, |_| true).await?,
+            let link = match api.link(&link, |link| !moves || link.is_outbound()).await {
+                // The server says why an inbound link has no address to change.
+                Err(_) if moves => api.link(&link, |_| true).await?,
                 found => found?,
             };
-            out.record(
-                &api.patch(
-                    &path(link),
-                    given(json!({ "name": name, "address": address, "behindProxy": behind_proxy })),
-                )
-                .await?,
-                FIELDS,
-            )
+            let change = given(json!({ "name": name, "address": address, "behindProxy": behind_proxy }));
+            out.record(&api.patch(&format!("/links/{}", link.id), change).await?, FIELDS)
         }
         Link::Revoke { link, cancel_queued } => {
-            let link = api
-                .post(
-                    &format!("{}/revoke", path(find(&api, &link, |_| true).await?)),
-                    json!({ "cancelQueued": cancel_queued }),
-                )
-                .await?;
+            let link = api.link(&link, |_| true).await?;
+            let revoked =
+                api.post(&format!("/links/{}/revoke", link.id), json!({ "cancelQueued": cancel_queued })).await?;
             out.say(
-                &link,
-                &format!("Revoked the link {}. The other end learns of it at the next contact.", field(&link, "name")),
+                &revoked,
+                &format!("Revoked the link {}. The other end learns of it at the next contact.", link.name),
             )
         }
     }

@@ -1,10 +1,11 @@
-//! Tables and sentences for people, JSON for scripts. Nothing that an agent wrote can steer the terminal.
+//! Tables and sentences for people, JSON for scripts. Control characters are escaped, so no agent can control the terminal.
 
 use std::io::{self, Write};
 
 use anyhow::Result;
 use comfy_table::{ContentArrangement, Table, presets};
 use jiff::{Timestamp, tz::TimeZone};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::model::text;
@@ -59,6 +60,11 @@ pub(super) fn cell(value: &Value) -> String {
     }
 }
 
+/// With commas between them, or a dash for none.
+pub(super) fn joined(items: &[impl ToString]) -> String {
+    cell(&items.iter().map(ToString::to_string).collect())
+}
+
 pub(super) fn local_time(time: Timestamp) -> String {
     time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S %Z").to_string()
 }
@@ -85,7 +91,7 @@ fn print_table(mut table: Table) -> Result<()> {
 }
 
 impl Output {
-    pub fn print_json(value: &Value) -> Result<()> {
+    pub fn print_json(value: &impl Serialize) -> Result<()> {
         // JSON leaves characters that can disguise text as they are. Its own escapes keep the value the same.
         let mut json = String::new();
         for c in serde_json::to_string_pretty(value)?.chars() {
@@ -99,7 +105,7 @@ impl Output {
     }
 
     /// `value` for a script, `sentence` for a person.
-    pub fn say(self, value: &Value, sentence: &str) -> Result<()> {
+    pub fn say(self, value: &impl Serialize, sentence: &str) -> Result<()> {
         if self.json { Self::print_json(value) } else { print(sentence) }
     }
 
@@ -118,7 +124,7 @@ impl Output {
         print_table(table)
     }
 
-    /// One thing, a field a line.
+    /// One item, with each field on its own line.
     pub fn record(self, item: &Value, fields: &[Column]) -> Result<()> {
         if self.json {
             return Self::print_json(item);

@@ -1,9 +1,16 @@
 //! `hallpass queue`
 
 use anyhow::Result;
+use reqwest::Method;
 use serde_json::json;
 
-use super::{Context, output::Column, thread};
+use super::{
+    Context,
+    describe::LinkNames,
+    output::Column,
+    responses::{Author, QueueEffect, Typed},
+    thread,
+};
 use crate::model::RunId;
 
 const COLUMNS: &[Column] = &[
@@ -54,23 +61,25 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let queue = async |name: &str| api.thread(name).await.map(|id| format!("/threads/{id}/queue"));
     match command {
         Command::List { thread } => {
-            let mut items = api.items(&queue(&thread).await?, &[]).await?;
-            items.iter_mut().filter(|_| !out.json).for_each(|item| item["from"] = thread::author(item).into());
-            out.table(items, COLUMNS, "The queue is empty.")
+            let mut items = api.items_as::<Typed<Author>>(&queue(&thread).await?, &[]).await?;
+            let names = LinkNames::fetch(&api, out).await?;
+            items.iter_mut().filter(|_| !out.json).for_each(|item| item.json["from"] = names.author(item).into());
+            out.table(items.into_iter().map(|item| item.json).collect(), COLUMNS, "The queue is empty.")
         }
         Command::Cancel { thread, run } => {
             out.say(&api.delete(&format!("{}/{run}", queue(&thread).await?)).await?, &format!("Cancelled {run}."))
         }
         Command::Release { thread, run } => {
-            let effect = api.post(&format!("{}/{run}/release", queue(&thread).await?), json!({})).await?;
+            let effect =
+                api.post_as::<QueueEffect>(&format!("{}/{run}/release", queue(&thread).await?), json!({})).await?;
             out.say(
                 &effect,
-                &if effect["released"] == 0 { format!("{run} was not held.") } else { format!("Released {run}.") },
+                &if effect.released == 0 { format!("{run} was not held.") } else { format!("Released {run}.") },
             )
         }
         Command::Clear { thread } => {
-            let effect = api.delete(&queue(&thread).await?).await?;
-            out.say(&effect, &format!("Cancelled {}, and reset the loop count.", effect["cancelled"]))
+            let effect: Typed<QueueEffect> = api.fetch(api.request(Method::DELETE, &queue(&thread).await?)).await?;
+            out.say(&effect, &format!("Cancelled {}, and reset the loop count.", effect.cancelled))
         }
         Command::Continue { thread } => thread::run(context, thread::Command::Continue { thread }).await,
     }

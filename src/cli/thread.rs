@@ -1,15 +1,18 @@
 //! `hallpass thread`
 
 use anyhow::{Context as _, Result, bail};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
     Context,
     client::{self, Client, given, text},
+    describe::LinkNames,
     output::{self, Column, cell, field},
+    responses::{Author, QueueEffect, Secret, Thread, Typed},
 };
 use crate::{
-    model::{InteractionMode, RuntimeMode, ThreadId},
+    model::{InteractionMode, RuntimeMode, ThreadId, Timestamp, text::one_line},
     service::Code,
 };
 
@@ -159,7 +162,13 @@ impl Settings {
     }
 }
 
-async fn create(api: &Client, title: &str, project: &str, id: Option<ThreadId>, settings: &Settings) -> Result<Value> {
+async fn create(
+    api: &Client,
+    title: &str,
+    project: &str,
+    id: Option<ThreadId>,
+    settings: &Settings,
+) -> Result<Typed<Thread>> {
     let mut body = settings.body(Some(title));
     let project = api.project(project).await?;
     let twin = |it: &&Value| it["archived"] == false && text(it, "title").to_lowercase() == title.trim().to_lowercase();
@@ -168,45 +177,40 @@ async fn create(api: &Client, title: &str, project: &str, id: Option<ThreadId>, 
     }
     body["projectId"] = project.into();
     body["id"] = json!(id.clone().or_else(|| title.parse().ok()));
-    match api.post("/threads", given(body.clone())).await {
+    match api.post_as("/threads", given(body.clone())).await {
         Err(error) if client::code(&error) == Some(Code::Conflict) && id.is_none() => {
             output::warn(&format!(
                 "the id {} is taken, so name this thread by its own id or as PROJECT/TITLE",
                 cell(&body["id"].take())
             ));
-            api.post("/threads", given(body)).await
+            api.post_as("/threads", given(body)).await
         }
         other => other,
     }
 }
 
-/// Who wrote a timeline item or a queued message.
-pub(super) fn author(item: &Value) -> String {
-    match (text(item, "createdBy"), item["senderThreadId"].is_null(), text(item, "senderEnvironmentId")) {
-        ("user", ..) => "you".into(),
-        (_, true, _) => "its agent".into(),
-        (.., "") => format!("thread {} in {}", field(item, "senderThreadId"), field(item, "senderProjectId")),
-        (.., environment) => {
-            format!("thread {} in {} on {environment}", field(item, "senderThreadId"), field(item, "senderProjectId"))
-        }
-    }
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct TimelineItem {
+    position: u64,
+    title: Option<String>,
+    status: String,
+    text: Option<String>,
+    updated_at: Timestamp,
+    #[serde(flatten)]
+    author: Author,
 }
 
-fn print_timeline(items: &[Value]) -> Result<()> {
+fn print_timeline(items: &[TimelineItem], names: &LinkNames) -> Result<()> {
     for item in items {
-        let title = item["title"].as_str().map(|_| format!(": {}", field(item, "title"))).unwrap_or_default();
-        let status =
-            if item["status"] == "completed" { String::new() } else { format!(" ({})", field(item, "status")) };
-        output::print(&format!(
-            "[{}] {}, {}{status}{title}",
-            item["position"],
-            field(item, "updatedAt"),
-            author(item)
-        ))?;
+        let title = item.title.as_ref().map(|title| format!(": {}", one_line(title))).unwrap_or_default();
+        let status = if item.status == "completed" { String::new() } else { format!(" ({})", item.status) };
+        let (time, author) = (output::local_time(item.updated_at), names.author(&item.author));
+        output::print(&format!("[{}] {time}, {author}{status}{title}", item.position))?;
         // Indented, so that no text can pass for the heading of another item.
-        text(item, "text").lines().try_for_each(|line| output::print(&format!("    {line}")))?;
+        item.text.iter().flat_map(|text| text.lines()).try_for_each(|line| output::print(&format!("    {line}")))?;
     }
-    Ok(())
+    if items.is_empty() { output::print("The timeline is empty.") } else { Ok(()) }
 }
 
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
@@ -223,29 +227,27 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             let agents = if settings.agent.is_some() { api.items("/agents", &[]).await? } else { Vec::new() };
             agents
                 .iter()
-                .filter(|it| it["name"] == thread["agent"])
+                .filter(|it| it["name"].as_str() == thread.agent.as_deref())
                 .filter_map(|it| it["problem"].as_str())
                 .for_each(output::warn);
-            out.say(
-                &thread,
-                &format!("Created the thread {} in {}.", field(&thread, "id"), field(&thread, "projectId")),
-            )
+            out.say(&thread, &format!("Created the thread {} in {}.", thread.id, thread.project_id))
         }
         Command::List { project, all } => {
             let project = match project {
                 Some(name) => Some(api.project(&name).await?),
                 None => None,
             };
-            let mut threads = api.items("/threads", project.as_deref().map(|id| ("projectId", id)).as_slice()).await?;
-            threads.retain(|thread| all || thread["archived"] == false);
-            for thread in
-                threads.iter_mut().filter(|it| !out.json && it["modesVerified"] == false && !it["agent"].is_null())
-            {
-                thread["agent"] = format!("{} (modes not verified)", field(thread, "agent")).into();
-            }
+            let query = project.as_deref().map(|id| ("projectId", id));
+            let threads = api.items_as::<Typed<Thread>>("/threads", query.as_slice()).await?;
+            let rows = threads.into_iter().filter(|thread| all || !thread.archived).map(|mut thread| {
+                if let Some(agent) = thread.agent.clone().filter(|_| !out.json && !thread.modes_verified) {
+                    thread.json["agent"] = format!("{agent} (modes not verified)").into();
+                }
+                thread.json
+            });
             let columns = &FIELDS[..FIELDS.len() - if all { 1 } else { 2 }];
             out.table(
-                threads,
+                rows.collect(),
                 columns,
                 "No threads yet. Make one with `hallpass thread create TITLE --project PROJECT`.",
             )
@@ -262,7 +264,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             archive(&thread, true, "is archived, and its grants, its run and its queue have ended.").await
         }
         Command::Unarchive { thread } => {
-            archive(&thread, false, "is not archived. Grants that archiving ended stay so.").await
+            archive(&thread, false, "is not archived. The grants that archiving revoked stay revoked.").await
         }
         Command::Delete { thread } => {
             let id = api.thread(&thread).await?;
@@ -270,8 +272,8 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             out.say(&json!({ "id": id, "deleted": true }), &format!("Deleted the thread {id}."))
         }
         Command::Token { thread } => {
-            let token = api.post(&path(&thread, "/token").await?, json!({})).await?;
-            out.say(&token, text(&token, "token"))
+            let token = api.post_as::<Secret>(&path(&thread, "/token").await?, json!({})).await?;
+            out.say(&token, &token.token)
         }
         Command::Send { thread, mut text, attach } => {
             if text == "-" {
@@ -292,22 +294,26 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             api.delete(&path(&thread, &format!("/attachments/{attached}")).await?).await?;
             out.say(&json!({ "id": attached, "detached": true }), &format!("Detached {attached}."))
         }
-        Command::Timeline { thread } => match api.items(&path(&thread, "/timeline").await?, &[]).await? {
-            items if out.json || items.is_empty() => out.table(items, &[], "The timeline is empty."),
-            items => print_timeline(&items),
-        },
+        Command::Timeline { thread } if out.json => {
+            out.table(api.items(&path(&thread, "/timeline").await?, &[]).await?, &[], "")
+        }
+        Command::Timeline { thread } => {
+            let items = api.items_as(&path(&thread, "/timeline").await?, &[]).await?;
+            print_timeline(&items, &LinkNames::fetch(&api, out).await?)
+        }
         Command::Interrupt { thread, cancel_queued } => {
-            let effect =
-                api.post(&path(&thread, "/interrupt").await?, json!({ "cancelQueued": cancel_queued })).await?;
+            let effect = api
+                .post_as::<QueueEffect>(&path(&thread, "/interrupt").await?, json!({ "cancelQueued": cancel_queued }))
+                .await?;
             let stopped =
-                effect["runId"].as_str().map_or("No run was active.".into(), |run| format!("Interrupted {run}."));
+                effect.run_id.as_ref().map_or("No run was active.".into(), |run| format!("Interrupted {run}."));
             let cancelled =
-                if cancel_queued { format!(" Cancelled {} queued.", effect["cancelled"]) } else { String::new() };
+                if cancel_queued { format!(" Cancelled {} queued.", effect.cancelled) } else { String::new() };
             out.say(&effect, &(stopped + &cancelled))
         }
         Command::Continue { thread } => {
-            let effect = api.post(&path(&thread, "/continue").await?, json!({})).await?;
-            out.say(&effect, &format!("Reset the loop count, and released {} held.", effect["released"]))
+            let effect = api.post_as::<QueueEffect>(&path(&thread, "/continue").await?, json!({})).await?;
+            out.say(&effect, &format!("Reset the loop count, and released {} held.", effect.released))
         }
     }
 }

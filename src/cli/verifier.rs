@@ -7,6 +7,7 @@ use super::{
     Context,
     client::{only, text},
     output,
+    responses::{Named, Typed},
 };
 
 #[derive(clap::Subcommand)]
@@ -62,10 +63,10 @@ pub(super) async fn run(context: &Context, Command::Verifier(command): Command) 
             "No verifiers yet. Make one with `hallpass verifier add NAME`.",
         ),
         Verifier::Remove { verifier } => {
-            let (mut found, typed) = (api.items("/verifiers", &[]).await?, verifier.trim().to_lowercase());
-            let key = if found.iter().any(|it| it["id"] == typed) { "id" } else { "name" };
-            found.retain(|it| text(it, key).to_lowercase() == typed);
-            let id = only("verifier", &verifier, &found)?;
+            let (all, typed) = (api.items_as::<Typed<Named>>("/verifiers", &[]).await?, verifier.trim().to_lowercase());
+            let by_id = all.iter().any(|it| it.id == typed);
+            let found = all.into_iter().filter(|it| (if by_id { &it.id } else { &it.name }).to_lowercase() == typed);
+            let id = only("verifier", &verifier, &Vec::from_iter(found.map(|it| it.json)))?;
             api.delete(&format!("/verifiers/{id}")).await?;
             out.say(&json!({ "id": id, "deleted": true }), &format!("Removed {id}. Its token no longer works."))
         }

@@ -56,19 +56,6 @@ fn assert_fields(value: &Value, wanted: Value) {
 }
 
 impl Server {
-    /// Brings a grant's expiry as near as it can be, and gives that time.
-    fn expire_soon(&self, grant: &str) -> String {
-        eventually("the expiry is set before it has passed", || {
-            let soon = from_now(2);
-            let answer = self.api("POST", &format!("/grants/{grant}/attenuate"), json!({"expiresAt": soon}));
-            (answer.status == 200).then_some(soon)
-        })
-    }
-
-    fn expire(&self, grant: &str) {
-        sleep_past(&self.expire_soon(grant));
-    }
-
     /// The `heldReason` of each queued run, with `-` for one that may start.
     fn holds(&self, thread: &Thread) -> Vec<String> {
         self.queue(thread).list().iter().map(|run| run["heldReason"].as_str().unwrap_or("-").to_owned()).collect()

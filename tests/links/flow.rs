@@ -150,3 +150,26 @@ fn a_link_is_not_passed_on() {
     assert!(listed["threads"].list().iter().all(|it| it["environmentId"] != p.there), "{listed}");
     assert_eq!(listed["total"], 4);
 }
+
+#[test]
+fn the_command_line_calls_a_linked_environment_by_its_name() {
+    let p = Pair::with(&[], json!({"name": "laptop"}));
+    p.send("first", json!({"correlationId": "job"})).unwrap();
+    p.send("second", json!({})).unwrap();
+    p.vm.worker.take();
+    for (side, line, name) in [
+        (&p.vm, "queue list worker", "on laptop"),
+        (&p.vm, "thread timeline worker", "on laptop"),
+        (&p.vm, "trace job", "laptop/hq/planner"),
+        (&p.vm, "audit list --thread laptop/planner", "laptop/planner"),
+        (&p.vm, "review who api", "laptop"),
+        (&p.vm, "grant list", "on laptop"),
+        (&p.pc, "review", "of vm"),
+        (&p.pc, "review reach planner", "of vm"),
+        (&p.pc, "grant create aide --to vm/api --dry-run", "of vm"),
+    ] {
+        let text = side.cli(line).ok();
+        assert!(text.contains(name) && !text.contains("env_"), "{line}: {text}");
+    }
+    assert_eq!(p.vm.cli("--json queue list worker").json()["items"][0]["senderEnvironmentId"], p.here);
+}

@@ -103,11 +103,11 @@ fn the_end_of_an_old_link_never_falls_on_the_next() {
 #[test]
 fn an_expired_link_is_replaced_while_its_sync_is_still_held() {
     let (pc, vm) = (World::new(), Server::with().flags(&LISTEN).world());
-    for _ in 0..4 {
-        let end = from_now(3);
-        add(&pc, &vm.invite(json!({"expiresAt": end}))).ok();
+    for _ in 0..3 {
+        add(&pc, &vm.invite(json!({}))).ok();
         assert_eq!(pc.link()["state"], "active");
-        sleep_past(&end);
+        vm.expire(vm.link()["grantId"].text());
+        eventually("the source knows of the expiry", || (pc.link()["state"] == "expired").then_some(()));
     }
 }
 

@@ -118,7 +118,7 @@ fn an_expired_link_ends_its_grants() {
     let p = Pair::new();
     p.send("work", json!({})).unwrap();
     let wait = p.start_wait();
-    p.vm.attenuate(&p.link_grant(), json!({"expiresAt": from_now(3)}));
+    p.vm.expire_soon(&p.link_grant());
     wait.join().refused("grant_expired");
     p.read("worker").refused("grant_expired");
 }

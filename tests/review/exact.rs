@@ -43,14 +43,13 @@ impl Random {
         let mut world = Self { rng, server, threads: Vec::new(), project: BTreeMap::new(), grants: Vec::new() };
         PROJECTS.iter().for_each(|id| drop(world.server.project(id)));
         (0..6).for_each(|_| world.add_thread());
-        (0..4).for_each(|_| world.add_grant(None));
-        let end = from_now(3);
-        world.add_grant(seed.is_multiple_of(4).then_some(&end));
+        (0..5).for_each(|_| world.add_grant());
         (0..3).for_each(|_| world.chat());
-        (0..8).for_each(|_| world.change());
         if seed.is_multiple_of(4) {
-            sleep_past(&end);
+            let (expired, _) = world.grants.pop().unwrap();
+            world.server.expire(&expired);
         }
+        (0..8).for_each(|_| world.change());
         world
     }
 
@@ -78,13 +77,10 @@ impl Random {
         })
     }
 
-    fn add_grant(&mut self, end: Option<&str>) {
+    fn add_grant(&mut self) {
         let holder = self.thread();
-        let body = merged(self.terms(&holder), json!({"sourceThreadId": holder.id, "expiresAt": end}));
-        // On a slow machine the expiry may have passed already, which leaves the same world: one without the grant.
-        let made = self.server.api("POST", "/grants", body);
-        assert!(made.status == 201 || end.is_some(), "{}", made.text);
-        self.grants.extend(made.json()["id"].as_str().map(|id| (id.to_owned(), holder)));
+        let body = merged(self.terms(&holder), json!({"sourceThreadId": holder.id}));
+        self.grants.push((self.server.post("/grants", body)["id"].text().to_owned(), holder));
     }
 
     /// Leaves rights to reply behind, which later changes may or may not end.

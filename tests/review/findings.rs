@@ -17,9 +17,7 @@ fn only_live_grants_are_reviewed_and_each_is_put_in_words() {
     let live = w.grant_with(&w.planner, &["web", "api"], json!({"expiresAt": end}));
     w.attenuate(&live, json!({"operations": ["read", "send"]}));
     w.revoke(&w.grant(&w.aide, &["api"]));
-    let brief = from_now(3);
-    w.api("POST", "/grants", json!({"sourceThreadId": "aide", "targetProjectIds": ["web"], "expiresAt": brief}));
-    sleep_past(&brief);
+    w.expire(&w.grant(&w.aide, &["web"]));
 
     let review = w.cli("review --json").json();
     assert_eq!(review["grants"].each("id"), [live.as_str()]);
@@ -102,8 +100,6 @@ fn what_was_never_used_is_narrowed_away_and_what_was_still_works() {
 fn a_grant_that_has_gone_unused_for_long_is_found() {
     let w = World::new();
     let grant = w.grant(&w.planner, &["api"]);
-    sleep_past(&from_now(3));
-    assert!(w.findings("unused").is_empty());
     let unused = || {
         w.cli("review --json --unused-for 1s").json()["findings"]
             .list()
@@ -111,11 +107,13 @@ fn a_grant_that_has_gone_unused_for_long_is_found() {
             .find(|it| it["kind"] == "unused")
             .cloned()
     };
-    assert_mentions(unused().unwrap()["reason"].text(), &["has never been used", "more than 1s ago"]);
+    let finding = eventually("a second has passed", unused);
+    assert!(w.findings("unused").is_empty());
+    assert_mentions(finding["reason"].text(), &["has never been used", "more than 1s ago"]);
     w.planner.read(&w.worker).unwrap();
-    sleep_past(&from_now(3));
-    assert_mentions(unused().unwrap()["reason"].text(), &["was last used"]);
-    w.mend(&unused().unwrap());
+    let finding = eventually("another second has passed", unused);
+    assert_mentions(finding["reason"].text(), &["was last used"]);
+    w.mend(&finding);
     assert_eq!(w.state(&grant), "revoked");
     assert_mentions(&w.cli("review --unused-for soon").failure(), &["30d"]);
     assert_mentions(w.api("GET", "/review?unusedfor=1d", Value::Null).problem(&[400])["detail"].text(), &["unusedFor"]);

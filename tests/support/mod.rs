@@ -29,6 +29,6 @@ pub use http::{Endpoint, Request, Response, client};
 pub use serde_json::{Value, json};
 pub use server::{Server, Setup};
 pub use thread::{Answer, Outcome, REVISION, Refusal, Thread};
-pub use timing::{PATIENCE, Pending, background, eventually, from_now, sleep_past};
+pub use timing::{PATIENCE, Pending, background, eventually, from_now};
 pub use values::{Json, merged};
 pub use world::World;

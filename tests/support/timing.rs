@@ -57,9 +57,3 @@ impl<T> Pending<T> {
 pub fn from_now(seconds: i64) -> String {
     (Timestamp::now() + SignedDuration::from_secs(seconds)).strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
 }
-
-/// Sleeps until the RFC 3339 time `moment` has passed.
-pub fn sleep_past(moment: &str) {
-    let left = Timestamp::now().duration_until(moment.parse().unwrap());
-    sleep(Duration::try_from(left).unwrap_or_default() + Duration::from_millis(20));
-}

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Json, Response, Server, Thread, merged};
+use super::{Json, Response, Server, Thread, eventually, from_now, merged};
 
 impl Server {
     /// One call with the admin credential, whatever its status. A `null` body means none.
@@ -106,6 +106,22 @@ impl Server {
     #[track_caller]
     pub fn revoke(&self, grant: &str) -> Value {
         self.post(&format!("/grants/{grant}/revoke"), Value::Null)
+    }
+
+    /// Brings a grant's expiry as near as it can be, and gives that time.
+    #[track_caller]
+    pub fn expire_soon(&self, grant: &str) -> String {
+        eventually("the expiry is set before it has passed", || {
+            let soon = from_now(1);
+            let answer = self.api("POST", &format!("/grants/{grant}/attenuate"), json!({"expiresAt": soon}));
+            (answer.status == 200).then_some(soon)
+        })
+    }
+
+    #[track_caller]
+    pub fn expire(&self, grant: &str) {
+        self.expire_soon(grant);
+        eventually("the grant has expired", || (self.state(grant) == "expired").then_some(()));
     }
 
     /// The grant's `state`.

@@ -7,8 +7,8 @@ use crate::{
     cli::{
         Context,
         client::text,
+        describe::LinkNames,
         output::{self, Column, field},
-        thread::author,
     },
     model::ThreadId,
 };
@@ -47,14 +47,14 @@ pub(crate) enum Command {
     },
 }
 
-pub(in crate::cli) fn print(approval: &Value, indent: &str) -> Result<()> {
+pub(in crate::cli) fn print(approval: &Value, names: &LinkNames, indent: &str) -> Result<()> {
     let line = |line: String| output::print(&format!("{indent}{line}"));
     let [id, thread, project, kind, title] =
         ["id", "threadId", "projectId", "kind", "title"].map(|key| field(approval, key));
     line(format!("{id}  {thread} in {project} asks ({kind}): {title}"))?;
     let ended = approval["grantState"].as_str().filter(|state| *state != "active");
     let ended = ended.map(|state| format!(", under a grant that is now {state}")).unwrap_or_default();
-    line(format!("  The work came from {}{ended}.", author(approval)))?;
+    line(format!("  The work came from {}{ended}.", names.author(&serde::Deserialize::deserialize(approval)?)))?;
     for (label, key) in [("Steered by", "steeredBy"), ("Paths", "paths")] {
         if approval[key].as_array().is_some_and(|all| !all.is_empty()) {
             line(format!("  {label}: {}", field(approval, key)))?;
@@ -69,7 +69,10 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
         Command::List => match api.items("/approvals", &[]).await? {
             items if out.json || items.is_empty() => out.table(items, &[], "Nothing waits for you."),
-            items => items.iter().try_for_each(|approval| print(approval, "")),
+            items => {
+                let names = LinkNames::fetch(&api, out).await?;
+                items.iter().try_for_each(|approval| print(approval, &names, ""))
+            }
         },
         Command::Allow { id, always } => {
             let approval = api.post(&format!("/approvals/{id}/allow"), json!({ "always": always })).await?;

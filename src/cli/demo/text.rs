@@ -39,7 +39,7 @@ pub(super) async fn play(world: &World) -> Result<()> {
 
     print("\n4. backend is in approval-required, so its edit waits for you.\n   $ hallpass approval list")?;
     let question = until(service, &backend, |tx| approvals::of_thread(tx, &backend)).await?;
-    approval::print(&json!(question), "   ")?;
+    approval::print(&json!(question), &Default::default(), "   ")?;
     print(&format!("   $ hallpass approval allow {}", question.id))?;
     service.answer_approval(question.id, Answer::Allow).await?;
 

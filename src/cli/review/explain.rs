@@ -3,17 +3,12 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use reqwest::Method;
+use serde::Deserialize;
 use serde_json::json;
 
-use super::report::list;
 use crate::{
-    cli::{
-        Context,
-        client::{given, text},
-        output::{cell, field},
-        time,
-    },
-    model::SendMode,
+    cli::{Context, Exit, client::given, output, responses::Typed, time},
+    model::{Modes, SendMode, text::one_line},
     review::Verb,
 };
 
@@ -36,6 +31,25 @@ pub(in crate::cli) struct Options {
     mode: Option<SendMode>,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Explanation {
+    at: Timestamp,
+    allowed: bool,
+    code: Option<String>,
+    held_reason: Option<String>,
+    grant_id: Option<String>,
+    reason: String,
+    caveats: Vec<Caveat>,
+    ceiling: Option<Modes>,
+}
+
+#[derive(Deserialize)]
+struct Caveat {
+    block: usize,
+    datalog: String,
+}
+
 pub(super) async fn run(
     context: &Context,
     Options { caller, operation, target, at, grant, mode }: Options,
@@ -49,24 +63,24 @@ pub(super) async fn run(
     };
     let query =
         json!({ "caller": caller, "operation": operation, "target": target, "mode": mode, "grantId": grant, "at": at });
-    let answer = api.json(api.request(Method::GET, "/review/explain").query(&given(query))).await?;
+    let answer: Typed<Explanation> =
+        api.fetch(api.request(Method::GET, "/review/explain").query(&given(query))).await?;
 
-    let verdict = match (answer["code"].as_str(), answer["heldReason"].as_str()) {
+    let verdict = match (&answer.code, &answer.held_reason) {
         (Some(code), _) => format!("Refused ({code})"),
         (None, Some(held)) => format!("Held ({held})"),
         (None, None) => "Allowed".into(),
     };
-    let under = answer["grantId"].as_str().map(|id| format!(" under {id}")).unwrap_or_default();
-    let mut lines = vec![format!("{verdict}{under}: {}.", text(&answer, "reason"))];
-    lines
-        .extend(list(&answer, "caveats").iter().map(|it| format!("  block {}: {}", it["block"], cell(&it["datalog"]))));
-    if let Some(runtime) = answer["ceiling"]["runtimeMode"].as_str() {
-        lines
-            .push(format!("It can start work in up to {runtime} and {}.", text(&answer["ceiling"], "interactionMode")));
-    }
+    let under = answer.grant_id.as_ref().map(|id| format!(" under {id}")).unwrap_or_default();
+    let mut lines = vec![format!("{verdict}{under}: {}.", answer.reason)];
+    lines.extend(answer.caveats.iter().map(|it| format!("  block {}: {}", it.block, one_line(&it.datalog))));
+    lines.extend(answer.ceiling.map(|it| format!("It can start work in up to {} and {}.", it.runtime, it.interaction)));
     if at.is_some() {
-        lines.push(format!("That is at {}, with the grants, revocations and modes of now.", field(&answer, "at")));
+        lines.push(format!(
+            "That is at {}, with the grants, revocations and modes of now.",
+            output::local_time(answer.at)
+        ));
     }
     let printed = context.out.say(&answer, &lines.join("\n"));
-    if answer["allowed"] == true { printed } else { Err(crate::cli::Exit::BAD_VERDICT.into()) }
+    if answer.allowed { printed } else { Err(Exit::BAD_VERDICT.into()) }
 }

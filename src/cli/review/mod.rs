@@ -8,7 +8,7 @@ use anyhow::Result;
 pub(super) use report::dry_run;
 use reqwest::Method;
 
-use super::{Context, Exit};
+use super::{Context, Exit, describe::LinkNames};
 use crate::review::Severity;
 
 #[derive(clap::Subcommand)]
@@ -53,24 +53,25 @@ enum Question {
 }
 
 async fn review(context: &Context, Options { fail_on, unused_for, question }: Options) -> Result<()> {
-    // Or a script would take a check that cannot fail for one that passed.
+    // Otherwise a script could mistake an ignored --fail-on for a check that passed.
     anyhow::ensure!(
         question.is_none() || (fail_on.is_none() && unused_for.is_none()),
         "--fail-on and --unused-for are about findings, which reach and who do not give; leave them out"
     );
     let (api, out) = (context.client()?, context.out);
+    let names = LinkNames::fetch(&api, out).await?;
     match question {
         Some(Question::Reach { thread, detail }) => {
             let reach = api.get(&format!("/review/reach/{}", api.thread(&thread).await?)).await?;
-            out.say(&reach, &report::reach(&reach, detail))
+            out.say(&reach, &names.apply(&report::reach(&reach, detail)))
         }
         Some(Question::Who { project, detail }) => {
             let who = api.get(&format!("/review/who/{}", api.project(&project).await?)).await?;
-            out.say(&who, &report::who(&who, detail))
+            out.say(&who, &names.apply(&report::who(&who, detail)))
         }
         None => {
             let review = api.json(api.request(Method::GET, "/review").query(&[("unusedFor", unused_for)])).await?;
-            let printed = out.say(&review, &report::review(&review));
+            let printed = out.say(&review, &names.apply(&report::review(&review)));
             let worst = report::list(&review, "findings").iter().filter_map(report::severity).max();
             // Before `printed`, since a reader that left early would otherwise turn a failure into a success.
             if fail_on.is_some() && worst >= fail_on { Err(Exit::BAD_VERDICT.into()) } else { printed }

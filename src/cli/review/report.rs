@@ -6,6 +6,7 @@ use serde_json::Value;
 use crate::{
     cli::{
         client::{Client, text},
+        describe::LinkNames,
         output::{Output, cell},
     },
     review::{Effect, Severity},
@@ -152,5 +153,5 @@ pub(in crate::cli) async fn dry_run(api: &Client, out: Output, body: Value) -> R
         .chain(or_else(added, "It would reach no more of today's threads than it does now."))
         .chain([section("These can put it to work, and so use the grant through it", shared), findings(&preview)])
         .chain([Some("Nothing was granted. Leave out --dry-run to grant it.".into())]);
-    out.say(&preview, &page(&preview, sections))
+    out.say(&preview, &LinkNames::fetch(api, out).await?.apply(&page(&preview, sections)))
 }

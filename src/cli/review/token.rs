@@ -16,7 +16,7 @@ use biscuit_auth::{
 use jiff::Timestamp;
 use prost::Message;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     cli::{Context, Exit, output},
@@ -202,6 +202,6 @@ fn describe(report: &Report) -> String {
 
 pub(super) fn run(context: &Context, Command::Inspect { file, key }: Command) -> Result<()> {
     let report = inspect(&read(file.as_deref())?, &key, Timestamp::now())?;
-    let printed = context.out.say(&json!(report), &describe(&report));
+    let printed = context.out.say(&report, &describe(&report));
     if key.is_empty() || report.valid { printed } else { Err(Exit::BAD_VERDICT.into()) }
 }
