@@ -15,13 +15,17 @@ use super::{
     Context, client,
     output::{self, field},
 };
-use crate::{model::Timestamp, store::sync_folder};
+use crate::{
+    model::{Project, Timestamp},
+    sandbox::Host,
+    store::sync_folder,
+};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     /// Write the database, keys and configuration to one file, whether or not the server runs
     Backup {
-        /// A new file, or a folder in which to make one that is named after the time
+        /// A new file, or a folder for a file named after the time. No agent may be able to read there
         path: PathBuf,
     },
     /// Fill a data folder from a backup. The environment starts paused
@@ -31,6 +35,24 @@ pub(super) enum Command {
     },
     /// Give the database's free space back to the disk, while the server is stopped
     Compact,
+}
+
+/// A backup holds every message and the secret keys, so no agent may be able to read it, even while it is written.
+async fn refuse_if_agents_can_read(context: &Context, folder: &Path) -> Result<()> {
+    let projects: Vec<Project> = if context.folder.is_served() {
+        context.client()?.items_as("/projects", &[]).await?
+    } else {
+        context.folder.projects(Timestamp::now())?
+    };
+    let (folder, next) = (folder.canonicalize()?, "a backup holds the secret keys, so choose another folder");
+    let contains = |path: &String| Path::new(path).canonicalize().is_ok_and(|path| folder.starts_with(path));
+    if let Some(project) = projects.iter().find(|project| project.path.as_ref().is_some_and(contains)) {
+        bail!("{} is in the folder of the project {}, whose agents can read it; {next}", folder.display(), project.id);
+    }
+    // Without a host there is no sandbox either.
+    let is_shared = Host::new(context.folder.path(), &projects, "").is_ok_and(|host| host.can_see(&folder));
+    ensure!(!is_shared, "agents can read {} from their sandbox; {next}", folder.display());
+    Ok(())
 }
 
 async fn back_up(context: &Context, path: &Path) -> Result<()> {
@@ -46,12 +68,13 @@ async fn back_up(context: &Context, path: &Path) -> Result<()> {
     let parent = path.parent().with_context(unwritable)?;
     let folder = if path.to_string_lossy().ends_with(std::path::is_separator) { &path } else { parent };
     ensure!(folder.is_dir(), "there is no folder {}; make it first", folder.display());
-    // The file gets its name last, so one that has a name is whole.
+    refuse_if_agents_can_read(context, parent).await?;
+    // The file is renamed last, so a file with the final name is complete.
     let mut draft = NamedTempFile::new_in(parent).with_context(unwritable)?;
     if context.folder.is_served() {
         let api = context.client()?;
         let mut response = api.send(api.request(Method::POST, "/backup")).await?;
-        while let Some(piece) = response.chunk().await.context("the backup broke off; run it again")? {
+        while let Some(piece) = response.chunk().await.context("the backup was cut off; run it again")? {
             draft.write_all(&piece).with_context(unwritable)?;
         }
     } else {

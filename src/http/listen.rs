@@ -131,3 +131,30 @@ pub(crate) async fn serve<S, F>(
     tasks.close();
     let _ = tokio::time::timeout(GRACE, tasks.wait()).await;
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        time::Instant,
+    };
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_that_sends_no_whole_head_is_closed_after_two_minutes() {
+        for sent in ["", "POST /mcp HT"] {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let _connection = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+            // The bytes go through memory, since the paused clock does not wait for a socket.
+            let (mut client, server) = tokio::io::duplex(64);
+            let server = Mutex::new(Some(server));
+            let secure = move |_| std::future::ready(Ok(server.lock().take().unwrap()));
+            tokio::spawn(serve(listener, Router::new(), CancellationToken::new(), secure));
+            client.write_all(sent.as_bytes()).await.unwrap();
+            let start = Instant::now();
+            assert_eq!(client.read(&mut [0]).await.unwrap(), 0);
+            assert_eq!(start.elapsed().as_secs(), 120);
+        }
+    }
+}

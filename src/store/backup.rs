@@ -21,10 +21,10 @@ use super::{
     folder::sync_folder,
     open::{builder, check_format, inspect, private_file},
     table::Definition,
-    tables::ENVIRONMENT,
+    tables::{ENVIRONMENT, PROJECTS},
     transaction::commit,
 };
-use crate::model::{EnvironmentId, Timestamp};
+use crate::model::{EnvironmentId, Project, Timestamp};
 
 /// When the backup that this file comes from was taken. However the file got into a data folder, the server that finds
 /// this row pauses before it does anything else.
@@ -139,6 +139,13 @@ impl Folder {
         let outcome = store.snapshot().map_err(Into::into).and_then(|snapshot| work(&snapshot));
         store.close();
         outcome.map(|()| lock)
+    }
+
+    /// The projects, while no server runs.
+    pub fn projects(&self, now: Timestamp) -> Result<Vec<Project>, CopyError> {
+        let mut projects = Vec::new();
+        self.at_rest(now, |snapshot| Ok(snapshot.db().all(&PROJECTS).into_vec().map(|all| projects = all)?))?;
+        Ok(projects)
     }
 
     /// As [`Snapshot::back_up`], while no server runs.

@@ -207,3 +207,32 @@ fn a_restore_in_place_keeps_newer_keys_and_says_that_it_kept_the_configuration()
     let changed = w.verified_audit().into_iter().find(|entry| entry["kind"] == "config.changed").unwrap();
     assert_eq!(changed["detail"]["limits"]["never_grant"], json!([]));
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_backup_is_refused_wherever_an_agent_could_read_it() {
+    let w = Server::new();
+    let [project, unconfined, shared, private] =
+        ["api", "old", "shared", "private"].map(|name| w.scratch.path().join(name));
+    let (inner, link) = (project.join("backups"), private.join("link"));
+    [&inner, &unconfined, &shared, &private].into_iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
+    std::os::unix::fs::symlink(&inner, &link).unwrap();
+    w.post("/projects", json!({"id": "api", "name": "api", "path": project, "readPaths": [shared]}));
+    w.post("/projects", json!({"id": "old", "name": "old", "path": unconfined, "confine": false}));
+    let back_up_to = |path: &Path| run(w.command().arg("backup").arg(path), "");
+    for name in ["served.backup", "stopped.backup"] {
+        for (folder, cause) in [
+            (&inner, "the project api"),
+            (&link, "the project api"),
+            (&private.join("../api/backups"), "the project api"),
+            (&unconfined, "the project old"),
+            (&shared, "from their sandbox"),
+        ] {
+            assert_mentions(&back_up_to(folder).failure(), &[cause]);
+            assert_mentions(&back_up_to(&folder.join(name)).failure(), &[cause]);
+            assert_eq!(fs::read_dir(folder).unwrap().count(), 0);
+        }
+        back_up_to(&private.join(name)).ok();
+        w.crash();
+    }
+}

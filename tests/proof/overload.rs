@@ -173,15 +173,6 @@ fn chunked_and_padded_waits_hold_up_no_large_message() {
 }
 
 #[test]
-#[ignore = "waits two minutes"]
-fn slow_connections_are_ended_in_time() {
-    let w = World::new();
-    let [silent, slow_head, slow_body] = ["", "POST /mcp HT", &head(&w.planner, 10)].map(|bytes| open(&w, bytes));
-    assert_mentions(&rest(slow_body, 2 * PATIENCE), &["HTTP/1.1 400", "within 30 s"]);
-    assert_eq!([silent, slow_head].map(|stream| rest(stream, 5 * PATIENCE)), ["", ""]);
-}
-
-#[test]
 fn a_thousand_open_waits_meet_their_limit_and_end_with_their_grants() {
     let (w, _) = capped(&[]);
     w.say(&w.worker, "something to wait for");

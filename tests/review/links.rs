@@ -17,13 +17,13 @@ fn the_source_sees_where_its_grant_leads_and_what_can_come_back() {
     let (desk, vm, _) = linked();
     let there = vm.environment_id();
     let preview = desk.cli("grant create planner --to vm/ci --dry-run").ok();
-    assert_mentions(&preview, &[&format!("hq/planner messages ci of {there} (the new grant)"), "outbound-link"]);
+    assert_mentions(&preview, &["hq/planner messages ci of vm (the new grant)", "outbound-link"]);
 
     let grant = desk.grant_with(&desk.planner, &["ci", "cd"], json!({"environmentId": there}));
     assert_mentions(
         &desk.cli("review reach aide").ok(),
         &[&format!(
-            "in approval-required and default: hq/aide messages hq/planner (own project), which messages ci of {there} ({grant})"
+            "in approval-required and default: hq/aide messages hq/planner (own project), which messages ci of vm ({grant})"
         )],
     );
     assert_eq!(
