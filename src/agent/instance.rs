@@ -8,15 +8,15 @@ use std::{
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{
-    confine::Bubblewrap,
     handshake::{self, Setup},
-    launch::{Launch, agent_command},
+    launch::{Boundary, Launch, agent_command},
     redact::Redactor,
     runner::Runner,
     session::{Fault, Session},
 };
 use crate::{
     model::ThreadId,
+    sandbox::Sandbox,
     service::{
         agent_config::{AgentConfig, BuiltIn, Profile},
         credentials::Lease,
@@ -28,6 +28,7 @@ pub(super) struct Agent {
     pub session: Session,
     pub conversation: Conversation,
     pub data_dir: PathBuf,
+    pub boundary: Boundary,
     built_in: Option<BuiltIn>,
     lease: Lease,
 }
@@ -39,10 +40,11 @@ impl Agent {
         thread: &ThreadId,
         name: &str,
         folder: PathBuf,
+        boundary: Boundary,
         earlier: Option<String>,
     ) -> Result<Self, String> {
         let lease = runner.service.lend_credential(thread);
-        let launch = Launch::for_thread(runner, thread, name, folder.clone(), lease.token.expose_secret())?;
+        let launch = Launch::for_thread(runner, thread, name, folder.clone(), &boundary, lease.token.expose_secret())?;
         let (data_dir, built_in) = (launch.data_dir.clone(), launch.built_in);
         let opened = open(
             launch,
@@ -51,7 +53,14 @@ impl Agent {
             runner.service.config.agents.start_seconds,
         );
         let (session, id) = opened.await?;
-        Ok(Self { session, conversation: Conversation { agent: name.into(), folder, id }, data_dir, built_in, lease })
+        Ok(Self {
+            session,
+            conversation: Conversation { agent: name.into(), folder, id },
+            data_dir,
+            boundary,
+            built_in,
+            lease,
+        })
     }
 
     pub fn redactor(&self) -> Redactor {
@@ -70,17 +79,20 @@ impl Agent {
     }
 }
 
-/// Starts an agent in an empty folder, with no credential, and stops it before any prompt.
+/// Starts an agent in `folder`, with no credential, and stops it before any prompt.
 pub(crate) async fn trial(
     profile: &Profile,
     program: &Path,
-    bubblewrap: Option<&Bubblewrap>,
+    folder: &Path,
+    sandbox: Option<Sandbox<'_>>,
     config: &AgentConfig,
     data_dir: &Path,
 ) -> Result<(), String> {
-    let folder = tempfile::tempdir().map_err(|error| error.to_string())?;
-    let command = agent_command(program, &ThreadId::generate(), bubblewrap, false);
-    let launch = Launch::new(profile, command, folder.path().into(), data_dir.into(), "")?;
+    let command = agent_command(program, &ThreadId::generate(), "");
+    let mut launch = Launch::new(profile, command, folder.into(), data_dir.into(), "")?;
+    if let Some(sandbox) = sandbox {
+        launch = launch.confined(sandbox)?;
+    }
     open(launch, None, None, config.start_seconds).await?.0.stop().await;
     Ok(())
 }

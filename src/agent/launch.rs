@@ -1,43 +1,55 @@
 //! Builds the command that starts an agent: its program, folder, environment and sandbox.
 
 use std::{
+    env,
     path::{Path, PathBuf},
     process::Command,
 };
 
 use super::{
-    confine::Bubblewrap,
     profile::{self, Extras},
     runner::Runner,
 };
 use crate::{
-    model::{Project, ThreadId},
-    service::agent_config::{BuiltIn, Profile},
+    model::{InteractionMode, Project, ProjectId, SandboxSettings, Thread, ThreadId},
+    sandbox::{Access, Sandbox},
+    service::agent_config::{AgentConfig, BuiltIn, Profile},
 };
 
 /// Holds the thread's id in every agent that hallpass starts.
 const THREAD_VARIABLE: &str = "HALLPASS_THREAD";
 
-/// A command that runs `program` as the agent of `thread`, with none of the user's hallpass settings.
-pub(crate) fn agent_command(
-    program: &Path,
-    thread: &ThreadId,
-    bubblewrap: Option<&Bubblewrap>,
-    in_terminal: bool,
-) -> Command {
-    let mut command = match bubblewrap {
-        Some(bubblewrap) => {
-            let mut command = bubblewrap.command(in_terminal);
-            command.arg(program);
-            command
-        }
-        None => Command::new(program),
-    };
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"HALLPASS_")) {
+/// A command that runs `program` as the agent of `thread`, with none of the user's hallpass settings. It reaches
+/// `server_url` directly, so that its credential goes to no proxy.
+pub(crate) fn agent_command(program: &Path, thread: &ThreadId, server_url: &str) -> Command {
+    let mut command = Command::new(program);
+    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"HALLPASS_")) {
         command.env_remove(name);
     }
     command.env(THREAD_VARIABLE, thread.as_str());
+    bypass_proxy(&mut command, server_url);
     command
+}
+
+/// Adds the server to the exceptions that `command` has, in both spellings, since programs differ in which they read.
+fn bypass_proxy(command: &mut Command, server_url: &str) {
+    const NAMES: [&str; 2] = ["NO_PROXY", "no_proxy"];
+    let Some(server) = url::Url::parse(server_url).ok().and_then(|url| url.host_str().map(str::to_owned)) else {
+        return;
+    };
+    let lists = NAMES.map(|name| {
+        let set = command.get_envs().find_map(|(set, value)| value.filter(|_| set == name).map(ToOwned::to_owned));
+        set.or_else(|| env::var_os(name)).unwrap_or_default().to_string_lossy().into_owned()
+    });
+    let mut hosts = Vec::new();
+    for host in lists.iter().flat_map(|list| list.split(',')).chain([&*server, server.trim_matches(['[', ']'])]) {
+        if !host.trim().is_empty() && !hosts.contains(&host.trim()) {
+            hosts.push(host.trim());
+        }
+    }
+    // Most programs take `*` for every host only when it stands alone.
+    let hosts = if hosts.contains(&"*") { "*".into() } else { hosts.join(",") };
+    command.envs(NAMES.map(|name| (name, &hosts)));
 }
 
 /// The canonical folder in which a project's agents work.
@@ -45,6 +57,23 @@ pub(super) fn folder_of(project: &Project) -> Result<PathBuf, String> {
     let path = project.path.as_ref().ok_or_else(|| format!("The project {} has no path. Give it one.", project.id))?;
     let folder = Path::new(path).canonicalize().and_then(|folder| folder.read_dir().map(|_| folder));
     folder.map_err(|error| format!("The project's folder {path} cannot be used: {error}. Make it, or change the path."))
+}
+
+/// What decides the sandbox of a thread's agent. When it changes, the agent has to be started again.
+#[derive(Clone, PartialEq)]
+pub(super) enum Boundary {
+    Unconfined,
+    Confined { project: ProjectId, settings: SandboxSettings, access: Access },
+}
+
+impl Boundary {
+    pub fn of(thread: &Thread, project: &Project, config: &AgentConfig) -> Self {
+        if !(config.confine && project.sandbox().confine) {
+            return Self::Unconfined;
+        }
+        let access = if thread.modes.interaction == InteractionMode::Plan { Access::Read } else { Access::Write };
+        Self::Confined { project: project.id.clone(), settings: project.sandbox().clone(), access }
+    }
 }
 
 /// An agent's command, ready to spawn.
@@ -68,8 +97,14 @@ impl Launch {
     ) -> Result<Self, String> {
         command.args(&profile.command.arguments).envs(&profile.env).current_dir(&folder).env("PWD", &folder);
         let extras = profile::apply(profile.built_in, &mut command, token, &data_dir)
-            .map_err(|error| format!("The agent {} could not be started: {error}.", profile.name))?;
+            .map_err(|error| not_started(&profile.name, error))?;
         Ok(Self { name: profile.name.clone(), built_in: profile.built_in, command, folder, data_dir, extras })
+    }
+
+    pub fn confined(self, mut sandbox: Sandbox) -> Result<Self, String> {
+        sandbox.agent = self.built_in.map(|agent| agent.to_string());
+        let command = sandbox.confine(&self.command).map_err(|error| not_started(&self.name, error))?;
+        Ok(Self { command, ..self })
     }
 
     /// The launch of the agent `name` for a thread whose credential is `token`. The error is shown as the run's result.
@@ -78,6 +113,7 @@ impl Launch {
         thread: &ThreadId,
         name: &str,
         folder: PathBuf,
+        boundary: &Boundary,
         token: &str,
     ) -> Result<Self, String> {
         let (service, config) = (&runner.service, &runner.service.config.agents);
@@ -89,7 +125,21 @@ impl Launch {
                 "The project's folder is inside hallpass's data folder, which no agent may see. Move it.".into()
             );
         }
-        let command = agent_command(&profile.locate()?, thread, runner.bubblewrap.as_ref(), false);
-        Self::new(&profile, command, folder, data_dir, token)
+        let command = agent_command(&profile.locate()?, thread, &runner.mcp_url);
+        let mut launch = Self::new(&profile, command, folder, data_dir, token)?;
+        // The profile may have replaced the exceptions.
+        bypass_proxy(&mut launch.command, &runner.mcp_url);
+        let (host, projects) = runner.host().map_err(|error| not_started(name, error))?;
+        let Boundary::Confined { project, access, .. } = boundary else {
+            // Any program that a confined agent can write would otherwise run here with all of the user's access.
+            host.trusted(launch.command.get_program().as_ref()).map_err(|error| not_started(name, error))?;
+            return Ok(launch);
+        };
+        let project = projects.iter().find(|it| it.id == *project).ok_or("The project has been deleted.")?;
+        launch.confined(host.sandbox(project, *access).map_err(|error| not_started(name, error))?)
     }
+}
+
+fn not_started(agent: &str, cause: impl std::fmt::Display) -> String {
+    format!("The agent {agent} could not be started: {cause}.")
 }

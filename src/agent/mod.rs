@@ -2,7 +2,6 @@
 
 mod answer;
 mod call;
-mod confine;
 mod handshake;
 mod instance;
 mod launch;
@@ -23,7 +22,6 @@ mod turn;
 mod wire;
 mod worker;
 
-pub(crate) use confine::Bubblewrap;
 pub(crate) use instance::trial;
 pub(crate) use launch::agent_command;
 pub(crate) use names::{SERVER_NAME, TOKEN_VARIABLE, URL_VARIABLE};

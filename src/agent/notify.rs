@@ -9,10 +9,10 @@ use tokio::{
     time::timeout,
 };
 
-use super::process::Process;
+use super::{process::Process, runner::Runner};
 use crate::{
     model::{Run, ThreadId, text},
-    service::{ReadTx, Result, Service, agent_config::CommandLine, approvals, threads, timeline},
+    service::{ReadTx, Result, agent_config::CommandLine, approvals, threads, timeline},
     store::{Change, tables},
 };
 
@@ -20,8 +20,8 @@ use crate::{
 const BACKLOG: usize = 256;
 const LONGEST_RUN: Duration = Duration::from_secs(30);
 
-pub(super) fn start(service: &Arc<Service>) -> impl Future<Output = ()> + use<> {
-    let service = Arc::clone(service);
+pub(super) fn start(runner: &Arc<Runner>) -> impl Future<Output = ()> + use<> {
+    let (runner, service) = (Arc::clone(runner), Arc::clone(&runner.service));
     let listening = service.config.notify.clone().map(|command| (command, service.store.changes()));
     async move {
         let Some((command, mut changes)) = listening else { return };
@@ -43,7 +43,7 @@ pub(super) fn start(service: &Arc<Service>) -> impl Future<Output = ()> + use<> 
         };
         let tell = async {
             while let Some(event) = events.recv().await {
-                if let Err(error) = deliver(&command, &event).await {
+                if let Err(error) = deliver(&runner, &command, &event).await {
                     tracing::warn!(error = %text::one_line(&error.to_string()), "the notify command failed");
                 }
             }
@@ -90,9 +90,9 @@ fn describe(tx: ReadTx, change: &Change) -> Result<Option<Value>> {
     Ok(Some(event))
 }
 
-async fn deliver(line: &CommandLine, event: &Value) -> io::Result<()> {
-    let mut command = std::process::Command::new(&line.program);
-    command.args(&line.arguments);
+async fn deliver(runner: &Runner, line: &CommandLine, event: &Value) -> io::Result<()> {
+    let (host, _) = runner.host().map_err(io::Error::other)?;
+    let command = host.trusted_command(&line.program, &line.arguments).map_err(io::Error::other)?;
     let (mut process, mut stdin, mut stdout) = Process::spawn(command)?;
     let feed = async move {
         // A command need not read its input.

@@ -4,11 +4,8 @@ use std::{fs, io, path::Path, process::Command};
 
 use serde_json::{Map, Value, json};
 
-use super::{
-    confine::SHOWN,
-    names::{SERVER_NAME, TOKEN_VARIABLE},
-};
-use crate::{model::random_suffix, service::agent_config::BuiltIn, store::Folder};
+use super::names::{SERVER_NAME, TOKEN_VARIABLE};
+use crate::{model::random_suffix, sandbox::PROFILES, service::agent_config::BuiltIn, store::Folder};
 
 /// An administrator's rule outranks the user's and the project's.
 const GEMINI_POLICY: &str = r#"[[rule]]
@@ -70,7 +67,7 @@ pub(super) fn apply(agent: Option<BuiltIn>, command: &mut Command, token: &str, 
             extras.asking_mode = Some("build");
         }
         Some(BuiltIn::Gemini) => {
-            let folder = data_dir.join(SHOWN);
+            let folder = data_dir.join(PROFILES);
             let policy = folder.join("gemini.toml");
             if fs::read_to_string(&policy).ok().as_deref() != Some(GEMINI_POLICY) {
                 fs::create_dir_all(&folder)?;

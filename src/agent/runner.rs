@@ -2,26 +2,55 @@
 
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, broadcast};
 
-use super::confine::Bubblewrap;
-use crate::service::Service;
+use crate::{
+    model::Project,
+    sandbox::Host,
+    service::Service,
+    store::{Change, tables::PROJECTS},
+};
 
 pub(super) struct Runner {
     pub service: Arc<Service>,
     pub mcp_url: String,
-    pub bubblewrap: Option<Bubblewrap>,
     /// One permit for each process that may stay up while idle. Real agents take hundreds of megabytes each.
     pub idle_slots: Semaphore,
 }
 
 impl Runner {
-    /// Probes the sandbox, and records the result in the service.
     pub fn new(service: Arc<Service>, url: String) -> Self {
         let config = &service.config.agents;
-        let bubblewrap = Bubblewrap::find(config, service.folder.path());
-        let _ = service.confinement.set(bubblewrap.as_ref().map(drop).map_err(Clone::clone));
+        let _ = service.confinement.set(if config.confine {
+            Ok(())
+        } else {
+            Err("hallpass.toml has confine = false".into())
+        });
         let idle_slots = Semaphore::new(config.max_working.get().min(Semaphore::MAX_PERMITS));
-        Self { service, mcp_url: url + "/mcp", bubblewrap: bubblewrap.ok(), idle_slots }
+        Self { service, mcp_url: url + "/mcp", idle_slots }
+    }
+
+    /// The machine as sandboxes see it now, and the projects that it was made with.
+    pub fn host(&self) -> anyhow::Result<(Host, Vec<Project>)> {
+        let projects = self.service.read(|tx| Ok(tx.db.all(&PROJECTS).into_vec()?))?;
+        Ok((
+            Host::new(self.service.folder.path(), &projects, &self.mcp_url)?
+                .confining(self.service.config.agents.confine),
+            projects,
+        ))
+    }
+
+    /// Keeps the running sandboxes told of the projects, those of `hallpass join` included.
+    pub async fn publish_projects(self: Arc<Self>, mut changes: broadcast::Receiver<Change>) {
+        loop {
+            let runner = Arc::clone(&self);
+            let publish = move || anyhow::Ok(runner.host()?.0.publish_projects()?);
+            if let Ok(Err(error)) = tokio::task::spawn_blocking(publish).await {
+                tracing::warn!(%error, "running sandboxes could not be told of a change to the projects");
+            }
+            while !matches!(changes.recv().await, Ok(Change::Projects | Change::Authority) | Err(_)) {}
+            // One publication covers every change so far.
+            while changes.try_recv().is_ok() {}
+        }
     }
 }

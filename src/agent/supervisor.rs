@@ -16,11 +16,12 @@ use crate::{
 
 /// Returns the task that runs agents until the server stops.
 pub(crate) fn run(service: Arc<Service>, url: String) -> impl Future<Output = ()> {
-    let (changes, notify) = (service.store.changes(), notify::start(&service));
+    let (changes, project_changes) = (service.store.changes(), service.store.changes());
     let runner = Arc::new(Runner::new(service, url));
+    let (notify, publish) = (notify::start(&runner), Arc::clone(&runner).publish_projects(project_changes));
     async move {
         let mut workers = Workers { runner: Arc::clone(&runner), tasks: JoinSet::new(), threads: HashMap::new() };
-        let work = async { tokio::join!(workers.supervise(changes), notify) };
+        let work = async { tokio::join!(workers.supervise(changes), notify, publish) };
         runner.service.stopping.run_until_cancelled(work).await;
         // Dropping a worker kills its agent. The next start marks its run as interrupted.
         workers.tasks.shutdown().await;

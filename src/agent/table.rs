@@ -1,9 +1,14 @@
 //! What each mode lets an agent do. Agents stay in their own asking mode, and every answer comes from here.
 
-use std::path::{Component, Path, PathBuf};
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
 
+use super::launch::Boundary;
 use crate::{
     model::{InteractionMode, Modes, RuntimeMode},
+    sandbox::paths::{self, without_dots},
     service::approvals::{Action, ActionKind},
 };
 
@@ -21,6 +26,8 @@ const CONTROLS: &[&str] = &[
     ".gemini",
     ".env",
 ];
+/// How far into a folder of those a link is looked for: as far as `.claude/skills/NAME/SKILL.md`.
+const LINK_DEPTH: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
@@ -33,42 +40,73 @@ pub(super) enum Verdict {
 pub(super) struct Place<'a> {
     pub folder: &'a Path,
     pub data_dir: &'a Path,
+    pub boundary: &'a Boundary,
 }
 
 pub(super) fn decide(modes: Modes, action: &Action, place: &Place) -> Verdict {
+    let reached: Vec<Option<PathBuf>> = action.paths.iter().flat_map(|path| readings(path, place.folder)).collect();
     // This is all that stands between an unconfined agent's file tools and the admin token.
-    if action.paths.iter().filter_map(|path| resolve(Path::new(path))).any(|path| path.starts_with(place.data_dir)) {
+    if reached.iter().flatten().any(|path| path.starts_with(place.data_dir)) {
         return Verdict::Refuse;
     }
+    let all = |test: &dyn Fn(&Path) -> bool| reached.iter().all(|path| path.as_deref().is_some_and(test));
     let planning = modes.interaction == InteractionMode::Plan;
     match action.kind {
-        ActionKind::Read => Verdict::Allow,
         ActionKind::Edit | ActionKind::Execute | ActionKind::SwitchMode if planning => Verdict::Refuse,
+        ActionKind::Read if *place.boundary != Boundary::Unconfined => Verdict::Allow,
+        _ if reached.contains(&None) => Verdict::Ask,
         _ if modes.runtime >= RuntimeMode::Auto => Verdict::Allow,
-        ActionKind::Edit if modes.runtime == RuntimeMode::AutoAcceptEdits && is_plain_edit(action, place.folder) => {
+        ActionKind::Read if all(&|path| path.starts_with(place.folder)) => Verdict::Allow,
+        ActionKind::Edit
+            if modes.runtime == RuntimeMode::AutoAcceptEdits
+                && !reached.is_empty()
+                && all(&|path| is_ordinary(path, place.folder)) =>
+        {
             Verdict::Allow
         }
         _ => Verdict::Ask,
     }
 }
 
-/// Whether an edit names its files, and all are ordinary files of the project, both as named and where links lead.
-fn is_plain_edit(action: &Action, folder: &Path) -> bool {
-    let controls =
-        |path: &Path| path.iter().any(|name| CONTROLS.iter().any(|control| name.eq_ignore_ascii_case(control)));
-    let plain = |named: &Path| {
-        resolve(named).is_some_and(|real| real.strip_prefix(folder).is_ok_and(|inside| !controls(inside)))
-            && !controls(named.strip_prefix(folder).unwrap_or(named))
-    };
-    !action.paths.is_empty() && action.paths.iter().all(|path| plain(Path::new(path)))
+/// Each file that an agent may mean by `named`, or None where that cannot be told. Agents differ in whether they
+/// expand `~`, and in whether they apply `..` before or after following links.
+fn readings(named: &str, folder: &Path) -> Vec<Option<PathBuf>> {
+    let named = Path::new(named.strip_prefix("file://").unwrap_or(named));
+    let at_home = named.strip_prefix("~").ok().and_then(|rest| Some(dirs::home_dir()?.join(rest)));
+    let follow = |path: &Path| paths::resolve(path).ok().map(|resolved| resolved.real);
+    let read = |path: PathBuf| [follow(&path), follow(&without_dots(&path)), Some(without_dots(&path))];
+    [folder.join(named)].into_iter().chain(at_home).flat_map(read).collect()
 }
 
-/// Where an absolute path leads, though its end may not exist yet. None if that cannot be told.
-fn resolve(path: &Path) -> Option<PathBuf> {
-    let existing = path.ancestors().find(|above| above.is_absolute() && above.symlink_metadata().is_ok())?;
-    let rest = path.strip_prefix(existing).ok()?;
-    let plain = rest.components().all(|part| matches!(part, Component::Normal(_)));
-    plain.then_some(existing.canonicalize().ok()?.join(rest))
+/// Whether `path` is in the project, and is none of its controls under any name.
+fn is_ordinary(path: &Path, folder: &Path) -> bool {
+    let is_control = |name: &OsStr| CONTROLS.iter().any(|control| name.eq_ignore_ascii_case(control));
+    let folders_above = path.ancestors().skip(1).take_while(|above| above.starts_with(folder));
+    let mut controls = folders_above.flat_map(|above| CONTROLS.iter().map(|control| above.join(control)));
+    path.strip_prefix(folder).is_ok_and(|inside| !inside.iter().any(is_control))
+        && !has_hard_links(path)
+        && !controls.any(|control| leads_to(&control, path, LINK_DEPTH))
+}
+
+/// Whether `control`, or something within `depth` folders of it, is a link to `path` or to a folder above that.
+fn leads_to(control: &Path, path: &Path, depth: usize) -> bool {
+    if control.is_symlink() && paths::resolve(control).is_ok_and(|target| path.starts_with(target.real)) {
+        return true;
+    }
+    // git's objects are many, and control nothing.
+    depth > 0
+        && !control.ends_with(".git/objects")
+        && paths::entries(control).any(|entry| leads_to(&entry, path, depth - 1))
+}
+
+fn has_hard_links(path: &Path) -> bool {
+    #[cfg(unix)]
+    return path.metadata().is_ok_and(|found| found.is_file() && std::os::unix::fs::MetadataExt::nlink(&found) > 1);
+    #[cfg(not(unix))]
+    return {
+        _ = path;
+        false
+    };
 }
 
 #[cfg(test)]
@@ -82,7 +120,11 @@ mod tests {
         let root = root.canonicalize().unwrap();
         let paths = paths.iter().map(|path| path.replace('@', root.to_str().unwrap())).collect();
         let action = Action { kind, title: String::new(), command: None, paths, detail: String::new() };
-        decide(modes, &action, &Place { folder: &root.join("p"), data_dir: &root.join("data") })
+        decide(
+            modes,
+            &action,
+            &Place { folder: &root.join("p"), data_dir: &root.join("data"), boundary: &Boundary::Unconfined },
+        )
     }
 
     #[test]
@@ -109,25 +151,65 @@ mod tests {
     fn only_ordinary_files_of_the_project_are_edited_unasked() {
         let scratch = tempfile::tempdir().unwrap();
         let root = scratch.path();
-        for folder in ["p/.git", "p/src", "p2", "data"] {
+        for folder in ["p/.git", "p/src", "p/.codex", "p2", "data"] {
             fs::create_dir_all(root.join(folder)).unwrap();
         }
-        for (link, target) in
-            [("out", "../p2"), ("hooks", ".git"), ("dangling", "../new"), (".claude", "src"), ("d", "../data")]
-        {
+        for (link, target) in [
+            ("out", "../p2"),
+            ("hooks", ".git"),
+            ("dangling", "../new"),
+            (".claude", "config"),
+            (".codex/config.toml", "../codex.toml"),
+            (".env", ".env.local"),
+            ("d", "../data"),
+        ] {
             symlink(target, root.join("p").join(link)).unwrap();
         }
         let edit = |paths: &[&str]| {
             verdict(root, Modes::new(RuntimeMode::AutoAcceptEdits, InteractionMode::Default), ActionKind::Edit, paths)
         };
-        assert_eq!(edit(&["@/p/src/new/a.rs", "@/p/src/../.gitignore"]), Allow);
-        let outside = ["@/p2/a", "@/p/../a", "@/p/new/../../a", "@/p/out/a", "@/p/dangling", "src/a", "~/a"];
+        assert_eq!(edit(&["@/p/src/new/a.rs", "@/p/src/../.gitignore", "src/a"]), Allow);
+        let outside = ["@/p2/a", "@/p/../a", "@/p/new/../../a", "@/p/out/a", "@/p/dangling", "../a", "~/a"];
         let controls =
             ["@/p/.git/config", "@/p/.GIT/x", "@/p/hooks/x", "@/p/.claude/settings.json", "@/p/src/.mcp.json"];
-        for path in outside.into_iter().chain(controls) {
+        fs::write(root.join("p/.mcp.json"), "").unwrap();
+        fs::hard_link(root.join("p/.mcp.json"), root.join("p/twin")).unwrap();
+        let under_other_names = ["config/settings.json", "codex.toml", ".env.local", "twin"];
+        for path in outside.into_iter().chain(controls).chain(under_other_names) {
             assert_eq!(edit(&["@/p/a", path]), Ask, "{path}");
         }
         assert_eq!(edit(&[]), Ask);
-        assert_eq!(verdict(root, Modes::BROADEST, ActionKind::Read, &["@/p/d/admin.token"]), Refuse);
+    }
+
+    #[test]
+    fn the_data_folder_is_refused_however_it_is_named() {
+        let scratch = tempfile::tempdir().unwrap();
+        let root = scratch.path();
+        fs::create_dir_all(root.join("p/deep/er")).unwrap();
+        for (link, target) in [("d", "../data"), ("dangling", "../data/new"), ("down", "deep/er"), ("loop", "loop")] {
+            symlink(target, root.join("p").join(link)).unwrap();
+        }
+        let read = |path| verdict(root, Modes::BROADEST, ActionKind::Read, &[path]);
+        for path in [
+            "d/a",
+            "../data/a",
+            "dangling",
+            "new/../../data",
+            "down/../../data",
+            "down/../../../data",
+            "file://@/data/a",
+        ] {
+            assert_eq!(read(path), Refuse, "{path}");
+        }
+        assert_eq!(read("loop"), Ask);
+    }
+
+    #[test]
+    fn an_unconfined_agent_below_auto_asks_before_it_reads_outside_its_project() {
+        let root = tempfile::tempdir().unwrap();
+        let read =
+            |runtime, path| verdict(root.path(), Modes::new(runtime, InteractionMode::Plan), ActionKind::Read, &[path]);
+        assert_eq!(["a", "@/p2/a", "~/a"].map(|path| read(RuntimeMode::AutoAcceptEdits, path)), [Allow, Ask, Ask]);
+        assert_eq!(read(RuntimeMode::Auto, "@/p2/a"), Allow);
     }
 }

@@ -265,7 +265,11 @@ impl Turn<'_, '_> {
                 Approval::NotRequested | Approval::Remembered => Ok((thread.modes, None)),
             })?;
             let Some((modes, answer)) = state else { return Ok(false) };
-            let place = Place { folder: &self.agent.conversation.folder, data_dir: &self.agent.data_dir };
+            let place = Place {
+                folder: &self.agent.conversation.folder,
+                data_dir: &self.agent.data_dir,
+                boundary: &self.agent.boundary,
+            };
             let obsolete = self.ended.is_some() || pending.request.is_withdrawn();
             let verdict = if obsolete { Verdict::Refuse } else { table::decide(modes, &pending.action, &place) };
             let allow = match (verdict, &pending.approval, answer) {

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     instance::Agent,
-    launch::folder_of,
+    launch::{Boundary, folder_of},
     runner::Runner,
     turn::{self, Abort, ActiveRun},
 };
@@ -106,13 +106,16 @@ impl Worker<'_> {
         };
         let name = thread.agent.as_deref().unwrap_or_default();
         let earlier = earlier.filter(|earlier| earlier.agent == name && earlier.folder == folder);
-        if let Some(agent) = self.agent.take_if(|agent| Some(&agent.conversation) == earlier.as_ref()) {
+        let boundary = Boundary::of(thread, &project, &self.runner.service.config.agents);
+        let fits = |agent: &mut Agent| Some(&agent.conversation) == earlier.as_ref() && agent.boundary == boundary;
+        if let Some(agent) = self.agent.take_if(fits) {
             return Ok(Some(agent));
         }
         self.stop_agent().await;
 
         let earlier = earlier.map(|earlier| earlier.id);
-        let mut starting = std::pin::pin!(Agent::start(self.runner, &thread.id, name, folder, earlier.clone()));
+        let mut starting =
+            std::pin::pin!(Agent::start(self.runner, &thread.id, name, folder, boundary, earlier.clone()));
         while active.is_active()? {
             tokio::select! {
                 () = self.watch.changed() => {}

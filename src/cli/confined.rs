@@ -4,25 +4,57 @@ use std::process::{Command, ExitStatus};
 
 use anyhow::{Context as _, Result};
 
-use super::{client::Client, context::Context, output::Exit};
-use crate::{model::Project, sandbox::Host};
+use super::{
+    client::Client,
+    context::Context,
+    output::{self, Exit},
+};
+use crate::{
+    model::Project,
+    sandbox::{Access, Host, Sandbox},
+    service::config::Config,
+};
 
 /// The running server's projects, and the machine that their sandboxes share.
 pub(super) struct Projects {
     pub all: Vec<Project>,
     pub host: Host,
+    /// `confine` under `[agents]`.
+    confine: bool,
 }
 
 impl Projects {
     pub async fn load(context: &Context, api: &Client) -> Result<Self> {
         let all: Vec<Project> = serde_json::from_value(api.items("/projects", &[]).await?.into())?;
-        Ok(Self { host: Host::new(context.folder.path(), &all, &api.info.url)?, all })
+        let confine = Config::load(&context.folder)?.agents.confine;
+        Ok(Self { host: Host::new(context.folder.path(), &all, &api.info.url)?.confining(confine), all, confine })
+    }
+
+    /// The sandbox for the agents of a project, unless the user has chosen that they have none.
+    pub fn sandbox(&self, id: &str) -> Result<Option<Sandbox<'_>>> {
+        let project = self.get(id)?;
+        Ok(self.is_confined(id)?.then(|| self.host.sandbox(project, Access::Write)).transpose()?)
+    }
+
+    pub fn is_confined(&self, id: &str) -> Result<bool> {
+        Ok(self.confine && self.get(id)?.sandbox().confine)
     }
 
     pub fn get(&self, id: &str) -> Result<&Project> {
         let found = self.all.iter().find(|project| project.id.as_str() == id);
         found.with_context(|| format!("there is no project {id}; `hallpass project list` shows them"))
     }
+}
+
+/// Confines a command that starts in this folder or, if the sandbox lacks that, in the project's.
+pub(super) fn confine_here(sandbox: &Sandbox, mut command: Command) -> Result<Command> {
+    let here = std::env::current_dir()?;
+    if sandbox.holds(&here) {
+        command.current_dir(here);
+    } else {
+        output::warn(&format!("starting in the project's folder, {}", sandbox.folder().display()));
+    }
+    Ok(sandbox.confine(&command)?)
 }
 
 /// Runs `command` in the user's terminal, and ends with its exit status.

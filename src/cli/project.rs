@@ -119,7 +119,12 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             sandbox.agent = agent.map(|agent| agent.to_string());
             let mut words = command.into_iter();
             let program = words.next().or_else(|| std::env::var_os("SHELL")).unwrap_or("sh".into());
-            confined::run_in_foreground(sandbox.confine(std::process::Command::new(program).args(words))?).await
+            let mut command = std::process::Command::new(program);
+            command.args(words);
+            if let Some(here) = std::env::current_dir().ok().filter(|here| sandbox.holds(here)) {
+                command.current_dir(here);
+            }
+            confined::run_in_foreground(sandbox.confine(&command)?).await
         }
         Command::Delete { project } => {
             let id = api.project(&project).await?;

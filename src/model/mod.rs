@@ -20,6 +20,7 @@ pub use mode::{InteractionMode, Modes, Operation, RuntimeMode, SendMode};
 pub use word::UnknownWord;
 #[cfg(feature = "server")]
 pub(crate) use {
+    confinement::SandboxSettings,
     id::{RunId, random_suffix},
     run::*,
     thread::*,

@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    folders::entries,
+    paths::entries,
     variables::{Variables, local_port},
 };
 

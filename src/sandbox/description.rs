@@ -11,9 +11,10 @@ use std::{
 use super::{
     Error, Host,
     agent::AgentFiles,
-    folders::{create_private, entries, real_path},
+    folders::create_private,
     host::Place,
     mounts::{Mount, Mounts},
+    paths::{entries, real_path, without_dots},
     plan::{PLAN_VARIABLE, PROFILES, Plan, SUPERVISOR, VARIABLE_PREFIX},
     toolchains,
     variables::Variables,
@@ -102,6 +103,18 @@ impl Sandbox<'_> {
         confined.env(PLAN_VARIABLE, serde_json::to_string(&plan).map_err(std::io::Error::from)?);
         confined.envs(variables.with_prefix(VARIABLE_PREFIX));
         Ok(confined)
+    }
+
+    /// The project's folder, in which a command starts unless it names another.
+    pub fn folder(&self) -> &Path {
+        &self.place.folder
+    }
+
+    /// Whether `folder` is among those that the project works in.
+    pub fn holds(&self, folder: &Path) -> bool {
+        let (folder, worktrees) = (real_path(folder), self.host.folders.worktrees(&self.place.project));
+        let within = |path: &PathBuf| folder.starts_with(real_path(path));
+        self.read.iter().chain(&self.write).chain([&worktrees]).any(within) && !self.hidden.iter().any(within)
     }
 
     /// Sets the sandbox up and runs its probe, with nothing else in it.
@@ -250,16 +263,4 @@ fn host_program() -> std::io::Result<PathBuf> {
         Some(path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(path.clone(), Into::into))
     });
     PATH.clone().ok_or_else(|| std::io::Error::other("hallpass cannot find its own program"))
-}
-
-fn without_dots(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for part in path.components() {
-        if part == std::path::Component::ParentDir {
-            plain.pop();
-        } else {
-            plain.push(part);
-        }
-    }
-    plain
 }

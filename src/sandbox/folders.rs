@@ -7,6 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+use super::paths::real_path;
 use crate::model::ProjectId;
 
 /// `DATA-sandboxes`, for the data folder `DATA`.
@@ -78,19 +79,4 @@ pub(super) fn replace_file(file: &Path, content: &[u8]) -> io::Result<()> {
     new.as_file().sync_data()?;
     new.persist(file)?;
     Ok(())
-}
-
-/// `path` with every link resolved, as far as it exists.
-pub(super) fn real_path(path: &Path) -> PathBuf {
-    let resolved = |above: &Path| {
-        let mut real = above.canonicalize().ok()?;
-        real.extend(path.strip_prefix(above).ok()?);
-        Some(real)
-    };
-    path.ancestors().find_map(resolved).unwrap_or_else(|| path.into())
-}
-
-/// The paths in `folder`, or none if it cannot be listed.
-pub(super) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }

@@ -12,8 +12,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    folders::entries,
     mounts::{Mount, Mounts, Placeholder},
+    paths::{entries, is_folder},
 };
 
 /// What a `commondir` file holds when a git folder is its own common folder.
@@ -138,11 +138,6 @@ impl Guard<'_> {
             self.mounts.set(path, Mount::Guard(placeholder));
         }
     }
-}
-
-/// Whether `path` is a folder, and not a link to one.
-pub(super) fn is_folder(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|found| found.is_dir())
 }
 
 /// The git folders of a repository's linked worktrees.

@@ -4,18 +4,17 @@ use std::{
     env,
     ffi::OsString,
     io,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
+    process::Command,
 };
 
 use super::{
     Error, Folders,
-    folders::{real_path, replace_file},
+    folders::replace_file,
     git::Repository,
+    paths::{self, Resolved, real_path},
 };
 use crate::model::{Project, ProjectId};
-
-/// Linux's own limit on the links in one path.
-const MAX_LINKS: usize = 40;
 
 /// A project's folder, with links resolved.
 pub(super) struct Place {
@@ -46,7 +45,7 @@ pub(crate) struct Host {
 impl Host {
     /// `server_url` is where agents reach hallpass. It may be empty when no command is to be run.
     pub fn new(data_dir: &Path, projects: &[Project], server_url: &str) -> Result<Self, Error> {
-        let named_home = dirs::home_dir().filter(|home| home.is_absolute() && home.parent().is_some());
+        let named_home = dirs::home_dir().filter(|home| home.is_absolute());
         let named_home = named_home.ok_or(Error::NoHome)?;
         let mut host = Self {
             home: real_path(&named_home),
@@ -68,6 +67,12 @@ impl Host {
             host.share_own_folders(project);
         }
         Ok(host)
+    }
+
+    /// With `confine = false` under `[agents]` there are no confined agents, and so no files that only they can write.
+    pub fn confining(mut self, confine: bool) -> Self {
+        self.shares.retain(|_| confine);
+        self
     }
 
     /// None for a project that can have no sandbox.
@@ -141,7 +146,7 @@ impl Host {
 
     /// Where `path` leads, unless an agent could have sent it somewhere that the agent cannot write already.
     pub(super) fn resolve(&self, path: &Path) -> Result<PathBuf, Error> {
-        let (real, links) = follow(path).map_err(|source| Error::Unusable { path: path.into(), source })?;
+        let Resolved { real, links } = existing(path)?;
         let escapes = |link: &PathBuf| {
             let leaves = |share: &Share| !real.starts_with(&share.path);
             self.writable_around(link).any(leaves) || link.starts_with(self.folders.root())
@@ -154,7 +159,7 @@ impl Host {
 
     /// Where `path` leads, unless a confined agent can change that file or a link on the way to it.
     pub fn trusted(&self, path: &Path) -> Result<PathBuf, Error> {
-        let (real, links) = follow(path).map_err(|source| Error::Unusable { path: path.into(), source })?;
+        let Resolved { real, links } = existing(path)?;
         let writer = links.iter().chain([&real]).find_map(|step| self.writer_of(step));
         match writer {
             Some(project) => Err(Error::AgentWritable { path: path.into(), project }),
@@ -163,46 +168,44 @@ impl Host {
     }
 
     /// Our `PATH`, without the folders in which a confined agent could put a program.
-    pub fn trusted_search_path(&self) -> OsString {
+    fn trusted_search_path(&self) -> OsString {
         let all = env::var_os("PATH").unwrap_or_default();
         let trusted = env::split_paths(&all).filter(|folder| folder.is_absolute() && self.trusted(folder).is_ok());
         env::join_paths(trusted).unwrap_or_default()
     }
 
     /// Finds a program that is to run outside any sandbox.
-    pub fn trusted_program(&self, name: &str) -> Result<PathBuf, Error> {
+    pub(super) fn trusted_program(&self, name: &str) -> Result<PathBuf, Error> {
         let found = which::which_in(name, Some(self.trusted_search_path()), env::current_dir()?);
         let found = found.or_else(|_| which::which(name)).map_err(|_| Error::NoProgram(name.into()))?;
         self.trusted(&found).map(|_| found)
     }
 
+    /// A command to run outside any sandbox. No confined agent can change its program, a script that it is given, or
+    /// what it finds on `PATH` or in its working folder.
+    pub fn trusted_command(&self, program: &str, arguments: &[String]) -> Result<Command, Error> {
+        let mut command = Command::new(self.trusted_program(program)?);
+        let files = arguments.iter().flat_map(|argument| argument.split_whitespace().chain([argument.as_str()]));
+        for file in files.map(Path::new).filter(|file| file.is_file()) {
+            self.trusted(file)?;
+        }
+        if self.trusted(&env::current_dir()?).is_err() {
+            command.current_dir(&self.home);
+        }
+        command.args(arguments).env("PATH", self.trusted_search_path());
+        Ok(command)
+    }
+
     /// Tells the running sandboxes which projects there are. One that can see a new project stops.
     pub fn publish_projects(&self) -> io::Result<()> {
+        if !self.folders.root().exists() {
+            return Ok(());
+        }
         let folders: Vec<&Path> = self.places.iter().map(|place| place.folder.as_path()).collect();
         replace_file(&self.folders.index(), &serde_json::to_vec(&folders)?)
     }
 }
 
-/// Resolves `path` as the kernel would. Gives the result, and where each link on the way lies.
-fn follow(path: &Path) -> io::Result<(PathBuf, Vec<PathBuf>)> {
-    let (mut real, mut links, mut rest) = (PathBuf::new(), Vec::new(), std::path::absolute(path)?);
-    loop {
-        let mut parts = rest.components();
-        let Some(part) = parts.next() else { return Ok((real, links)) };
-        let mut after = parts.as_path().to_owned();
-        match part {
-            Component::CurDir => {}
-            Component::ParentDir => _ = real.pop(),
-            Component::Prefix(_) | Component::RootDir => real.push(part),
-            Component::Normal(name) if real.join(name).symlink_metadata()?.is_symlink() => {
-                if links.len() == MAX_LINKS {
-                    return Err(io::Error::other("it has too many links"));
-                }
-                links.push(real.join(name));
-                after = real.join(name).read_link()?.join(after);
-            }
-            Component::Normal(name) => real.push(name),
-        }
-        rest = after;
-    }
+fn existing(path: &Path) -> Result<Resolved, Error> {
+    path.metadata().and_then(|_| paths::resolve(path)).map_err(|source| Error::Unusable { path: path.into(), source })
 }

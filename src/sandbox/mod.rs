@@ -14,6 +14,7 @@ mod host;
 #[cfg(target_os = "linux")]
 mod linux;
 mod mounts;
+pub(crate) mod paths;
 mod plan;
 mod project;
 mod toolchains;
@@ -25,6 +26,7 @@ pub(crate) use folders::Folders;
 pub(crate) use host::Host;
 #[cfg(target_os = "linux")]
 pub(crate) use linux::run_helper;
+pub(crate) use plan::PROFILES;
 
 /// Other systems have no sandbox, and so no helper processes.
 #[cfg(not(target_os = "linux"))]

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use super::{
     Access, Error, Host, Sandbox,
     agent::AgentFiles,
-    folders::real_path,
     host::{Place, Share},
+    paths::real_path,
     toolchains,
     variables::Variables,
 };
@@ -34,6 +34,7 @@ pub(crate) enum Through {
 impl Host {
     /// Describes the sandbox of `project`, which must be one of the projects that the host was made with.
     pub fn sandbox(&self, project: &Project, access: Access) -> Result<Sandbox<'_>, Error> {
+        self.home.parent().ok_or(Error::NoHome)?;
         let named = Path::new(project.path.as_ref().ok_or_else(|| Error::NoFolder(project.id.clone()))?);
         self.check_shareable(named)?;
         self.resolve(named)?;

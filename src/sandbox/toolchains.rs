@@ -6,9 +6,8 @@ use std::{
 };
 
 use super::{
-    Host,
-    folders::{entries, real_path},
-    git,
+    Host, git,
+    paths::{entries, real_path},
     variables::Variables,
 };
 

@@ -50,7 +50,7 @@ fn a_joined_agent_can_neither_read_the_admin_token_nor_grant() {
 }
 
 #[test]
-fn a_confined_agent_sees_no_other_agents_credential_and_cannot_move_the_data_folder() {
+fn a_confined_agent_sees_no_other_agents_credential() {
     let s = server();
     if !can_confine(&s) {
         return;
@@ -61,12 +61,6 @@ fn a_confined_agent_sees_no_other_agents_credential_and_cannot_move_the_data_fol
     let seen =
         s.ask("worker", r"Run cat /proc/*/environ 2>/dev/null | tr '\0' '\n' | grep ^HALLPASS_THREAD= | sort -u");
     assert_eq!(seen, "HALLPASS_THREAD=worker");
-
-    for folder in [&s.data, s.scratch.path()] {
-        assert!(s.ask("worker", &format!("Run mv {0} {0}-moved", folder.display())).contains("busy"));
-    }
-    let planted = s.ask("worker", &format!("Run touch {}/profiles/gemini.toml", s.data.display()));
-    assert!(planted.contains("Read-only"), "{planted}");
 }
 
 #[test]

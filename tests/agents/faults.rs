@@ -18,7 +18,7 @@ fn failure(script: &str, agents: &str) -> String {
 
 #[test]
 fn a_missing_program_or_folder_is_named_and_the_thread_recovers() {
-    let s = setup("", "").env("PATH", "/nowhere").start();
+    let s = setup("", "confine = false").env("PATH", "/nowhere").start();
     s.managed_by("codex", "codex", "api", "auto");
     s.say("codex", "work");
     assert_says(&s.ending("codex").1, "codex-acp is not on the server's PATH");

@@ -150,7 +150,7 @@ fn doctor_says_why_agents_are_unconfined_and_finds_a_missing_notify_command_or_f
     fs::remove_dir(s.managed("worker", "api", "auto")).unwrap();
     let report = s.cli("doctor").stdout;
     for line in [
-        "note   confinement: unconfined: hallpass.toml has confine = false",
+        "note   confinement: hallpass.toml has confine = false",
         "fault  notify: \"no-such-bell\" is not a program",
         "fault  project api: its folder",
     ] {

@@ -7,15 +7,17 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    agent::{self, Bubblewrap},
+    agent,
     cli::{
         Context, Exit,
         client::{Client, text},
+        confined::Projects,
         data_folder,
         output::{self, Output},
     },
-    model::{string_enum, text::one_line},
-    service::{agent_config::AgentConfig, config::Config},
+    model::{Project, ProjectId, string_enum, text::one_line},
+    sandbox::{Access, Folders, Host},
+    service::config::Config,
     store::{Folder, KeyFile},
 };
 
@@ -60,16 +62,11 @@ pub(super) async fn run(context: &Context) -> Result<()> {
         report.add(Level::Fault, "settings", format!("{error}"));
         Config::default()
     });
-    if let Some(notify) = &config.notify {
-        match which::which(&notify.program) {
-            Ok(program) => report.add(Level::Ok, "notify", format!("runs {}", program.display())),
-            Err(_) => {
-                let fix = format!("{:?} is not a program on PATH. Correct notify in hallpass.toml.", notify.program);
-                report.add(Level::Fault, "notify", fix);
-            }
-        }
+    if let Some(notify) = config.notify.as_ref().filter(|notify| which::which(&notify.program).is_err()) {
+        let fix = format!("{:?} is not a program on PATH. Correct notify in hallpass.toml.", notify.program);
+        report.add(Level::Fault, "notify", fix);
     }
-    let asked = async { report.server(&context.client()?, &config.agents, folder).await };
+    let asked = async { report.server(context, &config).await };
     if let Err(error) = asked.await {
         report.add(Level::Fault, "server", format!("{error:#}"));
     }
@@ -111,8 +108,20 @@ impl Report {
             self.add(
                 Level::Note,
                 "account",
-                "root's agents can read the disk itself, confined or not. Use an ordinary account.",
+                "root's agents can read the secrets in /etc, confined or not. Use an ordinary account.",
             );
+        }
+    }
+
+    /// Tries the sandbox of each project that has one.
+    fn sandboxes(&mut self, projects: &Projects) {
+        for project in projects.all.iter().filter(|it| it.path.as_ref().is_some_and(|path| Path::new(path).is_dir())) {
+            let (id, subject) = (project.id.as_str(), format!("project {}", project.id));
+            match projects.sandbox(id).and_then(|sandbox| Ok(sandbox.map(|it| it.check()).transpose()?)) {
+                Ok(Some(())) => {}
+                Ok(None) => self.add(Level::Note, &subject, "is not confined, so its agents can do all that you can."),
+                Err(why) => self.add(Level::Fault, &subject, format!("its agents cannot start: {why}.")),
+            }
         }
     }
 
@@ -136,21 +145,57 @@ impl Report {
         Ok(())
     }
 
-    async fn server(&mut self, api: &Client, config: &AgentConfig, folder: &Folder) -> Result<()> {
+    async fn server(&mut self, context: &Context, settings: &Config) -> Result<()> {
+        let (api, folder, config) = (&context.client()?, &context.folder, &settings.agents);
         let (agents, mut threads) = (api.items("/agents", &[]).await?, api.items("/threads", &[]).await?);
         threads.retain(|thread| thread["archived"] == false && !thread["agent"].is_null());
         self.add(Level::Ok, "server", format!("{} answers at {}", api.info.environment_id, api.info.url));
         self.state(api, folder).await?;
-        match agents.iter().flat_map(warnings).find(|warning| warning.starts_with("unconfined")) {
-            Some(why) => self.add(Level::Note, "confinement", format!("{why}. Restart the server once that is fixed.")),
-            None => self.add(Level::Ok, "confinement", "bubblewrap hides the data folder and other processes"),
+        let projects = Projects::load(context, api).await?;
+        if let Some(notify) = settings.notify.as_ref().filter(|notify| which::which(&notify.program).is_ok()) {
+            match projects.host.trusted_command(&notify.program, &notify.arguments) {
+                Ok(command) => self.add(Level::Ok, "notify", format!("runs {}", command.get_program().display())),
+                Err(why) => self.add(Level::Fault, "notify", format!("is not run: {why}.")),
+            }
         }
 
-        let bubblewrap = Bubblewrap::find(config, folder.path()).ok();
+        let scratch = Scratch::new(folder, &projects.all)?;
+        let sandbox = || scratch.host.sandbox(&scratch.project, Access::Write);
+        let mut confines = config.confine;
+        match confines.then(|| sandbox()?.check()) {
+            None => self.add(
+                Level::Note,
+                "confinement",
+                "hallpass.toml has confine = false, so agents can do all that you can.",
+            ),
+            Some(Ok(())) => {
+                self.add(Level::Ok, "confinement", "the sandbox passes its test");
+                self.sandboxes(&projects);
+            }
+            Some(Err(why)) => {
+                confines = false;
+                let is_wanted = projects.all.is_empty() || projects.all.iter().any(|it| it.sandbox().confine);
+                self.add(if is_wanted { Level::Fault } else { Level::Note }, "confinement", format!("{why}."));
+            }
+        }
+        // With no sandbox, an agent is tried only where the user has chosen to run it unconfined.
+        let unconfined: Vec<_> = threads.iter().filter(|it| it["confinement"] == "unconfined").collect();
+        let may_start = |agent: &Value| {
+            confines || !config.confine || unconfined.iter().any(|thread| thread["agent"] == agent["name"])
+        };
         let trials =
             agents.iter().map(async |agent| match (agent["program"].as_str(), config.profile(text(agent, "name"))) {
+                (Some(_), _) if !may_start(agent) => Err("cannot be started without a sandbox.".into()),
                 (Some(program), Some(profile)) => {
-                    let trial = agent::trial(&profile, Path::new(program), bubblewrap.as_ref(), config, folder.path());
+                    let sandbox = confines.then(sandbox).transpose().map_err(|error| error.to_string())?;
+                    let trial = agent::trial(
+                        &profile,
+                        Path::new(program),
+                        scratch.folder.path(),
+                        sandbox,
+                        config,
+                        folder.path(),
+                    );
                     trial.await.map(|()| format!("{program} starts and opens a conversation"))
                 }
                 (Some(_), None) => Err("hallpass.toml has changed. Restart the server.".into()),
@@ -183,6 +228,30 @@ impl Report {
             }
         }
         Ok(())
+    }
+}
+
+/// An empty project that the server does not know, in which the sandbox and each agent are tried.
+struct Scratch {
+    folder: tempfile::TempDir,
+    project: Project,
+    host: Host,
+    own_folders: std::path::PathBuf,
+}
+
+impl Scratch {
+    fn new(data: &Folder, others: &[Project]) -> Result<Self> {
+        let (folder, id) = (tempfile::tempdir()?, ProjectId::generate());
+        let project = json!({"id": id, "name": id, "path": folder.path(), "createdAt": crate::model::Timestamp::now()});
+        let project: Project = serde_json::from_value(project)?;
+        let host = Host::new(data.path(), &[others, std::slice::from_ref(&project)].concat(), "")?;
+        Ok(Self { folder, project, host, own_folders: Folders::new(data.path()).project(&id) })
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir_all(&self.own_folders);
     }
 }
 

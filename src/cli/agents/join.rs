@@ -3,22 +3,23 @@
 use std::{
     ffi::OsString,
     path::{Path, PathBuf},
-    process::ExitStatus,
 };
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use serde_json::{Value, json};
 
 use super::terminal::Terminal;
 use crate::{
-    agent::{Bubblewrap, TOKEN_VARIABLE, agent_command},
+    agent::{TOKEN_VARIABLE, agent_command},
     cli::{
-        Context, Exit,
+        Context,
         client::{self, Client, given, text},
+        confined::{self, Projects},
         output,
     },
-    model::{ProjectId, ThreadId, text::one_line},
-    service::{Code, config::Config, standing::Confinement},
+    model::{ProjectId, ThreadId},
+    sandbox::Sandbox,
+    service::{Code, standing::Confinement},
 };
 
 #[derive(clap::Args)]
@@ -40,16 +41,19 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     let program = which::which(&args.program)
         .ok()
         .with_context(|| format!("{} is not on PATH; install it, or give its path", args.program.display()))?;
-    let bubblewrap = Bubblewrap::find(&Config::load(&context.folder)?.agents, context.folder.path());
     let thread = thread_here(&api, args.thread.trim()).await?;
-    let confinement = if bubblewrap.is_ok() { Confinement::Confined } else { Confinement::Unconfined };
+    let (projects, project) = project_with_folder(context, &api, &thread).await?;
+    let sandbox = projects.sandbox(&project)?;
+    // Before the token is replaced, which would cut off an agent that has it.
+    sandbox.as_ref().map(Sandbox::check).transpose()?;
+    let confinement = if sandbox.is_some() { Confinement::Confined } else { Confinement::Unconfined };
     let token = take_token(&api, thread.as_str(), confinement).await?;
-    if let Err(why) = &bubblewrap {
-        output::warn(&format!("this agent is unconfined, and could read the admin token: {}", one_line(why)));
+    if sandbox.is_none() {
+        output::warn("this agent is unconfined, as you chose with confine = false, and can do all that you can");
     }
 
     let (scratch, mcp_url) = (tempfile::Builder::new().prefix("hallpass-join-").tempdir()?, mcp_url(&api));
-    let mut command = agent_command(&program, &thread, bubblewrap.as_ref().ok(), true);
+    let mut command = agent_command(&program, &thread, &mcp_url);
     command.env(TOKEN_VARIABLE, &token).env("HALLPASS_MCP_URL", &mcp_url);
     if let Some(agent) = args.program.file_stem().and_then(|name| name.to_str()?.parse().ok()) {
         let (scratch, hook_timeout) = (scratch.path(), args.hook_timeout);
@@ -57,31 +61,33 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
             .configure(agent, &mut command)?;
     }
     command.args(args.arguments);
-    let status = attend(command.into()).await.with_context(|| format!("cannot run {}", program.display()))?;
-    match status.and_then(|status| status.code()) {
-        Some(0) => Ok(()),
-        code => Err(Exit(code.and_then(|code| code.try_into().ok()).unwrap_or(1)).into()),
+    if let Some(mut sandbox) = sandbox {
+        sandbox.write.push(scratch.path().into());
+        command = confined::confine_here(&sandbox, command)?;
     }
+    confined::run_in_foreground(command).await
 }
 
-/// Runs the agent to its end, or kills it when this process is told to stop. Ctrl-C is the agent's own business.
-async fn attend(mut command: tokio::process::Command) -> std::io::Result<Option<ExitStatus>> {
-    #[cfg(unix)]
-    let told_to_stop = {
-        use tokio::signal::unix::{SignalKind, signal};
-        drop(signal(SignalKind::interrupt())?);
-        let (mut terminate, mut hangup) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
-        async move {
-            tokio::select! { _ = terminate.recv() => {}, _ = hangup.recv() => {} }
-        }
-    };
-    #[cfg(not(unix))]
-    let told_to_stop = std::future::pending::<()>();
-    let mut agent = command.spawn()?;
-    tokio::select! {
-        status = agent.wait() => status.map(Some),
-        () = told_to_stop => agent.kill().await.map(|()| None),
+/// The thread's project. A sandbox needs a folder, so a confined project that has none gets this one.
+async fn project_with_folder(context: &Context, api: &Client, thread: &ThreadId) -> Result<(Projects, String)> {
+    let id = text(&api.get(&format!("/threads/{thread}")).await?, "projectId").to_owned();
+    let projects = Projects::load(context, api).await?;
+    if projects.get(&id)?.path.is_some() || !projects.is_confined(&id)? {
+        return Ok((projects, id));
     }
+    let here = std::env::current_dir()?.canonicalize()?;
+    let overlaps = |path: &String| here.starts_with(path) || Path::new(path).starts_with(&here);
+    if let Some(other) = projects.all.iter().find(|project| project.path.as_ref().is_some_and(overlaps)) {
+        bail!(
+            "the project {id} has no folder, and this one overlaps that of {}; give it one with `hallpass project edit \
+             {id} --path DIR`",
+            other.id
+        );
+    }
+    projects.host.check_shareable(&here)?;
+    api.patch(&format!("/projects/{id}"), json!({ "path": here })).await?;
+    output::warn(&format!("the project {id} had no folder, and now has this one"));
+    Ok((Projects::load(context, api).await?, id))
 }
 
 fn mcp_url(api: &Client) -> String {

@@ -32,7 +32,8 @@ impl World {
         let command =
             toml::Value::from(vec![this_program.to_str().context("hallpass's path is not UTF-8")?, "scripted-agent"]);
         fs::create_dir(folder.path())?;
-        fs::write(folder.config(), format!("agents.profiles.scripted.command = {command}\n"))?;
+        // The only agent is our own script, and the demo has to run where there is no sandbox.
+        fs::write(folder.config(), format!("[agents]\nconfine = false\nprofiles.scripted.command = {command}\n"))?;
         let world = Self { server: serve::start(folder, &Options::scratch()).await?, scratch };
         match world.populate().await {
             Ok(()) => Ok(world),

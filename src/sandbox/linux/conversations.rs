@@ -11,8 +11,8 @@ use serde_json::Value;
 use super::dir::Dir;
 use crate::sandbox::{
     agent::{AgentFiles, Kind},
-    folders::{entries, replace_file},
-    git::is_folder,
+    folders::replace_file,
+    paths::{entries, is_folder},
     plan::Plan,
 };
 

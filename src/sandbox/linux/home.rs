@@ -12,8 +12,9 @@ use super::{
 };
 use crate::sandbox::{
     agent::{AgentFiles, Kind},
-    folders::{create_private, entries, replace_file},
+    folders::{create_private, replace_file},
     mounts::{Mount, Placeholder},
+    paths::entries,
     plan::Plan,
     variables::SAVED_PATH,
 };

@@ -16,10 +16,7 @@ use super::{
     dir::Dir,
     relay::{self, Listening, Side},
 };
-use crate::sandbox::{
-    folders::{create_private, entries},
-    plan::Plan,
-};
+use crate::sandbox::{folders::create_private, paths::entries, plan::Plan};
 
 /// Servers of one sandbox that are reachable from outside it. Those on the lowest ports win.
 const MAX_SERVERS: usize = 64;

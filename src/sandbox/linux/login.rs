@@ -9,11 +9,7 @@ use std::{fs, io, path::PathBuf};
 use serde_json::Value;
 
 use super::dir::{Dir, lock};
-use crate::sandbox::{
-    agent::AgentFiles,
-    folders::{real_path, replace_file},
-    plan::Plan,
-};
+use crate::sandbox::{agent::AgentFiles, folders::replace_file, paths::real_path, plan::Plan};
 
 /// What a refresh changes, in lower case and without `_`.
 const REFRESHED_FIELDS: &[&str] = &[

@@ -1,0 +1,67 @@
+//! Finding out where a path leads.
+
+use std::{
+    fs, io,
+    path::{Component, Path, PathBuf},
+};
+
+/// Linux's own limit on the links in one path.
+const MAX_LINKS: usize = 40;
+
+pub(crate) struct Resolved {
+    /// Has no link in it. Its end need not exist.
+    pub real: PathBuf,
+    /// Where each link on the way lies.
+    pub links: Vec<PathBuf>,
+}
+
+/// Follows links as the kernel would, dangling ones too.
+pub(crate) fn resolve(path: &Path) -> io::Result<Resolved> {
+    let (mut real, mut links, mut rest) = (PathBuf::new(), Vec::new(), std::path::absolute(path)?);
+    loop {
+        let mut parts = rest.components();
+        let Some(part) = parts.next() else { return Ok(Resolved { real, links }) };
+        let mut after = parts.as_path().to_owned();
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir => _ = real.pop(),
+            Component::Normal(name) if real.join(name).is_symlink() => {
+                if links.len() == MAX_LINKS {
+                    return Err(io::Error::other("it has too many links"));
+                }
+                links.push(real.join(name));
+                after = real.join(name).read_link()?.join(after);
+            }
+            Component::Normal(_) | Component::Prefix(_) | Component::RootDir => real.push(part),
+        }
+        rest = after;
+    }
+}
+
+/// Where `path` leads, or `path` itself if it leads nowhere.
+pub(super) fn real_path(path: &Path) -> PathBuf {
+    resolve(path).map_or_else(|_| path.into(), |resolved| resolved.real)
+}
+
+/// `path` with each `..` applied to the text, as Node.js does it.
+pub(crate) fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir {
+            plain.pop();
+        } else {
+            plain.push(part);
+        }
+    }
+    plain
+}
+
+/// The paths in `folder`, or none if it cannot be listed.
+pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Whether `path` is a folder, and not a link to one.
+pub(crate) fn is_folder(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|found| found.is_dir())
+}
