@@ -10,7 +10,7 @@ use serde_json::json;
 use super::names::SERVER_NAME;
 use crate::{
     model::text,
-    service::approvals::{Action, ActionKind},
+    service::requests::approvals::{Action, ActionKind},
 };
 
 /// The most characters of a command, an edit or a tool's input that are kept.

@@ -18,9 +18,9 @@ use crate::{
     model::ThreadId,
     sandbox::Sandbox,
     service::{
-        agent_config::{AgentConfig, BuiltIn, Profile},
-        credentials::Lease,
-        managed::Conversation,
+        context::agent_config::{AgentConfig, BuiltIn, Profile},
+        hosts::managed::Conversation,
+        identity::credentials::Lease,
     },
 };
 

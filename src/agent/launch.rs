@@ -13,7 +13,7 @@ use super::{
 use crate::{
     model::{InteractionMode, Project, ProjectId, SandboxSettings, Thread, ThreadId},
     sandbox::{Access, Sandbox},
-    service::agent_config::{AgentConfig, BuiltIn, Profile},
+    service::context::agent_config::{AgentConfig, BuiltIn, Profile},
 };
 
 /// Holds the thread's id in every agent that hallpass starts.

@@ -12,7 +12,12 @@ use tokio::{
 use super::{process::Process, runner::Runner};
 use crate::{
     model::{Run, ThreadId, text},
-    service::{ReadTx, Result, agent_config::CommandLine, approvals, threads, timeline},
+    service::{
+        ReadTx, Result,
+        context::{agent_config::CommandLine, threads},
+        mailbox::timeline,
+        requests::approvals,
+    },
     store::{Change, tables},
 };
 
@@ -58,7 +63,7 @@ fn describe(tx: ReadTx, change: &Change) -> Result<Option<Value>> {
         |run: &Run| run.message.sender.as_ref().map_or("you".into(), |sender| sender.address.thread.to_string());
     let event = |kind: &str, thread: &ThreadId, run, summary: String| -> Result<Value> {
         Ok(json!({
-            "event": kind, "summary": text::one_line(text::clip(&summary, 300)), "environmentId": tx.service.environment,
+            "event": kind, "summary": text::one_line(text::clip(&summary, 300)), "environmentId": tx.context.environment,
             "projectId": threads::find(tx, thread)?.project, "threadId": thread, "runId": run,
         }))
     };

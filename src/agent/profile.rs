@@ -5,7 +5,7 @@ use std::{fs, io, path::Path, process::Command};
 use serde_json::{Map, Value, json};
 
 use super::names::{SERVER_NAME, TOKEN_VARIABLE};
-use crate::{model::random_suffix, sandbox::PROFILES, service::agent_config::BuiltIn, store::Folder};
+use crate::{model::random_suffix, sandbox::PROFILES, service::context::agent_config::BuiltIn, store::Folder};
 
 /// An administrator's rule outranks the user's and the project's.
 const GEMINI_POLICY: &str = r#"[[rule]]

@@ -9,7 +9,7 @@ use super::launch::Boundary;
 use crate::{
     model::{InteractionMode, Modes, RuntimeMode},
     sandbox::paths::{self, without_dots},
-    service::approvals::{Action, ActionKind},
+    service::requests::approvals::{Action, ActionKind},
 };
 
 /// Files and folders that can run commands or skip questions. Gemini CLI takes its settings from `.env` too.

@@ -9,7 +9,7 @@ use agent_client_protocol::v1::schema::{
 use super::{answer, call::Call, redact::Redactor};
 use crate::{
     model::{ItemType, RunStatus, text},
-    service::{approvals::Action, managed::Entry},
+    service::{mailbox::timeline::Entry, requests::approvals::Action},
 };
 
 /// The most characters that are kept of one answer: as many as a message can hold.

@@ -17,9 +17,9 @@ use crate::{
     model::{InteractionMode, ItemType, Message, Run, RunId, RunStatus, Thread, ThreadId},
     service::{
         ReadTx, Refusal, Result, Service, WriteTx,
-        approvals::{self, Action},
-        managed::{self, CONVERSATIONS},
-        runs, timeline,
+        hosts::managed::CONVERSATIONS,
+        mailbox::{runs, timeline},
+        requests::approvals::{self, Action},
     },
     store::{
         Watch,
@@ -62,10 +62,10 @@ impl<'a> ActiveRun<'a> {
     ) -> Result<Option<T>> {
         let (thread, run, changes) = (self.thread.clone(), self.run.clone(), self.transcript.take_changes());
         let written = self.service.write(move |tx| {
-            managed::while_active(tx, &thread, &run, |tx, thread, run| {
+            runs::while_active(tx, &thread, &run, |tx, thread, run| {
                 let mut positions = Vec::new();
                 for change in changes {
-                    positions.push((change.index, managed::record(tx, thread, &run, change.position, change.entry)?));
+                    positions.push((change.index, timeline::record(tx, thread, &run, change.position, change.entry)?));
                 }
                 Ok((positions, work(tx, thread, run)?))
             })
@@ -162,7 +162,7 @@ pub(super) async fn drive(active: &mut ActiveRun<'_>, agent: &mut Agent, watch: 
 }
 
 fn render(tx: ReadTx, thread: &Thread, message: &Message) -> Result<String> {
-    let text = prompt::render(message, &timeline::text(tx, &thread.id, message.text)?, &tx.service.environment);
+    let text = prompt::render(message, &timeline::text(tx, &thread.id, message.text)?, &tx.context.environment);
     Ok(if thread.modes.interaction == InteractionMode::Plan { text + prompt::PLANNING } else { text })
 }
 
@@ -275,7 +275,7 @@ impl Turn<'_, '_> {
             let allow = match (verdict, &pending.approval, answer) {
                 (Verdict::Refuse, Approval::Requested(_), None) => {
                     let withdraw = |tx: &mut WriteTx, thread: &mut Thread, mut run| {
-                        approvals::lapse(tx, thread, &run)?;
+                        approvals::lapse(tx, &thread.id, &run)?;
                         runs::set_status(tx, thread, &mut run, RunStatus::Running)
                     };
                     self.active.write(withdraw).await?;

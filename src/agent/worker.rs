@@ -11,8 +11,8 @@ use super::{
     turn::{self, Abort, ActiveRun},
 };
 use crate::{
-    model::{RunId, RunStatus, Thread, ThreadId},
-    service::{Result, managed::CONVERSATIONS, projects, runs},
+    model::{Host, RunId, RunStatus, Thread, ThreadId},
+    service::{Result, context::projects, hosts::managed::CONVERSATIONS, mailbox::runs},
     store::{Watch, tables::THREADS},
 };
 
@@ -69,7 +69,10 @@ impl Worker<'_> {
         let mut slot = None;
         loop {
             let found = service.read(|tx| {
-                let thread = tx.db.get(&THREADS, &self.id)?.filter(|thread| thread.agent.is_some() && !thread.archived);
+                let thread = tx
+                    .db
+                    .get(&THREADS, &self.id)?
+                    .filter(|thread| matches!(thread.host, Host::Managed(_)) && !thread.archived);
                 thread.map(|thread| Ok((runs::active(tx, &thread)?, thread))).transpose()
             })?;
             let Some((run, thread)) = found else { return Ok(None) };
@@ -81,9 +84,8 @@ impl Worker<'_> {
                 Some(agent) if slot.is_none() => agent.session.process().has_commands().await,
                 _ => false,
             };
-            let wanted = |agent: &&mut Agent| {
-                (busy || slot.is_some()) && thread.agent.as_ref() == Some(&agent.conversation.agent)
-            };
+            let wanted =
+                |agent: &&mut Agent| (busy || slot.is_some()) && thread.host.agent() == Some(&agent.conversation.agent);
             let Some(agent) = self.agent.as_mut().filter(wanted) else { return Ok(None) };
             tokio::select! {
                 () = self.watch.changed() => {}
@@ -104,7 +106,7 @@ impl Worker<'_> {
             Ok(folder) => folder,
             Err(cause) => return active.fail(cause).await.map(|()| None),
         };
-        let name = thread.agent.as_deref().unwrap_or_default();
+        let name = thread.host.agent().unwrap_or_default();
         let earlier = earlier.filter(|earlier| earlier.agent == name && earlier.folder == folder);
         let boundary = Boundary::of(thread, &project, &self.runner.service.config.agents);
         let fits = |agent: &mut Agent| Some(&agent.conversation) == earlier.as_ref() && agent.boundary == boundary;

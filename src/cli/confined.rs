@@ -12,7 +12,7 @@ use super::{
 use crate::{
     model::Project,
     sandbox::{Access, Host, Sandbox},
-    service::config::Config,
+    service::context::config::Config,
 };
 
 /// The running server's projects, and the machine that their sandboxes share.

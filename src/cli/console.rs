@@ -20,7 +20,7 @@ use crate::{
     model::ThreadId,
     service::{
         Service,
-        sessions::{self, LINK_LIFE},
+        identity::sessions::{self, LINK_LIFE},
     },
     store::Folder,
 };

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     model::ProjectId,
     sandbox::Access,
-    service::{Code, agent_config::BuiltIn},
+    service::{Code, context::agent_config::BuiltIn},
 };
 
 const COLUMNS: &[Column] = &[("ID", "id"), ("NAME", "name"), ("PATH", "path")];

@@ -156,7 +156,7 @@ impl Running {
 
         if let (Some(listener), Some(address), Some(url)) = (link_listener, link_address, link_url) {
             tracing::info!("listening for links at {url}");
-            service.links.listening.get_or_init(|| (!plain_links && !address.ip().is_unspecified()).then_some(url));
+            service.link_listener.get_or_init(|| (!plain_links && !address.ip().is_unspecified()).then_some(url));
             let (router, stopping) = (http::link::router(service), service.stopping.clone());
             match acceptor {
                 Some(tls) => {
@@ -169,7 +169,7 @@ impl Running {
         let router = http::router(service, &links, address);
         self.tasks.spawn(http::listen::serve(listener, router, service.stopping.clone(), async |stream| Ok(stream)));
         self.tasks.spawn(links.keep_in_touch());
-        self.tasks.spawn(Arc::clone(service).keep_house());
+        self.tasks.spawn(Arc::clone(service).run_maintenance());
         self.tasks.spawn(agent::run(Arc::clone(service), self.url.clone()));
         Ok(())
     }

@@ -76,6 +76,31 @@ impl Action {
         }
     }
 
+    /// Every operation that a grant must list for it. It is empty where no grant can allow it.
+    pub fn needs(self) -> &'static [Operation] {
+        match (self, self.operation()) {
+            (_, None) => &[],
+            (Self::SendForResult(_), _) => &[Operation::Send, Operation::Wait],
+            (_, Some(operation)) => std::slice::from_ref(&Operation::ALL[operation as usize]),
+        }
+    }
+
+    /// A send, which asks for the result or does not.
+    pub fn send(mode: Option<SendMode>, wants_result: bool) -> Self {
+        if wants_result { Self::SendForResult(mode) } else { Self::Send(mode) }
+    }
+
+    /// The verb that names it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::List => "list",
+            Self::Read => "read",
+            Self::Wait => "wait",
+            Self::Send(_) | Self::SendForResult(_) => "send",
+            Self::Interrupt => "interrupt",
+        }
+    }
+
     fn sends(self) -> bool {
         matches!(self, Self::Send(_) | Self::SendForResult(_))
     }
@@ -147,6 +172,13 @@ impl Allowed {
             Basis::Grant(grant) | Basis::Reply(grant) => Some(grant),
             Basis::OwnProject | Basis::Attachment => None,
         }
+    }
+
+    /// The kind of message that an allowed send makes.
+    #[cfg(feature = "server")]
+    pub(crate) fn message_kind(&self) -> crate::model::MessageKind {
+        use crate::model::MessageKind;
+        if matches!(self.basis, Basis::Reply(_)) { MessageKind::Reply } else { MessageKind::Send }
     }
 }
 

@@ -11,7 +11,7 @@ use axum::{
 };
 
 use super::{App, body, capacity::CAPACITY, listen::Connection};
-use crate::service::{Code, Refusal, Result, credentials::Identity};
+use crate::service::{Code, Refusal, Result, identity::credentials::Identity};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum CredentialKind {

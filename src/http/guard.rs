@@ -26,7 +26,7 @@ pub(super) struct Hosts {
 }
 
 impl Hosts {
-    pub fn new(configured: &[crate::service::config::Host], listening: SocketAddr) -> Self {
+    pub fn new(configured: &[crate::service::context::config::AllowedHost], listening: SocketAddr) -> Self {
         Self {
             configured: configured.iter().filter_map(|host| host.0.parse().ok()).collect(),
             listening: listening.ip(),

@@ -13,10 +13,8 @@ use axum::{
 use super::{App, body, capacity::CAPACITY, extract, guard, listen::Connection};
 use crate::{
     link::signature::{EPOCH, Incoming, ROUTES, Rejection, ReplayGuard},
-    service::{
-        Code, Refusal,
-        links::{self, Direction, protocol::Redeem},
-    },
+    model::Direction,
+    service::{Code, Refusal, grants::linked, links::protocol::Redeem},
 };
 
 const MAX_REDEEM_BODY: usize = 4096;
@@ -94,7 +92,7 @@ async fn answer(service: &App, replays: &ReplayGuard, request: Request) -> Resul
         return Ok(Json(service.redeem(source.clone(), redeem).await?).into_response());
     }
 
-    let link = service.read(|tx| links::inbound(tx, source))?.ok_or(Rejection::Signature)?;
+    let link = service.read(|tx| linked::inbound(tx, source))?.ok_or(Rejection::Signature)?;
     let verified = incoming.verify(&link.peer.key, route, replays, service.now());
     if let Err(skew @ Rejection::Skew(_)) = &verified {
         service.note_contact(source, Direction::Inbound, Some(skew.to_string()));
@@ -102,7 +100,7 @@ async fn answer(service: &App, replays: &ReplayGuard, request: Request) -> Resul
     verified?;
     // A flood of calls must not keep the source's revocations out, so syncs are counted separately.
     let count = |refusal: &Refusal| service.count_refusal(&format!("environment:{source}"), "link", refusal.code);
-    service.presence.admit_environment(source, route == "sync").inspect_err(count)?;
+    service.presence.note_link_call(source, route == "sync").inspect_err(count)?;
     let mut slot = CAPACITY.admit(format!("{route}:{source}"))?;
     let body = body::read(body, Some(&mut slot)).await?;
     incoming.verify_body(&body)?;

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     grant::PublicKey,
     model::{EnvironmentId, text},
-    service::{Code, Refusal, Result, Service, links::Place},
+    service::{Code, Refusal, Result, Service, grants::linked::Endpoint},
 };
 
 /// How long a destination has to answer, beyond any time that it was asked to wait.
@@ -39,7 +39,7 @@ impl Failure {
         }
     }
 
-    pub fn for_user(self, place: &Place) -> Refusal {
+    pub fn for_user(self, place: &Endpoint) -> Refusal {
         match self {
             Self::Unreachable { cause, .. } => Refusal::new(
                 Code::EnvironmentUnreachable,
@@ -74,7 +74,7 @@ fn cause(error: &reqwest::Error) -> String {
 }
 
 pub(super) struct Client {
-    pub place: Place,
+    pub place: Endpoint,
     destination: EnvironmentId,
     http: reqwest::Client,
     /// The destination's, as last heard.
@@ -82,7 +82,7 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub fn new(place: Place, destination: EnvironmentId, key: PublicKey) -> Result<Self> {
+    pub fn new(place: Endpoint, destination: EnvironmentId, key: PublicKey) -> Result<Self> {
         let builder = reqwest::Client::builder()
             .no_proxy()
             .https_only(true)

@@ -3,308 +3,162 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{
-    Links,
-    client::{Failure, PATIENCE, quote},
-};
+use super::{Links, exchange::Failed};
 use crate::{
-    grant::Target,
-    model::{EnvironmentId, GrantId},
+    grant::{Action, Target},
+    model::{Address, EnvironmentId, ThreadId},
     service::{
-        Code, Refusal, Result,
+        Code, ReadTx, Refusal, Result,
         access::{Actor, Caller},
-        calls::{self, Answer, Call, Route},
-        credentials::ThreadCredential,
-        links::{
-            self, Direction,
-            abroad::{self, Journey, Leaving, Sending},
-            protocol::Outcome,
+        grants::linked,
+        identity::credentials::ThreadCredential,
+        links::remote_calls::{self, Outgoing, RemoteCall},
+        mailbox::Receipt,
+        tools::{
+            self, Call, Route,
+            thread_list::{Listing, ThreadList, Unreachable},
+            thread_send::ThreadSend,
+            thread_wait::{ThreadWait, Waited},
         },
-        read::{Listing, Reading, Unreachable},
-        send::Receipt,
-        wait::Waited,
     },
 };
 
 /// A long wait goes as several short ones, so that a dead network shows within seconds.
 const WAIT_SLICE: Duration = Duration::from_secs(3);
-const MAX_RESULT_BYTES: usize = 64 << 10;
 /// Pages of one environment's threads that go into a list of all.
 const MAX_PAGES: usize = 50;
 
-/// A refusal, and whether the call may have been carried out all the same.
-struct Failed {
-    refusal: Refusal,
-    maybe_done: bool,
-}
-
-impl From<Refusal> for Failed {
-    fn from(refusal: Refusal) -> Self {
-        Self { refusal, maybe_done: false }
-    }
-}
-
-/// An answer from another environment.
-trait Remote: Serialize + DeserializeOwned {
-    /// Puts `there` beside each thread, whatever the answer itself says, and gives the grant that it names.
-    fn mark(&mut self, here: &EnvironmentId, there: &EnvironmentId) -> Option<GrantId>;
-}
-
-impl Remote for Listing {
-    fn mark(&mut self, _: &EnvironmentId, there: &EnvironmentId) -> Option<GrantId> {
-        self.threads.iter_mut().for_each(|thread| thread.environment_id = Some(there.clone()));
-        self.unreachable_environments.clear();
-        self.grant_id.clone()
-    }
-}
-
-impl Remote for Reading {
-    fn mark(&mut self, here: &EnvironmentId, there: &EnvironmentId) -> Option<GrantId> {
-        self.thread.listed.environment_id = Some(there.clone());
-        for from in
-            self.items.iter_mut().map(|item| &mut item.provenance).filter(|from| from.sender_thread_id.is_some())
-        {
-            from.sender_environment_id =
-                from.sender_environment_id.take().or_else(|| Some(there.clone())).filter(|id| id != here);
-        }
-        self.grant_id.clone()
-    }
-}
-
-impl Remote for Receipt {
-    fn mark(&mut self, _: &EnvironmentId, there: &EnvironmentId) -> Option<GrantId> {
-        self.environment_id = Some(there.clone());
-        self.grant_id.clone()
-    }
-}
-
-impl Remote for Waited {
-    fn mark(&mut self, _: &EnvironmentId, there: &EnvironmentId) -> Option<GrantId> {
-        self.environment_id = Some(there.clone());
-        self.grant_id.clone()
-    }
-}
-
-/// A destination may refuse a call, but not speak of the caller's own thread or credential.
-fn relay(name: &str, refusal: &Refusal) -> Refusal {
-    let foreign = matches!(
-        refusal.code,
-        Code::ParentNotActive | Code::Unauthenticated | Code::Forbidden | Code::NotFound | Code::Conflict
-    );
-    Refusal::new(
-        if foreign { Code::Unavailable } else { refusal.code },
-        format!("The environment {name} says: {}", quote(&refusal.message)),
-    )
-}
-
-fn unreachable(name: &str, cause: &str) -> Refusal {
-    Refusal::new(Code::EnvironmentUnreachable, format!("The environment {name} cannot be reached: {cause}."))
+/// What a call that can cross a link asks for, and of which thread.
+fn action_of(call: &Call) -> Option<(Action, Option<ThreadId>)> {
+    let (action, thread) = match call {
+        Call::List(_) => return Some((Action::List, None)),
+        Call::Read(read) => (Action::Read, &read.thread_id),
+        Call::Send(send) => (Action::send(send.mode, send.reply_when_done), &send.thread_id),
+        Call::Wait(wait) => (Action::Wait, &wait.thread_id),
+        Call::Interrupt(interrupt) => (Action::Interrupt, &interrupt.thread_id),
+        Call::Grants(_) | Call::Inbox(_) | Call::Finish(_) => return None,
+    };
+    Some((action, Some(thread.clone())))
 }
 
 impl Links {
-    /// Answers a thread's call, here or across a link.
-    pub async fn answer(&self, credential: &ThreadCredential, route: Route, call: Call) -> Result<Answer> {
+    /// Answers a thread's call, here or across a link. The remote paths are boxed, so that local calls do not carry
+    /// their state.
+    pub async fn answer(&self, credential: &ThreadCredential, route: Route, call: Call) -> Result<Value> {
         let (service, caller) = (&self.service, Caller::Thread(credential.clone()));
-        call.check_sizes()?;
-        let journey = |environment| Journey { credential: credential.clone(), environment, grant: route.grant.clone() };
-        let journey = match (route.environment.clone(), &call) {
-            (None, Call::List(list)) if list.project_id.is_none() => {
-                return Box::pin(self.list_everywhere(&caller, &route, list, journey)).await.map(Answer::List);
-            }
-            (Some(environment), _) if environment != service.environment => journey(environment),
-            _ => return service.answer(caller, route, call).await,
+        let Some((action, target)) = action_of(&call) else { return call.answer(service, caller, route).await };
+        let to = |environment| {
+            let (credential, grant, target) = (credential.clone(), route.grant.clone(), target.clone());
+            RemoteCall { credential, environment, grant, action, target }
         };
-        if !service.read(|tx| journey.is_granted(tx))? {
-            return service.answer(caller, route, call).await;
+        let remote = match (route.environment.clone(), &call) {
+            (None, Call::List(list)) if list.project_id.is_none() => {
+                return Ok(json!(Box::pin(self.list_everywhere(&caller, &route, list, to)).await?));
+            }
+            (Some(environment), _) if environment != service.environment => to(environment),
+            _ => return call.answer(service, caller, route).await,
+        };
+        if !service.read(|tx| remote.is_granted(tx))? {
+            return call.answer(service, caller, route).await;
         }
-        // Boxed, so that local calls do not carry its state.
-        let Failed { refusal, maybe_done } = match Box::pin(self.abroad(&journey, &call)).await {
+        let Failed { refusal, maybe_done } = match Box::pin(self.call_remote(&remote, &call)).await {
             Ok(answer) => return Ok(answer),
             Err(failed) => failed,
         };
         // With links both ways, a right to reply comes after the caller's own grants.
         if let (Call::Send(send), false) = (&call, maybe_done) {
             let target = Target::Unknown(route.to(service, &send.thread_id));
-            let (action, grant) = (send.action(), route.grant.as_deref());
-            if service.read(|tx| Ok(Actor::of(tx, &caller)?.question(action, target, grant).decide(tx).is_ok()))? {
-                return service.answer(caller, route, call).await;
+            let may_reply = |tx: ReadTx| {
+                Ok(Actor::reading(tx, &caller, route.grant.as_deref())?.request(action, target).decide(tx).is_ok())
+            };
+            if service.read(may_reply)? {
+                return call.answer(service, caller, route).await;
             }
         }
-        journey.count(service, &call, Err(&refusal));
+        service.read(|tx| remote.count_refused(tx, refusal.code))?;
         Err(refusal)
     }
 
-    async fn abroad(&self, journey: &Journey, call: &Call) -> Result<Answer, Failed> {
-        Ok(match call {
+    async fn call_remote(&self, remote: &RemoteCall, call: &Call) -> Result<Value, Failed> {
+        let (answer, grant) = match call {
             Call::List(list) => {
-                let listing: Listing = self.fetch(journey, call, Duration::ZERO).await?;
-                let first = calls::List { cursor: 0, ..list.clone() }.page(listing);
+                let (listing, grant) = self.fetch(remote, list, Duration::ZERO).await?;
+                let first = ThreadList { cursor: 0, ..list.clone() }.page(listing);
                 let next = list.cursor.saturating_add(first.threads.len());
                 let next_cursor = (next < first.total && !first.threads.is_empty()).then_some(next);
-                Answer::List(Listing { current_thread_id: journey.credential.thread().clone(), next_cursor, ..first })
+                (json!(Listing { current_thread_id: remote.credential.thread().clone(), next_cursor, ..first }), grant)
             }
-            // No grant allows an interrupt, so that one is refused before it leaves.
-            Call::Read(_) | Call::Interrupt(_) => {
-                Answer::Read(Box::new(self.fetch(journey, call, Duration::ZERO).await?))
+            Call::Read(read) => self.fetch(remote, read, Duration::ZERO).await.map(|(it, grant)| (json!(it), grant))?,
+            Call::Wait(wait) => self.wait(remote, wait.clone()).await.map(|it| (json!(it), it.grant_id))?,
+            Call::Send(send) => return self.forward_send(remote, send).await.map(|receipt| json!(receipt)),
+            // No grant allows the rest, and `prepare` says why.
+            _ => {
+                return Err(self
+                    .service
+                    .read(|tx| remote.prepare(tx))
+                    .err()
+                    .unwrap_or_else(Refusal::no_such_thread)
+                    .into());
             }
-            Call::Send(send) => Answer::Send(self.send(journey, send).await?),
-            Call::Wait(wait) => Answer::Wait(self.wait(journey, wait.clone()).await?),
-        })
+        };
+        remote.count_allowed(&self.service, grant);
+        Ok(answer)
     }
 
-    /// One round trip. `Ok(None)` says that the link had changed, and that the call should be prepared again.
-    async fn exchange<T: Remote>(
-        &self,
-        leaving: &Leaving,
-        wait: Duration,
-    ) -> Result<Option<(T, Option<GrantId>)>, Failed> {
-        let (service, peer) = (&self.service, &leaving.link.peer);
-        let outcome = self.client(&leaving.link)?.post(service, "call", &leaving.request, wait + PATIENCE).await;
-        service.note_contact(
-            &peer.environment,
-            Direction::Outbound,
-            outcome.as_ref().err().map(|failure| failure.cause().into()),
-        );
-        match outcome {
-            Ok(Outcome::<T>::Answer(mut answer)) => {
-                let size = serde_json::to_vec(&answer).map_or(usize::MAX, |json| json.len());
-                let grant = answer.mark(&service.environment, &peer.environment);
-                let presented = |id: &GrantId| leaving.request.grants.iter().any(|it| it.grant_id == *id);
-                if size >= MAX_RESULT_BYTES || !grant.as_ref().is_none_or(presented) {
-                    return Err(Failed {
-                        refusal: unreachable(&peer.name, "its answer is not of the link protocol"),
-                        maybe_done: true,
-                    });
-                }
-                Ok(Some((answer, grant)))
-            }
-            Ok(Outcome::Refused { link: Some(standing), .. }) => {
-                Ok(service.follow_link(peer.clone(), standing).await.map(|()| None)?)
-            }
-            // A commit that failed there may still have become durable.
-            Ok(Outcome::Refused { refusal, .. }) => {
-                Err(Failed { maybe_done: refusal.code == Code::Unavailable, refusal: relay(&peer.name, &refusal) })
-            }
-            Err(Failure::Rejected(refusal)) if refusal.code == Code::RateLimited => {
-                Err(relay(&peer.name, &refusal).into())
-            }
-            Err(Failure::Rejected(refusal)) => {
-                Err(unreachable(&peer.name, &format!("it refused the request: {refusal}")).into())
-            }
-            Err(Failure::Unreachable { sent, cause }) => {
-                Err(Failed { refusal: unreachable(&peer.name, &cause), maybe_done: sent })
-            }
-        }
-    }
-
-    /// A call that changes nothing. It is authorized again when authority here changes, and before its answer is given.
-    async fn fetch<T: Remote>(&self, journey: &Journey, call: &Call, wait: Duration) -> Result<T, Failed> {
-        let service = &self.service;
-        let mut watch = service.store.watch(journey.credential.thread());
-        let prepare = || service.read(|tx| journey.prepare(tx, call));
-        for _ in 0..3 {
-            let leaving = prepare()?;
-            let unchanged = || prepare().map(|now| now.request.grants == leaving.request.grants);
-            let changed = async {
-                loop {
-                    watch.changed().await;
-                    if !unchanged()? {
-                        return Ok::<_, Refusal>(());
-                    }
-                }
-            };
-            let answer = tokio::select! {
-                answer = self.exchange::<T>(&leaving, wait) => answer?,
-                changed = changed => changed.map(|()| None)?,
-                () = service.stopping.cancelled() => return Err(Refusal::stopping().into()),
-            };
-            if let (Some((answer, grant)), true) = (answer, unchanged()?) {
-                journey.count(service, call, Ok(grant.as_ref()));
-                return Ok(answer);
-            }
-        }
-        prepare()?;
-        Err(changing().into())
-    }
-
-    async fn wait(&self, journey: &Journey, mut wait: calls::Wait) -> Result<Waited, Failed> {
-        let deadline = Instant::now() + calls::timeout(wait.timeout_ms);
-        let actor = self.service.read(|tx| Actor::of(tx, &Caller::Thread(journey.credential.clone())))?;
-        let _blocked = self.service.block_on_thread(&actor)?;
+    async fn wait(&self, remote: &RemoteCall, mut wait: ThreadWait) -> Result<Waited, Failed> {
+        let deadline = Instant::now() + tools::timeout(wait.timeout_ms);
+        let _blocked = self.service.block_on_thread(&Caller::Thread(remote.credential.clone()))?;
+        wait.continued = false;
         loop {
             let left = deadline.saturating_duration_since(Instant::now());
             let (slice, began) = (left.min(WAIT_SLICE), Instant::now());
             wait.timeout_ms = u64::try_from(slice.as_millis()).ok();
-            let waited: Waited = self.fetch(journey, &Call::Wait(wait.clone()), slice).await?;
+            let (waited, _) = self.fetch(remote, &wait, slice).await?;
             // A destination that says "timed out" early is not asked again and again.
             if !waited.timed_out || left <= WAIT_SLICE || began.elapsed() < slice / 2 {
                 return Ok(waited);
             }
-            wait.run_id = waited.run_id.map(|id| id.to_string());
+            (wait.run_id, wait.continued) = (waited.run_id.map(|id| id.to_string()), true);
         }
     }
 
-    async fn send(&self, journey: &Journey, send: &calls::Send) -> Result<Receipt, Failed> {
-        let (service, ticket) = (&self.service, abroad::ticket(journey.credential.thread(), send));
-        for _ in 0..3 {
-            let (leaving, again) = match service.begin_send(journey.clone(), send.clone(), ticket.clone()).await? {
-                Sending::Repeat(receipt) => return Ok(receipt),
-                Sending::Leaving { leaving, again } => (leaving, again),
-            };
-            let outcome = self
-                .exchange::<Receipt>(&leaving, Duration::ZERO)
-                .await
-                .map(|answer| answer.map(|(receipt, _)| receipt));
-            let maybe_done = again || outcome.as_ref().is_err_and(|failed| failed.maybe_done);
-            let receipt = outcome.as_ref().ok().cloned().flatten();
-            if receipt.is_some() || !maybe_done {
-                let stored = service.end_send(journey.clone(), send.clone(), leaving.request, receipt).await;
-                stored.map_err(|refusal| Failed { refusal, maybe_done: true })?;
-            }
-            match outcome {
-                Ok(None) => {}
-                Ok(Some(receipt)) => {
-                    journey.count(service, &Call::Send(send.clone()), Ok(receipt.grant_id.as_ref()));
-                    return Ok(receipt);
-                }
-                Err(Failed { mut refusal, .. }) => {
-                    if matches!(refusal.code, Code::EnvironmentUnreachable | Code::Unavailable) {
-                        refusal.message += match (maybe_done, &send.client_request_id) {
-                            (false, _) => " The message was not sent. Try again later.",
-                            (true, Some(_)) => {
-                                " The message may have arrived. Retry with the same clientRequestId, which never starts the work twice."
-                            }
-                            (true, None) => {
-                                " The message may have arrived. Read the thread before sending it again, and give a clientRequestId next time."
-                            }
-                        };
-                    }
-                    return Err(Failed { refusal, maybe_done });
-                }
-            }
-        }
-        Err(changing().into())
+    async fn forward_send(&self, remote: &RemoteCall, send: &ThreadSend) -> Result<Receipt, Failed> {
+        let (sender, target) =
+            (remote.credential.thread(), Address::new(remote.environment.clone(), send.thread_id.clone()));
+        let ticket = remote_calls::ticket(sender, send.client_request_id.as_ref());
+        let message = Outgoing {
+            retry: send.retry(&self.service.address(sender), &target),
+            to: target.thread,
+            text: send.message.clone(),
+            correlation_id: send.correlation_id.clone(),
+            ticket: ticket.clone(),
+        };
+        let call =
+            |id| ThreadSend { client_request_id: Some(ticket.clone()), correlation_id: Some(id), ..send.clone() };
+        self.send(remote, message, call).await
     }
 
     /// One environment's threads, as many as the page could need.
-    async fn list_in(&self, journey: &Journey, list: &calls::List) -> Result<Listing> {
-        let page = |cursor| Call::List(calls::List { cursor, limit: Some(usize::MAX), ..list.clone() });
-        let fetch =
-            async |call| self.fetch::<Listing>(journey, &call, Duration::ZERO).await.map_err(|failed| failed.refusal);
-        let mut all = fetch(page(0)).await?;
+    async fn list_in(&self, remote: &RemoteCall, list: &ThreadList) -> Result<Listing> {
+        let fetch = async |cursor| {
+            let page = ThreadList { cursor, limit: Some(usize::MAX), ..list.clone() };
+            self.fetch(remote, &page, Duration::ZERO).await.map(|(listing, _)| listing).map_err(|failed| failed.refusal)
+        };
+        let mut all = fetch(0).await?;
         for _ in 1..MAX_PAGES {
             let Some(next) =
                 all.next_cursor.filter(|_| all.threads.len() < list.cursor.saturating_add(list.page_size()))
             else {
                 break;
             };
-            let mut more = fetch(page(next)).await?;
+            let mut more = fetch(next).await?;
             all.threads.append(&mut more.threads);
             all.next_cursor = more.next_cursor;
         }
+        remote.count_allowed(&self.service, all.grant_id.clone());
         Ok(all)
     }
 
@@ -313,18 +167,15 @@ impl Links {
         &self,
         caller: &Caller,
         route: &Route,
-        list: &calls::List,
-        journey: impl Fn(EnvironmentId) -> Journey,
+        list: &ThreadList,
+        to: impl Fn(EnvironmentId) -> RemoteCall,
     ) -> Result<Listing> {
-        let service = &self.service;
-        let mut all = service.list_all_for(caller, route, list)?;
-        let journeys = service.read(|tx| {
-            let journeys =
-                links::all_outbound(tx)?.into_iter().map(|link| (link.peer.name, journey(link.peer.environment)));
-            Ok(Vec::from_iter(journeys.filter(|(_, journey)| journey.prepare(tx, &Call::List(list.clone())).is_ok())))
+        let (mut all, remotes) = self.service.read(|tx| {
+            let remotes = linked::all_outbound(tx)?.into_iter().map(|link| (link.peer.name, to(link.peer.environment)));
+            Ok((list.all(tx, caller, route)?, Vec::from_iter(remotes.filter(|(_, remote)| remote.prepare(tx).is_ok()))))
         })?;
-        let answers = join_all(journeys.iter().map(|(_, journey)| self.list_in(journey, list))).await;
-        for ((name, journey), answer) in journeys.into_iter().zip(answers) {
+        let answers = join_all(remotes.iter().map(|(_, remote)| self.list_in(remote, list))).await;
+        for ((name, remote), answer) in remotes.into_iter().zip(answers) {
             match answer {
                 Ok(mut listing) => {
                     all.total = all.total.saturating_add(listing.total);
@@ -333,14 +184,10 @@ impl Links {
                 }
                 Err(ended) if matches!(ended.code, Code::GrantRevoked | Code::GrantExpired) => {}
                 Err(why) => {
-                    all.unreachable_environments.push(Unreachable { environment_id: journey.environment, name, why })
+                    all.unreachable_environments.push(Unreachable { environment_id: remote.environment, name, why })
                 }
             }
         }
         Ok(list.page(all))
     }
-}
-
-fn changing() -> Refusal {
-    Refusal::new(Code::Unavailable, "The link or the grant kept changing during the call. Try again.")
 }

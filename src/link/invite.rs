@@ -8,10 +8,7 @@ use serde_json::json;
 use crate::{
     grant::PublicKey,
     model::EnvironmentId,
-    service::{
-        Refusal, Result,
-        links::{Place, protocol::Invite},
-    },
+    service::{Refusal, Result, grants::linked::Endpoint, links::protocol::Invite},
 };
 
 const PREFIX: &str = "hallpass_link1_";
@@ -53,7 +50,7 @@ pub(crate) fn decode(text: &str) -> Result<Invite> {
     let fields = URL_SAFE_NO_PAD.decode(body).ok().and_then(|json| serde_json::from_slice(&json).ok());
     let Fields { address, behind_proxy, environment, key, secret } =
         fields.ok_or_else(|| Refusal::invalid("the invite is cut off or damaged; copy all of it again"))?;
-    Ok(Invite { place: Place::new(&address, behind_proxy)?, environment, key, secret: secret.into() })
+    Ok(Invite { place: Endpoint::new(&address, behind_proxy)?, environment, key, secret: secret.into() })
 }
 
 #[cfg(test)]
@@ -64,7 +61,7 @@ mod tests {
     use crate::{grant::RootKey, service::Code};
 
     fn sample() -> String {
-        let (place, key) = (Place::new("vm.example:7278/hall/", true).unwrap(), RootKey::generate(0).public());
+        let (place, key) = (Endpoint::new("vm.example:7278/hall/", true).unwrap(), RootKey::generate(0).public());
         encode(&Invite { place, environment: "env_b".parse().unwrap(), key, secret: "s".into() }).expose_secret().into()
     }
 

@@ -1,6 +1,8 @@
 //! Reaching other environments: invites, TLS, signed requests, forwarded calls and the collecting of replies.
 
+mod answers;
 mod client;
+mod exchange;
 mod forward;
 pub(crate) mod invite;
 pub(crate) mod signature;
@@ -13,10 +15,11 @@ use parking_lot::Mutex;
 
 use self::client::Client;
 use crate::{
-    model::EnvironmentId,
+    model::{Direction, EnvironmentId},
     service::{
         Result, Service,
-        links::{Outbound, outbound, protocol::Redeem, view::LinkView},
+        grants::linked::Outbound,
+        links::{outbound, protocol::Redeem, view::LinkView},
     },
 };
 
@@ -56,7 +59,7 @@ impl Links {
             .map_err(|failure| failure.for_user(&invite.place))?;
         let environment = invite.environment.clone();
         let id = service.add_link(invite, name, standing).await?;
-        service.note_contact(&environment, crate::service::links::Direction::Outbound, None);
+        service.note_contact(&environment, Direction::Outbound, None);
         service.link(&id)
     }
 }

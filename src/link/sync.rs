@@ -12,10 +12,11 @@ use super::{
     client::{Client, Failure, PATIENCE},
 };
 use crate::{
-    model::EnvironmentId,
+    model::{Direction, EnvironmentId},
     service::{
         Code, ReadTx, Result,
-        links::{self, Direction, inbound::HOLD, outbound, protocol::Synced},
+        grants::linked,
+        links::{inbound::HOLD, outbound, protocol::Synced},
     },
     store::Change,
 };
@@ -50,7 +51,7 @@ impl Links {
         let (mut changes, mut tasks, mut kept) = (self.service.store.changes(), JoinSet::new(), HashMap::new());
         let watch = async {
             loop {
-                for link in self.service.read(links::all_outbound).unwrap_or_default() {
+                for link in self.service.read(linked::all_outbound).unwrap_or_default() {
                     let environment = link.peer.environment;
                     kept.entry(environment.clone())
                         .or_insert_with(|| tasks.spawn(Arc::clone(&self).follow(environment)));
@@ -64,7 +65,7 @@ impl Links {
 
     /// Gives the destination what it has not yet heard of an old link, such as `cancelQueued`. A new link wipes that.
     pub(super) async fn settle_old_link(&self, client: &Client, environment: &EnvironmentId) -> Result<()> {
-        let next = |tx: ReadTx| match links::outbound(tx, environment)? {
+        let next = |tx: ReadTx| match linked::outbound(tx, environment)? {
             Some(link) => outbound::next_sync(tx, &link, None),
             None => Ok(None),
         };
@@ -109,7 +110,7 @@ impl Links {
         let service = &self.service;
         let next = || {
             service.read(|tx| {
-                let Some(link) = links::outbound(tx, environment)? else { return Ok(None) };
+                let Some(link) = linked::outbound(tx, environment)? else { return Ok(None) };
                 Ok(outbound::next_sync(tx, &link, seen.clone())?.map(|sync| (link, sync)))
             })
         };

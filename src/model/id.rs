@@ -28,7 +28,7 @@ macro_rules! id {
     ($(#[$meta:meta])* $vis:vis $name:ident $(, $prefix:literal)?) => {
         $(#[$meta])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-        #[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+        #[cfg_attr(feature = "server", derive(utoipa::ToSchema, schemars::JsonSchema), schemars(with = "String", description = ""))]
         #[cfg_attr(feature = "server", schema(value_type = String, pattern = "^[A-Za-z0-9][A-Za-z0-9._:-]{0,127}$"))]
         $vis struct $name(Arc<str>);
 

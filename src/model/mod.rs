@@ -3,6 +3,8 @@
 #[cfg(feature = "server")]
 mod confinement;
 mod id;
+#[cfg(feature = "server")]
+mod link;
 mod mode;
 #[cfg(feature = "server")]
 pub(crate) mod period;
@@ -22,6 +24,7 @@ pub use word::UnknownWord;
 pub(crate) use {
     confinement::SandboxSettings,
     id::{RunId, random_suffix},
+    link::*,
     run::*,
     thread::*,
     word::string_enum,

@@ -31,6 +31,10 @@ string_enum! {
     pub(crate) enum HeldReason {
         ModeCeiling = "mode_ceiling",
         LoopLimit = "loop_limit",
+        /// It is the result of a run that a third thread steered.
+        Steered = "steered",
+        /// It was queued in a backup, and may have run since.
+        Restored = "restored",
     }
 }
 
@@ -38,6 +42,7 @@ string_enum! {
     pub(crate) enum CreatedBy {
         User = "user",
         Agent = "agent",
+        Server = "server",
     }
 }
 
@@ -52,6 +57,28 @@ string_enum! {
         Reply = "reply",
         /// The server made it from the end of a run, for a sender who asked.
         Result = "result",
+        /// The server tells the thread something, in its own words.
+        Notice = "notice",
+    }
+}
+
+/// Whose words a message holds.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Author {
+    User,
+    /// A thread of this environment.
+    Thread(Sender),
+    /// A thread that a linked environment vouches for.
+    Link(Sender),
+    Server,
+}
+
+impl Author {
+    pub fn sender(&self) -> Option<&Sender> {
+        match self {
+            Self::Thread(sender) | Self::Link(sender) => Some(sender),
+            Self::User | Self::Server => None,
+        }
     }
 }
 
@@ -85,11 +112,15 @@ pub(crate) struct Message {
 
 impl Message {
     pub fn created_by(&self) -> CreatedBy {
-        if self.sender.is_some() { CreatedBy::Agent } else { CreatedBy::User }
+        match self.kind {
+            MessageKind::User => CreatedBy::User,
+            MessageKind::Send | MessageKind::Reply | MessageKind::Result => CreatedBy::Agent,
+            MessageKind::Notice => CreatedBy::Server,
+        }
     }
 
     /// The thread that chose to send it. A result names its thread as the sender, but is the server's message.
-    pub fn author(&self) -> Option<&Address> {
+    pub fn requester(&self) -> Option<&Address> {
         self.sender.as_ref().filter(|_| self.kind != MessageKind::Result).map(|sender| &sender.address)
     }
 }
@@ -122,6 +153,9 @@ pub(crate) struct Run {
     /// The timeline positions of messages that were steered into it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steers: Vec<u64>,
+    /// Set from when a third thread steers a run that another project asked for until the user releases its result.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub result_held: bool,
     /// How often it has started to wait for an approval.
     pub pauses: u32,
     /// The final answer, or why it failed.
@@ -131,6 +165,13 @@ pub(crate) struct Run {
     pub completed_at: Option<Timestamp>,
 }
 
+impl Run {
+    /// Whether a thread in another project asked for it.
+    pub fn is_for_other_project(&self) -> bool {
+        self.message.grant.is_some() && self.message.requester().is_some()
+    }
+}
+
 string_enum! {
     pub(crate) enum ItemType {
         UserMessage = "user_message",
@@ -138,6 +179,8 @@ string_enum! {
         ProposedPlan = "proposed_plan",
         /// Left out of the `messages` view.
         ToolCall = "tool_call",
+        /// Why a thread interrupted the run, in that thread's words. It is never shown to another project.
+        InterruptReason = "interrupt_reason",
     }
 }
 
@@ -150,7 +193,7 @@ pub(crate) struct Item {
     pub text: u64,
     pub title: Option<String>,
     pub status: RunStatus,
-    /// Present on a `user_message`.
+    /// Present on a `user_message` and an `interrupt_reason`.
     pub message: Option<Message>,
     pub correlation_id: String,
     pub updated_at: Timestamp,

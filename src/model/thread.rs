@@ -14,6 +14,50 @@ pub(crate) struct Project {
     pub created_at: Timestamp,
 }
 
+/// Who runs a thread's turns.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Host {
+    /// An agent that the user started, which collects its runs with `thread_inbox`.
+    External,
+    /// hallpass, which runs the agent with this profile name over ACP.
+    Managed(String),
+}
+
+impl Host {
+    /// The profile name of a managed thread's agent.
+    pub fn agent(&self) -> Option<&str> {
+        match self {
+            Self::Managed(agent) => Some(agent),
+            Self::External => None,
+        }
+    }
+
+    /// Whether a message can join a turn that is under way.
+    pub fn is_steerable(&self) -> bool {
+        match self {
+            Self::Managed(_) => true,
+            Self::External => false,
+        }
+    }
+
+    /// The status of a run that has just left the queue.
+    pub fn first_status(&self) -> RunStatus {
+        match self {
+            Self::Managed(_) => RunStatus::Starting,
+            Self::External => RunStatus::Running,
+        }
+    }
+
+    /// The name of the variant on the wire.
+    pub fn as_str(&self) -> &'static str {
+        match self {
+            Self::Managed(_) => "managed",
+            Self::External => "external",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Thread {
@@ -21,12 +65,15 @@ pub(crate) struct Thread {
     pub project: ProjectId,
     pub title: String,
     pub modes: Modes,
-    /// The launch profile of a managed thread. An external thread has none.
-    pub agent: Option<String>,
+    #[serde(rename = "agent")]
+    pub host: Host,
     pub archived: bool,
     /// The digest of the thread's current token.
     pub credential: Option<String>,
     pub created_at: Timestamp,
+    /// The number of the audit entry of its creation. It orders events that share a millisecond.
+    #[serde(default)]
+    pub created_seq: u64,
     pub updated_at: Timestamp,
     pub active_run: Option<RunId>,
     pub latest_run: Option<RunId>,
@@ -45,23 +92,17 @@ pub(crate) struct Thread {
 }
 
 impl Thread {
-    pub fn new(
-        id: ThreadId,
-        project: ProjectId,
-        title: String,
-        modes: Modes,
-        agent: Option<String>,
-        now: Timestamp,
-    ) -> Self {
+    pub fn new(id: ThreadId, project: ProjectId, title: String, modes: Modes, host: Host, now: Timestamp) -> Self {
         Self {
             id,
             project,
             title,
             modes,
-            agent,
+            host,
             archived: false,
             credential: None,
             created_at: now,
+            created_seq: 0,
             updated_at: now,
             active_run: None,
             latest_run: None,
@@ -84,6 +125,11 @@ impl Thread {
             None if self.held > 0 => Some(RunStatus::Queued),
             status => status,
         }
+    }
+
+    /// The loop count for messages from other projects, or from this one.
+    pub fn loop_count(&mut self, crosses_projects: bool) -> &mut u32 {
+        if crosses_projects { &mut self.foreign_count } else { &mut self.local_count }
     }
 
     /// The status as the wire gives it.

@@ -1,4 +1,4 @@
-//! Closed sets of words, spelt one way on the wire and read however people type them.
+//! Enums of strings: written one way on the wire, and read however people type them.
 
 use std::{fmt, marker::PhantomData, str::FromStr};
 
@@ -21,7 +21,7 @@ pub(crate) fn position(text: &str, choices: &'static [&'static str]) -> Result<u
         .ok_or_else(|| UnknownWord { given: text.chars().take(64).collect(), choices })
 }
 
-/// Parses a string where it lies. Every stored row is full of ids and words.
+/// Parses a string without copying it. Every stored row is full of ids and enums.
 pub(crate) fn deserialize_parsed<'de, T: FromStr<Err: fmt::Display>, D: de::Deserializer<'de>>(
     from: D,
 ) -> Result<T, D::Error> {
@@ -75,6 +75,17 @@ macro_rules! string_enum {
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 $crate::model::word::position(text, Self::WORDS).map(|at| Self::ALL[at])
+            }
+        }
+
+        #[cfg(feature = "server")]
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": "string", "enum": Self::WORDS })
             }
         }
 

@@ -9,10 +9,10 @@ use super::{
     world::World,
 };
 use crate::{
-    model::text,
+    model::{Host, text},
     service::{
         ReadTx, Result,
-        standing::{self, Confinement},
+        hosts::agent_trust::{self, Confinement},
     },
 };
 
@@ -26,13 +26,13 @@ fn messaging(World { graph, .. }: &World) -> HashSet<Node> {
 pub(super) fn findings(tx: ReadTx, world: &World) -> Result<Vec<Finding>> {
     let (messaging, mut found) = (messaging(world), Vec::new());
     for (node, thread) in world.threads.iter().enumerate().filter(|(_, thread)| !thread.archived) {
-        let (id, place, standing) = (&thread.id, world.graph.place(node), standing::of(tx, thread)?);
+        let (id, place, standing) = (&thread.id, world.graph.place(node), agent_trust::of(tx, thread)?);
         let finding = |kind: FindingKind, reason, fix| kind.finding(Some(id), reason, Some(fix));
         // The one about confinement comes first, and the one about modes last. Either may name a file.
         let why = |warning: Option<&String>| text::one_line(warning.map_or("", String::as_str)).into_owned();
         let unconfined = standing.confinement == Confinement::Unconfined;
 
-        if unconfined && thread.agent.is_some() {
+        if unconfined && thread.host != Host::External {
             let reason = format!(
                 "The agent of {place} can read the admin token, and so grant itself anything. It is {}.",
                 why(standing.warnings.first())
@@ -53,7 +53,7 @@ pub(super) fn findings(tx: ReadTx, world: &World) -> Result<Vec<Finding>> {
         }
         let (runtime, interaction) = (thread.modes.runtime, thread.modes.interaction);
         let fix = format!("hallpass thread edit {id} --agent AGENT");
-        found.push(if thread.agent.is_some() {
+        found.push(if thread.host != Host::External {
             let reason = format!(
                 "{place} can send or be sent messages under a grant, and may not keep to {runtime} and {interaction} ({}).",
                 why(standing.warnings.last())

@@ -9,8 +9,10 @@ use crate::{
     model::{Address, EnvironmentId, GrantId, InteractionMode, Modes, ProjectId, RuntimeMode},
     service::{
         ReadTx, Result,
-        access::{self, Question, Using},
+        access::{self, AccessRequest, GrantSelector},
+        context::unless_refused,
         links::collect,
+        mailbox::plan::{Candidate, Mailbox, Plan, Trigger, plan},
     },
     store::tables::{ATTACHMENTS, Holder, MESSAGED},
 };
@@ -27,34 +29,46 @@ pub(super) enum Judge {
 
 impl Judge {
     /// `environment` is the one that decides.
-    fn ask(&self, tx: ReadTx, environment: &EnvironmentId, question: Question) -> Result<Option<Allowed>> {
+    fn ask(&self, tx: ReadTx, environment: &EnvironmentId, request: AccessRequest) -> Result<Option<Allowed>> {
         match self {
-            Self::Stored(id) => ask(tx, &Question { using: Using::Id(id.to_string()), ..question }),
+            Self::Stored(id) => ask(tx, &AccessRequest { using: GrantSelector::Id(id.to_string()), ..request }),
             Self::Token(grant) => {
-                let claim = if question.vouched_reply { Claim::replier } else { Claim::holder };
-                let request = Request::new(environment.clone(), question.caller, question.action, question.target);
-                access::unless_refused(request.decide([Ok(claim(grant.clone()))], &tx, tx.now))
+                let claim = if request.vouched_reply { Claim::replier } else { Claim::holder };
+                let request = Request::new(environment.clone(), request.caller, request.action, request.target);
+                unless_refused(request.decide([Ok(claim(grant.clone()))], &tx, tx.now))
             }
         }
     }
 }
 
 /// A fault fails the review, which would otherwise leave an edge out.
-fn ask(tx: ReadTx, question: &Question) -> Result<Option<Allowed>> {
-    access::unless_refused(question.decide_unpaused(tx))
+fn ask(tx: ReadTx, request: &AccessRequest) -> Result<Option<Allowed>> {
+    unless_refused(request.decide_unpaused(tx))
 }
 
-fn call(caller: &Party, action: Action, target: &Party) -> Question {
-    Question::new(caller.clone(), action, Target::Thread(target.clone()))
+fn call(caller: &Party, action: Action, target: &Party) -> AccessRequest {
+    AccessRequest::new(caller.clone(), action, Target::Thread(target.clone()))
 }
 
 /// A reply to a message that may not have been sent yet.
-fn reply(replier: &Party, sender: &Party) -> Question {
-    Question { vouched_reply: true, ..call(replier, SEND, sender) }
+fn reply(replier: &Party, sender: &Party) -> AccessRequest {
+    AccessRequest { vouched_reply: true, ..call(replier, SEND, sender) }
 }
 
-fn reply_flow(allowed: &Allowed) -> Flow {
-    if allowed.held.is_some() { Flow::HeldReply } else { Flow::Reply }
+/// What an allowed message does in an idle thread that has `modes`. None if that thread takes no message.
+fn message_flow(allowed: &Allowed, modes: Modes, archived: bool) -> Option<Flow> {
+    let planned =
+        plan(Candidate::sent(allowed), Trigger::Arrived(None), &Mailbox { archived, ..Mailbox::empty(modes) });
+    Some(match (planned.ok()?, &allowed.basis) {
+        (Plan::Hold(_), _) => Flow::HeldReply,
+        (_, Basis::Reply(_)) => Flow::Reply,
+        _ => Flow::Send,
+    })
+}
+
+/// The modes of a reply's recipient. Another environment holds a reply, or not, by modes that are not known here.
+fn recipient_modes(request: &AccessRequest) -> Modes {
+    if let Target::Thread(recipient) = &request.target { recipient.modes } else { Modes::NARROWEST }
 }
 
 impl World {
@@ -68,15 +82,16 @@ impl World {
     }
 
     pub fn add_own_projects(&mut self, tx: ReadTx) -> Result<()> {
-        let here = &tx.service.environment;
+        let here = &tx.context.environment;
         for (project, classes) in &self.classes {
             for (from, to) in
                 classes.iter().filter(|it| !it.archived).flat_map(|it| classes.iter().map(move |to| (it, to)))
             {
                 let (caller, target) =
                     (self.probe(0, here, project, from.modes), self.probe(1, here, project, to.modes));
-                if !to.archived && ask(tx, &call(&caller, SEND, &target))?.is_some() {
-                    self.graph.add_edge(from.end, to.end, Flow::Send, Ground::OwnProject);
+                let allowed = ask(tx, &call(&caller, SEND, &target))?;
+                if let Some(flow) = allowed.and_then(|it| message_flow(&it, to.modes, to.archived)) {
+                    self.graph.add_edge(from.end, to.end, flow, Ground::OwnProject);
                 }
                 for (action, flow) in [(Action::Read, Flow::Read), (Action::Wait, Flow::Wait)] {
                     if ask(tx, &call(&caller, action, &target))?.is_some() {
@@ -112,7 +127,7 @@ impl World {
                 Holder::Environment(source) => {
                     self.add_project(tx, grant, judge, &self.probe(0, source, project, Modes::BROADEST), project)?;
                 }
-                Holder::Abroad { environment, .. } => self.add_abroad(tx, grant, judge, environment, project)?,
+                Holder::Remote { environment, .. } => self.add_remote(tx, grant, judge, environment, project)?,
             }
         }
         match (judge, holder) {
@@ -129,7 +144,7 @@ impl World {
         caller: &Party,
         project: &ProjectId,
     ) -> Result<()> {
-        let (here, holder, ground) = (&tx.service.environment, End::One(self.grants[grant].node), Ground::Grant(grant));
+        let (here, holder, ground) = (&tx.context.environment, End::One(self.grants[grant].node), Ground::Grant(grant));
         for &Class { end, modes, archived } in self.classes.get(project).into_iter().flatten() {
             let target = self.probe(1, here, project, modes);
             for (action, flow) in [(Action::Read, Flow::Read), (Action::Wait, Flow::Wait)] {
@@ -137,17 +152,16 @@ impl World {
                     self.graph.add_edge(end, holder, flow, ground);
                 }
             }
-            if archived || judge.ask(tx, here, call(caller, SEND, &target))?.is_none() {
-                continue;
-            }
-            self.graph.add_edge(holder, end, Flow::Send, ground);
-            // Another environment holds a reply, or not, by modes that are not known here.
-            let mut question = reply(&target, caller);
+            let allowed = judge.ask(tx, here, call(caller, SEND, &target))?;
+            let Some(flow) = allowed.and_then(|it| message_flow(&it, modes, archived)) else { continue };
+            self.graph.add_edge(holder, end, flow, ground);
+            let mut request = reply(&target, caller);
             if caller.address.environment != *here {
-                question.target = Target::Unknown(caller.address.clone());
+                request.target = Target::Unknown(caller.address.clone());
             }
-            if let Some(allowed) = judge.ask(tx, here, question)? {
-                self.graph.add_edge(end, holder, reply_flow(&allowed), ground);
+            let modes = recipient_modes(&request);
+            if let Some(flow) = judge.ask(tx, here, request)?.and_then(|it| message_flow(&it, modes, false)) {
+                self.graph.add_edge(end, holder, flow, ground);
             }
         }
         Ok(())
@@ -162,17 +176,18 @@ impl World {
                 continue;
             };
             let sender = self.threads.get(holder).map(|thread| Target::Thread(access::party(tx, thread)));
-            let question =
-                Question::new(self.party(tx, replier), SEND, sender.unwrap_or(Target::Unknown(messaged.sender)));
-            if let Some(allowed) = ask(tx, &Question { using: Using::Id(id.to_string()), ..question })? {
-                self.graph.add_edge(End::One(replier), End::One(holder), reply_flow(&allowed), Ground::Grant(grant));
+            let request =
+                AccessRequest::new(self.party(tx, replier), SEND, sender.unwrap_or(Target::Unknown(messaged.sender)));
+            let request = AccessRequest { using: GrantSelector::Id(id.to_string()), ..request };
+            if let Some(flow) = ask(tx, &request)?.and_then(|it| message_flow(&it, recipient_modes(&request), false)) {
+                self.graph.add_edge(End::One(replier), End::One(holder), flow, Ground::Grant(grant));
             }
         }
         Ok(())
     }
 
     /// The threads over there are not known, so one of each kind is supposed.
-    fn add_abroad(
+    fn add_remote(
         &mut self,
         tx: ReadTx,
         grant: usize,
@@ -201,10 +216,11 @@ impl World {
         }
         // The other side says who replies and in which modes, so it can claim the broadest that is believed.
         let Judge::Token(token) = judge else { return Ok(()) };
-        let replier = self.probe(1, there, project, collect::believed(token, Modes::BROADEST));
-        if let Some(allowed) = judge.ask(tx, there, reply(&replier, &caller))?.filter(|_| messaged) {
+        let replier = self.probe(1, there, project, access::believed_modes(token, Modes::BROADEST));
+        let allowed = judge.ask(tx, there, reply(&replier, &caller))?.filter(|_| messaged);
+        if let Some(flow) = allowed.and_then(|it| message_flow(&it, caller.modes, false)) {
             let whole = self.environment(there);
-            self.graph.add_edge(End::One(whole), End::One(node), reply_flow(&allowed), ground);
+            self.graph.add_edge(End::One(whole), End::One(node), flow, ground);
         }
         Ok(())
     }

@@ -8,8 +8,10 @@ use crate::{
     model::{GrantId, HeldReason, Modes, ProjectId, SendMode, Thread, ThreadId, Timestamp, string_enum},
     service::{
         Code, ReadTx, Refusal, Result, Service,
-        access::{self, Question, Using},
-        grants, projects, send, threads,
+        access::{self, AccessRequest, GrantSelector},
+        context::{projects, threads},
+        grants,
+        mailbox::plan::{Candidate, Mailbox, Plan, Trigger, plan},
     },
 };
 
@@ -97,9 +99,9 @@ fn blamed(grant: &VerifiedGrant, denial: &Denial) -> Option<Check> {
 }
 
 /// Whether the target of a reply may send the message that the reply takes as given.
-fn could_be_messaged(tx: ReadTx, reply: &Question) -> bool {
+fn could_be_messaged(tx: ReadTx, reply: &AccessRequest) -> bool {
     let Target::Thread(sender) = &reply.target else { return false };
-    let first = Question::new(sender.clone(), Action::Send(None), Target::Thread(reply.caller.clone()));
+    let first = AccessRequest::new(sender.clone(), Action::Send(None), Target::Thread(reply.caller.clone()));
     first.decide(tx).is_ok_and(|allowed| matches!(allowed.basis, Basis::Grant(_)))
 }
 
@@ -109,11 +111,11 @@ impl Explanation {
         Self { allowed: false, code, held_reason: None, reason, grant_id: None, caveats: Vec::new(), ceiling: None, at }
     }
 
-    fn of_refused(tx: ReadTx, question: &Question, refused: Refused) -> Result<Self> {
+    fn of_refused(tx: ReadTx, request: &AccessRequest, refused: Refused) -> Result<Self> {
         let record = refused.grant.as_ref().map(|id| grants::find(tx, id)).transpose()?;
         let grant = record.and_then(|record| grants::verified(tx, &record).ok());
         let caveat = grant.and_then(|grant| blamed(&grant, &refused.denial));
-        let (caller, modes) = (&question.caller.address.thread, question.caller.modes);
+        let (caller, modes) = (&request.caller.address.thread, request.caller.modes);
         let broader = |kind, target: &str, own: &str| match caveat {
             Some(_) => format!("the target's {kind} mode, {target}, is above the grant's ceiling"),
             None => format!("the target's {kind} mode, {target}, is broader than {caller}'s own, {own}"),
@@ -128,41 +130,49 @@ impl Explanation {
             denial => denial.to_string(),
         };
         let (grant_id, caveats) = (refused.grant.clone(), Vec::from_iter(caveat));
-        Ok(Self { grant_id, caveats, ..Self::refusal(tx, question.refusal(refused).code, reason) })
+        Ok(Self { grant_id, caveats, ..Self::refusal(tx, request.refusal(refused).code, reason) })
     }
 
-    fn of_allowed(tx: ReadTx, question: &Question, allowed: &Allowed) -> Self {
-        let caller = &question.caller.address.thread;
+    fn of_allowed(tx: ReadTx, request: &AccessRequest, allowed: &Allowed, planned: Option<Plan>) -> Self {
+        let caller = &request.caller.address.thread;
         let mut reason = match &allowed.basis {
             Basis::OwnProject => format!("the target is in {caller}'s own project, which needs no grant"),
             Basis::Attachment => format!("you attached the target to a message in {caller}"),
             Basis::Grant(_) => format!("{caller} holds the grant, and every check of its token passes"),
-            Basis::Reply(_) if question.vouched_reply => {
+            Basis::Reply(_) if request.vouched_reply => {
                 let caveat =
-                    if could_be_messaged(tx, question) { "" } else { ", though the target may not message it now" };
+                    if could_be_messaged(tx, request) { "" } else { ", though the target may not message it now" };
                 format!("once the target has messaged {caller} under the grant, {caller} may reply{caveat}")
             }
             Basis::Reply(_) => format!("the target has messaged {caller} under the grant, so this is a reply"),
         };
-        if allowed.held.is_some() {
-            reason += &format!("; the target is broader than {caller}, so it starts nothing until you release it");
-        }
+        reason += &match planned {
+            Some(Plan::Hold(HeldReason::LoopLimit)) => {
+                "; the target has reached its loop limit, so it starts nothing until you continue that thread".into()
+            }
+            Some(Plan::Hold(_)) => {
+                format!("; the target is broader than {caller}, so it starts nothing until you release it")
+            }
+            Some(Plan::Steer) => "; it joins the target's active run".into(),
+            Some(Plan::Restart) => "; it interrupts the target's active run".into(),
+            Some(Plan::Queue | Plan::Start) | None => String::new(),
+        };
         Self {
             allowed: true,
             code: None,
-            held_reason: allowed.held.as_ref().map(|_| HeldReason::ModeCeiling),
+            held_reason: if let Some(Plan::Hold(reason)) = planned { Some(reason) } else { None },
             reason,
             grant_id: allowed.grant().map(|grant| grant.id().clone()),
             caveats: allowed.grant().into_iter().flat_map(checks).map(check).collect(),
-            ceiling: matches!(question.action, Action::Send(_)).then_some(allowed.ceiling),
+            ceiling: matches!(request.action, Action::Send(_)).then_some(allowed.ceiling),
             at: tx.now,
         }
     }
 }
 
 impl Query {
-    /// The question, and the target if it is a thread.
-    fn question(&self, tx: ReadTx, caller: &Thread) -> Result<(Question, Option<Thread>)> {
+    /// The request, and the target if it is a thread.
+    fn request(&self, tx: ReadTx, caller: &Thread) -> Result<(AccessRequest, Option<Thread>)> {
         let action = match (self.operation, self.mode) {
             (Verb::Send | Verb::Reply, mode) => Action::Send(mode),
             (other, Some(_)) => return Err(Refusal::invalid(format!("{other} takes no mode; leave it out"))),
@@ -178,12 +188,12 @@ impl Query {
             let thread = threads::find(tx, &self.target)?;
             (Target::Thread(access::party(tx, &thread)), Some(thread))
         };
-        let question = Question {
-            using: self.grant_id.as_ref().map_or(Using::Any, |id| Using::Id(id.to_string())),
+        let request = AccessRequest {
+            using: self.grant_id.as_ref().map_or(GrantSelector::Any, |id| GrantSelector::Id(id.to_string())),
             vouched_reply: self.operation == Verb::Reply,
-            ..Question::new(access::party(tx, caller), action, target)
+            ..AccessRequest::new(access::party(tx, caller), action, target)
         };
-        Ok((question, thread))
+        Ok((request, thread))
     }
 }
 
@@ -193,28 +203,24 @@ impl Service {
         self.read(|tx| {
             let tx = ReadTx { now: query.at.unwrap_or(tx.now), ..tx };
             let caller = threads::find(tx, &query.caller)?;
-            let (question, target) = query.question(tx, &caller)?;
+            let (request, target) = query.request(tx, &caller)?;
             if caller.archived {
                 let reason = format!("{} is archived, and an archived thread makes no calls", caller.id);
                 return Ok(Explanation::refusal(tx, Code::ParentNotActive, reason));
             }
-            let allowed = match question.decide(tx) {
+            let allowed = match request.decide(tx) {
                 Ok(allowed) => allowed,
-                Err(refused) => return Explanation::of_refused(tx, &question, refused),
+                Err(refused) => return Explanation::of_refused(tx, &request, refused),
             };
-            let (Action::Send(mode), Some(target)) = (question.action, target) else {
-                return Ok(Explanation::of_allowed(tx, &question, &allowed));
+            let (Action::Send(mode), Some(target)) = (request.action, target) else {
+                return Ok(Explanation::of_allowed(tx, &request, &allowed, None));
             };
-            let own_project = matches!(allowed.basis, Basis::OwnProject);
-            let (refusal, why) = match send::check_room(tx, &target, &question.caller.address) {
-                Err(fault) if fault.code == Code::Unavailable => return Err(fault),
-                Err(refusal) => (refusal, if target.archived { "is archived" } else { "has a full queue" }),
-                Ok(()) => match send::manner(&target, own_project, mode) {
-                    Err(refusal) => (refusal, "cannot be steered or restarted as it is now"),
-                    Ok(_) => return Ok(Explanation::of_allowed(tx, &question, &allowed)),
-                },
-            };
-            Ok(Explanation::refusal(tx, refusal.code, format!("the target {why}")))
+            let mailbox =
+                Mailbox::for_arrival(tx, &target, Some(&request.caller.address), allowed.grant().map(|it| it.id()))?;
+            Ok(match plan(Candidate::sent(&allowed), Trigger::Arrived(mode), &mailbox) {
+                Ok(planned) => Explanation::of_allowed(tx, &request, &allowed, Some(planned)),
+                Err(cause) => Explanation::refusal(tx, Refusal::from(cause).code, format!("the target {cause}")),
+            })
         })
     }
 }

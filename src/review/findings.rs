@@ -13,10 +13,10 @@ use super::{
     world::{Live, World},
 };
 use crate::{
-    model::{GrantId, Operation, RuntimeMode, ThreadId, string_enum, text},
+    model::{GrantId, Operation, RuntimeMode, ThreadId, period::Period, string_enum, text},
     service::{
         ReadTx, Result,
-        limits::{self, Breach, Period},
+        grants::limits::{self, Breach},
     },
     store::tables::{Holder, PROJECTS},
 };
@@ -155,7 +155,7 @@ impl Live {
             let reason = format!("The grant of {holder} breaks [limits] in hallpass.toml: {breach}.");
             found.push(self.finding(FindingKind::BreaksLimit, reason, flags));
         }
-        let limits = &tx.service.config.limits;
+        let limits = &tx.context.config.limits;
         if self.is_broad() {
             let reason = format!(
                 "The grant of {holder} reaches threads in {}, where a message runs commands and nobody is asked.",
@@ -181,7 +181,7 @@ impl Live {
                 );
                 found.push(self.finding(FindingKind::InboundLink, reason, None));
             }
-            Holder::Abroad { environment, .. } => {
+            Holder::Remote { environment, .. } => {
                 let reason = format!(
                     "{holder} holds a grant to {} of {environment}. What it sends leaves this environment, and what \
                      comes back was written there, by threads that this review cannot see.",
@@ -235,14 +235,17 @@ fn on_relay(world: &World, Relay { grants: [_, passed_on], path }: &Relay) -> Fi
     grant.finding(FindingKind::IndirectReach, reason, grant.without_send())
 }
 
-/// A misspelt or renamed project would otherwise go unprotected in silence.
+/// A misspelt project would otherwise go unprotected in silence.
 fn on_limits(tx: ReadTx, found: &mut Vec<Finding>) -> Result<()> {
     let projects = tx.db.all(&PROJECTS).into_vec()?;
-    for name in tx.service.config.limits.never_grant.iter().filter(|name| !projects.iter().any(|it| name.means(it))) {
+    for name in &tx.context.config.limits.never_grant {
+        if projects.iter().try_fold(false, |found, it| limits::names(tx, name, it).map(|names| found || names))? {
+            continue;
+        }
         let reason = format!(
             "never_grant in hallpass.toml lists \"{}\", which is no project's id or name, so it protects nothing. \
              Put the project's id there, and restart the server.",
-            text::one_line(&name.0)
+            text::one_line(name)
         );
         found.push(FindingKind::UnmatchedLimit.finding(None, reason, Some("hallpass project list".into())));
     }

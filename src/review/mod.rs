@@ -20,6 +20,16 @@ use tokio::sync::Semaphore;
 use utoipa::ToSchema;
 
 use self::world::World;
+use crate::{
+    model::{ProjectId, ThreadId, Timestamp, period::Period},
+    service::{
+        ReadTx, Refusal, Result, Service,
+        context::{keyring, projects, threads},
+        grants::NewGrant,
+    },
+    store::tables::PAUSE,
+};
+
 pub(crate) use self::{
     explain::{Explanation, Query, Verb},
     findings::{Finding, Severity},
@@ -28,11 +38,6 @@ pub(crate) use self::{
     names::Names,
     paths::{Effect, Path, Step, Via},
     world::Summary,
-};
-use crate::{
-    model::{ProjectId, ThreadId, Timestamp},
-    service::{ReadTx, Refusal, Result, Service, grants::NewGrant, keys, limits::Period, projects, threads},
-    store::tables::PAUSE,
 };
 
 /// A grant that has gone this long without a call is a finding, unless the reviewer gives another length.
@@ -169,7 +174,7 @@ impl Service {
     /// It refuses what minting would refuse, and stores nothing.
     pub async fn preview_grant(self: &Arc<Self>, new: NewGrant) -> Result<Preview> {
         self.analyse(move |tx| {
-            let (holder, terms) = new.plan(tx)?;
+            let (holder, terms) = new.terms(tx)?;
             let mut world = World::load(tx)?;
             let start = world.node(&new.source_thread_id)?;
             let around = |graph: &graph::Graph| {
@@ -204,7 +209,7 @@ impl Service {
             let _turn = turn;
             service.read(|tx| {
                 // Going through every token would push the callers' own out of the shared verifier.
-                let verifier = keys::verifier(tx.db)?;
+                let verifier = keyring::new_verifier(tx.db)?;
                 work(ReadTx { verifier: Some(&verifier), ..tx })
             })
         });

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::world::World;
 use crate::{
     model::{EnvironmentId, ProjectId, ThreadId},
-    service::{ReadTx, Result, links},
+    service::{ReadTx, Result, grants::linked},
     store::tables::PROJECTS,
 };
 
@@ -23,7 +23,7 @@ impl Names {
         Ok(Self {
             projects: tx.db.all(&PROJECTS).into_vec()?.into_iter().map(|project| (project.id, project.name)).collect(),
             threads: world.threads.iter().map(|thread| (thread.id.clone(), thread.title.clone())).collect(),
-            environments: abroad.map(|id| Ok((id.clone(), links::name_of(tx, id)?))).collect::<Result<_>>()?,
+            environments: abroad.map(|id| Ok((id.clone(), linked::name_of(tx, id)?))).collect::<Result<_>>()?,
         })
     }
 }

@@ -14,10 +14,10 @@ use crate::{
     grant::{Denial, Keyring, Refused, RootKey, Scope, VerifiedGrant, Verifier},
     model::{EnvironmentId, GrantId, Modes, Operation, ProjectId, Thread, ThreadId, Timestamp},
     service::{
-        ReadTx, Refusal, Result, access,
-        grant_terms::Terms,
-        grants,
-        tally::{self, Usage},
+        ReadTx, Refusal, Result,
+        audit::usage_counters,
+        context::{counters::Usage, unless_refused},
+        grants::{self, Terms},
     },
     store::tables::{GRANT_ORDER, GRANTS, Holder, THREADS},
 };
@@ -74,7 +74,7 @@ impl World {
         world.add_attachments(tx)?;
         // One grant's questions come together, so its token is verified once however few the verifier keeps.
         for id in tx.db.all(&GRANT_ORDER) {
-            if tx.service.stopping.is_cancelled() {
+            if tx.context.stopping.is_cancelled() {
                 return Err(Refusal::stopping());
             }
             let record = tx.db.need(&GRANTS, &id?)?;
@@ -82,10 +82,10 @@ impl World {
                 continue;
             }
             let live = |grant: VerifiedGrant| Ok(grant.check_live(&tx, tx.now).map(|()| grant)?);
-            let Some(grant) = access::unless_refused(grants::usable(tx, &record).and_then(live))? else { continue };
-            let (terms, usage) = (Terms::of(grant.scope()), tally::usage(tx, &record.id)?);
+            let Some(grant) = unless_refused(grants::usable(tx, &record).and_then(live))? else { continue };
+            let (terms, usage) = (Terms::of(grant.scope()), usage_counters::usage(tx, &record.id)?);
             let judge = match record.holder {
-                Holder::Abroad { .. } => Judge::Token(grant),
+                Holder::Remote { .. } => Judge::Token(grant),
                 _ => Judge::Stored(record.id.clone()),
             };
             let at = world.add_grant(Some(record.id), record.holder, terms, record.created_at, usage)?;
@@ -96,11 +96,11 @@ impl World {
 
     /// Adds a grant that is not stored, and gives its position. Its token is signed with a key that is thrown away.
     pub fn suppose(&mut self, tx: ReadTx, holder: Holder, terms: Terms) -> Result<usize> {
-        let here = &tx.service.environment;
+        let here = &tx.context.environment;
         let scope = match &holder {
             Holder::Thread(thread) => Scope::for_environment(here, here, []).with_source_thread(thread),
             Holder::Environment(source) => Scope::for_environment(source, here, []),
-            Holder::Abroad { thread, environment, .. } => {
+            Holder::Remote { thread, environment, .. } => {
                 Scope::for_environment(here, environment, []).with_source_thread(thread)
             }
         };
@@ -141,7 +141,7 @@ impl World {
         let (node, environment_id) = match &holder {
             Holder::Thread(thread) => (self.node(thread)?, None),
             Holder::Environment(source) => (self.environment(source), None),
-            Holder::Abroad { thread, environment, .. } => (self.node(thread)?, Some(environment.clone())),
+            Holder::Remote { thread, environment, .. } => (self.node(thread)?, Some(environment.clone())),
         };
         let place = self.graph.place(node).clone();
         self.graph.grant_ids.push(id.clone());

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// Raise this, and migrate, when an older program would misread the file or miss a restriction in it.
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 const CACHE_BYTES: usize = 32 << 20;
 
 pub(crate) type Opener = Box<dyn Fn() -> Result<Database, DatabaseError> + Send>;
@@ -114,6 +114,8 @@ fn start(folder: &Folder, database: Result<Database, DatabaseError>, reopen: Ope
     let path = folder.database();
     let database = database.map_err(OpenError::database(&path))?;
     let (environment, root, identity) = inspect(folder, &database)?;
+    // Format 2 only adds tables and fields with defaults, so raising the number is the whole migration.
+    commit(&database, |tx| tx.put(&FORMAT, &(), &FORMAT_VERSION)).map_err(OpenError::database(&path))?;
     let store = Store::start(database, reopen).map_err(OpenError::database(&path))?;
     Ok(Opened { store, environment, root, identity })
 }

@@ -1,4 +1,4 @@
-//! The tables of format 1, and the records that only the store's users share. A feature declares its own beside its
+//! The tables that several features share, and their records. A feature declares its own beside its
 //! code. A name, a key's shape and a field's name are part of the format.
 
 use serde::{Deserialize, Serialize};
@@ -55,7 +55,8 @@ pub(crate) static GRANTS_BY_THREAD: Table<(ThreadId, u64), GrantId> = Table::new
 pub(crate) static REACH: Table<(ThreadId, Reach, u64), Reached> = Table::new("reach");
 /// The last grant that reached there until it ended.
 pub(crate) static ENDED_REACH: Table<(ThreadId, Reach), Reached> = Table::new("ended_reach");
-/// The grants that `REACH` still lists, by the second at which they expire, then by serial number.
+/// The grants that `REACH` still lists, by the second at which they expire, then by serial number. A grant with an
+/// expiry and no row here has ended, whatever the clock says.
 pub(crate) static EXPIRIES: Table<(u64, u64), GrantId> = Table::new("expiries");
 /// A grant, a thread that was messaged under it, and the sender.
 pub(crate) static MESSAGED: Table<(GrantId, ThreadId, Address), Messaged> = Table::new("messaged");
@@ -131,7 +132,8 @@ pub(crate) enum Holder {
     /// Another environment, for projects here.
     Environment(EnvironmentId),
     /// A thread here, for projects of `environment`. The token is the link's, and the blocks from `first_block` on.
-    Abroad { thread: ThreadId, environment: EnvironmentId, first_block: usize },
+    #[serde(rename = "abroad")]
+    Remote { thread: ThreadId, environment: EnvironmentId, first_block: usize },
 }
 
 /// What the token allows is not stored: it is decoded from the token.
@@ -144,14 +146,22 @@ pub(crate) struct GrantRecord {
     pub token: String,
     pub created_at: Timestamp,
     pub revoked_at: Option<Timestamp>,
+    /// The number of the revocation's audit entry. It orders events that share a millisecond.
+    #[serde(default)]
+    pub revoked_seq: u64,
 }
 
 impl Holder {
     pub fn thread(&self) -> Option<&ThreadId> {
         match self {
-            Self::Thread(thread) | Self::Abroad { thread, .. } => Some(thread),
+            Self::Thread(thread) | Self::Remote { thread, .. } => Some(thread),
             Self::Environment(_) => None,
         }
+    }
+
+    /// Whether `holder` holds the grant, for projects of `destination`.
+    pub fn is_remote(&self, holder: &ThreadId, destination: &EnvironmentId) -> bool {
+        matches!(self, Self::Remote { thread, environment, .. } if thread == holder && environment == destination)
     }
 }
 
@@ -181,6 +191,9 @@ pub(crate) struct Reached {
     pub reach: Reach,
     pub grant: GrantId,
     pub serial: u64,
+    /// In `ENDED_REACH`: when the grant ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ended: Option<(Timestamp, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -121,7 +121,7 @@ proptest! {
 }
 
 /// The name of every table in the source, in order.
-pub(crate) fn declared_tables() -> Vec<String> {
+fn declared_tables() -> Vec<String> {
     let (mut paths, mut names) = (vec![PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/src"))], Vec::new());
     while let Some(path) = paths.pop() {
         paths.extend(fs::read_dir(&path).into_iter().flatten().map(|entry| entry.unwrap().path()));
@@ -142,9 +142,9 @@ fn every_table_has_a_name_and_a_slot_of_its_own() {
 #[tokio::test]
 async fn a_newer_format_is_refused() {
     let (_scratch, folder, store) = fresh();
-    store.write(|tx| tx.put(&FORMAT, &(), &2)).await.unwrap();
+    store.write(|tx| tx.put(&FORMAT, &(), &3)).await.unwrap();
     store.close();
-    assert!(matches!(refusal(&folder), OpenError::Newer { found: 2, .. }));
+    assert!(matches!(refusal(&folder), OpenError::Newer { found: 3, .. }));
 }
 
 #[test]

@@ -220,8 +220,12 @@ impl dyn Write + '_ {
 /// One transaction on a database that has no writer thread.
 pub(super) fn commit(database: &Database, work: impl FnOnce(&mut dyn Write) -> Result<(), Error>) -> Result<(), Error> {
     let transaction = database.begin_write().map_err(Error::database)?;
-    work(&mut Batch::new(&transaction))?;
-    transaction.commit().map_err(Error::database)
+    let mut batch = Batch::new(&transaction);
+    work(&mut batch)?;
+    batch.keep();
+    let wrote = batch.wrote;
+    drop(batch);
+    if wrote { transaction.commit().map_err(Error::database) } else { transaction.abort().map_err(Error::database) }
 }
 
 struct Undo {

@@ -17,7 +17,7 @@ use crate::{
     },
     model::{Project, ProjectId, string_enum, text::one_line},
     sandbox::{Access, Folders, Host},
-    service::config::Config,
+    service::context::config::Config,
     store::{Folder, KeyFile},
 };
 

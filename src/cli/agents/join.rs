@@ -19,7 +19,7 @@ use crate::{
     },
     model::{ProjectId, ThreadId},
     sandbox::Sandbox,
-    service::{Code, standing::Confinement},
+    service::{Code, hosts::agent_trust::Confinement},
 };
 
 #[derive(clap::Args)]

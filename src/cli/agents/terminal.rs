@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     agent::{SERVER_NAME, TOKEN_VARIABLE, configure_opencode},
-    service::agent_config::BuiltIn,
+    service::context::agent_config::BuiltIn,
 };
 
 pub(super) struct Terminal<'a> {

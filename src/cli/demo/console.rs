@@ -9,7 +9,7 @@ use super::{text::REQUEST, world::World};
 use crate::{
     cli::{console, output::print},
     model::{MessageKind, ThreadId},
-    service::{self, Code, ReadTx, approvals, grant_index, grant_view, sessions, timeline},
+    service::{self, Code, ReadTx, grants, identity::sessions, mailbox::timeline, requests::approvals},
     store::{Change, tables::THREADS},
 };
 
@@ -23,8 +23,8 @@ const DONE: &str = "Revoked, so Planner's next call was refused. That is the tou
                     the terminal. The agents here are scripted, and all else is real.";
 
 fn is_granted(tx: ReadTx, planner: &ThreadId) -> service::Result<bool> {
-    for record in grant_index::live_grants(tx, planner)? {
-        if grant_view::describe(tx, record)?.terms.target_project_ids.iter().any(|id| id.as_str() == "api") {
+    for record in grants::live_grants(tx, planner)? {
+        if grants::describe(tx, record)?.terms.target_project_ids.iter().any(|id| id.as_str() == "api") {
             return Ok(true);
         }
     }

@@ -11,8 +11,8 @@ use crate::{
     model::{RunStatus, ThreadId},
     service::{
         self, ReadTx, Service,
-        approvals::{self, Answer},
-        timeline,
+        mailbox::timeline,
+        requests::approvals::{self, Answer},
     },
     store::tables::RUNS,
 };

@@ -15,9 +15,12 @@ use crate::{
     model::ThreadId,
     service::{
         Result,
-        approvals::{AllowedCommand, Answer, Approval},
-        page::Page,
-        standing::{AgentView, Confinement},
+        context::page::Page,
+        hosts::agent_trust::{AgentView, Confinement},
+        requests::{
+            allowed_commands::AllowedCommand,
+            approvals::{Answer, Approval},
+        },
     },
 };
 

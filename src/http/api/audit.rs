@@ -10,8 +10,9 @@ use crate::{
     model::{Address, EnvironmentId, GrantId, ThreadId, Timestamp},
     service::{
         Result,
-        audit::{Entry, chain::Checkpoint, search::AuditFilter, trace::Trace},
-        page::{Page, Paging},
+        admin::trace::Trace,
+        audit::{Entry, chain::Checkpoint, search::AuditFilter},
+        context::page::{Page, Paging},
     },
 };
 

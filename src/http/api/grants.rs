@@ -14,10 +14,9 @@ use crate::{
     model::{GrantId, ThreadId},
     service::{
         Result,
-        grant_terms::GrantChange,
-        grant_view::{GrantFilter, GrantState, GrantView},
-        grants::{NewGrant, Revocation},
-        page::{Page, Paging},
+        admin::revocations::Revocation,
+        context::page::{Page, Paging},
+        grants::{GrantChange, GrantFilter, GrantState, GrantView, NewGrant},
     },
 };
 

@@ -13,10 +13,13 @@ use crate::{
     },
     service::{
         Result,
-        grant_view::GrantView,
-        keys::Retirement,
-        page::Page,
-        pause::{self, PauseState, Revoked},
+        admin::{
+            keys::Retirement,
+            pause::{self, PauseState},
+            revocations::Revoked,
+        },
+        context::page::Page,
+        grants::GrantView,
     },
     store::tables::KeyRecord,
 };

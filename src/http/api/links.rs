@@ -18,11 +18,11 @@ use crate::{
     model::Timestamp,
     service::{
         Result,
+        context::page::Page,
         links::{
-            inbound::NewInvite,
+            invites::NewInvite,
             view::{LinkChange, LinkView, fingerprint},
         },
-        page::Page,
     },
 };
 

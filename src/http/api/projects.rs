@@ -12,8 +12,8 @@ use crate::{
     model::{Project, ProjectId},
     service::{
         Result,
-        page::Page,
-        projects::{NewProject, ProjectChange},
+        admin::projects::{NewProject, ProjectChange},
+        context::page::Page,
     },
 };
 

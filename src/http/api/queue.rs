@@ -12,8 +12,8 @@ use crate::{
     model::ThreadId,
     service::{
         Result,
-        page::Page,
-        queue::{QueueEffect, QueueItem, Said, UserMessage},
+        admin::queue::{QueueEffect, QueueItem, Said, UserMessage},
+        context::page::Page,
     },
 };
 

@@ -10,9 +10,9 @@ use crate::{
         App,
         extract::{Body, Path, Query},
     },
-    model::{ProjectId, ThreadId},
+    model::{ProjectId, ThreadId, period::Period},
     review::{self, Explanation, Preview, Reach, Report, Who},
-    service::{Result, grants::NewGrant, limits::Period},
+    service::{Result, grants::NewGrant},
 };
 
 pub(super) fn routes() -> OpenApiRouter<App> {

@@ -10,7 +10,7 @@ use super::{Created, created};
 use crate::{
     http::{App, extract::Path},
     model::Timestamp,
-    service::{Result, page::Page, sessions::Browser},
+    service::{Result, context::page::Page, identity::sessions::Browser},
 };
 
 pub(super) fn routes() -> OpenApiRouter<App> {

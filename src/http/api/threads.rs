@@ -15,9 +15,9 @@ use crate::{
     model::{ProjectId, ThreadId},
     service::{
         Result,
-        page::{Page, Paging},
-        threads::{NewThread, ThreadChange, ThreadView},
-        timeline::ItemView,
+        admin::threads::{NewThread, ThreadChange, ThreadView},
+        context::page::{Page, Paging},
+        mailbox::timeline::ItemView,
     },
 };
 

@@ -12,7 +12,7 @@ use crate::{
         App,
         extract::{Body, Path, Query},
     },
-    service::{Result, page::Page, verifiers::Verifier},
+    service::{Result, context::page::Page, identity::verifiers::Verifier},
 };
 
 pub(super) fn routes() -> OpenApiRouter<App> {

@@ -23,8 +23,8 @@ use crate::{
     model::string_enum,
     service::{
         ReadTx, Refusal, Result,
-        credentials::Identity,
-        evaluation::{self, Permission},
+        admin::evaluation::{self, Permission},
+        identity::credentials::Identity,
     },
 };
 

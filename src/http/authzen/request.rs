@@ -11,7 +11,7 @@ use crate::{
     review::Verb,
     service::{
         Refusal, Result,
-        evaluation::{Described, Evaluation, Resource},
+        admin::evaluation::{Described, Evaluation, Resource},
     },
 };
 

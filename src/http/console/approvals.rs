@@ -13,8 +13,11 @@ use crate::{
     model::text,
     service::{
         ReadTx, Result,
-        approvals::{self, ActionKind, Approval},
-        grant_view::GrantState,
+        grants::GrantState,
+        requests::{
+            allowed_commands,
+            approvals::{self, ActionKind, Approval},
+        },
     },
 };
 
@@ -83,7 +86,7 @@ pub(super) fn card(tx: ReadTx, approval: &Approval) -> Result<Markup> {
 async fn page(State(app): State<App>, Query(window): Query<Window>) -> Result<Page> {
     app.read(|tx| {
         let (waiting, more_waiting) = window.take(approvals::pending(tx)?.into_iter().map(Ok))?;
-        let (allowed, more_allowed) = window.take(approvals::all_allowed(tx))?;
+        let (allowed, more_allowed) = window.take(allowed_commands::all(tx))?;
         let body = html! {
             section #waiting {
                 @for approval in &waiting { (card(tx, approval)?) }

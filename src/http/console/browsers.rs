@@ -12,7 +12,10 @@ use secrecy::ExposeSecret;
 use super::ui::{self, Fragment, Page, Tone};
 use crate::{
     http::App,
-    service::{Result, credentials::Identity, sessions},
+    service::{
+        Result,
+        identity::{credentials::Identity, sessions},
+    },
 };
 
 pub(super) fn routes() -> Router<App> {

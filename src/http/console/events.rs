@@ -12,7 +12,7 @@ use futures_util::{StreamExt, stream};
 
 use crate::{
     http::{App, listen::Connection},
-    service::credentials::Identity,
+    service::identity::credentials::Identity,
 };
 
 /// An event comes at least this often. It keeps times fresh, and lets the page tell silence from a dead connection.

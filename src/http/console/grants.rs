@@ -27,8 +27,7 @@ use crate::{
     model::{GrantId, Operation, ThreadId},
     service::{
         ReadTx, Result,
-        grant_view::{self, GrantState, GrantView},
-        grants,
+        grants::{self, GrantState, GrantView},
     },
     store::tables::{GRANT_ORDER, GRANTS, GRANTS_BY_THREAD, GrantRecord, Holder},
 };
@@ -43,7 +42,7 @@ pub(super) fn routes() -> Router<App> {
 }
 
 pub(super) fn described(tx: ReadTx, records: Vec<GrantRecord>) -> Result<Vec<GrantView>> {
-    records.into_iter().map(|record| grant_view::describe(tx, record)).collect()
+    records.into_iter().map(|record| grants::describe(tx, record)).collect()
 }
 
 /// What a thread's live grants reach, and when the first of them ends.
@@ -124,7 +123,7 @@ struct Filter {
 async fn list(State(app): State<App>, Query(filter): Query<Filter>, Query(window): Query<Window>) -> Result<Page> {
     app.read(|tx| {
         let ids = filter.thread.as_ref().map_or_else(|| tx.db.all(&GRANT_ORDER), |id| tx.db.scan(&GRANTS_BY_THREAD, id));
-        let all = ids.rev().map(|id| grant_view::describe(tx, tx.db.need(&GRANTS, &id?)?));
+        let all = ids.rev().map(|id| grants::describe(tx, tx.db.need(&GRANTS, &id?)?));
         let wanted = |grant: &GrantView| filter.state.is_none_or(|state| state == grant.state);
         let (shown, more) = window.take(all.filter(|grant| grant.as_ref().map_or(true, wanted)))?;
         let body = html! {
@@ -154,8 +153,8 @@ async fn list(State(app): State<App>, Query(filter): Query<Filter>, Query(window
 async fn page(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Page> {
     app.read(|tx| {
         let record = grants::find(tx, &id)?;
-        let own = if let Holder::Abroad { first_block, .. } = record.holder { first_block } else { 0 };
-        let (token, grant) = (grants::verified(tx, &record)?, grant_view::describe(tx, record)?);
+        let own = if let Holder::Remote { first_block, .. } = record.holder { first_block } else { 0 };
+        let (token, grant) = (grants::verified(tx, &record)?, grants::describe(tx, record)?);
         let live = grant.state == GrantState::Active;
         let terms = describe::effective(tx, &grant)?;
         let tense = if live { "may" } else { "was allowed to" };

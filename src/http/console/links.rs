@@ -15,13 +15,12 @@ use super::{
 use crate::{
     http::{App, extract::Path},
     link::invite,
-    model::Modes,
+    model::{Direction, Modes},
     service::{
         ReadTx, Result,
-        grant_view::GrantState,
+        grants::GrantState,
         links::{
-            Direction,
-            inbound::NewInvite,
+            invites::NewInvite,
             view::{self, LinkView, fingerprint},
         },
     },
@@ -40,7 +39,7 @@ fn card(tx: ReadTx, link: &LinkView) -> Result<Markup> {
     let live = link.state == GrantState::Active;
     let (holder, there) = match link.direction {
         Direction::Outbound => (html! { "A thread that you grant it" }, &link.environment_id),
-        Direction::Inbound => (html! { "Any thread on " b { (link.name) } }, &tx.service.environment),
+        Direction::Inbound => (html! { "Any thread on " b { (link.name) } }, &tx.context.environment),
     };
     Ok(html! {
         section.card.panel id=(link.id) {
@@ -120,7 +119,7 @@ fn name(label: &str, value: Option<&str>, required: bool) -> Markup {
 }
 
 async fn invite_form(State(app): State<App>) -> Result<Fragment> {
-    let Some(own) = app.links.listening.get() else {
+    let Some(own) = app.link_listener.get() else {
         let body = html! {
             p { "This server does not listen for links. Restart it with an address that the other machine can reach:" }
             (ui::command("hallpass serve --link-listen ADDRESS:7278"))

@@ -4,28 +4,28 @@ use maud::{Markup, html};
 
 use super::ui::{self, Tone};
 use crate::{
-    model::{EnvironmentId, GrantId, HeldReason, ProjectId, RunStatus, Thread, ThreadId},
+    model::{EnvironmentId, GrantId, HeldReason, ProjectId, RemoteRun, RunStatus, Thread, ThreadId},
     service::{
         ReadTx, Result,
-        grant_view::GrantState,
-        links::{self, protocol::HandOff, view::LinkView},
-        timeline::Provenance,
+        grants::{GrantState, linked},
+        links::view::LinkView,
+        mailbox::timeline::Provenance,
     },
     store::tables::{PROJECTS, THREADS},
 };
 
 /// `environment`, unless it is this one.
 fn if_remote<'a>(tx: ReadTx, environment: Option<&'a EnvironmentId>) -> Option<&'a EnvironmentId> {
-    environment.filter(|id| **id != tx.service.environment)
+    environment.filter(|id| **id != tx.context.environment)
 }
 
 /// A project's name or, for one of another environment, `link/name`.
 pub(super) fn project(tx: ReadTx, environment: Option<&EnvironmentId>, id: &ProjectId) -> Result<Markup> {
     Ok(ui::name(&match if_remote(tx, environment) {
         Some(environment) => {
-            let offered = links::outbound(tx, environment)?.map(|link| link.projects).unwrap_or_default();
+            let offered = linked::outbound(tx, environment)?.map(|link| link.projects).unwrap_or_default();
             let name = offered.iter().find(|project| project.id == *id).map_or(id.as_str(), |project| &project.name);
-            format!("{}/{name}", links::name_of(tx, environment)?)
+            format!("{}/{name}", linked::name_of(tx, environment)?)
         }
         None => tx.db.get(&PROJECTS, id)?.map_or_else(|| id.to_string(), |project| project.name),
     }))
@@ -50,7 +50,7 @@ impl<'a> Mention<'a> {
     }
 
     /// The target of a hand-off across a link.
-    pub fn remote(link: &'a LinkView, it: &'a HandOff) -> Self {
+    pub fn remote(link: &'a LinkView, it: &'a RemoteRun) -> Self {
         let environment = Some(&link.environment_id);
         Self { environment, id: &it.thread_id, project: Some(&it.project_id), title: Some(&it.title) }
     }
@@ -65,7 +65,7 @@ impl<'a> Mention<'a> {
             @if let Some(id) = self.project.or(stored.as_ref().map(|thread| &thread.project)) {
                 " in " b { (project(tx, remote, id)?) }
             } @else if let Some(environment) = remote {
-                " on " b { (links::name_of(tx, environment)?) }
+                " on " b { (linked::name_of(tx, environment)?) }
             }
             @if stored.is_none() && remote.is_none() { " (deleted)" }
         })
@@ -106,6 +106,8 @@ pub(super) fn run_state(run: RunStatus, held: Option<HeldReason>) -> Markup {
     let (tone, label) = match (run, held) {
         (RunStatus::Queued, Some(HeldReason::LoopLimit)) => (Tone::Warn, "held: loop limit"),
         (RunStatus::Queued, Some(HeldReason::ModeCeiling)) => (Tone::Warn, "held: mode ceiling"),
+        (RunStatus::Queued, Some(HeldReason::Steered)) => (Tone::Warn, "held: steered by a third thread"),
+        (RunStatus::Queued, Some(HeldReason::Restored)) => (Tone::Warn, "held: restored from a backup"),
         (RunStatus::Completed, _) => (Tone::Good, "completed"),
         (RunStatus::Cancelled, _) => (Tone::Plain, "cancelled"),
         _ => status(Some(run)),

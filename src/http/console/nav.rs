@@ -14,7 +14,7 @@ use super::{
 use crate::{
     http::{App, extract::Query},
     model::{Project, RunStatus, Thread},
-    service::{ReadTx, Result, approvals, grant_index, pause},
+    service::{ReadTx, Result, admin::pause, grants, requests::approvals},
     store::tables::{PROJECTS, THREADS, THREADS_BY_PROJECT},
 };
 
@@ -88,7 +88,7 @@ impl NavQuery {
             @else if thread.status() == Some(RunStatus::Waiting) { (ui::pill(Tone::Warn, "approve")) }
             @else { span.unseen { (status) } }
             @if thread.held > 0 { (ui::pill(Tone::Warn, &format!("{} held", thread.held))) }
-            @if !grant_index::live_grants(tx, &thread.id)?.is_empty() {
+            @if !grants::live_grants(tx, &thread.id)?.is_empty() {
                 span.holds role="img" aria-label="has a grant" title="Has a grant" { (ui::icon(Icon::Key)) }
             }
         };

@@ -14,7 +14,7 @@ use crate::{
         extract::{Path, Query},
     },
     model::{Project, ProjectId, Thread},
-    service::{self, ReadTx, Result, grant_index, projects},
+    service::{self, ReadTx, Result, context::projects, grants::index},
     store::tables::{GRANT_ORDER, THREADS},
 };
 
@@ -32,13 +32,13 @@ pub(super) fn routes() -> Router<App> {
 
 fn row(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     let (tone, status) = if thread.archived { (Tone::Plain, "archived") } else { names::status(thread.status()) };
-    let held = grants::described(tx, grant_index::live_grants(tx, &thread.id)?)?;
+    let held = grants::described(tx, index::live_grants(tx, &thread.id)?)?;
     Ok(html! {
         li id={ "thread-" (thread.id) } {
             div.grow {
                 (names::link_to(thread))
                 p.muted.small {
-                    (ui::name(thread.agent.as_deref().unwrap_or("external agent"))) " · " (thread.modes.runtime)
+                    (ui::name(thread.host.agent().unwrap_or("external agent"))) " · " (thread.modes.runtime)
                     " · " (ui::ago(tx.now, thread.updated_at))
                 }
             }
@@ -95,7 +95,7 @@ fn first_steps(tx: ReadTx, groups: &[(Project, Vec<Thread>)]) -> Result<Markup> 
 
 async fn overview(State(app): State<App>, Query(window): Query<Window>) -> Result<Page> {
     app.read(|tx| {
-        let ((groups, more), waiting) = (nav::listing(tx, window, "")?, service::approvals::pending(tx)?);
+        let ((groups, more), waiting) = (nav::listing(tx, window, "")?, service::requests::approvals::pending(tx)?);
         let body = html! {
             @if !waiting.is_empty() {
                 section #waiting {

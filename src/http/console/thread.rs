@@ -21,11 +21,13 @@ use crate::{
         App,
         extract::{Path, Query},
     },
-    model::{InteractionMode, RunStatus, Thread, ThreadId},
+    model::{Host, InteractionMode, RunStatus, Thread, ThreadId},
     service::{
-        self, ReadTx, Result, grant_index, queue,
-        standing::{self, Confinement},
-        threads,
+        self, ReadTx, Result,
+        admin::queue,
+        context::threads,
+        grants::index,
+        hosts::agent_trust::{self, Confinement},
     },
 };
 
@@ -55,7 +57,7 @@ fn menu(thread: &Thread, plain: bool) -> Markup {
             hr;
             (opens("rename", Icon::Pencil, "Rename…"))
             (opens("settings", Icon::Sliders, "Agent and modes…"))
-            @if thread.agent.is_none() { (opens("connect", Icon::Terminal, "Connect an agent…")) }
+            @if thread.host == Host::External { (opens("connect", Icon::Terminal, "Connect an agent…")) }
             hr;
             @if !thread.archived { (opens("archive", Icon::Archive, "Archive…")) }
             button.entry.risky data-dialog={ "/threads/" (id) "/delete" } { (ui::icon(Icon::Trash)) "Delete…" }
@@ -64,13 +66,15 @@ fn menu(thread: &Thread, plain: bool) -> Markup {
 }
 
 fn header(tx: ReadTx, thread: &Thread, plain: bool) -> Result<Markup> {
-    let held = grants::described(tx, grant_index::live_grants(tx, &thread.id)?)?;
+    let held = grants::described(tx, index::live_grants(tx, &thread.id)?)?;
     let (tone, status) = names::status(thread.status());
-    let standing = standing::of(tx, thread)?;
+    let standing = agent_trust::of(tx, thread)?;
     let warning = match standing.confinement {
-        _ if thread.agent.is_none() && thread.credential.is_none() => None,
+        _ if thread.host == Host::External && thread.credential.is_none() => None,
         Confinement::Unconfined => Some("unconfined"),
-        Confinement::Confined => (thread.agent.is_some() && !standing.modes_verified).then_some("modes not verified"),
+        Confinement::Confined => {
+            (thread.host != Host::External && !standing.modes_verified).then_some("modes not verified")
+        }
     };
     Ok(html! {
         header.top {
@@ -138,7 +142,7 @@ fn composer(thread: &Thread) -> Markup {
                     aria-label="Attach a thread" title="Attach a thread" { (ui::icon(Icon::Clip)) }
                 button.button.quiet.modes type="button" data-dialog={ "/threads/" (id) "/settings" } title="Agent and modes" {
                     span.clip {
-                        (ui::name(thread.agent.as_deref().unwrap_or("external agent"))) " · " (thread.modes.runtime)
+                        (ui::name(thread.host.agent().unwrap_or("external agent"))) " · " (thread.modes.runtime)
                         @if thread.modes.interaction == InteractionMode::Plan { " · plan" }
                     }
                 }
@@ -151,7 +155,7 @@ fn composer(thread: &Thread) -> Markup {
 }
 
 fn empty_state(tx: ReadTx, thread: &Thread) -> Markup {
-    let never_connected = thread.agent.is_none() && tx.service.presence.last_seen(&thread.id).is_none();
+    let never_connected = thread.host == Host::External && tx.context.presence.last_seen(&thread.id).is_none();
     let next = html! {
         @if never_connected {
             p { "Its agent is one that you start. Run this in the project's folder:" }
@@ -180,7 +184,7 @@ async fn page(State(app): State<App>, Path(id): Path<ThreadId>, Query(view): Que
                         }
                         (work::hand_offs(tx, &thread)?)
                         (work::queue(tx, &thread)?)
-                        @if let Some(approval) = service::approvals::of_thread(tx, &id)? { (approvals::card(tx, &approval)?) }
+                        @if let Some(approval) = service::requests::approvals::of_thread(tx, &id)? { (approvals::card(tx, &approval)?) }
                     }
                 }
             }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     http::{App, extract::Query},
     model::MessageKind,
-    service::{Code, ReadTx, Result, audit::trace::TracedMessage},
+    service::{Code, ReadTx, Result, admin::trace::TracedMessage},
 };
 
 /// Deeper messages are listed in order, with no more indentation.
@@ -32,6 +32,7 @@ pub(super) fn noun(kind: MessageKind) -> &'static str {
         MessageKind::User | MessageKind::Send => "Message",
         MessageKind::Reply => "Reply",
         MessageKind::Result => "Result",
+        MessageKind::Notice => "Notice",
     }
 }
 

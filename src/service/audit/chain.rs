@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
-use super::Event;
 use crate::{
     grant::{PublicKey, RootKey},
     model::{EnvironmentId, Timestamp, string_enum},
@@ -47,13 +46,13 @@ impl Link {
     }
 
     /// The number and the line of the entry after this one.
-    pub(super) fn append(&self, at: Timestamp, event: &Event) -> serde_json::Result<(u64, String)> {
+    pub(super) fn append(&self, at: Timestamp, event: &impl Serialize) -> serde_json::Result<(u64, String)> {
         #[derive(Serialize)]
-        struct Body<'a> {
+        struct Body<'a, E> {
             seq: u64,
             at: Timestamp,
             #[serde(flatten)]
-            event: &'a Event,
+            event: &'a E,
         }
         let seq = self.seq + 1;
         let mut line = in_ascii(serde_json::to_string(&Body { seq, at, event })?);
@@ -80,7 +79,7 @@ string_enum! {
     }
 }
 
-/// A root key's word that the log had this hash at this entry.
+/// A root key's signed statement that the log had this hash at this entry.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Checkpoint {

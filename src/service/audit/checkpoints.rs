@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::{
     chain::{Checkpoint, CheckpointKind, Link},
-    head,
+    entry::head,
 };
 use crate::{
-    service::{ReadTx, Result, Service, WriteTx, keys},
+    service::{ReadTx, Result, Service, WriteTx},
     store::Table,
 };
 
@@ -15,7 +15,7 @@ use crate::{
 pub(super) static CHECKPOINTS: Table<u64, Checkpoint> = Table::new("audit_checkpoints");
 
 pub(super) fn sign(tx: ReadTx, kind: CheckpointKind, link: Link) -> Result<Checkpoint> {
-    Ok(Checkpoint::sign(kind, tx.service.environment.clone(), link, tx.now, &*keys::signer(tx)?))
+    Ok(Checkpoint::sign(kind, tx.context.environment.clone(), link, tx.now, &*tx.context.keys.signer(tx.db)?))
 }
 
 /// Stores a checkpoint of the newest entry, if at least `unsigned` entries came after the last one.
@@ -32,7 +32,7 @@ pub(crate) fn store(tx: &mut WriteTx, unsigned: u64) -> Result<()> {
 impl Service {
     /// A checkpoint of all that has happened so far, for a reviewer to keep.
     pub async fn audit_checkpoint(self: &Arc<Self>) -> Result<Checkpoint> {
-        self.flush_tally().await;
+        self.flush_counters().await;
         self.read(|tx| sign(tx, CheckpointKind::End, head(tx.db)?))
     }
 }

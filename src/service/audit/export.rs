@@ -9,10 +9,9 @@ use std::{
 use futures_util::{Stream, StreamExt, stream};
 
 use super::{
-    AUDIT,
     chain::{Checkpoint, CheckpointKind},
     checkpoints::{self, CHECKPOINTS},
-    damaged,
+    entry::{AUDIT, damaged},
     retention::PRUNED,
 };
 use crate::{

@@ -2,109 +2,15 @@
 
 pub(crate) mod chain;
 pub(crate) mod checkpoints;
+mod entry;
 mod export;
-pub(super) mod files;
+pub(crate) mod files;
+mod record;
 pub(crate) mod retention;
 pub(crate) mod search;
 #[cfg(test)]
 mod tests;
-pub(crate) mod trace;
+pub(crate) mod usage_counters;
 pub(crate) mod verify;
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Value, value::RawValue};
-use utoipa::ToSchema;
-
-use self::chain::Link;
-use super::{Result, WriteTx};
-use crate::{
-    model::{Address, GrantId, Timestamp},
-    store::{self, Read, Table},
-};
-
-/// By sequence number, from 1. A row is the very line that was hashed, so no later program can spell it differently.
-static AUDIT: Table<u64, Box<RawValue>> = Table::new("audit");
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-#[schema(as = AuditEntry)]
-pub(crate) struct Entry {
-    pub seq: u64,
-    pub at: Timestamp,
-    #[serde(flatten)]
-    pub event: Event,
-    /// Covers this entry and all before it.
-    pub hash: String,
-}
-
-fn damaged(_: serde_json::Error) -> store::Error {
-    store::Error::Damaged("audit")
-}
-
-fn decode<T: DeserializeOwned>(line: Result<Box<RawValue>, store::Error>) -> Result<T> {
-    Ok(serde_json::from_str(line?.get()).map_err(damaged)?)
-}
-
-/// The newest entry's place in the chain. Retention never empties the log.
-fn head(db: &dyn Read) -> Result<Link> {
-    db.all(&AUDIT).next_back().map_or_else(|| Ok(Link::origin()), decode)
-}
-
-/// What happened. It never holds a secret or a message's text.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-#[schema(as = AuditEvent)]
-pub(crate) struct Event {
-    /// Such as `grant.revoked`.
-    pub kind: String,
-    /// `user`, `server`, `thread:ENVIRONMENT/THREAD`, `environment:ID`, `verifier:ID`, `unknown` or `several`.
-    pub actor: String,
-    /// The thread that it was done to, as `ENVIRONMENT/THREAD`.
-    pub thread: Option<String>,
-    pub grant_id: Option<GrantId>,
-    pub correlation_id: Option<String>,
-    pub detail: Value,
-}
-
-impl Event {
-    pub fn by(actor: impl Into<String>, kind: &str) -> Self {
-        Self {
-            kind: kind.into(),
-            actor: actor.into(),
-            thread: None,
-            grant_id: None,
-            correlation_id: None,
-            detail: Value::Null,
-        }
-    }
-
-    pub fn by_user(kind: &str) -> Self {
-        Self::by("user", kind)
-    }
-
-    pub fn by_thread(actor: &Address, kind: &str) -> Self {
-        Self::by(format!("thread:{actor}"), kind)
-    }
-
-    pub fn thread(self, thread: impl Into<Option<Address>>) -> Self {
-        Self { thread: thread.into().map(|thread| thread.to_string()), ..self }
-    }
-
-    pub fn grant(self, grant: impl Into<Option<GrantId>>) -> Self {
-        Self { grant_id: grant.into(), ..self }
-    }
-
-    pub fn correlation(self, id: &str) -> Self {
-        Self { correlation_id: Some(id.into()), ..self }
-    }
-
-    pub fn detail(self, detail: Value) -> Self {
-        Self { detail, ..self }
-    }
-
-    pub fn record(self, tx: &mut WriteTx) -> Result<()> {
-        let (seq, line) = head(tx.read().db)?.append(tx.now, &self).map_err(damaged)?;
-        tx.db.put(&AUDIT, &seq, &RawValue::from_string(line).map_err(damaged)?)?;
-        search::summarize(tx, seq)
-    }
-}
+pub(crate) use entry::{Entry, Event, length};

@@ -1,13 +1,11 @@
 //! Dropping the oldest entries, a block at a time, and keeping the hash from which the rest follow.
 
-use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    AUDIT, Event,
     chain::Link,
     checkpoints::CHECKPOINTS,
-    decode, head,
+    entry::{AUDIT, Event, decode, head},
     search::{BLOCKS, Block},
 };
 use crate::{
@@ -18,23 +16,9 @@ use crate::{
 /// The last entry that was dropped.
 pub(super) static PRUNED: Table<(), Link> = Table::new("audit_pruned");
 
-/// `[audit]` in `hallpass.toml`.
-#[derive(Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Retention {
-    /// Entries are kept at least this long. 0 keeps them for ever.
-    keep_days: u32,
-}
-
-impl Default for Retention {
-    fn default() -> Self {
-        Self { keep_days: 400 }
-    }
-}
-
 /// The oldest block, if all of it is past its time and the chain goes on after it.
 fn due(tx: ReadTx) -> Result<Option<Block>> {
-    let (days, head) = (tx.service.config.audit.keep_days, head(tx.db)?);
+    let (days, head) = (tx.context.config.audit.keep_days, head(tx.db)?);
     let old = |block: &Block| tx.now.as_second() - block.latest.as_second() > i64::from(days) * 86_400;
     Ok(tx.db.all(&BLOCKS).first()?.filter(|block| days > 0 && old(block) && block.last < head.seq))
 }
@@ -51,7 +35,7 @@ pub(crate) fn prune(tx: &mut WriteTx) -> Result<bool> {
     tx.db.put(&PRUNED, &(), &last)?;
     let more = due(tx.read())?.is_some();
     if !more {
-        let detail = json!({ "throughSeq": last.seq, "keepDays": tx.service.config.audit.keep_days });
+        let detail = json!({ "throughSeq": last.seq, "keepDays": tx.context.config.audit.keep_days });
         Event::by("server", "audit.pruned").detail(detail).record(tx)?;
     }
     Ok(more)

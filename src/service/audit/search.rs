@@ -11,12 +11,12 @@ use std::{
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{AUDIT, Entry, decode, head};
+use super::entry::{AUDIT, Entry, decode, head};
 use crate::{
     model::{Address, GrantId, Timestamp},
     service::{
         ReadTx, Refusal, Result, Service, WriteTx,
-        page::{Page, Paging},
+        context::page::{Page, Paging},
     },
     store::Table,
 };
@@ -145,17 +145,8 @@ impl Service {
     pub async fn list_audit(self: &Arc<Self>, filter: AuditFilter, paging: Paging) -> Result<Page<Entry>> {
         let before = paging.after()?;
         if before.is_none() {
-            self.flush_tally().await;
+            self.flush_counters().await;
         }
         self.read_long(move |tx| find(tx, &filter, before, |found| paging.collect(found, |entry| entry.seq, Ok))).await
-    }
-
-    /// As `read`, on a thread where it holds up no call.
-    pub async fn read_long<T: Send + 'static>(
-        self: &Arc<Self>,
-        work: impl FnOnce(ReadTx<'_>) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let service = Arc::clone(self);
-        tokio::task::spawn_blocking(move || service.read(work)).await.unwrap_or_else(|_| Err(Refusal::stopping()))
     }
 }

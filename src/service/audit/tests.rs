@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     model::{GrantId, Timestamp},
-    service::{Service, Settings, page::Paging},
+    service::{Result, Service, Settings, context::page::Paging},
     store::Folder,
 };
 
@@ -228,11 +228,11 @@ async fn retention_drops_only_old_blocks_and_says_so() {
     log.pass(2 * DAY);
     log.fill(BLOCK).await;
     log.pass(28 * DAY);
-    log.service.tidy().await.unwrap();
+    log.service.clean_up().await.unwrap();
     assert_eq!(log.verify(&log.export().await, std::slice::from_ref(&early)).unwrap().pruned, 0);
 
     log.pass(1);
-    log.service.tidy().await.unwrap();
+    log.service.clean_up().await.unwrap();
     let export = log.export().await;
     assert_eq!(log.verify(&export, &[late]).unwrap().pruned, 2 * BLOCK);
     assert!(matches!(log.verify(&export, &[early]), Err(Fault::Pruned { kept: 10, .. })));
@@ -249,7 +249,7 @@ async fn retention_never_takes_the_newest_entry_and_can_be_turned_off() {
         let log = Log::new(config).await;
         log.fill(count).await;
         log.pass(5000 * DAY);
-        log.service.tidy().await.unwrap();
+        log.service.clean_up().await.unwrap();
         assert_eq!(entries(&log.export().await).count() as u64, count);
     }
 }

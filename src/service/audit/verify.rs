@@ -8,6 +8,7 @@ use super::chain::{Checkpoint, CheckpointKind, Link};
 use crate::{
     grant::PublicKey,
     model::{EnvironmentId, Timestamp},
+    service::Result,
 };
 
 /// Far above any entry, and what bounds the memory that a file can take.

@@ -1,109 +1,125 @@
-//! What the source does with a sync's answer. It trusts the destination no further than its own grants reach.
+//! What the source does with a sync's answer.
 
 use std::sync::Arc;
 
 use super::{
-    Direction, OUTBOUND,
-    abroad::{HANDED, TICKETS},
     outbound,
-    protocol::{HandOff, MAX_BATCH, MAX_HAND_OFFS, MAX_OPEN, Parcel, Sync, Synced},
+    peers::actor,
+    protocol::{MAX_BATCH, MAX_HAND_OFFS, Sync, Synced},
+    remote_calls::{MESSAGED_REMOTELY, TICKETS},
 };
 use crate::{
-    grant::{Action, Claim, Party, Request, Target, VerifiedGrant},
-    model::{Address, EnvironmentId, GrantId, Message, MessageKind, Modes, Operation, Sender, ThreadId, text},
+    model::{Address, Direction, EnvironmentId, GrantId, MessageKind, Operation, RemoteRun, ThreadId, text},
     service::{
         Code, ReadTx, Result, Service, WriteTx, access,
-        calls::MAX_KEY_CHARS,
-        grant_view::GrantState,
-        grants,
-        page::{MAX_MESSAGE_CHARS, MAX_NAME_CHARS},
-        runs::{self, Queuing},
-        send,
-        tally::Counted,
-        threads,
+        context::{
+            counters::Counted,
+            input::{MAX_KEY_CHARS, MAX_MESSAGE_CHARS, MAX_NAME_CHARS},
+        },
+        grants::{
+            GrantState,
+            linked::{Backlog, OUTBOUND, Outbound},
+        },
+        mailbox::{self, Draft, outbox::OutboxMessage},
     },
-    store::{
-        Change,
-        tables::{GRANTS, Holder, OPEN_RUNS, Owner, THREADS},
-    },
+    store::Change,
 };
-
-/// A result is a whole answer with a few words before it.
-const MAX_PARCEL_CHARS: usize = MAX_MESSAGE_CHARS + 100;
-
-/// The modes that a remote replier is taken to have. No thread above the grant's ceiling was ever messaged under it, so
-/// none may claim to be one.
-pub(crate) fn believed(grant: &VerifiedGrant, claimed: Modes) -> Modes {
-    claimed.meet(grant.scope().ceiling().unwrap_or(Modes::NARROWEST))
-}
 
 /// Whether any remote thread may have been messaged under the grant.
 pub(crate) fn was_used(tx: ReadTx, grant: &GrantId) -> Result<bool> {
-    Ok(tx.db.scan(&HANDED, grant).first()?.is_some())
+    Ok(tx.db.scan(&MESSAGED_REMOTELY, grant).first()?.is_some())
 }
 
-/// Queues a reply or a result if the rules allow it. `Ok(false)` drops it.
-fn accept(tx: &mut WriteTx, environment: &EnvironmentId, parcel: &Parcel) -> Result<bool> {
-    let view = tx.read();
-    let ours = |holder: &Holder| matches!(holder, Holder::Abroad { thread, environment: to, .. } if *thread == parcel.to && to == environment);
-    let record = view.db.get(&GRANTS, &parcel.grant_id)?.filter(|record| ours(&record.holder));
-    let (Some(record), Some(mut thread)) = (record, view.db.get(&THREADS, &parcel.to)?) else { return Ok(false) };
-    let Some(grant) = access::unless_refused(grants::usable(view, &record))? else { return Ok(false) };
+/// A result is a whole answer with a few words before it.
+const MAX_TEXT_CHARS: usize = MAX_MESSAGE_CHARS + 100;
 
-    let modes = believed(&grant, parcel.from.modes);
-    let address = Address::new(environment.clone(), parcel.from.thread_id.clone());
-    let (remote, own) =
-        (Party::new(address.clone(), parcel.from.project_id.clone(), modes), access::party(view, &thread));
-    let (request, claim) = match parcel.result_of {
-        Some(_) => (Request::new(environment.clone(), own, Action::Wait, Target::Thread(remote)), Claim::holder(grant)),
-        None => {
-            (Request::new(environment.clone(), remote, Action::Send(None), Target::Thread(own)), Claim::replier(grant))
-        }
+/// Admits a reply from a thread that was messaged, or the one result of a send that asked for it. `Ok(false)` drops it.
+fn accept(tx: &mut WriteTx, environment: &EnvironmentId, message: &OutboxMessage) -> Result<bool> {
+    let OutboxMessage { from, to, grant_id: grant, .. } = message;
+    let kind = if message.result_of.is_some() { MessageKind::Result } else { MessageKind::Reply };
+    let messaged = tx.db.scan(&MESSAGED_REMOTELY, &(grant.clone(), from.thread_id.clone())).first()?.is_some();
+    let permit = access::permit_collected(tx, (environment, from), to, grant, kind)?;
+    let Some(permit) = permit.filter(|_| messaged) else { return Ok(false) };
+
+    let mut draft = Draft {
+        text: text::clip(&message.text, MAX_TEXT_CHARS),
+        correlation_id: Some(text::clip(&message.correlation_id, MAX_KEY_CHARS).into()),
+        ..Draft::default()
     };
-    let messaged = view.db.scan(&HANDED, &(record.id.clone(), address.thread.clone())).first()?.is_some();
-    let allowed = access::unless_refused(request.decide([Ok(claim)], &view, view.now))?;
-    let Some(allowed) = allowed.filter(|_| messaged && !thread.archived) else { return Ok(false) };
-
-    let title = text::clip(&parcel.from.title, MAX_NAME_CHARS).into();
-    let (from, text) = (
-        Sender { address, project: parcel.from.project_id.clone(), title },
-        text::clip(&parcel.text, MAX_PARCEL_CHARS),
-    );
-    if let Some((run, ticket)) = &parcel.result_of {
+    if let Some((run, ticket)) = &message.result_of {
         // A result is neither held nor counted, so there is exactly one for each send that asked.
         let key = (environment.clone(), ticket.clone());
-        let asked = tx
-            .db
-            .get(&TICKETS, &key)?
-            .filter(|it| it.wants_result && it.sender == thread.id && it.target == from.address.thread);
+        let asked = tx.db.get(&TICKETS, &key)?;
+        let asked = asked.filter(|it| it.wants_result && it.sender == *to && it.target == from.thread_id);
         let Some(asked) = asked else { return Ok(false) };
         tx.db.remove(&TICKETS, &key)?;
-        return send::queue_result(tx, &mut thread, from, Some(record.id), run, &asked.correlation_id, text)
-            .map(|()| true);
+        (draft.correlation_id, draft.result_of) = (Some(asked.correlation_id), Some(run.clone()));
     }
-    let correlation_id = Some(text::clip(&parcel.correlation_id, MAX_KEY_CHARS).into());
-    let message = runs::message(tx, &mut thread, MessageKind::Reply, Some(from), text, correlation_id)?;
-    let message = Message { grant: Some(record.id.clone()), ..message };
-    let held = runs::hold_for(tx, &mut thread, &message, allowed.ceiling);
-    let run = runs::enqueue(
-        tx,
-        &mut thread,
-        message,
-        Queuing { held, ceiling: Some(allowed.ceiling), ..Queuing::default() },
-    )?;
-    threads::save(tx, &mut thread)?;
-    tx.service.note_use(&record.id, &[Operation::Reply], None, tx.now);
-    send::record(tx, &thread.id, &run, text).map(|()| true)
+    match mailbox::admit(tx, permit, draft) {
+        Err(archived) if archived.code == Code::ThreadNotSendable => return Ok(false),
+        admitted => admitted?,
+    };
+    if kind == MessageKind::Reply {
+        tx.context.counters.note_use(grant, &[Operation::Reply], None, tx.now);
+    }
+    Ok(true)
 }
 
-/// Whether as many of a grant's messages are open, across its link, as may be.
-pub(crate) fn is_full(tx: ReadTx, grant: &GrantId) -> bool {
-    tx.db.scan(&OPEN_RUNS, &Owner::Grant(grant.clone())).nth(MAX_OPEN - 1).is_some()
+/// Takes each new message in order, and says whether that got anywhere. A message that finds no room stays at the
+/// destination with all later ones between the same two threads, and holds up no other.
+fn collect(tx: &mut WriteTx, link: &mut Outbound, asked: &Sync, offered: &[OutboxMessage]) -> Result<bool> {
+    let (environment, mut full, mut progress) = (link.peer.environment.clone(), Vec::new(), offered.is_empty());
+    for message in offered {
+        let (from, to) = (&message.from.thread_id, &message.to);
+        let backlog = link.backlogs.iter().position(|it| (&it.from, &it.to) == (from, to));
+        if message.number <= backlog.map_or(link.collected, |at| link.backlogs[at].collected)
+            || full.contains(&(from, to))
+        {
+            continue;
+        }
+        progress |= message.number > link.collected;
+        link.collected = link.collected.max(message.number);
+        let mut collected = message.number;
+        match accept(tx, &environment, message) {
+            Ok(true) => {}
+            Ok(false) => {
+                let caller = Some(Address::new(environment.clone(), from.clone()));
+                let (thread, code) = (Some(tx.context.address(to)), Some(Code::CapabilityDenied));
+                tx.context
+                    .counters
+                    .count(Counted { caller, action: "reply", thread, code, ..Counted::default() }, tx.now);
+            }
+            Err(refusal) if refusal.code == Code::QueueFull => {
+                full.push((from, to));
+                collected -= 1;
+            }
+            Err(fault) => return Err(fault),
+        }
+        progress |= collected == message.number;
+        link.backlogs.retain(|it| (&it.from, &it.to) != (from, to));
+        if collected < link.collected {
+            link.backlogs.push(Backlog {
+                from: from.clone(),
+                to: to.clone(),
+                grant: message.grant_id.clone(),
+                collected,
+            });
+        }
+    }
+    // The destination offers in order, so a backlog that was asked for has nothing left before the last one offered.
+    let last = offered.last().map_or(0, |message| message.number);
+    let drained = |it: &Backlog| {
+        let was_asked_for =
+            asked.backlogs.iter().any(|asked| !asked.full && (&asked.from, &asked.to) == (&it.from, &it.to));
+        was_asked_for && last >= link.collected && !full.contains(&(&it.from, &it.to))
+    };
+    link.backlogs.retain(|backlog| !drained(backlog));
+    Ok(progress)
 }
 
 impl Service {
     /// Stores a sync's answer in one transaction with the number collected, so each message is queued once and in
-    /// order. Says whether all of them were taken: a full queue leaves the rest at the destination.
+    /// order. False if the destination offered only messages that cannot be taken now.
     pub async fn take_synced(
         self: &Arc<Self>,
         environment: EnvironmentId,
@@ -114,25 +130,13 @@ impl Service {
         self.note_hand_offs(&environment, std::mem::take(&mut synced.hand_offs));
         self.write(move |tx| {
             let mut link = tx.db.need(&OUTBOUND, &environment)?;
-            if *link.grant(tx.service)?.id() != asked.link {
+            if *link.grant(tx.context)?.id() != asked.link {
                 return Ok(true);
             }
-            outbound::told(tx, &mut link, &asked)?;
+            outbound::mark_sent(tx, &mut link, &asked)?;
             outbound::follow(tx, &mut link, &synced.link)?;
-            let mut all = true;
-            for parcel in synced.messages.iter().take(MAX_BATCH).filter(|parcel| parcel.number > asked.collected) {
-                if is_full(tx.read(), &parcel.grant_id) {
-                    all = false;
-                    break;
-                }
-                if parcel.number > link.collected && !accept(tx, &environment, parcel)? {
-                    let caller = Some(Address::new(environment.clone(), parcel.from.thread_id.clone()));
-                    let (thread, code) = (Some(tx.service.address(&parcel.to)), Some(Code::CapabilityDenied));
-                    tx.service.count(Counted { caller, action: "reply", thread, code, ..Counted::default() }, tx.now);
-                }
-                link.collected = link.collected.max(parcel.number);
-            }
-            outbound::save(tx, &link).map(|()| all)
+            let progress = collect(tx, &mut link, &asked, &synced.messages[..synced.messages.len().min(MAX_BATCH)])?;
+            outbound::save(tx, &link).map(|()| progress)
         })
         .await
     }
@@ -141,18 +145,18 @@ impl Service {
     pub async fn link_was_replaced(self: &Arc<Self>, environment: EnvironmentId, asked: Sync) -> Result<()> {
         self.write(move |tx| {
             let mut link = tx.db.need(&OUTBOUND, &environment)?;
-            if *link.grant(tx.service)?.id() == asked.link {
-                link.untold = None;
-                outbound::end(tx, &mut link, GrantState::Revoked, &format!("environment:{environment}"), false)?;
+            if *link.grant(tx.context)?.id() == asked.link {
+                link.unsent_revoke = None;
+                outbound::end(tx, &mut link, GrantState::Revoked, &actor(&environment), false)?;
             }
             Ok(())
         })
         .await
     }
 
-    fn note_hand_offs(&self, environment: &EnvironmentId, mut hand_offs: Vec<HandOff>) {
+    fn note_hand_offs(&self, environment: &EnvironmentId, mut hand_offs: Vec<RemoteRun>) {
         hand_offs.iter_mut().for_each(|hand_off| hand_off.title = text::clip(&hand_off.title, MAX_NAME_CHARS).into());
-        let mut contacts = self.links.contacts.lock();
+        let mut contacts = self.contacts.lock();
         let known = &mut contacts.entry((environment.clone(), Direction::Outbound)).or_default().hand_offs;
         let changed =
             hand_offs.iter().filter(|it| !known.contains(it)).chain(known.iter().filter(|it| !hand_offs.contains(it)));

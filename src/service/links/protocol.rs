@@ -4,23 +4,26 @@ use std::collections::BTreeMap;
 
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use serde_json::Value;
 
 use crate::{
     grant::PublicKey,
-    model::{EnvironmentId, GrantId, HeldReason, Modes, ProjectId, RunId, RunStatus, ThreadId},
-    service::{Refusal, calls::Call, grant_view::GrantState},
+    model::{EnvironmentId, GrantId, RemoteProject, RemoteRun, RemoteThread, ThreadId},
+    service::{
+        Refusal,
+        access::presented::Presented,
+        grants::{GrantState, linked::Endpoint},
+        mailbox::outbox::OutboxMessage,
+    },
 };
 
 /// Grants that one call may present, notices in one sync, and messages in its answer.
 pub(crate) const MAX_BATCH: usize = 16;
 pub(crate) const MAX_HAND_OFFS: usize = 200;
-/// Messages under one link, or one grant across it, that have not ended.
-pub(crate) const MAX_OPEN: usize = 1000;
 
 /// What the user carries from the destination to the source.
 pub(crate) struct Invite {
-    pub place: super::Place,
+    pub place: Endpoint,
     pub environment: EnvironmentId,
     pub key: PublicKey,
     pub secret: SecretString,
@@ -34,16 +37,10 @@ pub(crate) struct Redeem {
     pub key: PublicKey,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub(crate) struct RemoteProject {
-    pub id: ProjectId,
-    pub name: String,
-}
-
 /// The link as the destination has it now.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Standing {
+pub(crate) struct LinkStatus {
     pub state: GrantState,
     pub cancel_queued: bool,
     pub token: String,
@@ -51,48 +48,24 @@ pub(crate) struct Standing {
     pub projects: Vec<RemoteProject>,
 }
 
-/// A thread, as its own environment vouches for it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Speaker {
-    pub thread_id: ThreadId,
-    pub project_id: ProjectId,
-    pub title: String,
-    #[serde(flatten)]
-    pub modes: Modes,
-}
-
-/// One of the source's grants: its id there, and the link's token attenuated to it.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Presented {
-    pub grant_id: GrantId,
-    pub token: String,
-}
-
-impl std::fmt::Debug for Presented {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Presented").field("grant_id", &self.grant_id).finish_non_exhaustive()
-    }
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Forwarded {
-    pub caller: Speaker,
+    pub caller: RemoteThread,
     /// Oldest first. The destination uses the first that allows the call.
     pub grants: Vec<Presented>,
-    pub call: Call,
+    /// One tool's name on the link, with its arguments.
+    pub call: Value,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Outcome<T> {
     Answer(T),
-    /// With the link's standing, if the link has ended or the tokens were made from an older one.
+    /// With the link's status, if the link has ended or the tokens were made from an older one.
     Refused {
         refusal: Refusal,
-        link: Option<Standing>,
+        link: Option<LinkStatus>,
     },
 }
 
@@ -113,6 +86,12 @@ pub(crate) struct Sync {
     pub link: GrantId,
     /// Every message up to this number is stored at the source.
     pub collected: u64,
+    /// Given with `backlogs`: up to this number, only the messages that they name are not stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_collected: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub backlogs: Vec<SyncBacklog>,
+    #[serde(default)]
     pub notices: Vec<Notice>,
     /// Set, to `cancelQueued`, if the source's user revoked the whole link.
     pub revoked: Option<bool>,
@@ -120,41 +99,39 @@ pub(crate) struct Sync {
     pub seen: Option<String>,
 }
 
+/// Two threads whose messages the source has stored only up to `collected`, since the queue had no room.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SyncBacklog {
+    pub from: ThreadId,
+    pub to: ThreadId,
+    pub collected: u64,
+    /// There is still no room, so the destination offers none of their messages.
+    pub full: bool,
+}
+
+impl Sync {
+    fn backlog_of(&self, message: &OutboxMessage) -> Option<&SyncBacklog> {
+        self.backlogs.iter().find(|it| it.from == message.from.thread_id && it.to == message.to)
+    }
+
+    pub fn highest_collected(&self) -> u64 {
+        self.last_collected.unwrap_or(self.collected)
+    }
+
+    pub fn has_collected(&self, message: &OutboxMessage) -> bool {
+        message.number <= self.backlog_of(message).map_or(self.highest_collected(), |backlog| backlog.collected)
+    }
+
+    pub fn wants(&self, message: &OutboxMessage) -> bool {
+        !self.has_collected(message) && self.backlog_of(message).is_none_or(|backlog| !backlog.full)
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Synced {
     pub version: String,
-    pub link: Standing,
-    pub hand_offs: Vec<HandOff>,
-    pub messages: Vec<Parcel>,
-}
-
-/// A run at the destination that a thread of the source asked for, and that has not ended.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct HandOff {
-    pub sender_thread_id: ThreadId,
-    /// The source's grant.
-    pub grant_id: Option<GrantId>,
-    pub thread_id: ThreadId,
-    pub project_id: ProjectId,
-    pub title: String,
-    pub run_id: RunId,
-    pub status: RunStatus,
-    pub held_reason: Option<HeldReason>,
-}
-
-/// A reply or a result on its way to the source.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Parcel {
-    pub number: u64,
-    pub from: Speaker,
-    pub to: ThreadId,
-    /// The source's grant.
-    pub grant_id: GrantId,
-    pub text: String,
-    pub correlation_id: String,
-    /// For a result: the run, and the `clientRequestId` of the send that asked for it.
-    pub result_of: Option<(RunId, String)>,
+    pub link: LinkStatus,
+    pub hand_offs: Vec<RemoteRun>,
+    pub messages: Vec<OutboxMessage>,
 }

@@ -8,18 +8,19 @@ use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
 use super::{
-    Direction, INBOUND, OUTBOUND, Peer, Place, announce, link_name, outbound,
-    protocol::{HandOff, RemoteProject},
+    outbound,
+    peers::{announce, check_name_free, link_name},
 };
 use crate::{
     grant::PublicKey,
-    model::{EnvironmentId, GrantId, ThreadId, Timestamp},
+    model::{Direction, EnvironmentId, GrantId, RemoteProject, RemoteRun, ThreadId, Timestamp},
     service::{
-        Code, ReadTx, Refusal, Result, Service, WriteTx,
+        Code, ReadTx, Refusal, Result, Service,
         audit::Event,
-        grant_terms::Terms,
-        grant_view::{self, GrantState},
-        grants,
+        grants::{
+            self, GrantState, Terms,
+            linked::{self, Endpoint, INBOUND, OUTBOUND, Peer},
+        },
     },
     store::tables::GRANTS,
 };
@@ -47,7 +48,7 @@ pub(crate) struct LinkView {
     /// The projects that can be granted from an outbound link, under the names that the other side gave them.
     pub projects: Vec<RemoteProject>,
     /// The work at the other end of an outbound link that had not ended at the last contact.
-    pub hand_offs: Vec<HandOff>,
+    pub hand_offs: Vec<RemoteRun>,
     /// Since this server started.
     pub last_contact_at: Option<Timestamp>,
     pub last_error: Option<String>,
@@ -69,11 +70,10 @@ pub(crate) fn fingerprint(key: &PublicKey) -> String {
 }
 
 fn describe(tx: ReadTx, peer: Peer, direction: Direction, state: GrantState, terms: Terms) -> LinkView {
-    let contact =
-        tx.service.links.contacts.lock().get(&(peer.environment.clone(), direction)).cloned().unwrap_or_default();
+    let contact = tx.context.contacts.lock().get(&(peer.environment.clone(), direction)).cloned().unwrap_or_default();
     LinkView {
         fingerprint: fingerprint(&peer.key),
-        own_fingerprint: fingerprint(&tx.service.identity.public()),
+        own_fingerprint: fingerprint(&tx.context.identity.public()),
         id: peer.id,
         name: peer.name,
         direction,
@@ -94,8 +94,8 @@ fn describe(tx: ReadTx, peer: Peer, direction: Direction, state: GrantState, ter
 /// Outbound links, then inbound ones.
 pub(crate) fn all(tx: ReadTx) -> Result<Vec<LinkView>> {
     let mut links = Vec::new();
-    for link in super::all_outbound(tx)? {
-        let (state, terms) = (link.state(tx)?, Terms::of(link.grant(tx.service)?.scope()));
+    for link in linked::all_outbound(tx)? {
+        let (state, terms) = (link.state(tx)?, Terms::of(link.grant(tx.context)?.scope()));
         let described = describe(tx, link.peer, Direction::Outbound, state, terms);
         links.push(LinkView {
             address: Some(link.place.address),
@@ -105,7 +105,7 @@ pub(crate) fn all(tx: ReadTx) -> Result<Vec<LinkView>> {
         });
     }
     for link in tx.db.all(&INBOUND).into_vec()? {
-        let grant = grant_view::describe(tx, tx.db.need(&GRANTS, &link.grant)?)?;
+        let grant = grants::describe(tx, tx.db.need(&GRANTS, &link.grant)?)?;
         links.push(LinkView {
             grant_id: Some(link.grant),
             ..describe(tx, link.peer, Direction::Inbound, grant.state, grant.terms)
@@ -114,25 +114,13 @@ pub(crate) fn all(tx: ReadTx) -> Result<Vec<LinkView>> {
     Ok(links)
 }
 
-fn find(tx: ReadTx, id: &str) -> Result<LinkView> {
+pub(crate) fn find(tx: ReadTx, id: &str) -> Result<LinkView> {
     let found = all(tx)?.into_iter().find(|link| link.id == id);
     found.ok_or_else(|| Refusal::new(Code::NotFound, "there is no such link; `hallpass link list` shows them"))
 }
 
-pub(crate) fn revoke(tx: &mut WriteTx, id: &str, cancel_queued: bool) -> Result<LinkView> {
-    let found = find(tx.read(), id)?;
-    if let Some(grant) = &found.grant_id {
-        grants::revoke_for_user(tx, grant, cancel_queued)?;
-    } else {
-        let mut link = tx.db.need(&OUTBOUND, &found.environment_id)?;
-        link.untold = Some(cancel_queued || link.untold == Some(true));
-        outbound::end(tx, &mut link, GrantState::Revoked, "user", cancel_queued)?;
-    }
-    find(tx.read(), id)
-}
-
 /// The work that a thread handed to other environments and that had not ended at the last contact, each with its link.
-pub(crate) fn hand_offs_from(tx: ReadTx, thread: &ThreadId) -> Result<Vec<(LinkView, HandOff)>> {
+pub(crate) fn hand_offs_from(tx: ReadTx, thread: &ThreadId) -> Result<Vec<(LinkView, RemoteRun)>> {
     let own = |mut link: LinkView| {
         let hand_offs = std::mem::take(&mut link.hand_offs).into_iter().filter(|it| it.sender_thread_id == *thread);
         hand_offs.map(move |hand_off| (link.clone(), hand_off))
@@ -153,19 +141,13 @@ impl Service {
         self.write(move |tx| {
             let LinkView { environment_id: environment, direction, name, .. } = find(tx.read(), &id)?;
             let name = change.name.as_deref().map_or(Ok(name), link_name)?;
-            let rival = |it: &LinkView| {
-                it.id != id
-                    && it.direction == direction
-                    && it.state == GrantState::Active
-                    && it.name.eq_ignore_ascii_case(&name)
-            };
-            if change.name.is_some() && all(tx.read())?.iter().any(rival) {
-                return Err(Refusal::conflict(format!("there is already a link named {name}; choose another name")));
+            if change.name.is_some() {
+                check_name_free(tx.read(), &name, Some(&environment))?;
             }
             if direction == Direction::Outbound {
                 let mut link = tx.db.need(&OUTBOUND, &environment)?;
                 let address = change.address.unwrap_or(link.place.address);
-                link.place = Place::new(&address, change.behind_proxy.unwrap_or(link.place.behind_proxy))?;
+                link.place = Endpoint::new(&address, change.behind_proxy.unwrap_or(link.place.behind_proxy))?;
                 link.peer.name = name;
                 outbound::save(tx, &link)?;
                 Event::by_user("link.changed").detail(json!({ "linkId": id, "place": link.place })).record(tx)?;

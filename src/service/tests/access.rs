@@ -7,9 +7,9 @@ use super::{
 use crate::{
     grant::{Action, Denial, Refused, Target},
     service::{
-        access::{self, Actor, Question, Using},
-        audit::search::AuditFilter,
-        tally, threads,
+        access::{self, AccessRequest, Actor, GrantSelector},
+        audit::{search::AuditFilter, usage_counters},
+        context::{threads, unless_refused},
     },
 };
 
@@ -17,15 +17,16 @@ use crate::{
 pub fn vouch(rig: &Rig, replier: &str, sender: &str, grant: Option<&str>) -> &'static str {
     code(&rig.service.read(|tx| {
         let party = |id| threads::find(tx, &parsed(id)).map(|thread| access::party(tx, &thread));
-        let question = Question::new(party(replier)?, Action::Send(None), Target::Thread(party(sender)?));
-        let using = grant.map_or(Using::Any, |id| Using::Id(id.into()));
-        Question { using, vouched_reply: true, ..question }.decide_and_count(tx, Some("verifier:test"))
+        let question = AccessRequest::new(party(replier)?, Action::Send(None), Target::Thread(party(sender)?));
+        let using = grant.map_or(GrantSelector::Any, |id| GrantSelector::Id(id.into()));
+        let (request, asker) = (AccessRequest { using, vouched_reply: true, ..question }, Some("verifier:test"));
+        request.decide_counting_refusal(tx, asker).map(|allowed| request.count_allowed(tx, asker, &allowed))
     }))
 }
 
 /// The calls that were counted for the audit log, each as its kind, action and code.
 async fn counted(rig: &Rig) -> Vec<String> {
-    rig.service.flush_tally().await;
+    rig.service.flush_counters().await;
     let filter = AuditFilter { kind: Some("call".into()), ..AuditFilter::default() };
     let entries = rig.service.list_audit(filter, Paging::new(None, None)).await.unwrap().items;
     let line = |event: &audit::Event| format!("{} {} {}", event.kind, event.detail["action"], event.detail["code"]);
@@ -35,7 +36,7 @@ async fn counted(rig: &Rig) -> Vec<String> {
 }
 
 fn used(rig: &Rig, grant: &str) -> Value {
-    let usage = rig.service.read(|tx| tally::usage(tx, &parsed(grant))).unwrap();
+    let usage = rig.service.read(|tx| usage_counters::usage(tx, &parsed(grant))).unwrap();
     json!([usage.operations, usage.projects])
 }
 
@@ -90,16 +91,16 @@ async fn refusals_and_reads_across_projects_are_counted_and_a_grants_use_is_note
 async fn a_permit_ends_with_its_grant() {
     let (rig, planner, grant) = handoff().await;
     rig.service.narrow_grant(parsed(&grant), parsed(json!({"expiresAt": moment(9)}))).await.unwrap();
-    let permit = rig.service.read(|tx| {
-        let actor = Actor::of(tx, &Caller::Thread(planner))?;
-        actor.permit_here(tx, Action::Wait, &rig.service.address(&parsed("worker")), None)
+    let expiry = rig.service.read(|tx| {
+        let actor = Actor::reading(tx, &Caller::Thread(planner), None)?;
+        Ok(actor.permit_wait(tx, &rig.service.address(&parsed("worker")))?.expires_at())
     });
-    assert_eq!(permit.unwrap().expires_at(), Some(moment(9)));
+    assert_eq!(expiry.unwrap(), Some(moment(9)));
 }
 
 #[test]
 fn a_fault_is_not_taken_for_a_denial() {
     let fault = Refused::from(crate::store::Error::Damaged("revoked"));
-    assert_eq!(code(&access::unless_refused::<()>(Err(fault))), "unavailable");
-    assert_eq!(access::unless_refused::<()>(Err(Denial::Revoked.into())), Ok(None));
+    assert_eq!(code(&unless_refused::<()>(Err(fault))), "unavailable");
+    assert_eq!(unless_refused::<()>(Err(Denial::Revoked.into())), Ok(None));
 }

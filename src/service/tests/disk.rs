@@ -5,7 +5,7 @@ use std::{io, ops::Range, path::PathBuf, sync::Arc};
 use parking_lot::Mutex;
 use redb::{BackendError, StorageBackend};
 
-use crate::store::Opener;
+use crate::{service::Result, store::Opener};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -73,10 +73,6 @@ impl Disk {
                 .set_check_integrity_on_open(true)
                 .create_with_backend(disk.clone())
         })
-    }
-
-    pub fn bytes(&self) -> Vec<u8> {
-        self.0.lock().bytes.clone()
     }
 
     /// Fails these operations of the fault's kind, counted from now.

@@ -7,7 +7,7 @@ use crate::{grant::RootKey, service::links::protocol::Redeem};
 async fn an_invite_expires() {
     let rig = Rig::new(10).await;
     rig.thread("worker", "api").await;
-    rig.service.links.listening.get_or_init(|| Some("vm.example:7278".into()));
+    rig.service.link_listener.get_or_init(|| Some("vm.example:7278".into()));
     for (seconds, source, wanted) in [(599, "env_early", "allowed"), (600, "env_late", "forbidden")] {
         let (invite, _) = rig.service.invite(parsed(json!({"targetProjectIds": ["api"]}))).await.unwrap();
         rig.pass(seconds);

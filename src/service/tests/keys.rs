@@ -23,7 +23,7 @@ async fn survives(fault: Fault, operations: std::ops::Range<i64>) -> bool {
     assert!(failed || (rotated && retired), "{case}");
 
     let rig = rig.restart(Some(luck)).await;
-    rig.service.tidy().await.unwrap();
+    rig.service.clean_up().await.unwrap();
     let keys = rig.service.list_keys().unwrap();
     let (last, earlier) = keys.split_last().unwrap();
     assert!(last.state == KeyState::Active && earlier.iter().all(|key| key.state != KeyState::Active), "{case}");

@@ -7,9 +7,9 @@ mod fixture;
 mod history;
 mod invites;
 mod keys;
-mod linked;
 mod races;
 mod retention;
+mod two_environments;
 
 use std::sync::{
     Arc,
@@ -26,10 +26,11 @@ use self::disk::Disk;
 use super::{
     Result, Service, Settings,
     access::Caller,
+    admin::queue::QueueItem,
     audit,
-    calls::Route,
-    credentials::{Identity, ThreadCredential},
-    page::Paging,
+    context::page::Paging,
+    identity::credentials::{Identity, ThreadCredential},
+    tools::{DEFINITIONS, Parsed},
 };
 use crate::{
     model::{Modes, Timestamp},
@@ -51,10 +52,9 @@ fn merged(mut base: Value, extra: Value) -> Value {
     base
 }
 
-/// One of the five calls, as it crosses a link. It does not block.
+/// A call as it crosses a link. It does not block.
 fn call(name: &str, arguments: Value) -> Value {
-    let defaults = json!({"statuses": [], "cursor": 0, "textOffset": 0, "timeoutMs": 0, "replyWhenDone": false});
-    json!({ name: merged(defaults, arguments) })
+    json!({ name: merged(json!({"timeoutMs": 0}), arguments) })
 }
 
 fn moment(second: i64) -> Timestamp {
@@ -119,7 +119,7 @@ impl Rig {
         Ok(self.service.create_grant(new).await?.id.to_string())
     }
 
-    /// One of the five calls on other threads, by its name in lower case.
+    /// A tool, by its name or its name on a link. It does not block unless told to.
     async fn call(
         &self,
         caller: &ThreadCredential,
@@ -127,8 +127,22 @@ impl Rig {
         arguments: Value,
         grant: Option<&str>,
     ) -> Result<Value> {
-        let route = Route { grant: grant.map(Into::into), ..Route::default() };
-        Ok(json!(self.service.answer(Caller::Thread(caller.clone()), route, parsed(call(name, arguments))).await?))
+        let tool = DEFINITIONS.iter().find(|tool| tool.name == name || tool.link_name == Some(name)).unwrap();
+        let Parsed { call, route, .. } =
+            tool.parse(parsed(merged(json!({"timeoutMs": 0, "grantId": grant}), arguments)))?;
+        call.answer(&self.service, Caller::Thread(caller.clone()), route).await
+    }
+
+    /// The run that the inbox offers, or null.
+    async fn inbox(&self, caller: &ThreadCredential) -> Result<Value> {
+        Ok(self.call(caller, "thread_inbox", json!({}), None).await?["run"].take())
+    }
+
+    /// Takes the next run and finishes it.
+    async fn finish(&self, caller: &ThreadCredential, result: &str) -> Value {
+        let run = self.inbox(caller).await.unwrap();
+        self.call(caller, "thread_finish", json!({"runId": run["runId"], "result": result}), None).await.unwrap();
+        run
     }
 
     async fn send(&self, caller: &ThreadCredential, to: &str, text: &str, grant: Option<&str>) -> Result<Value> {
@@ -142,7 +156,7 @@ impl Rig {
         audit::verify::verify(export.concat().as_bytes(), &keys, &[]).unwrap();
     }
 
-    fn queue(&self, thread: &str) -> Vec<super::queue::QueueItem> {
+    fn queue(&self, thread: &str) -> Vec<QueueItem> {
         self.service.queue(&parsed(thread), &Paging::new(Some(1000), None)).unwrap().items
     }
 }

@@ -1,7 +1,7 @@
 //! What is no longer needed leaves the database.
 
 use super::*;
-use crate::service::housekeeping::CHUNK;
+use crate::service::context::CHUNK;
 
 /// The tables that have a row which holds `text`.
 fn holding(rig: &Rig, text: &str) -> Vec<String> {
@@ -13,10 +13,8 @@ async fn deleting_a_thread_frees_its_messages() {
     let rig = Rig::new(100).await;
     let (planner, worker) = (rig.thread("planner", "hq").await, rig.thread("worker", "api").await);
     rig.grant("planner", "api").await.unwrap();
-    let receipt = rig.send(&planner, "worker", "doomed task", None).await.unwrap();
-    rig.service.inbox(&worker, std::time::Duration::ZERO, 0).await.unwrap();
-    let completed = crate::model::RunStatus::Completed;
-    rig.service.finish(worker, parsed(&receipt["runId"]), "doomed answer".into(), completed).await.unwrap();
+    rig.send(&planner, "worker", "doomed task", None).await.unwrap();
+    rig.finish(&worker, "doomed answer").await;
     rig.service.say(parsed("planner"), parsed(json!({"text": "kept"}))).await.unwrap();
     // More than one request frees.
     let say = |_| rig.service.say(parsed("worker"), parsed(json!({"text": "doomed"})));
@@ -37,12 +35,12 @@ async fn a_retry_key_is_kept_for_thirty_days() {
     let arguments = json!({"threadId": "aide", "message": "task", "clientRequestId": "the-key"});
     let first = rig.call(&planner, "send", arguments.clone(), None).await.unwrap();
     rig.pass(30 * 24 * 3600);
-    rig.service.tidy().await.unwrap();
+    rig.service.clean_up().await.unwrap();
     assert_eq!(rig.call(&planner, "send", arguments.clone(), None).await.unwrap(), first);
     assert_eq!(holding(&rig, "the-key"), ["retries", "retry_ages"]);
 
     rig.pass(1);
-    rig.service.tidy().await.unwrap();
+    rig.service.clean_up().await.unwrap();
     assert_eq!(holding(&rig, "the-key"), [""; 0]);
     assert_ne!(rig.call(&planner, "send", arguments, None).await.unwrap()["runId"], first["runId"]);
     rig.service.close().await;

@@ -27,11 +27,8 @@ use crate::{
     model::{GrantId, Thread, ThreadId},
     service::{
         ReadTx, Result,
-        grant_terms::{GrantChange, Terms},
-        grant_view::{self, GrantView},
-        grants::{self, NewGrant},
-        links::outbound,
-        threads,
+        context::threads,
+        grants::{self, GrantChange, GrantView, NewGrant, Terms, linked},
     },
 };
 
@@ -56,7 +53,7 @@ struct ChangeForm {
 }
 
 fn find(tx: ReadTx, id: &GrantId) -> Result<(GrantView, Option<Thread>)> {
-    let grant = grant_view::describe(tx, grants::find(tx, id)?)?;
+    let grant = grants::describe(tx, grants::find(tx, id)?)?;
     let thread = grant.source_thread_id.as_ref().map(|id| threads::find(tx, id)).transpose()?;
     Ok((grant, thread))
 }
@@ -91,7 +88,7 @@ async fn edit_dialog(State(app): State<App>, Path(id): Path<GrantId>) -> Result<
     app.read(|tx| {
         let (grant, thread) = find(tx, &id)?;
         let widest = match thread {
-            Some(thread) if grant.environment_id != app.environment => outbound::offer(tx, thread.id, &grant.environment_id)?.1,
+            Some(thread) if grant.environment_id != app.environment => linked::offer(tx, thread.id, &grant.environment_id)?.1,
             _ => {
                 let projects = fields::grantable(tx, thread.as_ref().map(|thread| &thread.project))?;
                 Terms { target_project_ids: projects.into_iter().collect(), ..fields::broadest(tx) }

@@ -24,7 +24,11 @@ use crate::{
         extract::Path,
     },
     model::{EnvironmentId, InteractionMode, Operation, RuntimeMode, ThreadId, Timestamp},
-    service::{Refusal, Result, grant_view::GrantState, grants::NewGrant, links, threads},
+    service::{
+        Refusal, Result,
+        context::threads,
+        grants::{GrantState, NewGrant, linked},
+    },
 };
 
 const DEFAULT_HOURS: i64 = 24;
@@ -78,7 +82,7 @@ async fn dialog(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Frag
     app.read(|tx| {
         let thread = threads::find(tx, &id)?;
         let mut places = vec![(app.environment.clone(), fields::grantable(tx, Some(&thread.project))?)];
-        for link in links::all_outbound(tx)? {
+        for link in linked::all_outbound(tx)? {
             if link.state(tx)? == GrantState::Active {
                 places.push((link.peer.environment, link.projects.into_iter().map(|it| it.id).collect()));
             }

@@ -11,9 +11,8 @@ use crate::{
     model::{EnvironmentId, InteractionMode, Operation, Thread, Timestamp},
     service::{
         ReadTx, Result,
-        grant_terms::Terms,
-        grant_view::{GrantState, GrantView},
-        links, threads,
+        context::threads,
+        grants::{GrantState, GrantView, Terms, linked},
     },
     store::tables::PROJECTS,
 };
@@ -39,7 +38,7 @@ pub(in crate::http::console) fn projects(tx: ReadTx, environment: &EnvironmentId
 pub(super) fn holder(tx: ReadTx, grant: &GrantView) -> Result<Markup> {
     match &grant.source_thread_id {
         Some(thread) => Mention::here(thread).render(tx),
-        None => Ok(html! { "Any thread on " b { (links::name_of(tx, &grant.source_environment_id)?) } }),
+        None => Ok(html! { "Any thread on " b { (linked::name_of(tx, &grant.source_environment_id)?) } }),
     }
 }
 
@@ -50,7 +49,7 @@ pub(super) fn effective(tx: ReadTx, grant: &GrantView) -> Result<Terms> {
     if grant.state != GrantState::Active {
         return Ok(terms);
     }
-    for id in grant.terms.target_project_ids.iter().filter(|_| grant.environment_id == tx.service.environment) {
+    for id in grant.terms.target_project_ids.iter().filter(|_| grant.environment_id == tx.context.environment) {
         if !tx.db.has(&PROJECTS, id)? {
             terms.target_project_ids.remove(id);
         }
@@ -154,8 +153,8 @@ pub(super) fn caveat(tx: ReadTx, caveat: &Caveat) -> Result<Markup> {
     };
     let shown = |value: &String| {
         let named = match value.parse::<EnvironmentId>().ok().filter(|_| name <= Name::SourceEnvironment) {
-            Some(id) if id == tx.service.environment => "this machine".into(),
-            Some(id) => links::name_of(tx, &id)?,
+            Some(id) if id == tx.context.environment => "this machine".into(),
+            Some(id) => linked::name_of(tx, &id)?,
             None => value.clone(),
         };
         Ok(html! { b { (ui::name(&named)) } })

@@ -8,7 +8,10 @@ use maud::{Markup, html};
 use crate::{
     http::console::{names, ui},
     model::{EnvironmentId, InteractionMode, Modes, Operation, ProjectId, RuntimeMode, Timestamp},
-    service::{ReadTx, Result, grant_terms::Terms},
+    service::{
+        ReadTx, Result,
+        grants::{Terms, limits},
+    },
     store::tables::PROJECTS,
 };
 
@@ -31,9 +34,13 @@ impl Choice {
 
 /// The projects here that the limits let a grant name, except `own`.
 pub(in crate::http::console) fn grantable(tx: ReadTx, own: Option<&ProjectId>) -> Result<Vec<ProjectId>> {
-    let barred = &tx.service.config.limits.never_grant;
-    let all = tx.db.all(&PROJECTS).into_vec()?.into_iter();
-    Ok(all.filter(|it| Some(&it.id) != own && !barred.iter().any(|name| name.means(it))).map(|it| it.id).collect())
+    let mut grantable = Vec::new();
+    for project in tx.db.all(&PROJECTS).into_vec()? {
+        if Some(&project.id) != own && !limits::is_never_granted(tx, &project)? {
+            grantable.push(project.id);
+        }
+    }
+    Ok(grantable)
 }
 
 pub(in crate::http::console) fn projects(choices: &[Choice]) -> Markup {
@@ -69,7 +76,7 @@ pub(in crate::http::console) enum Expiry {
 
 /// Offers `chosen`, and the presets that end by `latest`. The server counts a preset from when the form is submitted.
 pub(in crate::http::console) fn expiry(tx: ReadTx, chosen: Expiry, latest: Option<Timestamp>) -> Markup {
-    let limit = tx.service.config.limits.max_lifetime.map(|limit| limit.length());
+    let limit = tx.context.config.limits.max_lifetime.map(|limit| limit.length());
     let longest = latest.map(|end| tx.now.duration_until(end)).into_iter().chain(limit).min();
     let presets = PRESET_HOURS.into_iter().map(SignedDuration::from_hours).chain(limit);
     let presets = BTreeSet::from_iter(presets.filter(|&length| longest.is_none_or(|longest| length <= longest)));
@@ -135,7 +142,7 @@ pub(in crate::http::console) fn permissions(chosen: &Terms, ceiling: Option<Mode
 
 /// Every operation, and the broadest ceiling that the limits allow.
 pub(in crate::http::console) fn broadest(tx: ReadTx) -> Terms {
-    let limits = &tx.service.config.limits;
+    let limits = &tx.context.config.limits;
     Terms::defaults(Modes::new(
         limits.max_runtime_mode.unwrap_or(Modes::BROADEST.runtime),
         limits.max_interaction_mode.unwrap_or(Modes::BROADEST.interaction),

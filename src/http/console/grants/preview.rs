@@ -6,7 +6,10 @@ use super::describe;
 use crate::{
     http::console::{names, nav, ui},
     model::{EnvironmentId, Operation, Thread},
-    service::{ReadTx, Result, grant_terms::Terms, links},
+    service::{
+        ReadTx, Result,
+        grants::{Terms, linked},
+    },
     store::tables::PROJECTS,
 };
 
@@ -44,8 +47,8 @@ pub(super) fn render(
 
 /// The threads that the grant covers but that take no message from its holder.
 fn above_ceiling(tx: ReadTx, environment: &EnvironmentId, terms: &Terms) -> Result<Markup> {
-    if *environment != tx.service.environment {
-        let there = links::name_of(tx, environment)?;
+    if *environment != tx.context.environment {
+        let there = linked::name_of(tx, environment)?;
         return Ok(html! { p.muted.small { "Only " (there) " knows which of its threads are above the ceiling." } });
     }
     let mut above = Vec::new();

@@ -8,10 +8,10 @@ use crate::{
     http::{App, console::names::Mention},
     model::{GrantId, Modes, Operation, Thread, ThreadId},
     service::{
-        ReadTx, Result, grant_index,
-        grant_terms::Terms,
-        grant_view::{self, GrantView},
-        queue, threads,
+        ReadTx, Result,
+        admin::queue,
+        context::threads,
+        grants::{self, GrantView, Terms},
     },
 };
 
@@ -45,8 +45,8 @@ impl Remaining {
         let Some(holder) = grants.first().and_then(|grant| grant.source_thread_id.as_ref()) else {
             return Ok(remaining);
         };
-        for record in grant_index::live_grants(tx, holder)? {
-            let other = grant_view::describe(tx, record)?;
+        for record in grants::live_grants(tx, holder)? {
+            let other = grants::describe(tx, record)?;
             if grants.iter().all(|it| it.id != other.id) && grants.iter().any(|it| covers_removed(&other, it, kept)) {
                 remaining.grants.push(other);
             }
@@ -56,7 +56,7 @@ impl Remaining {
             let covers = |terms: &Terms| terms.target_project_ids.contains(&thread.project);
             let reads = |terms: &Terms| covers(terms) && terms.operations.contains(&Operation::Read);
             let loses = |terms: &Terms| kept.map_or(covers(terms), |kept| reads(terms) && !reads(kept));
-            if grants.iter().any(|it| it.environment_id == tx.service.environment && loses(&it.terms)) {
+            if grants.iter().any(|it| it.environment_id == tx.context.environment && loses(&it.terms)) {
                 remaining.attached.push(thread);
             }
         }

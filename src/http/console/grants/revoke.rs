@@ -25,9 +25,11 @@ use crate::{
     },
     model::{GrantId, RunStatus, ThreadId},
     service::{
-        ReadTx, Refusal, Result, grant_index,
-        grant_view::{self, GrantState, GrantView},
-        grants, links, runs, threads, timeline,
+        ReadTx, Refusal, Result,
+        context::threads,
+        grants::{self, GrantState, GrantView},
+        links,
+        mailbox::{runs, timeline},
     },
 };
 
@@ -102,7 +104,7 @@ impl OpenRuns {
 
 /// The dialog keeps to the grants that it was opened with, so that a refresh cannot put another in their place.
 fn dialog(tx: ReadTx, ids: &[GrantId]) -> Result<Fragment> {
-    let grants = ids.iter().map(|id| grant_view::describe(tx, grants::find(tx, id)?)).collect::<Result<Vec<_>>>()?;
+    let grants = ids.iter().map(|id| grants::describe(tx, grants::find(tx, id)?)).collect::<Result<Vec<_>>>()?;
     let (open, remaining) = (OpenRuns::under(tx, &grants)?, Remaining::after(tx, &grants, None)?);
     let reach = |grant: &GrantView| describe::projects(tx, &grant.environment_id, &grant.terms);
     let body = html! {
@@ -146,7 +148,7 @@ fn dialog(tx: ReadTx, ids: &[GrantId]) -> Result<Fragment> {
         }
     };
     // Another machine may have queued more than was last heard of.
-    let cancels = open.queued > 0 || grants.iter().any(|grant| grant.environment_id != tx.service.environment);
+    let cancels = open.queued > 0 || grants.iter().any(|grant| grant.environment_id != tx.context.environment);
     let buttons = html! {
         (ui::cancel())
         button #revoke .button.danger[!cancels].risky[cancels] { "Revoke" }
@@ -162,7 +164,7 @@ fn dialog(tx: ReadTx, ids: &[GrantId]) -> Result<Fragment> {
 
 async fn of_thread(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Fragment> {
     app.read(|tx| {
-        let held = grant_index::live_grants(tx, &threads::find(tx, &id)?.id)?;
+        let held = grants::live_grants(tx, &threads::find(tx, &id)?.id)?;
         dialog(tx, &Vec::from_iter(held.into_iter().take(MAX_LISTED).map(|record| record.id)))
     })
 }

@@ -20,7 +20,12 @@ use crate::{
         extract::{Path, Query},
     },
     model::{InteractionMode, Modes, ProjectId, RuntimeMode, Thread, ThreadId},
-    service::{ReadTx, Result, projects, runs, standing, threads, timeline, wait},
+    service::{
+        ReadTx, Result,
+        context::{projects, threads},
+        hosts::agent_trust,
+        mailbox::{runs, timeline},
+    },
     store::tables::THREADS,
 };
 
@@ -57,7 +62,7 @@ fn meaning(mode: RuntimeMode) -> &'static str {
 }
 
 fn agent_and_modes(tx: ReadTx, agent: Option<&str>, modes: Modes) -> Markup {
-    let offered = tx.service.agents();
+    let offered = tx.context.agents();
     html! {
         label.field {
             "Agent"
@@ -127,8 +132,8 @@ fn rename(_: ReadTx, thread: &Thread) -> Result<Markup> {
 
 fn settings(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     let body = html! {
-        (agent_and_modes(tx, thread.agent.as_deref(), thread.modes))
-        @for warning in standing::of(tx, thread)?.warnings { p.note.warn { (ui::name(&warning)) } }
+        (agent_and_modes(tx, thread.host.agent(), thread.modes))
+        @for warning in agent_trust::of(tx, thread)?.warnings { p.note.warn { (ui::name(&warning)) } }
     };
     patch_form(thread, "Agent and modes", body, ui::confirm("Save"))
 }
@@ -229,6 +234,6 @@ fn delete(_: ReadTx, thread: &Thread) -> Result<Markup> {
 }
 
 async fn queued_text(State(app): State<App>, Path((id, run)): Path<(ThreadId, String)>) -> Result<Fragment> {
-    let text = app.read(|tx| timeline::text(tx, &id, wait::named_run(tx, &id, &run)?.message.text))?;
+    let text = app.read(|tx| timeline::text(tx, &id, runs::named(tx, &id, &run)?.message.text))?;
     Ok(ui::notice("The whole message", markdown::plain(&text)))
 }

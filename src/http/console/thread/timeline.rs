@@ -21,7 +21,7 @@ use crate::{
     model::{ItemType, MessageKind, RunStatus, Thread, ThreadId, text},
     service::{
         Code, ReadTx, Refusal, Result,
-        timeline::{self, ItemView},
+        mailbox::timeline::{self, ItemView},
     },
     store::tables::{self, ITEMS},
 };

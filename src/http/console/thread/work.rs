@@ -14,13 +14,13 @@ use crate::{
         },
         extract::Path,
     },
-    model::{HeldReason, RunStatus, Thread, ThreadId, text},
+    model::{HeldReason, Host, RunStatus, Thread, ThreadId, text},
     service::{
         ReadTx, Result,
-        grant_view::GrantState,
+        admin::queue::{self, QueueItem},
+        grants::GrantState,
         links,
-        queue::{self, QueueItem},
-        runs, timeline,
+        mailbox::{runs, timeline},
     },
     store::tables::PAUSE,
 };
@@ -111,7 +111,7 @@ pub(super) fn queue(tx: ReadTx, thread: &Thread) -> Result<Markup> {
                     button.button data-api={ "POST /console/threads/" (id) "/continue" } data-failed="NOT continued." { "Continue" }
                 }
             }
-            @if thread.agent.is_none() && thread.active_run.is_none() && thread.ready > 0 {
+            @if thread.host == Host::External && thread.active_run.is_none() && thread.ready > 0 {
                 p #uncollected .note.muted { "The next one starts when the thread's agent collects it." }
             }
             ul #queued .rows {
@@ -123,7 +123,7 @@ pub(super) fn queue(tx: ReadTx, thread: &Thread) -> Result<Markup> {
 }
 
 pub(super) fn hand_offs(tx: ReadTx, thread: &Thread) -> Result<Markup> {
-    let here = runs::open_from(tx, &tx.service.address(&thread.id))?;
+    let here = runs::open_from(tx, &tx.context.address(&thread.id))?;
     let remote = links::view::hand_offs_from(tx, &thread.id)?;
     let total = here.len() + remote.len();
     let omitted = here.len().saturating_sub(FIRST_ROWS) + remote.len().saturating_sub(FIRST_ROWS);

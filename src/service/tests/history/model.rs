@@ -3,6 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::service::Result;
+
 /// A runtime mode from 0 to 3 and an interaction mode from 0 to 1, narrow to broad.
 pub type Modes = (usize, usize);
 /// The codes that the rules allow for a refusal. Where several causes hold, any of them is right.
@@ -21,6 +23,8 @@ pub struct Grant {
     pub source: usize,
     pub terms: Terms,
     pub revoked: bool,
+    /// How many threads there had been when it ended.
+    pub threads_at_end: Option<usize>,
     pub blocks: usize,
     pub messaged: BTreeSet<usize>,
 }
@@ -94,6 +98,12 @@ fn escalation(target: Modes, ceiling: Modes) -> Option<&'static str> {
     runtime.or((target.1 > ceiling.1).then_some("interaction_mode_escalation_denied"))
 }
 
+impl Thread {
+    fn ceiling_hold(&self, run: usize) -> Option<&'static str> {
+        escalation(self.modes, self.runs[run].ceiling?).map(|_| "mode_ceiling")
+    }
+}
+
 pub fn require(holds: bool, code: &'static str) -> Result<(), Codes> {
     if holds { Ok(()) } else { Err(vec![code]) }
 }
@@ -114,6 +124,14 @@ impl Model {
             "expired" => Some("grant_expired"),
             _ => None,
         }
+    }
+
+    pub fn add_thread(&mut self, thread: Thread) {
+        for at in 0..self.grants.len() {
+            let ended_now = self.ended(at).map(|_| self.threads.len());
+            self.grants[at].threads_at_end = self.grants[at].threads_at_end.or(ended_now);
+        }
+        self.threads.push(thread);
     }
 
     pub fn may_call(&self, thread: usize) -> Result<(), Codes> {
@@ -181,7 +199,8 @@ impl Model {
             codes.push("capability_denied");
         }
         if codes.is_empty() && call.named.is_none() {
-            codes.extend(about.iter().filter_map(|&(at, _)| self.ended(at)));
+            let existed = |at: usize| !matches!(call.aim, Aim::Thread(thread) if self.grants[at].threads_at_end.is_some_and(|count| thread >= count));
+            codes.extend(about.iter().filter(|&&(at, _)| existed(at)).filter_map(|&(at, _)| self.ended(at)));
         }
         Err(if codes.is_empty() { vec![missing] } else { codes })
     }
@@ -267,14 +286,18 @@ impl Model {
     }
 
     /// What a message from the user, or "Continue", does to the loop limit.
-    pub fn go_on(&mut self, thread: usize) {
+    pub fn continue_queue(&mut self, thread: usize) {
         self.threads[thread].counts = [0, 0];
         for at in self.threads[thread].queue.clone() {
             let Run { held, grant, .. } = self.threads[thread].runs[at];
             let lives = grant.is_none_or(|grant| self.ended(grant).is_none());
-            if held == Some("loop_limit") && lives && !self.count(thread, grant.is_some()) {
-                let thread = &mut self.threads[thread];
-                thread.runs[at].held = None;
+            if held != Some("loop_limit") || !lives {
+                continue;
+            }
+            let past_limit = self.count(thread, grant.is_some()).then_some("loop_limit");
+            let thread = &mut self.threads[thread];
+            thread.runs[at].held = thread.ceiling_hold(at).or(past_limit);
+            if thread.runs[at].held.is_none() {
                 thread.queue.retain(|&other| other != at);
                 thread.queue.push(at);
             }
@@ -283,9 +306,10 @@ impl Model {
 
     pub fn release(&mut self, thread: usize, at: usize) {
         let thread = &mut self.threads[thread];
-        if thread.runs[at].held.take() == Some("mode_ceiling") {
+        if thread.runs[at].held == Some("mode_ceiling") {
             thread.runs[at].ceiling = Some(thread.modes);
         }
+        thread.runs[at].held = thread.runs[at].held.and(thread.ceiling_hold(at));
     }
 
     pub fn archive(&mut self, thread: usize) {

@@ -1,9 +1,6 @@
 //! Takes each step in both the model and the service, and compares the answers and all that the step changed.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    time::Duration,
-};
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
@@ -13,13 +10,12 @@ use super::{
 };
 use crate::{
     grant::{Action, Scope, Target, Token},
-    model::RunStatus,
     service::{
         Result,
-        access::{self, Question, Using},
-        credentials::ThreadCredential,
+        access::{self, AccessRequest, GrantSelector},
+        context::threads,
+        identity::credentials::ThreadCredential,
         tests::{Rig, code, moment, parsed},
-        threads,
     },
 };
 
@@ -174,7 +170,7 @@ impl Pair {
 
     async fn add_thread(&mut self, project: usize) {
         self.credentials.push(self.rig.thread(&thread_id(self.credentials.len()), &project_id(project)).await);
-        self.model.threads.push(Thread { project, modes: (0, 1), ..Thread::default() });
+        self.model.add_thread(Thread { project, modes: (0, 1), ..Thread::default() });
     }
 
     /// `terms` with `change` made, and the request that asks for it.
@@ -253,19 +249,17 @@ impl Pair {
             Step::Survey(pick) => self.survey(self.thread(pick)).await?,
             Step::Inbox(pick) => {
                 let thread = self.mostly(pick, |thread| thread.active.is_none() && !thread.queue.is_empty());
-                let found = service.inbox(&self.credentials[thread], Duration::ZERO, 0).await;
+                let found = self.rig.inbox(&self.credentials[thread]).await;
                 let (_, found) = self.agree(self.model.may_call(thread), found)?;
                 let expected = self.model.inbox(thread).map(|at| &self.model.threads[thread].runs[at]);
-                assert_eq!(found.map(|offer| gist(&offer.text)), expected.map(|run| run.text.clone()));
+                assert_eq!(found["text"].as_str().map(gist), expected.map(|run| run.text.clone()));
                 self.met.extend(expected.filter(|run| run.sender.is_none() && run.grant.is_some()).map(|_| "result"));
             }
             Step::Finish(pick) => {
                 let thread = self.mostly(pick, |thread| thread.active.is_some());
                 self.model.threads[thread].active?;
                 self.model.end_active(thread, "completed");
-                let (credential, run) = (self.credentials[thread].clone(), service.thread(&id(thread)).unwrap());
-                let run = run.active_run_id.unwrap().to_string();
-                service.finish(credential, run, "completed".into(), RunStatus::Completed).await.unwrap();
+                self.rig.finish(&self.credentials[thread], "completed").await;
             }
             Step::Say { thread, attach } => {
                 let (thread, attached) =
@@ -275,11 +269,11 @@ impl Pair {
                 let expected = require(!self.model.threads[thread].archived, "thread_not_sendable");
                 self.agree(expected, service.say(id(thread), parsed(said)).await)?;
                 self.model.enqueue(thread, Run { text, attached, ..Run::default() });
-                self.model.go_on(thread);
+                self.model.continue_queue(thread);
             }
             Step::Continue(pick) => {
                 let thread = self.existing(self.thread(pick))?;
-                self.model.go_on(thread);
+                self.model.continue_queue(thread);
                 service.continue_thread(id(thread)).await.unwrap();
             }
             Step::Clear(pick) => {
@@ -302,7 +296,7 @@ impl Pair {
                 self.model.now += seconds;
                 self.rig.pass(seconds);
             }
-            Step::Tidy | Step::Restart { .. } => service.tidy().await.unwrap(),
+            Step::Tidy | Step::Restart { .. } => service.clean_up().await.unwrap(),
         }
         Some(())
     }
@@ -326,7 +320,14 @@ impl Pair {
         let expected = require(!thread.archived, "invalid_request").and(self.model.check_terms(source, &terms));
         let (_, grant) = self.agree(expected, self.rig.service.create_grant(parsed(request)).await)?;
         self.grants.push((grant.id.to_string(), vec![parsed(grant.token)]));
-        self.model.grants.push(Grant { source, terms, revoked: false, blocks: 1, messaged: BTreeSet::new() });
+        self.model.grants.push(Grant {
+            source,
+            terms,
+            revoked: false,
+            threads_at_end: None,
+            blocks: 1,
+            messaged: BTreeSet::new(),
+        });
         Some(())
     }
 
@@ -414,18 +415,21 @@ impl Pair {
         let model = &self.model;
         assert_eq!(listed(&found), self.threads_in(|project| model.access(list(project)).is_ok()));
 
-        let own = self.rig.service.own_grants(&self.credentials[thread], 0).unwrap();
+        let own = self.rig.call(&self.credentials[thread], "grant_list", json!({}), None).await.unwrap();
+        let shown = |list: &str, field: &str| {
+            own[list].as_array().unwrap().iter().map(|it| parsed(&it[field])).collect::<BTreeSet<String>>()
+        };
         let ids = |wanted: &dyn Fn(usize, &Grant) -> bool| {
             let grants = model.grants.iter().enumerate().filter(|&(at, grant)| wanted(at, grant));
             BTreeSet::from_iter(grants.map(|(at, _)| self.grants[at].0.clone()))
         };
         let held = ids(&|at, grant| grant.source == thread && model.ended(at).is_none());
-        assert_eq!(BTreeSet::from_iter(own.grants.iter().map(|grant| grant.id.to_string())), held);
+        assert_eq!(shown("grants", "id"), held);
         let owed = ids(&|at, grant| {
             let reply = Call { named: Some(at), ..Call::new(thread, "send", Aim::Thread(grant.source)) };
             model.access(reply).is_ok_and(|pass| pass.reply)
         });
-        assert_eq!(BTreeSet::from_iter(own.reply_to.iter().map(|right| right.grant_id.to_string())), owed);
+        assert_eq!(shown("replyTo", "grantId"), owed);
         Some(())
     }
 
@@ -437,8 +441,8 @@ impl Pair {
         self.model.may_call(holder).ok()?;
         let found = self.rig.service.read(|tx| {
             let party = |thread| threads::find(tx, &parsed(thread_id(thread))).map(|it| access::party(tx, &it));
-            let question = Question::new(party(holder)?, Action::Read, Target::Thread(party(target)?));
-            Ok(Question { using: Using::Token(token), ..question }.decide(tx)?)
+            let question = AccessRequest::new(party(holder)?, Action::Read, Target::Thread(party(target)?));
+            Ok(AccessRequest { using: GrantSelector::Token(token), ..question }.decide(tx)?)
         });
         let call = Call { named: Some(grant), ..Call::new(holder, "read", Aim::Thread(target)) };
         let expected = match self.model.access(call) {

@@ -1,0 +1,54 @@
+//! What two linked environments tell each other about their projects, threads and runs.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{GrantId, HeldReason, Modes, ProjectId, RunId, RunStatus, Thread, ThreadId, string_enum};
+
+string_enum! {
+    pub(crate) enum Direction {
+        /// The other environment reaches projects here.
+        Inbound = "inbound",
+        /// Threads here reach projects there.
+        Outbound = "outbound",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub(crate) struct RemoteProject {
+    pub id: ProjectId,
+    pub name: String,
+}
+
+/// A thread, as its own environment vouches for it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct RemoteThread {
+    pub thread_id: ThreadId,
+    pub project_id: ProjectId,
+    pub title: String,
+    #[serde(flatten)]
+    pub modes: Modes,
+}
+
+/// A run at the destination that a thread of the source asked for, and that has not ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct RemoteRun {
+    pub sender_thread_id: ThreadId,
+    /// The source's grant.
+    pub grant_id: Option<GrantId>,
+    pub thread_id: ThreadId,
+    pub project_id: ProjectId,
+    pub title: String,
+    pub run_id: RunId,
+    pub status: RunStatus,
+    pub held_reason: Option<HeldReason>,
+}
+
+impl From<&Thread> for RemoteThread {
+    fn from(thread: &Thread) -> Self {
+        let Thread { id, project, title, modes, .. } = thread;
+        Self { thread_id: id.clone(), project_id: project.clone(), title: title.clone(), modes: *modes }
+    }
+}

@@ -1,0 +1,222 @@
+//! An authenticated caller, and the permits for its own calls.
+
+use std::{collections::BTreeSet, marker::PhantomData, sync::Arc};
+
+use super::{
+    permit::{Authority, Deliver, InterruptRun, ListThreads, Permit, ReadThread, WaitForRun},
+    presented::{self, Presented},
+    request::{AccessRequest, GrantSelector, party},
+};
+use crate::{
+    grant::{Action, Allowed, Denial, Party, Refused, Target},
+    model::{Address, Author, EnvironmentId, ProjectId, RemoteThread, SendMode, Sender, Thread},
+    service::{ReadTx, Refusal, Result, WriteTx, context::unless_refused, identity::credentials::ThreadCredential},
+    store::tables::{PROJECTS, REACH, Reach, THREADS},
+};
+
+/// Someone who was authenticated as a thread.
+#[derive(Clone, Debug)]
+pub(crate) enum Caller {
+    Thread(ThreadCredential),
+    /// A thread of a linked environment, whose identity key signed the request. That environment is trusted only for
+    /// which of its threads is calling, and that thread's modes.
+    Remote {
+        environment: EnvironmentId,
+        thread: RemoteThread,
+        grants: Arc<[Presented]>,
+    },
+}
+
+impl Caller {
+    /// For what only a thread of this environment can do.
+    pub fn credential(&self) -> Result<&ThreadCredential> {
+        match self {
+            Self::Thread(credential) => Ok(credential),
+            Self::Remote { .. } => Err(Refusal::invalid("that tool cannot be called across a link")),
+        }
+    }
+}
+
+/// A caller, as it is in one transaction.
+#[derive(Debug)]
+pub(crate) struct Actor<'tx> {
+    party: Party,
+    title: String,
+    /// Its record, if it is of this environment.
+    thread: Option<Thread>,
+    using: GrantSelector,
+    /// Whether an allowed call is counted for the audit log.
+    counted: bool,
+    transaction: PhantomData<&'tx ()>,
+}
+
+impl<'tx> Actor<'tx> {
+    /// `grant` is the id that the caller named, if it named one.
+    pub fn reading(tx: ReadTx<'tx>, caller: &Caller, grant: Option<&str>) -> Result<Self> {
+        Self::load(tx, caller, grant)
+    }
+
+    pub fn writing(tx: &WriteTx<'tx>, caller: &Caller, grant: Option<&str>) -> Result<Self> {
+        Self::load(tx.read(), caller, grant)
+    }
+
+    fn load(tx: ReadTx, caller: &Caller, grant: Option<&str>) -> Result<Self> {
+        let (party, title, thread, using) = match caller {
+            Caller::Thread(credential) => {
+                let thread = credential.active_thread(tx)?;
+                let using = grant.map_or(GrantSelector::Any, |id| GrantSelector::Id(id.into()));
+                (party(tx, &thread), thread.title.clone(), Some(thread), using)
+            }
+            Caller::Remote { environment, thread, grants } => {
+                let address = Address::new(environment.clone(), thread.thread_id.clone());
+                let party = Party::new(address, thread.project_id.clone(), thread.modes);
+                (party, thread.title.clone(), None, GrantSelector::Presented(Arc::clone(grants)))
+            }
+        };
+        Ok(Self { party, title, thread, using, counted: true, transaction: PhantomData })
+    }
+
+    /// With `false`, for a call that was counted when it began and is now authorized again. A refusal always counts.
+    pub fn counted(self, counted: bool) -> Self {
+        Self { counted, ..self }
+    }
+
+    pub fn party(&self) -> &Party {
+        &self.party
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.party.address
+    }
+
+    pub fn thread(&self) -> Option<&Thread> {
+        self.thread.as_ref()
+    }
+
+    pub fn shares_project_with(&self, other: &Thread) -> bool {
+        self.thread.as_ref().is_some_and(|own| own.project == other.project)
+    }
+
+    fn sender(&self) -> Sender {
+        Sender { address: self.party.address.clone(), project: self.party.project.clone(), title: self.title.clone() }
+    }
+
+    /// A request by this caller. Deciding it gives no permit.
+    pub fn request(&self, action: Action, target: Target) -> AccessRequest {
+        AccessRequest { using: self.using.clone(), ..AccessRequest::new(self.party.clone(), action, target) }
+    }
+
+    /// Whether any grant of the caller's, named or not, lets it read the thread.
+    pub fn may_read(&self, tx: ReadTx, thread: &Thread) -> Result<bool> {
+        let mut request = self.request(Action::Read, Target::Thread(party(tx, thread)));
+        if self.thread.is_some() {
+            request.using = GrantSelector::Any;
+        }
+        Ok(unless_refused(request.decide(tx))?.is_some())
+    }
+
+    fn authorize(&self, tx: ReadTx, action: Action, target: Target) -> Result<(Allowed, Authority)> {
+        let request = self.request(action, target);
+        let allowed = request.decide_counting_refusal(tx, None)?;
+        if self.counted {
+            request.count_allowed(tx, None, &allowed);
+        }
+        let authority = Authority::of(&allowed, request.origin(tx, &allowed)?);
+        Ok((allowed, authority))
+    }
+
+    /// For an action on a thread of this environment.
+    fn authorize_on(&self, tx: ReadTx, action: Action, address: &Address) -> Result<(Thread, Authority)> {
+        let (thread, target) = find_target(tx, address)?;
+        let (_, authority) = self.authorize(tx, action, target)?;
+        Ok((thread.ok_or_else(Refusal::no_such_thread)?, authority))
+    }
+
+    pub fn permit_read(&self, tx: ReadTx, address: &Address) -> Result<Permit<'tx, ReadThread>> {
+        let (thread, authority) = self.authorize_on(tx, Action::Read, address)?;
+        Ok(Permit::new(ReadThread { thread }, authority))
+    }
+
+    pub fn permit_wait(&self, tx: ReadTx, address: &Address) -> Result<Permit<'tx, WaitForRun>> {
+        let (thread, authority) = self.authorize_on(tx, Action::Wait, address)?;
+        Ok(Permit::new(WaitForRun { thread }, authority))
+    }
+
+    pub fn permit_interrupt(&self, tx: ReadTx, address: &Address) -> Result<Permit<'tx, InterruptRun>> {
+        let (thread, authority) = self.authorize_on(tx, Action::Interrupt, address)?;
+        Ok(Permit::new(InterruptRun { thread, by: self.sender() }, authority))
+    }
+
+    /// For a message or a reply. Only a reply can be for a thread of another environment.
+    pub fn permit_send(
+        &self,
+        tx: ReadTx,
+        to: &Address,
+        mode: Option<SendMode>,
+        wants_result: bool,
+    ) -> Result<Permit<'tx, Deliver>> {
+        let (thread, target) = find_target(tx, to)?;
+        let (allowed, authority) = self.authorize(tx, Action::send(mode, wants_result), target)?;
+        if thread.is_none() && tx.context.is_local(to) {
+            return Err(Refusal::no_such_thread());
+        }
+        let author = if self.thread.is_some() { Author::Thread(self.sender()) } else { Author::Link(self.sender()) };
+        let (kind, ceiling) = (allowed.message_kind(), Some(allowed.ceiling));
+        Ok(Permit::new(Deliver { to: to.clone(), author, kind, ceiling, mode, wants_result }, authority))
+    }
+
+    pub fn permit_list(&self, tx: ReadTx, project: &ProjectId) -> Result<Permit<'tx, ListThreads>> {
+        let target = if tx.db.has(&PROJECTS, project)? { Target::Project(project.clone()) } else { Target::Nothing };
+        let (_, authority) = self.authorize(tx, Action::List, target)?;
+        Ok(Permit::new(ListThreads { project: project.clone() }, authority))
+    }
+
+    /// A permit for each project that the caller may list. A named grant that has ended, or is not the caller's,
+    /// refuses them all.
+    pub fn permit_list_all(&self, tx: ReadTx) -> Result<Vec<Permit<'tx, ListThreads>>> {
+        let of_nothing = self.request(Action::List, Target::Nothing);
+        if matches!(self.using, GrantSelector::Id(_))
+            && of_nothing.decide(tx).is_err_and(|refused| refused.denial != Denial::OutOfReach)
+        {
+            of_nothing.decide_counting_refusal(tx, None)?;
+        }
+        let mut permits = Vec::new();
+        for project in self.candidate_projects(tx)? {
+            // Asked first without counting, since leaving a project out of a list is no refusal.
+            match self.request(Action::List, Target::Project(project.clone())).decide(tx) {
+                Ok(_) if tx.db.has(&PROJECTS, &project)? => permits.push(self.permit_list(tx, &project)?),
+                Err(fault) if matches!(fault.denial, Denial::Unavailable(_)) => return Err(fault.into()),
+                // Another environment has nothing else to list, so it is told why.
+                Err(paused) if paused.denial == Denial::Paused && self.thread.is_none() => return Err(paused.into()),
+                _ => {}
+            }
+        }
+        Ok(permits)
+    }
+
+    /// Its own project, and those that its grants name.
+    fn candidate_projects(&self, tx: ReadTx) -> Result<BTreeSet<ProjectId>> {
+        let mut projects = BTreeSet::new();
+        if let Some(thread) = &self.thread {
+            projects.insert(thread.project.clone());
+            for reached in tx.db.scan(&REACH, &thread.id) {
+                let Reach::Project(project) = reached?.reach else { break };
+                projects.insert(project);
+            }
+        } else if let GrantSelector::Presented(tokens) = &self.using {
+            for token in tokens.iter() {
+                let grant = presented::verify(tx, &self.party.address.environment, token)?;
+                grant.check_live(&tx, tx.now).map_err(Refused::from)?;
+                projects.extend(grant.scope().projects());
+            }
+        }
+        Ok(projects)
+    }
+}
+
+/// The thread at `address` if it is stored here, and the target that the rules see.
+fn find_target(tx: ReadTx, address: &Address) -> Result<(Option<Thread>, Target)> {
+    let thread = if tx.context.is_local(address) { tx.db.get(&THREADS, &address.thread)? } else { None };
+    let target = thread.as_ref().map_or_else(|| Target::Unknown(address.clone()), |it| Target::Thread(party(tx, it)));
+    Ok((thread, target))
+}

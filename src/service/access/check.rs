@@ -1,0 +1,82 @@
+//! Deciding a request, and counting the verdict for the audit log.
+
+use std::iter;
+
+use super::request::AccessRequest;
+use crate::{
+    grant::{Action, Allowed, Basis, Denial, Refused, Request},
+    model::{GrantId, Operation},
+    service::{Code, ReadTx, Refusal, Result, context::counters::Counted},
+    store::tables::PAUSE,
+};
+
+impl AccessRequest {
+    /// The verdict. It changes nothing and counts nothing.
+    pub fn decide(&self, tx: ReadTx) -> Result<Allowed, Refused> {
+        let allowed = self.decide_unpaused(tx)?;
+        if !matches!(allowed.basis, Basis::OwnProject) && tx.db.has(&PAUSE, &())? {
+            return Err(Refused { grant: allowed.grant().map(|grant| grant.id().clone()), ..Denial::Paused.into() });
+        }
+        Ok(allowed)
+    }
+
+    /// The verdict as it would be if the user had not paused.
+    pub fn decide_unpaused(&self, tx: ReadTx) -> Result<Allowed, Refused> {
+        let environment = tx.context.environment.clone();
+        let mut request = Request::new(environment, self.caller.clone(), self.action, self.target.clone());
+        request = request.attached(self.is_attached(tx)?);
+        if let Some(named) = self.named(tx) {
+            request = request.naming(named);
+        }
+        // Lazily, since most calls are decided by the first claim or by none.
+        request.decide(iter::once(()).flat_map(|()| self.claims(tx)), &tx, tx.now)
+    }
+
+    /// The verdict, with a refusal counted. `asker` is set when another server asks.
+    pub fn decide_counting_refusal(&self, tx: ReadTx, asker: Option<&str>) -> Result<Allowed> {
+        self.decide(tx).map_err(|refused| {
+            let grant = refused.grant.clone();
+            let refusal = self.refusal(refused);
+            self.count(tx, asker, grant, Some(refusal.code));
+            refusal
+        })
+    }
+
+    /// Notes the grant's use, and counts a call across projects.
+    pub fn count_allowed(&self, tx: ReadTx, asker: Option<&str>, allowed: &Allowed) {
+        let counters = &tx.context.counters;
+        match &allowed.basis {
+            Basis::OwnProject => return,
+            Basis::Attachment => {}
+            Basis::Grant(grant) => counters.note_use(grant.id(), self.action.needs(), self.target_project(), tx.now),
+            Basis::Reply(grant) => counters.note_use(grant.id(), &[Operation::Reply], None, tx.now),
+        }
+        // A message that is stored here gets an entry of its own.
+        if asker.is_some() || !self.action.needs().contains(&Operation::Send) {
+            self.count(tx, asker, allowed.grant().map(|grant| grant.id().clone()), None);
+        }
+    }
+
+    /// Counts the request as allowed or, with a code, as refused.
+    pub fn count(&self, tx: ReadTx, asker: Option<&str>, grant: Option<GrantId>, code: Option<Code>) {
+        let counted = Counted {
+            caller: Some(self.caller.address.clone()),
+            action: if self.vouched_reply { "reply" } else { self.action.name() },
+            thread: self.target_address().cloned(),
+            project: self.target_project().cloned(),
+            asker: asker.map(Into::into),
+            grant,
+            code,
+        };
+        tx.context.counters.count(counted, tx.now);
+    }
+
+    /// A denial of this request, as the caller is told it.
+    pub fn refusal(&self, refused: Refused) -> Refusal {
+        if (self.action, &refused.denial) == (Action::List, &Denial::OutOfReach) {
+            Refusal::no_such_project()
+        } else {
+            refused.into()
+        }
+    }
+}

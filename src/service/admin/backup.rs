@@ -1,0 +1,69 @@
+//! Backing up while serving, and what a restored environment does first.
+
+use std::{fs::File, io::Seek, sync::Arc};
+
+use serde_json::json;
+
+use super::pause;
+use crate::{
+    model::{HeldReason, RunStatus},
+    service::{
+        Code, Refusal, Result, Service, WriteTx,
+        audit::Event,
+        context::threads,
+        dispatch,
+        identity::{credentials, sessions, verifiers},
+        links::invites,
+        mailbox::{holds, runs},
+    },
+    store::{TAKEN, tables::THREADS},
+};
+
+impl Service {
+    /// The database as of one commit, in a file that has no name. It holds no secret key, and holds up no call.
+    pub async fn back_up(self: &Arc<Self>) -> Result<File> {
+        self.flush_counters().await;
+        self.write(|tx| Event::by_user("server.backed_up").record(tx)).await?;
+        let (snapshot, folder, now) = (self.store.snapshot()?, self.folder.clone(), self.now());
+        let copy = move || {
+            let mut file = tempfile::tempfile_in(folder.path())?;
+            snapshot.back_up(file.try_clone()?, now).map_err(std::io::Error::other)?;
+            file.rewind().map(|()| file)
+        };
+        tokio::task::spawn_blocking(copy).await.map_err(|_| Refusal::stopping())?.map_err(|error| {
+            let next = "The data folder's disk needs room for a copy of the database";
+            Refusal::new(Code::Unavailable, format!("the backup failed: {error}. {next}"))
+        })
+    }
+}
+
+/// A backup knows nothing of what ended or ran after it was taken. So the first start from one ends every credential,
+/// holds every queued run, and pauses until the user has looked at the grants.
+pub(super) fn secure_if_restored(tx: &mut WriteTx) -> Result<()> {
+    let Some(taken) = tx.db.get(&TAKEN, &())? else { return Ok(()) };
+    tx.db.remove(&TAKEN, &())?;
+    Event::by("server", "server.restored").detail(json!({ "takenAt": taken })).record(tx)?;
+    sessions::sign_out(tx, None, "server")?;
+    verifiers::remove_all(tx, "server")?;
+    invites::withdraw_invites(tx)?;
+    for mut thread in tx.db.all(&THREADS).into_vec()? {
+        if thread.credential.is_some() || thread.active_run.is_some() {
+            credentials::end_thread_token(tx, &mut thread)?;
+            runs::end_active(tx, &mut thread, RunStatus::Interrupted, Some("the server was restored from a backup"))?;
+            threads::save(tx, &mut thread)?;
+        }
+    }
+    // The results of those runs are queued now, and are held with the rest before anything can start.
+    dispatch::run_without_starting(tx)?;
+    for mut thread in tx.db.all(&THREADS).into_vec()?.into_iter().filter(|thread| thread.ready > 0) {
+        holds::hold_all(tx, &mut thread, HeldReason::Restored)?;
+        threads::save(tx, &mut thread)?;
+    }
+    let reason = format!(
+        "Restored from a backup taken at {taken:.0}. Grants and links that you ended after that are live again: end them \
+         again, then run `hallpass resume`. Thread tokens, browsers and verifiers were ended: renew them with `hallpass \
+         thread token` or `join`, `hallpass open` and `hallpass verifier add`. Queued messages are held until you release \
+         them or continue their thread."
+    );
+    pause::pause(tx, "server", Some(reason))
+}

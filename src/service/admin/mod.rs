@@ -1,0 +1,13 @@
+//! The use cases that span the other modules: the user's, another server's evaluations, and starting and stopping.
+
+mod backup;
+pub(crate) mod evaluation;
+pub(crate) mod keys;
+mod maintenance;
+pub(crate) mod pause;
+pub(crate) mod projects;
+pub(crate) mod queue;
+pub(crate) mod revocations;
+mod startup;
+pub(crate) mod threads;
+pub(crate) mod trace;

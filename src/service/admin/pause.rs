@@ -1,0 +1,65 @@
+//! The pause: an emergency stop of all calls across projects, which can be lifted.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::ToSchema;
+
+use crate::{
+    model::Timestamp,
+    service::{
+        ReadTx, Result, Service, WriteTx,
+        audit::Event,
+        context::{DomainEvent, input},
+    },
+    store::{
+        Change,
+        tables::{PAUSE, Pause},
+    },
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PauseState {
+    pub paused: bool,
+    pub since: Option<Timestamp>,
+    pub reason: Option<String>,
+}
+
+pub(crate) fn state(tx: ReadTx) -> Result<PauseState> {
+    let (since, reason) = tx.db.get(&PAUSE, &())?.map(|pause| (pause.since, pause.reason)).unzip();
+    Ok(PauseState { paused: since.is_some(), since, reason: reason.flatten() })
+}
+
+/// Stops calls across projects, and the start of the runs that they queued. A pause that is on keeps its time, and its
+/// reason unless another is given.
+pub(crate) fn pause(tx: &mut WriteTx, actor: &str, reason: Option<String>) -> Result<()> {
+    let old = tx.db.get(&PAUSE, &())?;
+    if old.as_ref().is_some_and(|old| reason.is_none() || reason == old.reason) {
+        return Ok(());
+    }
+    Event::by(actor, "server.paused").detail(json!({ "reason": reason })).record(tx)?;
+    tx.db.announce(Change::Authority);
+    Ok(tx.db.put(&PAUSE, &(), &Pause { since: old.map_or(tx.now, |old| old.since), reason })?)
+}
+
+impl Service {
+    pub async fn pause(self: &Arc<Self>, reason: Option<String>) -> Result<PauseState> {
+        let reason = reason.filter(|it| !it.trim().is_empty()).map(|it| input::name("reason", &it)).transpose()?;
+        let paused = self.write(move |tx| pause(tx, "user", reason).and_then(|()| state(tx.read())));
+        paused.await.map_err(|fault| fault.not_done("Calls are NOT paused"))
+    }
+
+    pub async fn resume(self: &Arc<Self>) -> Result<PauseState> {
+        self.write(|tx| {
+            if tx.db.remove(&PAUSE, &())? {
+                Event::by_user("server.resumed").record(tx)?;
+                tx.db.announce(Change::Authority);
+                tx.emit(DomainEvent::SlotsChanged);
+            }
+            state(tx.read())
+        })
+        .await
+    }
+}

@@ -1,0 +1,222 @@
+//! What the user does to a thread's work: writing to it, stopping it, and managing its queue.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::ToSchema;
+
+use crate::{
+    model::{HeldReason, Run, RunId, RunStatus, Thread, ThreadId, Timestamp},
+    service::{
+        Code, ReadTx, Refusal, Result, Service, WriteTx, access,
+        audit::Event,
+        context::{
+            input::{self, MAX_MESSAGE_CHARS},
+            page::{Page, Paging},
+            threads,
+        },
+        grants::{self, GrantState},
+        mailbox::{
+            self, Draft, holds, runs,
+            timeline::{self, Provenance},
+        },
+    },
+    store::{
+        Change,
+        tables::{ATTACHMENTS, THREADS},
+    },
+};
+
+const MAX_ATTACHMENTS: usize = 100;
+
+#[derive(Clone, Debug, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct UserMessage {
+    pub text: String,
+    /// Threads that this one may read from now on.
+    pub attached_thread_ids: Option<Vec<ThreadId>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Said {
+    pub message_id: String,
+    pub run_id: RunId,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct QueueItem {
+    pub run_id: RunId,
+    pub message_id: String,
+    pub text: String,
+    #[serde(flatten)]
+    pub provenance: Provenance,
+    pub grant_state: Option<GrantState>,
+    pub held_reason: Option<HeldReason>,
+    pub requested_at: Timestamp,
+}
+
+/// What an action on a thread's work did.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct QueueEffect {
+    /// The run that was interrupted, cancelled or released, and its status now.
+    pub run_id: Option<RunId>,
+    pub status: Option<RunStatus>,
+    pub cancelled: usize,
+    pub released: usize,
+}
+
+impl QueueEffect {
+    fn on(run: Option<Run>) -> Self {
+        let (run_id, status) = run.map(|run| (run.id, run.status)).unzip();
+        Self { run_id, status, ..Self::default() }
+    }
+}
+
+pub(crate) fn describe(tx: ReadTx, thread: &ThreadId, run: Run) -> Result<QueueItem> {
+    Ok(QueueItem {
+        text: timeline::text(tx, thread, run.message.text)?,
+        provenance: Provenance::of_run(tx, &run),
+        grant_state: grants::state_of(tx, run.message.grant.as_ref())?,
+        run_id: run.id,
+        message_id: run.message.id,
+        held_reason: run.held,
+        requested_at: run.requested_at,
+    })
+}
+
+fn queued_run(tx: ReadTx, thread: &ThreadId, id: &str) -> Result<Run> {
+    match runs::named(tx, thread, id)? {
+        run if run.status == RunStatus::Queued => Ok(run),
+        run => Err(Refusal::conflict(format!(
+            "the run is {} and no longer in the queue; look at the queue again",
+            run.status
+        ))),
+    }
+}
+
+impl Service {
+    /// Changes one thread in the writer.
+    async fn with_thread<T: Send + 'static>(
+        self: &Arc<Self>,
+        id: ThreadId,
+        work: impl FnOnce(&mut WriteTx, &mut Thread) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.write(move |tx| threads::update(tx, &id, work)).await
+    }
+
+    pub async fn say(self: &Arc<Self>, id: ThreadId, said: UserMessage) -> Result<Said> {
+        input::bounded("text", &said.text, MAX_MESSAGE_CHARS)?;
+        let attached = Vec::from_iter(said.attached_thread_ids.into_iter().flatten().collect::<BTreeSet<_>>());
+        if attached.len() > MAX_ATTACHMENTS {
+            return Err(Refusal::invalid(format!("attachedThreadIds takes at most {MAX_ATTACHMENTS} threads")));
+        }
+        self.write(move |tx| {
+            if threads::find(tx.read(), &id)?.archived {
+                return Err(Refusal::new(Code::ThreadNotSendable, "the thread is archived; unarchive it first"));
+            }
+            attached.iter().try_for_each(|other| threads::find(tx.read(), other).map(drop))?;
+            let draft = Draft { text: &said.text, attached: attached.clone(), ..Draft::default() };
+            let receipt = mailbox::admit(tx, access::permit_user(tx, &id), draft)?;
+            if !attached.is_empty() {
+                let event = Event::by_user("thread.attached").thread(tx.context.address(&id));
+                event
+                    .correlation(&receipt.correlation_id)
+                    .detail(json!({ "attachedThreadIds": attached }))
+                    .record(tx)?;
+            }
+            threads::update(tx, &id, |tx, thread| holds::continue_queue(tx, thread, &[HeldReason::LoopLimit]))?;
+            Ok(Said { message_id: receipt.message_id, run_id: receipt.run_id.ok_or_else(Refusal::no_such_run)? })
+        })
+        .await
+    }
+
+    /// The threads that this one may read because the user attached them.
+    pub fn attachments(&self, id: &ThreadId) -> Result<Vec<ThreadId>> {
+        self.read(|tx| attachments(tx, &threads::find(tx, id)?.id))
+    }
+
+    pub async fn detach(self: &Arc<Self>, id: ThreadId, other: ThreadId) -> Result<()> {
+        self.with_thread(id, move |tx, thread| {
+            if tx.db.purge(&ATTACHMENTS, &(thread.id.clone(), other.clone()), usize::MAX)? == 0 {
+                return Err(Refusal::new(Code::NotFound, format!("{other} is not attached to {}", thread.id)));
+            }
+            tx.db.announce(Change::Authority);
+            let event = Event::by_user("thread.detached").thread(tx.context.address(&thread.id));
+            event.detail(json!({ "attachedThreadIds": [other] })).record(tx)
+        })
+        .await
+    }
+
+    /// In the order in which the runs would start, held ones in their places.
+    pub fn queue(&self, id: &ThreadId, paging: &Paging) -> Result<Page<QueueItem>> {
+        let after = paging.after::<u64>()?.unwrap_or(0);
+        self.read(|tx| {
+            threads::find(tx, id)?;
+            let mut all = runs::all_queued(tx, id)?;
+            all.sort_by_key(|run| run.place);
+            let rest = all.into_iter().filter(|run| run.place > after).map(Ok::<_, Refusal>);
+            paging.collect(rest, |run| run.place, |run| describe(tx, id, run))
+        })
+    }
+
+    pub async fn cancel_queued(self: &Arc<Self>, id: ThreadId, run: String) -> Result<QueueEffect> {
+        self.with_thread(id, move |tx, thread| {
+            let run = queued_run(tx.read(), &thread.id, &run)?;
+            Ok(QueueEffect { cancelled: 1, ..QueueEffect::on(Some(runs::cancel(tx, thread, run)?)) })
+        })
+        .await
+    }
+
+    pub async fn release(self: &Arc<Self>, id: ThreadId, run: String) -> Result<QueueEffect> {
+        self.with_thread(id, move |tx, thread| {
+            let mut run = queued_run(tx.read(), &thread.id, &run)?;
+            let released = holds::release(tx, thread, &mut run)?.into();
+            Ok(QueueEffect { released, ..QueueEffect::on(Some(run)) })
+        })
+        .await
+    }
+
+    pub async fn clear_queue(self: &Arc<Self>, id: ThreadId) -> Result<QueueEffect> {
+        self.with_thread(id, |tx, thread| {
+            (thread.foreign_count, thread.local_count) = (0, 0);
+            Ok(QueueEffect { cancelled: runs::cancel_all(tx, thread)?, ..QueueEffect::default() })
+        })
+        .await
+    }
+
+    pub async fn continue_thread(self: &Arc<Self>, id: ThreadId) -> Result<QueueEffect> {
+        self.with_thread(id, |tx, thread| {
+            Ok(QueueEffect {
+                released: holds::continue_queue(tx, thread, &[HeldReason::LoopLimit, HeldReason::Restored])?,
+                ..QueueEffect::default()
+            })
+        })
+        .await
+    }
+
+    /// Stops the active run. With `cancel_queued`, nothing that was queued starts in its place.
+    pub async fn stop_thread(self: &Arc<Self>, id: ThreadId, cancel_queued: bool) -> Result<QueueEffect> {
+        self.with_thread(id, move |tx, thread| {
+            let run = runs::end_active(tx, thread, RunStatus::Interrupted, Some("the user stopped it"))?;
+            Ok(QueueEffect {
+                cancelled: if cancel_queued { runs::cancel_all(tx, thread)? } else { 0 },
+                ..QueueEffect::on(run)
+            })
+        })
+        .await
+    }
+}
+
+pub(crate) fn attachments(tx: ReadTx, id: &ThreadId) -> Result<Vec<ThreadId>> {
+    let mut attached = tx.db.scan(&ATTACHMENTS, id).into_vec()?;
+    attached.dedup();
+    attached
+        .into_iter()
+        .filter_map(|id| tx.db.has(&THREADS, &id).map(|exists| exists.then_some(id)).transpose())
+        .map(|id| Ok(id?))
+        .collect()
+}

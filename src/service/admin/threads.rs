@@ -1,0 +1,230 @@
+//! The user's threads: making, changing, archiving and deleting them.
+
+use std::{ops::Bound, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    model::{GrantId, Host, InteractionMode, Modes, ProjectId, RunId, RuntimeMode, Thread, ThreadId, Timestamp},
+    service::{
+        ReadTx, Refusal, Result, Service, WriteTx,
+        context::{
+            CHUNK, input,
+            page::{Page, Paging},
+            projects, threads,
+        },
+        dispatch, grants,
+        hosts::{
+            agent_trust::{self, AgentTrust},
+            managed, registry,
+        },
+        identity::credentials,
+    },
+    store::{
+        Change, Table,
+        tables::{
+            ATTACHMENTS, DELETED_THREADS, ENDED_REACH, ITEMS, REACH, RUNS, SENT, TEXTS, THREADS, THREADS_BY_PROJECT,
+        },
+    },
+};
+
+/// Deleted threads whose rows are not all gone yet.
+static PURGES: Table<ThreadId, ThreadId> = Table::new("purges");
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct NewThread {
+    pub id: Option<ThreadId>,
+    pub project_id: ProjectId,
+    pub title: String,
+    pub runtime_mode: Option<RuntimeMode>,
+    pub interaction_mode: Option<InteractionMode>,
+    /// The agent that hallpass runs for it. Without one the thread is external.
+    pub agent: Option<String>,
+}
+
+#[derive(Debug, Default, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct ThreadChange {
+    pub title: Option<String>,
+    pub runtime_mode: Option<RuntimeMode>,
+    pub interaction_mode: Option<InteractionMode>,
+    /// Null makes the thread external. It cannot change while a run is active.
+    #[serde(default, deserialize_with = "input::nullable")]
+    pub agent: Option<Option<String>>,
+    pub archived: Option<bool>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Thread)]
+pub(crate) struct ThreadView {
+    pub id: ThreadId,
+    pub project_id: ProjectId,
+    pub title: String,
+    #[serde(flatten)]
+    pub modes: Modes,
+    /// Who runs its turns: `managed` or `external`.
+    pub host: String,
+    pub agent: Option<String>,
+    #[serde(flatten)]
+    pub trust: AgentTrust,
+    pub archived: bool,
+    /// `idle` before any run, then a run's status.
+    pub status: String,
+    pub active_run_id: Option<RunId>,
+    pub active_grant_ids: Vec<GrantId>,
+    /// Messages in the queue, and how many of those are held.
+    pub queued_count: u32,
+    pub held_count: u32,
+    /// Its last tool call since the server started.
+    pub last_seen_at: Option<Timestamp>,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+}
+
+/// It lists folders, so it must not run in the writer.
+pub(crate) fn describe(tx: ReadTx, thread: Thread) -> Result<ThreadView> {
+    Ok(ThreadView {
+        active_grant_ids: grants::live_grants(tx, &thread.id)?.into_iter().map(|grant| grant.id).collect(),
+        last_seen_at: tx.context.presence.last_seen(&thread.id),
+        trust: agent_trust::of(tx, &thread)?,
+        status: thread.status_word().into(),
+        id: thread.id,
+        project_id: thread.project,
+        title: thread.title,
+        modes: thread.modes,
+        host: thread.host.as_str().into(),
+        agent: thread.host.agent().map(Into::into),
+        archived: thread.archived,
+        active_run_id: thread.active_run,
+        queued_count: thread.ready + thread.held,
+        held_count: thread.held,
+        created_at: thread.created_at,
+        updated_at: thread.updated_at,
+    })
+}
+
+/// The host for the agent's name as the user typed it, or for none.
+fn host_for(tx: ReadTx, project: &ProjectId, agent: Option<String>) -> Result<Host> {
+    agent.map_or(Ok(Host::External), |agent| agent_trust::checked_agent(tx, project, &agent).map(Host::Managed))
+}
+
+/// Refuses a title that another thread of the project has, unless that one is archived.
+fn check_title_free(tx: ReadTx, project: &ProjectId, title: &str) -> Result<()> {
+    let ids = tx.db.scan(&THREADS_BY_PROJECT, project);
+    let mut others = ids.map(|id| tx.db.need(&THREADS, &id?)).collect::<Result<Vec<_>, _>>()?;
+    others.retain(|other| !other.archived);
+    input::check_unique("thread", title, others.into_iter().map(|other| (other.id, other.title)))
+}
+
+/// Drops some rows of one deleted thread, and says whether there may be more to do.
+pub(super) fn purge_deleted(tx: &mut WriteTx) -> Result<bool> {
+    let Some(id) = tx.db.all(&PURGES).first()? else { return Ok(false) };
+    let dropped = tx.db.purge(&TEXTS, &id, CHUNK)?
+        + tx.db.purge(&ITEMS, &id, CHUNK)?
+        + tx.db.purge(&RUNS, &id, CHUNK)?
+        + tx.db.purge(&SENT, &id, CHUNK)?
+        + tx.db.purge(&ATTACHMENTS, &id, CHUNK)?
+        + tx.db.purge(&REACH, &id, CHUNK)?
+        + tx.db.purge(&ENDED_REACH, &id, CHUNK)?;
+    if dropped < CHUNK {
+        tx.db.remove(&PURGES, &id)?;
+    }
+    Ok(true)
+}
+
+impl Service {
+    pub async fn create_thread(self: &Arc<Self>, new: NewThread) -> Result<ThreadView> {
+        let created = self.write(move |tx| {
+            let title = input::name("title", &new.title)?;
+            let project = projects::find(tx.read(), &new.project_id)?.id;
+            let told_apart_by_id = new.id.as_ref().is_some_and(|id| id.as_str() != title);
+            let id = new.id.unwrap_or_else(ThreadId::generate);
+            if !told_apart_by_id {
+                check_title_free(tx.read(), &project, &title)?;
+            }
+            let modes = Modes::new(new.runtime_mode.unwrap_or_default(), new.interaction_mode.unwrap_or_default());
+            let host = host_for(tx.read(), &project, new.agent)?;
+            registry::create(tx, Thread::new(id, project, title, modes, host, tx.now), "user")
+        });
+        let thread = created.await?;
+        self.read(|tx| describe(tx, thread))
+    }
+
+    pub fn thread(&self, id: &ThreadId) -> Result<ThreadView> {
+        self.read(|tx| describe(tx, threads::find(tx, id)?))
+    }
+
+    /// In the order of their ids, archived ones too.
+    pub fn list_threads(&self, project: Option<&ProjectId>, paging: &Paging) -> Result<Page<ThreadView>> {
+        let after = paging.after::<ThreadId>()?;
+        self.read(|tx| match project {
+            Some(project) => {
+                let after = after.map(|id| (project.clone(), id));
+                let from = after.as_ref().map_or(Bound::Unbounded, Bound::Excluded);
+                let ids = tx.db.scan_from(&THREADS_BY_PROJECT, &projects::find(tx, project)?.id, from);
+                paging.collect(ids, ThreadId::clone, |id| describe(tx, threads::find(tx, &id)?))
+            }
+            None => paging.of_table(tx.db, &THREADS, |thread| thread.id.clone(), |thread| describe(tx, thread)),
+        })
+    }
+
+    pub async fn change_thread(self: &Arc<Self>, id: ThreadId, change: ThreadChange) -> Result<ThreadView> {
+        let changed = self.write(move |tx| {
+            let mut thread = threads::find(tx.read(), &id)?;
+            let before = (thread.modes, thread.host.clone(), thread.archived);
+            if let Some(title) = change.title {
+                thread.title = input::name("title", &title)?;
+            }
+            thread.modes.runtime = change.runtime_mode.unwrap_or(thread.modes.runtime);
+            thread.modes.interaction = change.interaction_mode.unwrap_or(thread.modes.interaction);
+            match change.archived {
+                Some(true) => registry::archive(tx, &mut thread, "user", "the user archived the thread")?,
+                Some(false) => thread.archived = false,
+                None => {}
+            }
+            if let Some(agent) = change.agent.filter(|agent| agent.as_deref() != thread.host.agent()) {
+                if thread.active_run.is_some() {
+                    return Err(Refusal::conflict("the agent cannot change while a run is active; interrupt it first"));
+                }
+                thread.host = host_for(tx.read(), &thread.project, agent)?;
+                // Whoever ran the thread until now must not go on speaking for it.
+                credentials::end_thread_token(tx, &mut thread)?;
+            }
+            threads::save(tx, &mut thread)?;
+            if before != (thread.modes, thread.host.clone(), thread.archived) {
+                tx.db.announce(Change::Authority);
+                registry::record(tx, "user", "thread.changed", &thread)?;
+            }
+            Ok(thread)
+        });
+        let thread = changed.await?;
+        self.read(|tx| describe(tx, thread))
+    }
+
+    pub async fn delete_thread(self: &Arc<Self>, id: ThreadId) -> Result<()> {
+        let deleted = id.clone();
+        self.write(move |tx| {
+            let mut thread = threads::find(tx.read(), &id)?;
+            registry::archive(tx, &mut thread, "user", "the user deleted the thread")?;
+            threads::save(tx, &mut thread)?;
+            // Those who asked for a result hear of the end while the thread can still be waited on.
+            dispatch::run(tx)?;
+            credentials::end_thread_token(tx, &mut thread)?;
+            tx.db.remove(&THREADS, &id)?;
+            tx.db.remove(&THREADS_BY_PROJECT, &(thread.project.clone(), id.clone()))?;
+            managed::forget(tx, &id)?;
+            tx.db.put(&DELETED_THREADS, &id, &())?;
+            tx.db.put(&PURGES, &id, &id)?;
+            tx.db.announce(Change::Authority);
+            registry::record(tx, "user", "thread.deleted", &thread)
+        })
+        .await?;
+        self.presence.forget(&deleted);
+        // The thread is gone for good. If freeing its rows fails, maintenance goes on with that later.
+        while self.write(purge_deleted).await.unwrap_or(false) {}
+        Ok(())
+    }
+}

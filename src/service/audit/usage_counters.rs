@@ -1,0 +1,77 @@
+//! Stores what `context::counters` has counted: entries in the log, and each grant's usage.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::json;
+
+use super::{checkpoints, entry::Event};
+use crate::{
+    model::{GrantId, Timestamp},
+    service::{
+        ReadTx, Result, Service, WriteTx,
+        context::counters::{Counted, Usage},
+    },
+    store::Table,
+};
+
+static USAGE: Table<GrantId, Usage> = Table::new("usage");
+
+/// A batch gathers for a second for each entry of the one before, within these bounds. So however hard the callers try,
+/// the log grows by about one counted entry a second.
+const GATHER_SECONDS: (u64, u64) = (5, 300);
+/// Entries with no checkpoint after them, at which a batch signs one.
+const SIGN_AFTER: u64 = 256;
+
+impl Service {
+    /// Stores each batch when it is due. It never returns.
+    pub async fn store_counters(self: &Arc<Self>) {
+        let mut entries = 0;
+        loop {
+            self.counters.filled.notified().await;
+            tokio::time::sleep(Duration::from_secs(u64::clamp(entries, GATHER_SECONDS.0, GATHER_SECONDS.1))).await;
+            entries = self.flush_counters().await;
+        }
+    }
+
+    /// Stores the batch now, and says how many entries it made. If that fails the counts are lost, and the failure is
+    /// logged.
+    pub async fn flush_counters(self: &Arc<Self>) -> u64 {
+        let _flushing = self.counters.flush_lock.lock().await;
+        if self.counters.is_empty() {
+            return 0;
+        }
+        self.write(store_batch).await.inspect(|_| self.counters.stored()).unwrap_or(0)
+    }
+}
+
+fn store_batch(tx: &mut WriteTx) -> Result<u64> {
+    let batch = tx.context.counters.take();
+    for (grant, mut usage) in batch.usage {
+        usage.merge(&tx.db.get(&USAGE, &grant)?.unwrap_or_default());
+        tx.db.put(&USAGE, &grant, &usage)?;
+    }
+    let mut counts: Vec<_> = batch.counts.into_iter().collect();
+    counts.sort_by_key(|&(_, (_, first))| first);
+    let entries = counts.len() as u64;
+    counts.into_iter().try_for_each(|(counted, (count, first))| event(counted, count, first).record(tx))?;
+    checkpoints::store(tx, SIGN_AFTER).map(|()| entries)
+}
+
+fn event(counted: Counted, count: u64, first: Timestamp) -> Event {
+    let Counted { caller, action, thread, project, grant, code, asker } = counted;
+    let kind = if code.is_some() { "call.refused" } else { "call.allowed" };
+    let (event, asker) = match caller {
+        Some(caller) => (Event::by_thread(&caller, kind), asker),
+        None => (Event::by(asker.as_deref().unwrap_or("several"), kind), None),
+    };
+    event.thread(thread).grant(grant).detail(json!({
+        "action": action, "projectId": project, "code": code, "askedBy": asker, "count": count, "firstAt": first,
+    }))
+}
+
+/// How a grant has been used, including what is not stored yet.
+pub(crate) fn usage(tx: ReadTx, grant: &GrantId) -> Result<Usage> {
+    let mut usage = tx.db.get(&USAGE, grant)?.unwrap_or_default();
+    tx.context.counters.add_unstored(grant, &mut usage);
+    Ok(usage)
+}

@@ -1,0 +1,137 @@
+//! The `[agents]` table of `hallpass.toml`, and the agents that need no entry in it.
+
+use std::{collections::BTreeMap, num::NonZeroUsize};
+
+use serde::Deserialize;
+
+use super::refusal::Result;
+use crate::model::string_enum;
+
+string_enum! {
+    /// An agent for which hallpass has settings that make it ask before it acts.
+    pub(crate) enum BuiltIn {
+        Claude = "claude",
+        Codex = "codex",
+        Opencode = "opencode",
+        Gemini = "gemini",
+    }
+}
+
+impl BuiltIn {
+    /// The program that speaks ACP, and its arguments.
+    fn command(self) -> (&'static str, &'static [&'static str]) {
+        match self {
+            Self::Claude => ("claude-agent-acp", &[]),
+            Self::Codex => ("codex-acp", &[]),
+            Self::Opencode => ("opencode", &["acp"]),
+            Self::Gemini => ("gemini", &["--acp"]),
+        }
+    }
+
+    /// The npm package with that program, at the version that `tests/real-agents` runs.
+    fn package(self) -> &'static str {
+        match self {
+            Self::Claude => "@agentclientprotocol/claude-agent-acp@0.101.0",
+            Self::Codex => "@agentclientprotocol/codex-acp@2.13.0",
+            Self::Opencode => "opencode-ai@1.19.5",
+            Self::Gemini => "@google/gemini-cli@0.72.0",
+        }
+    }
+}
+
+/// A program and its arguments: a list, or one string that is split as a shell would split it. Nothing is
+/// expanded but `~/` at the start of the program.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Words")]
+pub(crate) struct CommandLine {
+    pub program: String,
+    pub arguments: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a command is a string or a list of strings")]
+enum Words {
+    Line(String),
+    List(Vec<String>),
+}
+
+impl TryFrom<Words> for CommandLine {
+    type Error = String;
+
+    fn try_from(words: Words) -> Result<Self, String> {
+        let mut words = match words {
+            Words::Line(line) => shell_words::split(&line).map_err(|error| format!("in this command: {error}"))?,
+            Words::List(list) => list,
+        }
+        .into_iter();
+        let named = words.next().ok_or("a command must name a program")?;
+        let at_home = named.strip_prefix("~/").and_then(|rest| dirs::home_dir()?.join(rest).to_str().map(Into::into));
+        Ok(Self { program: at_home.unwrap_or(named), arguments: words.collect() })
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    command: CommandLine,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct AgentConfig {
+    pub max_working: NonZeroUsize,
+    pub idle_seconds: u32,
+    pub start_seconds: u32,
+    pub confine: bool,
+    profiles: BTreeMap<String, Entry>,
+}
+
+impl Default for AgentConfig {
+    fn default() -> Self {
+        let max_working = NonZeroUsize::MIN.saturating_add(7);
+        Self { max_working, idle_seconds: 300, start_seconds: 120, confine: true, profiles: BTreeMap::new() }
+    }
+}
+
+/// How to start one agent.
+pub(crate) struct Profile {
+    pub name: String,
+    pub built_in: Option<BuiltIn>,
+    /// Whether the command comes from `hallpass.toml`, and so may be anything.
+    pub configured: bool,
+    pub command: CommandLine,
+    pub env: BTreeMap<String, String>,
+}
+
+impl AgentConfig {
+    pub fn profile(&self, name: &str) -> Option<Profile> {
+        let built_in = BuiltIn::ALL.iter().copied().find(|agent| agent.as_str() == name);
+        let Entry { command, env } = self.profiles.get(name).cloned().or_else(|| {
+            let (program, arguments) = built_in?.command();
+            let arguments = arguments.iter().map(ToString::to_string).collect();
+            Some(Entry { command: CommandLine { program: program.into(), arguments }, env: BTreeMap::new() })
+        })?;
+        Some(Profile { name: name.into(), built_in, configured: self.profiles.contains_key(name), command, env })
+    }
+
+    /// The name of every agent on offer, the built-in ones first.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let others = self.profiles.keys().map(String::as_str).filter(|name| !BuiltIn::WORDS.contains(name));
+        BuiltIn::WORDS.iter().copied().chain(others)
+    }
+}
+
+impl Profile {
+    /// Where the program is. The error says how to get it.
+    pub fn locate(&self) -> Result<std::path::PathBuf, String> {
+        which::which(&self.command.program).map_err(|_| {
+            let fix = match self.built_in.filter(|_| !self.configured) {
+                Some(agent) => format!("Install it with `npm install -g {}`, on Node 22 or later", agent.package()),
+                None => format!("Correct agents.profiles.{} in hallpass.toml", self.name),
+            };
+            format!("{} is not on the server's PATH. {fix}.", self.command.program)
+        })
+    }
+}

@@ -1,0 +1,16 @@
+//! Loading a project.
+
+use super::{
+    refusal::{Code, Refusal, Result},
+    transaction::ReadTx,
+};
+use crate::{
+    model::{Project, ProjectId},
+    store::tables::PROJECTS,
+};
+
+pub(crate) fn find(tx: ReadTx, id: &ProjectId) -> Result<Project> {
+    tx.db.get(&PROJECTS, id)?.ok_or_else(|| {
+        Refusal::new(Code::ProjectNotFound, format!("there is no project {id}; `hallpass project list` shows them"))
+    })
+}

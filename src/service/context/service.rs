@@ -1,0 +1,82 @@
+//! The handle that the outer layers hold. It starts transactions, and waits for commits.
+
+use std::{fs::File, ops::Deref, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{
+    refusal::{Refusal, Result},
+    state::Context,
+    transaction::{ReadTx, WriteTx},
+};
+use crate::{model::Timestamp, store::Store};
+
+/// One environment: its [`Context`], to which it dereferences, and its store.
+pub(crate) struct Service {
+    context: Context,
+    pub store: Store,
+    /// Applies the events of each write.
+    dispatch: fn(&mut WriteTx) -> Result<()>,
+    _folder_lock: File,
+}
+
+impl Deref for Service {
+    type Target = Context;
+
+    fn deref(&self) -> &Context {
+        &self.context
+    }
+}
+
+impl Service {
+    pub fn new(context: Context, store: Store, dispatch: fn(&mut WriteTx) -> Result<()>, folder_lock: File) -> Self {
+        Self { context, store, dispatch, _folder_lock: folder_lock }
+    }
+
+    /// Runs `work` on the newest durable state. It blocks no writer.
+    pub fn read<T>(&self, work: impl FnOnce(ReadTx<'_>) -> Result<T>) -> Result<T> {
+        let snapshot = self.store.snapshot()?;
+        work(ReadTx { db: snapshot.db(), context: self, now: self.now(), verifier: None })
+    }
+
+    /// As `read`, on a thread where it delays no call.
+    pub async fn read_long<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(ReadTx<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let service = Arc::clone(self);
+        tokio::task::spawn_blocking(move || service.read(work)).await.unwrap_or_else(|_| Err(Refusal::stopping()))
+    }
+
+    /// Runs `work` in the single writer, with all that follows from it. The answer comes once that is durable, and a
+    /// refusal leaves nothing behind. The work is done even if the future is dropped.
+    pub fn write<T, F>(self: &Arc<Self>, work: F) -> impl Future<Output = Result<T>> + use<T, F>
+    where
+        F: FnOnce(&mut WriteTx<'_>) -> Result<T> + Send + 'static,
+        T: Send + 'static,
+    {
+        let (service, span) = (Arc::clone(self), tracing::Span::current());
+        self.store.write(move |db| {
+            let _entered = span.enter();
+            let mut tx = WriteTx::new(db, &service);
+            let answer = work(&mut tx)?;
+            (service.dispatch)(&mut tx).map(|()| answer)
+        })
+    }
+
+    /// Sleeps until `changed` completes, or the deadline or `expiry` comes.
+    pub async fn sleep(
+        &self,
+        changed: impl Future<Output = ()>,
+        deadline: Instant,
+        expiry: Option<Timestamp>,
+    ) -> Result<()> {
+        let left = expiry.map(|end| Duration::try_from(end.duration_since(self.now())).unwrap_or_default());
+        let until = left.and_then(|left| Instant::now().checked_add(left)).map_or(deadline, |end| end.min(deadline));
+        tokio::select! {
+            () = self.stopping.cancelled() => Err(Refusal::stopping()),
+            () = changed => Ok(()),
+            () = tokio::time::sleep_until(until) => Ok(()),
+        }
+    }
+}

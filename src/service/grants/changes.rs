@@ -1,0 +1,55 @@
+//! Storing a grant's new token or its revocation, with the index, the audit entry and the wake-ups that go with it.
+
+use serde_json::json;
+
+use super::{index, stored, terms::Terms};
+use crate::{
+    model::GrantId,
+    service::{
+        Result, WriteTx,
+        audit::{self, Event},
+        context::DomainEvent,
+    },
+    store::{
+        Change,
+        tables::{GRANTS, GrantRecord, Holder, REVOKED},
+    },
+};
+
+/// Stores a grant's current token, and records what it now allows.
+pub(crate) fn save(tx: &mut WriteTx, record: &GrantRecord, actor: &str, kind: &str) -> Result<()> {
+    let grant = stored::verified(tx.read(), record)?;
+    index::add(tx, record, grant.scope())?;
+    let detail = json!({ "holder": record.holder, "terms": Terms::of(grant.scope()), "keyId": grant.root_key_id() });
+    store(tx, record, Event::by(actor, kind).detail(detail))
+}
+
+/// Ends a grant and all that was derived from it. Doing so again changes nothing.
+pub(crate) fn revoke(tx: &mut WriteTx, mut record: GrantRecord, actor: &str, why: &str) -> Result<GrantRecord> {
+    if record.revoked_at.is_some() {
+        return Ok(record);
+    }
+    let grant = stored::verified(tx.read(), &record)?;
+    let first_own = if let Holder::Remote { first_block, .. } = record.holder { first_block } else { 0 };
+    let id = grant.revocation_ids().get(first_own).ok_or(crate::store::Error::Damaged("grants"))?;
+    tx.db.put(&REVOKED, id, &tx.now)?;
+    (record.revoked_at, record.revoked_seq) = (Some(tx.now), audit::length(tx.read())? + 1);
+    index::end(tx, &record, grant.scope())?;
+    let detail = json!({ "revocationId": id.to_string(), "reason": why });
+    store(tx, &record, Event::by(actor, "grant.revoked").detail(detail)).map(|()| record)
+}
+
+/// Revokes grants for the user.
+pub(crate) fn revoke_each(tx: &mut WriteTx, records: Vec<GrantRecord>, why: &str) -> Result<Vec<GrantId>> {
+    records.into_iter().map(|record| Ok(revoke(tx, record, "user", why)?.id)).collect()
+}
+
+fn store(tx: &mut WriteTx, record: &GrantRecord, event: Event) -> Result<()> {
+    tx.db.put(&GRANTS, &record.id, record)?;
+    tx.db.announce(Change::Authority);
+    if let Some(thread) = record.holder.thread() {
+        tx.db.announce(Change::Thread(thread.clone()));
+    }
+    tx.emit(DomainEvent::GrantChanged(record.id.clone()));
+    event.grant(record.id.clone()).thread(record.holder.thread().map(|id| tx.context.address(id))).record(tx)
+}

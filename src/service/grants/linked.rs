@@ -1,0 +1,196 @@
+//! The stored ends of a link, and the token from which the source makes its threads' grants.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    expiry,
+    terms::{GrantState, Terms},
+};
+use crate::{
+    grant::{InvalidToken, PublicKey, Scope, Token, VerifiedGrant},
+    model::{EnvironmentId, GrantId, RemoteProject, ThreadId, Timestamp},
+    service::{
+        Code, ReadTx, Refusal, Result,
+        context::{
+            Context,
+            keyring::{self, RootKeys},
+        },
+    },
+    store::{Table, tables::Holder},
+};
+
+/// There is at most one link each way between two environments. A new one takes the place of one that has ended.
+pub(crate) static INBOUND: Table<EnvironmentId, Inbound> = Table::new("links_inbound");
+pub(crate) static OUTBOUND: Table<EnvironmentId, Outbound> = Table::new("links_outbound");
+
+/// The other end of a link.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Peer {
+    /// The link's id, which is this side's own.
+    pub id: String,
+    pub name: String,
+    pub environment: EnvironmentId,
+    /// Its identity key.
+    pub key: PublicKey,
+    pub created_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Inbound {
+    pub peer: Peer,
+    pub grant: GrantId,
+    /// The number of the last message put in the outbox.
+    #[serde(rename = "lastParcel")]
+    pub last_number: u64,
+    /// Whether the user, on revoking it, had what was queued cancelled.
+    pub cancel_queued: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Outbound {
+    pub peer: Peer,
+    pub place: Endpoint,
+    pub token: String,
+    /// None is ever dropped, since old grants are still shown.
+    pub root_keys: RootKeys,
+    /// Keys whose ids the destination used again after it was restored from a backup.
+    #[serde(default)]
+    pub replaced_root_keys: Vec<(u32, String)>,
+    pub projects: Vec<RemoteProject>,
+    /// The number of the last message collected.
+    pub collected: u64,
+    #[serde(default)]
+    pub backlogs: Vec<Backlog>,
+    pub ended: Option<GrantState>,
+    /// Set, to `cancelQueued`, from when the user here revokes the link until the destination has been told.
+    #[serde(rename = "untold")]
+    pub unsent_revoke: Option<bool>,
+}
+
+/// Where a destination listens, and how its certificate is checked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Endpoint {
+    pub address: String,
+    /// A proxy with an ordinary certificate ends TLS. Otherwise the certificate must hold the identity key.
+    pub behind_proxy: bool,
+}
+
+impl Endpoint {
+    /// `host:port` or an `https` URL, which may have a path.
+    pub fn new(address: &str, behind_proxy: bool) -> Result<Self> {
+        let address = address.trim();
+        let full = if address.contains("://") { address.into() } else { format!("https://{address}") };
+        let url = url::Url::parse(&full).ok().filter(|url| {
+            url.scheme() == "https"
+                && url.authority().len() <= 300
+                && url.path().len() <= 300
+                && !url.authority().contains('@')
+                && url.query().is_none()
+                && url.fragment().is_none()
+        });
+        let refuse = || Refusal::invalid("a link's address is HOST:PORT or https://HOST[:PORT][/PREFIX]");
+        Ok(Self { address: url.ok_or_else(refuse)?.as_str().trim_end_matches('/').into(), behind_proxy })
+    }
+}
+
+/// Messages from one remote thread to one thread here that stay at the destination, since the queue had no room.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Backlog {
+    pub from: ThreadId,
+    pub to: ThreadId,
+    /// The grant of the message that found no room.
+    pub grant: GrantId,
+    /// Takes the place of the link's `collected` for these two threads.
+    pub collected: u64,
+}
+
+impl Outbound {
+    /// Verifies a token that the destination minted.
+    pub fn verify(&self, context: &Context, token: &str) -> Result<VerifiedGrant, InvalidToken> {
+        let token = token.parse()?;
+        context.keys.verifier_for(&self.peer.environment, &self.root_keys).verify(&token).or_else(|invalid| {
+            let verify = |(id, key): &(u32, String)| keyring::foreign_verifier([(id, key)]).verify(&token).ok();
+            self.replaced_root_keys.iter().find_map(verify).ok_or(invalid)
+        })
+    }
+
+    /// The link's own token.
+    pub fn grant(&self, context: &Context) -> Result<VerifiedGrant> {
+        self.verify(context, &self.token).map_err(not_a_link)
+    }
+
+    pub fn state(&self, tx: ReadTx) -> Result<GrantState> {
+        if let Some(ended) = self.ended {
+            return Ok(ended);
+        }
+        let grant = self.grant(tx.context)?;
+        let expired = grant.scope().expires_at().is_some_and(|end| expiry::has_passed(tx, grant.id(), end));
+        Ok(if expired { GrantState::Expired } else { GrantState::Active })
+    }
+}
+
+pub(crate) fn not_a_link(cause: impl std::fmt::Display) -> Refusal {
+    Refusal::new(Code::GrantInvalid, format!("the other environment's answer is not a link: {cause}"))
+}
+
+pub(crate) fn inbound(tx: ReadTx, environment: &EnvironmentId) -> Result<Option<Inbound>> {
+    Ok(tx.db.get(&INBOUND, environment)?)
+}
+
+pub(crate) fn outbound(tx: ReadTx, environment: &EnvironmentId) -> Result<Option<Outbound>> {
+    Ok(tx.db.get(&OUTBOUND, environment)?)
+}
+
+pub(crate) fn all_outbound(tx: ReadTx) -> Result<Vec<Outbound>> {
+    Ok(tx.db.all(&OUTBOUND).into_vec()?)
+}
+
+/// The user's name for a linked environment, else its id.
+pub(crate) fn name_of(tx: ReadTx, environment: &EnvironmentId) -> Result<String> {
+    let peer = outbound(tx, environment)?.map(|link| link.peer).or(inbound(tx, environment)?.map(|link| link.peer));
+    Ok(peer.map_or_else(|| environment.to_string(), |peer| peer.name))
+}
+
+fn live(tx: ReadTx, environment: &EnvironmentId) -> Result<Outbound> {
+    match outbound(tx, environment)? {
+        Some(link) if link.state(tx)? == GrantState::Active => Ok(link),
+        Some(link) => {
+            Err(Refusal::conflict(format!("the link {} has ended; add it again with a new invite", link.peer.name)))
+        }
+        None => Err(Refusal::invalid(format!("there is no link to {environment}; `hallpass link list` shows them"))),
+    }
+}
+
+/// Who holds a new grant from `thread` to `environment`, and the most that the link lets it have.
+pub(crate) fn offer(tx: ReadTx, thread: ThreadId, environment: &EnvironmentId) -> Result<(Holder, Terms)> {
+    let grant = live(tx, environment)?.grant(tx.context)?;
+    Ok((
+        Holder::Remote { thread, environment: environment.clone(), first_block: grant.blocks().len() },
+        Terms::of(grant.scope()),
+    ))
+}
+
+/// Refuses terms that the link does not cover. The expiry is cut to the link's, and written into the grant's own block,
+/// so that a destination which lengthens the link cannot lengthen what the user here agreed to.
+pub(crate) fn within(tx: ReadTx, environment: &EnvironmentId, mut terms: Terms) -> Result<Terms> {
+    let link = live(tx, environment)?;
+    let most = Terms::of(link.grant(tx.context)?.scope());
+    terms.expires_at = terms.expires_at.into_iter().chain(most.expires_at).min();
+    match terms.excess_over(&most) {
+        None => Ok(terms),
+        Some(excess) => Err(Refusal::invalid(format!(
+            "the link {} does not allow {excess}; only its other end can widen it",
+            link.peer.name
+        ))),
+    }
+}
+
+/// The link's token, attenuated offline to one thread.
+pub(crate) fn attenuate(tx: ReadTx, environment: &EnvironmentId, own: &Scope) -> Result<Result<Token, InvalidToken>> {
+    Ok(live(tx, environment)?.token.parse::<Token>().and_then(|token| token.attenuate(own)))
+}

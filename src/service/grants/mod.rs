@@ -1,0 +1,18 @@
+//! Grants: minting, changing and revoking them, and finding those that may allow a call.
+
+mod changes;
+mod expiry;
+pub(crate) mod index;
+pub(crate) mod limits;
+pub(crate) mod linked;
+mod mint;
+mod stored;
+mod terms;
+mod view;
+
+pub(crate) use changes::{revoke, revoke_each, save};
+pub(crate) use index::live_grants;
+pub(crate) use mint::{NewGrant, checked, mint};
+pub(crate) use stored::{all_live, end_of, find, live, state, state_of, usable, verified};
+pub(crate) use terms::{GrantChange, GrantState, Terms};
+pub(crate) use view::{GrantFilter, GrantView, describe, describe_with_token};

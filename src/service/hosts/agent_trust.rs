@@ -1,0 +1,183 @@
+//! How far each agent can be trusted: whether it is confined, and whether its modes are known to hold.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    model::{Host, ProjectId, Thread, ThreadId, string_enum, text},
+    service::{
+        ReadTx, Refusal, Result, Service, WriteTx,
+        context::{
+            Context,
+            agent_config::{BuiltIn, Profile},
+            digest, projects, threads,
+        },
+        identity::credentials,
+    },
+    store::Table,
+};
+
+/// The digest of the token that `hallpass join` last gave to a confined agent. Any newer token ends that claim.
+static JOINED_CONFINED: Table<ThreadId, String> = Table::new("joined_confined");
+
+string_enum! {
+    pub(crate) enum Confinement {
+        /// The data folder and other processes are hidden from the agent.
+        Confined = "confined",
+        /// An agent with a shell can read the admin token.
+        Unconfined = "unconfined",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct AgentTrust {
+    pub confinement: Confinement,
+    /// Whether the agent is known to ask hallpass before it edits or runs anything. Never so for an external thread.
+    pub modes_verified: bool,
+    /// Why it is unconfined, and why its modes are not verified.
+    pub warnings: Vec<String>,
+}
+
+impl AgentTrust {
+    fn new(unconfined_reason: Option<String>, unverified_reason: Option<String>) -> Self {
+        Self {
+            confinement: if unconfined_reason.is_some() { Confinement::Unconfined } else { Confinement::Confined },
+            modes_verified: unverified_reason.is_none(),
+            warnings: (unconfined_reason.map(|why| format!("unconfined: {why}")).into_iter())
+                .chain(unverified_reason.map(|why| format!("modes not verified: {why}")))
+                .collect(),
+        }
+    }
+}
+
+/// An agent that a managed thread can name.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Agent)]
+pub(crate) struct AgentView {
+    pub name: String,
+    /// Where its program is, or null if it is missing.
+    pub program: Option<String>,
+    /// How to get the program, if it is missing.
+    pub problem: Option<String>,
+    #[serde(flatten)]
+    pub trust: AgentTrust,
+}
+
+/// It lists folders, so it must not run in the writer.
+pub(crate) fn of(tx: ReadTx, thread: &Thread) -> Result<AgentTrust> {
+    let Host::Managed(agent) = &thread.host else {
+        let confined = thread.credential.is_some() && tx.db.get(&JOINED_CONFINED, &thread.id)? == thread.credential;
+        let unconfined_reason =
+            (!confined).then(|| "its agent was not started by `hallpass join` under bubblewrap".into());
+        return Ok(AgentTrust::new(unconfined_reason, Some("an external thread's modes are your declaration".into())));
+    };
+    let unverified_reason = match tx.context.config.agents.profile(agent) {
+        Some(profile) => {
+            unverified_reason(&profile, projects::find(tx, &thread.project)?.path.as_deref().map(Path::new))
+        }
+        None => Some(format!("{agent} is no longer in hallpass.toml")),
+    };
+    Ok(AgentTrust::new(tx.context.unconfined_reason(), unverified_reason))
+}
+
+/// Why the agent may act without asking, when it works in `folder`.
+fn unverified_reason(profile: &Profile, folder: Option<&Path>) -> Option<String> {
+    let files = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    match profile.built_in.filter(|_| !profile.configured) {
+        None => {
+            Some("its command comes from hallpass.toml, and hallpass can only answer what it chooses to ask".into())
+        }
+        Some(BuiltIn::Codex) => {
+            let home =
+                std::env::var_os("CODEX_HOME").map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(".codex")));
+            let homes = folder.into_iter().flat_map(Path::ancestors).map(|above| above.join(".codex")).chain(home);
+            // Rules are programs, and one that names no decision allows: so any rule at all counts.
+            let is_rules = |file: &PathBuf| {
+                file.extension().is_some_and(|end| end == "rules") && file.metadata().is_ok_and(|file| file.len() > 0)
+            };
+            let rules = homes.flat_map(|home| files(home.join("rules"))).find(is_rules)?;
+            Some(format!(
+                "Codex runs what {} allows without asking, even in plan; move that file away",
+                rules.display()
+            ))
+        }
+        Some(BuiltIn::Gemini) => {
+            let system = ["/etc/gemini-cli/policies", "/Library/Application Support/GeminiCli/policies"];
+            let policy = system.into_iter().flat_map(|folder| files(folder.into())).next()?;
+            Some(format!("Gemini CLI follows {} in place of hallpass's policy", policy.display()))
+        }
+        Some(BuiltIn::Claude | BuiltIn::Opencode) => None,
+    }
+}
+
+/// The name under which a thread of `project` stores the agent that the user typed.
+pub(crate) fn checked_agent(tx: ReadTx, project: &ProjectId, typed: &str) -> Result<String> {
+    let names: Vec<&str> = tx.context.config.agents.names().collect();
+    let exact = names.iter().find(|&&name| name == typed.trim());
+    let Some(&name) = exact.or_else(|| names.iter().find(|name| name.eq_ignore_ascii_case(typed.trim()))) else {
+        let (typed, names) = (text::clip(typed, 64), names.join(", "));
+        return Err(Refusal::invalid(format!("agent {typed:?} is not one of {names}; others go in hallpass.toml")));
+    };
+    if projects::find(tx, project)?.path.is_none() {
+        return Err(Refusal::invalid(format!(
+            "an agent needs a folder to work in; give the project {project} a path first"
+        )));
+    }
+    Ok(name.into())
+}
+
+pub(super) fn forget(tx: &mut WriteTx, thread: &ThreadId) -> Result<()> {
+    Ok(tx.db.remove(&JOINED_CONFINED, thread).map(drop)?)
+}
+
+impl Context {
+    /// Why managed agents are not confined, if they are not.
+    fn unconfined_reason(&self) -> Option<String> {
+        self.confinement.get().map_or(Some("agents have not been started".into()), |probe| probe.clone().err())
+    }
+
+    /// The agents on offer, the built-in ones first.
+    pub fn agents(&self) -> Vec<AgentView> {
+        let config = &self.config.agents;
+        let describe = |profile: Profile| {
+            let (located, trust) =
+                (profile.locate(), AgentTrust::new(self.unconfined_reason(), unverified_reason(&profile, None)));
+            let program = located.as_ref().ok().map(|path| path.display().to_string());
+            AgentView { name: profile.name, program, problem: located.err(), trust }
+        };
+        config.names().filter_map(|name| config.profile(name)).map(describe).collect()
+    }
+}
+
+impl Service {
+    /// Replaces an external thread's token with one for an agent that the user is about to start.
+    pub async fn join_thread(self: &Arc<Self>, id: ThreadId, confinement: Confinement) -> Result<SecretString> {
+        self.write(move |tx| {
+            let mut thread = threads::find(tx.read(), &id)?;
+            if thread.host != Host::External {
+                return Err(Refusal::conflict(format!(
+                    "{id} is a managed thread, whose agent hallpass runs; name a new thread"
+                )));
+            }
+            if thread.archived {
+                return Err(Refusal::conflict(format!("{id} is archived; unarchive it, or name a new thread")));
+            }
+            let token = credentials::replace_thread_token(tx, &mut thread)?;
+            threads::save(tx, &mut thread)?;
+            if confinement == Confinement::Confined {
+                tx.db.put(&JOINED_CONFINED, &id, &digest(token.expose_secret()))?;
+            }
+            Ok(token)
+        })
+        .await
+    }
+}

@@ -1,0 +1,7 @@
+//! Who runs a thread's turns. `model::Host` names the kinds; each starts and ends runs through `mailbox::runs`.
+
+pub(crate) mod agent_trust;
+pub(crate) mod inbox;
+pub(crate) mod managed;
+pub(crate) mod registry;
+pub(crate) mod schedule;

@@ -1,0 +1,46 @@
+//! Adding a thread and archiving one, for the user or for a host.
+
+use serde_json::json;
+
+use crate::{
+    model::{RunStatus, Thread},
+    service::{
+        Refusal, Result, WriteTx,
+        audit::{self, Event},
+        context::threads,
+        grants,
+        mailbox::runs,
+    },
+    store::tables::{DELETED_THREADS, THREADS, THREADS_BY_PROJECT},
+};
+
+/// Stores a new thread. `actor` is written as in the audit log.
+pub(crate) fn create(tx: &mut WriteTx, mut thread: Thread, actor: &str) -> Result<Thread> {
+    let id = thread.id.clone();
+    if tx.db.has(&THREADS, &id)? || tx.db.has(&DELETED_THREADS, &id)? {
+        return Err(Refusal::conflict(format!("the thread id {id} is taken, or once was; choose another")));
+    }
+    record(tx, actor, "thread.created", &thread)?;
+    thread.created_seq = audit::length(tx.read())?;
+    tx.db.put(&THREADS_BY_PROJECT, &(thread.project.clone(), id.clone()), &id)?;
+    threads::save(tx, &mut thread).map(|()| thread)
+}
+
+/// Revokes the thread's grants, interrupts its run and cancels its queue. The caller saves the thread.
+pub(crate) fn archive(tx: &mut WriteTx, thread: &mut Thread, actor: &str, why: &str) -> Result<()> {
+    thread.archived = true;
+    for grant in grants::live_grants(tx.read(), &thread.id)? {
+        grants::revoke(tx, grant, actor, why)?;
+    }
+    runs::end_active(tx, thread, RunStatus::Interrupted, Some(why))?;
+    runs::cancel_all(tx, thread).map(drop)
+}
+
+/// An audit entry with what decides the thread's authority.
+pub(crate) fn record(tx: &mut WriteTx, actor: &str, kind: &str, thread: &Thread) -> Result<()> {
+    let detail = json!({
+        "projectId": thread.project, "runtimeMode": thread.modes.runtime, "interactionMode": thread.modes.interaction,
+        "agent": thread.host.agent(), "archived": thread.archived,
+    });
+    Event::by(actor, kind).thread(tx.context.address(&thread.id)).detail(detail).record(tx)
+}

@@ -1,0 +1,85 @@
+//! The credentials of other servers, which may ask for decisions and do nothing else.
+
+use std::sync::Arc;
+
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::ToSchema;
+
+use super::credentials::{self, Subject};
+use crate::{
+    model::{Timestamp, random_suffix},
+    service::{
+        Code, Refusal, Result, Service, WriteTx,
+        audit::Event,
+        context::{
+            input,
+            page::{Page, Paging},
+        },
+    },
+    store::Table,
+};
+
+static VERIFIERS: Table<String, Stored> = Table::new("verifiers");
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Verifier {
+    /// The audit log calls it `verifier:ID`.
+    pub id: String,
+    pub name: String,
+    pub created_at: Timestamp,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    verifier: Verifier,
+    /// Its token's digest.
+    credential: String,
+}
+
+fn record(tx: &mut WriteTx, actor: &str, kind: &str, verifier: &Verifier) -> Result<()> {
+    Event::by(actor, kind).detail(json!({ "verifierId": verifier.id, "name": verifier.name })).record(tx)
+}
+
+fn remove(tx: &mut WriteTx, Stored { verifier, credential }: &Stored, actor: &str) -> Result<()> {
+    tx.db.remove(&VERIFIERS, &verifier.id)?;
+    credentials::withdraw(tx, credential)?;
+    record(tx, actor, "verifier.removed", verifier)
+}
+
+pub(crate) fn remove_all(tx: &mut WriteTx, actor: &str) -> Result<()> {
+    tx.db.all(&VERIFIERS).into_vec()?.iter().try_for_each(|stored| remove(tx, stored, actor))
+}
+
+impl Service {
+    /// The token is given this once.
+    pub async fn add_verifier(self: &Arc<Self>, name: &str) -> Result<(Verifier, SecretString)> {
+        let name = input::name("name", name)?;
+        self.write(move |tx| {
+            let others = tx.db.all(&VERIFIERS).into_vec()?;
+            input::check_unique("verifier", &name, others.iter().map(|it| (&it.verifier.id, &it.verifier.name)))?;
+            let verifier = Verifier { id: format!("vf_{}", random_suffix()), name, created_at: tx.now };
+            let (token, credential) = credentials::issue(tx, Subject::Verifier(verifier.id.clone()), None)?;
+            tx.db.put(&VERIFIERS, &verifier.id, &Stored { verifier: verifier.clone(), credential })?;
+            record(tx, "user", "verifier.added", &verifier)?;
+            Ok((verifier, token))
+        })
+        .await
+    }
+
+    pub fn list_verifiers(&self, paging: &Paging) -> Result<Page<Verifier>> {
+        self.read(|tx| paging.of_table(tx.db, &VERIFIERS, |stored| stored.verifier.id.clone(), |it| Ok(it.verifier)))
+    }
+
+    pub async fn remove_verifier(self: &Arc<Self>, id: String) -> Result<()> {
+        self.write(move |tx| {
+            let missing = || {
+                Refusal::new(Code::NotFound, "there is no verifier with that id; `hallpass verifier list` shows them")
+            };
+            remove(tx, &tx.db.get(&VERIFIERS, &id)?.ok_or_else(missing)?, "user")
+        })
+        .await
+    }
+}

@@ -1,0 +1,231 @@
+//! A thread's calls to another environment: what the source checks before one leaves, and what it keeps of a send.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::protocol::MAX_BATCH;
+use crate::{
+    grant::{Action, Denial, Name, Refused},
+    model::{Address, EnvironmentId, GrantId, Operation, RemoteThread, ThreadId, random_suffix},
+    service::{
+        Code, ReadTx, Result, WriteTx,
+        access::presented::Presented,
+        audit::Event,
+        context::{Context, counters::Counted, digest},
+        grants::{
+            self, index,
+            linked::{OUTBOUND, Outbound},
+        },
+        identity::credentials::ThreadCredential,
+        mailbox::{Receipt, retry::Retry, runs},
+    },
+    store::{
+        Table,
+        tables::{GRANTS, GrantRecord, PAUSE, Reach, THREADS},
+    },
+};
+
+/// Sends that may have arrived, or whose result is still to come, by destination and ticket.
+pub(super) static TICKETS: Table<(EnvironmentId, String), Ticket> = Table::new("link_tickets");
+/// A grant and a remote thread that may have been messaged under it: by ticket while that is in doubt, then under "".
+pub(super) static MESSAGED_REMOTELY: Table<(GrantId, ThreadId, String), ()> = Table::new("link_handed");
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Ticket {
+    pub sender: ThreadId,
+    pub target: ThreadId,
+    pub wants_result: bool,
+    pub correlation_id: String,
+}
+
+/// Who calls which environment, to do what, and under which grant if one was named.
+#[derive(Clone)]
+pub(crate) struct RemoteCall {
+    pub credential: ThreadCredential,
+    pub environment: EnvironmentId,
+    pub grant: Option<String>,
+    pub action: Action,
+    pub target: Option<ThreadId>,
+}
+
+/// A call that may leave, with the tokens that it presents.
+#[derive(Clone)]
+pub(crate) struct Prepared {
+    pub link: Outbound,
+    pub caller: RemoteThread,
+    pub grants: Vec<Presented>,
+}
+
+/// A message for another environment.
+#[derive(Clone)]
+pub(crate) struct Outgoing {
+    pub to: ThreadId,
+    pub text: String,
+    pub correlation_id: Option<String>,
+    pub retry: Option<Retry>,
+    /// Goes as its `clientRequestId`, so that trying it again is always safe.
+    pub ticket: String,
+}
+
+pub(crate) enum Sending {
+    Repeat(Receipt),
+    /// `again` says that an earlier attempt may have arrived.
+    Recorded {
+        prepared: Box<Prepared>,
+        correlation_id: String,
+        again: bool,
+    },
+}
+
+/// The same for every retry of a send that has a key. The destination learns nothing of the key itself.
+pub(crate) fn ticket(thread: &ThreadId, key: Option<&String>) -> String {
+    key.map_or_else(|| random_suffix() + &random_suffix(), |key| digest(&format!("{thread} {key}")))
+}
+
+impl RemoteCall {
+    /// The grants that the caller holds or held in that environment, or the named one if it is among them.
+    fn held(&self, tx: ReadTx) -> Result<Vec<GrantRecord>> {
+        let thread = self.credential.thread();
+        let ids: Vec<GrantId> = match &self.grant {
+            Some(id) => id.parse().into_iter().collect(),
+            None => {
+                let reached = index::reaching(tx, thread.clone(), Reach::Environment(self.environment.clone()));
+                reached.map(|reached| reached.map(|it| it.grant)).collect::<Result<_, _>>()?
+            }
+        };
+        let mut records = Vec::new();
+        for id in ids {
+            records
+                .extend(tx.db.get(&GRANTS, &id)?.filter(|record| record.holder.is_remote(thread, &self.environment)));
+        }
+        Ok(records)
+    }
+
+    /// Whether the caller holds or held such a grant at all. If not, the call is for this environment to answer.
+    pub fn is_granted(&self, tx: ReadTx) -> Result<bool> {
+        Ok(!self.held(tx)?.is_empty())
+    }
+
+    /// What the source can know: that the grant lives and lists the operation. This only ever refuses; the destination,
+    /// which knows the target, decides.
+    fn could_allow(&self, tx: ReadTx, record: &GrantRecord) -> Result<(), Refused> {
+        let grant = grants::live(tx, record)?;
+        let missing = self.action.needs().iter().find(|it| !grant.scope().admits(Name::Operation, it.as_str()));
+        let denial = match missing {
+            _ if self.action.needs().is_empty() => Denial::CuttingIn,
+            Some(&operation) => Denial::OperationNotListed(operation),
+            None if tx.db.has(&PAUSE, &())? => Denial::Paused,
+            None => return Ok(()),
+        };
+        Err(Refused::under(record.id.clone(), denial))
+    }
+
+    /// The grants that could allow the call, or the denial of the one that came closest.
+    fn select(&self, tx: ReadTx) -> Result<Result<Vec<Presented>, Refused>> {
+        let (mut presented, mut closest) = (Vec::new(), Refused::from(Denial::OutOfReach));
+        for record in self.held(tx)? {
+            match self.could_allow(tx, &record) {
+                Ok(()) if presented.len() == MAX_BATCH => break,
+                Ok(()) => presented.push(Presented { grant_id: record.id, token: record.token }),
+                Err(refused) if refused.denial.closeness() > closest.denial.closeness() => closest = refused,
+                Err(_) => {}
+            }
+        }
+        Ok(if presented.is_empty() { Err(closest) } else { Ok(presented) })
+    }
+
+    pub fn prepare(&self, tx: ReadTx) -> Result<Prepared> {
+        let caller = RemoteThread::from(&self.credential.active_thread(tx)?);
+        let grants = self.select(tx)??;
+        Ok(Prepared { link: tx.db.need(&OUTBOUND, &self.environment)?, caller, grants })
+    }
+
+    /// Counts an answered call for this side's audit log, and notes the use of `grant`.
+    pub fn count_allowed(&self, context: &Context, grant: Option<GrantId>) {
+        grant.iter().for_each(|grant| context.counters.note_use(grant, self.action.needs(), None, context.now()));
+        // A message gets an entry of its own.
+        if !self.action.needs().contains(&Operation::Send) {
+            self.count(context, grant, None);
+        }
+    }
+
+    /// Counts a refusal, by either side, under the first grant that was presented or the one that came closest.
+    pub fn count_refused(&self, tx: ReadTx, code: Code) -> Result<()> {
+        let grant = self.select(tx)?.map_or_else(|it| it.grant, |all| all.into_iter().next().map(|it| it.grant_id));
+        self.count(tx.context, grant, Some(code));
+        Ok(())
+    }
+
+    fn count(&self, context: &Context, grant: Option<GrantId>, code: Option<Code>) {
+        let caller = Some(context.address(self.credential.thread()));
+        let thread = self.target.clone().map(|thread| Address::new(self.environment.clone(), thread));
+        let counted = Counted { caller, action: self.action.name(), thread, grant, code, ..Counted::default() };
+        context.counters.count(counted, context.now());
+    }
+
+    fn wants_result(&self) -> bool {
+        self.action.needs().contains(&Operation::Wait)
+    }
+
+    /// Records a send before it leaves, so that an answer to it is taken even if its receipt never comes.
+    pub fn begin_send(&self, tx: &mut WriteTx, message: &Outgoing) -> Result<Sending> {
+        let (sender, retry) = (self.credential.active_thread(tx.read())?, message.retry.as_ref());
+        if let Some(first) = Retry::receipt(retry, tx.read())? {
+            return Ok(Sending::Repeat(first));
+        }
+        let key = (self.environment.clone(), message.ticket.clone());
+        let earlier = tx.db.get(&TICKETS, &key)?;
+        let again = earlier.is_some() || Retry::is_kept(retry, tx.read())?;
+        let given = earlier.map(|it| it.correlation_id).or_else(|| message.correlation_id.clone());
+        let correlation_id = given.map_or_else(|| runs::correlation_id_for(tx.read(), Some(&sender)), Ok)?;
+        let prepared = Box::new(self.prepare(tx.read())?);
+
+        Retry::keep(retry, tx, &None::<Receipt>)?;
+        for grant in &prepared.grants {
+            tx.db.put(&MESSAGED_REMOTELY, &(grant.grant_id.clone(), message.to.clone(), key.1.clone()), &())?;
+        }
+        let (target, wants_result) = (message.to.clone(), self.wants_result());
+        let ticket = Ticket { sender: sender.id, target, wants_result, correlation_id: correlation_id.clone() };
+        tx.db.put(&TICKETS, &key, &ticket)?;
+        if !again {
+            let event = self.event(tx, "link.send_attempted", message, None)?.correlation(&correlation_id);
+            event.grant(prepared.grants.first().map(|it| it.grant_id.clone())).record_about(tx, &message.text)?;
+        }
+        Ok(Sending::Recorded { prepared, correlation_id, again })
+    }
+
+    /// Records that the send arrived or, with no receipt, that it certainly did not.
+    pub fn end_send(
+        &self,
+        tx: &mut WriteTx,
+        message: &Outgoing,
+        presented: Vec<Presented>,
+        receipt: Option<Receipt>,
+    ) -> Result<()> {
+        for grant in presented {
+            tx.db.remove(&MESSAGED_REMOTELY, &(grant.grant_id, message.to.clone(), message.ticket.clone()))?;
+        }
+        if receipt.is_none() || !self.wants_result() {
+            tx.db.remove(&TICKETS, &(self.environment.clone(), message.ticket.clone()))?;
+        }
+        let Some(receipt) = receipt else { return Retry::release(message.retry.as_ref(), tx) };
+        if let Some(grant) = &receipt.grant_id {
+            tx.db.put(&MESSAGED_REMOTELY, &(grant.clone(), message.to.clone(), String::new()), &())?;
+        }
+        let event = self.event(tx, "message.send", message, Some(&receipt))?.grant(receipt.grant_id.clone());
+        event.correlation(message.correlation_id.as_deref().unwrap_or_default()).record_about(tx, &message.text)?;
+        Retry::keep(message.retry.as_ref(), tx, &receipt)
+    }
+
+    fn event(&self, tx: &WriteTx, kind: &str, message: &Outgoing, receipt: Option<&Receipt>) -> Result<Event> {
+        let sender = tx.db.get(&THREADS, self.credential.thread())?;
+        let detail = json!({
+            "messageId": receipt.map(|it| &it.message_id), "runId": receipt.map(|it| &it.run_id),
+            "heldReason": receipt.map(|it| it.held_reason), "senderProjectId": sender.as_ref().map(|it| &it.project),
+            "senderRunId": sender.as_ref().map(|it| &it.active_run),
+        });
+        let event = Event::by_thread(&tx.context.address(self.credential.thread()), kind);
+        Ok(event.thread(Address::new(self.environment.clone(), message.to.clone())).detail(detail))
+    }
+}

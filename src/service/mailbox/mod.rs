@@ -1,0 +1,17 @@
+//! Messages and the runs that they make. Every message enters through [`admit`], which needs a `Permit` and does what
+//! [`plan::plan`] says. The functions that store one are private to this module.
+
+mod admit;
+pub(crate) mod holds;
+mod interrupt;
+pub(crate) mod outbox;
+pub(crate) mod plan;
+mod queue;
+pub(crate) mod results;
+pub(crate) mod retry;
+pub(crate) mod runs;
+pub(crate) mod timeline;
+
+pub(crate) use admit::{Delivery, Receipt};
+pub(in crate::service) use admit::{Draft, admit};
+pub(in crate::service) use interrupt::interrupt;

@@ -1,0 +1,121 @@
+//! Replies and results for a link's source, kept at the destination until the source has stored them.
+
+use std::ops::Bound;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{
+    model::{Author, EnvironmentId, GrantId, RemoteThread, RunId, ThreadId},
+    service::{
+        ReadTx, Refusal, Result, WriteTx,
+        access::{Deliver, Permit},
+        audit::Event,
+        grants::linked::INBOUND,
+    },
+    store::{Change, Table, tables::THREADS},
+};
+
+/// By source and number.
+static OUTBOX: Table<(EnvironmentId, u64), OutboxMessage> = Table::new("link_outbox");
+/// How many replies are waiting, by source, sender and recipient.
+static WAITING: Table<(EnvironmentId, ThreadId, ThreadId), u32> = Table::new("link_outbox_waiting");
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct OutboxMessage {
+    pub number: u64,
+    pub from: RemoteThread,
+    pub to: ThreadId,
+    /// The source's grant.
+    pub grant_id: GrantId,
+    pub text: String,
+    pub correlation_id: String,
+    /// For a result: the run, and the `clientRequestId` of the send that asked for it.
+    pub result_of: Option<(RunId, String)>,
+}
+
+/// How many of the author's replies are waiting for the recipient.
+pub(super) fn waiting_from(tx: ReadTx, deliver: &Deliver) -> Result<u32> {
+    let from = deliver.author.sender().ok_or_else(Refusal::no_such_thread)?;
+    let key = (deliver.to.environment.clone(), from.address.thread.clone(), deliver.to.thread.clone());
+    Ok(tx.db.get(&WAITING, &key)?.unwrap_or(0))
+}
+
+fn count(tx: &mut WriteTx, source: &EnvironmentId, message: &OutboxMessage, by: i32) -> Result<()> {
+    if message.result_of.is_some() {
+        return Ok(());
+    }
+    let key = (source.clone(), message.from.thread_id.clone(), message.to.clone());
+    match tx.db.get(&WAITING, &key)?.unwrap_or(0).saturating_add_signed(by) {
+        0 => Ok(tx.db.remove(&WAITING, &key).map(drop)?),
+        count => Ok(tx.db.put(&WAITING, &key, &count)?),
+    }
+}
+
+/// Gives the message's id.
+pub(super) fn post(
+    tx: &mut WriteTx,
+    permit: &Permit<Deliver>,
+    text: &str,
+    correlation_id: String,
+    result_of: Option<(RunId, String)>,
+) -> Result<String> {
+    let (Author::Thread(sender), Some(origin)) = (&permit.author, permit.origin()) else {
+        return Err(Refusal::no_such_thread());
+    };
+    let (source, from) = (&permit.to.environment, tx.db.need(&THREADS, &sender.address.thread)?);
+    let mut link = tx.db.need(&INBOUND, source)?;
+    // Numbers follow the clock, so that they still rise after this environment is restored from a backup.
+    link.last_number = (link.last_number + 1).max(tx.now.as_microsecond().unsigned_abs());
+    tx.db.put(&INBOUND, source, &link)?;
+    let message = OutboxMessage {
+        number: link.last_number,
+        from: RemoteThread::from(&from),
+        to: permit.to.thread.clone(),
+        grant_id: origin.grant_id.clone(),
+        text: text.into(),
+        correlation_id,
+        result_of,
+    };
+    count(tx, source, &message, 1)?;
+    tx.db.put(&OUTBOX, &(source.clone(), message.number), &message)?;
+    tx.db.announce(Change::Link(source.clone()));
+    let id = format!("msg_{}", message.number);
+    let detail = json!({
+        "messageId": id, "senderProjectId": sender.project, "sourceGrantId": message.grant_id,
+        "senderRunId": message.result_of.as_ref().map(|(run, _)| run),
+    });
+    Event::by_thread(&sender.address, &format!("message.{}", permit.kind))
+        .thread(permit.to.clone())
+        .grant(link.grant)
+        .correlation(&message.correlation_id)
+        .detail(detail)
+        .record_about(tx, text)?;
+    Ok(id)
+}
+
+/// The messages for `source`, oldest first.
+pub(crate) fn all<'a>(tx: ReadTx<'a>, source: &EnvironmentId) -> impl Iterator<Item = Result<OutboxMessage>> + use<'a> {
+    tx.db.scan(&OUTBOX, source).map(|message| Ok(message?))
+}
+
+/// Drops the messages up to the number `last` that `collected` picks.
+pub(crate) fn drop_collected(
+    tx: &mut WriteTx,
+    source: &EnvironmentId,
+    last: u64,
+    collected: impl Fn(&OutboxMessage) -> bool,
+) -> Result<()> {
+    let mut after = 0;
+    while let Some(message) = (tx.db.scan_from(&OUTBOX, source, Bound::Excluded(&(source.clone(), after))).first()?)
+        .filter(|message| message.number <= last)
+    {
+        after = message.number;
+        if collected(&message) {
+            tx.db.remove(&OUTBOX, &(source.clone(), message.number))?;
+            count(tx, source, &message, -1)?;
+        }
+    }
+    Ok(())
+}

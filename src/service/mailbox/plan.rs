@@ -1,0 +1,228 @@
+//! What becomes of a message that the access check has allowed: the queue's limits, ceilings, the loop limit and
+//! steering. [`plan`] is pure, and is asked again whenever a stored message is started, released or continued.
+
+use crate::{
+    grant::Allowed,
+    model::{Address, GrantId, HeldReason, MessageKind, Modes, Run, RunStatus, SendMode, Thread},
+    service::{Code, ReadTx, Refusal, Result},
+    store::tables::{self, OPEN_RUNS, Owner, PAUSE, SENT},
+};
+
+/// Messages that one sender may have in one thread's queue.
+const MAX_QUEUED_EACH: u32 = 100;
+/// Messages in one thread's queue, past which agents are refused. A linked environment can make up senders.
+const MAX_QUEUED: u32 = 10_000;
+/// Messages that came over a link under one grant, and have not ended.
+const MAX_OPEN_OVER_LINK: usize = 1000;
+/// Agents' messages from a thread's own project have this many times the loop limit.
+const OWN_PROJECT_FACTOR: u32 = 10;
+
+/// The facts about a message.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Candidate {
+    pub kind: MessageKind,
+    pub crosses_projects: bool,
+    /// The broadest modes in which it may start work. None where any may.
+    pub ceiling: Option<Modes>,
+    /// It is the result of a run that a third thread steered.
+    pub steered: bool,
+}
+
+impl Candidate {
+    /// The message of an allowed send or reply.
+    pub fn sent(allowed: &Allowed) -> Self {
+        let (kind, crosses_projects) = (allowed.message_kind(), allowed.grant().is_some());
+        Self { kind, crosses_projects, ceiling: Some(allowed.ceiling), steered: false }
+    }
+
+    pub(super) fn stored(run: &Run) -> Self {
+        let (kind, crosses_projects) = (run.message.kind, run.message.grant.is_some());
+        Self { kind, crosses_projects, ceiling: run.ceiling, steered: false }
+    }
+
+    /// Whether an agent chose to send it. Only such a message counts against the loop limit and the queue's limits.
+    pub fn is_counted(self) -> bool {
+        match self.kind {
+            MessageKind::Send | MessageKind::Reply => true,
+            MessageKind::User | MessageKind::Result | MessageKind::Notice => false,
+        }
+    }
+}
+
+/// Why the message is being planned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Trigger {
+    Arrived(Option<SendMode>),
+    /// It was held, and the user has reset the loop count.
+    Continued,
+    /// It was held, and the user has released it.
+    Released,
+    /// It is the next in an idle thread's queue.
+    Due,
+}
+
+/// The facts about the thread that the message is for.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Mailbox {
+    pub archived: bool,
+    pub modes: Modes,
+    pub steerable: bool,
+    pub active: Option<ActiveRun>,
+    pub queued: u32,
+    pub queued_by_sender: u32,
+    /// For a message that came over a link: how many under its grant have not ended, counted up to the limit.
+    pub open_over_link: usize,
+    /// Agents' messages since the user last spoke, from other projects and from this one.
+    pub foreign_count: u32,
+    pub local_count: u32,
+    pub loop_limit: u32,
+    pub paused: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ActiveRun {
+    pub status: RunStatus,
+    pub for_other_project: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Plan {
+    Hold(HeldReason),
+    Queue,
+    /// Join the active run.
+    Steer,
+    /// Interrupt the active run, and go next.
+    Restart,
+    Start,
+}
+
+/// Why a message is refused. Each completes the sentence "That thread ...".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Undeliverable {
+    #[error("is archived and takes no messages")]
+    Archived,
+    #[error("already has {MAX_QUEUED_EACH} messages of this sender's waiting")]
+    FullForSender,
+    #[error("already has {MAX_QUEUED} messages in its queue")]
+    Full,
+    #[error("is behind a link over which {MAX_OPEN_OVER_LINK} messages are still open")]
+    LinkFull,
+    #[error("has an agent that hallpass does not run, so it cannot be steered")]
+    NotSteerable,
+    #[error("has no active run to steer or restart")]
+    NoActiveRun,
+}
+
+impl From<Undeliverable> for Refusal {
+    fn from(cause: Undeliverable) -> Self {
+        let (code, next) = match cause {
+            Undeliverable::Archived => (Code::ThreadNotSendable, "Choose another from t3_thread_list."),
+            Undeliverable::FullForSender | Undeliverable::Full | Undeliverable::LinkFull => {
+                (Code::QueueFull, "Wait for some to end, or ask the user to clear the queue.")
+            }
+            Undeliverable::NotSteerable | Undeliverable::NoActiveRun => {
+                (Code::ThreadNotSendable, "Use mode \"queue\".")
+            }
+        };
+        Self::new(code, format!("That thread {cause}. {next}"))
+    }
+}
+
+/// Only a message that has just arrived can be refused.
+pub(crate) fn plan(message: Candidate, trigger: Trigger, mailbox: &Mailbox) -> Result<Plan, Undeliverable> {
+    let unless_held = match trigger {
+        Trigger::Arrived(mode) => {
+            mailbox.check_room(message)?;
+            mailbox.meet_active_run(message, mode.unwrap_or(SendMode::Auto))?
+        }
+        Trigger::Continued | Trigger::Released => Plan::Queue,
+        Trigger::Due if mailbox.paused && message.crosses_projects => return Ok(Plan::Queue),
+        Trigger::Due => Plan::Start,
+    };
+    let counts_now = message.is_counted() && matches!(trigger, Trigger::Arrived(_) | Trigger::Continued);
+    Ok(if message.ceiling.is_some_and(|ceiling| !mailbox.modes.within(ceiling)) {
+        Plan::Hold(HeldReason::ModeCeiling)
+    } else if counts_now && mailbox.is_at_loop_limit(message) {
+        Plan::Hold(HeldReason::LoopLimit)
+    } else if message.steered {
+        Plan::Hold(HeldReason::Steered)
+    } else {
+        unless_held
+    })
+}
+
+impl Mailbox {
+    /// An idle thread with nothing queued and no loop limit.
+    pub fn empty(modes: Modes) -> Self {
+        Self { modes, loop_limit: u32::MAX, ..Self::default() }
+    }
+
+    /// The facts that a stored message is planned on.
+    pub fn of(tx: ReadTx, thread: &Thread) -> Result<Self> {
+        Ok(Self {
+            archived: thread.archived,
+            steerable: thread.host.is_steerable(),
+            queued: thread.ready + thread.held,
+            foreign_count: thread.foreign_count,
+            local_count: thread.local_count,
+            loop_limit: tx.context.settings.loop_limit,
+            paused: tx.db.has(&PAUSE, &())?,
+            ..Self::empty(thread.modes)
+        })
+    }
+
+    /// The facts that a new message from `sender`, under `grant`, is planned on.
+    pub fn for_arrival(tx: ReadTx, thread: &Thread, sender: Option<&Address>, grant: Option<&GrantId>) -> Result<Self> {
+        let mut mailbox = Self::of(tx, thread)?;
+        let Some(sender) = sender else { return Ok(mailbox) };
+        mailbox.queued_by_sender = tx.db.get(&SENT, &(thread.id.clone(), sender.clone()))?.map_or(0, |it| it.queued);
+        match grant {
+            // Only a message from the thread's own project can meet its active run.
+            None => {
+                let run =
+                    thread.active_run.as_ref().map(|id| tables::run(tx.db, &thread.id, id)).transpose()?.flatten();
+                mailbox.active =
+                    run.map(|run| ActiveRun { status: run.status, for_other_project: run.is_for_other_project() });
+            }
+            Some(grant) if !tx.context.is_local(sender) => {
+                mailbox.open_over_link =
+                    tx.db.scan(&OPEN_RUNS, &Owner::Grant(grant.clone())).take(MAX_OPEN_OVER_LINK).count();
+            }
+            Some(_) => {}
+        }
+        Ok(mailbox)
+    }
+
+    fn check_room(&self, message: Candidate) -> Result<(), Undeliverable> {
+        match self {
+            Self { archived: true, .. } => Err(Undeliverable::Archived),
+            _ if !message.is_counted() => Ok(()),
+            Self { queued_by_sender: MAX_QUEUED_EACH.., .. } => Err(Undeliverable::FullForSender),
+            Self { queued: MAX_QUEUED.., .. } => Err(Undeliverable::Full),
+            Self { open_over_link: MAX_OPEN_OVER_LINK.., .. } => Err(Undeliverable::LinkFull),
+            _ => Ok(()),
+        }
+    }
+
+    fn meet_active_run(&self, message: Candidate, mode: SendMode) -> Result<Plan, Undeliverable> {
+        // `auto` never joins a run whose result goes to another project, since the sender's words would go with it.
+        let may_join = |run: ActiveRun| run.status != RunStatus::Starting && !run.for_other_project;
+        match mode {
+            _ if message.crosses_projects => Ok(Plan::Queue),
+            SendMode::Auto if self.steerable && self.active.is_some_and(may_join) => Ok(Plan::Steer),
+            SendMode::Auto | SendMode::Queue => Ok(Plan::Queue),
+            SendMode::Steer if !self.steerable => Err(Undeliverable::NotSteerable),
+            SendMode::Steer | SendMode::Restart if self.active.is_none() => Err(Undeliverable::NoActiveRun),
+            SendMode::Steer => Ok(Plan::Steer),
+            SendMode::Restart => Ok(Plan::Restart),
+        }
+    }
+
+    fn is_at_loop_limit(&self, message: Candidate) -> bool {
+        if message.crosses_projects {
+            self.foreign_count >= self.loop_limit
+        } else {
+            self.local_count >= self.loop_limit.saturating_mul(OWN_PROJECT_FACTOR)
+        }
+    }
+}

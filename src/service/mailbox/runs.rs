@@ -1,0 +1,188 @@
+//! The life of a run, from the queue to its end, whoever hosts its thread. A function that is given a `&mut Thread`
+//! changes it, and the caller saves it.
+
+use super::{
+    plan::{Candidate, Mailbox, Plan, Trigger, Undeliverable, plan},
+    queue, timeline,
+};
+use crate::{
+    model::{Address, GrantId, Item, ItemType, Run, RunId, RunStatus, Thread, ThreadId, random_suffix},
+    service::{ReadTx, Refusal, Result, WriteTx, context::threads},
+    store::{
+        Change,
+        tables::{self, ATTACHMENTS, OPEN_RUNS, Owner, QUEUE, RUNS, THREADS},
+    },
+};
+
+pub(crate) fn new_correlation_id() -> String {
+    format!("cor_{}", random_suffix())
+}
+
+/// The correlation id of a message from `sender`: that of the run that it is working on, else a new one.
+pub(crate) fn correlation_id_for(tx: ReadTx, sender: Option<&Thread>) -> Result<String> {
+    let working_on = sender.map(|thread| active(tx, thread)).transpose()?.flatten();
+    Ok(working_on.map_or_else(new_correlation_id, |run| run.message.correlation_id))
+}
+
+/// The thread's run with the id that a caller wrote.
+pub(crate) fn named(tx: ReadTx, thread: &ThreadId, id: &str) -> Result<Run> {
+    let run = id.parse().ok().map(|id| tables::run(tx.db, thread, &id)).transpose()?.flatten();
+    run.ok_or_else(Refusal::no_such_run)
+}
+
+pub(crate) fn active(tx: ReadTx, thread: &Thread) -> Result<Option<Run>> {
+    Ok(thread.active_run.as_ref().map(|id| tables::run(tx.db, &thread.id, id)).transpose()?.flatten())
+}
+
+/// The held runs, or those that may start, in order.
+pub(crate) fn queued<'a>(tx: ReadTx<'a>, thread: &ThreadId, held: bool) -> impl Iterator<Item = Result<Run>> + use<'a> {
+    let thread = thread.clone();
+    tx.db
+        .scan(&QUEUE, &(thread.clone(), held))
+        .map(move |ordinal| Ok(tx.db.need(&RUNS, &(thread.clone(), ordinal?))?))
+}
+
+/// The runs that may start, then the held ones.
+pub(crate) fn all_queued(tx: ReadTx, thread: &ThreadId) -> Result<Vec<Run>> {
+    queued(tx, thread, false).chain(queued(tx, thread, true)).collect()
+}
+
+/// The first run that is to start or be held when the thread is idle.
+pub(crate) fn next_due(tx: ReadTx, thread: &Thread) -> Result<Option<(Run, Plan)>> {
+    if thread.ready == 0 {
+        return Ok(None);
+    }
+    let mailbox = Mailbox::of(tx, thread)?;
+    for run in queued(tx, &thread.id, false) {
+        let run = run?;
+        match plan(Candidate::stored(&run), Trigger::Due, &mailbox)? {
+            Plan::Queue => {}
+            plan => return Ok(Some((run, plan))),
+        }
+    }
+    Ok(None)
+}
+
+/// Starts an idle thread's next run, and holds those ahead of it that may no longer start. It saves the thread itself.
+pub(crate) fn start_next(tx: &mut WriteTx, thread: &mut Thread) -> Result<Option<Run>> {
+    while thread.active_run.is_none()
+        && let Some((mut run, plan)) = next_due(tx.read(), thread)?
+    {
+        if let Plan::Hold(reason) = plan {
+            queue::set_held(tx, thread, &mut run, Some(reason), None)?;
+            threads::save(tx, thread)?;
+            continue;
+        }
+        queue::take(tx, thread, &run)?;
+        timeline::append_message(tx, thread, &run, ItemType::UserMessage, run.message.clone())?;
+        (run.started_at, thread.active_run) = (Some(tx.now), Some(run.id.clone()));
+        set_status(tx, thread, &mut run, thread.host.first_status())?;
+        return threads::save(tx, thread).map(|()| Some(run));
+    }
+    Ok(None)
+}
+
+/// Adds the message of `new`, which is not stored, to the active run, and gives that run.
+pub(super) fn steer(tx: &mut WriteTx, thread: &mut Thread, new: Run) -> Result<Run> {
+    let mut run = active(tx.read(), thread)?.ok_or(Undeliverable::NoActiveRun)?;
+    queue::update_sent(tx, thread, &new.message, |sent| sent.newest = run.ordinal)?;
+    let position = timeline::append_message(tx, thread, &run, ItemType::UserMessage, new.message)?;
+    run.steers.push(position);
+    run.result_held |= run.is_for_other_project();
+    let subscriber =
+        new.subscribers.into_iter().find(|new| run.subscribers.iter().all(|old| old.address != new.address));
+    run.subscribers.extend(subscriber);
+    queue::save(tx, &thread.id, &run).map(|()| run)
+}
+
+/// Moves the active run among `starting`, `running` and `waiting`.
+pub(crate) fn set_status(tx: &mut WriteTx, thread: &mut Thread, run: &mut Run, status: RunStatus) -> Result<()> {
+    if status == RunStatus::Waiting && run.status != RunStatus::Waiting {
+        run.pauses += 1;
+    }
+    (run.status, thread.run_status) = (status, Some(status));
+    queue::save(tx, &thread.id, run)
+}
+
+/// Runs `work` if `run` is still the thread's active run, and saves the thread.
+pub(crate) fn while_active<T>(
+    tx: &mut WriteTx,
+    thread: &ThreadId,
+    run: &RunId,
+    work: impl FnOnce(&mut WriteTx, &mut Thread, Run) -> Result<T>,
+) -> Result<Option<T>> {
+    let Some(mut thread) = tx.db.get(&THREADS, thread)? else { return Ok(None) };
+    let Some(run) = active(tx.read(), &thread)?.filter(|active| active.id == *run) else { return Ok(None) };
+    let answer = work(tx, &mut thread, run)?;
+    threads::save(tx, &mut thread).map(|()| Some(answer))
+}
+
+/// Ends the active run, if there is one. `result` goes to whoever asked for the run, so it holds only the words of the
+/// thread's own agent or of the server.
+pub(crate) fn end_active(
+    tx: &mut WriteTx,
+    thread: &mut Thread,
+    status: RunStatus,
+    result: Option<&str>,
+) -> Result<Option<Run>> {
+    let Some(mut run) = active(tx.read(), thread)? else { return Ok(None) };
+    run.result = result.map(|text| timeline::store_text(tx, thread, text)).transpose()?;
+    // An interrupted run has no answer that a steer could have shaped.
+    run.result_held &= status != RunStatus::Interrupted;
+    (thread.active_run, thread.run_status) = (None, Some(status));
+    timeline::close_items(tx, thread, &run)?;
+    if status == RunStatus::Failed {
+        tx.db.announce(Change::Failed(thread.id.clone(), run.id.clone()));
+    }
+    queue::close(tx, thread, &mut run, status).map(|()| Some(run))
+}
+
+/// Ends the active run with an answer that is not in the timeline yet, and puts it there.
+pub(crate) fn finish(tx: &mut WriteTx, thread: &mut Thread, status: RunStatus, answer: &str) -> Result<()> {
+    let Some(run) = end_active(tx, thread, status, Some(answer))? else { return Ok(()) };
+    if let Some(text) = run.result.filter(|_| !answer.is_empty()) {
+        let item = timeline::item(tx, thread, &run, ItemType::AssistantMessage, text);
+        timeline::put(tx, thread, &Item { status, ..item })?;
+    }
+    Ok(())
+}
+
+/// Takes a queued run out of the queue for good.
+pub(crate) fn cancel(tx: &mut WriteTx, thread: &mut Thread, mut run: Run) -> Result<Run> {
+    queue::take(tx, thread, &run)?;
+    for attached in &run.message.attached {
+        tx.db.remove(&ATTACHMENTS, &(thread.id.clone(), attached.clone(), run.ordinal))?;
+    }
+    queue::close(tx, thread, &mut run, RunStatus::Cancelled).map(|()| run)
+}
+
+pub(crate) fn cancel_all(tx: &mut WriteTx, thread: &mut Thread) -> Result<usize> {
+    all_queued(tx.read(), &thread.id)?.into_iter().try_fold(0, |count, run| cancel(tx, thread, run).map(|_| count + 1))
+}
+
+fn open(tx: ReadTx, owner: &Owner) -> Result<Vec<(ThreadId, Run)>> {
+    let load = |key: (ThreadId, u64)| Ok((key.0.clone(), tx.db.need(&RUNS, &key)?));
+    tx.db.scan(&OPEN_RUNS, owner).map(|key| load(key?)).collect()
+}
+
+/// The runs that came under a grant and have not ended, each with its thread.
+pub(crate) fn open_under(tx: ReadTx, grant: &GrantId) -> Result<Vec<(ThreadId, Run)>> {
+    open(tx, &Owner::Grant(grant.clone()))
+}
+
+/// The work that a thread handed to threads here and that has not ended.
+pub(crate) fn open_from(tx: ReadTx, sender: &Address) -> Result<Vec<(ThreadId, Run)>> {
+    open(tx, &Owner::Sender(sender.clone()))
+}
+
+/// Cancels what is queued under a grant or, for a link, under one grant of its source. It saves the threads itself.
+pub(crate) fn cancel_under(tx: &mut WriteTx, grant: &GrantId, origin: Option<&GrantId>) -> Result<usize> {
+    let mut count = 0;
+    for (id, run) in open_under(tx.read(), grant)? {
+        if run.status == RunStatus::Queued && (origin.is_none() || origin == run.message.origin_grant.as_ref()) {
+            threads::update(tx, &id, |tx, thread| cancel(tx, thread, run))?;
+            count += 1;
+        }
+    }
+    Ok(count)
+}

@@ -1,0 +1,215 @@
+//! What managed agents wait to be allowed to do.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::ToSchema;
+
+use super::allowed_commands;
+use crate::{
+    model::{ProjectId, Run, RunId, RunStatus, Thread, ThreadId, Timestamp, random_suffix, string_enum},
+    service::{
+        Code, ReadTx, Refusal, Result, Service, WriteTx,
+        audit::Event,
+        context::{
+            page::{Page, Paging},
+            threads,
+        },
+        grants::{self, GrantState},
+        mailbox::{runs, timeline::Provenance},
+    },
+    store::{Change, Table, tables::ITEMS},
+};
+
+/// A thread's agent asks one thing at a time. The row goes with the answer, or with the run.
+static PENDING: Table<ThreadId, Pending> = Table::new("approvals");
+/// The id of the last approval that was answered in the thread's active run, and whether it was allowed.
+static ANSWERS: Table<ThreadId, (String, bool)> = Table::new("approval_answers");
+
+string_enum! {
+    pub(crate) enum ActionKind {
+        /// Read, search or think.
+        Read = "read",
+        /// Edit, delete or move.
+        Edit = "edit",
+        Execute = "execute",
+        Fetch = "fetch",
+        SwitchMode = "switch_mode",
+        Other = "other",
+    }
+}
+
+/// What an agent wants to do, in its own words: show every field as untrusted text.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Action {
+    pub kind: ActionKind,
+    pub title: String,
+    /// Given if this is a command that can be allowed for the project from now on.
+    pub command: Option<String>,
+    pub paths: Vec<String>,
+    /// The command, the changed lines of the edit, or the tool's input. Its last line says so if it was cut.
+    pub detail: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Pending {
+    id: String,
+    thread: ThreadId,
+    run: RunId,
+    action: Action,
+    created_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Approval {
+    pub id: String,
+    pub thread_id: ThreadId,
+    pub project_id: ProjectId,
+    pub run_id: RunId,
+    #[serde(flatten)]
+    pub action: Action,
+    /// Of the message that began the run.
+    #[serde(flatten)]
+    pub provenance: Provenance,
+    /// The state, now, of the grant under which that message came.
+    pub grant_state: Option<GrantState>,
+    /// The threads that have added messages to the run since.
+    pub steered_by: Vec<ThreadId>,
+    pub created_at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Answer {
+    Refuse,
+    Allow,
+    /// Allow it, and this exact command in this project from now on.
+    AllowAlways,
+}
+
+/// Has the run wait for the user, and gives the approval's id; or none, if the user has allowed this command already.
+pub(crate) fn ask(tx: &mut WriteTx, thread: &mut Thread, mut run: Run, action: Action) -> Result<Option<String>> {
+    if let Some(command) = &action.command
+        && let Some(allowed) = allowed_commands::find(tx.read(), &thread.project, command)?
+    {
+        let detail = json!({ "allowedCommandId": allowed.id, "runId": run.id });
+        about_run(Event::by("server", "command.used"), tx, &thread.id, &run).detail(detail).record(tx)?;
+        return Ok(None);
+    }
+    let id = format!("ap_{}", random_suffix());
+    let pending =
+        Pending { id: id.clone(), thread: thread.id.clone(), run: run.id.clone(), action, created_at: tx.now };
+    let event = Event::by_thread(&tx.context.address(&thread.id), "approval.requested");
+    record(event, tx, &thread.id, &run, &pending)?;
+    tx.db.put(&PENDING, &thread.id, &pending)?;
+    tx.db.announce(Change::Approval(thread.id.clone(), id.clone()));
+    runs::set_status(tx, thread, &mut run, RunStatus::Waiting)?;
+    Ok(Some(id))
+}
+
+/// Whether the user allowed the approval `id`, once they have answered.
+pub(crate) fn answer_to(tx: ReadTx, thread: &ThreadId, id: &str) -> Result<Option<bool>> {
+    Ok(tx.db.get(&ANSWERS, thread)?.filter(|(answered, _)| answered == id).map(|(_, allowed)| allowed))
+}
+
+/// Drops the thread's pending approval, if it has one, and any answer that its agent has not yet acted on.
+pub(crate) fn lapse(tx: &mut WriteTx, thread: &ThreadId, run: &Run) -> Result<()> {
+    tx.db.remove(&ANSWERS, thread)?;
+    let Some(pending) = tx.db.get(&PENDING, thread)? else { return Ok(()) };
+    tx.db.remove(&PENDING, thread)?;
+    record(Event::by("server", "approval.lapsed"), tx, thread, run, &pending)
+}
+
+fn about_run(event: Event, tx: &WriteTx, thread: &ThreadId, run: &Run) -> Event {
+    let message = &run.message;
+    event.thread(tx.context.address(thread)).grant(message.grant.clone()).correlation(&message.correlation_id)
+}
+
+fn record(event: Event, tx: &mut WriteTx, thread: &ThreadId, run: &Run, pending: &Pending) -> Result<()> {
+    let Pending { id, action, .. } = pending;
+    let detail = json!({ "approvalId": id, "runId": run.id, "kind": action.kind });
+    about_run(event, tx, thread, run).detail(detail).record_about(tx, &action.detail)
+}
+
+fn describe(tx: ReadTx, pending: Pending) -> Result<Approval> {
+    let thread = threads::find(tx, &pending.thread)?;
+    let run = runs::active(tx, &thread)?.ok_or_else(|| not_pending(&pending.id))?;
+    let mut steered_by = Vec::new();
+    for &position in &run.steers {
+        let message = tx.db.need(&ITEMS, &(thread.id.clone(), position))?.message;
+        steered_by.extend(message.and_then(|message| message.sender).map(|sender| sender.address.thread));
+    }
+    steered_by.sort();
+    steered_by.dedup();
+    Ok(Approval {
+        id: pending.id,
+        thread_id: thread.id,
+        project_id: thread.project,
+        provenance: Provenance::of_run(tx, &run),
+        grant_state: grants::state_of(tx, run.message.grant.as_ref())?,
+        run_id: run.id,
+        action: pending.action,
+        steered_by,
+        created_at: pending.created_at,
+    })
+}
+
+/// What the thread waits for, if anything.
+pub(crate) fn of_thread(tx: ReadTx, thread: &ThreadId) -> Result<Option<Approval>> {
+    tx.db.get(&PENDING, thread)?.map(|pending| describe(tx, pending)).transpose()
+}
+
+pub(crate) fn count(tx: ReadTx) -> usize {
+    tx.db.all(&PENDING).count()
+}
+
+/// Every pending approval, oldest first.
+pub(crate) fn pending(tx: ReadTx) -> Result<Vec<Approval>> {
+    let mut all = tx.db.all(&PENDING).map(|pending| describe(tx, pending?)).collect::<Result<Vec<_>>>()?;
+    // The sort is stable, so those of one millisecond stay in the order of their threads.
+    all.sort_by_key(|approval| approval.created_at);
+    Ok(all)
+}
+
+fn not_pending(id: &str) -> Refusal {
+    let id = crate::model::text::clip(id, 64);
+    let message =
+        format!("{id:?} is not pending: it may have been answered, or its run ended; see `hallpass approval list`");
+    Refusal::new(Code::NotFound, message)
+}
+
+impl Service {
+    /// Oldest first.
+    pub fn approvals(&self, paging: &Paging) -> Result<Page<Approval>> {
+        let key = |approval: &Approval| format!("{:016}.{}", approval.created_at.as_millisecond(), approval.thread_id);
+        let after = paging.after::<String>()?.unwrap_or_default();
+        let rest = self.read(pending)?.into_iter().filter(|approval| key(approval) > after);
+        paging.collect(rest.map(Ok::<_, Refusal>), key, Ok)
+    }
+
+    /// Gives the approval as it was. The agent still gets a refusal if its thread has since been put in `plan`.
+    pub async fn answer_approval(self: &Arc<Self>, id: String, answer: Answer) -> Result<Approval> {
+        self.write(move |tx| {
+            let id = id.trim();
+            let found = tx.db.all(&PENDING).find(|row| !row.as_ref().is_ok_and(|pending| pending.id != id));
+            let pending = found.transpose()?.ok_or_else(|| not_pending(id))?;
+            let answered = runs::while_active(tx, &pending.thread, &pending.run, |tx, thread, mut run| {
+                let approval = of_thread(tx.read(), &thread.id)?;
+                if answer == Answer::AllowAlways {
+                    allowed_commands::add(tx, &thread.project, pending.action.command.clone())?;
+                }
+                let allowed = answer != Answer::Refuse;
+                tx.db.remove(&PENDING, &thread.id)?;
+                tx.db.put(&ANSWERS, &thread.id, &(pending.id.clone(), allowed))?;
+                let event = Event::by_user(if allowed { "approval.allowed" } else { "approval.refused" });
+                record(event, tx, &thread.id, &run, &pending)?;
+                runs::set_status(tx, thread, &mut run, RunStatus::Running)?;
+                Ok(approval)
+            });
+            answered?.flatten().ok_or_else(|| not_pending(id))
+        })
+        .await
+    }
+}

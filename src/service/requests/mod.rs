@@ -1,0 +1,4 @@
+//! What waits for the user.
+
+pub(crate) mod allowed_commands;
+pub(crate) mod approvals;

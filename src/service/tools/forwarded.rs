@@ -1,0 +1,54 @@
+//! A tool call that a linked environment makes for one of its threads.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{call::DEFINITIONS, tool::Route};
+use crate::{
+    grant::Denial,
+    model::EnvironmentId,
+    service::{
+        Refusal, Result, Service,
+        access::{
+            Caller,
+            presented::{self, Presented},
+        },
+        context::input::{self, MAX_NAME_CHARS},
+        grants::GrantState,
+        links::{
+            inbound,
+            protocol::{Forwarded, MAX_BATCH, Outcome},
+        },
+    },
+};
+
+impl Service {
+    /// Answers an authenticated source as it would a thread here.
+    pub async fn answer_forwarded(
+        self: &Arc<Self>,
+        source: &EnvironmentId,
+        forwarded: Forwarded,
+    ) -> Result<Outcome<Value>> {
+        let Forwarded { caller, grants, call } = forwarded;
+        input::bounded("title", &caller.title, MAX_NAME_CHARS)?;
+        if grants.len() > MAX_BATCH {
+            return Err(Refusal::invalid(format!("a call presents at most {MAX_BATCH} grants")));
+        }
+        let named = DEFINITIONS.iter().find_map(|tool| Some((tool, call.get(tool.link_name?)?.as_object()?)));
+        let (tool, arguments) = named.ok_or_else(|| Refusal::invalid("call names no tool that can cross a link"))?;
+        let grants: Arc<[Presented]> = grants.into();
+        let caller = Caller::Remote { environment: source.clone(), thread: caller, grants: Arc::clone(&grants) };
+        let answer = async { tool.parse(arguments.clone())?.call.answer(self, caller, Route::default()).await };
+        let refusal = match answer.await {
+            Ok(answer) => return Ok(Outcome::Answer(answer)),
+            Err(refusal) => refusal,
+        };
+        self.read(|tx| {
+            let link = inbound::status(tx, source)?;
+            let stale = |grant| presented::verify(tx, source, grant).is_err_and(|it| it.denial == Denial::Superseded);
+            let changed = link.state != GrantState::Active || grants.iter().any(stale);
+            Ok(Outcome::Refused { refusal, link: changed.then_some(link) })
+        })
+    }
+}

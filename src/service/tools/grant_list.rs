@@ -1,0 +1,99 @@
+//! `grant_list`
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    budget::Budget,
+    tool::{Effect, Route, Tool},
+};
+use crate::{
+    grant::{Action, Basis, Target},
+    model::{EnvironmentId, GrantId, Thread, ThreadId},
+    service::{
+        ReadTx, Result, Service,
+        access::{self, AccessRequest, Caller, GrantSelector},
+        context::unless_refused,
+        grants::{self, GrantView},
+    },
+    store::tables::{REACH, Reach, Reached, THREADS},
+};
+
+/// Show what the user has granted this thread (projects, operations, mode ceilings, expiry), and under replyTo the
+/// threads that messaged you and that you may answer.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub(crate) struct GrantList {
+    /// The nextCursor of the page before.
+    cursor: usize,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct OwnGrants {
+    pub grants: Vec<GrantView>,
+    pub reply_to: Vec<ReplyRight>,
+    pub next_cursor: Option<usize>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ReplyRight {
+    pub thread_id: ThreadId,
+    pub grant_id: GrantId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment_id: Option<EnvironmentId>,
+}
+
+impl Tool for GrantList {
+    const NAME: &str = "grant_list";
+    const TITLE: &str = "List your grants";
+    const EFFECT: Effect = Effect::ReadOnly;
+
+    type Output = OwnGrants;
+
+    /// The cursor counts the live grants, then the rights to reply.
+    async fn call(self, service: &Arc<Service>, caller: Caller, _: Route) -> Result<OwnGrants> {
+        service.read(|tx| {
+            let thread = caller.credential()?.active_thread(tx)?;
+            let (held, rights) = (grants::live_grants(tx, &thread.id)?, reply_rights(tx, &thread)?);
+            let (total, skipped_rights) = (held.len() + rights.len(), self.cursor.saturating_sub(held.len()));
+            let (mut budget, mut grants) = (Budget::new(), Vec::new());
+            for record in held.into_iter().skip(self.cursor) {
+                let grant = grants::describe(tx, record)?;
+                if !budget.spend(&grant) {
+                    return Ok(OwnGrants {
+                        next_cursor: Some(self.cursor + grants.len()),
+                        grants,
+                        reply_to: Vec::new(),
+                    });
+                }
+                grants.push(grant);
+            }
+            let reply_to: Vec<_> = rights.into_iter().skip(skipped_rights).take_while(|it| budget.spend(it)).collect();
+            let next = self.cursor.saturating_add(grants.len() + reply_to.len());
+            Ok(OwnGrants { grants, reply_to, next_cursor: (next < total).then_some(next) })
+        })
+    }
+}
+
+fn reply_rights(tx: ReadTx, thread: &Thread) -> Result<Vec<ReplyRight>> {
+    let mut rights = Vec::new();
+    for reached in tx.db.scan(&REACH, &thread.id) {
+        let Reached { reach: Reach::Sender(sender), grant, .. } = reached? else { continue };
+        let environment_id = Some(sender.environment.clone()).filter(|_| !tx.context.is_local(&sender));
+        let right = ReplyRight { thread_id: sender.thread.clone(), grant_id: grant, environment_id };
+        let request = AccessRequest {
+            using: GrantSelector::Id(right.grant_id.to_string()),
+            ..AccessRequest::new(access::party(tx, thread), Action::Send(None), Target::Unknown(sender))
+        };
+        let exists = right.environment_id.is_some() || tx.db.has(&THREADS, &right.thread_id)?;
+        if exists && unless_refused(request.decide_unpaused(tx))?.is_some_and(|it| matches!(it.basis, Basis::Reply(_)))
+        {
+            rights.push(right);
+        }
+    }
+    Ok(rights)
+}

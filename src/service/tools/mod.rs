@@ -1,0 +1,19 @@
+//! The MCP tools. Each is one file: a struct of arguments, whose doc comments are what a model reads and from which the
+//! schema is derived, and an implementation of `tool::Tool`. `call.rs` lists them.
+
+mod arguments;
+mod budget;
+mod call;
+mod forwarded;
+pub(crate) mod grant_list;
+pub(crate) mod thread_finish;
+pub(crate) mod thread_inbox;
+pub(crate) mod thread_interrupt;
+pub(crate) mod thread_list;
+pub(crate) mod thread_read;
+pub(crate) mod thread_send;
+pub(crate) mod thread_wait;
+mod tool;
+
+pub(crate) use call::{Call, DEFINITIONS, INSTRUCTIONS, Parsed};
+pub(crate) use tool::{Definition, Effect, Route, Tool, timeout};

@@ -1,0 +1,100 @@
+//! `t3_thread_send`
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::tool::{Effect, Route, Tool};
+use crate::{
+    model::{Address, Host, RunStatus, SendMode, ThreadId},
+    service::{
+        Result, Service, WriteTx,
+        access::{Actor, Caller},
+        context::{
+            input::{MAX_KEY_CHARS, MAX_MESSAGE_CHARS},
+            threads,
+        },
+        dispatch,
+        mailbox::{self, Delivery, Draft, Receipt, retry::Retry, runs},
+    },
+};
+
+/// Give another thread a task, or write to a thread that messaged you. It returns a runId at once, not the answer: use
+/// t3_thread_wait for that, or set replyWhenDone. Do not use it to return the result of a task that you were given:
+/// your final answer already reaches the sender. A heldReason means that the message waits for the user; do not send it
+/// again.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ThreadSend {
+    /// The thread's id from t3_thread_list, not its title.
+    pub thread_id: ThreadId,
+    /// All that the other agent needs, in 1 to 120000 characters.
+    #[schemars(length(min = 1, max = MAX_MESSAGE_CHARS), extend("verbatim" = true))]
+    pub message: String,
+    /// Usually left out. queue waits its turn, and is the only mode for a reply. In your own project alone: steer joins
+    /// the running turn, restart replaces it, and auto steers where it can.
+    pub mode: Option<SendMode>,
+    /// A key of your own for this request. A retry with it never acts twice.
+    #[schemars(length(max = MAX_KEY_CHARS))]
+    pub client_request_id: Option<String>,
+    /// Ties related messages together. By default, that of the run you are working on.
+    #[schemars(length(max = MAX_KEY_CHARS))]
+    pub correlation_id: Option<String>,
+    /// Have the result sent to you as a message when the run ends, so you need not wait.
+    #[serde(default)]
+    pub reply_when_done: bool,
+}
+
+impl Tool for ThreadSend {
+    const NAME: &str = "t3_thread_send";
+    const TITLE: &str = "Send a message to a thread";
+    const EFFECT: Effect = Effect::Destructive;
+    const LINK_NAME: Option<&str> = Some("send");
+
+    type Output = Receipt;
+
+    /// The check and the effect share one transaction, so nothing gets in after a revoke has returned.
+    async fn call(self, service: &Arc<Service>, caller: Caller, route: Route) -> Result<Receipt> {
+        let sent = service.write(move |tx| {
+            let (actor, to) =
+                (Actor::writing(tx, &caller, route.grant.as_deref())?, route.to(tx.context, &self.thread_id));
+            Retry::once(self.retry(actor.address(), &to).as_ref(), tx, |tx| {
+                let permit = actor.permit_send(tx.read(), &to, self.mode, self.reply_when_done)?;
+                let correlation_id =
+                    self.correlation_id.map_or_else(|| runs::correlation_id_for(tx.read(), actor.thread()), Ok)?;
+                let draft = Draft {
+                    text: &self.message,
+                    correlation_id: Some(correlation_id),
+                    ticket: self.client_request_id,
+                    ..Draft::default()
+                };
+                let receipt = mailbox::admit(tx, permit, draft)?;
+                start_if_idle(tx, receipt)
+            })
+        });
+        sent.await
+    }
+}
+
+impl ThreadSend {
+    pub fn retry(&self, caller: &Address, target: &Address) -> Option<Retry> {
+        let key = self.client_request_id.as_ref()?;
+        Retry::new(caller, Some(key), target, &format!("send {}", self.message))
+    }
+}
+
+/// Lets the thread's host start the run now, and says so in the receipt if it did. An external thread's run is always
+/// reported as queued, since its agent has yet to collect it.
+pub(super) fn start_if_idle(tx: &mut WriteTx, mut receipt: Receipt) -> Result<Receipt> {
+    dispatch::run(tx)?;
+    let (Some(run), RunStatus::Queued) = (&receipt.run_id, receipt.status) else { return Ok(receipt) };
+    let thread = threads::find(tx.read(), &receipt.thread_id)?;
+    if thread.host != Host::External && thread.active_run.as_ref() == Some(run) {
+        receipt.status = thread.host.first_status();
+        if receipt.delivery == Delivery::Queued {
+            receipt.delivery = Delivery::Started;
+        }
+    }
+    Ok(receipt)
+}

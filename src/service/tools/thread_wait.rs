@@ -1,0 +1,188 @@
+//! `t3_thread_wait`. A wait is woken by commits and by its grant's expiry, and is then authorized again.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::{
+    budget::Budget,
+    tool::{Effect, Route, Tool, timeout},
+};
+use crate::{
+    model::{Address, EnvironmentId, GrantId, HeldReason, Host, Run, RunId, RunStatus, Thread, ThreadId, Timestamp},
+    service::{
+        ReadTx, Result, Service,
+        access::{Actor, Caller, Permit, WaitForRun},
+        context::Context,
+        mailbox::{
+            runs,
+            timeline::{self, Cut},
+        },
+    },
+    store::tables::{PAUSE, RUNS, SENT},
+};
+
+/// Block until a run ends, and get its final answer as result. timedOut is no error: call again. It also returns when
+/// the run starts waiting for the user's approval.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ThreadWait {
+    /// The thread's id from t3_thread_list, not its title.
+    pub thread_id: ThreadId,
+    /// From t3_thread_send. By default, your newest run there.
+    pub run_id: Option<String>,
+    /// How long to block: 25000 by default, at most 45000. 0 returns at once.
+    pub timeout_ms: Option<u64>,
+    /// The nextTextOffset of a text that was cut, to get the rest.
+    #[serde(default)]
+    pub text_offset: usize,
+    /// A link's source sends one long wait as several short ones, and sets this on all but the first.
+    #[serde(default)]
+    #[schemars(extend("hidden" = true))]
+    pub continued: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Waited {
+    pub thread_id: ThreadId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment_id: Option<EnvironmentId>,
+    pub run_id: Option<RunId>,
+    /// The run's, or `idle` if the thread has never had one.
+    pub status: String,
+    pub timed_out: bool,
+    pub held_reason: Option<HeldReason>,
+    pub result: Option<String>,
+    #[serde(flatten)]
+    pub cut: Cut,
+    pub last_seen_at: Option<Timestamp>,
+    /// Why the run has not ended, and what to do about it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grant_id: Option<GrantId>,
+}
+
+impl Tool for ThreadWait {
+    const NAME: &str = "t3_thread_wait";
+    const TITLE: &str = "Wait for a run";
+    const EFFECT: Effect = Effect::ReadOnly;
+    const LINK_NAME: Option<&str> = Some("wait");
+
+    type Output = Waited;
+
+    async fn call(mut self, service: &Arc<Service>, caller: Caller, route: Route) -> Result<Waited> {
+        let (deadline, address) = (Instant::now() + timeout(self.timeout_ms), route.to(service, &self.thread_id));
+        let (mut counted, mut blocked) = (self.continues_counted_wait(service, &caller), None);
+        loop {
+            let (waited, done, expiry) = service.read(|tx| {
+                let actor = Actor::reading(tx, &caller, route.grant.as_deref())?.counted(!counted);
+                let permit = actor.permit_wait(tx, &address)?;
+                let run = match &self.run_id {
+                    Some(id) => Some(runs::named(tx, &address.thread, id)?),
+                    None => newest_run(tx, &actor, &permit.thread)?,
+                };
+                let done = run.as_ref().is_none_or(|run| run.status.has_ended() || has_new_pause(tx, &actor, run));
+                Ok((report(tx, &actor, &permit, run.as_ref(), self.text_offset)?, done, permit.expires_at()))
+            })?;
+            if done {
+                return Ok(waited);
+            }
+            (counted, self.run_id) = (true, waited.run_id.as_ref().map(ToString::to_string));
+            if Instant::now() >= deadline {
+                self.continuation_key(&caller)
+                    .into_iter()
+                    .for_each(|key| service.presence.timed_out_waits.insert(key, ()));
+                return Ok(Waited { timed_out: true, ..waited });
+            }
+            match &mut blocked {
+                // Look once more after starting to watch, so that no commit falls between the two.
+                None => blocked = Some((service.store.watch(&address.thread), service.block_on_thread(&caller)?)),
+                Some((watch, _)) => service.sleep(watch.changed(), deadline, expiry).await?,
+            }
+        }
+    }
+}
+
+impl ThreadWait {
+    fn continuation_key(&self, caller: &Caller) -> Option<(Address, RunId)> {
+        let Caller::Remote { environment, thread, .. } = caller else { return None };
+        Some((Address::new(environment.clone(), thread.thread_id.clone()), self.run_id.as_ref()?.parse().ok()?))
+    }
+
+    /// A source is believed only about a wait that this side has counted, so it can hide none from the audit log.
+    fn continues_counted_wait(&self, context: &Context, caller: &Caller) -> bool {
+        self.continued
+            && self.continuation_key(caller).is_some_and(|key| context.presence.timed_out_waits.contains_key(&key))
+    }
+}
+
+/// The caller's newest run in the thread, else the thread's newest.
+fn newest_run(tx: ReadTx, actor: &Actor, thread: &Thread) -> Result<Option<Run>> {
+    let own = tx.db.get(&SENT, &(thread.id.clone(), actor.address().clone()))?.map(|sent| sent.newest);
+    Ok(tx.db.get(&RUNS, &(thread.id.clone(), own.unwrap_or(thread.run_count)))?)
+}
+
+/// Whether the run waits for an approval of which this caller has not been told. It counts as told from now on.
+pub(super) fn has_new_pause(tx: ReadTx, actor: &Actor, run: &Run) -> bool {
+    if run.status != RunStatus::Waiting {
+        return false;
+    }
+    let (reported, key) = (&tx.context.presence.reported_pauses, (actor.address().clone(), run.id.clone()));
+    let is_new = reported.get(&key) != Some(run.pauses);
+    reported.insert(key, run.pauses);
+    is_new
+}
+
+fn note(tx: ReadTx, thread: &Thread, run: &Run) -> Result<Option<String>> {
+    let why = match (run.status, run.held) {
+        (RunStatus::Waiting, _) => {
+            return Ok(Some("The run waits for the user to answer an approval. Wait again.".into()));
+        }
+        (_, Some(HeldReason::ModeCeiling)) => "the thread's mode is above its ceiling, so the user must release it",
+        (_, Some(HeldReason::LoopLimit)) => "the thread has reached its loop limit, so the user must continue it",
+        (_, Some(HeldReason::Steered | HeldReason::Restored)) => "it is held until the user releases it",
+        (RunStatus::Queued, None) if run.message.grant.is_some() && tx.db.has(&PAUSE, &())? => "the user has paused",
+        (RunStatus::Queued, None) if thread.active_run.is_some() => {
+            "the thread is busy with another run, which may be waiting for you"
+        }
+        (RunStatus::Queued, None) => match thread.host {
+            Host::Managed(_) => "as many agents as may work at once are working",
+            Host::External => "the thread's agent has not collected it (lastSeenAt is its last call)",
+        },
+        _ => return Ok(None),
+    };
+    Ok(Some(format!(
+        "The run has not started: {why}. Do not send it again. Sending with replyWhenDone and ending your turn avoids \
+         waiting: the result then comes to you as a message."
+    )))
+}
+
+fn report(tx: ReadTx, actor: &Actor, permit: &Permit<WaitForRun>, run: Option<&Run>, offset: usize) -> Result<Waited> {
+    let thread = &permit.thread;
+    let mut waited = Waited {
+        thread_id: thread.id.clone(),
+        environment_id: None,
+        run_id: run.map(|run| run.id.clone()),
+        status: run.map_or("idle", |run| run.status.as_str()).into(),
+        timed_out: false,
+        held_reason: run.and_then(|run| run.held),
+        result: None,
+        cut: Cut::default(),
+        last_seen_at: tx.context.presence.last_seen(&thread.id),
+        note: run.map(|run| note(tx, thread, run)).transpose()?.flatten(),
+        grant_id: permit.callers_grant_id(),
+    };
+    let Some((run, result)) = run.and_then(|run| Some((run, run.result?))) else { return Ok(waited) };
+    if run.result_held && !actor.shares_project_with(thread) {
+        waited.held_reason = Some(HeldReason::Steered);
+        waited.note = Some("Another thread steered this run, so its result is held until the user releases it.".into());
+    } else if run.message.requester() == Some(actor.address()) || actor.may_read(tx, thread)? {
+        let (text, cut) = Budget::new().excerpt(&timeline::text(tx, &thread.id, result)?, offset, usize::MAX);
+        (waited.result, waited.cut) = (Some(text), cut);
+    }
+    Ok(waited)
+}
