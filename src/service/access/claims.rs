@@ -147,7 +147,7 @@ impl AccessRequest {
         let ended =
             grants::end_of(record, grant.scope()).filter(|&(at, _)| at <= tx.now || record.revoked_at.is_some());
         if let (Some(ended), Some(target)) = (ended, self.target_address())
-            && tx.db.get(&THREADS, &target.thread)?.is_some_and(|it| (it.created_at, it.created_seq) >= ended)
+            && tx.db.get(&THREADS, &target.thread)?.is_some_and(|it| (it.created_at, it.created_seq) > ended)
         {
             return Ok(None);
         }
