@@ -27,6 +27,8 @@ mod sandbox;
 mod service;
 #[cfg(feature = "server")]
 mod store;
+#[cfg(feature = "server")]
+mod t3;
 
 /// The `hallpass` command. It is public only because the binary must reach it.
 #[cfg(feature = "server")]

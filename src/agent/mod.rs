@@ -10,7 +10,6 @@ mod notify;
 mod permission;
 mod process;
 mod profile;
-mod prompt;
 mod redact;
 mod runner;
 mod session;

@@ -8,13 +8,13 @@ use tokio::time::{Instant, sleep_until};
 use super::{
     instance::Agent,
     permission::PermissionRequest,
-    prompt,
     session::{Event, Fault},
     table::{self, Place, Verdict},
     transcript::Transcript,
 };
 use crate::{
     model::{InteractionMode, ItemType, Message, Run, RunId, RunStatus, Thread, ThreadId},
+    service::hosts::prompt,
     service::{
         ReadTx, Refusal, Result, Service, WriteTx,
         hosts::managed::CONVERSATIONS,

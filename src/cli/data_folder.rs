@@ -14,6 +14,7 @@ const OWN_FILES: &[&str] = &[
     "profiles",
     "server.json",
     "sign-in.html",
+    "t3",
 ];
 /// The start of the name of a file that hallpass is still writing.
 const TEMPORARY: &str = ".tmp";

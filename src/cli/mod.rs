@@ -21,6 +21,7 @@ mod queue;
 mod responses;
 mod review;
 mod serve;
+mod t3;
 mod thread;
 mod time;
 mod verifier;
@@ -68,6 +69,9 @@ enum Command {
     Grant(grant::Command),
     #[command(flatten)]
     Agents(agents::Command),
+    /// Put grants in front of T3 Code
+    #[command(subcommand)]
+    T3(t3::Command),
     /// Try a hand-off between scripted agents in the console, on a scratch folder
     Demo(demo::Options),
     #[command(flatten)]
@@ -102,6 +106,7 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Queue(command) => queue::run(context, command).await,
         Command::Grant(command) => grant::run(context, command).await,
         Command::Agents(command) => agents::run(context, command).await,
+        Command::T3(command) => t3::run(context, command).await,
         Command::Demo(options) => demo::run(options).await,
         Command::Console(command) => console::run(context, command).await,
         Command::Link(command) => link::run(context, command).await,

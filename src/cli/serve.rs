@@ -17,6 +17,7 @@ use crate::{
     model::Timestamp,
     service::{Service, Settings},
     store::{Folder, OpenError, ServerInfo},
+    t3::Connector,
 };
 
 #[derive(Clone, clap::Args)]
@@ -166,9 +167,11 @@ impl Running {
             };
         }
         let links = Links::new(Arc::clone(service));
-        let router = http::router(service, &links, address);
+        let t3 = Connector::new(Arc::clone(service));
+        let router = http::router(service, &links, &t3, address);
         self.tasks.spawn(http::listen::serve(listener, router, service.stopping.clone(), async |stream| Ok(stream)));
         self.tasks.spawn(links.keep_in_touch());
+        self.tasks.spawn(t3.run());
         self.tasks.spawn(Arc::clone(service).run_maintenance());
         self.tasks.spawn(agent::run(Arc::clone(service), self.url.clone()));
         Ok(())

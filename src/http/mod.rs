@@ -12,6 +12,7 @@ pub(crate) mod link;
 pub(crate) mod listen;
 mod mcp;
 mod problem;
+mod t3_gate;
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -19,15 +20,16 @@ use axum::{Extension, Json, Router, middleware, routing::get};
 use serde_json::json;
 
 use self::{auth::CredentialKind, extract::App};
-use crate::link::Links;
+use crate::{link::Links, t3::Connector};
 
 /// Everything that the main listener serves.
-pub(crate) fn router(service: &App, links: &Arc<Links>, address: SocketAddr) -> Router {
+pub(crate) fn router(service: &App, links: &Arc<Links>, t3: &Arc<Connector>, address: SocketAddr) -> Router {
     let hosts = Arc::new(guard::Hosts::new(&service.config.allowed_hosts, address));
+    let api = api::router().layer(Extension(Arc::clone(links))).layer(Extension(Arc::clone(t3)));
     Router::new()
         .route("/healthz", get(async || Json(json!({ "status": "ok" }))))
-        .merge(auth::require(api::router().layer(Extension(Arc::clone(links))), service, CredentialKind::User))
-        .merge(auth::require(mcp::router(service, links), service, CredentialKind::Thread))
+        .merge(auth::require(api, service, CredentialKind::User))
+        .merge(auth::require(mcp::router(service, links).merge(t3_gate::router(t3)), service, CredentialKind::Thread))
         .merge(authzen::router(service))
         .merge(console::router(service))
         .fallback(problem::no_route)

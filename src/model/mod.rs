@@ -11,6 +11,8 @@ pub(crate) mod period;
 #[cfg(feature = "server")]
 mod run;
 #[cfg(feature = "server")]
+pub(crate) mod t3;
+#[cfg(feature = "server")]
 pub(crate) mod text;
 #[cfg(feature = "server")]
 mod thread;

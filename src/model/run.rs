@@ -35,6 +35,8 @@ string_enum! {
         Steered = "steered",
         /// It was queued in a backup, and may have run since.
         Restored = "restored",
+        /// The thread is T3 Code's, and its agent would run outside the sandbox.
+        Unconfined = "unconfined",
     }
 }
 
@@ -156,6 +158,9 @@ pub(crate) struct Run {
     /// Set from when a third thread steers a run that another project asked for until the user releases its result.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub result_held: bool,
+    /// Set once the user has released it to an unconfined agent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_run_unconfined: bool,
     /// How often it has started to wait for an approval.
     pub pauses: u32,
     /// The final answer, or why it failed.

@@ -22,6 +22,27 @@ pub(crate) enum Host {
     External,
     /// hallpass, which runs the agent with this profile name over ACP.
     Managed(String),
+    /// T3 Code, whose thread this one mirrors.
+    T3(T3Host),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct T3Host {
+    /// T3's id for the thread.
+    pub id: String,
+    /// Why its next turn would run outside the sandbox, whatever its project's setting.
+    pub unconfined: Option<UnconfinedCause>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum UnconfinedCause {
+    #[error("T3 Code does not start its agent under the wrapper; `hallpass t3 status` says why")]
+    NotWrapped,
+    #[error("its agent's process did not start under the wrapper; restart T3 Code")]
+    StartedEarlier,
+    #[error("its agent was last started with confinement off; restart T3 Code, and write to the thread there")]
+    StartedUnconfined,
 }
 
 impl Host {
@@ -29,7 +50,7 @@ impl Host {
     pub fn agent(&self) -> Option<&str> {
         match self {
             Self::Managed(agent) => Some(agent),
-            Self::External => None,
+            Self::External | Self::T3(_) => None,
         }
     }
 
@@ -37,14 +58,14 @@ impl Host {
     pub fn is_steerable(&self) -> bool {
         match self {
             Self::Managed(_) => true,
-            Self::External => false,
+            Self::External | Self::T3(_) => false,
         }
     }
 
     /// The status of a run that has just left the queue.
     pub fn first_status(&self) -> RunStatus {
         match self {
-            Self::Managed(_) => RunStatus::Starting,
+            Self::Managed(_) | Self::T3(_) => RunStatus::Starting,
             Self::External => RunStatus::Running,
         }
     }
@@ -54,6 +75,7 @@ impl Host {
         match self {
             Self::Managed(_) => "managed",
             Self::External => "external",
+            Self::T3(_) => "t3",
         }
     }
 }

@@ -52,7 +52,10 @@ pub(super) fn findings(tx: ReadTx, world: &World) -> Result<Vec<Finding>> {
             continue;
         }
         let (runtime, interaction) = (thread.modes.runtime, thread.modes.interaction);
-        let fix = format!("hallpass thread edit {id} --agent AGENT");
+        let fix = match thread.host {
+            Host::T3(_) => format!("hallpass thread show {id}"),
+            Host::External | Host::Managed(_) => format!("hallpass thread edit {id} --agent AGENT"),
+        };
         found.push(if thread.host != Host::External {
             let reason = format!(
                 "{place} can send or be sent messages under a grant, and may not keep to {runtime} and {interaction} ({}).",

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     agent,
+    cli::t3::status as t3_status,
     cli::{
         Context, Exit,
         client::{Client, text},
@@ -19,6 +20,7 @@ use crate::{
     sandbox::{Access, Folders, Host},
     service::context::config::Config,
     store::{Folder, KeyFile},
+    t3::T3State,
 };
 
 string_enum! {
@@ -134,6 +136,11 @@ impl Report {
             [folder.config(), folder.server_info()].map(|path| path.metadata()?.modified()).map(Result::ok);
         if saved > started {
             self.add(Level::Note, "settings", "hallpass.toml was saved after the server started. Restart the server.");
+        }
+        let t3 = t3_status::fetch(api).await?;
+        if t3.state != T3State::Disconnected {
+            self.add(if t3.problem.is_some() { Level::Fault } else { Level::Ok }, "t3", t3_status::headline(&t3));
+            t3_status::warnings(&t3).into_iter().for_each(|warning| self.add(Level::Note, "t3", warning));
         }
         for link in api.items("/links", &[]).await?.iter().filter(|link| link["state"] == "active") {
             let deaf = link["direction"] == "inbound" && api.info.link_url.is_none();

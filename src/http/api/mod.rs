@@ -11,6 +11,7 @@ mod projects;
 mod queue;
 mod review;
 mod sessions;
+mod t3;
 mod threads;
 mod verifiers;
 
@@ -50,6 +51,7 @@ pub(super) fn router() -> Router<App> {
         audit::routes(),
         backup::routes(),
         verifiers::routes(),
+        t3::routes(),
     ];
     let routes = routes.into_iter().fold(OpenApiRouter::new(), OpenApiRouter::merge);
     let (router, description) =

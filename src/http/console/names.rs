@@ -107,6 +107,7 @@ pub(super) fn run_state(run: RunStatus, held: Option<HeldReason>) -> Markup {
         (RunStatus::Queued, Some(HeldReason::LoopLimit)) => (Tone::Warn, "held: loop limit"),
         (RunStatus::Queued, Some(HeldReason::ModeCeiling)) => (Tone::Warn, "held: mode ceiling"),
         (RunStatus::Queued, Some(HeldReason::Steered)) => (Tone::Warn, "held: steered by a third thread"),
+        (RunStatus::Queued, Some(HeldReason::Unconfined)) => (Tone::Warn, "held: its agent is unconfined"),
         (RunStatus::Queued, Some(HeldReason::Restored)) => (Tone::Warn, "held: restored from a backup"),
         (RunStatus::Completed, _) => (Tone::Good, "completed"),
         (RunStatus::Cancelled, _) => (Tone::Plain, "cancelled"),

@@ -9,5 +9,6 @@ pub(crate) mod projects;
 pub(crate) mod queue;
 pub(crate) mod revocations;
 mod startup;
+pub(crate) mod t3;
 pub(crate) mod threads;
 pub(crate) mod trace;

@@ -17,6 +17,7 @@ use crate::{
             projects,
         },
         grants::limits,
+        hosts::t3,
         requests::allowed_commands,
     },
     store::{
@@ -58,11 +59,20 @@ fn check_name_free(tx: ReadTx, name: &str, own: &ProjectId) -> Result<()> {
     input::check_unique("project", name, others.map(|other| (other.id, other.name)))
 }
 
-fn save(tx: &mut WriteTx, kind: &str, project: Project) -> Result<Project> {
+pub(super) fn save(tx: &mut WriteTx, actor: &str, kind: &str, project: Project) -> Result<Project> {
     tx.db.put(&PROJECTS, &project.id, &project)?;
     tx.db.announce(Change::Projects);
-    Event::by_user(kind).detail(json!({ "projectId": project.id, "path": project.path })).record(tx)?;
+    Event::by(actor, kind).detail(json!({ "projectId": project.id, "path": project.path })).record(tx)?;
     Ok(project)
+}
+
+/// Deletes a project that has no threads.
+pub(super) fn remove(tx: &mut WriteTx, actor: &str, id: &ProjectId) -> Result<()> {
+    tx.db.remove(&PROJECTS, id)?;
+    allowed_commands::forget_project(tx, id)?;
+    tx.db.put(&DELETED_PROJECTS, id, &())?;
+    tx.db.announce(Change::Projects);
+    Event::by(actor, "project.deleted").detail(json!({ "projectId": id })).record(tx)
 }
 
 impl Service {
@@ -77,7 +87,7 @@ impl Service {
             if tx.db.has(&PROJECTS, &id)? || tx.db.has(&DELETED_PROJECTS, &id)? {
                 return Err(Refusal::conflict(format!("the project id {id} is taken, or once was; choose another")));
             }
-            save(tx, "project.created", Project { id, name, path, created_at: tx.now })
+            save(tx, "user", "project.created", Project { id, name, path, created_at: tx.now })
         })
         .await
     }
@@ -93,6 +103,9 @@ impl Service {
     pub async fn change_project(self: &Arc<Self>, id: ProjectId, change: ProjectChange) -> Result<Project> {
         self.write(move |tx| {
             let mut project = projects::find(tx.read(), &id)?;
+            if change.name.is_some() || change.path.is_some() {
+                t3::rows::check_project_not_mirrored(tx.read(), &id)?;
+            }
             if let Some(name) = change.name {
                 let name = input::name("name", &name)?;
                 if !input::same_name(&name, &project.name) {
@@ -104,7 +117,7 @@ impl Service {
             if let Some(path) = change.path {
                 project.path = folder(path)?;
             }
-            save(tx, "project.changed", project)
+            save(tx, "user", "project.changed", project)
         })
         .await
     }
@@ -117,11 +130,8 @@ impl Service {
                     "the project still has threads, such as {thread}; delete them first"
                 )));
             }
-            tx.db.remove(&PROJECTS, &id)?;
-            allowed_commands::forget_project(tx, &id)?;
-            tx.db.put(&DELETED_PROJECTS, &id, &())?;
-            tx.db.announce(Change::Projects);
-            Event::by_user("project.deleted").detail(json!({ "projectId": id })).record(tx)
+            t3::rows::check_project_not_mirrored(tx.read(), &id)?;
+            remove(tx, "user", &id)
         })
         .await
     }

@@ -17,7 +17,7 @@ use crate::{
         dispatch, grants,
         hosts::{
             agent_trust::{self, AgentTrust},
-            managed, registry,
+            managed, registry, t3,
         },
         identity::credentials,
     },
@@ -65,7 +65,7 @@ pub(crate) struct ThreadView {
     pub title: String,
     #[serde(flatten)]
     pub modes: Modes,
-    /// Who runs its turns: `managed` or `external`.
+    /// Who runs its turns: `managed`, `external` or `t3`.
     pub host: String,
     pub agent: Option<String>,
     #[serde(flatten)]
@@ -119,12 +119,31 @@ fn check_title_free(tx: ReadTx, project: &ProjectId, title: &str) -> Result<()> 
     input::check_unique("thread", title, others.into_iter().map(|other| (other.id, other.title)))
 }
 
+/// Deletes a thread. `purge_deleted` frees its rows afterwards.
+pub(super) fn remove(tx: &mut WriteTx, mut thread: Thread, actor: &str, why: &str) -> Result<()> {
+    let id = thread.id.clone();
+    registry::archive(tx, &mut thread, actor, why)?;
+    threads::save(tx, &mut thread)?;
+    // Those who asked for a result hear of the end while the thread can still be waited on.
+    dispatch::run(tx)?;
+    credentials::end_thread_token(tx, &mut thread)?;
+    tx.db.remove(&THREADS, &id)?;
+    tx.db.remove(&THREADS_BY_PROJECT, &(thread.project.clone(), id.clone()))?;
+    managed::forget(tx, &id)?;
+    t3::rows::forget(tx, &thread)?;
+    tx.db.put(&DELETED_THREADS, &id, &())?;
+    tx.db.put(&PURGES, &id, &id)?;
+    tx.db.announce(Change::Authority);
+    registry::record(tx, actor, "thread.deleted", &thread)
+}
+
 /// Drops some rows of one deleted thread, and says whether there may be more to do.
 pub(super) fn purge_deleted(tx: &mut WriteTx) -> Result<bool> {
     let Some(id) = tx.db.all(&PURGES).first()? else { return Ok(false) };
     let dropped = tx.db.purge(&TEXTS, &id, CHUNK)?
         + tx.db.purge(&ITEMS, &id, CHUNK)?
         + tx.db.purge(&RUNS, &id, CHUNK)?
+        + tx.db.purge(&t3::rows::ENTRIES, &id, CHUNK)?
         + tx.db.purge(&SENT, &id, CHUNK)?
         + tx.db.purge(&ATTACHMENTS, &id, CHUNK)?
         + tx.db.purge(&REACH, &id, CHUNK)?
@@ -174,6 +193,7 @@ impl Service {
     pub async fn change_thread(self: &Arc<Self>, id: ThreadId, change: ThreadChange) -> Result<ThreadView> {
         let changed = self.write(move |tx| {
             let mut thread = threads::find(tx.read(), &id)?;
+            threads::check_not_mirrored(&thread)?;
             let before = (thread.modes, thread.host.clone(), thread.archived);
             if let Some(title) = change.title {
                 thread.title = input::name("title", &title)?;
@@ -207,19 +227,11 @@ impl Service {
     pub async fn delete_thread(self: &Arc<Self>, id: ThreadId) -> Result<()> {
         let deleted = id.clone();
         self.write(move |tx| {
-            let mut thread = threads::find(tx.read(), &id)?;
-            registry::archive(tx, &mut thread, "user", "the user deleted the thread")?;
-            threads::save(tx, &mut thread)?;
-            // Those who asked for a result hear of the end while the thread can still be waited on.
-            dispatch::run(tx)?;
-            credentials::end_thread_token(tx, &mut thread)?;
-            tx.db.remove(&THREADS, &id)?;
-            tx.db.remove(&THREADS_BY_PROJECT, &(thread.project.clone(), id.clone()))?;
-            managed::forget(tx, &id)?;
-            tx.db.put(&DELETED_THREADS, &id, &())?;
-            tx.db.put(&PURGES, &id, &id)?;
-            tx.db.announce(Change::Authority);
-            registry::record(tx, "user", "thread.deleted", &thread)
+            let thread = threads::find(tx.read(), &id)?;
+            if !thread.archived {
+                threads::check_not_mirrored(&thread)?;
+            }
+            remove(tx, thread, "user", "the user deleted the thread")
         })
         .await?;
         self.presence.forget(&deleted);

@@ -14,3 +14,8 @@ pub(crate) fn find(tx: ReadTx, id: &ProjectId) -> Result<Project> {
         Refusal::new(Code::ProjectNotFound, format!("there is no project {id}; `hallpass project list` shows them"))
     })
 }
+
+/// Whether the project's agents are to run in its sandbox.
+pub(crate) fn is_confined(tx: ReadTx, id: &ProjectId) -> Result<bool> {
+    Ok(tx.context.config.agents.confine && find(tx, id)?.sandbox().confine)
+}

@@ -5,7 +5,7 @@ use super::{
     transaction::{DomainEvent, ReadTx, WriteTx},
 };
 use crate::{
-    model::{Thread, ThreadId},
+    model::{Host, Thread, ThreadId},
     store::{Change, tables::THREADS},
 };
 
@@ -33,4 +33,14 @@ pub(crate) fn update<'tx, T>(
     let mut thread = find(tx.read(), id)?;
     let answer = work(tx, &mut thread)?;
     save(tx, &mut thread).map(|()| answer)
+}
+
+/// Refuses a change by the user to a thread that T3 owns.
+pub(crate) fn check_not_mirrored(thread: &Thread) -> Result<()> {
+    match thread.host {
+        Host::T3(_) => {
+            Err(Refusal::conflict(format!("{} is a thread of T3 Code, which runs it; change it there", thread.id)))
+        }
+        Host::External | Host::Managed(_) => Ok(()),
+    }
 }

@@ -74,6 +74,12 @@ pub(crate) struct AgentView {
 
 /// It lists folders, so it must not run in the writer.
 pub(crate) fn of(tx: ReadTx, thread: &Thread) -> Result<AgentTrust> {
+    if let Host::T3(host) = &thread.host {
+        let by_choice =
+            (!projects::is_confined(tx, &thread.project)?).then(|| "confinement is off for its project".into());
+        let modes = "T3 Code enforces them, and the project's own allow-rules can skip its questions";
+        return Ok(AgentTrust::new(by_choice.or(host.unconfined.map(|cause| cause.to_string())), Some(modes.into())));
+    }
     let Host::Managed(agent) = &thread.host else {
         let confined = thread.credential.is_some() && tx.db.get(&JOINED_CONFINED, &thread.id)? == thread.credential;
         let unconfined_reason =
@@ -163,6 +169,7 @@ impl Service {
     pub async fn join_thread(self: &Arc<Self>, id: ThreadId, confinement: Confinement) -> Result<SecretString> {
         self.write(move |tx| {
             let mut thread = threads::find(tx.read(), &id)?;
+            threads::check_not_mirrored(&thread)?;
             if thread.host != Host::External {
                 return Err(Refusal::conflict(format!(
                     "{id} is a managed thread, whose agent hallpass runs; name a new thread"

@@ -3,5 +3,7 @@
 pub(crate) mod agent_trust;
 pub(crate) mod inbox;
 pub(crate) mod managed;
+pub(crate) mod prompt;
 pub(crate) mod registry;
 pub(crate) mod schedule;
+pub(crate) mod t3;

@@ -32,7 +32,8 @@ pub(in crate::service) fn thread_changed(tx: &mut WriteTx, id: &ThreadId) -> Res
         Host::External if tx.context.presence.is_blocked(&Waiter::Inbox(id.clone())) => {
             runs::start_next(tx, &mut thread)?;
         }
-        Host::External => {}
+        // A T3 thread's run is started by the courier, once it has read the thread's modes from T3.
+        Host::External | Host::T3(_) => {}
     }
     Ok(())
 }

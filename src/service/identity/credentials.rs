@@ -174,7 +174,11 @@ impl Service {
 
     /// Replaces the thread's token, which ends the calls that are open under the old one.
     pub async fn issue_thread_token(self: &Arc<Self>, id: ThreadId) -> Result<SecretString> {
-        self.write(move |tx| threads::update(tx, &id, replace_thread_token)).await
+        self.write(move |tx| {
+            threads::check_not_mirrored(&threads::find(tx.read(), &id)?)?;
+            threads::update(tx, &id, replace_thread_token)
+        })
+        .await
     }
 
     /// Counts a request that brought no credential, or one of the wrong kind for `action`.

@@ -118,7 +118,13 @@ fn sync_backlog(tx: ReadTx, link: &Outbound, backlog: &Backlog) -> Result<SyncBa
     let mut full = false;
     if let Some(thread) = tx.db.get(&THREADS, &to)? {
         let sender = Address::new(link.peer.environment.clone(), from.clone());
-        let reply = Candidate { kind: MessageKind::Reply, crosses_projects: true, ceiling: None, steered: false };
+        let reply = Candidate {
+            kind: MessageKind::Reply,
+            crosses_projects: true,
+            ceiling: None,
+            steered: false,
+            may_run_unconfined: false,
+        };
         let planned =
             plan(reply, Trigger::Arrived(None), &Mailbox::for_arrival(tx, &thread, Some(&sender), Some(&grant))?);
         full = planned.is_err_and(|cause| cause != Undeliverable::Archived);

@@ -72,7 +72,13 @@ pub(in crate::service) fn admit<'tx>(
     mut draft: Draft,
 ) -> Result<Receipt> {
     let (crosses_projects, sender) = (permit.grant_id().is_some(), permit.author.sender());
-    let candidate = Candidate { kind: permit.kind, crosses_projects, ceiling: permit.ceiling, steered: draft.steered };
+    let candidate = Candidate {
+        kind: permit.kind,
+        crosses_projects,
+        ceiling: permit.ceiling,
+        steered: draft.steered,
+        may_run_unconfined: false,
+    };
     let correlation_id = draft.correlation_id.take().unwrap_or_else(runs::new_correlation_id);
     let mut receipt = Receipt {
         thread_id: permit.to.thread.clone(),

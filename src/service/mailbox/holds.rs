@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     model::{HeldReason, Run, RunStatus, Thread},
+    service::ReadTx,
     service::{
         Result, WriteTx,
         audit::Event,
@@ -23,6 +24,7 @@ pub(in crate::service) fn release(tx: &mut WriteTx, thread: &mut Thread, run: &m
     if reason == HeldReason::ModeCeiling {
         run.ceiling = Some(thread.modes);
     }
+    run.may_run_unconfined |= reason == HeldReason::Unconfined;
     let released = plan_again(tx, thread, run, Trigger::Released)?;
     if reason == HeldReason::Steered {
         results::release(tx, &run.message)?;
@@ -44,15 +46,32 @@ pub(in crate::service) fn continue_queue(
 ) -> Result<usize> {
     (thread.foreign_count, thread.local_count) = (0, 0);
     let mut released = 0;
-    for mut run in runs::queued(tx.read(), &thread.id, true).collect::<Result<Vec<_>>>()? {
-        if run.held.is_some_and(|reason| reasons.contains(&reason))
-            && grants::state_of(tx.read(), run.message.grant.as_ref())?.is_none_or(|state| state == GrantState::Active)
-        {
-            released += usize::from(plan_again(tx, thread, &mut run, Trigger::Continued)?);
-            queue::count_towards_loop_limit(thread, Candidate::stored(&run));
-        }
+    for mut run in held_under_live_grants(tx.read(), thread, reasons)? {
+        released += usize::from(plan_again(tx, thread, &mut run, Trigger::Continued)?);
+        queue::count_towards_loop_limit(thread, Candidate::stored(&run));
     }
     Ok(released)
+}
+
+/// Plans again the runs that are held for `reason`, which may have passed, and whose grant still lives.
+pub(in crate::service) fn lift(tx: &mut WriteTx, thread: &mut Thread, reason: HeldReason) -> Result<()> {
+    for mut run in held_under_live_grants(tx.read(), thread, &[reason])? {
+        plan_again(tx, thread, &mut run, Trigger::Released)?;
+    }
+    Ok(())
+}
+
+fn held_under_live_grants(tx: ReadTx, thread: &Thread, reasons: &[HeldReason]) -> Result<Vec<Run>> {
+    let mut found = Vec::new();
+    for run in runs::queued(tx, &thread.id, true) {
+        let run = run?;
+        if run.held.is_some_and(|reason| reasons.contains(&reason))
+            && grants::state_of(tx, run.message.grant.as_ref())?.is_none_or(|state| state == GrantState::Active)
+        {
+            found.push(run);
+        }
+    }
+    Ok(found)
 }
 
 /// Holds every run that would start.

@@ -3,7 +3,9 @@
 
 use crate::{
     grant::Allowed,
+    model::Host,
     model::{Address, GrantId, HeldReason, MessageKind, Modes, Run, RunStatus, SendMode, Thread},
+    service::context::projects,
     service::{Code, ReadTx, Refusal, Result},
     store::tables::{self, OPEN_RUNS, Owner, PAUSE, SENT},
 };
@@ -26,18 +28,26 @@ pub(crate) struct Candidate {
     pub ceiling: Option<Modes>,
     /// It is the result of a run that a third thread steered.
     pub steered: bool,
+    /// The user has released it to an unconfined agent.
+    pub may_run_unconfined: bool,
 }
 
 impl Candidate {
     /// The message of an allowed send or reply.
     pub fn sent(allowed: &Allowed) -> Self {
         let (kind, crosses_projects) = (allowed.message_kind(), allowed.grant().is_some());
-        Self { kind, crosses_projects, ceiling: Some(allowed.ceiling), steered: false }
+        Self { kind, crosses_projects, ceiling: Some(allowed.ceiling), steered: false, may_run_unconfined: false }
     }
 
     pub(super) fn stored(run: &Run) -> Self {
         let (kind, crosses_projects) = (run.message.kind, run.message.grant.is_some());
-        Self { kind, crosses_projects, ceiling: run.ceiling, steered: false }
+        Self {
+            kind,
+            crosses_projects,
+            ceiling: run.ceiling,
+            steered: false,
+            may_run_unconfined: run.may_run_unconfined,
+        }
     }
 
     /// Whether an agent chose to send it. Only such a message counts against the loop limit and the queue's limits.
@@ -77,6 +87,8 @@ pub(crate) struct Mailbox {
     pub local_count: u32,
     pub loop_limit: u32,
     pub paused: bool,
+    /// It is a T3 Code thread whose agent would run outside the sandbox, which the user has not chosen.
+    pub unconfined: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -146,6 +158,8 @@ pub(crate) fn plan(message: Candidate, trigger: Trigger, mailbox: &Mailbox) -> R
         Plan::Hold(HeldReason::LoopLimit)
     } else if message.steered {
         Plan::Hold(HeldReason::Steered)
+    } else if mailbox.unconfined && message.kind != MessageKind::User && !message.may_run_unconfined {
+        Plan::Hold(HeldReason::Unconfined)
     } else {
         unless_held
     })
@@ -167,6 +181,8 @@ impl Mailbox {
             local_count: thread.local_count,
             loop_limit: tx.context.settings.loop_limit,
             paused: tx.db.has(&PAUSE, &())?,
+            unconfined: matches!(&thread.host, Host::T3(host) if host.unconfined.is_some())
+                && projects::is_confined(tx, &thread.project)?,
             ..Self::empty(thread.modes)
         })
     }

@@ -46,6 +46,7 @@ pub(super) fn new_run(
         subscribers: subscriber.into_iter().collect(),
         steers: Vec::new(),
         result_held: false,
+        may_run_unconfined: false,
         pauses: 0,
         result: None,
         requested_at: tx.now,

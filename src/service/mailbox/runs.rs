@@ -7,6 +7,7 @@ use super::{
 };
 use crate::{
     model::{Address, GrantId, Item, ItemType, Run, RunId, RunStatus, Thread, ThreadId, random_suffix},
+    model::{Message, MessageKind},
     service::{ReadTx, Refusal, Result, WriteTx, context::threads},
     store::{
         Change,
@@ -63,6 +64,11 @@ pub(crate) fn next_due(tx: ReadTx, thread: &Thread) -> Result<Option<(Run, Plan)
     Ok(None)
 }
 
+/// What `plan` says now of a run that has left the queue, and that its host has yet to take.
+pub(crate) fn plan_due(tx: ReadTx, thread: &Thread, run: &Run) -> Result<Plan> {
+    Ok(plan(Candidate::stored(run), Trigger::Due, &Mailbox::of(tx, thread)?)?)
+}
+
 /// Starts an idle thread's next run, and holds those ahead of it that may no longer start. It saves the thread itself.
 pub(crate) fn start_next(tx: &mut WriteTx, thread: &mut Thread) -> Result<Option<Run>> {
     while thread.active_run.is_none()
@@ -73,13 +79,56 @@ pub(crate) fn start_next(tx: &mut WriteTx, thread: &mut Thread) -> Result<Option
             threads::save(tx, thread)?;
             continue;
         }
-        queue::take(tx, thread, &run)?;
-        timeline::append_message(tx, thread, &run, ItemType::UserMessage, run.message.clone())?;
-        (run.started_at, thread.active_run) = (Some(tx.now), Some(run.id.clone()));
-        set_status(tx, thread, &mut run, thread.host.first_status())?;
+        start(tx, thread, &mut run)?;
         return threads::save(tx, thread).map(|()| Some(run));
     }
     Ok(None)
+}
+
+fn start(tx: &mut WriteTx, thread: &mut Thread, run: &mut Run) -> Result<()> {
+    queue::take(tx, thread, run)?;
+    timeline::append_message(tx, thread, run, ItemType::UserMessage, run.message.clone())?;
+    (run.started_at, thread.active_run) = (Some(tx.now), Some(run.id.clone()));
+    set_status(tx, thread, run, thread.host.first_status())
+}
+
+/// Records a turn that an idle thread's host has begun by itself. It delivers nothing, so it takes no permit.
+pub(in crate::service) fn start_observed(
+    tx: &mut WriteTx,
+    thread: &mut Thread,
+    kind: MessageKind,
+    text: &str,
+) -> Result<Run> {
+    let message = observed(tx, thread, kind, text)?;
+    let mut run = queue::new_run(tx, thread, message, None, None);
+    queue::add(tx, thread, &run)?;
+    start(tx, thread, &mut run).map(|()| run)
+}
+
+/// Records a message that the thread's host has added to a turn by itself.
+pub(in crate::service) fn add_observed(
+    tx: &mut WriteTx,
+    thread: &mut Thread,
+    run: &Run,
+    kind: MessageKind,
+    text: &str,
+) -> Result<()> {
+    let message = observed(tx, thread, kind, text)?;
+    timeline::append_message(tx, thread, run, ItemType::UserMessage, message).map(drop)
+}
+
+fn observed(tx: &mut WriteTx, thread: &mut Thread, kind: MessageKind, text: &str) -> Result<Message> {
+    Ok(Message {
+        id: format!("msg_{}", random_suffix()),
+        kind,
+        text: timeline::store_text(tx, thread, text)?,
+        sender: None,
+        grant: None,
+        correlation_id: new_correlation_id(),
+        in_reply_to: None,
+        attached: Vec::new(),
+        origin_grant: None,
+    })
 }
 
 /// Adds the message of `new`, which is not stored, to the active run, and gives that run.

@@ -145,12 +145,14 @@ fn note(tx: ReadTx, thread: &Thread, run: &Run) -> Result<Option<String>> {
         (_, Some(HeldReason::ModeCeiling)) => "the thread's mode is above its ceiling, so the user must release it",
         (_, Some(HeldReason::LoopLimit)) => "the thread has reached its loop limit, so the user must continue it",
         (_, Some(HeldReason::Steered | HeldReason::Restored)) => "it is held until the user releases it",
+        (_, Some(HeldReason::Unconfined)) => "the thread's agent is not confined, so the user must release it",
         (RunStatus::Queued, None) if run.message.grant.is_some() && tx.db.has(&PAUSE, &())? => "the user has paused",
         (RunStatus::Queued, None) if thread.active_run.is_some() => {
             "the thread is busy with another run, which may be waiting for you"
         }
         (RunStatus::Queued, None) => match thread.host {
             Host::Managed(_) => "as many agents as may work at once are working",
+            Host::T3(_) => "T3 Code has not taken it yet, and may not be running",
             Host::External => "the thread's agent has not collected it (lastSeenAt is its last call)",
         },
         _ => return Ok(None),

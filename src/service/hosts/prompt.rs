@@ -8,7 +8,7 @@ use crate::model::{EnvironmentId, Message, MessageKind, random_suffix};
 ///
 /// The header holds ids only, which cannot hold a space or a line break. It comes first, so that the text is never
 /// taken for a slash command, and the boundary is drawn after the text was written, so that the text cannot close it.
-pub(super) fn render(message: &Message, text: &str, here: &EnvironmentId) -> String {
+pub(crate) fn render(message: &Message, text: &str, here: &EnvironmentId) -> String {
     let Some(sender) = &message.sender else {
         let attached: Vec<&str> = message.attached.iter().map(|thread| thread.as_str()).collect();
         if attached.is_empty() {
@@ -47,7 +47,7 @@ pub(super) fn render(message: &Message, text: &str, here: &EnvironmentId) -> Str
 }
 
 /// Added while a thread is in `plan`, so that its agent does not spend the turn on refusals.
-pub(super) const PLANNING: &str =
+pub(crate) const PLANNING: &str =
     "\n\n[hallpass] This thread is in plan mode. Edits and commands will be refused: read, and answer with a plan.";
 
 #[cfg(test)]

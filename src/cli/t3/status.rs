@@ -1,0 +1,85 @@
+//! `hallpass t3 status`, and the same facts for `doctor`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    cli::{
+        client::Client,
+        context::Context,
+        output::{Exit, local_time},
+    },
+    model::Timestamp,
+    t3::{Status, T3State},
+};
+
+/// The end of a pairing is announced this long before.
+const NOTICE: Duration = Duration::from_secs(7 * 24 * 3600);
+const MAX_NAMED_THREADS: usize = 5;
+
+pub(in crate::cli) async fn fetch(api: &Client) -> Result<Status> {
+    Ok(serde_json::from_value(api.get("/t3").await?)?)
+}
+
+pub(super) async fn run(context: &Context) -> Result<()> {
+    print(context, &context.client()?.get("/t3").await?)
+}
+
+/// Ends the command with status 3 unless T3 is connected, or is still being read.
+pub(super) fn print(context: &Context, answer: &Value) -> Result<()> {
+    let status = Status::deserialize(answer)?;
+    let mut lines = vec![headline(&status)];
+    let wrapped = status.agents.iter().filter(|agent| agent.problem.is_none());
+    lines.extend(wrapped.map(|agent| format!("{} starts under the wrapper.", agent.id)));
+    lines.extend(warnings(&status));
+    context.out.say(answer, &lines.join("\n"))?;
+    if matches!(status.state, T3State::Connected | T3State::Connecting) {
+        Ok(())
+    } else {
+        Err(Exit::BAD_VERDICT.into())
+    }
+}
+
+pub(super) fn server(status: &Status) -> String {
+    match (&status.version, &status.url) {
+        (Some(version), Some(url)) => format!("T3 Code {version} at {url}"),
+        _ => "T3 Code".into(),
+    }
+}
+
+pub(in crate::cli) fn headline(status: &Status) -> String {
+    let (server, count) = (server(status), status.thread_count);
+    match (&status.problem, status.state) {
+        (Some(problem), _) => format!("{problem}."),
+        (None, T3State::Connected) => {
+            let until = status.expires_at.map(local_time).unwrap_or_default();
+            format!("Connected to {server}, and paired until {until}. Threads: {count}.")
+        }
+        (None, T3State::Connecting) => format!("Reading {server}. Threads so far: {count}."),
+        (None, _) => "T3 Code is not connected. Run `hallpass t3 connect`.".into(),
+    }
+}
+
+pub(super) fn agent_problems(status: &Status) -> impl Iterator<Item = String> {
+    status.agents.iter().filter_map(|agent| {
+        Some(format!("{} gets no hallpass tools and is unconfined: {}.", agent.id, agent.problem.as_ref()?))
+    })
+}
+
+pub(in crate::cli) fn warnings(status: &Status) -> Vec<String> {
+    let mut warnings = Vec::from_iter(agent_problems(status));
+    let unconfined = &status.unconfined_thread_ids;
+    if !unconfined.is_empty() {
+        let named = Vec::from_iter(unconfined.iter().take(MAX_NAMED_THREADS).map(|id| id.as_str())).join(", ");
+        let count = unconfined.len();
+        warnings.push(format!("Unconfined threads: {count}, such as {named}. `hallpass thread show` says why."));
+    }
+    warnings.extend(status.unreadable_threads.iter().map(|it| format!("Nothing is delivered to the thread {it}.")));
+    if status.state == T3State::Connected && status.expires_at.is_some_and(|end| end < Timestamp::now() + NOTICE) {
+        warnings.push("The pairing ends within a week. `hallpass t3 connect` renews it, and keeps all grants.".into());
+    }
+    warnings
+}

@@ -1,0 +1,314 @@
+//! Mirroring T3 Code: its projects and threads are created, changed, archived and deleted here as they are there.
+//! Ids that are plain strings are T3's.
+
+use std::sync::Arc;
+
+use secrecy::SecretString;
+use serde_json::json;
+
+use super::{projects, threads::remove};
+use crate::{
+    model::{Host, Project, ProjectId, RunStatus, Thread, ThreadId, t3, text},
+    service::{
+        Code, ReadTx, Refusal, Result, Service, WriteTx,
+        audit::Event,
+        context::{input::MAX_NAME_CHARS, projects::is_confined, threads},
+        grants::limits,
+        hosts::{
+            registry,
+            t3::{
+                CourierTask,
+                rows::{self, Mirrored, WRAPPED, WrapperStart},
+                turns,
+            },
+        },
+        identity::credentials::{self, ThreadCredential},
+        mailbox::runs,
+    },
+    store::{
+        Change,
+        tables::{DELETED_PROJECTS, DELETED_THREADS, PROJECTS, THREADS, THREADS_BY_PROJECT},
+    },
+};
+
+/// Who the audit log says made a mirrored change.
+const ACTOR: &str = "t3";
+
+/// A thread as T3 has just given it.
+pub(crate) struct Observation {
+    pub thread: t3::Thread,
+    pub fingerprint: Option<String>,
+    /// Whether T3's settings were read just before, which a delivery needs.
+    pub may_deliver: bool,
+}
+
+/// The credential of an agent that the wrapper is starting.
+pub(crate) struct AgentCredential {
+    pub thread: Thread,
+    pub token: SecretString,
+    pub confined: bool,
+}
+
+fn name(title: &str) -> String {
+    let words = Vec::from_iter(title.split_whitespace()).join(" ");
+    if words.is_empty() { "Untitled".into() } else { text::clip(&words, MAX_NAME_CHARS).into() }
+}
+
+fn find(tx: ReadTx, id: &str) -> Result<Option<(Mirrored, Thread)>> {
+    let row = tx.db.get(&rows::THREADS, &id.into())?;
+    row.map(|row| threads::find(tx, &row.thread).map(|thread| (row, thread))).transpose()
+}
+
+fn all(tx: ReadTx) -> Result<Vec<(Mirrored, Thread)>> {
+    let rows = tx.db.all(&rows::THREADS).into_vec()?.into_iter();
+    rows.map(|row| threads::find(tx, &row.thread).map(|thread| (row, thread))).collect()
+}
+
+fn project_of(tx: ReadTx, id: &str) -> Result<Option<Project>> {
+    let row = tx.db.get(&rows::PROJECTS, &id.into())?;
+    Ok(row.map(|(_, id)| tx.db.get(&PROJECTS, &id)).transpose()?.flatten())
+}
+
+/// A project that hallpass already has is never taken over, since its grants would then reach T3's threads.
+fn mirror_project(tx: &mut WriteTx, seen: t3::Project) -> Result<()> {
+    let (name, path) = (name(&seen.title), Some(seen.folder));
+    if let Some(project) = project_of(tx.read(), &seen.id)? {
+        if project.name != name {
+            limits::follow_rename(tx, &project)?;
+        }
+        if (&project.name, &project.path) != (&name, &path) {
+            projects::save(tx, ACTOR, "project.changed", Project { name, path, ..project })?;
+        }
+        return Ok(());
+    }
+    let id = match seen.id.parse::<ProjectId>() {
+        Ok(id) if !tx.db.has(&PROJECTS, &id)? && !tx.db.has(&DELETED_PROJECTS, &id)? => id,
+        _ => ProjectId::generate(),
+    };
+    tx.db.put(&rows::PROJECTS, &seen.id, &(seen.id.clone(), id.clone()))?;
+    projects::save(tx, ACTOR, "project.created", Project { id, name, path, created_at: tx.now }).map(drop)
+}
+
+fn create_thread(tx: &mut WriteTx, seen: &t3::Thread) -> Result<(Mirrored, Thread)> {
+    let project = project_of(tx.read(), &seen.project)?.ok_or_else(Refusal::no_such_project)?;
+    let id = match seen.id.parse::<ThreadId>() {
+        Ok(id) if !tx.db.has(&THREADS, &id)? && !tx.db.has(&DELETED_THREADS, &id)? => id,
+        _ => ThreadId::generate(),
+    };
+    let mut row = Mirrored::new(seen.id.clone(), id.clone());
+    note_agents(&mut row, seen, true);
+    let thread = Thread::new(id, project.id, name(&seen.title), seen.modes, row.host(tx.read())?, tx.now);
+    tx.db.put(&rows::THREADS, &seen.id, &row)?;
+    Ok((row, registry::create(tx, thread, ACTOR)?))
+}
+
+/// T3 lists a process a moment before the wrapper reports it, so one that appears in a turn is judged when the turn ends.
+fn note_agents(row: &mut Mirrored, seen: &t3::Thread, is_new: bool) {
+    row.agents.clone_from(&seen.agents);
+    let unreported = seen.kept_process.filter(|opened| row.wrapper_start.is_none_or(|start| start.at < *opened));
+    if is_new || seen.is_idle() || unreported.is_none() {
+        row.unreported_process = unreported;
+    }
+}
+
+fn mirror_thread(tx: &mut WriteTx, observation: Observation) -> Result<Option<CourierTask>> {
+    let Observation { thread: seen, fingerprint, may_deliver } = observation;
+    let before = match find(tx.read(), &seen.id)? {
+        Some(found) => found,
+        None => create_thread(tx, &seen)?,
+    };
+    let (mut row, mut thread) = before.clone();
+    row.fingerprint = fingerprint.or(row.fingerprint);
+    note_agents(&mut row, &seen, thread.archived);
+    (thread.title, thread.modes, thread.archived) = (name(&seen.title), seen.modes, false);
+    thread.host = row.host(tx.read())?;
+    if (thread.modes, thread.archived) != (before.1.modes, before.1.archived) {
+        tx.db.announce(Change::Authority);
+        registry::record(tx, ACTOR, "thread.changed", &thread)?;
+    }
+    let task = turns::sync(tx, &mut thread, &mut row, &seen, may_deliver)?;
+    if row != before.0 {
+        tx.db.put(&rows::THREADS, &seen.id, &row)?;
+    }
+    // A save wakes the courier, which would read the thread again.
+    if thread != before.1 {
+        threads::save(tx, &mut thread)?;
+    }
+    Ok(task)
+}
+
+impl Service {
+    pub async fn record_t3_connection(self: &Arc<Self>, version: Option<String>) -> Result<()> {
+        self.write(move |tx| {
+            let Some(version) = version else {
+                tx.db.remove(&WRAPPED, &())?;
+                return Event::by_user("t3.disconnected").record(tx);
+            };
+            Event::by_user("t3.connected").detail(json!({ "version": version })).record(tx)
+        })
+        .await
+    }
+
+    pub async fn set_wrapped_t3_agents(self: &Arc<Self>, agents: Vec<String>) -> Result<()> {
+        self.write(move |tx| {
+            tx.db.put(&WRAPPED, &(), &agents)?;
+            for (row, mut thread) in all(tx.read())? {
+                let host = row.host(tx.read())?;
+                if std::mem::replace(&mut thread.host, host) != thread.host {
+                    threads::save(tx, &mut thread)?;
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn mirror_t3_projects(self: &Arc<Self>, seen: Vec<t3::Project>) -> Result<()> {
+        self.write(move |tx| seen.into_iter().try_for_each(|project| mirror_project(tx, project))).await
+    }
+
+    /// Deletes the mirrored projects that are not in `seen`, unless they still have threads.
+    pub async fn remove_t3_projects_except(self: &Arc<Self>, seen: Vec<t3::Project>) -> Result<()> {
+        self.write(move |tx| {
+            for (t3_id, id) in tx.db.all(&rows::PROJECTS).into_vec()? {
+                if seen.iter().all(|it| it.id != t3_id) && tx.db.scan(&THREADS_BY_PROJECT, &id).first()?.is_none() {
+                    tx.db.remove(&rows::PROJECTS, &t3_id)?;
+                    if tx.db.has(&PROJECTS, &id)? {
+                        projects::remove(tx, ACTOR, &id)?;
+                    }
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub fn has_t3_project(&self, id: &str) -> Result<bool> {
+        self.read(|tx| Ok(project_of(tx, id)?.is_some()))
+    }
+
+    pub async fn mirror_t3_thread(self: &Arc<Self>, observation: Observation) -> Result<Option<CourierTask>> {
+        self.write(move |tx| mirror_thread(tx, observation)).await
+    }
+
+    /// Of every mirrored thread, archived ones too.
+    pub fn t3_thread_ids(&self) -> Result<Vec<String>> {
+        self.read(|tx| Ok(tx.db.all(&rows::THREADS).into_vec()?.into_iter().map(|row| row.t3_id).collect()))
+    }
+
+    /// The mirrored threads that are not archived.
+    pub fn open_t3_threads(&self) -> Result<Vec<Thread>> {
+        self.read(|tx| Ok(all(tx)?.into_iter().map(|(_, thread)| thread).filter(|thread| !thread.archived).collect()))
+    }
+
+    /// Whether a thread that T3 lists with this fingerprint must be read. One with a run under way is read again with
+    /// each `whole_list`, since a T3 that was killed may list its turn as it was.
+    pub fn t3_thread_is_stale(&self, id: &str, fingerprint: &str, whole_list: bool) -> Result<bool> {
+        let is_current =
+            |row: Mirrored| row.fingerprint.as_deref() == Some(fingerprint) && !(whole_list && row.followed.is_some());
+        self.read(|tx| Ok(!tx.db.get(&rows::THREADS, &id.into())?.is_some_and(is_current)))
+    }
+
+    pub fn t3_thread_has_delivery(&self, id: &str) -> Result<bool> {
+        self.read(|tx| find(tx, id)?.map_or(Ok(false), |(row, thread)| turns::has_delivery(tx, &thread, &row)))
+    }
+
+    /// The threads in which the courier has something to do, out of `only` or out of all.
+    pub fn t3_threads_for_courier(&self, only: Option<&ThreadId>) -> Result<Vec<String>> {
+        self.read(|tx| {
+            let candidates = match only.map(|id| tx.db.get(&THREADS, id)).transpose()? {
+                None => all(tx)?,
+                Some(Some(Thread { host: Host::T3(host), .. })) => Vec::from_iter(find(tx, &host.id)?),
+                Some(_) => Vec::new(),
+            };
+            let mut due = Vec::new();
+            for (row, thread) in candidates {
+                if turns::has_interrupt(&thread, &row) || turns::has_delivery(tx, &thread, &row)? {
+                    due.push(row.t3_id);
+                }
+            }
+            Ok(due)
+        })
+    }
+
+    /// Fails the run whose `message` T3 has refused.
+    pub async fn fail_t3_delivery(self: &Arc<Self>, id: String, message: String, why: String) -> Result<()> {
+        self.write(move |tx| {
+            let Some((Mirrored { followed: Some(followed), .. }, thread)) = find(tx.read(), &id)? else {
+                return Ok(());
+            };
+            if followed.prompt == message {
+                runs::while_active(tx, &thread.id, &followed.run, |tx, thread, _| {
+                    runs::end_active(tx, thread, RunStatus::Failed, Some(&why))
+                })?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn archive_t3_threads(self: &Arc<Self>, ids: Vec<String>, why: &'static str) -> Result<()> {
+        self.write(move |tx| {
+            for id in ids {
+                let Some((row, mut thread)) = find(tx.read(), &id)?.filter(|(_, it)| !it.archived) else { continue };
+                registry::archive(tx, &mut thread, ACTOR, why)?;
+                threads::save(tx, &mut thread)?;
+                registry::record(tx, ACTOR, "thread.changed", &thread)?;
+                tx.db.put(&rows::THREADS, &id, &Mirrored { fingerprint: None, followed: None, ..row })?;
+                tx.db.announce(Change::Authority);
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Their rows are freed later, by maintenance.
+    pub async fn delete_t3_threads(self: &Arc<Self>, ids: Vec<String>) -> Result<()> {
+        self.write(move |tx| {
+            for id in ids {
+                if let Some((_, thread)) = find(tx.read(), &id)? {
+                    remove(tx, thread, ACTOR, "the thread was deleted in T3 Code")?;
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Replaces the thread's token with one for the agent that the wrapper is starting.
+    pub async fn start_t3_agent(self: &Arc<Self>, id: String) -> Result<AgentCredential> {
+        self.write(move |tx| {
+            let unknown = || Refusal::conflict("its thread is not mirrored; `hallpass t3 status` says why");
+            let (mut row, mut thread) = find(tx.read(), &id)?.filter(|(_, it)| !it.archived).ok_or_else(unknown)?;
+            let confined = is_confined(tx.read(), &thread.project)?;
+            (row.wrapper_start, row.unreported_process) = (Some(WrapperStart { at: tx.now, confined }), None);
+            tx.db.put(&rows::THREADS, &id, &row)?;
+            thread.host = row.host(tx.read())?;
+            let token = credentials::replace_thread_token(tx, &mut thread)?;
+            threads::save(tx, &mut thread)?;
+            Ok(AgentCredential { thread, token, confined })
+        })
+        .await
+    }
+
+    pub async fn withdraw_t3_tokens(self: &Arc<Self>) -> Result<()> {
+        self.write(|tx| {
+            for (_, mut thread) in all(tx.read())?.into_iter().filter(|(_, thread)| thread.credential.is_some()) {
+                credentials::end_thread_token(tx, &mut thread)?;
+                threads::save(tx, &mut thread)?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Lets a call through to the gate only from a T3 thread that is not archived, and within its rate.
+    pub fn check_t3_caller(&self, credential: &ThreadCredential) -> Result<()> {
+        match self.read(|tx| credential.active_thread(tx))?.host {
+            Host::T3(_) => self.presence.note_call(credential.thread(), self.now()),
+            Host::External | Host::Managed(_) => {
+                Err(Refusal::new(Code::CapabilityDenied, "Only a thread of T3 Code has T3's tools."))
+            }
+        }
+    }
+}

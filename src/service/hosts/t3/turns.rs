@@ -1,0 +1,195 @@
+//! Keeps a thread's runs in step with its turns in T3 Code, and says what the courier must do next. These functions
+//! change the `Thread` and the `Mirrored` that they are given, and the caller saves both.
+
+use super::rows::{ENTRIES, Followed, Mirrored};
+use crate::{
+    model::{
+        HeldReason, ItemType, MessageKind, Run, RunStatus, Thread,
+        t3::{self, Entry, EntryKind, Turn},
+        text,
+    },
+    service::{
+        ReadTx, Refusal, Result, WriteTx,
+        context::input::MAX_MESSAGE_CHARS,
+        hosts::prompt,
+        mailbox::{
+            holds,
+            plan::{Mailbox, Plan},
+            runs, timeline,
+        },
+    },
+    store::tables,
+};
+
+/// Starts the id of each message that the courier delivers. T3 files those as the user's, so only this tells them apart.
+const COURIER_PREFIX: &str = "hallpass-";
+/// Of a thread's history, only so many of the newest turns are copied.
+const MAX_TURNS: usize = 200;
+
+pub(crate) enum CourierTask {
+    /// `message` is the same each time for one run.
+    Deliver {
+        message: String,
+        text: String,
+    },
+    Interrupt {
+        message: String,
+        turn: String,
+    },
+}
+
+/// Whether a message is due to be sent to T3, or to be held or let go.
+pub(in crate::service) fn has_delivery(tx: ReadTx, thread: &Thread, row: &Mirrored) -> Result<bool> {
+    if thread.active_run.is_some() {
+        return Ok(row.followed.as_ref().is_some_and(|followed| !followed.arrived));
+    }
+    let is_unconfined = |run: Result<Run>| run.is_ok_and(|run| run.held == Some(HeldReason::Unconfined));
+    Ok(runs::next_due(tx, thread)?.is_some()
+        || runs::queued(tx, &thread.id, true).any(is_unconfined) && !Mailbox::of(tx, thread)?.unconfined)
+}
+
+/// Whether T3 is still at work on a run that has ended here.
+pub(in crate::service) fn has_interrupt(thread: &Thread, row: &Mirrored) -> bool {
+    thread.active_run.is_none() && row.followed.as_ref().is_some_and(|followed| followed.arrived)
+}
+
+/// Takes in T3's turns. With `may_deliver`, a run is started if T3 is idle.
+pub(in crate::service) fn sync(
+    tx: &mut WriteTx,
+    thread: &mut Thread,
+    row: &mut Mirrored,
+    seen: &t3::Thread,
+    may_deliver: bool,
+) -> Result<Option<CourierTask>> {
+    if let Some(followed) = row.followed.clone() {
+        match seen.turns.iter().find(|turn| turn.contains(&followed.prompt)) {
+            Some(turn) => {
+                follow(tx, thread, row, followed.clone(), turn)?;
+                if !turn.status.has_ended() {
+                    let is_stoppable = matches!(turn.status, RunStatus::Running | RunStatus::Waiting);
+                    let turn = turn.id.clone().filter(|_| is_stoppable && thread.active_run.is_none());
+                    return Ok(turn.map(|turn| CourierTask::Interrupt { message: followed.prompt, turn }));
+                }
+            }
+            None if followed.arrived => {
+                runs::end_active(tx, thread, RunStatus::Interrupted, Some("its turn was removed in T3 Code"))?;
+                row.followed = None;
+            }
+            // Sent again below, if it has not ended.
+            None => {}
+        }
+    }
+    // A turn that overtook a delivery waits here until the delivered run has ended, since a thread has one active run.
+    let started = seen.turns.iter().filter(|turn| turn.status != RunStatus::Queued);
+    for turn in started.skip(seen.turns.len().saturating_sub(MAX_TURNS)) {
+        if thread.active_run.is_none() {
+            copy_turn(tx, thread, row, turn)?;
+        }
+    }
+    if !may_deliver {
+        return Ok(None);
+    }
+    holds::lift(tx, thread, HeldReason::Unconfined)?;
+    if seen.is_idle() { next_delivery(tx, thread, row) } else { Ok(None) }
+}
+
+/// Makes a run of a turn that began in T3, or adds what has been said since to the run that it has.
+fn copy_turn(tx: &mut WriteTx, thread: &mut Thread, row: &mut Mirrored, turn: &Turn) -> Result<()> {
+    let Some(first) = turn.entries.first() else { return Ok(()) };
+    let key = (thread.id.clone(), first.id.clone());
+    if let Some(run) = tx.db.get(&ENTRIES, &key)? {
+        let run = tables::run(tx.db, &thread.id, &run)?.ok_or_else(Refusal::no_such_run)?;
+        return copy_entries(tx, thread, &run, turn);
+    }
+    let kind = take_prompt(tx, thread, first)?;
+    let run = runs::start_observed(tx, thread, kind, clipped(&first.text))?;
+    tx.db.put(&ENTRIES, &key, &run.id)?;
+    follow(tx, thread, row, Followed { run: run.id, prompt: first.id.clone(), arrived: true }, turn)
+}
+
+/// Gives the followed run the messages and the status of its turn.
+fn follow(tx: &mut WriteTx, thread: &mut Thread, row: &mut Mirrored, followed: Followed, turn: &Turn) -> Result<()> {
+    let mut run = tables::run(tx.db, &thread.id, &followed.run)?.ok_or_else(Refusal::no_such_run)?;
+    copy_entries(tx, thread, &run, turn)?;
+    row.followed = (!turn.status.has_ended()).then_some(Followed { arrived: true, ..followed });
+    match turn.status {
+        _ if run.status.has_ended() => Ok(()),
+        status if status.has_ended() => runs::end_active(tx, thread, status, Some(clipped(&outcome(turn)))).map(drop),
+        status if status == run.status || status == RunStatus::Queued => Ok(()),
+        status => runs::set_status(tx, thread, &mut run, status),
+    }
+}
+
+fn outcome(turn: &Turn) -> String {
+    match (turn.status, turn.answer(), &turn.failure) {
+        (RunStatus::Completed, Some(answer), _) => answer.into(),
+        (RunStatus::Completed, None, _) => "[hallpass] The agent ended its turn in T3 Code with no answer.".into(),
+        (RunStatus::Failed, _, Some(cause)) => format!("the turn failed in T3 Code: {cause}"),
+        (RunStatus::Failed, ..) => "the turn failed in T3 Code".into(),
+        _ => "the turn was stopped in T3 Code".into(),
+    }
+}
+
+fn copy_entries(tx: &mut WriteTx, thread: &mut Thread, run: &Run, turn: &Turn) -> Result<()> {
+    for entry in &turn.entries {
+        let (key, text) = ((thread.id.clone(), entry.id.clone()), clipped(&entry.text));
+        if tx.db.has(&ENTRIES, &key)? {
+            continue;
+        }
+        tx.db.put(&ENTRIES, &key, &run.id)?;
+        let kind = match entry.kind {
+            EntryKind::Answer => ItemType::AssistantMessage,
+            EntryKind::Plan => ItemType::ProposedPlan,
+            EntryKind::ClientPrompt | EntryKind::OtherPrompt => {
+                let kind = take_prompt(tx, thread, entry)?;
+                runs::add_observed(tx, thread, run, kind, text)?;
+                continue;
+            }
+        };
+        let said = timeline::Entry { kind, title: None, text: text.into(), status: RunStatus::Completed };
+        timeline::record(tx, thread, run, None, said)?;
+    }
+    Ok(())
+}
+
+/// Says whose a prompt is. One that the user typed resets the loop count, as any message of theirs does.
+fn take_prompt(tx: &mut WriteTx, thread: &mut Thread, prompt: &Entry) -> Result<MessageKind> {
+    if prompt.kind != EntryKind::ClientPrompt || prompt.id.starts_with(COURIER_PREFIX) {
+        return Ok(MessageKind::Notice);
+    }
+    holds::continue_queue(tx, thread, &[HeldReason::LoopLimit]).map(|_| MessageKind::User)
+}
+
+fn clipped(text: &str) -> &str {
+    text::clip(text, MAX_MESSAGE_CHARS)
+}
+
+/// The active run, if T3 does not have it yet and it may still start. Else the next in the queue.
+fn next_delivery(tx: &mut WriteTx, thread: &mut Thread, row: &mut Mirrored) -> Result<Option<CourierTask>> {
+    if let Some(run) = runs::active(tx.read(), thread)? {
+        match runs::plan_due(tx.read(), thread, &run)? {
+            Plan::Start => return deliver(tx, thread, row, &run).map(Some),
+            Plan::Hold(reason) => {
+                let why = format!("the thread changed before T3 Code took the message ({reason}); send it again");
+                runs::end_active(tx, thread, RunStatus::Failed, Some(&why))?;
+            }
+            // Paused.
+            _ => return Ok(None),
+        }
+    }
+    runs::start_next(tx, thread)?.map(|run| deliver(tx, thread, row, &run)).transpose()
+}
+
+fn deliver(tx: &mut WriteTx, thread: &Thread, row: &mut Mirrored, run: &Run) -> Result<CourierTask> {
+    let message = format!("{COURIER_PREFIX}{}", run.id);
+    tx.db.put(&ENTRIES, &(thread.id.clone(), message.clone()), &run.id)?;
+    row.followed = Some(Followed { run: run.id.clone(), prompt: message.clone(), arrived: false });
+    let mut text = timeline::text(tx.read(), &thread.id, run.message.text)?;
+    // T3's user knows a thread by its title. An agent can choose that, so it goes with the sender's text, not in the header.
+    if let Some(sender) = &run.message.sender {
+        let project = tx.db.get(&tables::PROJECTS, &sender.project)?.filter(|_| tx.context.is_local(&sender.address));
+        let project = project.map_or_else(|| sender.project.to_string(), |project| project.name);
+        text = format!("From {:?} in {project}:\n\n{text}", sender.title);
+    }
+    Ok(CourierTask::Deliver { message, text: prompt::render(&run.message, &text, &tx.context.environment) })
+}

@@ -1,0 +1,204 @@
+//! A thread in protocol 1. It lists messages, and describes only its latest turn, so turns are inferred.
+
+use serde::Deserialize;
+
+use super::Text;
+use crate::model::{
+    InteractionMode, Modes, RunStatus, RuntimeMode, Timestamp,
+    t3::{self, Entry, EntryKind, Turn},
+};
+
+#[derive(Deserialize)]
+pub(in crate::t3) struct Detail {
+    thread: Thread,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Thread {
+    id: String,
+    project_id: String,
+    title: Text,
+    runtime_mode: RuntimeMode,
+    interaction_mode: InteractionMode,
+    model_selection: ModelSelection,
+    archived_at: Option<Timestamp>,
+    latest_turn: Option<LatestTurn>,
+    session: Option<Session>,
+    messages: Vec<Message>,
+    proposed_plans: Vec<Plan>,
+    activities: Vec<Activity>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ModelSelection {
+    instance_id: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct LatestTurn {
+    turn_id: String,
+    state: String,
+    requested_at: Timestamp,
+    completed_at: Option<Timestamp>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Session {
+    status: String,
+    provider_instance_id: Option<String>,
+    last_error: Option<Text>,
+    updated_at: Timestamp,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Message {
+    id: String,
+    role: String,
+    text: Text,
+    streaming: bool,
+    created_at: Timestamp,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Plan {
+    id: String,
+    plan_markdown: Text,
+    created_at: Timestamp,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Activity {
+    kind: String,
+    summary: Text,
+    created_at: Timestamp,
+}
+
+impl Detail {
+    /// Whether the thread's agent process has printed a notice with `words`.
+    pub fn has_notice(&self, words: &str) -> bool {
+        self.thread.activities.iter().any(|it| it.kind == "runtime.warning" && it.summary.0.contains(words))
+    }
+
+    pub(super) fn into_thread(self, boot: Timestamp) -> Option<t3::Thread> {
+        let thread = Some(self.thread).filter(|thread| thread.archived_at.is_none())?;
+        let running = thread.session.as_ref().and_then(|session| session.provider_instance_id.clone());
+        Some(t3::Thread {
+            turns: thread.turns(boot),
+            agents: [thread.model_selection.instance_id].into_iter().chain(running).collect(),
+            // This protocol's servers end an agent's processes when its settings change.
+            kept_process: None,
+            id: thread.id,
+            project: thread.project_id,
+            title: thread.title.0,
+            modes: Modes::new(thread.runtime_mode, thread.interaction_mode),
+        })
+    }
+}
+
+impl Thread {
+    /// Its finished messages and its plans, oldest first.
+    fn entries(&self) -> Vec<(Timestamp, Entry)> {
+        let entry = |id: &String, kind, text: &Text| Entry { id: id.clone(), kind, text: text.0.clone() };
+        let messages = self.messages.iter().filter(|it| !it.streaming).filter_map(|it| {
+            let kind = match it.role.as_str() {
+                "user" => EntryKind::ClientPrompt,
+                "assistant" => EntryKind::Answer,
+                _ => return None,
+            };
+            Some((it.created_at, entry(&it.id, kind, &it.text)))
+        });
+        let plans = self.proposed_plans.iter();
+        let plans = plans.map(|it| (it.created_at, entry(&it.id, EntryKind::Plan, &it.plan_markdown)));
+        let mut entries = Vec::from_iter(messages.chain(plans));
+        entries.sort_by_key(|(at, _)| *at);
+        entries
+    }
+
+    fn turns(&self, boot: Timestamp) -> Vec<Turn> {
+        let mut turns = Vec::<(Timestamp, Turn)>::new();
+        for (at, entry) in self.entries() {
+            match turns.last_mut() {
+                Some((began, turn)) if entry.kind != EntryKind::ClientPrompt || self.steers(*began, at, boot) => {
+                    turn.entries.push(entry);
+                }
+                _ if entry.kind == EntryKind::ClientPrompt => {
+                    turns.push((
+                        at,
+                        Turn { id: None, status: RunStatus::Completed, failure: None, entries: vec![entry] },
+                    ));
+                }
+                _ => {}
+            }
+        }
+        let newest = turns.last().map(|(began, _)| *began);
+        for (began, turn) in &mut turns {
+            let latest = self.latest_turn.as_ref().filter(|latest| latest.requested_at == *began);
+            turn.id = latest.map(|latest| latest.turn_id.clone());
+            turn.status = match latest {
+                _ if newest == Some(*began) => self.newest_status(*began, boot),
+                Some(latest) => ended_as(&latest.state),
+                None if turn.answer().is_some() => RunStatus::Completed,
+                None => RunStatus::Interrupted,
+            };
+            if turn.status == RunStatus::Failed {
+                turn.failure = self.session.as_ref().and_then(|it| it.last_error.clone()).map(|text| text.0);
+            }
+        }
+        turns.into_iter().map(|(_, turn)| turn).collect()
+    }
+
+    /// Whether a prompt at `at` joined the turn that began at `began`.
+    fn steers(&self, began: Timestamp, at: Timestamp, boot: Timestamp) -> bool {
+        match self.latest_turn.as_ref().filter(|latest| latest.requested_at >= began) {
+            Some(latest) if latest.state == "running" => latest.requested_at == began && self.is_at_work(boot),
+            Some(latest) => latest.requested_at == began && latest.completed_at.is_some_and(|end| at < end),
+            // The turn has been asked for, and the agent has not begun it yet.
+            None => self.newest_status(began, boot).is_active(),
+        }
+    }
+
+    /// A server that was killed leaves its sessions marked as running.
+    fn is_at_work(&self, boot: Timestamp) -> bool {
+        self.session
+            .as_ref()
+            .is_some_and(|it| matches!(it.status.as_str(), "starting" | "running") && it.updated_at >= boot)
+    }
+
+    fn newest_status(&self, began: Timestamp, boot: Timestamp) -> RunStatus {
+        if self.is_at_work(boot) {
+            return if self.waits_for_user(began) { RunStatus::Waiting } else { RunStatus::Running };
+        }
+        let is_this = |latest: &&LatestTurn| latest.requested_at >= began || latest.completed_at > Some(began);
+        if let Some(latest) = self.latest_turn.as_ref().filter(is_this) {
+            return ended_as(&latest.state);
+        }
+        match self.session.as_ref().filter(|session| session.updated_at >= began) {
+            Some(session) if session.last_error.is_some() && session.status != "ready" => RunStatus::Failed,
+            _ if began < boot => RunStatus::Interrupted,
+            Some(session) if matches!(session.status.as_str(), "interrupted" | "stopped") => RunStatus::Interrupted,
+            _ => RunStatus::Starting,
+        }
+    }
+
+    fn waits_for_user(&self, began: Timestamp) -> bool {
+        let count = |kinds: [&str; 2]| {
+            self.activities.iter().filter(|it| it.created_at >= began && kinds.contains(&it.kind.as_str())).count()
+        };
+        count(["approval.requested", "user-input.requested"]) > count(["approval.resolved", "user-input.resolved"])
+    }
+}
+
+fn ended_as(state: &str) -> RunStatus {
+    match state {
+        "completed" => RunStatus::Completed,
+        "error" => RunStatus::Failed,
+        _ => RunStatus::Interrupted,
+    }
+}
