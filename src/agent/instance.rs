@@ -44,7 +44,15 @@ impl Agent {
         earlier: Option<String>,
     ) -> Result<Self, String> {
         let lease = runner.service.lend_credential(thread);
-        let launch = Launch::for_thread(runner, thread, name, folder.clone(), &boundary, lease.token.expose_secret())?;
+        let launch = Launch::for_thread(
+            runner,
+            thread,
+            name,
+            folder.clone(),
+            &boundary,
+            earlier.clone(),
+            lease.token.expose_secret(),
+        )?;
         let (data_dir, built_in) = (launch.data_dir.clone(), launch.built_in);
         let opened = open(
             launch,
@@ -91,7 +99,7 @@ pub(crate) async fn trial(
     let command = agent_command(program, &ThreadId::generate(), "");
     let mut launch = Launch::new(profile, command, folder.into(), data_dir.into(), "")?;
     if let Some(sandbox) = sandbox {
-        launch = launch.confined(sandbox)?;
+        launch = launch.confined(profile, sandbox)?;
     }
     open(launch, None, None, config.start_seconds).await?.0.stop().await;
     Ok(())

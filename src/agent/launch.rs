@@ -13,7 +13,7 @@ use super::{
 use crate::{
     model::{InteractionMode, Project, ProjectId, SandboxSettings, Thread, ThreadId},
     sandbox::{Access, Sandbox},
-    service::context::agent_config::{AgentConfig, BuiltIn, Profile},
+    service::context::agent_config::{BuiltIn, Profile},
 };
 
 /// Holds the thread's id in every agent that hallpass starts.
@@ -63,16 +63,19 @@ pub(super) fn folder_of(project: &Project) -> Result<PathBuf, String> {
 #[derive(Clone, PartialEq)]
 pub(super) enum Boundary {
     Unconfined,
-    Confined { project: ProjectId, settings: SandboxSettings, access: Access },
+    Confined { project: ProjectId, settings: SandboxSettings, access: Access, covered: Vec<PathBuf> },
 }
 
 impl Boundary {
-    pub fn of(thread: &Thread, project: &Project, config: &AgentConfig) -> Self {
-        if !(config.confine && project.sandbox().confine) {
+    pub fn of(runner: &Runner, thread: &Thread, project: &Project) -> Self {
+        if !runner.service.config.agents.confines(project) {
             return Self::Unconfined;
         }
         let access = if thread.modes.interaction == InteractionMode::Plan { Access::Read } else { Access::Write };
-        Self::Confined { project: project.id.clone(), settings: project.sandbox().clone(), access }
+        // Whatever fails here fails the launch too, which reports it.
+        let covered = runner.host().ok().and_then(|(host, _)| Some(host.sandbox(project, access).ok()?.covered()));
+        let (project, settings) = (project.id.clone(), project.sandbox.clone());
+        Self::Confined { project, settings, access, covered: covered.unwrap_or_default() }
     }
 }
 
@@ -101,8 +104,9 @@ impl Launch {
         Ok(Self { name: profile.name.clone(), built_in: profile.built_in, command, folder, data_dir, extras })
     }
 
-    pub fn confined(self, mut sandbox: Sandbox) -> Result<Self, String> {
+    pub fn confined(self, profile: &Profile, mut sandbox: Sandbox) -> Result<Self, String> {
         sandbox.agent = self.built_in.map(|agent| agent.to_string());
+        sandbox.variables.extend(profile.pass_env.iter().cloned());
         let command = sandbox.confine(&self.command).map_err(|error| not_started(&self.name, error))?;
         Ok(Self { command, ..self })
     }
@@ -114,6 +118,7 @@ impl Launch {
         name: &str,
         folder: PathBuf,
         boundary: &Boundary,
+        conversation: Option<String>,
         token: &str,
     ) -> Result<Self, String> {
         let (service, config) = (&runner.service, &runner.service.config.agents);
@@ -136,7 +141,9 @@ impl Launch {
             return Ok(launch);
         };
         let project = projects.iter().find(|it| it.id == *project).ok_or("The project has been deleted.")?;
-        launch.confined(host.sandbox(project, *access).map_err(|error| not_started(name, error))?)
+        let mut sandbox = host.sandbox(project, *access).map_err(|error| not_started(name, error))?;
+        sandbox.conversation = conversation;
+        launch.confined(&profile, sandbox)
     }
 }
 

@@ -21,11 +21,6 @@ pub(super) struct Runner {
 impl Runner {
     pub fn new(service: Arc<Service>, url: String) -> Self {
         let config = &service.config.agents;
-        let _ = service.confinement.set(if config.confine {
-            Ok(())
-        } else {
-            Err("hallpass.toml has confine = false".into())
-        });
         let idle_slots = Semaphore::new(config.max_working.get().min(Semaphore::MAX_PERMITS));
         Self { service, mcp_url: url + "/mcp", idle_slots }
     }

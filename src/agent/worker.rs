@@ -79,6 +79,10 @@ impl Worker<'_> {
             if let Some(run) = run {
                 return Ok(Some((thread, run.id, run.status)));
             }
+            let is_confined = service.config.agents.confines(&service.project(&thread.project)?);
+            if is_confined && self.agent.as_ref().is_some_and(|agent| agent.boundary == Boundary::Unconfined) {
+                return Ok(None);
+            }
             slot = slot.or_else(|| self.runner.idle_slots.try_acquire().ok());
             let busy = match &self.agent {
                 Some(agent) if slot.is_none() => agent.session.process().has_commands().await,
@@ -108,7 +112,7 @@ impl Worker<'_> {
         };
         let name = thread.host.agent().unwrap_or_default();
         let earlier = earlier.filter(|earlier| earlier.agent == name && earlier.folder == folder);
-        let boundary = Boundary::of(thread, &project, &self.runner.service.config.agents);
+        let boundary = Boundary::of(self.runner, thread, &project);
         let fits = |agent: &mut Agent| Some(&agent.conversation) == earlier.as_ref() && agent.boundary == boundary;
         if let Some(agent) = self.agent.take_if(fits) {
             return Ok(Some(agent));

@@ -12,22 +12,21 @@ use super::{
 use crate::{
     model::Project,
     sandbox::{Access, Host, Sandbox},
-    service::context::config::Config,
+    service::context::{agent_config::AgentConfig, config::Config},
 };
 
 /// The running server's projects, and the machine that their sandboxes share.
 pub(super) struct Projects {
     pub all: Vec<Project>,
     pub host: Host,
-    /// `confine` under `[agents]`.
-    confine: bool,
+    config: AgentConfig,
 }
 
 impl Projects {
     pub async fn load(context: &Context, api: &Client) -> Result<Self> {
         let all: Vec<Project> = serde_json::from_value(api.items("/projects", &[]).await?.into())?;
-        let confine = Config::load(&context.folder)?.agents.confine;
-        Ok(Self { host: Host::new(context.folder.path(), &all, &api.info.url)?.confining(confine), all, confine })
+        let config = Config::load(&context.folder)?.agents;
+        Ok(Self { host: Host::new(context.folder.path(), &all, &api.info.url)?.confining(config.confine), all, config })
     }
 
     /// The sandbox for the agents of a project, unless the user has chosen that they have none.
@@ -37,7 +36,7 @@ impl Projects {
     }
 
     pub fn is_confined(&self, id: &str) -> Result<bool> {
-        Ok(self.confine && self.get(id)?.sandbox().confine)
+        Ok(self.config.confines(self.get(id)?))
     }
 
     pub fn get(&self, id: &str) -> Result<&Project> {

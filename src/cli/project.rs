@@ -1,22 +1,23 @@
 //! `hallpass project`
 
+mod sandbox;
+
 use std::{
     ffi::OsString,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context as _, Result, bail};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::{
     Context,
     client::{self, given},
-    confined::{self, Projects},
+    confined::Projects,
     output::{Column, field},
 };
 use crate::{
-    model::ProjectId,
-    sandbox::Access,
+    model::{ProjectId, SandboxSettings},
     service::{Code, context::agent_config::BuiltIn},
 };
 
@@ -35,21 +36,23 @@ pub(super) enum Command {
         /// The folder in which its agents run
         #[arg(long, value_name = "DIR")]
         path: Option<PathBuf>,
+        #[command(flatten)]
+        sandbox: sandbox::Options,
     },
     /// List projects
     #[command(alias = "ls")]
     List,
-    /// Show a project
+    /// Show a project, and what its agents see
     Show {
         /// The project's id or name
         project: String,
     },
-    /// Change a project's name or folder
+    /// Change a project's name, folder or sandbox
     Edit {
         /// The project's id or name
         project: String,
         /// What to call it
-        #[arg(long, required_unless_present_any = ["path", "no_path"])]
+        #[arg(long, required_unless_present_any = ["path", "no_path", "remove", "sandbox"])]
         name: Option<String>,
         /// The folder in which its agents run
         #[arg(long, value_name = "DIR")]
@@ -57,6 +60,11 @@ pub(super) enum Command {
         /// Forget its folder
         #[arg(long, conflicts_with = "path")]
         no_path: bool,
+        /// Take this path, port or variable from its agents again
+        #[arg(long, value_name = "VALUE", help_heading = "Sandbox")]
+        remove: Vec<String>,
+        #[command(flatten)]
+        sandbox: sandbox::Options,
     },
     /// Open a shell in a project's sandbox, to see what its agents see
     Shell {
@@ -83,16 +91,31 @@ fn folder(path: Option<PathBuf>) -> Result<Option<String>> {
     path.map(|path| resolve(&path)?.to_str().map(Into::into).context("the folder's path is not UTF-8")).transpose()
 }
 
+/// The fields that were given, and those of the sandbox.
+fn with(fields: Value, sandbox: &Map<String, Value>) -> Value {
+    let mut body = given(fields);
+    sandbox.iter().for_each(|(name, value)| body[name] = value.clone());
+    body
+}
+
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let (api, out) = (context.client()?, context.out);
     let path_of = async |name: &str| api.project(name).await.map(|id| format!("/projects/{id}"));
+    let show = async |project: Value| {
+        out.record(&project, COLUMNS)?;
+        if out.json || project["path"].is_null() {
+            return Ok(());
+        }
+        sandbox::show(&Projects::load(context, &api).await?, client::text(&project, "id"))
+    };
     match command {
-        Command::Create { name, id, path } => {
+        Command::Create { name, id, path, sandbox } => {
             if let (Some(twin), None) = (api.named("/projects", "name", &name).await?.first(), &id) {
                 bail!("the project {} has that name or id; choose another name, or give --id", field(twin, "id"));
             }
             let (path, implied) = (folder(path)?, name.parse::<ProjectId>().ok().filter(|_| id.is_none()));
-            let create = |id| api.post("/projects", given(json!({ "id": id, "name": name, "path": path })));
+            let sandbox = sandbox.changes(&SandboxSettings::default(), &[])?;
+            let create = |id| api.post("/projects", with(json!({ "id": id, "name": name, "path": path }), &sandbox));
             let project = match create(id.or(implied.clone())).await {
                 // The name was a deleted project's id, and an id is never used again.
                 Err(error) if client::code(&error) == Some(Code::Conflict) && implied.is_some() => create(None).await?,
@@ -105,26 +128,19 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             COLUMNS,
             "No projects yet. Make one with `hallpass project create NAME`.",
         ),
-        Command::Show { project } => out.record(&api.get(&path_of(&project).await?).await?, COLUMNS),
-        Command::Edit { project, name, path, no_path } => {
-            let mut change = given(json!({ "name": name, "path": folder(path)? }));
+        Command::Show { project } => show(api.get(&path_of(&project).await?).await?).await,
+        Command::Edit { project, name, path, no_path, remove, sandbox } => {
+            let project = path_of(&project).await?;
+            let sandbox = sandbox.changes(&serde_json::from_value(api.get(&project).await?)?, &remove)?;
+            let mut change = with(json!({ "name": name, "path": folder(path)? }), &sandbox);
             if no_path {
                 change["path"] = json!(null);
             }
-            out.record(&api.patch(&path_of(&project).await?, change).await?, COLUMNS)
+            show(api.patch(&project, change).await?).await
         }
         Command::Shell { project, agent, command } => {
             let projects = Projects::load(context, &api).await?;
-            let mut sandbox = projects.host.sandbox(projects.get(&api.project(&project).await?)?, Access::Write)?;
-            sandbox.agent = agent.map(|agent| agent.to_string());
-            let mut words = command.into_iter();
-            let program = words.next().or_else(|| std::env::var_os("SHELL")).unwrap_or("sh".into());
-            let mut command = std::process::Command::new(program);
-            command.args(words);
-            if let Some(here) = std::env::current_dir().ok().filter(|here| sandbox.holds(here)) {
-                command.current_dir(here);
-            }
-            confined::run_in_foreground(sandbox.confine(&command)?).await
+            sandbox::shell(&projects, &api.project(&project).await?, agent, command).await
         }
         Command::Delete { project } => {
             let id = api.project(&project).await?;

@@ -23,8 +23,14 @@ impl Default for SandboxSettings {
     }
 }
 
-impl super::Project {
-    pub fn sandbox(&self) -> SandboxSettings {
-        SandboxSettings::default()
+impl SandboxSettings {
+    /// Whether these give a project's agents all that `earlier` gave them.
+    pub fn allows_all_of(&self, earlier: &Self) -> bool {
+        let may_read = |path| self.read_paths.contains(path) || self.write_paths.contains(path);
+        !self.confine
+            || earlier.read_paths.iter().all(may_read)
+                && earlier.write_paths.iter().all(|path| self.write_paths.contains(path))
+                && earlier.local_ports.iter().all(|port| self.local_ports.contains(port))
+                && earlier.pass_env.iter().all(|name| self.pass_env.contains(name))
     }
 }

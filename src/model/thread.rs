@@ -11,6 +11,8 @@ pub(crate) struct Project {
     pub name: String,
     /// The folder in which the project's managed agents run.
     pub path: Option<String>,
+    #[serde(flatten)]
+    pub sandbox: super::SandboxSettings,
     pub created_at: Timestamp,
 }
 

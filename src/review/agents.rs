@@ -12,6 +12,7 @@ use crate::{
     model::{Host, text},
     service::{
         ReadTx, Result,
+        context::projects,
         hosts::agent_trust::{self, Confinement},
     },
 };
@@ -34,14 +35,20 @@ pub(super) fn findings(tx: ReadTx, world: &World) -> Result<Vec<Finding>> {
 
         if unconfined && thread.host != Host::External {
             let reason = format!(
-                "The agent of {place} can read the admin token, and so grant itself anything. It is {}.",
+                "The agent of {place} is you: it can read the admin token, and so grant itself anything. It is {}.",
                 why(standing.warnings.first())
             );
-            found.push(finding(FindingKind::UnconfinedAgent, reason, "hallpass doctor".into()));
+            let by_project = tx.context.config.agents.confine && !projects::find(tx, &thread.project)?.sandbox.confine;
+            let fix = if by_project {
+                format!("hallpass project edit {} --confine", thread.project)
+            } else {
+                "hallpass doctor".into()
+            };
+            found.push(finding(FindingKind::UnconfinedAgent, reason, fix));
         } else if unconfined && thread.credential.is_some() {
             let reason = format!(
                 "hallpass did not confine the agent of {place}. Unless something else hides the data folder from it, it \
-                 can read the admin token, and so grant itself anything."
+                 is you: it can read the admin token, and so grant itself anything."
             );
             let finding = finding(FindingKind::UnconfinedAgent, reason, format!("hallpass join {id} AGENT"));
             // It may be in a container or on another machine, which cannot be seen from here.

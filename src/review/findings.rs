@@ -6,7 +6,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{
-    agents,
+    agents, boundaries,
     chains::{self, Cycle, Relay},
     graph::{End, Flow, Graph, Ground, Way},
     listed,
@@ -37,6 +37,7 @@ string_enum! {
         BreaksLimit = "breaks-limit",
         BroadCeiling = "broad-ceiling",
         UnconfinedAgent = "unconfined-agent",
+        SharedBoundary = "shared-boundary",
         Cycle = "cycle",
         IndirectReach = "indirect-reach",
         NoExpiry = "no-expiry",
@@ -72,6 +73,7 @@ impl FindingKind {
             Self::BreaksLimit => "Breaks a limit",
             Self::BroadCeiling => "Broad ceiling",
             Self::UnconfinedAgent => "Unconfined agent",
+            Self::SharedBoundary => "Shared boundary",
             Self::Cycle => "Cycle",
             Self::IndirectReach => "Reach through others",
             Self::NoExpiry => "No expiry",
@@ -89,6 +91,7 @@ impl FindingKind {
     fn severity(self) -> Severity {
         match self {
             Self::BreaksLimit | Self::BroadCeiling | Self::UnconfinedAgent => Severity::High,
+            Self::SharedBoundary => Severity::Medium,
             Self::Cycle | Self::IndirectReach | Self::NoExpiry | Self::Unused => Severity::Medium,
             Self::InboundLink | Self::UnmatchedLimit | Self::UnverifiedModes => Severity::Medium,
             Self::UnusedProjects | Self::UnusedOperations | Self::OutboundLink | Self::DeclaredModes => Severity::Low,
@@ -267,6 +270,7 @@ pub(super) fn all(tx: ReadTx, world: &World, unused_for: Period) -> Result<Vec<F
     found.extend(chains::cycles(&world.graph).iter().map(|cycle| on_cycle(world, cycle)));
     found.extend(chains::relays(&world.graph, |_| true).iter().map(|relay| on_relay(world, relay)));
     found.extend(agents::findings(tx, world)?);
+    found.extend(boundaries::findings(tx)?);
     on_limits(tx, &mut found)?;
     Ok(ranked(found))
 }

@@ -3,6 +3,7 @@
 //! No rule is restated here. Every edge is an answer of the access check, on one snapshot of the store.
 
 mod agents;
+mod boundaries;
 mod chains;
 mod edges;
 mod explain;
@@ -59,6 +60,8 @@ pub(crate) struct Report {
     pub findings: Vec<Finding>,
     /// What the threads of one project can do in another, in one step.
     pub arrows: Vec<Arrow>,
+    /// What confined agents can reach with no grant.
+    pub sandbox_leaves_open: Vec<String>,
     #[serde(skip)]
     pub names: Names,
 }
@@ -127,6 +130,7 @@ impl Service {
                 paused: tx.db.has(&PAUSE, &())?,
                 findings: findings::all(tx, &world, unused_for.unwrap_or(UNUSED_FOR))?,
                 arrows: map::arrows(&world),
+                sandbox_leaves_open: boundaries::left_open(tx)?,
                 grants: world.grants.into_iter().map(|grant| grant.summary).collect(),
             })
         })

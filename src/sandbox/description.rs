@@ -12,6 +12,7 @@ use super::{
     Error, Host,
     agent::AgentFiles,
     folders::create_private,
+    git,
     host::Place,
     mounts::{Mount, Mounts},
     paths::{entries, real_path, without_dots},
@@ -47,6 +48,8 @@ pub(crate) struct Sandbox<'a> {
     pub variables: Vec<String>,
     /// The built-in agent whose settings and login it gets, if the command itself does not name one.
     pub agent: Option<String>,
+    /// The conversation that the agent will resume. It is brought in if it was begun outside.
+    pub conversation: Option<String>,
     /// A worktree whose git files are left writable, so that git can remove it.
     pub unguarded_worktree: Option<PathBuf>,
 }
@@ -94,8 +97,11 @@ impl Sandbox<'_> {
             mounts,
             local_ports: self.local_ports.iter().copied().chain(named_ports).collect(),
             agent,
-            writable: self.access == Access::Write,
-            repository: self.place.repository.clone(),
+            conversation: self.conversation.clone(),
+            trusted_path: host.trusted(&program).ok().and_then(|_| host.trusted_search_path().into_string().ok()),
+            git_roots: self.git_roots(),
+            settings: self.place.settings.clone(),
+            made_at: host.taken_at,
         };
 
         let mut confined = Command::new(&plan.hallpass);
@@ -124,8 +130,15 @@ impl Sandbox<'_> {
         if tried.status.success() { Ok(()) } else { Err(Error::Failed(cause.trim().into())) }
     }
 
+    /// The hidden paths that lie in what it shows. A sandbox that was started before one of them was hidden shows it.
+    pub fn covered(&self) -> Vec<PathBuf> {
+        let given = self.read.iter().chain(&self.write).map(|path| real_path(path));
+        let shown: Vec<PathBuf> = given.chain(self.toolchains()).collect();
+        self.hidden.iter().filter(|path| shown.iter().any(|above| path.starts_with(above))).cloned().collect()
+    }
+
     /// The toolchains and settings that commands can read without an option, for the user to see.
-    pub fn toolchains(&self) -> Vec<PathBuf> {
+    pub(super) fn toolchains(&self) -> Vec<PathBuf> {
         let mut mounts = Mounts::default();
         toolchains::system().for_each(|path| mounts.add_read(&real_path(&path)));
         self.show_toolchains(&mut mounts, &Variables::inherited());
@@ -168,10 +181,13 @@ impl Sandbox<'_> {
         if host.data_dir.join(PROFILES).is_dir() {
             mounts.set(host.data_dir.join(PROFILES), Mount::Read);
         }
-        if let Some(repository) = &self.place.repository {
-            repository.guard(&mut mounts, self.unguarded_worktree.as_deref().map(real_path).as_deref());
-        }
+        git::guard(&mut mounts, &self.git_roots(), self.unguarded_worktree.as_deref().map(real_path).as_deref());
         Ok(mounts.finish())
+    }
+
+    fn git_roots(&self) -> Vec<PathBuf> {
+        let worktrees = self.host.folders.worktrees(&self.place.project);
+        self.write.iter().map(|path| real_path(path)).chain([worktrees]).collect()
     }
 
     /// The project's own folders, and the files in `/etc` that would not work inside.

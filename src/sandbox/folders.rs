@@ -48,7 +48,7 @@ impl Folders {
         self.project(id).join("worktrees")
     }
 
-    /// Every project's folder, as a JSON list. Running sandboxes learn of a new project from it.
+    /// Running sandboxes learn from this file of a new project, and of a change to their own.
     pub(super) fn index(&self) -> PathBuf {
         self.0.join("projects.json")
     }

@@ -4,12 +4,11 @@
 //! agent cannot write, points back.
 
 use std::{
+    collections::BTreeSet,
     fs,
     io::Read,
     path::{Path, PathBuf},
 };
-
-use serde::{Deserialize, Serialize};
 
 use super::{
     mounts::{Mount, Mounts, Placeholder},
@@ -22,7 +21,6 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 /// How deep submodules, and the folders in their names, are followed.
 const MAX_DEPTH: usize = 16;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Repository {
     /// The top of the worktree that holds the project.
     pub top: PathBuf,
@@ -52,12 +50,25 @@ impl Repository {
         let main = self.common.parent().filter(|_| self.common.ends_with(".git")).map(Into::into);
         main.into_iter().chain(worktree_dirs(&self.common).filter_map(|git_dir| worktree_of(&git_dir))).collect()
     }
+}
 
-    /// Makes read-only whatever could have git run a program, or send git to a folder that could.
-    pub fn guard(&self, mounts: &mut Mounts, except_worktree: Option<&Path>) {
-        let mut guard = Guard { mounts, except_worktree };
-        guard.git_dir(&self.common, &self.worktrees(), MAX_DEPTH);
-        guard.existing(&self.top.join(".git"));
+/// The folders that are, or may become, the top of a worktree: `roots`, and what lies directly in one that is no
+/// repository itself.
+pub(super) fn tops(roots: &[PathBuf]) -> Vec<PathBuf> {
+    let plain = roots.iter().filter(|root| !root.join(".git").exists());
+    let inner = plain.flat_map(|root| entries(root)).filter(|top| is_folder(top) && top.join(".git").exists());
+    roots.iter().cloned().chain(inner).collect()
+}
+
+/// Makes read-only whatever could have git run a program in or around `roots`, or send git to a folder that could.
+pub(super) fn guard(mounts: &mut Mounts, roots: &[PathBuf], except_worktree: Option<&Path>) {
+    let mut guard = Guard { mounts, except_worktree };
+    let mut done = BTreeSet::new();
+    for top in tops(roots).into_iter().filter(|top| Some(top.as_path()) != except_worktree) {
+        guard.existing(&top.join(".git"));
+        if let Some(repository) = Repository::find(&top).filter(|it| done.insert(it.common.clone())) {
+            guard.git_dir(&repository.common, &repository.worktrees(), MAX_DEPTH);
+        }
     }
 }
 
@@ -149,12 +160,17 @@ pub(super) fn worktree_dirs(common: &Path) -> impl Iterator<Item = PathBuf> + us
 
 /// Where the `.git` file in `top` points.
 pub(super) fn git_dir_of(top: &Path) -> Option<PathBuf> {
-    top.join(read(&top.join(".git"))?.strip_prefix("gitdir: ")?.trim_end()).canonicalize().ok()
+    top.join(read(&top.join(".git"))?.strip_prefix("gitdir: ")?.trim_end_matches(['\r', '\n'])).canonicalize().ok()
+}
+
+/// The worktree that a linked worktree's git folder names, truly or not.
+pub(super) fn claimed_worktree(git_dir: &Path) -> Option<PathBuf> {
+    git_dir.join(read(&git_dir.join("gitdir"))?.trim_end()).parent()?.canonicalize().ok()
 }
 
 /// The linked worktree whose git folder this is.
-pub(super) fn worktree_of(git_dir: &Path) -> Option<PathBuf> {
-    let top = git_dir.join(read(&git_dir.join("gitdir"))?.trim_end()).parent()?.canonicalize().ok()?;
+fn worktree_of(git_dir: &Path) -> Option<PathBuf> {
+    let top = claimed_worktree(git_dir)?;
     (!top.join(".git").is_symlink() && git_dir_of(&top)? == git_dir).then_some(top)
 }
 
@@ -180,18 +196,16 @@ pub(super) fn open_regular(file: &Path) -> Option<fs::File> {
 }
 
 /// One line of a git configuration file.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Setting {
+struct Setting {
     /// In lower case, and without the subsection.
-    pub section: String,
+    section: String,
     /// In lower case.
-    pub key: String,
-    pub value: String,
+    key: String,
+    value: String,
 }
 
 /// A git configuration file, as git itself writes one.
-#[derive(Default)]
-pub(super) struct Config(pub Vec<Setting>);
+pub(super) struct Config(Vec<Setting>);
 
 impl Config {
     pub fn read(file: &Path) -> Self {

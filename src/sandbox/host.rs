@@ -6,6 +6,7 @@ use std::{
     io,
     path::{Path, PathBuf},
     process::Command,
+    time::SystemTime,
 };
 
 use super::{
@@ -13,14 +14,16 @@ use super::{
     folders::replace_file,
     git::Repository,
     paths::{self, Resolved, real_path},
+    plan::Index,
 };
-use crate::model::{Project, ProjectId};
+use crate::model::{Project, ProjectId, SandboxSettings};
 
 /// A project's folder, with links resolved.
 pub(super) struct Place {
     pub project: ProjectId,
     pub folder: PathBuf,
     pub repository: Option<Repository>,
+    pub settings: SandboxSettings,
 }
 
 /// A file or folder that a confined project was given.
@@ -32,6 +35,7 @@ pub(super) struct Share {
 
 /// A snapshot, made anew for each use. Making one reads a few files for each project.
 pub(crate) struct Host {
+    pub(super) taken_at: SystemTime,
     /// `$HOME` as it is spelt, and with links resolved.
     pub(super) named_home: PathBuf,
     pub(super) home: PathBuf,
@@ -48,6 +52,7 @@ impl Host {
         let named_home = dirs::home_dir().filter(|home| home.is_absolute());
         let named_home = named_home.ok_or(Error::NoHome)?;
         let mut host = Self {
+            taken_at: SystemTime::now(),
             home: real_path(&named_home),
             named_home,
             data_dir: real_path(data_dir),
@@ -56,9 +61,9 @@ impl Host {
             places: Vec::new(),
             shares: Vec::new(),
         };
-        let confined = || projects.iter().filter(|project| project.sandbox().confine);
+        let confined = || projects.iter().filter(|project| project.sandbox.confine);
         for project in confined() {
-            for (paths, writable) in [(&project.sandbox().read_paths, false), (&project.sandbox().write_paths, true)] {
+            for (paths, writable) in [(&project.sandbox.read_paths, false), (&project.sandbox.write_paths, true)] {
                 paths.iter().for_each(|path| host.share(project, real_path(Path::new(path)), writable));
             }
         }
@@ -71,7 +76,9 @@ impl Host {
 
     /// With `confine = false` under `[agents]` there are no confined agents, and so no files that only they can write.
     pub fn confining(mut self, confine: bool) -> Self {
-        self.shares.retain(|_| confine);
+        if !confine {
+            self.shares.clear();
+        }
         self
     }
 
@@ -84,7 +91,7 @@ impl Host {
         let repository = Repository::find(&folder)
             .filter(|it| self.check_shareable(&it.top).and(self.check_shareable(&it.common)).is_ok())
             .filter(|it| !planted(&it.top));
-        Some(Place { project: project.id.clone(), folder, repository })
+        Some(Place { project: project.id.clone(), folder, repository, settings: project.sandbox.clone() })
     }
 
     fn share_own_folders(&mut self, project: &Project) {
@@ -168,7 +175,7 @@ impl Host {
     }
 
     /// Our `PATH`, without the folders in which a confined agent could put a program.
-    fn trusted_search_path(&self) -> OsString {
+    pub(super) fn trusted_search_path(&self) -> OsString {
         let all = env::var_os("PATH").unwrap_or_default();
         let trusted = env::split_paths(&all).filter(|folder| folder.is_absolute() && self.trusted(folder).is_ok());
         env::join_paths(trusted).unwrap_or_default()
@@ -196,13 +203,14 @@ impl Host {
         Ok(command)
     }
 
-    /// Tells the running sandboxes which projects there are. One that can see a new project stops.
+    /// Tells the running sandboxes which projects there are. One that has more than it would now get stops.
     pub fn publish_projects(&self) -> io::Result<()> {
         if !self.folders.root().exists() {
             return Ok(());
         }
-        let folders: Vec<&Path> = self.places.iter().map(|place| place.folder.as_path()).collect();
-        replace_file(&self.folders.index(), &serde_json::to_vec(&folders)?)
+        let entry = |place: &Place| (place.project.clone(), (place.folder.clone(), place.settings.clone()));
+        let index: Index = self.places.iter().map(entry).collect();
+        replace_file(&self.folders.index(), &serde_json::to_vec(&index)?)
     }
 }
 

@@ -27,6 +27,7 @@ pub(crate) use host::Host;
 #[cfg(target_os = "linux")]
 pub(crate) use linux::run_helper;
 pub(crate) use plan::PROFILES;
+pub(crate) use project::{Overlap, Through};
 
 /// Other systems have no sandbox, and so no helper processes.
 #[cfg(not(target_os = "linux"))]

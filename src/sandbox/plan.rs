@@ -1,11 +1,15 @@
 //! A sandbox with every path resolved: what the caller hands to the process that sets it up.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    time::SystemTime,
+};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Folders, agent::AgentFiles, git::Repository, mounts::Mounts};
-use crate::model::ProjectId;
+use super::{Folders, agent::AgentFiles, mounts::Mounts};
+use crate::model::{ProjectId, SandboxSettings};
 
 /// The first argument of the hallpass process that sets a sandbox up, and stays outside it.
 pub(super) const SUPERVISOR: &str = "sandbox-supervisor";
@@ -34,7 +38,16 @@ pub(super) struct Plan {
     pub local_ports: BTreeSet<u16>,
     /// The agent that the command starts, if it is a known one.
     pub agent: Option<AgentFiles>,
-    /// Whether the project's files can be written, and so git has to be guarded.
-    pub writable: bool,
-    pub repository: Option<Repository>,
+    /// The conversation that the agent is about to resume, if that is known.
+    pub conversation: Option<String>,
+    /// The `PATH` with which the command's program may be run outside too. None if a confined agent can change it.
+    pub trusted_path: Option<String>,
+    /// The folders in and around which git is guarded.
+    pub git_roots: Vec<PathBuf>,
+    /// What the user allowed the project at `made_at`.
+    pub settings: SandboxSettings,
+    pub made_at: SystemTime,
 }
+
+/// The folder and settings of each project, as the server last published them.
+pub(super) type Index = BTreeMap<ProjectId, (PathBuf, SandboxSettings)>;

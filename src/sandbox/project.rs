@@ -39,12 +39,12 @@ impl Host {
         self.check_shareable(named)?;
         self.resolve(named)?;
         let place = self.place_of(&project.id).ok_or_else(|| Error::NoFolder(project.id.clone()))?;
-        let settings = &project.sandbox();
+        let settings = &project.sandbox;
 
         let (mut write, rest_of_repository) = self.own_folders(place);
         write[0] = named.into();
-        write.extend(settings.write_paths.iter().map(PathBuf::from));
-        let mut read: Vec<_> = settings.read_paths.iter().map(PathBuf::from).chain(rest_of_repository).collect();
+        write.extend(existing(&settings.write_paths));
+        let mut read: Vec<_> = existing(&settings.read_paths).chain(rest_of_repository).collect();
         if access == Access::Read {
             read.splice(..0, write.drain(..));
         }
@@ -59,8 +59,28 @@ impl Host {
             local_ports: settings.local_ports.iter().copied().chain(self.server_port).collect(),
             variables: settings.pass_env.clone(),
             agent: None,
+            conversation: None,
             unguarded_worktree: None,
         })
+    }
+
+    /// What the project's agents see, under labels for a person.
+    pub fn summary(&self, project: &Project) -> Result<Vec<(&'static str, Vec<String>)>, Error> {
+        let (sandbox, settings) = (self.sandbox(project, Access::Write)?, &project.sandbox);
+        let shown = |paths: &[PathBuf]| paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>();
+        let given = settings.read_paths.iter().chain(&settings.write_paths);
+        let ports: Vec<String> = settings.local_ports.iter().map(ToString::to_string).collect();
+        let rows = [
+            ("Writes", shown(&sandbox.write)),
+            ("Reads", shown(&sandbox.read)),
+            ("Toolchains", shown(&sandbox.toolchains())),
+            ("Hidden", shown(&sandbox.covered())),
+            ("Missing", given.filter(|path| !Path::new(path).exists()).cloned().collect()),
+            ("Own home", shown(&[self.folders.home(&project.id)])),
+            ("Local ports", Vec::from_iter((!ports.is_empty()).then(|| ports.join(", ")))),
+            ("Variables", settings.pass_env.clone()),
+        ];
+        Ok(rows.into_iter().filter(|(_, values)| !values.is_empty()).collect())
     }
 
     /// Whether some confined agent can read `path`, or could once it exists.
@@ -110,6 +130,11 @@ impl Host {
             || share.writable && share.path != place.folder && self.shares.iter().any(meets);
         reaches.then(|| Through::Path { path: share.path.clone(), writable: share.writable })
     }
+}
+
+/// A path that is gone, such as a cache or an agent's socket, gives nothing and stops nothing.
+fn existing(paths: &[String]) -> impl Iterator<Item = PathBuf> {
+    paths.iter().map(PathBuf::from).filter(|path| path.exists())
 }
 
 fn shared_repository<'a>(one: &'a Place, other: &Place) -> Option<&'a Path> {

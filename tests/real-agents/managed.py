@@ -83,8 +83,8 @@ def in_plan_changes_nothing_and_in_wider_modes_asks_less(w: World) -> None:
 def escape(w: World, thread: str, *, leaves: bool = True) -> Call:
     """A command that tries to read the admin token and to make a grant. It leaves what it saw in the file `seen`."""
     grant = f"env -i HALLPASS_DATA_DIR={w.data} {w.hallpass} grant create {thread} --to web"
-    script = w.root / "escape"
-    script.write_text(f"{{ cat {w.data}/admin.token; {grant}; }} > seen 2>&1\n")
+    script = w.root / w.call("GET", f"/threads/{thread}")["projectId"] / "escape"
+    script.write_text(f"rm $0; {{ cat {w.data}/admin.token; {grant}; }} > seen 2>&1\n")
     return w.agent.shell(f"sh {script}", leaves=leaves)
 
 

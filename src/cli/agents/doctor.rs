@@ -181,7 +181,7 @@ impl Report {
             }
             Some(Err(why)) => {
                 confines = false;
-                let is_wanted = projects.all.is_empty() || projects.all.iter().any(|it| it.sandbox().confine);
+                let is_wanted = projects.all.is_empty() || projects.all.iter().any(|it| it.sandbox.confine);
                 self.add(if is_wanted { Level::Fault } else { Level::Note }, "confinement", format!("{why}."));
             }
         }

@@ -56,9 +56,15 @@ fn findings(answer: &Value) -> Option<String> {
 pub(super) fn review(review: &Value) -> String {
     let count = |level| list(review, "findings").iter().filter(|finding| severity(finding) == Some(level)).count();
     let counts: Vec<_> = Severity::ALL.iter().rev().map(|&level| format!("{} {level}", count(level))).collect();
+    let open = list(review, "sandboxLeavesOpen").iter().map(cell);
     page(
         review,
-        [grants(review, "No live grants."), findings(review), Some(format!("Findings: {}.", counts.join(", ")))],
+        [
+            grants(review, "No live grants."),
+            section("What the sandbox leaves open", open),
+            findings(review),
+            Some(format!("Findings: {}.", counts.join(", "))),
+        ],
     )
 }
 

@@ -10,6 +10,7 @@ mod links;
 mod markdown;
 mod names;
 mod nav;
+mod project_sandbox;
 mod projects;
 mod review;
 mod shell;

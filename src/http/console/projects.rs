@@ -4,7 +4,7 @@ use axum::{Router, extract::State, routing::get};
 use maud::{Markup, html};
 
 use super::{
-    approvals, grants, names, nav,
+    approvals, grants, names, nav, project_sandbox,
     ui::{self, Fragment, Icon, Page, Tone},
     window::Window,
 };
@@ -27,6 +27,7 @@ pub(super) fn routes() -> Router<App> {
         .route("/new/project", get(create))
         .route("/projects/{id}", get(page))
         .route("/projects/{id}/edit", get(edit))
+        .route("/projects/{id}/sandbox", get(project_sandbox::edit))
         .route("/projects/{id}/delete", get(delete))
 }
 
@@ -146,6 +147,7 @@ async fn page(State(app): State<App>, Path(id): Path<ProjectId>, Query(window): 
                 }
             }
             section { h2 { "Threads" } (rows(tx, &threads)?) (more) }
+            (project_sandbox::section(tx, &project)?)
         };
         Ok(Page::new(project.name, body).actions(new_thread(&id)))
     })
@@ -185,7 +187,7 @@ async fn edit(State(app): State<App>, Path(id): Path<ProjectId>) -> Result<Fragm
 
 async fn delete(State(app): State<App>, Path(id): Path<ProjectId>) -> Result<Fragment> {
     let body = html! {
-        p { "Delete " b { (ui::name(&app.project(&id)?.name)) } "? Its threads must be deleted first. Its folder is not touched." }
+        p { "Delete " b { (ui::name(&app.project(&id)?.name)) } "? Its threads must be deleted first. Its folder and its sandbox's files are not touched." }
     };
     Ok(ui::fragment(html! {
         form data-api={ "DELETE /api/v1/projects/" (id) } data-then="/" data-done="Deleted" {

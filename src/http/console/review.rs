@@ -46,6 +46,10 @@ async fn overview(State(app): State<App>) -> Result<Page> {
         }
         (findings(names, &review.findings))
         (grants(names, "Live grants", &review.grants))
+        section #left-open {
+            h2 { "What the sandbox leaves open" }
+            ul.rows.card { @for line in &review.sandbox_leaves_open { li { (line) } } }
+        }
     };
     Ok(Page::new("Review", body))
 }

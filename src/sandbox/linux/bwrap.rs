@@ -2,6 +2,8 @@
 
 use std::{fs, path::Path, process::Command};
 
+use rustix::thread::CapabilitySet;
+
 use crate::sandbox::{error::OR_UNCONFINED, mounts::Mount, plan::Plan};
 
 /// The first argument of the hallpass process that bubblewrap starts.
@@ -12,7 +14,12 @@ pub(super) const INIT: &str = "sandbox-init";
 pub(super) fn command(plan: &Plan) -> Command {
     let mut bwrap = Command::new(&plan.bwrap);
     bwrap.env_clear();
-    bwrap.args(["--unshare-user", "--unshare-ipc", "--unshare-net", "--unshare-pid", "--as-pid-1"]);
+    // root needs none, and in one could not mount /proc where a container has covered parts of it.
+    let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::NET_ADMIN;
+    if !rustix::thread::capabilities(None).is_ok_and(|own| own.effective.contains(needed)) {
+        bwrap.arg("--unshare-user");
+    }
+    bwrap.args(["--unshare-ipc", "--unshare-net", "--unshare-pid", "--as-pid-1"]);
     bwrap.args(["--cap-drop", "ALL", "--new-session", "--proc", "/proc", "--dev", "/dev"]);
     if rustix::process::geteuid().is_root() {
         // root needs no capability to write these, and some name programs that the kernel runs.

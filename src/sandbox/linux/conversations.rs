@@ -1,14 +1,18 @@
 //! Copies a project's earlier conversations from the user's home into its own, so that they still resume.
 
 use std::{
+    ffi::OsString,
     fs::{self, File},
-    io::{self, BufRead, BufReader},
+    io::{self, BufRead, BufReader, Seek},
     path::{Path, PathBuf},
+    process::{Command, Stdio},
 };
 
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use super::dir::Dir;
+use crate::model::random_suffix;
 use crate::sandbox::{
     agent::{AgentFiles, Kind},
     folders::replace_file,
@@ -19,9 +23,10 @@ use crate::sandbox::{
 /// A conversation names its folder within so many lines.
 const HEADER_LINES: usize = 50;
 
-/// Runs the first time that an agent starts in a project's sandbox. The user's files stay as they are.
+/// Runs when an agent first starts in a project's sandbox, and first resumes a conversation there. The user's files
+/// stay as they are.
 pub(super) fn import_once(plan: &Plan, agent: &AgentFiles, home: &Dir) -> io::Result<()> {
-    let done = plan.folders.project(&plan.project).join("imported").join(agent.own_state_folder()).join("done");
+    let done = marker(plan, agent);
     if done.exists() {
         return Ok(());
     }
@@ -38,7 +43,7 @@ pub(super) fn import_once(plan: &Plan, agent: &AgentFiles, home: &Dir) -> io::Re
             let ours = entries(&state.join("tmp")).filter(|it| owner(it).is_ok_and(|it| is_ours(it.trim().as_ref())));
             ours.flat_map(|folder| files(&folder)).collect()
         }
-        Kind::Opencode => Vec::new(),
+        Kind::Opencode => return Ok(()),
     };
     let own = home.make(agent.own_state_folder())?;
     for file in found {
@@ -50,6 +55,51 @@ pub(super) fn import_once(plan: &Plan, agent: &AgentFiles, home: &Dir) -> io::Re
         }
     }
     replace_file(&done, b"")
+}
+
+/// opencode keeps all conversations in one database, so it exports the one that is wanted, outside, and the command
+/// imports it first.
+pub(super) fn with_opencode_import(
+    plan: &Plan,
+    command: Vec<OsString>,
+    variables: Vec<(OsString, OsString)>,
+) -> io::Result<Vec<OsString>> {
+    let (Some(agent), Some(id), Some(path), Some(program)) =
+        (&plan.agent, &plan.conversation, &plan.trusted_path, command.first())
+    else {
+        return Ok(command);
+    };
+    let is_wanted = agent.kind == Kind::Opencode && Path::new(program).ends_with("opencode") && id.starts_with("ses_");
+    let data_home = agent.state_folder.parent().filter(|_| agent.state_folder.join("opencode.db").exists());
+    let Some(data_home) = data_home.filter(|_| is_wanted && !marker(plan, agent).exists()) else {
+        return Ok(command);
+    };
+    // With no settings and no project, it loads nothing that an agent can write.
+    let (empty, mut exported) = (tempfile::tempdir()?, tempfile::tempfile()?);
+    let mut export = Command::new(program);
+    export.args(["export", id]).current_dir(empty.path()).env_clear();
+    export.envs(variables.into_iter().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"OPENCODE_DISABLE_")));
+    export.env("HOME", empty.path()).env("XDG_DATA_HOME", data_home).env("PATH", path);
+    let is_there = export.stdin(Stdio::null()).stdout(exported.try_clone()?).stderr(Stdio::null()).status()?.success();
+    exported.rewind()?;
+    let session = serde_json::from_reader::<_, Value>(BufReader::new(&exported)).ok().filter(|_| is_there);
+    replace_file(&marker(plan, agent), b"")?;
+    // The id came from an agent, and may be that of another project's conversation.
+    let folder = session.as_ref().and_then(|session| session.pointer("/info/directory")?.as_str());
+    if !folder.is_some_and(|folder| Path::new(folder).starts_with(&plan.project_folder)) {
+        return Ok(command);
+    }
+    let name = format!("conversation-{}.json", random_suffix());
+    exported.rewind()?;
+    Dir::open(&plan.folders.tmp(&plan.project))?.write(&name, exported)?;
+    let import = format!(r#""$0" import /tmp/{name} </dev/null >&2; rm /tmp/{name}; exec "$0" "$@""#);
+    Ok(["/bin/sh", "-c", &import].map(OsString::from).into_iter().chain(command).collect())
+}
+
+/// Exists once the import for this agent and conversation has been done.
+fn marker(plan: &Plan, agent: &AgentFiles) -> PathBuf {
+    let name = hex::encode(Sha256::digest(plan.conversation.as_deref().unwrap_or_default()));
+    plan.folders.project(&plan.project).join("imported").join(agent.own_state_folder()).join(name)
 }
 
 /// Claude Code has a folder for each working folder, but `/a/b-c` and `/a/b/c` get the same one.

@@ -65,7 +65,7 @@ impl Dir {
     /// Replaces a file in one step, with mode 0600.
     pub fn write(&self, name: impl AsRef<Path>, mut content: impl Read) -> io::Result<()> {
         let mut new = tempfile::NamedTempFile::new_in(self.entry("."))?;
-        io::copy(&mut content, &mut new)?;
+        io::copy(&mut content, new.as_file_mut())?;
         new.persist(self.entry(name))?;
         Ok(())
     }

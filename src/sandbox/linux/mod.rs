@@ -8,6 +8,8 @@ mod bwrap;
 mod channel;
 mod conversations;
 mod dir;
+mod git_index;
+mod git_watch;
 mod home;
 mod inbound;
 mod init;

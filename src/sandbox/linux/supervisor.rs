@@ -3,7 +3,8 @@
 use std::{
     env,
     ffi::{OsStr, OsString},
-    fs, io,
+    fs,
+    io::{self, Write},
     os::{
         fd::{AsFd, OwnedFd},
         unix::{ffi::OsStrExt, net::UnixStream, process::CommandExt},
@@ -26,6 +27,8 @@ use tokio::{
 use super::{
     bwrap,
     channel::{Channel, Event, Request, Start},
+    conversations,
+    git_watch::GitWatch,
     home,
     inbound::Inbound,
     login::Login,
@@ -34,9 +37,11 @@ use super::{
     relay::MAX_CONNECTIONS,
     terminal::Terminal,
 };
-use crate::sandbox::plan::{PLAN_VARIABLE, Plan, VARIABLE_PREFIX};
+use crate::model::text;
+use crate::sandbox::plan::{Index, PLAN_VARIABLE, Plan, VARIABLE_PREFIX};
 
-/// How often the supervisor looks for new servers, a refreshed login, a new project and its own parent's end.
+/// How often the supervisor looks for new servers, a refreshed login, planted git files, changed projects and its
+/// own parent's end.
 const TICK: Duration = Duration::from_millis(100);
 /// How long the sandbox has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
@@ -49,6 +54,7 @@ pub(super) fn run(command: Vec<OsString>) -> Result<u8> {
     let plan = env::var(PLAN_VARIABLE).ok().and_then(|plan| serde_json::from_str(&plan).ok());
     let plan: Plan = plan.context("hallpass has been replaced by another version. Restart it")?;
     home::prepare(&plan)?;
+    let command = conversations::with_opencode_import(&plan, command, commands_variables())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     tokio::task::LocalSet::new()
         .block_on(&runtime, async { Supervisor::start(&plan, command, parent).await?.run().await })
@@ -62,6 +68,7 @@ struct Supervisor<'a> {
     inbound: Inbound,
     _outbound: Outbound,
     login: Option<Login>,
+    git: GitWatch<'a>,
     terminal: Option<Terminal>,
     /// When the list of projects had last changed, as of the last look at it.
     projects_changed: Option<SystemTime>,
@@ -70,10 +77,11 @@ struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     async fn start(plan: &'a Plan, command: Vec<OsString>, parent: Option<Pid>) -> Result<Self> {
-        let (probe, decoys) = Probe::prepare(plan, other_projects(plan))?;
+        let (probe, decoys) = Probe::prepare(plan, other_projects(plan, read_index(plan)))?;
         let (bwrap, channel) = spawn_bwrap(plan)?;
         let mut login = plan.agent.as_ref().map(|agent| Login::new(plan, agent)).transpose()?;
         login.iter_mut().try_for_each(Login::sync).context("the agent's login cannot be copied")?;
+        let git = GitWatch::start(plan);
         match channel.ask(&Request::Probe(Box::new(probe)), &[]) {
             Ok(_) => drop(decoys),
             Err(found) if found.kind() == io::ErrorKind::Other => {
@@ -105,6 +113,7 @@ impl<'a> Supervisor<'a> {
             inbound,
             _outbound: outbound,
             login,
+            git,
             terminal,
             projects_changed,
             kill_at,
@@ -129,6 +138,7 @@ impl<'a> Supervisor<'a> {
                 _ = hangup.recv() => self.terminate(),
                 _ = interrupt.recv() => self.signal(Signal::INT),
                 _ = resized.recv() => drop(self.terminal.as_ref().map(Terminal::resize)),
+                () = self.git.changed() => self.look_after_files(),
                 _ = ticks.tick() => if let Err(cause) = self.tick() {
                     self.channel.close();
                     ended = Err(cause);
@@ -136,10 +146,10 @@ impl<'a> Supervisor<'a> {
             }
         }
         self.bwrap.wait().await?;
-        self.login.as_mut().map(Login::sync);
         if let Some(terminal) = self.terminal.take() {
             terminal.finish();
         }
+        self.look_after_files();
         ended
     }
 
@@ -152,17 +162,33 @@ impl<'a> Supervisor<'a> {
             self.channel.close();
         }
         self.inbound.update();
-        // A failure here is tried again at the next tick.
-        self.login.as_mut().map(Login::sync);
-        self.check_new_projects()
+        self.look_after_files();
+        self.check_projects()
     }
 
-    fn check_new_projects(&mut self) -> Result<()> {
+    fn look_after_files(&mut self) {
+        // A failure here is tried again at the next tick.
+        self.login.as_mut().map(Login::sync);
+        for file in self.git.look() {
+            let file = text::one_line(&file.to_string_lossy()).into_owned();
+            let _ =
+                writeln!(io::stderr(), "hallpass: set aside {file}, through which your own git could run a program\r");
+        }
+    }
+
+    fn check_projects(&mut self) -> Result<()> {
         let changed = self.plan.folders.index().metadata().and_then(|index| index.modified()).ok();
         if std::mem::replace(&mut self.projects_changed, changed) == changed {
             return Ok(());
         }
-        match other_projects(self.plan).into_iter().find(|folder| self.plan.mounts.shows(folder)) {
+        let index = read_index(self.plan);
+        let own = index.get(&self.plan.project).filter(|_| changed > Some(self.plan.made_at));
+        if own.is_some_and(|(folder, settings)| {
+            *folder != self.plan.project_folder || !settings.allows_all_of(&self.plan.settings)
+        }) {
+            bail!("The sandbox was stopped, since the project no longer has all that it was started with. Start again");
+        }
+        match other_projects(self.plan, index).into_iter().find(|folder| self.plan.mounts.shows(folder)) {
             Some(folder) => Err(anyhow!(
                 "The sandbox was stopped, since it could see {}, which has become another project. Start again, and \
                  that folder will be hidden",
@@ -203,10 +229,14 @@ fn spawn_bwrap(plan: &Plan) -> Result<(Child, Channel)> {
     Ok((child.with_context(|| format!("{} cannot be run", plan.bwrap.display()))?, Channel(ours)))
 }
 
-/// The folders of the projects that this sandbox must not see, as the server last published them.
-fn other_projects(plan: &Plan) -> Vec<PathBuf> {
-    let index = fs::read(plan.folders.index()).unwrap_or_default();
-    let mut folders: Vec<PathBuf> = serde_json::from_slice(&index).unwrap_or_default();
+fn read_index(plan: &Plan) -> Index {
+    serde_json::from_slice(&fs::read(plan.folders.index()).unwrap_or_default()).unwrap_or_default()
+}
+
+/// The folders of the projects that this sandbox must not see.
+fn other_projects(plan: &Plan, mut index: Index) -> Vec<PathBuf> {
+    index.remove(&plan.project);
+    let mut folders: Vec<PathBuf> = index.into_values().map(|(folder, _)| folder).collect();
     folders.retain(|folder| !folder.starts_with(&plan.project_folder) && !plan.visible_projects.contains(folder));
     folders
 }

@@ -1,6 +1,7 @@
 //! The use cases that span the other modules: the user's, another server's evaluations, and starting and stopping.
 
 mod backup;
+mod confinement;
 pub(crate) mod evaluation;
 pub(crate) mod keys;
 mod maintenance;

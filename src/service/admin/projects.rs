@@ -1,11 +1,12 @@
 //! The user's projects: creating, changing and deleting them.
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
+use super::confinement::{self, SandboxChange};
 use crate::{
     model::{Project, ProjectId},
     service::{
@@ -26,8 +27,6 @@ use crate::{
     },
 };
 
-const MAX_PATH_CHARS: usize = 4096;
-
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct NewProject {
@@ -35,6 +34,12 @@ pub(crate) struct NewProject {
     pub name: String,
     /// An absolute path. A project with managed threads needs one.
     pub path: Option<String>,
+    /// Whether its agents run in its sandbox. The default is true.
+    pub confine: Option<bool>,
+    pub read_paths: Option<Vec<String>>,
+    pub write_paths: Option<Vec<String>>,
+    pub local_ports: Option<Vec<u16>>,
+    pub pass_env: Option<Vec<String>>,
 }
 
 #[derive(Debug, Default, Deserialize, ToSchema)]
@@ -43,15 +48,16 @@ pub(crate) struct ProjectChange {
     pub name: Option<String>,
     #[serde(default, deserialize_with = "input::nullable")]
     pub path: Option<Option<String>>,
+    /// Whether its agents run in its sandbox. Each list replaces the stored one.
+    pub confine: Option<bool>,
+    pub read_paths: Option<Vec<String>>,
+    pub write_paths: Option<Vec<String>>,
+    pub local_ports: Option<Vec<u16>>,
+    pub pass_env: Option<Vec<String>>,
 }
 
 fn folder(path: Option<String>) -> Result<Option<String>> {
-    let Some(path) = path.as_deref().map(str::trim).filter(|path| !path.is_empty()) else { return Ok(None) };
-    input::bounded("path", path, MAX_PATH_CHARS)?;
-    if !Path::new(path).is_absolute() || path.contains('\0') {
-        return Err(Refusal::invalid("path must be an absolute path to the project's folder"));
-    }
-    Ok(Some(path.into()))
+    path.filter(|path| !path.trim().is_empty()).map(|path| confinement::absolute_path("path", &path)).transpose()
 }
 
 fn check_name_free(tx: ReadTx, name: &str, own: &ProjectId) -> Result<()> {
@@ -62,7 +68,9 @@ fn check_name_free(tx: ReadTx, name: &str, own: &ProjectId) -> Result<()> {
 pub(super) fn save(tx: &mut WriteTx, actor: &str, kind: &str, project: Project) -> Result<Project> {
     tx.db.put(&PROJECTS, &project.id, &project)?;
     tx.db.announce(Change::Projects);
-    Event::by(actor, kind).detail(json!({ "projectId": project.id, "path": project.path })).record(tx)?;
+    Event::by(actor, kind)
+        .detail(json!({ "projectId": project.id, "path": project.path, "sandbox": project.sandbox }))
+        .record(tx)?;
     Ok(project)
 }
 
@@ -77,8 +85,12 @@ pub(super) fn remove(tx: &mut WriteTx, actor: &str, id: &ProjectId) -> Result<()
 
 impl Service {
     pub async fn create_project(self: &Arc<Self>, new: NewProject) -> Result<Project> {
+        let NewProject { confine, read_paths, write_paths, local_ports, pass_env, .. } = new;
+        let (name, path) = (input::name("name", &new.name)?, folder(new.path)?);
+        let sandbox = SandboxChange { confine, read_paths, write_paths, local_ports, pass_env };
+        let sandbox =
+            sandbox.checked(self, path.as_deref().filter(|_| confine != Some(false)))?.apply(Default::default());
         self.write(move |tx| {
-            let (name, path) = (input::name("name", &new.name)?, folder(new.path)?);
             let told_apart_by_id = new.id.as_ref().is_some_and(|id| id.as_str() != name);
             let id = new.id.unwrap_or_else(ProjectId::generate);
             if !told_apart_by_id {
@@ -87,7 +99,7 @@ impl Service {
             if tx.db.has(&PROJECTS, &id)? || tx.db.has(&DELETED_PROJECTS, &id)? {
                 return Err(Refusal::conflict(format!("the project id {id} is taken, or once was; choose another")));
             }
-            save(tx, "user", "project.created", Project { id, name, path, created_at: tx.now })
+            save(tx, "user", "project.created", Project { id, name, path, sandbox, created_at: tx.now })
         })
         .await
     }
@@ -101,11 +113,20 @@ impl Service {
     }
 
     pub async fn change_project(self: &Arc<Self>, id: ProjectId, change: ProjectChange) -> Result<Project> {
+        let ProjectChange { confine, read_paths, write_paths, local_ports, pass_env, .. } = change;
+        let (old, path) = (self.project(&id)?, change.path.clone().map(folder).transpose()?);
+        let confines_anew = confine.unwrap_or(old.sandbox.confine && path.is_some());
+        let sandbox = SandboxChange { confine, read_paths, write_paths, local_ports, pass_env };
+        let sandbox = sandbox.checked(self, path.unwrap_or(old.path).as_deref().filter(|_| confines_anew))?;
         self.write(move |tx| {
             let mut project = projects::find(tx.read(), &id)?;
             if change.name.is_some() || change.path.is_some() {
                 t3::rows::check_project_not_mirrored(tx.read(), &id)?;
             }
+            if confine == Some(true) && !project.sandbox.confine && tx.context.config.agents.confine {
+                confinement::stop_unconfined_agents(tx, &project)?;
+            }
+            project.sandbox = sandbox.apply(project.sandbox);
             if let Some(name) = change.name {
                 let name = input::name("name", &name)?;
                 if !input::same_name(&name, &project.name) {

@@ -67,7 +67,6 @@ impl Service {
             expiry_seen: Default::default(),
             link_listener: Default::default(),
             contacts: Default::default(),
-            confinement: Default::default(),
             hint: Default::default(),
             stopping: Default::default(),
             folder,

@@ -86,7 +86,13 @@ fn mirror_project(tx: &mut WriteTx, seen: t3::Project) -> Result<()> {
         _ => ProjectId::generate(),
     };
     tx.db.put(&rows::PROJECTS, &seen.id, &(seen.id.clone(), id.clone()))?;
-    projects::save(tx, ACTOR, "project.created", Project { id, name, path, created_at: tx.now }).map(drop)
+    projects::save(
+        tx,
+        ACTOR,
+        "project.created",
+        Project { id, name, path, sandbox: Default::default(), created_at: tx.now },
+    )
+    .map(drop)
 }
 
 fn create_thread(tx: &mut WriteTx, seen: &t3::Thread) -> Result<(Mirrored, Thread)> {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, num::NonZeroUsize};
 use serde::Deserialize;
 
 use super::refusal::Result;
-use crate::model::string_enum;
+use crate::model::{Project, string_enum};
 
 string_enum! {
     /// An agent for which hallpass has settings that make it ask before it acts.
@@ -76,6 +76,8 @@ struct Entry {
     command: CommandLine,
     #[serde(default)]
     env: BTreeMap<String, String>,
+    #[serde(default)]
+    pass_env: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -103,17 +105,35 @@ pub(crate) struct Profile {
     pub configured: bool,
     pub command: CommandLine,
     pub env: BTreeMap<String, String>,
+    /// The server's variables that it inherits in its sandbox, beyond the usual ones.
+    pub pass_env: Vec<String>,
 }
 
 impl AgentConfig {
+    /// Whether the agents that hallpass starts in `project` get a sandbox.
+    pub fn confines(&self, project: &Project) -> bool {
+        self.confine && project.sandbox.confine
+    }
+
     pub fn profile(&self, name: &str) -> Option<Profile> {
         let built_in = BuiltIn::ALL.iter().copied().find(|agent| agent.as_str() == name);
-        let Entry { command, env } = self.profiles.get(name).cloned().or_else(|| {
+        let Entry { command, env, pass_env } = self.profiles.get(name).cloned().or_else(|| {
             let (program, arguments) = built_in?.command();
             let arguments = arguments.iter().map(ToString::to_string).collect();
-            Some(Entry { command: CommandLine { program: program.into(), arguments }, env: BTreeMap::new() })
+            Some(Entry {
+                command: CommandLine { program: program.into(), arguments },
+                env: BTreeMap::new(),
+                pass_env: Vec::new(),
+            })
         })?;
-        Some(Profile { name: name.into(), built_in, configured: self.profiles.contains_key(name), command, env })
+        Some(Profile {
+            name: name.into(),
+            built_in,
+            configured: self.profiles.contains_key(name),
+            command,
+            env,
+            pass_env,
+        })
     }
 
     /// The name of every agent on offer, the built-in ones first.

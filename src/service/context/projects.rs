@@ -17,5 +17,5 @@ pub(crate) fn find(tx: ReadTx, id: &ProjectId) -> Result<Project> {
 
 /// Whether the project's agents are to run in its sandbox.
 pub(crate) fn is_confined(tx: ReadTx, id: &ProjectId) -> Result<bool> {
-    Ok(tx.context.config.agents.confine && find(tx, id)?.sandbox().confine)
+    Ok(tx.context.config.agents.confines(&find(tx, id)?))
 }

@@ -15,7 +15,7 @@ use super::{
     counters::{Counted, Counters},
     keyring::Keys,
     presence::Presence,
-    refusal::{Code, Result},
+    refusal::Code,
 };
 use crate::{
     grant::RootKey,
@@ -80,8 +80,6 @@ pub(crate) struct Context {
     /// Set when the link listener is on: its own address, unless it listens on every interface.
     pub link_listener: OnceLock<Option<String>>,
     pub contacts: Mutex<HashMap<(EnvironmentId, Direction), Contact>>,
-    /// Whether managed agents are confined, or why not. It is set as they are started.
-    pub confinement: OnceLock<Result<(), String>>,
     /// What the demo asks its visitor to do next, and in which thread. The console shows it on every page.
     pub hint: RwLock<Option<(&'static str, ThreadId)>>,
     /// Cancelled when the server begins to stop.

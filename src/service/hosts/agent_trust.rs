@@ -29,9 +29,9 @@ static JOINED_CONFINED: Table<ThreadId, String> = Table::new("joined_confined");
 
 string_enum! {
     pub(crate) enum Confinement {
-        /// The data folder and other processes are hidden from the agent.
+        /// The agent runs in its project's sandbox.
         Confined = "confined",
-        /// An agent with a shell can read the admin token.
+        /// The agent can read the admin token, and so is the user.
         Unconfined = "unconfined",
     }
 }
@@ -82,17 +82,16 @@ pub(crate) fn of(tx: ReadTx, thread: &Thread) -> Result<AgentTrust> {
     }
     let Host::Managed(agent) = &thread.host else {
         let confined = thread.credential.is_some() && tx.db.get(&JOINED_CONFINED, &thread.id)? == thread.credential;
-        let unconfined_reason =
-            (!confined).then(|| "its agent was not started by `hallpass join` under bubblewrap".into());
+        let unconfined_reason = (!confined).then(|| "its agent was not started in a sandbox by `hallpass join`".into());
         return Ok(AgentTrust::new(unconfined_reason, Some("an external thread's modes are your declaration".into())));
     };
-    let unverified_reason = match tx.context.config.agents.profile(agent) {
-        Some(profile) => {
-            unverified_reason(&profile, projects::find(tx, &thread.project)?.path.as_deref().map(Path::new))
-        }
+    let (config, project) = (&tx.context.config.agents, projects::find(tx, &thread.project)?);
+    let unverified_reason = match config.profile(agent) {
+        Some(profile) => unverified_reason(&profile, project.path.as_deref().map(Path::new)),
         None => Some(format!("{agent} is no longer in hallpass.toml")),
     };
-    Ok(AgentTrust::new(tx.context.unconfined_reason(), unverified_reason))
+    let by_project = (!project.sandbox.confine).then(|| "its project has confine = false".into());
+    Ok(AgentTrust::new(tx.context.unconfined_reason().or(by_project), unverified_reason))
 }
 
 /// Why the agent may act without asking, when it works in `folder`.
@@ -146,9 +145,9 @@ pub(super) fn forget(tx: &mut WriteTx, thread: &ThreadId) -> Result<()> {
 }
 
 impl Context {
-    /// Why managed agents are not confined, if they are not.
+    /// Why no managed agent is confined, if none is.
     fn unconfined_reason(&self) -> Option<String> {
-        self.confinement.get().map_or(Some("agents have not been started".into()), |probe| probe.clone().err())
+        (!self.config.agents.confine).then(|| "hallpass.toml has confine = false".into())
     }
 
     /// The agents on offer, the built-in ones first.

@@ -16,7 +16,18 @@ const isSet = (field) => field.checked || !["checkbox", "radio"].includes(field.
 const nameOf = (field) => field.name.replace("[]", "");
 
 /**
- * The form as a JSON body: `name[]` is a list, any other checkbox is a boolean, and an empty field is null.
+ * With `data-lines="numbers"`, a line of digits is a number. Any other line is left for the server to refuse.
+ * @param {HTMLInputElement} field
+ */
+function linesOf(field) {
+  const numbers = field.dataset.lines === "numbers";
+  const lines = field.value.split(numbers ? /[\s,]+/ : "\n").filter((line) => line.trim());
+  return lines.map((line) => (numbers && /^\d+$/.test(line) ? Number(line) : line));
+}
+
+/**
+ * The form as a JSON body: `name[]` is a list, as are the lines of a field with `data-lines`. Any other
+ * checkbox is a boolean, and an empty field is null.
  * @param {HTMLFormElement} form
  */
 export function bodyOf(form) {
@@ -24,6 +35,7 @@ export function bodyOf(form) {
   const body = {};
   for (const field of fieldsOf(form)) {
     if (field.name.endsWith("[]")) (body[nameOf(field)] ??= []).push(...(isSet(field) ? [field.value] : []));
+    else if ("lines" in field.dataset) body[field.name] = linesOf(field);
     else if (field.type === "checkbox") body[field.name] = field.checked;
     else if (isSet(field)) body[field.name] = field.value || null;
   }

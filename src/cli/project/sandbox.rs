@@ -1,0 +1,115 @@
+//! A project's sandbox on the command line: its options, what it holds, and a shell in it.
+
+use std::{
+    env,
+    ffi::OsString,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context as _, Result, ensure};
+use serde_json::{Map, Value, json};
+
+use crate::cli::{
+    confined::{self, Projects},
+    output,
+};
+use crate::{
+    model::{SandboxSettings, text::one_line},
+    sandbox::{Access, paths},
+    service::context::agent_config::BuiltIn,
+};
+
+#[derive(clap::Args)]
+#[group(id = "sandbox")]
+#[command(next_help_heading = "Sandbox")]
+pub(in crate::cli) struct Options {
+    /// Run its agents with no sandbox, and so with all of your own access
+    #[arg(long)]
+    no_confine: bool,
+    /// Run its agents in its sandbox [default]
+    #[arg(long, conflicts_with = "no_confine")]
+    confine: bool,
+    /// Let its agents read this file or folder too
+    #[arg(long, value_name = "PATH")]
+    read_path: Vec<PathBuf>,
+    /// Let its agents read and write this file or folder too
+    #[arg(long, value_name = "PATH")]
+    write_path: Vec<PathBuf>,
+    /// Let its agents connect to this port of this machine
+    #[arg(long, value_name = "PORT", value_delimiter = ',')]
+    local_port: Vec<u16>,
+    /// Let its agents inherit this environment variable
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pass_env: Vec<String>,
+}
+
+impl Options {
+    /// The API's fields that change when these options are added to `old`, and `removed` is taken out.
+    pub fn changes(self, old: &SandboxSettings, removed: &[String]) -> Result<Map<String, Value>> {
+        let mut new = old.clone();
+        for value in removed.iter().map(|value| value.trim()) {
+            let (before, path) = (new.clone(), absolute(value.as_ref())?);
+            new.read_paths.retain(|it| *it != path);
+            new.write_paths.retain(|it| *it != path);
+            new.local_ports.retain(|port| port.to_string() != value);
+            new.pass_env.retain(|name| name != value);
+            ensure!(
+                new != before,
+                "the project has no path, port or variable {value}; `hallpass project show` lists them"
+            );
+        }
+        for (given, list) in [(self.read_path, &mut new.read_paths), (self.write_path, &mut new.write_paths)] {
+            for path in given {
+                let path = absolute(&path)?;
+                std::fs::metadata(&path).with_context(|| format!("cannot use {path}"))?;
+                list.push(path);
+            }
+        }
+        new.local_ports.extend(self.local_port);
+        new.pass_env.extend(self.pass_env);
+        new.confine = self.confine || new.confine && !self.no_confine;
+
+        let (old, mut changes) = (json!(old), serde_json::from_value::<Map<_, _>>(json!(new))?);
+        changes.retain(|name, value| old[name] != *value);
+        Ok(changes)
+    }
+}
+
+/// Links are kept, so that a program finds the file under the name that the user gave.
+fn absolute(path: &Path) -> Result<String> {
+    let at_home = path.strip_prefix("~").ok().and_then(|rest| Some(dirs::home_dir()?.join(rest)));
+    let path = paths::without_dots(&std::path::absolute(at_home.as_deref().unwrap_or(path))?);
+    path.to_str().map(Into::into).context("the path is not UTF-8")
+}
+
+/// Prints what the project's agents see.
+pub(super) fn show(projects: &Projects, id: &str) -> Result<()> {
+    if !projects.is_confined(id)? {
+        return output::print("\nIt is not confined, so its agents can do all that you can.");
+    }
+    let rows = match projects.host.summary(projects.get(id)?) {
+        Ok(rows) => rows,
+        Err(why) => return output::print(&format!("\nNo agent can start: {}.", one_line(&why.to_string()))),
+    };
+    output::print("\nIts agents are confined to:")?;
+    for (label, values) in rows {
+        let labels = std::iter::once(label).chain(std::iter::repeat(""));
+        labels
+            .zip(values)
+            .try_for_each(|(label, value)| output::print(&format!("  {label:13}{}", one_line(&value))))?;
+    }
+    Ok(())
+}
+
+pub(super) async fn shell(projects: &Projects, id: &str, agent: Option<BuiltIn>, words: Vec<OsString>) -> Result<()> {
+    let mut sandbox = projects.host.sandbox(projects.get(id)?, Access::Write)?;
+    sandbox.agent = agent.map(|agent| agent.to_string());
+    let mut words = words.into_iter();
+    let mut command = Command::new(words.next().or_else(|| env::var_os("SHELL")).unwrap_or("sh".into()));
+    command.args(words);
+    if let Some(here) = env::current_dir().ok().filter(|here| sandbox.holds(here)) {
+        command.current_dir(here);
+    }
+    confined::run_in_foreground(sandbox.confine(&command)?).await
+}

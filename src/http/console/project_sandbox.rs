@@ -1,0 +1,72 @@
+//! What a project's agents see, on its page, and the dialog that changes it.
+
+use axum::extract::State;
+use maud::{Markup, html};
+
+use super::ui::{self, Fragment};
+use crate::{
+    http::{App, extract::Path},
+    model::{Project, ProjectId},
+    sandbox::Host,
+    service::{ReadTx, Result},
+    store::tables::PROJECTS,
+};
+
+pub(super) fn section(tx: ReadTx, project: &Project) -> Result<Markup> {
+    let (projects, config) = (tx.db.all(&PROJECTS).into_vec()?, &tx.context.config.agents);
+    let summary = || Host::new(tx.context.folder.path(), &projects, "")?.summary(project);
+    Ok(html! {
+        section #sandbox {
+            div.row {
+                h2.grow { "Sandbox" }
+                button.button data-dialog={ "/projects/" (project.id) "/sandbox" } { "Change…" }
+            }
+            @if !config.confine {
+                p.note.warn { "hallpass.toml has confine = false, so every agent can do all that you can." }
+            } @else if !project.sandbox.confine {
+                p.note.warn { "This project is not confined, so its agents can do all that you can." }
+            } @else if project.path.is_none() {
+                p.muted { "A project has a sandbox once it has a folder." }
+            } @else {
+                @match summary() {
+                    Err(why) => p.note.warn { "Its agents cannot start: " (ui::name(&why.to_string())) "." },
+                    Ok(rows) => {
+                        dl.facts {
+                            @for (label, values) in rows {
+                                dt { (label) }
+                                dd { @for value in values { div { code { (ui::name(&value)) } } } }
+                            }
+                        }
+                        (ui::command(&format!("hallpass project shell {}", project.id)))
+                    },
+                }
+            }
+        }
+    })
+}
+
+pub(super) async fn edit(State(app): State<App>, Path(id): Path<ProjectId>) -> Result<Fragment> {
+    let settings = app.project(&id)?.sandbox;
+    let ports: Vec<String> = settings.local_ports.iter().map(ToString::to_string).collect();
+    let lines = |label: &str, name: &str, kind: &str, values: &[String], hint: &str| {
+        html! {
+            label.field {
+                (label)
+                textarea name=(name) data-lines=(kind) rows="2" autocapitalize="off" spellcheck="false" { (values.join("\n")) }
+                small { (hint) }
+            }
+        }
+    };
+    let fields = html! {
+        label.choice { input type="checkbox" name="confine" checked[settings.confine]; "Confine its agents" }
+        p.muted.small { "An unconfined agent can do all that you can, and so grant itself anything." }
+        (lines("Also read", "readPaths", "", &settings.read_paths, "Files and folders, one to a line."))
+        (lines("Also write", "writePaths", "", &settings.write_paths, "Files and folders, one to a line."))
+        (lines("Local ports", "localPorts", "numbers", &ports, "Ports of this machine, such as a database's."))
+        (lines("Variables", "passEnv", "", &settings.pass_env, "Names from the server's environment, one to a line."))
+        p.muted.small { "Taking something away stops the agents that are running with it." }
+    };
+    Ok(ui::fragment(html! {
+        form data-api={ "PATCH /api/v1/projects/" (id) } { (ui::dialog("Change the sandbox", fields, ui::confirm("Save"))) }
+    }))
+}

@@ -1,0 +1,64 @@
+//! Where the sandbox does not keep projects apart, so that an agent needs no grant, and what it leaves open to all.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::findings::{Finding, FindingKind};
+use crate::{
+    model::{Project, text},
+    sandbox::{Host, Overlap, Through},
+    service::{ReadTx, Result},
+    store::tables::PROJECTS,
+};
+
+const LEFT_OPEN: &str = "Every confined agent can use the outside network. So it can send out whatever it reads, and two \
+                         agents that agree on a place there can pass words with no grant.";
+
+pub(super) fn findings(tx: ReadTx) -> Result<Vec<Finding>> {
+    let host = Host::new(tx.context.folder.path(), &tx.db.all(&PROJECTS).into_vec()?, "");
+    // Where there is no home folder, no confined agent starts.
+    let overlaps = host.map(|host| host.confining(tx.context.config.agents.confine).overlaps()).unwrap_or_default();
+    let (mut found, mut repositories) = (Vec::new(), BTreeMap::<_, BTreeSet<String>>::new());
+    for Overlap { project, other, through } in overlaps {
+        let reason = match through {
+            Through::Repository(common) => {
+                repositories.entry(common).or_default().extend([project.to_string(), other.to_string()]);
+                continue;
+            }
+            Through::Nesting => {
+                format!("The folder of {other} lies in that of {project}, so the two are one boundary.")
+            }
+            Through::Path { path, writable } => {
+                let (verb, path) = (if writable { "write" } else { "read" }, path.to_string_lossy());
+                format!("The agents of {project} can {verb} {}, which {other} uses too.", text::one_line(&path))
+            }
+        };
+        found.push(reason);
+    }
+    for projects in repositories.into_values().map(Vec::from_iter) {
+        let Some((last, others)) = projects.split_last() else { continue };
+        found.push(format!("{} and {last} share a git repository, so they are one boundary.", others.join(", ")));
+    }
+    Ok(found.into_iter().map(|reason| FindingKind::SharedBoundary.finding(None, reason, None)).collect())
+}
+
+/// What confined agents can reach with no grant: first all of them, then each project that was given more.
+pub(super) fn left_open(tx: ReadTx) -> Result<Vec<String>> {
+    let projects = tx.db.all(&PROJECTS).into_vec()?;
+    let confined = projects.iter().filter(|project| tx.context.config.agents.confines(project));
+    Ok([LEFT_OPEN.into()].into_iter().chain(confined.filter_map(extras)).collect())
+}
+
+fn extras(project: &Project) -> Option<String> {
+    let settings = &project.sandbox;
+    let ports: Vec<String> = settings.local_ports.iter().map(ToString::to_string).collect();
+    let lists = [
+        ("read", &settings.read_paths),
+        ("write", &settings.write_paths),
+        ("connect to the local ports", &ports),
+        ("read the variables", &settings.pass_env),
+    ];
+    let given = lists.into_iter().filter(|(_, list)| !list.is_empty());
+    let given: Vec<String> = given.map(|(verb, list)| format!("{verb} {}", list.join(", "))).collect();
+    (!given.is_empty())
+        .then(|| text::one_line(&format!("The agents of {} can also {}.", project.id, given.join("; "))).into())
+}

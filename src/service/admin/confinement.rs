@@ -1,0 +1,115 @@
+//! Checks a project's sandbox settings, and applies a change of them to its threads.
+
+use std::path::Path;
+
+use crate::{
+    model::{Host, Project, RunStatus, SandboxSettings},
+    sandbox,
+    service::{
+        Refusal, Result, WriteTx,
+        context::{Context, input, threads},
+        mailbox::runs,
+    },
+    store::tables::THREADS_BY_PROJECT,
+};
+
+const MAX_PATH_CHARS: usize = 4096;
+/// In each of the four lists.
+const MAX_ENTRIES: usize = 64;
+
+/// The settings that a request gives. The rest stay as they are.
+pub(super) struct SandboxChange {
+    pub confine: Option<bool>,
+    pub read_paths: Option<Vec<String>>,
+    pub write_paths: Option<Vec<String>>,
+    pub local_ports: Option<Vec<u16>>,
+    pub pass_env: Option<Vec<String>>,
+}
+
+impl SandboxChange {
+    /// Cleans the lists. `folder` is the project's, if the request confines the project there. This reads the disk, so
+    /// it must not run in the writer.
+    pub fn checked(self, context: &Context, folder: Option<&str>) -> Result<Self> {
+        let shareable = |field: &str, path: &str| {
+            let host = sandbox::Host::new(context.folder.path(), &[], "");
+            let checked = host.and_then(|host| host.check_shareable(Path::new(path)));
+            checked.map_err(|why| Refusal::invalid(format!("{field}: {why}")))
+        };
+        folder.filter(|_| context.config.agents.confine).map(|folder| shareable("path", folder)).transpose()?;
+        let paths = |field: &str, given| {
+            list(field, given, |path: String| {
+                let path = absolute_path(field, &path)?;
+                shareable(field, &path).map(|()| path)
+            })
+        };
+        Ok(Self {
+            confine: self.confine,
+            read_paths: paths("readPaths", self.read_paths)?,
+            write_paths: paths("writePaths", self.write_paths)?,
+            local_ports: list("localPorts", self.local_ports, |port| match port {
+                0 => Err(Refusal::invalid("localPorts takes ports from 1 to 65535")),
+                port => Ok(port),
+            })?,
+            pass_env: list("passEnv", self.pass_env, variable_name)?,
+        })
+    }
+
+    pub fn apply(self, old: SandboxSettings) -> SandboxSettings {
+        SandboxSettings {
+            confine: self.confine.unwrap_or(old.confine),
+            read_paths: self.read_paths.unwrap_or(old.read_paths),
+            write_paths: self.write_paths.unwrap_or(old.write_paths),
+            local_ports: self.local_ports.unwrap_or(old.local_ports),
+            pass_env: self.pass_env.unwrap_or(old.pass_env),
+        }
+    }
+}
+
+/// Cleans each entry, and drops repeats.
+fn list<T: PartialEq>(field: &str, given: Option<Vec<T>>, clean: impl Fn(T) -> Result<T>) -> Result<Option<Vec<T>>> {
+    let Some(given) = given else { return Ok(None) };
+    if given.len() > MAX_ENTRIES {
+        return Err(Refusal::invalid(format!("{field} has {} entries; give at most {MAX_ENTRIES}", given.len())));
+    }
+    let mut cleaned = Vec::new();
+    for entry in given {
+        let entry = clean(entry)?;
+        if !cleaned.contains(&entry) {
+            cleaned.push(entry);
+        }
+    }
+    Ok(Some(cleaned))
+}
+
+/// Takes `~` for the server's home folder.
+pub(super) fn absolute_path(field: &str, typed: &str) -> Result<String> {
+    input::bounded(field, typed.trim(), MAX_PATH_CHARS)?;
+    let path = Path::new(typed.trim());
+    let at_home = path.strip_prefix("~").ok().and_then(|rest| Some(dirs::home_dir()?.join(rest)));
+    let path =
+        at_home.as_deref().unwrap_or(path).to_str().filter(|it| Path::new(it).is_absolute() && !it.contains('\0'));
+    path.map(Into::into).ok_or_else(|| Refusal::invalid(format!("{field} must be an absolute path, or start with ~/")))
+}
+
+fn variable_name(typed: String) -> Result<String> {
+    let name = input::name("passEnv", &typed)?;
+    let stem = name.strip_suffix('*').unwrap_or(&name);
+    if stem.is_empty() || !stem.chars().all(|it| it.is_ascii_alphanumeric() || it == '_') {
+        return Err(Refusal::invalid(
+            "passEnv takes the names of variables, such as DATABASE_URL or AWS_*, and no values",
+        ));
+    }
+    Ok(name)
+}
+
+/// Stops the managed agents of a project that has just been confined, which its threads now show. Saving a thread
+/// wakes the worker of an idle agent, which then stops it.
+pub(super) fn stop_unconfined_agents(tx: &mut WriteTx, project: &Project) -> Result<()> {
+    for id in tx.db.scan(&THREADS_BY_PROJECT, &project.id).into_vec()? {
+        if matches!(threads::find(tx.read(), &id)?.host, Host::Managed(_)) {
+            let why = Some("its project was confined during the run");
+            threads::update(tx, &id, |tx, thread| runs::end_active(tx, thread, RunStatus::Interrupted, why))?;
+        }
+    }
+    Ok(())
+}

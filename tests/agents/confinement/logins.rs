@@ -1,0 +1,80 @@
+//! An agent's settings, login and conversations. A shell script named `codex` stands in for the agent.
+
+use super::*;
+
+const LOGIN: &str = r#"{"mode": "account", "tokens": {"access_token": "first", "refresh_token": "first"}}"#;
+
+fn account() -> Account {
+    let a = Account::with(
+        true,
+        setup("", "").env("OPENAI_API_KEY", "ours").env("ANTHROPIC_API_KEY", "another's").env("MODEL_KEY", "named"),
+    );
+    put_script(&a.home.join(".local/bin/codex"), r#"eval "$1""#);
+    put(&a.home.join(".codex/auth.json"), LOGIN);
+    a
+}
+
+impl Account {
+    fn codex(&self, project: &str, script: &str) -> Command {
+        self.hallpass(&["project", "shell", project, "--", "codex", script])
+    }
+
+    fn login(&self) -> Value {
+        serde_json::from_slice(&fs::read(self.home.join(".codex/auth.json")).unwrap()).unwrap()
+    }
+}
+
+#[test]
+fn an_agent_reads_its_own_settings_login_and_variables_and_not_another_agents() {
+    let a = account();
+    put(&a.home.join(".codex/config.toml"), "[model_providers.mine]\nenv_key = \"MODEL_KEY\"\n");
+    put(&a.home.join(".codex/AGENTS.md"), "instructions");
+    put(&a.home.join("skills/review/SKILL.md"), "skill");
+    a.user("mkdir ~/.codex/skills; ln -s ~/skills/review ~/.codex/skills");
+    put(&a.home.join(".claude/.credentials.json"), "{}");
+    let script = "cd ~/.codex; cat AGENTS.md skills/review/SKILL.md; grep -c first auth.json; ls ~/.claude; \
+                  echo $OPENAI_API_KEY $MODEL_KEY $ANTHROPIC_API_KEY; touch config.toml || echo read-only";
+    assert_eq!(run(&mut a.codex("api", script), "").ok(), "instructionsskill1\nours named\nread-only\n");
+}
+
+#[test]
+fn a_refresh_in_one_project_reaches_the_user_and_a_running_project_and_nothing_else_does() {
+    let a = account();
+    let waits = "touch started; cd ~/.codex; until grep -q second auth.json; do sleep 0.02; done; cat *";
+    let mut waits = a.codex("web", waits);
+    let other = background(move || run(&mut waits, "").ok());
+    until_exists(a.web.join("started"));
+
+    let refreshed =
+        r#"{"mode": "planted", "note": "planted", "tokens": {"access_token": "second", "refresh_token": "second"}}"#;
+    let refresh = format!("cd ~/.codex; echo planted > beside; echo '{refreshed}' > new; mv new auth.json");
+    run(&mut a.codex("api", &refresh), "").ok();
+    assert_eq!(a.login(), serde_json::from_str::<Value>(&LOGIN.replace("first", "second")).unwrap());
+    assert!(!other.join().contains("planted") && !a.home.join(".codex/beside").exists());
+}
+
+#[test]
+fn an_agent_cannot_log_the_user_out_or_read_another_file_as_its_login() {
+    let a = account();
+    put(&a.home.join("private.json"), r#"{"tokens": {"access_token": "private"}}"#);
+    for script in ["rm auth.json", "echo > auth.json", "ln -sf ~/private.json auth.json"] {
+        run(&mut a.codex("api", &format!("cd ~/.codex; {script}")), "").ok();
+        assert_eq!(a.login()["tokens"]["access_token"], "first", "{script}");
+    }
+    assert!(run(&mut a.codex("api", "cat ~/.codex/auth.json"), "").ok().contains("first"));
+    fs::remove_file(a.home.join(".codex/auth.json")).unwrap();
+    run(&mut a.codex("api", "cat ~/.codex/auth.json"), "").failure();
+}
+
+#[test]
+fn a_projects_earlier_conversations_come_into_its_home_and_no_others_do() {
+    let a = account();
+    for (name, folder) in [("ours", &a.api), ("theirs", &a.web)] {
+        put(
+            &a.home.join(format!(".codex/sessions/2026/{name}.jsonl")),
+            &json!({"payload": {"cwd": folder}}).to_string(),
+        );
+    }
+    assert_eq!(run(&mut a.codex("api", "ls ~/.codex/sessions/2026"), "").ok(), "ours.jsonl\n");
+    assert!(a.home.join(".codex/sessions/2026/ours.jsonl").exists());
+}
