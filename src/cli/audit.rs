@@ -75,7 +75,7 @@ pub(super) struct Filter {
     /// The chain's id, which each message and audit entry shows
     #[arg(long, value_name = "ID")]
     correlation: Option<String>,
-    /// Such as grant.revoked, or grant for all of that family
+    /// Such as grant.revoked, or grant for every grant.*
     #[arg(long)]
     kind: Option<String>,
     /// 2h or 7d ago, a date (its start, in local time), or a timestamp
@@ -167,7 +167,7 @@ async fn list(api: &Client, out: Output, filter: &Filter) -> Result<()> {
     Ok(())
 }
 
-/// What a person needs of an entry's detail. `--json` has all of it.
+/// The readable part of an entry's detail. `--json` has all of it.
 fn summary(entry: &Value) -> String {
     let detail = Some(&entry["detail"]["terms"]).filter(|terms| terms.is_object()).unwrap_or(&entry["detail"]);
     let noise = ["sha256", "revocationId", "publicKey", "messageId", "runId", "senderRunId", "firstAt"];
@@ -182,7 +182,9 @@ fn summary(entry: &Value) -> String {
 
 async fn export(api: &Client) -> Result<()> {
     let mut response = api.send(api.request(Method::GET, "/audit/export")).await?;
-    while let Some(piece) = response.chunk().await.context("the export broke off, and will not verify; run it again")? {
+    while let Some(piece) =
+        response.chunk().await.context("the export was cut off, and will not verify; run it again")?
+    {
         match io::stdout().write_all(&piece) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Err(Exit(0).into()),
             written => written.context("cannot write the export")?,

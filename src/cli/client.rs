@@ -69,7 +69,9 @@ pub(super) fn only(kind: &str, name: &str, found: &[Value]) -> Result<String> {
 
 pub(super) fn refuse_agents() -> Result<()> {
     if let Some(variable) = AGENT_VARIABLES.into_iter().find(|name| std::env::var_os(name).is_some()) {
-        bail!("this command is the user's, and {variable} says that an agent is running it; ask the user to run it");
+        bail!(
+            "only the user may run this command, and {variable} says that an agent is running it; ask the user to run it"
+        );
     }
     Ok(())
 }
@@ -168,7 +170,7 @@ impl Client {
 
     /// The item of `list` whose id is exactly `name`, if there is one.
     pub async fn by_id(&self, list: &str, name: &str) -> Result<Option<Value>> {
-        // Every kind of id has this form, and nothing of this form can alter the path.
+        // All ids have the syntax of a thread's, which is safe in a URL path.
         let Ok(id) = name.parse::<ThreadId>() else { return Ok(None) };
         match self.get(&format!("{list}/{id}")).await {
             Ok(found) => Ok(Some(found)),

@@ -45,7 +45,7 @@ pub(super) struct Open {
     #[arg(long)]
     qr: bool,
     /// Where the browser reaches the server [default with --qr: the first of allowed_hosts, over HTTPS]
-    #[arg(long, value_parser = base)]
+    #[arg(long, value_parser = base_url)]
     url: Option<Url>,
     /// Accept a --url that would send the link's secret over the network unencrypted
     #[arg(long, requires = "url")]
@@ -59,7 +59,7 @@ pub(super) enum Browser {
     List,
     /// Sign a browser out, and end unused links
     SignOut {
-        // Every kind of id has the form of a thread's, and nothing of that form can alter a path.
+        // All ids have the syntax of a thread's, which is safe in a URL path.
         /// Its id, as the list shows it
         #[arg(required_unless_present = "all")]
         id: Option<ThreadId>,
@@ -69,7 +69,7 @@ pub(super) enum Browser {
     },
 }
 
-fn base(text: &str) -> Result<Url, &'static str> {
+fn base_url(text: &str) -> Result<Url, &'static str> {
     let text = text.trim();
     let url = Url::parse(&if text.contains("://") { text.into() } else { format!("https://{text}") }).ok();
     url.filter(|url| matches!(url.scheme(), "http" | "https") && url.path() == "/" && url.username().is_empty())

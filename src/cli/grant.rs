@@ -89,7 +89,7 @@ pub(super) enum Command {
     /// Narrow a grant at once, by appending a block to its token
     #[command(visible_alias = "attenuate")]
     Narrow(Change),
-    /// Give a grant a new token, wider or longer too
+    /// Give a grant a new token, which may be wider or last longer
     Edit(Change),
     /// Revoke a grant: its next call is refused
     Revoke {

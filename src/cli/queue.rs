@@ -30,21 +30,21 @@ pub(super) enum Command {
         /// The thread's id or title, or PROJECT/TITLE
         thread: String,
     },
-    /// Cancel one
+    /// Cancel a queued message
     Cancel {
         /// The thread's id or title, or PROJECT/TITLE
         thread: String,
         /// The run's id, from `hallpass queue list`
         run: RunId,
     },
-    /// Let a held one start in its turn
+    /// Let a held message start in its turn
     Release {
         /// The thread's id or title, or PROJECT/TITLE
         thread: String,
         /// The run's id, from `hallpass queue list`
         run: RunId,
     },
-    /// Cancel them all, and reset the loop count
+    /// Cancel every queued message, and reset the loop count
     Clear {
         /// The thread's id or title, or PROJECT/TITLE
         thread: String,

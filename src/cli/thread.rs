@@ -85,7 +85,7 @@ pub(super) enum Command {
         title: Option<String>,
         #[command(flatten)]
         settings: Settings,
-        /// Run no agent for it
+        /// Make it an external thread, whose agent you start yourself
         #[arg(long, conflicts_with = "agent")]
         external: bool,
     },

@@ -3,11 +3,11 @@
 use super::{Caveat, Name};
 use crate::model::{GrantId, InteractionMode, Operation, RuntimeMode, Timestamp};
 
-/// The largest token that is accepted.
+// The limits on a token.
 pub(super) const MAX_BLOCKS: usize = 16;
 pub(super) const MAX_BYTES: usize = 32 * 1024;
 
-/// Why a token is no grant at all.
+/// Why a token is not a valid grant.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum InvalidToken {
@@ -47,13 +47,13 @@ pub enum InvalidToken {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Denial {
-    /// The target does not exist, or nothing gives the caller a view of it.
+    /// The target does not exist, or is out of the caller's reach.
     #[error("the target does not exist, or is out of the caller's reach")]
     OutOfReach,
     /// The named grant is unknown, or not the caller's to use.
     #[error("the grant is unknown, or not the caller's to use")]
     UnknownGrant,
-    /// The token is no grant.
+    /// The token is not a valid grant.
     #[error(transparent)]
     Invalid(#[from] InvalidToken),
     /// One of the token's blocks is on the revocation list.
@@ -62,7 +62,7 @@ pub enum Denial {
     /// The token is an older copy of a grant that was since narrowed or edited.
     #[error("the token was replaced when its grant was narrowed or edited")]
     Superseded,
-    /// The token's time is over.
+    /// The token has expired.
     #[error("the grant expired at {0}")]
     Expired(Timestamp),
     /// One of the token's checks fails.
@@ -107,7 +107,7 @@ pub enum Denial {
 }
 
 impl Denial {
-    /// How near a denial came to allowing the call. The caller hears the nearest, and of equals the first.
+    /// How close the call came to being allowed. The caller gets the closest denial, or the first of equally close ones.
     pub(crate) fn closeness(&self) -> u8 {
         match self {
             Self::OutOfReach | Self::UnknownGrant => 0,
@@ -127,7 +127,7 @@ impl Denial {
 #[error("{denial}")]
 #[non_exhaustive]
 pub struct Refused {
-    /// Why.
+    /// The cause.
     pub denial: Denial,
     /// The grant that came closest to allowing the call, if any did.
     pub grant: Option<GrantId>,

@@ -182,7 +182,7 @@ impl Allowed {
     }
 }
 
-/// One call, with every fact that decides it but the grants.
+/// One call, with every fact that decides it except the grants.
 #[derive(Clone, Debug)]
 pub struct Request {
     environment: EnvironmentId,
@@ -205,7 +205,7 @@ impl Request {
         Self { attached, ..self }
     }
 
-    /// The caller named a grant, and no other may allow the call. Give the reason if it cannot be had: that counts
+    /// The caller named a grant, and no other may allow the call. Give the reason if it is unusable, which counts
     /// only for a call that needs a grant.
     #[must_use]
     pub fn naming(self, claim: Result<Claim, Refused>) -> Self {
@@ -213,7 +213,7 @@ impl Request {
     }
 
     /// Decides the call. `claims` are tried in order and never combined, so give the caller's own grants, oldest first,
-    /// then its rights to reply. Ended ones may be among them: they make the denial more exact.
+    /// then its rights to reply. Ended ones may be among them: they make the denial more precise.
     pub fn decide(
         &self,
         claims: impl IntoIterator<Item = Result<Claim, Refused>>,
@@ -364,7 +364,7 @@ impl Request {
         verdict.map(|()| Allowed { ceiling, ..self.allowed(Basis::Grant(grant.clone())) })
     }
 
-    /// Says a failed check in the table's terms.
+    /// Translates a token's failed check into a denial.
     fn explain(&self, operation: Operation, denial: Denial) -> Denial {
         let Denial::Caveat { caveat, .. } = &denial else { return denial };
         match (caveat.name(), self.place().filter(|_| operation == Operation::Send)) {

@@ -8,7 +8,7 @@ use anyhow::Result;
 pub(super) use report::dry_run;
 use reqwest::Method;
 
-use super::{Context, Exit, describe::LinkNames};
+use super::{Context, Exit, describe::LinkNames, responses::Typed};
 use crate::review::Severity;
 
 #[derive(clap::Subcommand)]
@@ -17,7 +17,7 @@ pub(super) enum Command {
     Review(Options),
     /// Say whether a call would be allowed, and which rule or caveat decides; exits 3 if it is refused
     Explain(explain::Options),
-    /// Look into a grant's token, with no server
+    /// Inspect a grant's token, with no server
     #[command(subcommand)]
     Token(token::Command),
 }
@@ -31,11 +31,11 @@ pub(super) struct Options {
     #[arg(long, value_name = "TIME")]
     unused_for: Option<String>,
     #[command(subcommand)]
-    question: Option<Question>,
+    query: Option<Query>,
 }
 
 #[derive(clap::Subcommand)]
-enum Question {
+enum Query {
     /// What a thread can influence and read, itself and through others
     Reach {
         /// The thread's id or title, or PROJECT/TITLE
@@ -52,27 +52,29 @@ enum Question {
     },
 }
 
-async fn review(context: &Context, Options { fail_on, unused_for, question }: Options) -> Result<()> {
+async fn review(context: &Context, Options { fail_on, unused_for, query }: Options) -> Result<()> {
     // Otherwise a script could mistake an ignored --fail-on for a check that passed.
     anyhow::ensure!(
-        question.is_none() || (fail_on.is_none() && unused_for.is_none()),
+        query.is_none() || (fail_on.is_none() && unused_for.is_none()),
         "--fail-on and --unused-for are about findings, which reach and who do not give; leave them out"
     );
     let (api, out) = (context.client()?, context.out);
     let names = LinkNames::fetch(&api, out).await?;
-    match question {
-        Some(Question::Reach { thread, detail }) => {
-            let reach = api.get(&format!("/review/reach/{}", api.thread(&thread).await?)).await?;
+    match query {
+        Some(Query::Reach { thread, detail }) => {
+            let reach: Typed<report::Reach> =
+                api.get_as(&format!("/review/reach/{}", api.thread(&thread).await?)).await?;
             out.say(&reach, &names.apply(&report::reach(&reach, detail)))
         }
-        Some(Question::Who { project, detail }) => {
-            let who = api.get(&format!("/review/who/{}", api.project(&project).await?)).await?;
+        Some(Query::Who { project, detail }) => {
+            let who: Typed<report::Who> = api.get_as(&format!("/review/who/{}", api.project(&project).await?)).await?;
             out.say(&who, &names.apply(&report::who(&who, detail)))
         }
         None => {
-            let review = api.json(api.request(Method::GET, "/review").query(&[("unusedFor", unused_for)])).await?;
+            let review: Typed<report::Review> =
+                api.fetch(api.request(Method::GET, "/review").query(&[("unusedFor", unused_for)])).await?;
             let printed = out.say(&review, &names.apply(&report::review(&review)));
-            let worst = report::list(&review, "findings").iter().filter_map(report::severity).max();
+            let worst = review.findings.iter().map(|finding| finding.severity).max();
             // Before `printed`, since a reader that left early would otherwise turn a failure into a success.
             if fail_on.is_some() && worst >= fail_on { Err(Exit::BAD_VERDICT.into()) } else { printed }
         }

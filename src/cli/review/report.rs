@@ -1,14 +1,12 @@
-//! The review's answers as text.
+//! The review's responses as text.
 
 use anyhow::Result;
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    cli::{
-        client::{Client, text},
-        describe::LinkNames,
-        output::{Output, cell},
-    },
+    cli::{client::Client, describe::LinkNames, output::Output},
+    model::{InteractionMode, RuntimeMode, text::one_line},
     review::{Effect, Severity},
 };
 
@@ -19,13 +17,80 @@ pub(super) struct Detail {
     all: bool,
 }
 
-pub(super) fn list<'a>(value: &'a Value, key: &str) -> &'a [Value] {
-    value[key].as_array().map_or(&[], Vec::as_slice)
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Review {
+    sandbox_leaves_open: Vec<String>,
+    paused: bool,
+    grants: Vec<Grant>,
+    pub findings: Vec<Finding>,
 }
 
-pub(super) fn severity(finding: &Value) -> Option<Severity> {
-    text(finding, "severity").parse().ok()
+#[derive(Deserialize)]
+pub(super) struct Reach {
+    paused: bool,
+    grants: Vec<Grant>,
+    influences: Vec<Path>,
+    reads: Vec<Path>,
 }
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Who {
+    paused: bool,
+    grants: Vec<Grant>,
+    influenced_by: Vec<Path>,
+    read_by: Vec<Path>,
+    spreads_to: Vec<Path>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Preview {
+    grant: Grant,
+    findings: Vec<Finding>,
+    influences: Vec<Path>,
+    reads: Vec<Path>,
+    influenced_by: Vec<Path>,
+    shared_with: Vec<Path>,
+}
+
+#[derive(Deserialize)]
+struct Grant {
+    id: Option<String>,
+    words: String,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Finding {
+    pub severity: Severity,
+    kind: String,
+    reason: String,
+    fix: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Path {
+    from: Place,
+    to: Place,
+    effect: Effect,
+    runtime_mode: Option<RuntimeMode>,
+    interaction_mode: Option<InteractionMode>,
+    words: String,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "camelCase")]
+struct Place {
+    project_id: Option<String>,
+    environment_id: Option<String>,
+}
+
+/// The end of a path by which a section is grouped.
+type End = fn(&Path) -> &Place;
+const FROM: End = |path| &path.from;
+const TO: End = |path| &path.to;
 
 /// A heading with lines under it, or nothing if there are none.
 fn section(heading: &str, lines: impl IntoIterator<Item = String>) -> Option<String> {
@@ -33,69 +98,53 @@ fn section(heading: &str, lines: impl IntoIterator<Item = String>) -> Option<Str
     (!lines.is_empty()).then(|| format!("{heading}{}", lines.concat()))
 }
 
-fn page(answer: &Value, sections: impl IntoIterator<Item = Option<String>>) -> String {
-    const PAUSED: &str = "Calls across projects are paused. This is what holds once you resume them.";
-    let paused = (answer["paused"] == true).then(|| PAUSED.to_owned());
+fn page(paused: bool, sections: impl IntoIterator<Item = Option<String>>) -> String {
+    let paused = paused.then(|| "Calls across projects are paused. This is what holds once you resume them.".into());
     paused.into_iter().chain(sections.into_iter().flatten()).collect::<Vec<_>>().join("\n\n")
 }
 
-fn grants(answer: &Value, if_none: &str) -> Option<String> {
-    let lines = list(answer, "grants").iter().map(|grant| format!("{}  {}", text(grant, "id"), text(grant, "words")));
+fn grants(grants: &[Grant], if_none: &str) -> Option<String> {
+    let lines = grants.iter().map(|grant| format!("{}  {}", grant.id.as_deref().unwrap_or_default(), grant.words));
     section("Live grants", lines).or(Some(if_none.into()))
 }
 
-fn findings(answer: &Value) -> Option<String> {
-    let lines = list(answer, "findings").iter().flat_map(|finding| {
-        let (severity, kind) = (text(finding, "severity").to_uppercase(), text(finding, "kind"));
-        let fix = finding["fix"].as_str().map(|fix| format!("        $ {fix}"));
-        [format!("{severity:6}  {kind}: {}", text(finding, "reason"))].into_iter().chain(fix)
+fn findings(findings: &[Finding]) -> Option<String> {
+    let lines = findings.iter().flat_map(|Finding { severity, kind, reason, fix }| {
+        let fix = fix.as_ref().map(|fix| format!("        $ {fix}"));
+        [format!("{:6}  {kind}: {reason}", severity.as_str().to_uppercase())].into_iter().chain(fix)
     });
     section("Findings", lines)
 }
 
-pub(super) fn review(review: &Value) -> String {
-    let count = |level| list(review, "findings").iter().filter(|finding| severity(finding) == Some(level)).count();
+pub(super) fn review(review: &Review) -> String {
+    let count = |level| review.findings.iter().filter(|finding| finding.severity == level).count();
     let counts: Vec<_> = Severity::ALL.iter().rev().map(|&level| format!("{} {level}", count(level))).collect();
-    let open = list(review, "sandboxLeavesOpen").iter().map(cell);
-    page(
-        review,
-        [
-            grants(review, "No live grants."),
-            section("What the sandbox leaves open", open),
-            findings(review),
-            Some(format!("Findings: {}.", counts.join(", "))),
-        ],
-    )
+    let total = Some(format!("Findings: {}.", counts.join(", ")));
+    let open = section("What the sandbox leaves open", review.sandbox_leaves_open.iter().map(|it| one_line(it).into()));
+    page(review.paused, [grants(&review.grants, "No live grants."), open, findings(&review.findings), total])
 }
 
-/// The paths of `answer[key]` that have `effect`, under the project at their `far` end.
-fn paths(answer: &Value, key: &str, effect: Effect, far: &str, detail: Detail) -> Vec<String> {
-    let area = |path: &Value| match (path[far]["projectId"].as_str(), path[far]["environmentId"].as_str()) {
-        (Some(project), Some(environment)) => format!("{project} of {environment}"),
-        (project, environment) => project.or(environment).unwrap_or_default().to_owned(),
-    };
-    let modes = |path: &Value| match path["runtimeMode"].as_str() {
-        Some(runtime) => format!("{runtime} and {}", cell(&path["interactionMode"])),
-        None => "modes that cannot be seen from here".into(),
-    };
-    let paths: Vec<_> = list(answer, key).iter().filter(|path| path["effect"] == effect.as_str()).collect();
-    let mut lines = Vec::new();
-    for group in paths.chunk_by(|a, b| area(a) == area(b)) {
+/// The paths that have `effect`, grouped by the project at their `end`.
+fn paths(heading: &str, paths: &[Path], effect: Effect, end: End, detail: Detail) -> Option<String> {
+    let (paths, mut lines) = (Vec::from_iter(paths.iter().filter(|path| path.effect == effect)), Vec::new());
+    for group in paths.chunk_by(|a, b| end(a) == end(b)) {
         let shown = if detail.all || effect == Effect::Work { group.len() } else { 1 };
-        lines.push(area(group[0]));
-        lines.extend(group[..shown].iter().map(|path| match effect {
-            Effect::Read => format!("  {}", text(path, "words")),
-            _ => format!("  in {}: {}", modes(path), text(path, "words")),
+        let Place { project_id, environment_id } = end(group[0]);
+        lines.push(Vec::from_iter(project_id.iter().chain(environment_id).map(String::as_str)).join(" of "));
+        lines.extend(group[..shown].iter().map(|path| match path.runtime_mode.zip(path.interaction_mode) {
+            _ if effect == Effect::Read => format!("  {}", path.words),
+            Some((runtime, interaction)) => format!("  in {runtime} and {interaction}: {}", path.words),
+            None => format!("  in modes that cannot be seen from here: {}", path.words),
         }));
         lines.extend((group.len() > shown).then(|| format!("  and {} more, which --all shows", group.len() - shown)));
     }
-    lines
+    section(heading, lines)
 }
 
 /// One section for each effect. `headings` are for work, text and release.
-fn influence(answer: &Value, key: &str, far: &str, detail: Detail, headings: [&str; 3]) -> Vec<Option<String>> {
+fn influence(headings: [&str; 3], all: &[Path], end: End, detail: Detail) -> Vec<Option<String>> {
     let effects = headings.into_iter().zip([Effect::Work, Effect::Text, Effect::Release]);
-    effects.map(|(heading, effect)| section(heading, paths(answer, key, effect, far, detail))).collect()
+    effects.map(|(heading, effect)| paths(heading, all, effect, end, detail)).collect()
 }
 
 /// `sections`, or `otherwise` if all are empty.
@@ -103,40 +152,34 @@ fn or_else(sections: Vec<Option<String>>, otherwise: &str) -> Vec<Option<String>
     if sections.iter().all(Option::is_none) { vec![Some(otherwise.into())] } else { sections }
 }
 
-pub(super) fn reach(reach: &Value, detail: Detail) -> String {
+pub(super) fn reach(reach: &Reach, detail: Detail) -> String {
     let headings = [
         "It can start work in",
         "Its words can reach, if a thread on the way reads or waits",
         "It can reach, if you release a held reply",
     ];
-    let mut sections = influence(reach, "influences", "to", detail, headings);
-    sections.push(section("It can read, itself or through others", paths(reach, "reads", Effect::Read, "to", detail)));
-    page(
-        reach,
-        [grants(reach, "It holds no live grant.")].into_iter().chain(or_else(sections, "It reaches no other thread.")),
-    )
+    let mut sections = influence(headings, &reach.influences, TO, detail);
+    sections.push(paths("It can read, itself or through others", &reach.reads, Effect::Read, TO, detail));
+    let sections = or_else(sections, "It reaches no other thread.");
+    page(reach.paused, [grants(&reach.grants, "It holds no live grant.")].into_iter().chain(sections))
 }
 
-pub(super) fn who(who: &Value, detail: Detail) -> String {
+pub(super) fn who(who: &Who, detail: Detail) -> String {
     let headings = [
         "Work can be started there from",
         "Words can get there, if a thread on the way reads or waits, from",
         "It can be reached, if you release a held reply, from",
     ];
-    let mut sections = influence(who, "influencedBy", "from", detail, headings);
-    sections.push(section("It can be read from", paths(who, "readBy", Effect::Read, "from", detail)));
-    sections.push(section("Its words can also get to", paths(who, "spreadsTo", Effect::Text, "to", detail)));
-    page(
-        who,
-        [grants(who, "No live grant names it.")]
-            .into_iter()
-            .chain(or_else(sections, "No thread outside the project reaches one in it.")),
-    )
+    let mut sections = influence(headings, &who.influenced_by, FROM, detail);
+    sections.push(paths("It can be read from", &who.read_by, Effect::Read, FROM, detail));
+    sections.push(paths("Its words can also get to", &who.spreads_to, Effect::Text, TO, detail));
+    let sections = or_else(sections, "No thread outside the project reaches one in it.");
+    page(who.paused, [grants(&who.grants, "No live grant names it.")].into_iter().chain(sections))
 }
 
 /// Shows what the grant in `body` would add, and mints nothing.
 pub(in crate::cli) async fn dry_run(api: &Client, out: Output, body: Value) -> Result<()> {
-    let (preview, detail) = (api.post("/review/preview", body).await?, Detail::default());
+    let (preview, detail) = (api.post_as::<Preview>("/review/preview", body).await?, Detail::default());
     let gains = [
         "It could newly start work in",
         "Its words could newly reach, if a thread on the way reads or waits",
@@ -147,17 +190,14 @@ pub(in crate::cli) async fn dry_run(api: &Client, out: Output, body: Value) -> R
         "Words could newly get to it, if a thread on the way reads or waits, from",
         "It could newly be reached, if you release a held reply, from",
     ];
-    let mut added = influence(&preview, "influences", "to", detail, gains);
-    added.push(section(
-        "It could newly read, itself or through others",
-        paths(&preview, "reads", Effect::Read, "to", detail),
-    ));
-    added.extend(influence(&preview, "influencedBy", "from", detail, exposure));
-    let shared = paths(&preview, "sharedWith", Effect::Work, "from", detail);
-    let sections = [Some(format!("Would grant: {}", text(&preview["grant"], "words")))]
+    let mut added = influence(gains, &preview.influences, TO, detail);
+    added.push(paths("It could newly read, itself or through others", &preview.reads, Effect::Read, TO, detail));
+    added.extend(influence(exposure, &preview.influenced_by, FROM, detail));
+    let shared = "These can put it to work, and so use the grant through it";
+    let sections = [Some(format!("Would grant: {}", preview.grant.words))]
         .into_iter()
         .chain(or_else(added, "It would reach no more of today's threads than it does now."))
-        .chain([section("These can put it to work, and so use the grant through it", shared), findings(&preview)])
+        .chain([paths(shared, &preview.shared_with, Effect::Work, FROM, detail), findings(&preview.findings)])
         .chain([Some("Nothing was granted. Leave out --dry-run to grant it.".into())]);
-    out.say(&preview, &LinkNames::fetch(api, out).await?.apply(&page(&preview, sections)))
+    out.say(&preview, &LinkNames::fetch(api, out).await?.apply(&page(false, sections)))
 }

@@ -45,7 +45,7 @@ struct Allowance {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 struct Joining {
-    /// How the caller is about to start the agent. The thread is shown so for as long as this token is its own.
+    /// How the caller is about to start the agent. The thread shows this until the token is replaced.
     confinement: Confinement,
 }
 

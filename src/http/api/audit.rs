@@ -29,12 +29,12 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 #[into_params(parameter_in = Query)]
 struct Filter {
     grant_id: Option<GrantId>,
-    /// What it did, and what was done to it.
+    /// Entries by or about this thread.
     thread_id: Option<ThreadId>,
     /// The thread's environment. By default, this one.
     environment_id: Option<EnvironmentId>,
     correlation_id: Option<String>,
-    /// Such as `grant.revoked`, or `grant` for all of that family.
+    /// Such as `grant.revoked`, or `grant` for every `grant.*`.
     kind: Option<String>,
     /// From this moment on.
     since: Option<Timestamp>,
@@ -44,7 +44,7 @@ struct Filter {
     cursor: Option<String>,
 }
 
-/// A correlation id is any text, `..` too, so it cannot stand in a path.
+/// A correlation id may be any text, even `..`, so it is a query parameter and not a path segment.
 #[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]

@@ -57,7 +57,7 @@ async fn get_grant(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Js
     app.grant(&id).map(Json)
 }
 
-/// Give a live grant a new token, wider or longer too
+/// Give a live grant a new token, which may be wider or last longer
 #[utoipa::path(patch, path = "/grants/{id}", request_body = GrantChange, responses((status = OK, body = GrantView)))]
 async fn edit_grant(
     State(app): State<App>,
