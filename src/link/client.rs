@@ -18,8 +18,8 @@ use crate::{
 };
 
 /// How long a destination has to answer, beyond any time that it was asked to wait.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
-const CONNECT: Duration = Duration::from_secs(3);
+pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_ANSWER: usize = 4 << 20;
 const MAX_QUOTE_CHARS: usize = 500;
 
@@ -53,7 +53,7 @@ impl Failure {
     }
 }
 
-/// Another environment's words, made safe to repeat.
+/// Another environment's text, clipped and escaped so that it is safe to show.
 pub(super) fn quote(words: &str) -> String {
     text::one_line(text::clip(words, MAX_QUOTE_CHARS)).into()
 }
@@ -77,7 +77,7 @@ pub(super) struct Client {
     pub place: Endpoint,
     destination: EnvironmentId,
     http: reqwest::Client,
-    /// The destination's, as last heard.
+    /// The destination's last known epoch.
     epoch: Mutex<String>,
 }
 
@@ -87,7 +87,7 @@ impl Client {
             .no_proxy()
             .https_only(true)
             .redirect(redirect::Policy::none())
-            .connect_timeout(CONNECT);
+            .connect_timeout(CONNECT_TIMEOUT);
         let failed = |cause: String| Refusal::new(Code::Unavailable, format!("cannot set up TLS: {cause}"));
         let builder = if place.behind_proxy {
             builder
@@ -98,7 +98,7 @@ impl Client {
         Ok(Self { place, destination, http, epoch: Mutex::new("unknown".into()) })
     }
 
-    /// Every request of the protocol can be repeated safely, so one that met a dead connection is.
+    /// Every request of the protocol can be repeated safely, so one that meets a dead connection is retried.
     pub async fn post<T: DeserializeOwned>(
         &self,
         service: &Service,
@@ -173,7 +173,7 @@ async fn decode<T: DeserializeOwned>(response: Response, sent_before: bool) -> R
     let lost = |cause| Failure::Unreachable { sent: true, cause };
     let bytes = read(response).await.map_err(lost)?;
     if status.is_success() {
-        return serde_json::from_slice(&bytes).map_err(|_| lost("its answer is not of the link protocol".into()));
+        return serde_json::from_slice(&bytes).map_err(|_| lost("its answer does not follow the link protocol".into()));
     }
     Err(match serde_json::from_slice::<Problem>(&bytes) {
         Ok(problem) if status.is_client_error() && !sent_before => {

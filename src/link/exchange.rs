@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{
     Links,
     answers::Remote,
-    client::{Failure, PATIENCE, quote},
+    client::{ANSWER_TIMEOUT, Failure, quote},
 };
 use crate::{
     model::{Direction, GrantId},
@@ -70,7 +70,7 @@ impl Links {
         let (service, peer) = (&self.service, &prepared.link.peer);
         let request =
             Forwarded { caller: prepared.caller.clone(), grants: prepared.grants.clone(), call: on_the_wire(call) };
-        let outcome = self.client(&prepared.link)?.post(service, "call", &request, wait + PATIENCE).await;
+        let outcome = self.client(&prepared.link)?.post(service, "call", &request, wait + ANSWER_TIMEOUT).await;
         service.note_contact(
             &peer.environment,
             Direction::Outbound,
@@ -83,7 +83,7 @@ impl Links {
                 let presented = |id: &GrantId| prepared.grants.iter().any(|it| it.grant_id == *id);
                 if size >= MAX_RESULT_BYTES || !grant.as_ref().is_none_or(presented) {
                     return Err(Failed {
-                        refusal: unreachable(&peer.name, "its answer is not of the link protocol"),
+                        refusal: unreachable(&peer.name, "its answer does not follow the link protocol"),
                         maybe_done: true,
                     });
                 }

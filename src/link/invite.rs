@@ -43,7 +43,7 @@ pub(crate) fn decode(text: &str) -> Result<Invite> {
             "this invite was made by a newer hallpass; upgrade this one".into()
         } else {
             format!(
-                "this is no invite: one begins with {PREFIX}, and comes from `hallpass link invite` on the other machine"
+                "this is not an invite: one begins with {PREFIX}, and comes from `hallpass link invite` on the other machine"
             )
         }));
     };

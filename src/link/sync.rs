@@ -9,7 +9,7 @@ use tokio::{
 
 use super::{
     Links,
-    client::{Client, Failure, PATIENCE},
+    client::{ANSWER_TIMEOUT, Client, Failure},
 };
 use crate::{
     model::{Direction, EnvironmentId},
@@ -70,7 +70,7 @@ impl Links {
             None => Ok(None),
         };
         while let Some(sync) = self.service.read(next)?.filter(|it| it.revoked.is_some() || !it.notices.is_empty()) {
-            match client.post(&self.service, "sync", &sync, PATIENCE).await {
+            match client.post(&self.service, "sync", &sync, ANSWER_TIMEOUT).await {
                 Ok(synced) => self.service.take_synced(environment.clone(), sync, synced).await?,
                 Err(Failure::Rejected(_)) => break,
                 Err(failure) => return Err(failure.for_user(&client.place)),
@@ -127,7 +127,7 @@ impl Links {
         };
         let client = self.client(&link)?;
         let answer = tokio::select! {
-            answer = client.post::<Synced>(service, "sync", &sync, if held { HOLD + PATIENCE } else { PATIENCE * 4 }) => answer,
+            answer = client.post::<Synced>(service, "sync", &sync, if held { HOLD + ANSWER_TIMEOUT } else { ANSWER_TIMEOUT * 4 }) => answer,
             () = overtaken, if held => return Ok(Round::Done),
         };
         match answer {

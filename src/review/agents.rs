@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use super::{
-    findings::{Finding, FindingKind, Severity},
+    finding_kind::{Finding, FindingKind, Severity},
     graph::{Flow, Ground, Node},
     world::World,
 };

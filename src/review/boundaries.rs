@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::findings::{Finding, FindingKind};
+use super::finding_kind::{Finding, FindingKind};
 use crate::{
     model::{Project, text},
     sandbox::{Host, Overlap, Through},

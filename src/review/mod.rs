@@ -7,11 +7,14 @@ mod boundaries;
 mod chains;
 mod edges;
 mod explain;
+mod finding_kind;
 mod findings;
 mod graph;
+mod load;
 mod map;
 mod names;
 mod paths;
+mod text;
 mod world;
 
 use std::sync::Arc;
@@ -33,7 +36,7 @@ use crate::{
 
 pub(crate) use self::{
     explain::{Explanation, Query, Verb},
-    findings::{Finding, Severity},
+    finding_kind::{Finding, Severity},
     graph::Place,
     map::Arrow,
     names::Names,
@@ -218,20 +221,5 @@ impl Service {
             })
         });
         done.await.unwrap_or_else(|_| Err(Refusal::stopping()))
-    }
-}
-
-/// Names for a sentence, of which a long list gives the first few.
-fn listed(names: impl IntoIterator<Item: ToString>) -> String {
-    const MOST: usize = 8;
-    let mut names: Vec<_> = names.into_iter().map(|name| name.to_string()).collect();
-    if names.len() > MOST {
-        let more = names.split_off(MOST - 1).len();
-        names.push(format!("{more} more"));
-    }
-    match names.split_last() {
-        Some((last, first)) if !first.is_empty() => format!("{} and {last}", first.join(", ")),
-        Some((only, _)) => only.clone(),
-        None => "no project".into(),
     }
 }

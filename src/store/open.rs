@@ -3,13 +3,13 @@
 use std::{
     fs::{self, File},
     io,
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use redb::{Builder, Database, DatabaseError, ReadableDatabase};
 
 use super::{
-    Error, Folder, KeyFile, Read, Snapshot, Store,
+    Error, Folder, KeyFile, OpenError, Opener, Read, Snapshot, Store,
     folder::sync_folder,
     tables::{ENVIRONMENT, Environment, FORMAT, KEYS, KeyRecord, KeyState},
     transaction::commit,
@@ -22,45 +22,6 @@ use crate::{
 /// Raise this, and migrate, when an older program would misread the file or miss a restriction in it.
 const FORMAT_VERSION: u32 = 2;
 const CACHE_BYTES: usize = 32 << 20;
-
-pub(crate) type Opener = Box<dyn Fn() -> Result<Database, DatabaseError> + Send>;
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum OpenError {
-    #[error("another hallpass server is already using {0}; stop it, or choose another folder with --data-dir")]
-    InUse(PathBuf),
-    #[error(
-        "{path} has format {found}, and this hallpass reads up to format {FORMAT_VERSION}; install a newer hallpass"
-    )]
-    Newer { path: PathBuf, found: u32 },
-    #[error(
-        "cannot use the key {path}: {cause}. Put this environment's keys folder back; no new key is made, since every \
-         grant depends on it"
-    )]
-    Key { path: PathBuf, cause: String },
-    #[error(
-        "{0} has keys but no hallpass.redb. Put the database back, or move the keys folder away to start a new \
-         environment"
-    )]
-    NoDatabase(PathBuf),
-    #[error(
-        "cannot open {path}: {cause}. The file was not replaced; if it is damaged, move it away and run \
-         `hallpass restore` with a backup"
-    )]
-    Database { path: PathBuf, cause: String },
-    #[error("cannot use {path}: {source}")]
-    Io { path: PathBuf, source: io::Error },
-}
-
-impl OpenError {
-    pub fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |source| Self::Io { path: path.into(), source }
-    }
-
-    pub(super) fn database<E: ToString>(path: &Path) -> impl FnOnce(E) -> Self {
-        move |cause| Self::Database { path: path.into(), cause: cause.to_string() }
-    }
-}
 
 /// An environment's store, with the keys that it depends on.
 pub(crate) struct Opened {
@@ -123,7 +84,7 @@ fn start(folder: &Folder, database: Result<Database, DatabaseError>, reopen: Ope
 pub(super) fn check_format(path: &Path, db: &dyn Read) -> Result<(), OpenError> {
     match db.need(&FORMAT, &()).map_err(OpenError::database(path))? {
         ..=FORMAT_VERSION => Ok(()),
-        found => Err(OpenError::Newer { path: path.into(), found }),
+        found => Err(OpenError::Newer { path: path.into(), found, supported: FORMAT_VERSION }),
     }
 }
 

@@ -8,16 +8,18 @@ use std::{
 };
 
 use parking_lot::{Mutex, RwLock};
-use redb::{Database, ReadableDatabase};
+use redb::{Database, DatabaseError, ReadableDatabase};
 use tokio::sync::{broadcast, oneshot};
 
-use super::{Change, Error, Opener, Snapshot, Watch, Write, change::Signals, transaction::Batch};
+use super::{Change, Error, Snapshot, Watch, Write, change::Signals, transaction::Batch};
 use crate::model::ThreadId;
 
 /// The most requests in one transaction, which bounds how long a revoke waits behind others.
 const MAX_BATCH: usize = 128;
 /// How soon a database that failed, and could not be opened again, is tried once more.
 const REOPEN_AFTER: Duration = Duration::from_secs(1);
+
+pub(crate) type Opener = Box<dyn Fn() -> Result<Database, DatabaseError> + Send>;
 
 trait Request: Send {
     /// Says whether to keep what it wrote.

@@ -12,6 +12,7 @@ mod ceilings;
 mod cli;
 mod docs;
 mod grants;
+mod layers;
 mod lifecycle;
 mod loops;
 mod matrix;

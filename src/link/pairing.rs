@@ -1,0 +1,35 @@
+//! Making an outbound link from an invite.
+
+use secrecy::ExposeSecret;
+
+use super::{
+    Links,
+    client::{self, Client},
+    invite,
+};
+use crate::{
+    model::Direction,
+    service::{
+        Result,
+        links::{outbound, protocol::Redeem, view::LinkView},
+    },
+};
+
+impl Links {
+    /// Redeems an invite, and keeps the link that it gives.
+    pub async fn add(&self, invite: &str, name: String) -> Result<LinkView> {
+        let (service, invite) = (&self.service, invite::decode(invite)?);
+        service.read(|tx| outbound::check_new(tx, &invite, &name))?;
+        let client = Client::new(invite.place.clone(), invite.environment.clone(), invite.key)?;
+        self.settle_old_link(&client, &invite.environment).await?;
+        let redeem = Redeem { secret: invite.secret.expose_secret().into(), key: service.identity.public() };
+        let status = client
+            .post(service, "redeem", &redeem, client::ANSWER_TIMEOUT)
+            .await
+            .map_err(|failure| failure.for_user(&invite.place))?;
+        let environment = invite.environment.clone();
+        let id = service.add_link(invite, name, status).await?;
+        service.note_contact(&environment, Direction::Outbound, None);
+        service.link(&id)
+    }
+}
