@@ -51,6 +51,11 @@ pub(super) enum Audit {
     Export,
     /// Print a signed checkpoint of the log as it is now, to keep elsewhere
     Checkpoint,
+    /// Print the salt with which a text can be checked against one entry's digest
+    Salt {
+        /// The entry's number, from `hallpass audit list`
+        seq: u64,
+    },
     /// Check an export offline
     Verify {
         /// The export, or - for standard input
@@ -170,7 +175,7 @@ async fn list(api: &Client, out: Output, filter: &Filter) -> Result<()> {
 /// The readable part of an entry's detail. `--json` has all of it.
 fn summary(entry: &Value) -> String {
     let detail = Some(&entry["detail"]["terms"]).filter(|terms| terms.is_object()).unwrap_or(&entry["detail"]);
-    let noise = ["sha256", "revocationId", "publicKey", "messageId", "runId", "senderRunId", "firstAt"];
+    let noise = ["sha256", "saltedSha256", "revocationId", "publicKey", "messageId", "runId", "senderRunId", "firstAt"];
     let fields = detail
         .as_object()
         .into_iter()
@@ -292,6 +297,14 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Audit(Audit::Export) => export(&context.client()?).await,
         Command::Audit(Audit::Checkpoint) => {
             output::print(&context.client()?.get("/audit/checkpoint").await?.to_string())
+        }
+        Command::Audit(Audit::Salt { seq }) => {
+            #[derive(Deserialize)]
+            struct Salt {
+                salt: String,
+            }
+            let found = context.client()?.get_as::<Salt>(&format!("/audit/{seq}/salt")).await?;
+            out.say(&found, &found.salt)
         }
         Command::Audit(Audit::Verify { file, keys, checkpoints }) => verify(out, &file, &keys, &checkpoints),
         Command::Trace { correlation_id } => {

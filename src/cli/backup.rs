@@ -100,8 +100,9 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             let backup = json!(context.folder.restore(&file)?);
             let sentence = format!(
                 "Restored {} to {}, as it was at {}.\n\
-                 It starts paused, since grants, links and tokens that ended after that are live again.\n\
-                 Run `hallpass serve`, check `hallpass grant list`, end again what had ended, then `hallpass resume`.",
+                 It starts paused, since grants and links that ended after that are live again.\n\
+                 Run `hallpass serve`, check `hallpass grant list`, end again what had ended, then `hallpass resume`.\n\
+                 Thread tokens, browsers and verifiers must be renewed, and queued messages wait for you to release them.",
                 field(&backup, "environmentId"),
                 context.folder.path().display(),
                 field(&backup, "takenAt"),

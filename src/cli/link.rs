@@ -33,6 +33,14 @@ const FIELDS: &[Column] = &[
 ];
 /// How many of them `link list` shows.
 const LISTED: usize = 10;
+const INVITES: &[Column] = &[
+    ("NAME", "name"),
+    ("PROJECTS", "targetProjectIds"),
+    ("OPERATIONS", "operations"),
+    ("MAX MODE", "maxRuntimeMode"),
+    ("LINK EXPIRES", "expiresAt"),
+    ("OPEN UNTIL", "inviteExpiresAt"),
+];
 const HAND_OFFS: &[Column] = &[
     ("HAND-OFF", "runId"),
     ("FROM", "senderThreadId"),
@@ -68,6 +76,8 @@ pub(super) enum Link {
         #[arg(long, requires = "address")]
         behind_proxy: bool,
     },
+    /// List the invites that can still be redeemed; `grant revoke --all` withdraws them
+    Invites,
     /// On the machine that calls: redeem an invite
     Add {
         /// The invite, or - to read it from standard input, where other users cannot see it
@@ -135,6 +145,7 @@ pub(super) async fn run(context: &Context, Command::Link(command): Command) -> R
             );
             out.say(&made, &text)
         }
+        Link::Invites => out.table(api.items("/invites", &[]).await?, INVITES, "No invite is open."),
         Link::Add { mut invite, name } => {
             if invite == "-" {
                 invite = std::io::read_to_string(std::io::stdin()).context("cannot read the invite")?;

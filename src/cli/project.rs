@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -110,9 +110,6 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     };
     match command {
         Command::Create { name, id, path, sandbox } => {
-            if let (Some(twin), None) = (api.named("/projects", "name", &name).await?.first(), &id) {
-                bail!("the project {} has that name or id; choose another name, or give --id", field(twin, "id"));
-            }
             let (path, implied) = (folder(path)?, name.parse::<ProjectId>().ok().filter(|_| id.is_none()));
             let sandbox = sandbox.changes(&SandboxSettings::default(), &[])?;
             let create = |id| api.post("/projects", with(json!({ "id": id, "name": name, "path": path }), &sandbox));

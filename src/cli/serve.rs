@@ -106,7 +106,7 @@ pub(super) async fn start(folder: Folder, options: &Options) -> Result<Running> 
     let settings =
         Settings { loop_limit: options.loop_limit, rate_limit: options.rate_limit, clock: Arc::new(Timestamp::now) };
     let url = local_url(listener.local_addr()?);
-    let mut running = Running { service: Service::open(folder, settings).await?, url, tasks: JoinSet::new() };
+    let mut running = Running { service: Service::open(folder, settings)?, url, tasks: JoinSet::new() };
     match running.serve(listener, link_listener, options.link_plain_http).await {
         Ok(()) => Ok(running),
         Err(error) => {
@@ -154,6 +154,7 @@ impl Running {
         // Connections wait in the listeners' backlogs until the tasks below accept them.
         Folder::write(&service.folder.server_info(), &serde_json::to_vec(&info)?)
             .context("cannot write server.json")?;
+        service.start().await?;
 
         if let (Some(listener), Some(address), Some(url)) = (link_listener, link_address, link_url) {
             tracing::info!("listening for links at {url}");

@@ -1,12 +1,12 @@
 //! `hallpass thread`
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
     Context,
-    client::{self, Client, given, text},
+    client::{self, Client, given},
     describe::LinkNames,
     output::{self, Column, cell, field},
     responses::{Author, QueueEffect, Secret, Thread, Typed},
@@ -170,20 +170,14 @@ async fn create(
     settings: &Settings,
 ) -> Result<Typed<Thread>> {
     let mut body = settings.body(Some(title));
-    let project = api.project(project).await?;
-    let twin = |it: &&Value| it["archived"] == false && text(it, "title").to_lowercase() == title.trim().to_lowercase();
-    if let (Some(twin), None) = (api.items("/threads", &[("projectId", &project)]).await?.iter().find(twin), &id) {
-        bail!("{project} has a thread of that title, {}; choose another title, or give --id", text(twin, "id"));
-    }
-    body["projectId"] = project.into();
+    body["projectId"] = api.project(project).await?.into();
     body["id"] = json!(id.clone().or_else(|| title.parse().ok()));
     match api.post_as("/threads", given(body.clone())).await {
         Err(error) if client::code(&error) == Some(Code::Conflict) && id.is_none() => {
-            output::warn(&format!(
-                "the id {} is taken, so name this thread by its own id or as PROJECT/TITLE",
-                cell(&body["id"].take())
-            ));
-            api.post_as("/threads", given(body)).await
+            let taken = cell(&body["id"].take());
+            let thread = api.post_as("/threads", given(body)).await?;
+            output::warn(&format!("the id {taken} is taken, so name this thread by its own id or as PROJECT/TITLE"));
+            Ok(thread)
         }
         other => other,
     }

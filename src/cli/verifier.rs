@@ -1,6 +1,6 @@
 //! `hallpass verifier`
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::json;
 
 use super::{
@@ -40,12 +40,6 @@ pub(super) async fn run(context: &Context, Command::Verifier(command): Command) 
     let (api, out) = (context.client()?, context.out);
     match command {
         Verifier::Add { name } => {
-            let taken = api
-                .items("/verifiers", &[])
-                .await?
-                .iter()
-                .any(|it| text(it, "name").to_lowercase() == name.trim().to_lowercase());
-            ensure!(!taken, "there is a verifier of that name; remove it first, or choose another name");
             let added = api.post("/verifiers", json!({ "name": name })).await?;
             // Standard output has the token alone, so that a script can keep it.
             out.say(&added, text(&added, "token"))?;

@@ -56,7 +56,10 @@ fn a_message_is_logged_with_its_digest_and_the_log_holds_no_secret() {
         (&json!(format!("thread:{here}/planner")), &json!(format!("{here}/worker")))
     );
     assert_eq!((&entry["grantId"], &entry["correlationId"]), (&json!(grant), &receipt["correlationId"]));
-    assert_eq!(entry["detail"]["sha256"], hex::encode(Sha256::digest("the launch code")));
+    let salt = |seq: u64| w.cli(&format!("audit salt {seq}")).ok().trim().to_owned();
+    let [own, next] = [0, 1].map(|later| salt(entry["seq"].as_u64().unwrap() + later));
+    assert_eq!(entry["detail"]["saltedSha256"], hex::encode(Sha256::digest(format!("{own}the launch code"))));
+    assert!(own != next && entry["detail"]["sha256"].is_null() && !w.cli("audit export").ok().contains(&own));
 
     let (export, token) = (w.cli("audit export").ok(), w.get(&format!("/grants/{grant}"))["token"].take());
     for secret in ["launch code", token.text(), &w.planner.token, &w.admin_token()] {

@@ -31,12 +31,14 @@ fn a_verifiers_token_works_until_it_is_removed_and_is_stored_hashed() {
 }
 
 #[test]
-fn two_verifiers_of_one_name_are_removed_by_id() {
+fn a_verifiers_name_is_its_own_until_it_is_removed() {
     let server = Server::new();
-    let [old, new] = [(); 2].map(|()| server.post("/verifiers", json!({"name": "t3"}))["id"].text().to_owned());
-    assert!(server.cli("verifier remove t3").failure().contains("fits 2 verifiers"));
+    let add = |name| server.api("POST", "/verifiers", json!({ "name": name }));
+    let old = add("t3").ok()["id"].text().to_owned();
+    add(" T3 ").problem(&[409]);
     server.cli(&format!("verifier remove {old}")).ok();
-    assert_eq!(server.items("/verifiers?limit=1").each("id"), [new]);
+    let new = add("t3").ok();
+    assert_eq!(server.items("/verifiers?limit=1").each("id"), [new["id"].text()]);
     server.api("DELETE", &format!("/verifiers/{old}"), Value::Null).problem(&[404]);
     server.api("POST", "/verifiers", json!({"name": " "})).problem(&[400]);
 }

@@ -229,7 +229,7 @@ fn a_revoke_says_what_it_leaves_and_a_grant_what_keeps_it_from_working() {
 #[test]
 fn creating_a_thing_twice_makes_no_twin() {
     let w = World::new();
-    assert_mentions(&w.cli("thread create worker --project api").failure(), &["has a thread of that title"]);
+    assert_mentions(&w.cli("thread create worker --project api").failure(), &["there is already a thread named"]);
     assert_mentions(&w.cli("thread create worker --project web").stderr, &["the id worker is taken"]);
     for line in ["project create 'My Shop'", "verifier add shop"] {
         w.cli(line).ok();

@@ -93,6 +93,43 @@ fn a_start_that_is_refused_for_its_options_or_ports_changes_no_file() {
     }
 }
 
+#[cfg(unix)]
+#[test]
+fn a_configuration_that_is_a_dangling_link_stops_the_start() {
+    let server = Server::with().prepare();
+    fs::create_dir(&server.data).unwrap();
+    std::os::unix::fs::symlink("moved.toml", server.data.join("hallpass.toml")).unwrap();
+    for said in [refusal_to_start(&server), server.cli("doctor").stdout] {
+        assert_mentions(&said, &["hallpass.toml", "a link to moved.toml, which does not exist"]);
+    }
+}
+
+#[test]
+fn a_start_that_cannot_write_server_json_starts_and_ends_no_run() {
+    let command = toml::Value::from(vec![env!("CARGO_BIN_EXE_hallpass"), "scripted-agent"]);
+    let server =
+        Server::with().config(&format!("agents.confine = false\nagents.profiles.scripted.command = {command}")).start();
+    server.post(
+        "/projects",
+        json!({"id": "api", "name": "api", "path": tempfile::tempdir_in(&server.scratch).unwrap().keep()}),
+    );
+    server.create_thread("worker", "api", json!({"agent": "scripted"}));
+    for name in ["first", "second", "third"] {
+        server.say("worker", &format!("Write {name} text"));
+    }
+    let asks_for =
+        |name| eventually("an edit waits", || server.items("/approvals").to_string().contains(name).then_some(()));
+    asks_for("first");
+    server.crash();
+    let info = server.data.join("server.json");
+    fs::remove_file(&info).and_then(|()| fs::create_dir(&info)).unwrap();
+    assert_mentions(&refusal_to_start(&server), &["cannot write server.json"]);
+    fs::remove_dir(&info).unwrap();
+    server.start();
+    asks_for("second");
+    assert_eq!(server.queue("worker").each("text"), ["Write third text"]);
+}
+
 #[test]
 fn serve_and_doctor_name_the_files_that_are_not_theirs() {
     let w = World::new();

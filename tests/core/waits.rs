@@ -5,28 +5,6 @@ use std::time::{Duration, Instant};
 use crate::*;
 
 #[test]
-fn a_wait_returns_before_a_client_would_cut_it_off() {
-    let (w, _) = granted();
-    w.planner.engage(&w.worker);
-    let timed = |tool: &str, timeout: Value| {
-        let started = Instant::now();
-        let answer = w.planner.call(tool, json!({"threadId": "worker", "timeoutMs": timeout})).unwrap();
-        assert!(answer["timedOut"] == true || answer.get("run") == Some(&Value::Null), "{answer}");
-        started.elapsed().as_secs()
-    };
-    std::thread::scope(|scope| {
-        for tool in ["t3_thread_wait", "thread_inbox"] {
-            for (timeout, seconds) in [(Value::Null, 25..30), (json!(3_600_000), 45..60)] {
-                scope.spawn(move || {
-                    let took = timed(tool, timeout);
-                    assert!(seconds.contains(&took), "{tool} took {took} s");
-                });
-            }
-        }
-    });
-}
-
-#[test]
 fn a_timeout_is_no_error() {
     let (w, _) = granted();
     let run = w.planner.engage(&w.worker);

@@ -153,3 +153,16 @@ fn commands_speak_of_a_link_by_its_name() {
     }
     assert!(p.pc.cli("grant revoke planner --cancel-queued").ok().contains("at the next contact"));
 }
+
+#[test]
+fn an_invite_is_listed_without_its_secret_until_it_is_redeemed() {
+    let (pc, vm) = (World::new(), Server::with().flags(&LISTEN).world());
+    let [laptop, _] = ["laptop", "desk"].map(|name| vm.invite(json!({ "name": name })));
+    let listed = vm.cli("link invites").ok();
+    assert!(["laptop", "desk", "api, web"].iter().all(|it| listed.contains(it)), "{listed}");
+    assert!(!vm.items("/invites").to_string().contains("hallpass_link"));
+    add(&pc, &laptop).ok();
+    assert_eq!(vm.items("/invites").each("name"), ["desk"]);
+    vm.cli("grant revoke --all").ok();
+    assert_eq!(vm.cli("link invites").ok(), "No invite is open.\n");
+}

@@ -27,8 +27,14 @@ fn restored(backup: &Path) -> Server {
     server
 }
 
-fn moved(thread: &Thread, server: &Server) -> Thread {
-    Thread { endpoint: server.endpoint.clone(), ..thread.clone() }
+/// The key of a browser that has just signed in.
+fn sign_in(server: &Server) -> String {
+    let code = json!({"code": server.post("/sign-in-links", Value::Null)["code"]});
+    server.request("POST", "/console/sign-in").json(&code).send().ok()["key"].text().to_owned()
+}
+
+fn status_for(server: &Server, path: &str, token: &str) -> u16 {
+    server.request("GET", path).bearer(token).send().status
 }
 
 fn holds(path: &Path, text: &str) -> bool {
@@ -46,7 +52,7 @@ fn an_old_backup_does_not_quietly_revive_a_grant() {
     w.revoke(&later);
 
     let copy = restored(&backup);
-    let (planner, worker) = (moved(&w.planner, &copy), moved(&w.worker, &copy));
+    let (planner, worker) = (copy.connect(&w.planner), copy.connect(&w.worker));
     assert_eq!((copy.environment_id(), copy.items("/keys")), (w.environment_id(), w.items("/keys")));
     assert!(holds(&copy.data.join("hallpass.toml"), "keep_days = 7"));
     assert_ne!(copy.admin_token(), w.admin_token());
@@ -57,11 +63,43 @@ fn an_old_backup_does_not_quietly_revive_a_grant() {
 
     copy.cli("resume").ok();
     copy.restart();
+    assert_eq!((copy.queue(&worker).each("heldReason"), worker.inbox()), (vec!["restored".into()], None));
+    copy.cli("thread continue worker").ok();
     assert_eq!(worker.drain(), ["queued before the backup"]);
     assert_eq!((planner.read(&worker).code(), planner.read("stranger").code()), ("allowed", "grant_revoked"));
     copy.grant(&planner, &["web"]);
     planner.read("stranger").unwrap();
     assert_eq!(copy.verified_audit().iter().filter(|entry| entry["kind"] == "server.restored").count(), 1);
+}
+
+#[test]
+fn a_restore_ends_every_credential_and_invite_and_interrupts_runs() {
+    let w = Server::with().flags(&["--link-listen", "127.0.0.1:0"]).world();
+    let (browser, verifier) = (sign_in(&w), w.post("/verifiers", json!({"name": "t3"})));
+    w.post("/invites", json!({"targetProjectIds": ["api"]}));
+    let run = w.say(&w.worker, "under way");
+    w.worker.take();
+    // A token that is known gets 200, or 403 as the wrong kind.
+    let statuses =
+        |server| [&browser, verifier["token"].text(), &w.worker.token].map(|it| status_for(server, "/api/v1/keys", it));
+    assert_eq!((statuses(&w), w.items("/invites").list().len()), ([200, 403, 403], 1));
+
+    let copy = restored(&back_up(&w));
+    assert_eq!((statuses(&copy), copy.items("/invites")), ([401; 3], json!([])));
+    let waited = copy.connect(&w.peer).wait_with(&w.worker, json!({"runId": run["runId"]})).unwrap();
+    assert_eq!(waited["status"], "interrupted");
+}
+
+#[test]
+fn replacing_the_admin_token_signs_browsers_out() {
+    let server = Server::new();
+    let (browser, old) = (sign_in(&server), server.admin_token());
+    let statuses = || [&browser, &old].map(|token| status_for(&server, "/api/v1/keys", token));
+    server.restart();
+    assert_eq!(statuses(), [200; 2]);
+    fs::remove_file(server.data.join("admin.token")).unwrap();
+    server.restart();
+    assert_eq!(statuses(), [401; 2]);
 }
 
 #[test]
@@ -72,7 +110,7 @@ fn a_backup_that_is_copied_into_place_by_hand_starts_paused_too() {
     w.crash();
     fs::copy(backup, w.data.join("hallpass.redb")).unwrap();
     w.start();
-    assert_eq!(w.planner.read(&w.worker).code(), "paused");
+    assert_eq!(w.connect(&w.planner).read(&w.worker).code(), "paused");
 }
 
 #[test]
@@ -143,7 +181,7 @@ fn a_restore_replaces_no_database_and_no_key() {
     fs::rename(&database, w.scratch.path().join("damaged")).unwrap();
     restore(&w, &backup).ok();
     w.start();
-    assert_eq!(w.planner.sees(), ["aide", "planner"]);
+    assert_eq!(w.connect(&w.planner).sees(), ["aide", "planner"]);
 
     other.crash();
     fs::remove_file(other.data.join("hallpass.redb")).unwrap();
@@ -212,21 +250,20 @@ fn a_restore_in_place_keeps_newer_keys_and_says_that_it_kept_the_configuration()
 #[test]
 fn a_backup_is_refused_wherever_an_agent_could_read_it() {
     let w = Server::new();
-    let [project, unconfined, shared, private] =
-        ["api", "old", "shared", "private"].map(|name| w.scratch.path().join(name));
+    let [project, shared, home, private] =
+        ["api", "shared", "data-sandboxes/projects/api/home", "private"].map(|name| w.scratch.path().join(name));
     let (inner, link) = (project.join("backups"), private.join("link"));
-    [&inner, &unconfined, &shared, &private].into_iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
+    [&inner, &shared, &home, &private].into_iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
     std::os::unix::fs::symlink(&inner, &link).unwrap();
     w.post("/projects", json!({"id": "api", "name": "api", "path": project, "readPaths": [shared]}));
-    w.post("/projects", json!({"id": "old", "name": "old", "path": unconfined, "confine": false}));
     let back_up_to = |path: &Path| run(w.command().arg("backup").arg(path), "");
     for name in ["served.backup", "stopped.backup"] {
         for (folder, cause) in [
             (&inner, "the project api"),
             (&link, "the project api"),
             (&private.join("../api/backups"), "the project api"),
-            (&unconfined, "the project old"),
             (&shared, "from their sandbox"),
+            (&home, "from their sandbox"),
         ] {
             assert_mentions(&back_up_to(folder).failure(), &[cause]);
             assert_mentions(&back_up_to(&folder.join(name)).failure(), &[cause]);

@@ -1,12 +1,15 @@
 //! `/audit` and `/trace`
 
 use axum::{Json, body, extract::State, http::header, response::IntoResponse};
-use serde::Deserialize;
-use utoipa::IntoParams;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
-    http::{App, extract::Query},
+    http::{
+        App,
+        extract::{Path, Query},
+    },
     model::{Address, EnvironmentId, GrantId, ThreadId, Timestamp},
     service::{
         Result,
@@ -21,6 +24,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(list_audit))
         .routes(routes!(export_audit))
         .routes(routes!(get_checkpoint))
+        .routes(routes!(get_salt))
         .routes(routes!(get_trace))
 }
 
@@ -77,6 +81,18 @@ async fn export_audit(State(app): State<App>) -> Result<impl IntoResponse> {
 #[utoipa::path(get, path = "/audit/checkpoint", responses((status = OK, body = Checkpoint)))]
 async fn get_checkpoint(State(app): State<App>) -> Result<Json<Checkpoint>> {
     app.audit_checkpoint().await.map(Json)
+}
+
+#[derive(Serialize, ToSchema)]
+struct Salt {
+    /// The entry's `detail.saltedSha256` is the SHA-256 of this string followed by the text.
+    salt: String,
+}
+
+/// Show the salt with which a text can be checked against one entry
+#[utoipa::path(get, path = "/audit/{seq}/salt", responses((status = OK, body = Salt)))]
+async fn get_salt(State(app): State<App>, Path(seq): Path<u64>) -> Json<Salt> {
+    Json(Salt { salt: app.audit_salt(seq) })
 }
 
 /// Show a chain of hand-offs and replies as a tree

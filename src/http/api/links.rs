@@ -20,7 +20,7 @@ use crate::{
         Result,
         context::page::Page,
         links::{
-            invites::NewInvite,
+            invites::{NewInvite, OpenInvite},
             view::{LinkChange, LinkView, fingerprint},
         },
     },
@@ -28,7 +28,7 @@ use crate::{
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
-        .routes(routes!(create_invite))
+        .routes(routes!(create_invite, list_invites))
         .routes(routes!(add_link, list_links))
         .routes(routes!(get_link, change_link))
         .routes(routes!(revoke_link))
@@ -65,6 +65,12 @@ async fn create_invite(State(app): State<App>, Body(new): Body<NewInvite>) -> Re
         fingerprint,
         expires_at,
     }))
+}
+
+/// List the invites that can still be redeemed, oldest first
+#[utoipa::path(get, path = "/invites", responses((status = OK, body = Page<OpenInvite>)))]
+async fn list_invites(State(app): State<App>) -> Result<Json<Page<OpenInvite>>> {
+    Ok(Json(app.list_invites()?.into()))
 }
 
 /// Redeem another environment's invite, which calls the address in it

@@ -38,12 +38,13 @@ pub(crate) enum StartError {
 }
 
 impl Service {
-    pub async fn open(folder: Folder, settings: Settings) -> Result<Arc<Self>, StartError> {
-        Self::open_with(folder, settings, Store::open).await
+    /// Locks and opens the folder. No run starts or ends until `start`.
+    pub fn open(folder: Folder, settings: Settings) -> Result<Arc<Self>, StartError> {
+        Self::open_with(folder, settings, Store::open)
     }
 
     /// As `open`, with the store that `open_store` gives.
-    pub async fn open_with(
+    pub fn open_with(
         folder: Folder,
         settings: Settings,
         open_store: impl FnOnce(&Folder, Timestamp) -> Result<Opened, OpenError>,
@@ -54,7 +55,6 @@ impl Service {
         let config = Config::load(&folder)?;
         let Opened { store, environment, root, identity } = open_store(&folder, settings.now())?;
         let admin_digest = credentials::load_admin_token(&folder)?;
-        let (token_file, config_file) = (files::digest_of(&folder.admin_token())?, files::digest_of(&folder.config())?);
         let context = Context {
             environment: environment.id,
             keys: Keys::new(store.snapshot().map_err(Refusal::from)?.db(), root)?,
@@ -75,8 +75,14 @@ impl Service {
             identity,
             admin_digest,
         };
-        let service = Arc::new(Self::new(context, store, dispatch::run, lock));
-        let started = service.write(move |tx| {
+        Ok(Arc::new(Self::new(context, store, dispatch::run, lock)))
+    }
+
+    /// Catches up with what happened while no server ran, and starts queued runs. It must come before any call.
+    pub async fn start(self: &Arc<Self>) -> Result<(), StartError> {
+        let (token_file, config_file) =
+            (files::digest_of(&self.folder.admin_token())?, files::digest_of(&self.folder.config())?);
+        let started = self.write(move |tx| {
             // A token is replaced because it leaked, and whoever had it may have signed browsers in.
             if files::record_if_changed(tx, Event::by_user("admin.token_replaced"), &token_file)? {
                 sessions::sign_out(tx, None, "server")?;
@@ -90,7 +96,7 @@ impl Service {
         if let PauseState { paused: true, reason, .. } = started.await? {
             tracing::warn!(reason, "calls across projects are paused until `hallpass resume`");
         }
-        Ok(service)
+        Ok(())
     }
 
     /// Stores what is only in memory, and closes the database.

@@ -37,11 +37,9 @@ impl Log {
         let shared = Arc::clone(&second);
         let clock = Arc::new(move || Timestamp::from_second(shared.load(Ordering::Relaxed)).unwrap());
         let settings = Settings { loop_limit: 10, rate_limit: 0, clock };
-        Self {
-            service: Service::open(Folder::new(folder.path().into()), settings).await.unwrap(),
-            second,
-            _folder: folder,
-        }
+        let service = Service::open(Folder::new(folder.path().into()), settings).unwrap();
+        service.start().await.unwrap();
+        Self { service, second, _folder: folder }
     }
 
     fn pass(&self, seconds: i64) {

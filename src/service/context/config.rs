@@ -56,7 +56,13 @@ impl Config {
         let path = folder.config();
         let parsed = match std::fs::read_to_string(&path) {
             Ok(text) => parse(&text),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => match std::fs::read_link(&path) {
+                Ok(target) => Err(format!(
+                    "it is a link to {}, which does not exist; correct or remove the link",
+                    target.display()
+                )),
+                Err(_) => Ok(Self::default()),
+            },
             Err(error) => Err(error.to_string()),
         };
         parsed.map_err(|cause| ConfigError { path, cause })

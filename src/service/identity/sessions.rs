@@ -193,7 +193,8 @@ mod tests {
         let (scratch, time) = (tempfile::tempdir().unwrap(), Arc::new(Mutex::new(Timestamp::now())));
         let clock = Arc::clone(&time);
         let settings = Settings { loop_limit: 10, rate_limit: 0, clock: Arc::new(move || *clock.lock()) };
-        let service = Service::open(Folder::new(scratch.path().join("data")), settings).await.unwrap();
+        let service = Service::open(Folder::new(scratch.path().join("data")), settings).unwrap();
+        service.start().await.unwrap();
         let pass = |seconds| *time.lock() += SignedDuration::from_secs(seconds);
         let (prompt, late) = (service.new_sign_in_link().await.unwrap(), service.new_sign_in_link().await.unwrap());
 

@@ -9,6 +9,7 @@ mod invites;
 mod keys;
 mod races;
 mod retention;
+mod timeouts;
 mod two_environments;
 
 use std::sync::{
@@ -80,7 +81,8 @@ impl Rig {
         let clock = Arc::new(move || moment(time.load(Ordering::Relaxed)));
         let open = |folder: &Folder, now| Store::open_with(folder, now, disk.opener(folder.database()));
         let settings = Settings { loop_limit, rate_limit: 0, clock };
-        let service = Service::open_with(Folder::new(scratch.path().into()), settings, open).await.unwrap();
+        let service = Service::open_with(Folder::new(scratch.path().into()), settings, open).unwrap();
+        service.start().await.unwrap();
         Self { service, disk, second, loop_limit, scratch }
     }
 
