@@ -29,7 +29,7 @@ use crate::{
         ReadTx, Result,
         grants::{self, GrantState, GrantView},
     },
-    store::tables::{GRANT_ORDER, GRANTS, GRANTS_BY_THREAD, GrantRecord, Holder},
+    store::tables::{GRANT_ORDER, GRANTS, GRANTS_BY_THREAD, GrantRecord, Holder, THREADS},
 };
 
 pub(super) fn routes() -> Router<App> {
@@ -118,14 +118,34 @@ fn row(tx: ReadTx, grant: &GrantView) -> Result<Markup> {
 struct Filter {
     state: Option<GrantState>,
     thread: Option<ThreadId>,
+    /// Part of the name or id of its holder, or of a project at either end.
+    #[serde(default)]
+    find: String,
+}
+
+impl Filter {
+    fn admits(&self, tx: ReadTx, grant: &GrantView) -> Result<bool> {
+        let (find, in_state) = (self.find.trim().to_lowercase(), self.state.is_none_or(|state| state == grant.state));
+        if find.is_empty() || !in_state {
+            return Ok(in_state);
+        }
+        let mut texts = vec![grant.id.to_string()];
+        if let Some(thread) = grant.source_thread_id.as_ref().map(|id| tx.db.get(&THREADS, id)).transpose()?.flatten() {
+            texts.extend([names::project_name(tx, None, &thread.project)?, thread.id.to_string(), thread.title]);
+        }
+        for id in &grant.terms.target_project_ids {
+            texts.extend([id.to_string(), names::project_name(tx, Some(&grant.environment_id), id)?]);
+        }
+        Ok(texts.iter().any(|text| text.to_lowercase().contains(&find)))
+    }
 }
 
 async fn list(State(app): State<App>, Query(filter): Query<Filter>, Query(window): Query<Window>) -> Result<Page> {
     app.read(|tx| {
         let ids = filter.thread.as_ref().map_or_else(|| tx.db.all(&GRANT_ORDER), |id| tx.db.scan(&GRANTS_BY_THREAD, id));
         let all = ids.rev().map(|id| grants::describe(tx, tx.db.need(&GRANTS, &id?)?));
-        let wanted = |grant: &GrantView| filter.state.is_none_or(|state| state == grant.state);
-        let (shown, more) = window.take(all.filter(|grant| grant.as_ref().map_or(true, wanted)))?;
+        let wanted = |grant: GrantView| Ok(filter.admits(tx, &grant)?.then_some(grant));
+        let (shown, more) = window.take(all.filter_map(|grant| grant.and_then(wanted).transpose()))?;
         let body = html! {
             section {
                 @if let Some(thread) = &filter.thread {
@@ -138,6 +158,7 @@ async fn list(State(app): State<App>, Query(filter): Query<Filter>, Query(window
                         }
                     }
                 }
+                input #find-grant type="search" data-search placeholder="Find by thread or project" aria-label="Find a grant" autocomplete="off";
                 @if shown.is_empty() {
                     (ui::empty("No grants here", html! { p { "To make one, open a thread and choose Grant access in its menu." } }))
                 } @else {

@@ -20,15 +20,17 @@ fn if_remote<'a>(tx: ReadTx, environment: Option<&'a EnvironmentId>) -> Option<&
 }
 
 /// A project's name or, for one of another environment, `link/name`.
+pub(super) fn project_name(tx: ReadTx, environment: Option<&EnvironmentId>, id: &ProjectId) -> Result<String> {
+    let Some(environment) = if_remote(tx, environment) else {
+        return Ok(tx.db.get(&PROJECTS, id)?.map_or_else(|| id.to_string(), |project| project.name));
+    };
+    let offered = linked::outbound(tx, environment)?.map(|link| link.projects).unwrap_or_default();
+    let name = offered.iter().find(|project| project.id == *id).map_or(id.as_str(), |project| &project.name);
+    Ok(format!("{}/{name}", linked::name_of(tx, environment)?))
+}
+
 pub(super) fn project(tx: ReadTx, environment: Option<&EnvironmentId>, id: &ProjectId) -> Result<Markup> {
-    Ok(ui::name(&match if_remote(tx, environment) {
-        Some(environment) => {
-            let offered = linked::outbound(tx, environment)?.map(|link| link.projects).unwrap_or_default();
-            let name = offered.iter().find(|project| project.id == *id).map_or(id.as_str(), |project| &project.name);
-            format!("{}/{name}", linked::name_of(tx, environment)?)
-        }
-        None => tx.db.get(&PROJECTS, id)?.map_or_else(|| id.to_string(), |project| project.name),
-    }))
+    Ok(ui::name(&project_name(tx, environment, id)?))
 }
 
 pub(super) fn link_to(thread: &Thread) -> Markup {

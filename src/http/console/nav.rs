@@ -123,7 +123,7 @@ fn sidebar(tx: ReadTx, query: &NavQuery, window: Window, paused: bool) -> Result
         }
         div.find {
             (ui::icon(Icon::Search))
-            input #find type="search" placeholder="Find a thread" aria-label="Find a thread" autocomplete="off";
+            input #find type="search" data-search placeholder="Find a thread" aria-label="Find a thread" autocomplete="off";
         }
         div.tree {
             @for (project, threads) in &groups {

@@ -12,6 +12,7 @@
 //   data-preview="/PATH"     posts the form as it changes, and shows the response in its [data-result]
 //   data-set, data-more, data-keep
 //                            query parameters for this part from now on: on a click, once in view, or at once
+//   data-search              a field that sets its part's `find` parameter
 //   data-jump="first|latest" goes to that end of a conversation
 //   data-stale-in            milliseconds after which the page is out of date
 //   data-preserve            filled by a script, and so left alone by a refresh
@@ -64,9 +65,9 @@ document.addEventListener("submit", (event) => {
 
 document.addEventListener("input", ({ target }) => {
   if (target instanceof HTMLTextAreaElement && target.closest(".composer")) return saveText(target);
-  const { id, form, dataset, value } = /** @type {HTMLInputElement} */ (target);
-  if (id === "find") {
-    parameters.nav = new URLSearchParams({ find: value });
+  const { form, dataset, value } = /** @type {HTMLInputElement} */ (target);
+  if ("search" in dataset) {
+    setParameters(/** @type {HTMLElement} */ (target), String(new URLSearchParams({ find: value, rows: "0" })));
     refresh();
   } else if ("filter" in dataset) {
     for (const choice of all(dialog, ".projects .choice")) {

@@ -70,7 +70,13 @@ export async function updatePreview() {
       return wrapper;
     });
   if (turn !== latestPreview) return;
-  guarded(() => morph(result, content));
+  guarded(() => {
+    const warned = all(result, ".remaining");
+    morph(result, content);
+    all(result, ".remaining")
+      .find((warning) => !warned.includes(warning))
+      ?.scrollIntoView({ block: "nearest" });
+  });
   result.ariaBusy = null;
 }
 

@@ -62,8 +62,11 @@ fn find(tx: ReadTx, id: &GrantId) -> Result<(GrantView, Option<Thread>)> {
 fn term_fields(tx: ReadTx, grant: &GrantView, widest: &Terms) -> Result<Markup> {
     let now = &grant.terms;
     let choice = |id| Choice::new(tx, &grant.environment_id, id, now.target_project_ids.contains(id));
+    // The grant's own projects come first, so that a long list cannot scroll them out of sight.
+    let (own, others): (Vec<_>, Vec<_>) =
+        widest.target_project_ids.iter().partition(|id| now.target_project_ids.contains(id));
     Ok(html! {
-        (fields::projects(&widest.target_project_ids.iter().map(choice).collect::<Result<Vec<_>>>()?))
+        (fields::projects(&own.into_iter().chain(others).map(choice).collect::<Result<Vec<_>>>()?))
         (fields::expiry(tx, Expiry::Current(now.expires_at), widest.expires_at))
         (fields::permissions(now, Some(now.ceiling()), widest))
         (preview::slot())

@@ -160,8 +160,8 @@ fn attach(tx: ReadTx, thread: &Thread) -> Result<Markup> {
             @for other in others.iter().take(MAX_OFFERED) {
                 div.choice {
                     button.entry type="button" data-attach=(other.id) {
-                        span.grow.clip { (ui::name(&other.title)) } " "
-                        span.muted.clip { (names::project(tx, None, &other.project)?) }
+                        span.grow { (ui::name(&other.title)) } " "
+                        span.muted.small.clip { (names::project(tx, None, &other.project)?) }
                     }
                 }
             }
