@@ -54,7 +54,7 @@ pub(super) fn require(router: Router<App>, service: &App, kind: CredentialKind) 
     router.route_layer(middleware::from_fn_with_state((Arc::clone(service), kind), authenticate))
 }
 
-fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+pub(super) fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.trim().split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(token)
 }

@@ -5,6 +5,7 @@ mod auth;
 mod authzen;
 mod body;
 mod capacity;
+mod conditional;
 mod console;
 mod extract;
 mod guard;

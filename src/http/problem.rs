@@ -40,6 +40,7 @@ fn status(code: Code) -> StatusCode {
         | Code::ParentNotActive
         | Code::ClientRequestConflict
         | Code::Paused => StatusCode::CONFLICT,
+        Code::PreconditionFailed => StatusCode::PRECONDITION_FAILED,
         Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::QueueFull | Code::RateLimited => StatusCode::TOO_MANY_REQUESTS,
         Code::EnvironmentUnreachable => StatusCode::FAILED_DEPENDENCY,

@@ -52,3 +52,11 @@ impl From<&Thread> for RemoteThread {
         Self { thread_id: id.clone(), project_id: project.clone(), title: title.clone(), modes: *modes }
     }
 }
+
+/// Who revoked a grant or a link, and why.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Revoked {
+    /// As the audit log names an actor: `user`, `server` or `environment:ID`.
+    pub by: String,
+    pub reason: Option<String>,
+}

@@ -18,7 +18,7 @@ pub(crate) fn disguises(c: char) -> bool {
 fn is_stray_modifier(previous: char, c: char) -> bool {
     let is_modifier = |c| matches!(c, '\u{200c}' | '\u{200d}' | '\u{fe0e}' | '\u{fe0f}');
     let in_emoji = matches!((previous, c), ('\u{fe0f}', '\u{200d}') | ('0'..='9' | '#' | '*', '\u{fe0f}'));
-    is_modifier(c) && !in_emoji && (previous.is_ascii() || is_modifier(previous))
+    is_modifier(c) && !in_emoji && (previous.is_ascii() || is_modifier(previous) || disguises(previous))
 }
 
 fn spell_out(text: &str, hidden: impl Fn(char) -> bool) -> Cow<'_, str> {

@@ -7,7 +7,8 @@ use super::{Key, Table};
 use crate::{
     grant::{PublicKey, RevocationId},
     model::{
-        Address, EnvironmentId, GrantId, Item, Project, ProjectId, Run, RunId, Thread, ThreadId, Timestamp, string_enum,
+        Address, EnvironmentId, GrantId, Item, Project, ProjectId, Revoked, Run, RunId, Thread, ThreadId, Timestamp,
+        string_enum,
     },
 };
 
@@ -149,6 +150,8 @@ pub(crate) struct GrantRecord {
     /// The number of the revocation's audit entry. It orders events that share a millisecond.
     #[serde(default)]
     pub revoked_seq: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revoked: Option<Revoked>,
 }
 
 impl Holder {

@@ -10,10 +10,10 @@ export default defineConfig({
   use: { launchOptions: { executablePath: process.env.CHROMIUM }, actionTimeout: 20_000 },
   projects: [
     { name: "1280", use: { viewport: { width: 1280, height: 800 } } },
-    // These two test nothing that depends on the screen.
+    // These test nothing that depends on the screen.
     {
       name: "390",
-      testIgnore: ["grants.spec.mjs", "writes.spec.mjs"],
+      testIgnore: ["grants.spec.mjs", "links.spec.mjs", "writes.spec.mjs"],
       use: { viewport: { width: 390, height: 844 }, isMobile: true, hasTouch: true },
     },
   ],

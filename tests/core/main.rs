@@ -10,6 +10,7 @@ mod arguments;
 mod auth;
 mod ceilings;
 mod cli;
+mod conditional;
 mod docs;
 mod grants;
 mod layers;

@@ -9,13 +9,17 @@ use super::{Created, Stop, created};
 use crate::{
     http::{
         App,
+        conditional::{Idempotent, WithETag},
         extract::{Body, Path, Query},
     },
     model::{GrantId, ThreadId},
     service::{
         Result,
         admin::revocations::Revocation,
-        context::page::{Page, Paging},
+        context::{
+            page::{Page, Paging},
+            preconditions::IfMatch,
+        },
         grants::{GrantChange, GrantFilter, GrantState, GrantView, NewGrant},
     },
 };
@@ -40,8 +44,11 @@ struct Filter {
 
 /// Grant a thread access to other projects
 #[utoipa::path(post, path = "/grants", request_body = NewGrant, responses((status = CREATED, body = GrantView)))]
-async fn create_grant(State(app): State<App>, Body(new): Body<NewGrant>) -> Result<Created<GrantView>> {
-    app.create_grant(new).await.map(created)
+async fn create_grant(
+    State(app): State<App>,
+    Idempotent(Body(new), retry): Idempotent<Body<NewGrant>>,
+) -> Result<Created<GrantView>> {
+    app.create_grant_once(new, retry).await.map(created)
 }
 
 /// List grants, oldest first
@@ -53,8 +60,8 @@ async fn list_grants(State(app): State<App>, Query(query): Query<Filter>) -> Res
 
 /// Show a grant
 #[utoipa::path(get, path = "/grants/{id}", responses((status = OK, body = GrantView)))]
-async fn get_grant(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Json<GrantView>> {
-    app.grant(&id).map(Json)
+async fn get_grant(State(app): State<App>, Path(id): Path<GrantId>) -> Result<WithETag<GrantView>> {
+    app.grant(&id).map(WithETag)
 }
 
 /// Give a live grant a new token, which may be wider or last longer
@@ -62,9 +69,10 @@ async fn get_grant(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Js
 async fn edit_grant(
     State(app): State<App>,
     Path(id): Path<GrantId>,
+    if_match: IfMatch,
     Body(change): Body<GrantChange>,
-) -> Result<Json<GrantView>> {
-    app.edit_grant(id, change).await.map(Json)
+) -> Result<WithETag<GrantView>> {
+    app.edit_grant(id, change, if_match).await.map(WithETag)
 }
 
 /// Narrow a live grant at once, by appending a block to its token
@@ -72,9 +80,10 @@ async fn edit_grant(
 async fn attenuate_grant(
     State(app): State<App>,
     Path(id): Path<GrantId>,
+    if_match: IfMatch,
     Body(change): Body<GrantChange>,
-) -> Result<Json<GrantView>> {
-    app.narrow_grant(id, change).await.map(Json)
+) -> Result<WithETag<GrantView>> {
+    app.narrow_grant(id, change, if_match).await.map(WithETag)
 }
 
 /// Revoke a grant; doing so again changes nothing

@@ -12,13 +12,14 @@ use super::{Created, Stop, created};
 use crate::{
     http::{
         App,
+        conditional::WithETag,
         extract::{Body, Path},
     },
     link::{Links, invite},
     model::Timestamp,
     service::{
         Result,
-        context::page::Page,
+        context::{page::Page, preconditions::IfMatch},
         links::{
             invites::{NewInvite, OpenInvite},
             view::{LinkChange, LinkView, fingerprint},
@@ -87,8 +88,8 @@ async fn list_links(State(app): State<App>) -> Result<Json<Page<LinkView>>> {
 
 /// Show a link
 #[utoipa::path(get, path = "/links/{id}", responses((status = OK, body = LinkView)))]
-async fn get_link(State(app): State<App>, Path(id): Path<String>) -> Result<Json<LinkView>> {
-    app.link(&id).map(Json)
+async fn get_link(State(app): State<App>, Path(id): Path<String>) -> Result<WithETag<LinkView>> {
+    app.link(&id).map(WithETag)
 }
 
 /// Change a link's name or address
@@ -96,9 +97,10 @@ async fn get_link(State(app): State<App>, Path(id): Path<String>) -> Result<Json
 async fn change_link(
     State(app): State<App>,
     Path(id): Path<String>,
+    if_match: IfMatch,
     Body(change): Body<LinkChange>,
-) -> Result<Json<LinkView>> {
-    app.change_link(id, change).await.map(Json)
+) -> Result<WithETag<LinkView>> {
+    app.change_link(id, change, if_match).await.map(WithETag)
 }
 
 /// Revoke a link, and every grant that was made from it

@@ -7,13 +7,14 @@ use super::{Created, Paged, created};
 use crate::{
     http::{
         App,
+        conditional::WithETag,
         extract::{Body, Path, Query},
     },
     model::{Project, ProjectId},
     service::{
         Result,
         admin::projects::{NewProject, ProjectChange},
-        context::page::Page,
+        context::{page::Page, preconditions::IfMatch},
     },
 };
 
@@ -39,8 +40,8 @@ async fn list_projects(State(app): State<App>, Query(paged): Query<Paged>) -> Re
 
 /// Show a project
 #[utoipa::path(get, path = "/projects/{id}", responses((status = OK, body = Project)))]
-async fn get_project(State(app): State<App>, Path(id): Path<ProjectId>) -> Result<Json<Project>> {
-    app.project(&id).map(Json)
+async fn get_project(State(app): State<App>, Path(id): Path<ProjectId>) -> Result<WithETag<Project>> {
+    app.project(&id).map(WithETag)
 }
 
 /// Change a project's name or folder
@@ -48,13 +49,14 @@ async fn get_project(State(app): State<App>, Path(id): Path<ProjectId>) -> Resul
 async fn change_project(
     State(app): State<App>,
     Path(id): Path<ProjectId>,
+    if_match: IfMatch,
     Body(change): Body<ProjectChange>,
-) -> Result<Json<Project>> {
-    app.change_project(id, change).await.map(Json)
+) -> Result<WithETag<Project>> {
+    app.change_project(id, change, if_match).await.map(WithETag)
 }
 
 /// Delete a project that has no threads
 #[utoipa::path(delete, path = "/projects/{id}", responses((status = NO_CONTENT)))]
-async fn delete_project(State(app): State<App>, Path(id): Path<ProjectId>) -> Result<StatusCode> {
-    app.delete_project(id).await.map(|()| StatusCode::NO_CONTENT)
+async fn delete_project(State(app): State<App>, Path(id): Path<ProjectId>, if_match: IfMatch) -> Result<StatusCode> {
+    app.delete_project(id, if_match).await.map(|()| StatusCode::NO_CONTENT)
 }

@@ -7,6 +7,7 @@ use super::{Created, Paged, Stop, created};
 use crate::{
     http::{
         App,
+        conditional::Idempotent,
         extract::{Body, Path, Query},
     },
     model::ThreadId,
@@ -32,9 +33,9 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 async fn say(
     State(app): State<App>,
     Path(id): Path<ThreadId>,
-    Body(message): Body<UserMessage>,
+    Idempotent(Body(message), retry): Idempotent<Body<UserMessage>>,
 ) -> Result<Created<Said>> {
-    app.say(id, message).await.map(created)
+    app.say_once(id, message, retry).await.map(created)
 }
 
 /// List the messages whose runs have not started

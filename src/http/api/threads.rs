@@ -10,13 +10,17 @@ use super::{Created, Paged, created};
 use crate::{
     http::{
         App,
+        conditional::WithETag,
         extract::{Body, Path, Query},
     },
     model::{ProjectId, ThreadId},
     service::{
         Result,
         admin::threads::{NewThread, ThreadChange, ThreadView},
-        context::page::{Page, Paging},
+        context::{
+            page::{Page, Paging},
+            preconditions::IfMatch,
+        },
         mailbox::timeline::ItemView,
     },
 };
@@ -60,8 +64,8 @@ async fn list_threads(State(app): State<App>, Query(filter): Query<Filter>) -> R
 
 /// Show a thread
 #[utoipa::path(get, path = "/threads/{id}", responses((status = OK, body = ThreadView)))]
-async fn get_thread(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Json<ThreadView>> {
-    app.thread(&id).map(Json)
+async fn get_thread(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<WithETag<ThreadView>> {
+    app.thread(&id).map(WithETag)
 }
 
 /// Change or archive a thread
@@ -71,15 +75,16 @@ async fn get_thread(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<
 async fn change_thread(
     State(app): State<App>,
     Path(id): Path<ThreadId>,
+    if_match: IfMatch,
     Body(change): Body<ThreadChange>,
-) -> Result<Json<ThreadView>> {
-    app.change_thread(id, change).await.map(Json)
+) -> Result<WithETag<ThreadView>> {
+    app.change_thread(id, change, if_match).await.map(WithETag)
 }
 
 /// Delete a thread with its messages, and revoke its grants
 #[utoipa::path(delete, path = "/threads/{id}", responses((status = NO_CONTENT)))]
-async fn delete_thread(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<StatusCode> {
-    app.delete_thread(id).await.map(|()| StatusCode::NO_CONTENT)
+async fn delete_thread(State(app): State<App>, Path(id): Path<ThreadId>, if_match: IfMatch) -> Result<StatusCode> {
+    app.delete_thread(id, if_match).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Make the thread's token for /mcp, in place of the last one

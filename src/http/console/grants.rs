@@ -186,6 +186,7 @@ async fn page(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Page> {
                     dt { "State" } dd { (describe::state(grant.state, &terms)) }
                     dt { "Made" } dd { (ui::ago(tx.now, grant.created_at)) }
                     @if let Some(at) = grant.revoked_at { dt { "Revoked" } dd { (ui::ago(tx.now, at)) } }
+                    @if let Some(revoked) = &grant.revoked { dt { "Cause" } dd { (describe::revoked(tx, revoked)?) } }
                     @if let Some(end) = terms.expires_at.filter(|_| grant.state != GrantState::Revoked) {
                         dt { @if live { "Expires" } @else { "Expired" } }
                         dd { (ui::date_time(end)) @if live { " · " (describe::time_left(tx.now, Some(end))) } }

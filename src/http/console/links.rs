@@ -18,6 +18,7 @@ use crate::{
     model::{Direction, Modes},
     service::{
         ReadTx, Result,
+        context::preconditions::Tagged,
         grants::GrantState,
         links::{
             invites::NewInvite,
@@ -46,11 +47,13 @@ fn card(tx: ReadTx, link: &LinkView) -> Result<Markup> {
             header {
                 h2.grow { @if link.direction == Direction::Outbound { "To " } @else { "From " } (link.name) }
                 @if live && link.last_error.is_some() { (ui::pill(Tone::Warn, "failing")) }
+                @if link.paused { (ui::pill(Tone::Warn, "paused there")) }
                 (describe::state(link.state, &link.terms))
             }
             div.pad.stack {
                 p { (describe::sentence(tx, holder, if live { "may" } else { "was allowed to" }, there, &link.terms)?) }
-                @if let Some(error) = &link.last_error { p.note.warn { (ui::name(error)) } }
+                @if let Some(revoked) = &link.revoked { p.note { (describe::revoked(tx, revoked)?) } }
+                @if let Some(error) = link.last_error.as_ref().filter(|_| live) { p.note.warn { (ui::name(error)) } }
                 dl.facts {
                     @if let Some(address) = &link.address {
                         dt { "Address" } dd { code { (ui::name(address)) } @if link.behind_proxy { " (a proxy ends TLS)" } }
@@ -179,7 +182,7 @@ async fn edit(State(app): State<App>, Path(id): Path<String>) -> Result<Fragment
         @if link.address.is_some() { (address(link.address.as_deref(), link.behind_proxy)) }
     };
     Ok(ui::fragment(html! {
-        form data-api={ "PATCH /api/v1/links/" (link.id) } data-done="Saved" { (ui::dialog("Change the link", body, ui::confirm("Save"))) }
+        form data-api={ "PATCH /api/v1/links/" (link.id) } data-if-match=(link.etag()) data-done="Saved" data-failed="NOT changed." { (ui::dialog("Change the link", body, ui::confirm("Save"))) }
     }))
 }
 

@@ -13,8 +13,14 @@ use super::{
 };
 use crate::{
     http::{App, extract::Query},
-    model::{Project, RunStatus, Thread},
-    service::{ReadTx, Result, admin::pause, grants, requests::approvals},
+    model::{Direction, Project, RunStatus, Thread},
+    service::{
+        ReadTx, Result,
+        admin::pause,
+        grants::{self, GrantState},
+        links,
+        requests::approvals,
+    },
     store::tables::{PROJECTS, THREADS, THREADS_BY_PROJECT},
 };
 
@@ -153,6 +159,27 @@ fn sidebar(tx: ReadTx, query: &NavQuery, window: Window, paused: bool) -> Result
     })
 }
 
+/// Names the linked machines that take no hand-offs now.
+fn link_banner(tx: ReadTx) -> Result<Markup> {
+    let mut links = links::view::all(tx)?;
+    links.retain(|it| {
+        it.direction == Direction::Outbound && it.state == GrantState::Active && (it.paused || it.last_error.is_some())
+    });
+    Ok(html! {
+        @if !links.is_empty() {
+            div #link-trouble .banner.warn {
+                (ui::icon(Icon::Link))
+                p.grow {
+                    @for link in &links {
+                        b { (link.name) } @if link.last_error.is_some() { " cannot be reached. " } @else { " is paused. " }
+                    }
+                    "Hand-offs there fail for now. " a href="#/links" { "See links" }
+                }
+            }
+        }
+    })
+}
+
 async fn nav(State(app): State<App>, Query(query): Query<NavQuery>, Query(window): Query<Window>) -> Result<Fragment> {
     let hint = app.hint.read().clone();
     app.read(|tx| {
@@ -170,6 +197,7 @@ async fn nav(State(app): State<App>, Query(query): Query<NavQuery>, Query(window
                         (resume())
                     }
                 }
+                (link_banner(tx)?)
                 @if let Some((text, thread)) = hint {
                     div #hint .banner.accent {
                         p.grow role="status" { (text) }

@@ -14,7 +14,11 @@ use crate::{
         extract::{Path, Query},
     },
     model::{Project, ProjectId, Thread},
-    service::{self, ReadTx, Result, context::projects, grants::index},
+    service::{
+        self, ReadTx, Result,
+        context::{preconditions::Tagged, projects},
+        grants::index,
+    },
     store::tables::{GRANT_ORDER, THREADS},
 };
 
@@ -162,7 +166,8 @@ fn fields(project: Option<&Project>) -> Markup {
         label.field {
             "Folder"
             input name="path" value=[project.and_then(|it| it.path.as_ref())] autocapitalize="off" spellcheck="false";
-            small { "An absolute path on the server's machine. Only agents that hallpass runs need it." }
+            small { "An absolute path on the server's machine. Only agents that hallpass runs need it."
+                @if project.is_some() { " In a new folder, commands that you always allowed ask again." } }
         }
         @if project.is_none() { (ui::id_field()) }
     }
@@ -179,7 +184,7 @@ async fn create() -> Fragment {
 async fn edit(State(app): State<App>, Path(id): Path<ProjectId>) -> Result<Fragment> {
     let project = app.project(&id)?;
     Ok(ui::fragment(html! {
-        form data-api={ "PATCH /api/v1/projects/" (id) } {
+        form data-api={ "PATCH /api/v1/projects/" (id) } data-if-match=(project.etag()) data-failed="NOT changed." {
             (ui::dialog("Edit project", fields(Some(&project)), ui::confirm("Save")))
         }
     }))

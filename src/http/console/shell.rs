@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::ui;
 use crate::{
-    http::{App, extract},
+    http::{App, auth, extract},
     service::{Refusal, Result},
 };
 
@@ -91,7 +91,7 @@ async fn sign_in(State(app): State<App>, headers: HeaderMap, body: Body) -> Resu
     let too_long = |_| Refusal::invalid("that is not a sign-in link; get one with `hallpass open`");
     let SignIn { code } = extract::json(&body::to_bytes(body, MAX_SIGN_IN_BODY).await.map_err(too_long)?)?;
     let user_agent = headers.get(header::USER_AGENT).and_then(|value| value.to_str().ok());
-    let key = app.sign_in(&code, user_agent.unwrap_or_default()).await?;
+    let key = app.sign_in(&code, user_agent.unwrap_or_default(), auth::bearer_token(&headers)).await?;
     Ok(Json(json!({ "key": key.expose_secret() })))
 }
 

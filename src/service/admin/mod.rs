@@ -3,6 +3,7 @@
 mod backup;
 mod confinement;
 pub(crate) mod evaluation;
+mod grants;
 pub(crate) mod keys;
 mod maintenance;
 pub(crate) mod pause;

@@ -1,6 +1,6 @@
 //! The user's projects: creating, changing and deleting them.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use serde::Deserialize;
 use serde_json::json;
@@ -15,6 +15,7 @@ use crate::{
         context::{
             input,
             page::{Page, Paging},
+            preconditions::IfMatch,
             projects,
         },
         grants::limits,
@@ -66,6 +67,11 @@ fn check_name_free(tx: ReadTx, name: &str, own: &ProjectId) -> Result<()> {
 }
 
 pub(super) fn save(tx: &mut WriteTx, actor: &str, kind: &str, project: Project) -> Result<Project> {
+    let folder_of = |project: &Project| project.path.as_ref().map(PathBuf::from);
+    // The same command line can run other code in another folder.
+    if tx.db.get(&PROJECTS, &project.id)?.is_some_and(|old| folder_of(&old) != folder_of(&project)) {
+        allowed_commands::forget_project(tx, &project.id)?;
+    }
     tx.db.put(&PROJECTS, &project.id, &project)?;
     tx.db.announce(Change::Projects);
     Event::by(actor, kind)
@@ -112,7 +118,12 @@ impl Service {
         self.read(|tx| paging.of_table(tx.db, &PROJECTS, |project| project.id.clone(), Ok))
     }
 
-    pub async fn change_project(self: &Arc<Self>, id: ProjectId, change: ProjectChange) -> Result<Project> {
+    pub async fn change_project(
+        self: &Arc<Self>,
+        id: ProjectId,
+        change: ProjectChange,
+        if_match: IfMatch,
+    ) -> Result<Project> {
         let ProjectChange { confine, read_paths, write_paths, local_ports, pass_env, .. } = change;
         let (old, path) = (self.project(&id)?, change.path.clone().map(folder).transpose()?);
         let confines_anew = confine.unwrap_or(old.sandbox.confine && path.is_some());
@@ -120,6 +131,7 @@ impl Service {
         let sandbox = sandbox.checked(self, path.unwrap_or(old.path).as_deref().filter(|_| confines_anew))?;
         self.write(move |tx| {
             let mut project = projects::find(tx.read(), &id)?;
+            if_match.check(&project)?;
             if change.name.is_some() || change.path.is_some() {
                 t3::rows::check_project_not_mirrored(tx.read(), &id)?;
             }
@@ -143,9 +155,9 @@ impl Service {
         .await
     }
 
-    pub async fn delete_project(self: &Arc<Self>, id: ProjectId) -> Result<()> {
+    pub async fn delete_project(self: &Arc<Self>, id: ProjectId, if_match: IfMatch) -> Result<()> {
         self.write(move |tx| {
-            projects::find(tx.read(), &id)?;
+            if_match.check(&projects::find(tx.read(), &id)?)?;
             if let Some(thread) = tx.db.scan(&THREADS_BY_PROJECT, &id).first()? {
                 return Err(Refusal::conflict(format!(
                     "the project still has threads, such as {thread}; delete them first"

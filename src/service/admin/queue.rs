@@ -18,7 +18,9 @@ use crate::{
         },
         grants::{self, GrantState},
         mailbox::{
-            self, Draft, holds, runs,
+            self, Draft, holds,
+            retry::Retry,
+            runs,
             timeline::{self, Provenance},
         },
     },
@@ -109,12 +111,16 @@ impl Service {
     }
 
     pub async fn say(self: &Arc<Self>, id: ThreadId, said: UserMessage) -> Result<Said> {
+        self.say_once(id, said, None).await
+    }
+
+    pub async fn say_once(self: &Arc<Self>, id: ThreadId, said: UserMessage, retry: Option<Retry>) -> Result<Said> {
         input::bounded("text", &said.text, MAX_MESSAGE_CHARS)?;
         let attached = Vec::from_iter(said.attached_thread_ids.into_iter().flatten().collect::<BTreeSet<_>>());
         if attached.len() > MAX_ATTACHMENTS {
             return Err(Refusal::invalid(format!("attachedThreadIds takes at most {MAX_ATTACHMENTS} threads")));
         }
-        self.write(move |tx| {
+        let say = move |tx: &mut WriteTx| {
             if threads::find(tx.read(), &id)?.archived {
                 return Err(Refusal::new(Code::ThreadNotSendable, "the thread is archived; unarchive it first"));
             }
@@ -130,8 +136,8 @@ impl Service {
             }
             threads::update(tx, &id, |tx, thread| holds::continue_queue(tx, thread, &[HeldReason::LoopLimit]))?;
             Ok(Said { message_id: receipt.message_id, run_id: receipt.run_id.ok_or_else(Refusal::no_such_run)? })
-        })
-        .await
+        };
+        self.write(move |tx| Retry::once(retry.as_ref(), tx, say)).await
     }
 
     /// The threads that this one may read because the user attached them.

@@ -12,6 +12,7 @@ use crate::{
         context::{
             CHUNK, input,
             page::{Page, Paging},
+            preconditions::{self, IfMatch, Tagged},
             projects, threads,
         },
         dispatch, grants,
@@ -82,6 +83,12 @@ pub(crate) struct ThreadView {
     pub last_seen_at: Option<Timestamp>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
+}
+
+impl Tagged for ThreadView {
+    fn settings(&self) -> impl Serialize {
+        preconditions::thread_settings(&self.title, self.modes, self.agent.as_deref(), self.archived)
+    }
 }
 
 /// It lists folders, so it must not run in the writer.
@@ -190,9 +197,15 @@ impl Service {
         })
     }
 
-    pub async fn change_thread(self: &Arc<Self>, id: ThreadId, change: ThreadChange) -> Result<ThreadView> {
+    pub async fn change_thread(
+        self: &Arc<Self>,
+        id: ThreadId,
+        change: ThreadChange,
+        if_match: IfMatch,
+    ) -> Result<ThreadView> {
         let changed = self.write(move |tx| {
             let mut thread = threads::find(tx.read(), &id)?;
+            if_match.check(&thread)?;
             threads::check_not_mirrored(&thread)?;
             let before = (thread.modes, thread.host.clone(), thread.archived);
             if let Some(title) = change.title {
@@ -224,10 +237,11 @@ impl Service {
         self.read(|tx| describe(tx, thread))
     }
 
-    pub async fn delete_thread(self: &Arc<Self>, id: ThreadId) -> Result<()> {
+    pub async fn delete_thread(self: &Arc<Self>, id: ThreadId, if_match: IfMatch) -> Result<()> {
         let deleted = id.clone();
         self.write(move |tx| {
             let thread = threads::find(tx.read(), &id)?;
+            if_match.check(&thread)?;
             if !thread.archived {
                 threads::check_not_mirrored(&thread)?;
             }

@@ -7,6 +7,7 @@ mod digest;
 pub(crate) mod input;
 pub(crate) mod keyring;
 pub(crate) mod page;
+pub(crate) mod preconditions;
 pub(crate) mod presence;
 pub(crate) mod projects;
 mod refusal;

@@ -31,6 +31,8 @@ string_enum! {
         Paused = "paused",
         /// The request is well formed, but the state does not allow it.
         Conflict = "conflict",
+        /// The subject of a write has changed since the tag in its `If-Match`.
+        PreconditionFailed = "precondition_failed",
         QueueFull = "queue_full",
         RateLimited = "rate_limited",
         InvalidRequest = "invalid_request",

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{index, stored, terms::Terms};
 use crate::{
-    model::GrantId,
+    model::{GrantId, Revoked},
     service::{
         Result, WriteTx,
         audit::{self, Event},
@@ -34,6 +34,7 @@ pub(crate) fn revoke(tx: &mut WriteTx, mut record: GrantRecord, actor: &str, why
     let id = grant.revocation_ids().get(first_own).ok_or(crate::store::Error::Damaged("grants"))?;
     tx.db.put(&REVOKED, id, &tx.now)?;
     (record.revoked_at, record.revoked_seq) = (Some(tx.now), audit::length(tx.read())? + 1);
+    record.revoked = Some(Revoked { by: actor.into(), reason: Some(why.into()) });
     index::end(tx, &record, grant.scope())?;
     let detail = json!({ "revocationId": id.to_string(), "reason": why });
     store(tx, &record, Event::by(actor, "grant.revoked").detail(detail)).map(|()| record)

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     grant::{InvalidToken, PublicKey, Scope, Token, VerifiedGrant},
-    model::{EnvironmentId, GrantId, RemoteProject, ThreadId, Timestamp},
+    model::{EnvironmentId, GrantId, RemoteProject, Revoked, ThreadId, Timestamp},
     service::{
         Code, ReadTx, Refusal, Result,
         context::{
@@ -65,6 +65,11 @@ pub(crate) struct Outbound {
     #[serde(default)]
     pub backlogs: Vec<Backlog>,
     pub ended: Option<GrantState>,
+    #[serde(default)]
+    pub revoked: Option<Revoked>,
+    /// Whether the destination was paused at the last contact.
+    #[serde(default)]
+    pub paused: bool,
     /// Set, to `cancelQueued`, from when the user here revokes the link until the destination has been told.
     #[serde(rename = "untold")]
     pub unsent_revoke: Option<bool>,

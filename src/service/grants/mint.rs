@@ -15,7 +15,7 @@ use crate::{
     model::{EnvironmentId, GrantId, InteractionMode, Operation, ProjectId, RuntimeMode, ThreadId, Timestamp},
     service::{
         Code, ReadTx, Refusal, Result, Service, WriteTx,
-        context::{projects, threads},
+        context::{preconditions::IfMatch, projects, threads},
     },
     store::tables::{GRANT_ORDER, GRANTS, GRANTS_BY_THREAD, GrantRecord, Holder},
 };
@@ -111,7 +111,8 @@ pub(crate) fn mint(tx: &mut WriteTx, holder: Holder, terms: &Terms) -> Result<Gr
     let newest = tx.db.all(&GRANT_ORDER).next_back().transpose()?;
     let serial = newest.map(|id| tx.db.need(&GRANTS, &id)).transpose()?.map_or(1, |newest| newest.serial + 1);
     let token = sign(tx.read(), &id, &holder, terms)?.expose().into();
-    let record = GrantRecord { id, serial, holder, token, created_at: tx.now, revoked_at: None, revoked_seq: 0 };
+    let record =
+        GrantRecord { id, serial, holder, token, created_at: tx.now, revoked_at: None, revoked_seq: 0, revoked: None };
     tx.db.put(&GRANT_ORDER, &serial, &record.id)?;
     if let Some(thread) = record.holder.thread() {
         tx.db.put(&GRANTS_BY_THREAD, &(thread.clone(), serial), &record.id)?;
@@ -124,6 +125,7 @@ pub(crate) fn mint(tx: &mut WriteTx, holder: Holder, terms: &Terms) -> Result<Gr
 fn replace(
     tx: &mut WriteTx,
     id: &GrantId,
+    if_match: &IfMatch,
     kind: &str,
     next: impl FnOnce(ReadTx, &mut GrantRecord, Terms) -> Result<Token>,
 ) -> Result<GrantView> {
@@ -132,6 +134,7 @@ fn replace(
         Denial::Unavailable(_) | Denial::Invalid(_) => ended.into(),
         _ => Refusal::conflict(format!("{ended}, so it cannot be changed; make a new one")),
     })?;
+    if_match.check(&view::describe(tx.read(), record.clone())?)?;
     index::remove(tx, &record, grant.scope())?;
     record.token = next(tx.read(), &mut record, Terms::of(grant.scope()))?.expose().into();
     changes::save(tx, &record, "user", kind)?;
@@ -139,20 +142,15 @@ fn replace(
 }
 
 impl Service {
-    pub async fn create_grant(self: &Arc<Self>, new: NewGrant) -> Result<GrantView> {
-        self.write(move |tx| {
-            let (holder, terms) = new.terms(tx.read())?;
-            let record = mint(tx, holder, &terms)?;
-            view::describe_with_token(tx.read(), record)
-        })
-        .await
-        .inspect_err(|refusal| self.count_refusal("user", "mint", refusal.code))
-    }
-
     /// Appends a block to the stored token.
-    pub async fn narrow_grant(self: &Arc<Self>, id: GrantId, change: GrantChange) -> Result<GrantView> {
+    pub async fn narrow_grant(
+        self: &Arc<Self>,
+        id: GrantId,
+        change: GrantChange,
+        if_match: IfMatch,
+    ) -> Result<GrantView> {
         self.write(move |tx| {
-            replace(tx, &id, "grant.narrowed", |tx, record, old| {
+            replace(tx, &id, &if_match, "grant.narrowed", |tx, record, old| {
                 let terms = old.changed(&change, tx.now)?;
                 if let Some(excess) = terms.excess_over(&old) {
                     let message = format!(
@@ -173,9 +171,14 @@ impl Service {
     }
 
     /// Mints a new token under the same id.
-    pub async fn edit_grant(self: &Arc<Self>, id: GrantId, change: GrantChange) -> Result<GrantView> {
+    pub async fn edit_grant(
+        self: &Arc<Self>,
+        id: GrantId,
+        change: GrantChange,
+        if_match: IfMatch,
+    ) -> Result<GrantView> {
         self.write(move |tx| {
-            replace(tx, &id, "grant.edited", |tx, record, old| {
+            replace(tx, &id, &if_match, "grant.edited", |tx, record, old| {
                 sign(tx, &record.id, &record.holder, &checked(tx, &record.holder, &old, &change)?)
             })
         })

@@ -10,11 +10,14 @@ use super::{
     terms::{GrantState, Terms},
 };
 use crate::{
-    model::{EnvironmentId, GrantId, ThreadId, Timestamp},
+    model::{EnvironmentId, GrantId, Revoked, ThreadId, Timestamp},
     service::{
         ReadTx, Result, Service,
         audit::usage_counters,
-        context::page::{Page, Paging},
+        context::{
+            page::{Page, Paging},
+            preconditions::Tagged,
+        },
     },
     store::tables::{GRANT_ORDER, GRANTS, GRANTS_BY_THREAD, GrantRecord, Holder},
 };
@@ -34,6 +37,8 @@ pub(crate) struct GrantView {
     pub terms: Terms,
     pub created_at: Timestamp,
     pub revoked_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revoked: Option<Revoked>,
     pub last_used_at: Option<Timestamp>,
     /// The Biscuit token, in URL-safe base64. A thread is never shown it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -41,6 +46,12 @@ pub(crate) struct GrantView {
     /// The checks of each of the token's blocks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub datalog: Option<Vec<Vec<String>>>,
+}
+
+impl Tagged for GrantView {
+    fn settings(&self) -> impl Serialize {
+        (&self.terms, self.state)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -66,6 +77,7 @@ pub(crate) fn describe(tx: ReadTx, record: GrantRecord) -> Result<GrantView> {
         id: record.id,
         created_at: record.created_at,
         revoked_at: record.revoked_at,
+        revoked: record.revoked,
         token: None,
         datalog: None,
     })

@@ -136,9 +136,15 @@ impl Service {
         .await
     }
 
-    /// Spends a link's code, and gives the browser its key.
-    pub async fn sign_in(self: &Arc<Self>, code: &str, user_agent: &str) -> Result<SecretString> {
+    /// Spends a link's code, and gives the browser its key. That replaces `old_key`, if the browser had one.
+    pub async fn sign_in(
+        self: &Arc<Self>,
+        code: &str,
+        user_agent: &str,
+        old_key: Option<&str>,
+    ) -> Result<SecretString> {
         let (link, name) = (digest(code.trim()), browser_name(user_agent));
+        let replaced = old_key.map(|key| digest(key.trim()));
         // Anyone may try a code, so a wrong one must not take a turn in the writer.
         self.read(|tx| check_link(tx, &link))
             .inspect_err(|refusal| self.count_refusal("unknown", "sign_in", refusal.code))?;
@@ -146,7 +152,11 @@ impl Service {
             check_link(tx.read(), &link)?;
             tx.db.remove(&LINKS, &link)?;
             let all = tx.db.all(&BROWSERS).into_vec()?;
-            let (live, ended): (Vec<_>, Vec<_>) = all.into_iter().partition(|it| tx.now < it.browser.expires_at);
+            let replaced =
+                all.iter().find(|it| Some(&it.credential) == replaced.as_ref()).map(|it| it.browser.id.clone());
+            let stays =
+                |it: &StoredBrowser| tx.now < it.browser.expires_at && Some(&it.browser.id) != replaced.as_ref();
+            let (live, ended): (Vec<_>, Vec<_>) = all.into_iter().partition(stays);
             ended.iter().try_for_each(|stored| forget(tx, stored))?;
             if live.len() >= MAX_BROWSERS {
                 return Err(Refusal::conflict(format!(
@@ -157,7 +167,7 @@ impl Service {
             let browser = Browser { id, name, created_at: tx.now, expires_at: tx.now + SIGN_IN_LIFE };
             let subject = Subject::Browser(browser.id.clone());
             let (key, credential) = credentials::issue(tx, subject, Some(browser.expires_at))?;
-            let detail = json!({ "browserId": browser.id, "name": browser.name });
+            let detail = json!({ "browserId": browser.id, "name": browser.name, "replaces": replaced });
             Event::by_user("browser.signed_in").detail(detail).record(tx)?;
             tx.db.announce(Change::Projects);
             tx.db.put(&BROWSERS, &browser.id.clone(), &StoredBrowser { browser, credential })?;
@@ -199,9 +209,9 @@ mod tests {
         let (prompt, late) = (service.new_sign_in_link().await.unwrap(), service.new_sign_in_link().await.unwrap());
 
         pass(299);
-        let key = service.sign_in(prompt.code.expose_secret(), "").await.unwrap();
+        let key = service.sign_in(prompt.code.expose_secret(), "", None).await.unwrap();
         pass(1);
-        assert_eq!(service.sign_in(late.code.expose_secret(), "").await.unwrap_err().code, Code::Unauthenticated);
+        assert_eq!(service.sign_in(late.code.expose_secret(), "", None).await.unwrap_err().code, Code::Unauthenticated);
 
         pass(30 * 86_400 - 2);
         assert!(service.authenticate(key.expose_secret()).unwrap().is_some());

@@ -52,7 +52,16 @@ pub(crate) fn status(tx: ReadTx, source: &EnvironmentId) -> Result<LinkStatus> {
     }
     let key_id = grants::verified(tx, &record)?.root_key_id();
     let root_keys = [(key_id, tx.db.need(&KEYS, &key_id.into())?.public_key)].into();
-    Ok(LinkStatus { state, cancel_queued: link.cancel_queued, token: record.token, root_keys, projects })
+    let (paused, reason) = (tx.db.has(&PAUSE, &())?, record.revoked.and_then(|revoked| revoked.reason));
+    Ok(LinkStatus {
+        state,
+        cancel_queued: link.cancel_queued,
+        token: record.token,
+        root_keys,
+        projects,
+        paused,
+        reason,
+    })
 }
 
 /// Called when the user here revokes a link's grant with `cancelQueued`, so that the source hears of that too.

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     grant::{Name, Scope, Token, VerifiedGrant},
-    model::{Address, EnvironmentId, GrantId, MessageKind, text},
+    model::{Address, EnvironmentId, GrantId, MessageKind, Revoked, text},
     service::{
         ReadTx, Refusal, Result, Service, WriteTx,
         access::presented::Presented,
@@ -63,6 +63,7 @@ fn adopt(link: &mut Outbound, context: &Context, status: &LinkStatus) -> Result<
         return Err(linked::not_a_link("its token is not for these two environments"));
     }
     link.token.clone_from(&status.token);
+    link.paused = status.paused;
     let offered = |id| status.projects.iter().find(|it| it.id == id).cloned();
     link.projects = grant.scope().projects().into_iter().filter_map(offered).collect();
     link.projects.iter_mut().for_each(|project| project.name = text::clip(&project.name, MAX_NAME_CHARS).into());
@@ -171,6 +172,7 @@ pub(in crate::service) fn end(
     if link.ended.is_none() {
         if state == GrantState::Revoked {
             tx.db.put(&REVOKED, &link.grant(tx.context)?.revocation_ids()[0], &tx.now)?;
+            link.revoked.get_or_insert_with(|| Revoked { by: actor.into(), reason: None });
         }
         let detail = json!({ "linkId": link.peer.id, "environmentId": environment, "state": state });
         Event::by(actor, "link.ended").detail(detail).record(tx)?;
@@ -194,6 +196,10 @@ pub(super) fn follow(tx: &mut WriteTx, link: &mut Outbound, status: &LinkStatus)
     if link.ended.is_some() {
         return Ok(());
     }
+    if status.state == GrantState::Revoked {
+        let reason = status.reason.as_deref().map(|reason| text::clip(reason, MAX_NAME_CHARS).into());
+        link.revoked = Some(Revoked { by: actor.clone(), reason });
+    }
     if status.state != GrantState::Active {
         return end(tx, link, status.state, &actor, status.cancel_queued).map(drop);
     }
@@ -204,7 +210,7 @@ pub(super) fn follow(tx: &mut WriteTx, link: &mut Outbound, status: &LinkStatus)
         return end(tx, link, GrantState::Revoked, &actor, false).map(drop);
     }
     save(tx, link)?;
-    if link.projects != old.projects {
+    if link.projects != old.projects || link.paused != old.paused {
         tx.db.announce(Change::Projects);
     }
     if link.token == old.token {
@@ -272,6 +278,8 @@ impl Service {
                 collected: 0,
                 backlogs: Vec::new(),
                 ended: None,
+                revoked: None,
+                paused: false,
                 unsent_revoke: None,
             };
             let grant = adopt(&mut link, tx.context, &status)?;

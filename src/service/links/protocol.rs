@@ -46,6 +46,10 @@ pub(crate) struct LinkStatus {
     pub token: String,
     pub root_keys: BTreeMap<u32, PublicKey>,
     pub projects: Vec<RemoteProject>,
+    #[serde(default)]
+    pub paused: bool,
+    /// Why it was revoked.
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

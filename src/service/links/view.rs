@@ -13,10 +13,11 @@ use super::{
 };
 use crate::{
     grant::PublicKey,
-    model::{Direction, EnvironmentId, GrantId, RemoteProject, RemoteRun, ThreadId, Timestamp},
+    model::{Direction, EnvironmentId, GrantId, RemoteProject, RemoteRun, Revoked, ThreadId, Timestamp},
     service::{
         Code, ReadTx, Refusal, Result, Service,
         audit::Event,
+        context::preconditions::{IfMatch, Tagged},
         grants::{
             self, GrantState, Terms,
             linked::{self, Endpoint, INBOUND, OUTBOUND, Peer},
@@ -52,7 +53,16 @@ pub(crate) struct LinkView {
     /// Since this server started.
     pub last_contact_at: Option<Timestamp>,
     pub last_error: Option<String>,
+    /// Whether the other end of an outbound link was paused at the last contact.
+    pub paused: bool,
+    pub revoked: Option<Revoked>,
     pub created_at: Timestamp,
+}
+
+impl Tagged for LinkView {
+    fn settings(&self) -> impl Serialize {
+        (&self.name, &self.address, self.behind_proxy)
+    }
 }
 
 #[derive(Debug, Deserialize, ToSchema)]
@@ -87,6 +97,8 @@ fn describe(tx: ReadTx, peer: Peer, direction: Direction, state: GrantState, ter
         hand_offs: if state == GrantState::Active { contact.hand_offs } else { Vec::new() },
         last_contact_at: contact.at,
         last_error: contact.error,
+        paused: false,
+        revoked: None,
         created_at: peer.created_at,
     }
 }
@@ -101,6 +113,8 @@ pub(crate) fn all(tx: ReadTx) -> Result<Vec<LinkView>> {
             address: Some(link.place.address),
             behind_proxy: link.place.behind_proxy,
             projects: link.projects,
+            paused: link.paused && state == GrantState::Active,
+            revoked: link.revoked,
             ..described
         });
     }
@@ -108,6 +122,7 @@ pub(crate) fn all(tx: ReadTx) -> Result<Vec<LinkView>> {
         let grant = grants::describe(tx, tx.db.need(&GRANTS, &link.grant)?)?;
         links.push(LinkView {
             grant_id: Some(link.grant),
+            revoked: grant.revoked,
             ..describe(tx, link.peer, Direction::Inbound, grant.state, grant.terms)
         });
     }
@@ -137,9 +152,11 @@ impl Service {
         self.read(|tx| find(tx, id))
     }
 
-    pub async fn change_link(self: &Arc<Self>, id: String, change: LinkChange) -> Result<LinkView> {
+    pub async fn change_link(self: &Arc<Self>, id: String, change: LinkChange, if_match: IfMatch) -> Result<LinkView> {
         self.write(move |tx| {
-            let LinkView { environment_id: environment, direction, name, .. } = find(tx.read(), &id)?;
+            let current = find(tx.read(), &id)?;
+            if_match.check(&current)?;
+            let LinkView { environment_id: environment, direction, name, .. } = current;
             let name = change.name.as_deref().map_or(Ok(name), link_name)?;
             if change.name.is_some() {
                 check_name_free(tx.read(), &name, Some(&environment))?;

@@ -10,7 +10,10 @@ use crate::{
     model::Address,
     service::{
         Code, ReadTx, Refusal, Result, WriteTx,
-        context::{CHUNK, digest},
+        context::{
+            CHUNK, Context, digest,
+            input::{self, MAX_KEY_CHARS},
+        },
     },
     store::Table,
 };
@@ -35,13 +38,27 @@ struct Stored {
 pub(crate) struct Retry {
     key: (Address, String),
     request: String,
+    /// The refusal of another request with the same key.
+    conflict: &'static str,
 }
 
 impl Retry {
+    /// A claim on one of the user's `Idempotency-Key`s. `request` is all that must be the same in a repeat.
+    pub fn for_user(context: &Context, key: &str, request: &str) -> Result<Self> {
+        input::bounded("Idempotency-Key", key, MAX_KEY_CHARS)?;
+        let user = context.address(&"user".parse().map_err(|_| Refusal::no_such_thread())?);
+        // Padded past the longest `clientRequestId`, so that a thread with the id `user` cannot claim it.
+        let key = format!("{key:>width$}", width = MAX_KEY_CHARS + 1);
+        let conflict = "an earlier attempt with other content has already taken effect under this Idempotency-Key, so \
+                        this one changed nothing; check its result, and start afresh if you need another";
+        Ok(Self { key: (user, key), request: digest(request), conflict })
+    }
+
     /// `what` is the tool and all that must be the same in a repeat, but the target.
     pub fn new(caller: &Address, key: Option<&String>, target: &Address, what: &str) -> Option<Self> {
         let key = (caller.clone(), key?.clone());
-        Some(Self { key, request: digest(&format!("{target} {what}")) })
+        let conflict = "This clientRequestId was used for another target or text. Nothing was done; use a new one.";
+        Some(Self { key, request: digest(&format!("{target} {what}")), conflict })
     }
 
     /// Does `work` and keeps its receipt, unless this is a repeat, which gets the first receipt.
@@ -65,10 +82,7 @@ impl Retry {
             Some(stored) if stored.request == retry.request => {
                 Ok(serde_json::from_value(stored.receipt).map_err(|_| crate::store::Error::Damaged("retries"))?)
             }
-            Some(_) => Err(Refusal::new(
-                Code::ClientRequestConflict,
-                "This clientRequestId was used for another target or text. Nothing was done; use a new one.",
-            )),
+            Some(_) => Err(Refusal::new(Code::ClientRequestConflict, retry.conflict)),
         }
     }
 
@@ -88,7 +102,7 @@ impl Retry {
 
     /// A receipt of `None` keeps the key for this request without answering it.
     pub fn keep(retry: Option<&Self>, tx: &mut WriteTx, receipt: &impl Serialize) -> Result<()> {
-        let Some(Self { key, request }) = retry else { return Ok(()) };
+        let Some(Self { key, request, .. }) = retry else { return Ok(()) };
         let since = tx.db.get(&RETRIES, key)?.map_or(tx.now.as_millisecond().unsigned_abs(), |stored| stored.since);
         let age = (since, key.0.clone(), key.1.clone());
         tx.db.put(&RETRY_AGES, &age, &age)?;

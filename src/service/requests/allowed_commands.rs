@@ -34,6 +34,9 @@ pub(crate) struct AllowedCommand {
 }
 
 pub(crate) fn forget_project(tx: &mut WriteTx, project: &ProjectId) -> Result<()> {
+    for allowed in tx.db.scan(&ALLOWED, project).into_vec()? {
+        record_command(tx, "command.forgotten", &allowed)?;
+    }
     Ok(tx.db.purge(&ALLOWED, project, MAX_ALLOWED_EACH).map(drop)?)
 }
 

@@ -9,7 +9,7 @@ use crate::{
     service::{
         access::{self, AccessRequest, Actor, GrantSelector},
         audit::{search::AuditFilter, usage_counters},
-        context::{threads, unless_refused},
+        context::{preconditions::IfMatch, threads, unless_refused},
     },
 };
 
@@ -90,7 +90,10 @@ async fn refusals_and_reads_across_projects_are_counted_and_a_grants_use_is_note
 #[tokio::test]
 async fn a_permit_ends_with_its_grant() {
     let (rig, planner, grant) = handoff().await;
-    rig.service.narrow_grant(parsed(&grant), parsed(json!({"expiresAt": moment(9)}))).await.unwrap();
+    rig.service
+        .narrow_grant(parsed(&grant), parsed(json!({"expiresAt": moment(9)})), IfMatch::default())
+        .await
+        .unwrap();
     let expiry = rig.service.read(|tx| {
         let actor = Actor::reading(tx, &Caller::Thread(planner), None)?;
         Ok(actor.permit_wait(tx, &rig.service.address(&parsed("worker")))?.expires_at())

@@ -1,6 +1,7 @@
 //! Nothing that was acknowledged is lost, whichever operation of the disk fails.
 
 use super::{disk::Fault, *};
+use crate::service::context::preconditions::IfMatch;
 
 pub async fn handoff() -> (Rig, ThreadCredential, String) {
     let rig = Rig::new(100).await;
@@ -98,7 +99,7 @@ async fn a_grant_whose_revocation_is_not_stored_is_refused_meanwhile() {
     assert_eq!(read(&rig, &planner, &grant).await, "grant_revoked");
     assert_eq!(code(&rig.send(&planner, "worker", "task", None).await), "grant_revoked");
     let wider = parsed(json!({"maxRuntimeMode": "auto"}));
-    assert_eq!(code(&rig.service.edit_grant(parsed(&grant), wider).await), "conflict");
+    assert_eq!(code(&rig.service.edit_grant(parsed(&grant), wider, IfMatch::default()).await), "conflict");
 
     // What the refusal warned of.
     let rig = rig.restart(Some(0)).await;

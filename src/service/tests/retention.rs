@@ -1,7 +1,7 @@
 //! What is no longer needed leaves the database.
 
 use super::*;
-use crate::service::context::CHUNK;
+use crate::service::context::{CHUNK, preconditions::IfMatch};
 
 /// The tables that have a row which holds `text`.
 fn holding(rig: &Rig, text: &str) -> Vec<String> {
@@ -21,7 +21,7 @@ async fn deleting_a_thread_frees_its_messages() {
     futures_util::future::try_join_all((0..=CHUNK).map(say)).await.unwrap();
     assert_eq!(holding(&rig, "doomed"), ["texts"]);
 
-    rig.service.delete_thread(parsed("worker")).await.unwrap();
+    rig.service.delete_thread(parsed("worker"), IfMatch::default()).await.unwrap();
     assert_eq!((holding(&rig, "doomed"), holding(&rig, "kept")), (vec![], vec!["texts".to_owned()]));
     assert_eq!(holding(&rig, "worker"), ["audit", "deleted_threads", "messaged"]);
     rig.service.close().await;

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::service::{
+    context::preconditions::IfMatch,
     grants,
     links::{
         self,
@@ -139,7 +140,7 @@ async fn a_reply_goes_back_under_a_live_grant_that_the_sender_used() {
     assert_eq!(code(&linked.reply(None).await), "thread_not_found");
     assert_eq!(code(&linked.reply(Some(&link)).await), "grant_not_found");
     let narrower = parsed(json!({"operations": ["list"]}));
-    linked.source.service.narrow_grant(parsed(&unused), narrower).await.unwrap();
+    linked.source.service.narrow_grant(parsed(&unused), narrower, IfMatch::default()).await.unwrap();
     for grant in [&first, &second] {
         assert_eq!(linked.ask(&[&unused, grant], "send", "worker").await.unwrap()["grantId"], *grant);
     }

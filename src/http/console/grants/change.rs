@@ -27,6 +27,7 @@ use crate::{
     model::{GrantId, Thread, ThreadId},
     service::{
         ReadTx, Result,
+        context::preconditions::{IfMatch, Tagged},
         context::threads,
         grants::{self, GrantChange, GrantView, NewGrant, Terms, linked},
     },
@@ -82,7 +83,7 @@ async fn narrow_dialog(State(app): State<App>, Path(id): Path<GrantId>) -> Resul
         };
         Ok(ui::fragment(html! {
             form data-api={ "POST /console/grants/" (id) "/narrow" } data-preview={ "/grants/" (id) "/narrow/preview" }
-                data-done="Narrowed" data-failed="NOT narrowed." { (ui::dialog("Narrow the grant", body, ui::confirm("Narrow"))) }
+                data-if-match=(grant.etag()) data-done="Narrowed" data-failed="NOT narrowed." { (ui::dialog("Narrow the grant", body, ui::confirm("Narrow"))) }
         }))
     })
 }
@@ -103,19 +104,29 @@ async fn edit_dialog(State(app): State<App>, Path(id): Path<GrantId>) -> Result<
         };
         Ok(ui::fragment(html! {
             form data-api={ "POST /console/grants/" (id) "/edit" } data-preview={ "/grants/" (id) "/edit/preview" }
-                data-done="Saved" data-failed="NOT changed." { (ui::dialog("Edit the grant", body, ui::confirm("Save"))) }
+                data-if-match=(grant.etag()) data-done="Saved" data-failed="NOT changed." { (ui::dialog("Edit the grant", body, ui::confirm("Save"))) }
         }))
     })
 }
 
-async fn narrow(State(app): State<App>, Path(id): Path<GrantId>, Form(form): Form<ChangeForm>) -> Result<StatusCode> {
-    let grant = app.narrow_grant(id, form.change).await?;
+async fn narrow(
+    State(app): State<App>,
+    Path(id): Path<GrantId>,
+    if_match: IfMatch,
+    Form(form): Form<ChangeForm>,
+) -> Result<StatusCode> {
+    let grant = app.narrow_grant(id, form.change, if_match).await?;
     remaining::end(&app, grant.source_thread_id, form.grant_ids, form.detach_thread_ids, false).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn edit(State(app): State<App>, Path(id): Path<GrantId>, Form(form): Form<ChangeForm>) -> Result<StatusCode> {
-    let grant = app.edit_grant(id, form.change).await?;
+async fn edit(
+    State(app): State<App>,
+    Path(id): Path<GrantId>,
+    if_match: IfMatch,
+    Form(form): Form<ChangeForm>,
+) -> Result<StatusCode> {
+    let grant = app.edit_grant(id, form.change, if_match).await?;
     remaining::end(&app, grant.source_thread_id, form.grant_ids, form.detach_thread_ids, false).await?;
     Ok(StatusCode::NO_CONTENT)
 }

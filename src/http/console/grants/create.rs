@@ -16,6 +16,7 @@ use super::{
 use crate::{
     http::{
         App,
+        conditional::Idempotent,
         console::{
             form::Form,
             review,
@@ -112,8 +113,12 @@ async fn dialog(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Frag
     })
 }
 
-async fn mint(State(app): State<App>, Path(id): Path<ThreadId>, Form(form): Form<GrantForm>) -> Result<StatusCode> {
-    app.create_grant(form.for_thread(id)?).await.map(|_| StatusCode::NO_CONTENT)
+async fn mint(
+    State(app): State<App>,
+    Path(id): Path<ThreadId>,
+    Idempotent(Form(form), retry): Idempotent<Form<GrantForm>>,
+) -> Result<StatusCode> {
+    app.create_grant_once(form.for_thread(id)?, retry).await.map(|_| StatusCode::NO_CONTENT)
 }
 
 async fn preview(State(app): State<App>, Path(id): Path<ThreadId>, Form(form): Form<GrantForm>) -> Result<Fragment> {

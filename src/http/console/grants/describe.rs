@@ -8,7 +8,7 @@ use crate::{
         names::{self, Mention},
         ui::{self, Tone},
     },
-    model::{EnvironmentId, InteractionMode, Operation, Thread, Timestamp},
+    model::{EnvironmentId, InteractionMode, Operation, Revoked, Thread, Timestamp},
     service::{
         ReadTx, Result,
         context::threads,
@@ -75,6 +75,19 @@ pub(in crate::http::console) fn state(state: GrantState, terms: &Terms) -> Marku
         GrantState::Active if terms.operations.iter().eq([&Operation::Reply]) => ui::pill(Tone::Warn, "replies only"),
         _ => ui::pill(names::grant_state(state), state.as_str()),
     }
+}
+
+/// Who revoked a grant or a link, and why.
+pub(in crate::http::console) fn revoked(tx: ReadTx, revoked: &Revoked) -> Result<Markup> {
+    let environment = revoked.by.strip_prefix("environment:").and_then(|id| id.parse().ok());
+    Ok(html! {
+        "Revoked by "
+        @if let Some(id) = environment { "the user on " b { (linked::name_of(tx, &id)?) } }
+        @else if revoked.by == "user" { "you" }
+        @else { "hallpass" }
+        "."
+        @if let Some(reason) = &revoked.reason { " Reason: " (ui::name(reason)) "." }
+    })
 }
 
 /// What can come back to the holder.

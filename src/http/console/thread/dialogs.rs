@@ -22,7 +22,7 @@ use crate::{
     model::{InteractionMode, Modes, ProjectId, RuntimeMode, Thread, ThreadId},
     service::{
         ReadTx, Result,
-        context::{projects, threads},
+        context::{preconditions::Tagged, projects, threads},
         hosts::agent_trust,
         mailbox::{runs, timeline},
     },
@@ -122,7 +122,9 @@ async fn create(State(app): State<App>, Query(query): Query<InProject>) -> Resul
 }
 
 fn patch_form(thread: &Thread, title: &str, body: Markup, buttons: Markup) -> Result<Markup> {
-    Ok(html! { form data-api={ "PATCH /api/v1/threads/" (thread.id) } { (ui::dialog(title, body, buttons)) } })
+    Ok(
+        html! { form data-api={ "PATCH /api/v1/threads/" (thread.id) } data-if-match=(thread.etag()) data-failed="NOT changed." { (ui::dialog(title, body, buttons)) } },
+    )
 }
 
 fn rename(_: ReadTx, thread: &Thread) -> Result<Markup> {

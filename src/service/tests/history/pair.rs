@@ -13,7 +13,7 @@ use crate::{
     service::{
         Result,
         access::{self, AccessRequest, GrantSelector},
-        context::threads,
+        context::{preconditions::IfMatch, threads},
         identity::credentials::ThreadCredential,
         tests::{Rig, code, moment, parsed},
     },
@@ -204,23 +204,26 @@ impl Pair {
                 let thread = self.existing(self.thread(pick))?;
                 self.model.threads[thread].modes = modes;
                 let change = json!({"runtimeMode": RUNTIME[modes.0], "interactionMode": INTERACTION[modes.1]});
-                service.change_thread(id(thread), parsed(change)).await.unwrap();
+                service.change_thread(id(thread), parsed(change), IfMatch::default()).await.unwrap();
             }
             Step::Archive(pick) => {
                 let thread = self.existing(self.thread(pick))?;
                 self.model.archive(thread);
-                service.change_thread(id(thread), parsed(json!({"archived": true}))).await.unwrap();
+                service.change_thread(id(thread), parsed(json!({"archived": true})), IfMatch::default()).await.unwrap();
             }
             Step::Unarchive(pick) => {
                 let thread = self.existing(self.mostly(pick, |thread| thread.archived && !thread.deleted))?;
                 self.model.threads[thread].archived = false;
-                service.change_thread(id(thread), parsed(json!({"archived": false}))).await.unwrap();
+                service
+                    .change_thread(id(thread), parsed(json!({"archived": false})), IfMatch::default())
+                    .await
+                    .unwrap();
             }
             Step::Delete(pick) => {
                 let thread = self.existing(self.thread(pick))?;
                 self.model.archive(thread);
                 self.model.threads[thread].deleted = true;
-                service.delete_thread(id(thread)).await.unwrap();
+                service.delete_thread(id(thread), IfMatch::default()).await.unwrap();
             }
             Step::Mint(pick, change) => self.mint(self.existing(self.thread(pick))?, change).await?,
             Step::Narrow(pick, change) => self.change(self.grant(pick)?, change, true).await?,
@@ -335,8 +338,11 @@ impl Pair {
         let (terms, request) = self.changed(self.model.grants[at].terms.clone(), change);
         let (id, request) = (parsed(&self.grants[at].0), parsed(Some(request).filter(|it| *it != json!({}))?));
         let service = &self.rig.service;
-        let found =
-            if narrowing { service.narrow_grant(id, request).await } else { service.edit_grant(id, request).await };
+        let found = if narrowing {
+            service.narrow_grant(id, request, IfMatch::default()).await
+        } else {
+            service.edit_grant(id, request, IfMatch::default()).await
+        };
         let expected = self.model.change(at, terms, narrowing);
         let (_, grant) = self.agree(expected, found)?;
         self.grants[at].1.push(parsed(grant.token));

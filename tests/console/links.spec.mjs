@@ -1,0 +1,63 @@
+// What each console says of a link and of the machine at its other end.
+import { button, confirm, dialog, expect, test } from "./world.mjs";
+
+/** Links `w` to a new server, whose project `lake` is named "Data lake", and grants it to the planner. */
+async function link(w, serve) {
+  const vm = await serve("--link-listen", "127.0.0.1:0");
+  await vm.project("lake", "Data lake");
+  await vm.thread("etl", "lake");
+  const { invite } = vm.cli("link invite --projects lake --name pc");
+  const { id } = await w.api("POST", "/links", { invite, name: "vm" });
+  const grant = await w.grant("planner", ["lake"], { environmentId: vm.environmentId });
+  return { vm, id, grant };
+}
+
+test("projects across a link have their names, and its pause and outage are shown", async ({ page, w, serve }) => {
+  const { vm } = await link(w, serve);
+  await w.open(page, "/threads/planner");
+  await expect(page.locator("#holding")).toContainText("vm/Data lake");
+
+  await vm.api("POST", "/pause");
+  await expect(page.locator("#banners")).toContainText("vm is paused");
+  await vm.api("POST", "/resume");
+  await expect(page.locator("#banners")).toBeEmpty();
+  await vm.stop();
+  await expect(page.locator("#banners")).toContainText("vm cannot be reached");
+});
+
+for (const [side, source, destination] of [
+  ["source", "Revoked by you", "Revoked by the user on pc"],
+  ["destination", "Revoked by the user on vm", "Revoked by you"],
+]) {
+  test(`both ends say who cut a link at its ${side}`, async ({ page, w, serve }) => {
+    const { vm, grant } = await link(w, serve);
+    const cutter = side === "source" ? w : vm;
+    await cutter.api("POST", `/links/${(await cutter.items("/links"))[0].id}/revoke`);
+    await vm.open(page, "/links");
+    await expect(page.locator("#page")).toContainText(destination);
+    await w.open(page, "/links");
+    await expect(page.locator("#page")).toContainText(source);
+    await page.goto(`${w.url}/#/grants/${grant.id}`);
+    await expect(page.locator(".facts")).toContainText(new RegExp(`${source}.*its link was revoked`));
+  });
+}
+
+test("a grant that the other side has narrowed to nothing says so", async ({ page, w, serve }) => {
+  const { vm, grant } = await link(w, serve);
+  await w.api("POST", `/grants/${grant.id}/attenuate`, { operations: ["send"] });
+  await w.open(page, "/grants");
+  await vm.api("POST", `/grants/${(await vm.items("/links"))[0].grantId}/attenuate`, { operations: ["read"] });
+  await expect(page.locator("#page .pill")).toHaveText("allows nothing");
+});
+
+test("a stale change to a link is refused", async ({ page, w, serve }) => {
+  const { id } = await link(w, serve);
+  await w.open(page, "/links");
+  await button(page, "Change name or address…").click();
+  await expect(dialog(page)).toBeVisible();
+  await w.api("PATCH", `/links/${id}`, { name: "build-box" });
+  await button(dialog(page), "Save").click();
+  await expect(dialog(page).getByRole("alert")).toContainText("Name: was vm, now build-box.");
+  await confirm(page, "Save");
+  expect((await w.api("GET", `/links/${id}`)).name).toBe("build-box");
+});
