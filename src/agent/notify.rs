@@ -16,7 +16,7 @@ use crate::{
         ReadTx, Result,
         context::{agent_config::CommandLine, threads},
         mailbox::timeline,
-        requests::approvals,
+        requests::{approvals, grant_requests},
     },
     store::{Change, tables},
 };
@@ -88,6 +88,10 @@ fn describe(tx: ReadTx, change: &Change) -> Result<Option<Value>> {
             let cause = run.result.map(|text| timeline::text(tx, thread, text)).transpose()?.unwrap_or_default();
             let summary = format!("{thread} failed: {}", cause.split_whitespace().collect::<Vec<_>>().join(" "));
             (event("failure", thread, json!(id), summary)?, "cause", json!(text::clip(&cause, 4000)))
+        }
+        Change::GrantRequest(thread, id) => {
+            let request = grant_requests::find(tx, id)?;
+            (event("grant_request", thread, Value::Null, request.summary())?, "grantRequest", json!(request))
         }
         _ => return Ok(None),
     };

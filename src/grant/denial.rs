@@ -98,6 +98,12 @@ pub enum Denial {
     /// The target's interaction mode is broader than the caller's or the grant's.
     #[error("the target's interaction mode, {0}, is broader than the caller's or the grant's")]
     InteractionEscalation(InteractionMode),
+    /// The user has listed no agent that may be started in the project.
+    #[error("the user has not allowed any agent to be started in that project")]
+    NoStartableAgent,
+    /// The caller was itself started by an agent.
+    #[error("a thread that an agent started may start no other")]
+    StartedByAgent,
     /// The user has stopped all calls across projects for now.
     #[error("the user has paused all calls across projects")]
     Paused,
@@ -117,6 +123,7 @@ impl Denial {
             Self::OnlyReply | Self::NotTheNamedGrant | Self::ToItself => 4,
             Self::Caveat { .. } | Self::OperationNotListed(_) | Self::CuttingIn => 5,
             Self::RuntimeEscalation(_) | Self::InteractionEscalation(_) => 6,
+            Self::NoStartableAgent | Self::StartedByAgent => 6,
             Self::Paused | Self::Unavailable(_) => 7,
         }
     }

@@ -6,6 +6,8 @@
 //! | a granted project | if listed | if listed | never |
 //! | an attached thread | read only | no | never |
 //! | the thread that messaged it | no | `queue`, if `reply` is listed | never |
+//!
+//! Starting a thread and cancelling a run follow the first column. A question follows the last row, in any project.
 
 use super::{Call, Denial, Name, Refused, RevocationList, VerifiedGrant};
 use crate::model::{Address, EnvironmentId, GrantId, Modes, Operation, ProjectId, SendMode, Timestamp};
@@ -33,7 +35,7 @@ impl Party {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Target {
-    /// A project of the deciding environment, for a list.
+    /// A project of the deciding environment, for a list or a start.
     Project(ProjectId),
     /// A thread whose project and modes are known.
     Thread(Party),
@@ -59,30 +61,44 @@ pub enum Action {
     SendForResult(Option<SendMode>),
     /// Stop the active run.
     Interrupt,
+    /// Start a new thread in a project, with its first message.
+    Start,
+    /// As `Start`, and have the result sent back.
+    StartForResult,
+    /// Cancel a run that the caller sent, and that has not started.
+    CancelQueued,
+    /// Cancel a run that the caller sent, and that has started.
+    Cancel,
+    /// Put a question to the sender of the caller's run.
+    Ask,
 }
 
 impl Action {
-    /// The operation that a grant must list. None where no grant can allow it.
+    /// The main operation that a grant must list. None where no grant can allow it.
     pub fn operation(self) -> Option<Operation> {
-        match self {
-            Self::List => Some(Operation::List),
-            Self::Read => Some(Operation::Read),
-            Self::Wait => Some(Operation::Wait),
-            Self::Send(mode) | Self::SendForResult(mode) => match mode {
-                None | Some(SendMode::Auto | SendMode::Queue) => Some(Operation::Send),
-                Some(SendMode::Steer | SendMode::Restart) => None,
-            },
-            Self::Interrupt => None,
-        }
+        self.needs().first().copied()
     }
 
     /// Every operation that a grant must list for it. It is empty where no grant can allow it.
     pub fn needs(self) -> &'static [Operation] {
-        match (self, self.operation()) {
-            (_, None) => &[],
-            (Self::SendForResult(_), _) => &[Operation::Send, Operation::Wait],
-            (_, Some(operation)) => std::slice::from_ref(&Operation::ALL[operation as usize]),
+        use SendMode::{Restart, Steer};
+        match self {
+            Self::Interrupt | Self::Send(Some(Steer | Restart)) | Self::SendForResult(Some(Steer | Restart)) => &[],
+            Self::List => &[Operation::List],
+            Self::Read => &[Operation::Read],
+            Self::Wait => &[Operation::Wait],
+            Self::Send(_) | Self::CancelQueued => &[Operation::Send],
+            Self::SendForResult(_) => &[Operation::Send, Operation::Wait],
+            Self::Start => &[Operation::Start, Operation::Send],
+            Self::StartForResult => &[Operation::Start, Operation::Send, Operation::Wait],
+            Self::Cancel => &[Operation::Cancel],
+            Self::Ask => &[Operation::Reply],
         }
+    }
+
+    /// A start, which asks for the result or does not.
+    pub fn start(wants_result: bool) -> Self {
+        if wants_result { Self::StartForResult } else { Self::Start }
     }
 
     /// A send, which asks for the result or does not.
@@ -98,7 +114,25 @@ impl Action {
             Self::Wait => "wait",
             Self::Send(_) | Self::SendForResult(_) => "send",
             Self::Interrupt => "interrupt",
+            Self::Start | Self::StartForResult => "start",
+            Self::CancelQueued | Self::Cancel => "cancel",
+            Self::Ask => "ask",
         }
+    }
+
+    /// Whether it starts a new thread.
+    pub fn starts(self) -> bool {
+        matches!(self, Self::Start | Self::StartForResult)
+    }
+
+    /// Whether its target is a project, and not a thread.
+    pub fn is_on_project(self) -> bool {
+        self == Self::List || self.starts()
+    }
+
+    /// Whether it stores a message.
+    pub fn delivers(self) -> bool {
+        self.sends() || self.starts() || self == Self::Ask
     }
 
     fn sends(self) -> bool {
@@ -161,7 +195,7 @@ pub struct Allowed {
     pub basis: Basis,
     /// The broadest modes in which a message sent by this call may start work.
     pub ceiling: Modes,
-    /// Set for a reply to a broader thread. Such a reply may be stored, but must not start work until the user says so.
+    /// Set for a reply or a question to a broader thread. Such a reply may be stored, but must not start work until the user says so.
     pub held: Option<Denial>,
 }
 
@@ -263,7 +297,7 @@ impl Request {
     /// The target's project and modes, if it is in the deciding environment.
     fn place(&self) -> Option<(&ProjectId, Modes)> {
         match &self.target {
-            Target::Project(project) if self.action == Action::List => Some((project, Modes::NARROWEST)),
+            Target::Project(project) if self.action.is_on_project() => Some((project, Modes::NARROWEST)),
             Target::Thread(thread) if thread.address.environment == self.environment => {
                 Some((&thread.project, thread.modes))
             }
@@ -294,7 +328,8 @@ impl Request {
             }
             self.within(self.caller.modes)?;
         }
-        Ok(self.allowed(Basis::OwnProject))
+        let held = self.within(self.caller.modes).err().filter(|_| self.action == Action::Ask);
+        Ok(Allowed { held, ..self.allowed(Basis::OwnProject) })
     }
 
     /// Refuses a target that is broader than `ceiling`.
@@ -313,13 +348,25 @@ impl Request {
     /// The facts that the claim's token is asked about.
     fn call(&self, claim: &Claim, operation: Operation) -> Option<Call> {
         let (source, project, modes) = match claim.role {
-            Role::Holder => self.place().map(|(project, modes)| (&self.caller.address, project, modes))?,
+            Role::Holder if self.action != Action::Ask => {
+                self.place().map(|(project, modes)| (&self.caller.address, project, modes))?
+            }
             Role::Replier if self.caller.address.environment == self.environment => {
                 (self.target_address()?, &self.caller.project, Modes::NARROWEST)
             }
             _ => return None,
         };
+        let modes = match self.action {
+            Action::Start | Action::StartForResult => self.ceiling(&claim.grant),
+            Action::CancelQueued => Modes::NARROWEST,
+            _ => modes,
+        };
         Some(Call::new(self.environment.clone(), source.clone(), operation, project.clone(), modes))
+    }
+
+    /// The narrower of the caller's modes and the grant's. A thread that is started gets these.
+    fn ceiling(&self, grant: &VerifiedGrant) -> Modes {
+        self.caller.modes.meet(grant.scope().ceiling().unwrap_or(Modes::NARROWEST))
     }
 
     /// Whether the claim is about this caller and target at all. This picks among denials, and allows nothing.
@@ -343,7 +390,7 @@ impl Request {
         let never = |denial| grant.check_live(revoked, now).and(Err(denial));
 
         if claim.role == Role::Replier {
-            if !matches!(self.action, Action::Send(None | Some(SendMode::Queue))) {
+            if !matches!(self.action, Action::Send(None | Some(SendMode::Queue)) | Action::Ask) {
                 return never(Denial::OnlyReply);
             }
             ask(Operation::Reply)?;
@@ -351,14 +398,12 @@ impl Request {
             return Ok(Allowed { held, ..self.allowed(Basis::Reply(grant.clone())) });
         }
 
-        let Some(operation) = self.action.operation() else { return never(Denial::CuttingIn) };
-        if matches!(self.action, Action::SendForResult(_)) {
-            ask(Operation::Wait)?;
-        }
+        let Some((&operation, others)) = self.action.needs().split_first() else { return never(Denial::CuttingIn) };
+        others.iter().try_for_each(|&other| ask(other))?;
         let verdict = ask(operation);
-        let ceiling = self.caller.modes.meet(grant.scope().ceiling().unwrap_or(Modes::NARROWEST));
+        let ceiling = self.ceiling(grant);
         // The runtime mode is named before the interaction mode, whichever of the two ceilings it breaks.
-        if operation == Operation::Send && matches!(verdict, Ok(()) | Err(Denial::InteractionEscalation(_))) {
+        if self.action.sends() && matches!(verdict, Ok(()) | Err(Denial::InteractionEscalation(_))) {
             self.within(ceiling)?;
         }
         verdict.map(|()| Allowed { ceiling, ..self.allowed(Basis::Grant(grant.clone())) })

@@ -21,7 +21,7 @@ pub struct Scope {
 }
 
 impl Scope {
-    /// A whole grant from `source` to `projects` of its own environment: every operation, the default modes as the
+    /// A whole grant from `source` to `projects` of its own environment: the default operations, the default modes as the
     /// ceiling, and no expiry.
     pub fn for_thread(source: &Address, projects: impl IntoIterator<Item = ProjectId>) -> Self {
         Self::for_environment(&source.environment, &source.environment, projects).with_source_thread(&source.thread)
@@ -37,7 +37,7 @@ impl Scope {
             .with(Name::Environment, [destination])
             .with(Name::SourceEnvironment, [source])
             .with_projects(projects)
-            .with_operations(Operation::ALL.iter().copied())
+            .with_operations(Operation::DEFAULT.iter().copied())
             .with_ceiling(Modes::default())
     }
 

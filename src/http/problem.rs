@@ -42,7 +42,7 @@ fn status(code: Code) -> StatusCode {
         | Code::Paused => StatusCode::CONFLICT,
         Code::PreconditionFailed => StatusCode::PRECONDITION_FAILED,
         Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-        Code::QueueFull | Code::RateLimited => StatusCode::TOO_MANY_REQUESTS,
+        Code::QueueFull | Code::LimitReached | Code::RateLimited => StatusCode::TOO_MANY_REQUESTS,
         Code::EnvironmentUnreachable => StatusCode::FAILED_DEPENDENCY,
         Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
     }

@@ -6,7 +6,10 @@ use crate::{
     model::{EnvironmentId, GrantId},
     service::{
         mailbox::Receipt,
-        tools::{thread_list::Listing, thread_read::Reading, thread_wait::Waited},
+        tools::{
+            handoff_cancel::Cancelled, handoff_list::Handoffs, thread_list::Listing, thread_read::Reading,
+            thread_wait::Waited,
+        },
     },
 };
 
@@ -48,5 +51,18 @@ impl Remote for Waited {
     fn mark(&mut self, _: &EnvironmentId, there: &EnvironmentId) -> Option<GrantId> {
         self.environment_id = Some(there.clone());
         self.grant_id.clone()
+    }
+}
+
+impl Remote for Cancelled {
+    fn mark(&mut self, _: &EnvironmentId, _: &EnvironmentId) -> Option<GrantId> {
+        self.grant_id.clone()
+    }
+}
+
+/// Its rows are marked as they are merged with the source's own record.
+impl Remote for Handoffs {
+    fn mark(&mut self, _: &EnvironmentId, _: &EnvironmentId) -> Option<GrantId> {
+        None
     }
 }

@@ -16,7 +16,7 @@ use crate::{
         grants::linked,
         identity::credentials::ThreadCredential,
         links::remote_calls::{self, Outgoing, RemoteCall},
-        mailbox::Receipt,
+        mailbox::{Receipt, questions},
         tools::{
             self, Call, Route,
             thread_list::{Listing, ThreadList, Unreachable},
@@ -35,11 +35,14 @@ const MAX_PAGES: usize = 50;
 fn action_of(call: &Call) -> Option<(Action, Option<ThreadId>)> {
     let (action, thread) = match call {
         Call::List(_) => return Some((Action::List, None)),
+        Call::Start(start) => return Some((Action::start(start.wants_result()), None)),
+        Call::Cancel(cancel) => (Action::CancelQueued, &cancel.thread_id),
+        Call::Handoffs(_) => return Some((Action::Wait, None)),
         Call::Read(read) => (Action::Read, &read.thread_id),
         Call::Send(send) => (Action::send(send.mode, send.reply_when_done), &send.thread_id),
         Call::Wait(wait) => (Action::Wait, &wait.thread_id),
         Call::Interrupt(interrupt) => (Action::Interrupt, &interrupt.thread_id),
-        Call::Grants(_) | Call::Inbox(_) | Call::Finish(_) => return None,
+        Call::Grants(_) | Call::Inbox(_) | Call::Finish(_) | Call::Ask(_) | Call::RequestGrant(_) => return None,
     };
     Some((action, Some(thread.clone())))
 }
@@ -57,6 +60,9 @@ impl Links {
         let remote = match (route.environment.clone(), &call) {
             (None, Call::List(list)) if list.project_id.is_none() => {
                 return Ok(json!(Box::pin(self.list_everywhere(&caller, &route, list, to)).await?));
+            }
+            (_, Call::Handoffs(list)) => {
+                return Ok(json!(Box::pin(self.list_handoffs(credential, &route, list)).await?));
             }
             (Some(environment), _) if environment != service.environment => to(environment),
             _ => return call.answer(service, caller, route).await,
@@ -94,6 +100,8 @@ impl Links {
             Call::Read(read) => self.fetch(remote, read, Duration::ZERO).await.map(|(it, grant)| (json!(it), grant))?,
             Call::Wait(wait) => self.wait(remote, wait.clone()).await.map(|it| (json!(it), it.grant_id))?,
             Call::Send(send) => return self.forward_send(remote, send).await.map(|receipt| json!(receipt)),
+            Call::Start(start) => return self.forward_start(remote, start).await.map(|receipt| json!(receipt)),
+            Call::Cancel(cancel) => return self.forward_cancel(remote, cancel).await.map(|cancelled| json!(cancelled)),
             // No grant allows the rest, and `prepare` says why.
             _ => {
                 return Err(self
@@ -109,19 +117,41 @@ impl Links {
     }
 
     async fn wait(&self, remote: &RemoteCall, mut wait: ThreadWait) -> Result<Waited, Failed> {
-        let deadline = Instant::now() + tools::timeout(wait.timeout_ms);
-        let _blocked = self.service.block_on_thread(&Caller::Thread(remote.credential.clone()))?;
-        wait.continued = false;
+        let (service, caller) = (&self.service, remote.credential.thread());
+        let (deadline, target) = (
+            Instant::now() + tools::timeout(wait.timeout_ms),
+            Address::new(remote.environment.clone(), wait.thread_id.clone()),
+        );
+        let (_blocked, mut watch) =
+            (service.block_on_thread(&Caller::Thread(remote.credential.clone()))?, service.store.watch(caller));
+        // The run's question comes by a sync, and so into the caller's own queue. The first look finds out which run it is.
+        let (mut waited, _) = self
+            .fetch(remote, &ThreadWait { timeout_ms: Some(0), continued: false, ..wait.clone() }, Duration::ZERO)
+            .await?;
+        (wait.run_id, wait.continued) = (waited.run_id.as_ref().map(ToString::to_string), true);
+        let mut is_last = false;
         loop {
+            service.read(|tx| waited.add_question(tx, caller, &target, wait.text_offset))?;
             let left = deadline.saturating_duration_since(Instant::now());
-            let (slice, began) = (left.min(WAIT_SLICE), Instant::now());
-            wait.timeout_ms = u64::try_from(slice.as_millis()).ok();
-            let (waited, _) = self.fetch(remote, &wait, slice).await?;
-            // A destination that says "timed out" early is not asked again and again.
-            if !waited.timed_out || left <= WAIT_SLICE || began.elapsed() < slice / 2 {
+            if !waited.timed_out || left.is_zero() || is_last {
                 return Ok(waited);
             }
-            (wait.run_id, wait.continued) = (waited.run_id.map(|id| id.to_string()), true);
+            let (slice, began) = (left.min(WAIT_SLICE), Instant::now());
+            wait.timeout_ms = u64::try_from(slice.as_millis()).ok();
+            let asked = async {
+                let Some(run) = &waited.run_id else { return std::future::pending().await };
+                while service.read(|tx| questions::asked_in(tx, caller, &target, run))?.is_none() {
+                    watch.changed().await;
+                }
+                Ok::<_, Refusal>(())
+            };
+            tokio::select! {
+                fetched = self.fetch(remote, &wait, slice) => {
+                    // A destination that says "timed out" early is not asked again and again.
+                    (waited, is_last) = (fetched?.0, left <= WAIT_SLICE || began.elapsed() < slice / 2);
+                }
+                asked = asked => asked?,
+            }
         }
     }
 
@@ -129,7 +159,15 @@ impl Links {
         let (sender, target) =
             (remote.credential.thread(), Address::new(remote.environment.clone(), send.thread_id.clone()));
         let ticket = remote_calls::ticket(sender, send.client_request_id.as_ref());
+        let question = send
+            .answers_run_id
+            .as_ref()
+            .map(|id| self.service.read(|tx| questions::remote_ids(tx, sender, &target, id)));
+        let (answers, id_there) = question.transpose()?.unzip();
+        let send = ThreadSend { answers_run_id: id_there.map(|id| id.to_string()), ..send.clone() };
         let message = Outgoing {
+            project: None,
+            answers,
             retry: send.retry(&self.service.address(sender), &target),
             to: target.thread,
             text: send.message.clone(),

@@ -5,6 +5,7 @@ mod client;
 mod connections;
 mod exchange;
 mod forward;
+mod handoffs;
 pub(crate) mod invite;
 mod pairing;
 pub(crate) mod signature;

@@ -69,7 +69,7 @@ impl Links {
             Some(link) => outbound::next_sync(tx, &link, None),
             None => Ok(None),
         };
-        while let Some(sync) = self.service.read(next)?.filter(|it| it.revoked.is_some() || !it.notices.is_empty()) {
+        while let Some(sync) = self.service.read(next)?.filter(|sync| sync.has_news()) {
             match client.post(&self.service, "sync", &sync, ANSWER_TIMEOUT).await {
                 Ok(synced) => self.service.take_synced(environment.clone(), sync, synced).await?,
                 Err(Failure::Rejected(_)) => break,
@@ -115,7 +115,7 @@ impl Links {
             })
         };
         let Some((link, sync)) = next()? else { return Ok(Round::Idle) };
-        let held = sync.seen.is_some() && sync.notices.is_empty() && sync.revoked.is_none();
+        let held = sync.seen.is_some() && !sync.has_news();
         // A held request gives way to news from this side.
         let overtaken = async {
             loop {

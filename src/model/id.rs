@@ -100,9 +100,22 @@ id!(
 );
 
 #[cfg(feature = "server")]
+impl ThreadId {
+    /// An id that looks like a generated one, from a digest in hexadecimal.
+    pub(crate) fn from_digest(digest: &str) -> Self {
+        Self(format!("th_{digest:.16}").into())
+    }
+}
+
+#[cfg(feature = "server")]
 impl RunId {
     pub(crate) fn generate(ordinal: u64) -> Self {
         Self(format!("run_{ordinal}_{}", random_suffix()).into())
+    }
+
+    /// What the asker calls a question that waits in an outbox under `number`. Its run is made in another environment.
+    pub(crate) fn of_remote_question(number: u64) -> Self {
+        Self(format!("ask_{number}").into())
     }
 
     /// The ordinal that this id claims. The run found there must still have this id.

@@ -21,7 +21,7 @@ pub(crate) struct RemoteProject {
 }
 
 /// A thread, as its own environment vouches for it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct RemoteThread {
     pub thread_id: ThreadId,

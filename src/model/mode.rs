@@ -45,7 +45,16 @@ string_enum! {
         Wait = "wait",
         /// Let a thread that was messaged answer the sender.
         Reply = "reply",
+        /// Start a new thread in a project. It needs `send` too.
+        Start = "start",
+        /// Stop a run that the caller sent, after it has started.
+        Cancel = "cancel",
     }
+}
+
+impl Operation {
+    /// What a grant lists unless it is told otherwise. `start` and `cancel` are never given by default.
+    pub const DEFAULT: &[Self] = &[Self::List, Self::Read, Self::Send, Self::Wait, Self::Reply];
 }
 
 string_enum! {

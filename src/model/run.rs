@@ -59,6 +59,10 @@ string_enum! {
         Reply = "reply",
         /// The server made it from the end of a run, for a sender who asked.
         Result = "result",
+        /// A thread asks the sender of the run that it is working on.
+        Question = "question",
+        /// The answer to a question, given while the run that asked is active.
+        Answer = "answer",
         /// The server tells the thread something, in its own words.
         Notice = "notice",
     }
@@ -110,14 +114,26 @@ pub(crate) struct Message {
     /// For a sender in another environment: the id that its own grant has there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin_grant: Option<GrantId>,
+    /// Present on a question.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<Asked>,
+}
+
+/// Where a question was asked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Asked {
+    /// The asker's run.
+    pub run: RunId,
+    /// For an asker in another environment: the number of its message in the outbox there.
+    pub number: Option<u64>,
 }
 
 impl Message {
     pub fn created_by(&self) -> CreatedBy {
         match self.kind {
             MessageKind::User => CreatedBy::User,
-            MessageKind::Send | MessageKind::Reply | MessageKind::Result => CreatedBy::Agent,
             MessageKind::Notice => CreatedBy::Server,
+            _ => CreatedBy::Agent,
         }
     }
 

@@ -13,6 +13,9 @@ pub(crate) struct Project {
     pub path: Option<String>,
     #[serde(flatten)]
     pub sandbox: super::SandboxSettings,
+    /// The agents that `handoff_start` may start here. The first is the default.
+    #[serde(default)]
+    pub agents: Vec<String>,
     pub created_at: Timestamp,
 }
 
@@ -91,6 +94,9 @@ pub(crate) struct Thread {
     pub modes: Modes,
     #[serde(rename = "agent")]
     pub host: Host,
+    /// Set if an agent started it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started: Option<Started>,
     pub archived: bool,
     /// The digest of the thread's current token.
     pub credential: Option<String>,
@@ -115,7 +121,22 @@ pub(crate) struct Thread {
     pub serial: u64,
 }
 
+/// How a thread was started with `handoff_start`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Started {
+    pub by: super::Address,
+    /// None if it was started from its own project.
+    pub grant: Option<super::GrantId>,
+    /// The branch of its own worktree, if it works in one.
+    pub branch: Option<String>,
+}
+
 impl Thread {
+    /// The branch of its own worktree, if it works in one.
+    pub fn branch(&self) -> Option<&str> {
+        self.started.as_ref()?.branch.as_deref()
+    }
+
     pub fn new(id: ThreadId, project: ProjectId, title: String, modes: Modes, host: Host, now: Timestamp) -> Self {
         Self {
             id,
@@ -123,6 +144,7 @@ impl Thread {
             title,
             modes,
             host,
+            started: None,
             archived: false,
             credential: None,
             created_at: now,

@@ -20,6 +20,8 @@ pub(crate) enum Change {
     Failed(ThreadId, RunId),
     /// The approval with this id is newly pending.
     Approval(ThreadId, String),
+    /// The request for a grant with this id is new.
+    GrantRequest(ThreadId, String),
     /// There is something to hand to this environment, or news of the link to it.
     Link(EnvironmentId),
 }

@@ -152,6 +152,11 @@ pub(crate) struct GrantRecord {
     pub revoked_seq: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revoked: Option<Revoked>,
+    /// The expired grant that this one renews, and the grant that renews this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renews: Option<GrantId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewed_as: Option<GrantId>,
 }
 
 impl Holder {

@@ -15,7 +15,7 @@ use crate::{
     model::{GrantId, ThreadId},
     service::{
         Result,
-        admin::revocations::Revocation,
+        admin::{renewal::Renewal, revocations::Revocation},
         context::{
             page::{Page, Paging},
             preconditions::IfMatch,
@@ -30,6 +30,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(get_grant, edit_grant))
         .routes(routes!(attenuate_grant))
         .routes(routes!(revoke_grant))
+        .routes(routes!(renew_grant))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -94,4 +95,14 @@ async fn revoke_grant(
     Body(stop): Body<Stop>,
 ) -> Result<Json<Revocation>> {
     app.revoke_grant(id, stop.cancel_queued == Some(true)).await.map(Json)
+}
+
+/// Make a new grant on an expired one's terms, which takes over its open hand-offs and delivers withheld results
+#[utoipa::path(post, path = "/grants/{id}/renew", request_body = Renewal, responses((status = CREATED, body = GrantView)))]
+async fn renew_grant(
+    State(app): State<App>,
+    Path(id): Path<GrantId>,
+    Body(renewal): Body<Renewal>,
+) -> Result<Created<GrantView>> {
+    app.renew_grant(id, renewal).await.map(created)
 }

@@ -5,6 +5,7 @@ mod audit;
 mod backup;
 mod common;
 mod grants;
+mod handoffs;
 mod keys;
 mod links;
 mod projects;
@@ -43,6 +44,7 @@ pub(super) fn router() -> Router<App> {
         threads::routes(),
         queue::routes(),
         grants::routes(),
+        handoffs::routes(),
         keys::routes(),
         agents::routes(),
         sessions::routes(),

@@ -19,7 +19,7 @@ use crate::{
     service::{
         ReadTx, Result,
         context::preconditions::Tagged,
-        grants::GrantState,
+        grants::{GrantState, Terms},
         links::{
             invites::NewInvite,
             view::{self, LinkView, fingerprint},
@@ -141,7 +141,7 @@ async fn invite_form(State(app): State<App>) -> Result<Fragment> {
             (address(own.as_deref(), false))
             details.fold {
                 summary { "Operations and ceilings" }
-                div.stack { (fields::permissions(&broadest, Some(Modes::default().meet(broadest.ceiling())), &broadest)) }
+                div.stack { (fields::permissions(&Terms::defaults(Modes::default()), Some(Modes::default().meet(broadest.ceiling())), &broadest)) }
             }
         };
         Ok(ui::fragment(html! {

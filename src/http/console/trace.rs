@@ -32,6 +32,8 @@ pub(super) fn noun(kind: MessageKind) -> &'static str {
         MessageKind::User | MessageKind::Send => "Message",
         MessageKind::Reply => "Reply",
         MessageKind::Result => "Result",
+        MessageKind::Question => "Question",
+        MessageKind::Answer => "Answer",
         MessageKind::Notice => "Notice",
     }
 }

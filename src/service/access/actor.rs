@@ -3,15 +3,15 @@
 use std::{collections::BTreeSet, marker::PhantomData, sync::Arc};
 
 use super::{
-    permit::{Authority, Deliver, InterruptRun, ListThreads, Permit, ReadThread, WaitForRun},
+    permit::{Authority, CancelRun, Deliver, InterruptRun, ListThreads, Permit, ReadThread, StartThread, WaitForRun},
     presented::{self, Presented},
     request::{AccessRequest, GrantSelector, party},
 };
 use crate::{
     grant::{Action, Allowed, Denial, Party, Refused, Target},
-    model::{Address, Author, EnvironmentId, ProjectId, RemoteThread, SendMode, Sender, Thread},
+    model::{Address, Author, EnvironmentId, MessageKind, ProjectId, RemoteThread, SendMode, Sender, Thread, ThreadId},
     service::{ReadTx, Refusal, Result, WriteTx, context::unless_refused, identity::credentials::ThreadCredential},
-    store::tables::{PROJECTS, REACH, Reach, THREADS},
+    store::tables::{self, PROJECTS, REACH, Reach, THREADS},
 };
 
 /// Someone who was authenticated as a thread.
@@ -58,6 +58,12 @@ impl<'tx> Actor<'tx> {
 
     pub fn writing(tx: &WriteTx<'tx>, caller: &Caller, grant: Option<&str>) -> Result<Self> {
         Self::load(tx.read(), caller, grant)
+    }
+
+    /// The thread whose agent has just ended a question's run, which answers the question.
+    pub(in crate::service) fn answering(tx: &WriteTx<'tx>, thread: Thread) -> Self {
+        let (party, title) = (party(tx.read(), &thread), thread.title.clone());
+        Self { party, title, thread: Some(thread), using: GrantSelector::Any, counted: true, transaction: PhantomData }
     }
 
     fn load(tx: ReadTx, caller: &Caller, grant: Option<&str>) -> Result<Self> {
@@ -155,19 +161,68 @@ impl<'tx> Actor<'tx> {
         mode: Option<SendMode>,
         wants_result: bool,
     ) -> Result<Permit<'tx, Deliver>> {
+        let (deliver, authority) = self.authorize_message(tx, Action::send(mode, wants_result), to)?;
+        Ok(Permit::new(Deliver { mode, wants_result, ..deliver }, authority))
+    }
+
+    /// For a question to the sender of the caller's active run.
+    pub fn permit_ask(&self, tx: ReadTx, to: &Address) -> Result<Permit<'tx, Deliver>> {
+        let (deliver, authority) = self.authorize_message(tx, Action::Ask, to)?;
+        Ok(Permit::new(Deliver { kind: MessageKind::Question, ..deliver }, authority))
+    }
+
+    fn authorize_message(&self, tx: ReadTx, action: Action, to: &Address) -> Result<(Deliver, Authority)> {
         let (thread, target) = find_target(tx, to)?;
-        let (allowed, authority) = self.authorize(tx, Action::send(mode, wants_result), target)?;
+        let (allowed, authority) = self.authorize(tx, action, target)?;
         if thread.is_none() && tx.context.is_local(to) {
             return Err(Refusal::no_such_thread());
         }
+        Ok((self.message(to.clone(), &allowed), authority))
+    }
+
+    fn message(&self, to: Address, allowed: &Allowed) -> Deliver {
         let author = if self.thread.is_some() { Author::Thread(self.sender()) } else { Author::Link(self.sender()) };
-        let (kind, ceiling) = (allowed.message_kind(), Some(allowed.ceiling));
-        Ok(Permit::new(Deliver { to: to.clone(), author, kind, ceiling, mode, wants_result }, authority))
+        Deliver { ceiling: Some(allowed.ceiling), ..Deliver::queued(to, author, allowed.message_kind()) }
+    }
+
+    /// For the new thread `id` in `project`, and its first message.
+    pub fn permit_start(
+        &self,
+        tx: ReadTx,
+        project: &ProjectId,
+        id: &ThreadId,
+        wants_result: bool,
+    ) -> Result<Permit<'tx, StartThread>> {
+        let (allowed, authority) = self.authorize(tx, Action::start(wants_result), find_project(tx, project)?)?;
+        let first_message = Deliver { wants_result, ..self.message(tx.context.address(id), &allowed) };
+        let (project, by) = (project.clone(), self.address().clone());
+        Ok(Permit::new(StartThread { project, modes: allowed.ceiling, by, first_message }, authority))
+    }
+
+    /// A run that the caller did not send is `run_not_found`, once the thread is known to be within its reach.
+    pub fn permit_cancel(&self, tx: ReadTx, address: &Address, run: &str) -> Result<Permit<'tx, CancelRun>> {
+        let run = run.parse().ok().map(|id| tables::run(tx.db, &address.thread, &id)).transpose()?.flatten();
+        let own =
+            run.filter(|run| run.message.kind == MessageKind::Send && run.message.requester() == Some(self.address()));
+        let action =
+            if own.as_ref().is_some_and(|run| run.status.is_active()) { Action::Cancel } else { Action::CancelQueued };
+        let (thread, authority) = self.authorize_on(tx, action, address)?;
+        let run = own.ok_or_else(Refusal::no_such_run)?;
+        Ok(Permit::new(CancelRun { thread: thread.id, run, by: self.address().clone() }, authority))
+    }
+
+    /// As `permit_wait`, for a list: a refusal is none, and is not counted.
+    pub fn permit_wait_if_allowed(&self, tx: ReadTx, thread: Thread) -> Result<Option<Permit<'tx, WaitForRun>>> {
+        let request = self.request(Action::Wait, Target::Thread(party(tx, &thread)));
+        let Some(allowed) = unless_refused(request.decide(tx))? else { return Ok(None) };
+        if self.counted {
+            request.count_allowed(tx, None, &allowed);
+        }
+        Ok(Some(Permit::new(WaitForRun { thread }, Authority::of(&allowed, None))))
     }
 
     pub fn permit_list(&self, tx: ReadTx, project: &ProjectId) -> Result<Permit<'tx, ListThreads>> {
-        let target = if tx.db.has(&PROJECTS, project)? { Target::Project(project.clone()) } else { Target::Nothing };
-        let (_, authority) = self.authorize(tx, Action::List, target)?;
+        let (_, authority) = self.authorize(tx, Action::List, find_project(tx, project)?)?;
         Ok(Permit::new(ListThreads { project: project.clone() }, authority))
     }
 
@@ -212,6 +267,10 @@ impl<'tx> Actor<'tx> {
         }
         Ok(projects)
     }
+}
+
+fn find_project(tx: ReadTx, project: &ProjectId) -> Result<Target> {
+    Ok(if tx.db.has(&PROJECTS, project)? { Target::Project(project.clone()) } else { Target::Nothing })
 }
 
 /// The thread at `address` if it is stored here, and the target that the rules see.

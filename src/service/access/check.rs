@@ -4,10 +4,10 @@ use std::iter;
 
 use super::request::AccessRequest;
 use crate::{
-    grant::{Action, Allowed, Basis, Denial, Refused, Request},
+    grant::{Allowed, Basis, Denial, Refused, Request},
     model::{GrantId, Operation},
     service::{Code, ReadTx, Refusal, Result, context::counters::Counted},
-    store::tables::PAUSE,
+    store::tables::{PAUSE, PROJECTS, THREADS},
 };
 
 impl AccessRequest {
@@ -29,7 +29,23 @@ impl AccessRequest {
             request = request.naming(named);
         }
         // Lazily, since most calls are decided by the first claim or by none.
-        request.decide(iter::once(()).flat_map(|()| self.claims(tx)), &tx, tx.now)
+        let allowed = request.decide(iter::once(()).flat_map(|()| self.claims(tx)), &tx, tx.now)?;
+        match self.start_denial(tx)? {
+            Some(denial) => Err(Refused { grant: allowed.grant().map(|grant| grant.id().clone()), ..denial.into() }),
+            None => Ok(allowed),
+        }
+    }
+
+    /// What forbids a start that the table allows.
+    fn start_denial(&self, tx: ReadTx) -> Result<Option<Denial>, Refused> {
+        let Some(project) = self.target_project().filter(|_| self.action.starts()) else { return Ok(None) };
+        let caller =
+            tx.db.get(&THREADS, &self.caller.address.thread)?.filter(|_| tx.context.is_local(&self.caller.address));
+        let has_agents = tx.db.get(&PROJECTS, project)?.is_some_and(|project| !project.agents.is_empty());
+        Ok(caller
+            .and_then(|it| it.started)
+            .map(|_| Denial::StartedByAgent)
+            .or((!has_agents).then_some(Denial::NoStartableAgent)))
     }
 
     /// The verdict, with a refusal counted. `asker` is set when another server asks.
@@ -52,7 +68,7 @@ impl AccessRequest {
             Basis::Reply(grant) => counters.note_use(grant.id(), &[Operation::Reply], None, tx.now),
         }
         // A message that is stored here gets an entry of its own.
-        if asker.is_some() || !self.action.needs().contains(&Operation::Send) {
+        if asker.is_some() || !self.action.delivers() {
             self.count(tx, asker, allowed.grant().map(|grant| grant.id().clone()), None);
         }
     }
@@ -73,7 +89,7 @@ impl AccessRequest {
 
     /// A denial of this request, as the caller is told it.
     pub fn refusal(&self, refused: Refused) -> Refusal {
-        if (self.action, &refused.denial) == (Action::List, &Denial::OutOfReach) {
+        if self.action.is_on_project() && refused.denial == Denial::OutOfReach {
             Refusal::no_such_project()
         } else {
             refused.into()

@@ -1,4 +1,4 @@
-//! Permits for the messages that no open call of their author brings: the user's, results, and what a link collected.
+//! Permits for the messages that no open call of their author brings: the user's, the server's, results, and what a link collected.
 
 use std::sync::Arc;
 
@@ -23,6 +23,11 @@ use crate::{
 /// The user may write to any thread.
 pub(in crate::service) fn permit_user<'tx>(tx: &WriteTx<'tx>, to: &ThreadId) -> Permit<'tx, Deliver> {
     Permit::new(Deliver::queued(tx.context.address(to), Author::User, MessageKind::User), Authority::default())
+}
+
+/// The server may tell any thread something in its own words.
+pub(in crate::service) fn permit_notice<'tx>(tx: &WriteTx<'tx>, to: &ThreadId) -> Permit<'tx, Deliver> {
+    Permit::new(Deliver::queued(tx.context.address(to), Author::Server, MessageKind::Notice), Authority::default())
 }
 
 /// For the result of `worker`'s `run`, if `asker` may still wait on it. While the user has paused, the result is
@@ -62,7 +67,7 @@ pub(crate) fn believed_modes(grant: &VerifiedGrant, claimed: Modes) -> Modes {
     claimed.meet(grant.scope().ceiling().unwrap_or(Modes::NARROWEST))
 }
 
-/// For a reply or a result that the destination `environment` says that `from` wrote to `to`, under `grant`. The
+/// For a reply, a question or a result that the destination `environment` says that `from` wrote to `to`, under `grant`. The
 /// destination is trusted no further than that grant reaches.
 pub(in crate::service) fn permit_collected<'tx>(
     tx: &WriteTx<'tx>,
@@ -74,6 +79,7 @@ pub(in crate::service) fn permit_collected<'tx>(
     let tx = tx.read();
     let record = tx.db.get(&GRANTS, grant)?.filter(|record| record.holder.is_remote(to, environment));
     let (Some(record), Some(thread)) = (record, tx.db.get(&THREADS, to)?) else { return Ok(None) };
+    let record = grants::newest_renewal(tx, record)?;
     let Some(token) = unless_refused(grants::usable(tx, &record))? else { return Ok(None) };
 
     let address = Address::new(environment.clone(), from.thread_id.clone());

@@ -10,6 +10,6 @@ mod request;
 
 pub(crate) use actor::{Actor, Caller};
 pub(crate) use deliveries::believed_modes;
-pub(in crate::service) use deliveries::{permit_collected, permit_result, permit_user};
-pub(crate) use permit::{Deliver, InterruptRun, Permit, ReadThread, WaitForRun};
+pub(in crate::service) use deliveries::{permit_collected, permit_notice, permit_result, permit_user};
+pub(crate) use permit::{CancelRun, Deliver, InterruptRun, Permit, ReadThread, StartThread, WaitForRun};
 pub(crate) use request::{AccessRequest, GrantSelector, party};

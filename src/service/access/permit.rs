@@ -5,7 +5,9 @@ use std::{marker::PhantomData, ops::Deref};
 use super::presented::Presented;
 use crate::{
     grant::{Allowed, Basis},
-    model::{Address, Author, GrantId, MessageKind, Modes, ProjectId, SendMode, Sender, Thread, Timestamp},
+    model::{
+        Address, Author, GrantId, MessageKind, Modes, ProjectId, Run, SendMode, Sender, Thread, ThreadId, Timestamp,
+    },
 };
 
 /// It dereferences to the action `A`, which cannot be changed, and it cannot outlive its transaction.
@@ -91,6 +93,29 @@ pub(crate) struct WaitForRun {
 pub(crate) struct InterruptRun {
     pub thread: Thread,
     pub by: Sender,
+}
+
+/// Cancelling a run that the caller sent.
+#[derive(Debug)]
+pub(crate) struct CancelRun {
+    pub thread: ThreadId,
+    pub run: Run,
+    pub by: Address,
+}
+
+/// Making the thread `first_message.to` in `project`, with `modes`.
+#[derive(Debug)]
+pub(crate) struct StartThread {
+    pub project: ProjectId,
+    pub modes: Modes,
+    pub by: Address,
+    pub first_message: Deliver,
+}
+
+impl<'tx> Permit<'tx, StartThread> {
+    pub fn into_first_message(self) -> Permit<'tx, Deliver> {
+        Permit::new(self.action.first_message, self.authority)
+    }
 }
 
 /// Storing one message for a thread.

@@ -37,6 +37,7 @@ impl Service {
     pub async fn clean_up(self: &Arc<Self>) -> Result<()> {
         self.delete_retired_secrets()?;
         while self.write(super::threads::purge_deleted).await? {}
+        self.archive_idle_workers().await?;
         while self.write(index::drop_expired).await? {}
         while self.write(retry::drop_old).await? {}
         while self.write(retention::prune).await? {}

@@ -19,7 +19,7 @@ use crate::{
             projects,
         },
         grants::limits,
-        hosts::t3,
+        hosts::{agent_trust, t3},
         requests::allowed_commands,
     },
     store::{
@@ -41,6 +41,8 @@ pub(crate) struct NewProject {
     pub write_paths: Option<Vec<String>>,
     pub local_ports: Option<Vec<u16>>,
     pub pass_env: Option<Vec<String>>,
+    /// The agents that `handoff_start` may start here. The first is the default. With none, nothing can be started.
+    pub agents: Option<Vec<String>>,
 }
 
 #[derive(Debug, Default, Deserialize, ToSchema)]
@@ -55,6 +57,19 @@ pub(crate) struct ProjectChange {
     pub write_paths: Option<Vec<String>>,
     pub local_ports: Option<Vec<u16>>,
     pub pass_env: Option<Vec<String>>,
+    /// The agents that `handoff_start` may start here. The first is the default.
+    pub agents: Option<Vec<String>>,
+}
+
+fn startable_agents(tx: ReadTx, project: &Project, typed: &[String]) -> Result<Vec<String>> {
+    let mut agents = Vec::new();
+    for name in typed {
+        let name = agent_trust::checked_agent_for(tx, project, name)?;
+        if !agents.contains(&name) {
+            agents.push(name);
+        }
+    }
+    Ok(agents)
 }
 
 fn folder(path: Option<String>) -> Result<Option<String>> {
@@ -75,7 +90,7 @@ pub(super) fn save(tx: &mut WriteTx, actor: &str, kind: &str, project: Project) 
     tx.db.put(&PROJECTS, &project.id, &project)?;
     tx.db.announce(Change::Projects);
     Event::by(actor, kind)
-        .detail(json!({ "projectId": project.id, "path": project.path, "sandbox": project.sandbox }))
+        .detail(json!({ "projectId": project.id, "path": project.path, "sandbox": project.sandbox, "agents": project.agents }))
         .record(tx)?;
     Ok(project)
 }
@@ -105,7 +120,9 @@ impl Service {
             if tx.db.has(&PROJECTS, &id)? || tx.db.has(&DELETED_PROJECTS, &id)? {
                 return Err(Refusal::conflict(format!("the project id {id} is taken, or once was; choose another")));
             }
-            save(tx, "user", "project.created", Project { id, name, path, sandbox, created_at: tx.now })
+            let project = Project { id, name, path, sandbox, agents: Vec::new(), created_at: tx.now };
+            let agents = startable_agents(tx.read(), &project, &new.agents.unwrap_or_default())?;
+            save(tx, "user", "project.created", Project { agents, ..project })
         })
         .await
     }
@@ -149,6 +166,9 @@ impl Service {
             }
             if let Some(path) = change.path {
                 project.path = folder(path)?;
+            }
+            if let Some(agents) = &change.agents {
+                project.agents = startable_agents(tx.read(), &project, agents)?;
             }
             save(tx, "user", "project.changed", project)
         })

@@ -23,6 +23,7 @@ use crate::{
         dispatch,
         hosts::managed,
         identity::{credentials, sessions},
+        mailbox::handoffs,
     },
     store::{Folder, OpenError, Opened, Store},
 };
@@ -96,6 +97,7 @@ impl Service {
         if let PauseState { paused: true, reason, .. } = started.await? {
             tracing::warn!(reason, "calls across projects are paused until `hallpass resume`");
         }
+        while self.write(handoffs::upgrade).await? {}
         Ok(())
     }
 

@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    model::{GrantId, Host, InteractionMode, Modes, ProjectId, RunId, RuntimeMode, Thread, ThreadId, Timestamp},
+    model::{
+        EnvironmentId, GrantId, Host, InteractionMode, Modes, ProjectId, RunId, RuntimeMode, Thread, ThreadId,
+        Timestamp,
+    },
     service::{
         ReadTx, Refusal, Result, Service, WriteTx,
         context::{
@@ -21,6 +24,10 @@ use crate::{
             managed, registry, t3,
         },
         identity::credentials,
+        mailbox::{
+            activity::ACTIVITY,
+            answers::{ASKED, HAS_ASKED},
+        },
     },
     store::{
         Change, Table,
@@ -71,6 +78,11 @@ pub(crate) struct ThreadView {
     pub agent: Option<String>,
     #[serde(flatten)]
     pub trust: AgentTrust,
+    /// For a thread that an agent started: that agent's thread, its environment if that is not this one, and the branch of
+    /// the thread's worktree if it has one.
+    pub started_by_thread_id: Option<ThreadId>,
+    pub started_by_environment_id: Option<EnvironmentId>,
+    pub branch: Option<String>,
     pub archived: bool,
     /// `idle` before any run, then a run's status.
     pub status: String,
@@ -93,7 +105,11 @@ impl Tagged for ThreadView {
 
 /// It lists folders, so it must not run in the writer.
 pub(crate) fn describe(tx: ReadTx, thread: Thread) -> Result<ThreadView> {
+    let started_by = thread.started.as_ref().map(|started| &started.by);
     Ok(ThreadView {
+        started_by_thread_id: started_by.map(|by| by.thread.clone()),
+        started_by_environment_id: started_by.filter(|by| !tx.context.is_local(by)).map(|by| by.environment.clone()),
+        branch: thread.branch().map(Into::into),
         active_grant_ids: grants::live_grants(tx, &thread.id)?.into_iter().map(|grant| grant.id).collect(),
         last_seen_at: tx.context.presence.last_seen(&thread.id),
         trust: agent_trust::of(tx, &thread)?,
@@ -151,6 +167,9 @@ pub(super) fn purge_deleted(tx: &mut WriteTx) -> Result<bool> {
         + tx.db.purge(&ITEMS, &id, CHUNK)?
         + tx.db.purge(&RUNS, &id, CHUNK)?
         + tx.db.purge(&t3::rows::ENTRIES, &id, CHUNK)?
+        + tx.db.purge(&ACTIVITY, &id, CHUNK)?
+        + tx.db.purge(&ASKED, &id, CHUNK)?
+        + tx.db.purge(&HAS_ASKED, &id, CHUNK)?
         + tx.db.purge(&SENT, &id, CHUNK)?
         + tx.db.purge(&ATTACHMENTS, &id, CHUNK)?
         + tx.db.purge(&REACH, &id, CHUNK)?

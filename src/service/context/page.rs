@@ -37,6 +37,12 @@ impl Paging {
         cursor.map(|cursor| cursor.parse().map_err(refuse)).transpose()
     }
 
+    /// One page of `items`, which are in the order of `key`.
+    pub fn of_sorted<T>(&self, items: Vec<T>, key: impl Fn(&T) -> String) -> Result<Page<T>> {
+        let after = self.after::<String>()?.unwrap_or_default();
+        self.collect(items.into_iter().filter(|item| key(item) > after).map(Ok::<_, Refusal>), &key, Ok)
+    }
+
     /// One page of a whole table, whose key is the cursor.
     pub fn of_table<K: Key + FromStr + ToString, V: DeserializeOwned, T>(
         &self,

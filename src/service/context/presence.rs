@@ -1,6 +1,10 @@
 //! What is known of callers only while the server runs: when each was last seen, how fast it calls, and what it waits on.
 
-use std::{collections::HashMap, num::NonZeroU32};
+use std::{
+    collections::{HashMap, HashSet},
+    num::NonZeroU32,
+    sync::Arc,
+};
 
 use governor::{DefaultDirectRateLimiter, Quota};
 use parking_lot::Mutex;
@@ -52,8 +56,10 @@ pub(crate) struct Presence {
     /// By source, and whether it limits syncs.
     link_limiters: Mutex<HashMap<(EnvironmentId, bool), DefaultDirectRateLimiter>>,
     waits: Mutex<Waits>,
-    /// How many of a run's pauses for approval a waiter has been told of.
-    pub reported_pauses: Cache<(Address, RunId), u32>,
+    /// How many of a run's pauses for approval a caller has been told of, by the tool with this name.
+    reported_pauses: Cache<(Address, RunId, &'static str), u32>,
+    /// The runs that were open when a caller's last `handoff_list` returned.
+    pub listed_open: Cache<Address, Arc<HashSet<RunId>>>,
     /// Waits from linked environments that timed out, and that the source may continue.
     pub timed_out_waits: Cache<(Address, RunId), ()>,
 }
@@ -70,6 +76,7 @@ impl Presence {
             seen: Mutex::default(),
             waits: Mutex::default(),
             reported_pauses: Cache::new(1024),
+            listed_open: Cache::new(1024),
             timed_out_waits: Cache::new(MAX_WAITS as usize),
         }
     }
@@ -105,6 +112,14 @@ impl Presence {
 
     pub fn forget(&self, thread: &ThreadId) {
         self.seen.lock().remove(thread);
+    }
+
+    /// Whether `tool` has yet to tell `caller` of the run's latest pause for approval. It counts as told from now on.
+    pub fn is_new_pause(&self, caller: &Address, run: &RunId, tool: &'static str, pauses: u32) -> bool {
+        let key = (caller.clone(), run.clone(), tool);
+        let is_new = self.reported_pauses.get(&key) != Some(pauses);
+        self.reported_pauses.insert(key, pauses);
+        is_new
     }
 
     pub fn is_blocked(&self, waiter: &Waiter) -> bool {

@@ -34,6 +34,7 @@ string_enum! {
         /// The subject of a write has changed since the tag in its `If-Match`.
         PreconditionFailed = "precondition_failed",
         QueueFull = "queue_full",
+        LimitReached = "limit_reached",
         RateLimited = "rate_limited",
         InvalidRequest = "invalid_request",
         TooLarge = "too_large",
@@ -123,8 +124,8 @@ pub(crate) fn unless_refused<T>(verdict: Result<T, Refused>) -> Result<Option<T>
 
 impl From<Refused> for Refusal {
     fn from(Refused { denial, grant, .. }: Refused) -> Self {
-        const ASK: &str = "Ask the user for a new grant; do not retry.";
-        const SEE: &str = "grant_list shows what this thread may do; only the user can widen that.";
+        const ASK: &str = "Ask the user for a new grant (grant_request); do not retry.";
+        const SEE: &str = "grant_list shows what this thread may do; only the user can widen that (grant_request).";
         const NARROWER: &str = "Choose a narrower thread, or ask the user to change the modes or the grant.";
         let (code, next) = match &denial {
             Denial::OutOfReach => return Self::no_such_thread(),
@@ -140,6 +141,11 @@ impl From<Refused> for Refusal {
                 (Code::CapabilityDenied, "Use t3_thread_send with mode \"queue\" and no replyWhenDone.")
             }
             Denial::NotTheNamedGrant => (Code::CapabilityDenied, "Leave grantId out, or name another from grant_list."),
+            Denial::NoStartableAgent => (
+                Code::CapabilityDenied,
+                "Send to a thread that exists, or ask the user to add an agent to the project.",
+            ),
+            Denial::StartedByAgent => (Code::CapabilityDenied, "Do the work yourself, or tell your sender."),
             Denial::ToItself => (Code::ThreadNotSendable, "Choose another thread from t3_thread_list."),
             Denial::RuntimeEscalation(_) => (Code::RuntimeModeEscalationDenied, NARROWER),
             Denial::InteractionEscalation(_) => (Code::InteractionModeEscalationDenied, NARROWER),

@@ -33,6 +33,8 @@ impl RevocationList for ReadTx<'_> {
 #[derive(Debug)]
 pub(crate) enum DomainEvent {
     ThreadChanged(ThreadId),
+    /// It was archived, or is about to be deleted.
+    ThreadArchived(ThreadId),
     /// A grant was minted, got a new token or was revoked.
     GrantChanged(GrantId),
     RunEnded(ThreadId, Box<Run>),

@@ -27,7 +27,7 @@ pub(crate) struct NewGrant {
     pub target_project_ids: Vec<ProjectId>,
     /// The linked environment that the projects are in. By default, this one.
     pub environment_id: Option<EnvironmentId>,
-    /// By default, all five.
+    /// By default, all but `start` and `cancel`.
     pub operations: Option<Vec<Operation>>,
     /// By default, the source thread's at this moment.
     pub max_runtime_mode: Option<RuntimeMode>,
@@ -55,7 +55,14 @@ impl NewGrant {
                 let (holder, most) = linked::offer(tx, source.id, environment)?;
                 (
                     holder,
-                    Terms { operations: most.operations.clone(), ..Terms::defaults(source.modes.meet(most.ceiling())) },
+                    Terms {
+                        operations: Operation::DEFAULT
+                            .iter()
+                            .copied()
+                            .filter(|it| most.operations.contains(it))
+                            .collect(),
+                        ..Terms::defaults(source.modes.meet(most.ceiling()))
+                    },
                 )
             }
             None => (Holder::Thread(source.id), Terms::defaults(source.modes)),
@@ -111,8 +118,18 @@ pub(crate) fn mint(tx: &mut WriteTx, holder: Holder, terms: &Terms) -> Result<Gr
     let newest = tx.db.all(&GRANT_ORDER).next_back().transpose()?;
     let serial = newest.map(|id| tx.db.need(&GRANTS, &id)).transpose()?.map_or(1, |newest| newest.serial + 1);
     let token = sign(tx.read(), &id, &holder, terms)?.expose().into();
-    let record =
-        GrantRecord { id, serial, holder, token, created_at: tx.now, revoked_at: None, revoked_seq: 0, revoked: None };
+    let record = GrantRecord {
+        id,
+        serial,
+        holder,
+        token,
+        created_at: tx.now,
+        revoked_at: None,
+        revoked_seq: 0,
+        revoked: None,
+        renews: None,
+        renewed_as: None,
+    };
     tx.db.put(&GRANT_ORDER, &serial, &record.id)?;
     if let Some(thread) = record.holder.thread() {
         tx.db.put(&GRANTS_BY_THREAD, &(thread.clone(), serial), &record.id)?;

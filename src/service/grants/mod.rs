@@ -13,6 +13,6 @@ mod view;
 pub(crate) use changes::{revoke, revoke_each, save};
 pub(crate) use index::live_grants;
 pub(crate) use mint::{NewGrant, checked, mint};
-pub(crate) use stored::{all_live, end_of, find, live, state, state_of, usable, verified};
+pub(crate) use stored::{all_live, end_of, find, live, newest_renewal, state, state_of, usable, verified};
 pub(crate) use terms::{GrantChange, GrantState, Terms};
 pub(crate) use view::{GrantFilter, GrantView, describe, describe_with_token};

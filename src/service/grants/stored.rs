@@ -108,3 +108,11 @@ pub(crate) fn all_live(tx: ReadTx, wanted: impl Fn(&GrantRecord) -> bool) -> Res
     }
     Ok(live)
 }
+
+/// The grant itself or, if it was renewed, its newest successor.
+pub(crate) fn newest_renewal(tx: ReadTx, mut record: GrantRecord) -> Result<GrantRecord> {
+    while let Some(next) = &record.renewed_as {
+        record = tx.db.need(&GRANTS, next)?;
+    }
+    Ok(record)
+}

@@ -46,11 +46,11 @@ pub(crate) struct GrantChange {
 }
 
 impl Terms {
-    /// No project yet, every operation and no expiry.
+    /// No project yet, the default operations and no expiry.
     pub fn defaults(ceiling: Modes) -> Self {
         Self {
             target_project_ids: BTreeSet::new(),
-            operations: Operation::ALL.iter().copied().collect(),
+            operations: Operation::DEFAULT.iter().copied().collect(),
             max_runtime_mode: ceiling.runtime,
             max_interaction_mode: ceiling.interaction,
             expires_at: None,

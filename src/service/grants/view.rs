@@ -39,6 +39,9 @@ pub(crate) struct GrantView {
     pub revoked_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revoked: Option<Revoked>,
+    /// The expired grant that this one renews, and the grant that renews this one.
+    pub renews_grant_id: Option<GrantId>,
+    pub renewed_as_grant_id: Option<GrantId>,
     pub last_used_at: Option<Timestamp>,
     /// The Biscuit token, in URL-safe base64. A thread is never shown it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -78,6 +81,8 @@ pub(crate) fn describe(tx: ReadTx, record: GrantRecord) -> Result<GrantView> {
         created_at: record.created_at,
         revoked_at: record.revoked_at,
         revoked: record.revoked,
+        renews_grant_id: record.renews,
+        renewed_as_grant_id: record.renewed_as,
         token: None,
         datalog: None,
     })

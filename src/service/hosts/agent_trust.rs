@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    model::{Host, ProjectId, Thread, ThreadId, string_enum, text},
+    model::{Host, Project, ProjectId, Thread, ThreadId, string_enum, text},
     service::{
         ReadTx, Refusal, Result, Service, WriteTx,
         context::{
@@ -126,15 +126,21 @@ fn unverified_reason(profile: &Profile, folder: Option<&Path>) -> Option<String>
 
 /// The name under which a thread of `project` stores the agent that the user typed.
 pub(crate) fn checked_agent(tx: ReadTx, project: &ProjectId, typed: &str) -> Result<String> {
+    checked_agent_for(tx, &projects::find(tx, project)?, typed)
+}
+
+/// As `checked_agent`, for a project that need not be stored yet.
+pub(crate) fn checked_agent_for(tx: ReadTx, project: &Project, typed: &str) -> Result<String> {
     let names: Vec<&str> = tx.context.config.agents.names().collect();
     let exact = names.iter().find(|&&name| name == typed.trim());
     let Some(&name) = exact.or_else(|| names.iter().find(|name| name.eq_ignore_ascii_case(typed.trim()))) else {
         let (typed, names) = (text::clip(typed, 64), names.join(", "));
         return Err(Refusal::invalid(format!("agent {typed:?} is not one of {names}; others go in hallpass.toml")));
     };
-    if projects::find(tx, project)?.path.is_none() {
+    if project.path.is_none() {
         return Err(Refusal::invalid(format!(
-            "an agent needs a folder to work in; give the project {project} a path first"
+            "an agent needs a folder to work in; give the project {} a path first",
+            project.id
         )));
     }
     Ok(name.into())

@@ -6,4 +6,5 @@ pub(crate) mod managed;
 pub(crate) mod prompt;
 pub(crate) mod registry;
 pub(crate) mod schedule;
+pub(crate) mod started;
 pub(crate) mod t3;

@@ -7,7 +7,7 @@ use crate::{
     service::{
         Refusal, Result, WriteTx,
         audit::{self, Event},
-        context::threads,
+        context::{DomainEvent, threads},
         grants,
         mailbox::runs,
     },
@@ -29,6 +29,7 @@ pub(crate) fn create(tx: &mut WriteTx, mut thread: Thread, actor: &str) -> Resul
 /// Revokes the thread's grants, interrupts its run and cancels its queue. The caller saves the thread.
 pub(crate) fn archive(tx: &mut WriteTx, thread: &mut Thread, actor: &str, why: &str) -> Result<()> {
     thread.archived = true;
+    tx.emit(DomainEvent::ThreadArchived(thread.id.clone()));
     for grant in grants::live_grants(tx.read(), &thread.id)? {
         grants::revoke(tx, grant, actor, why)?;
     }

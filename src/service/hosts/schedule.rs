@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::started;
 use crate::{
     model::{Address, Host, RunStatus, ThreadId},
     service::{
@@ -19,6 +20,7 @@ use crate::{
 /// Starts the thread's next run or gets it in line for a slot, and keeps `WORKING` up to date.
 pub(in crate::service) fn thread_changed(tx: &mut WriteTx, id: &ThreadId) -> Result<()> {
     let Some(mut thread) = tx.db.get(&THREADS, id)? else { return Ok(()) };
+    started::thread_changed(tx, &thread)?;
     match thread.host {
         Host::Managed(_) => {
             if thread.active_run.is_some() {

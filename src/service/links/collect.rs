@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use super::{
-    outbound,
+    feedback, outbound,
     peers::actor,
     protocol::{MAX_BATCH, MAX_HAND_OFFS, Sync, Synced},
-    remote_calls::{MESSAGED_REMOTELY, TICKETS},
+    remote_calls::{MESSAGED_REMOTELY, TICKETS, Ticket},
+    remote_handoffs,
 };
 use crate::{
-    model::{Address, Direction, EnvironmentId, GrantId, MessageKind, Operation, RemoteRun, ThreadId, text},
+    model::{Address, Asked, Direction, EnvironmentId, GrantId, MessageKind, Operation, RemoteRun, ThreadId, text},
     service::{
         Code, ReadTx, Result, Service, WriteTx, access,
         context::{
@@ -17,12 +18,12 @@ use crate::{
             input::{MAX_KEY_CHARS, MAX_MESSAGE_CHARS, MAX_NAME_CHARS},
         },
         grants::{
-            GrantState,
+            self, GrantState,
             linked::{Backlog, OUTBOUND, Outbound},
         },
-        mailbox::{self, Draft, outbox::OutboxMessage},
+        mailbox::{self, Draft, Receipt, outbox::OutboxMessage},
     },
-    store::Change,
+    store::{Change, Table},
 };
 
 /// Whether any remote thread may have been messaged under the grant.
@@ -30,39 +31,80 @@ pub(crate) fn was_used(tx: ReadTx, grant: &GrantId) -> Result<bool> {
     Ok(tx.db.scan(&MESSAGED_REMOTELY, grant).first()?.is_some())
 }
 
+/// Results that were collected after their grant had expired, by grant and ticket.
+static WITHHELD: Table<(GrantId, String), OutboxMessage> = Table::new("link_withheld_results");
+
 /// A result is a whole answer with a few words before it.
 const MAX_TEXT_CHARS: usize = MAX_MESSAGE_CHARS + 100;
 
-/// Admits a reply from a thread that was messaged, or the one result of a send that asked for it. `Ok(false)` drops it.
-fn accept(tx: &mut WriteTx, environment: &EnvironmentId, message: &OutboxMessage) -> Result<bool> {
+/// Admits a reply or a question from a thread that was messaged, or the one result of a send that asked for it. None
+/// if it is not admitted.
+fn accept(tx: &mut WriteTx, environment: &EnvironmentId, message: &OutboxMessage) -> Result<Option<Receipt>> {
     let OutboxMessage { from, to, grant_id: grant, .. } = message;
-    let kind = if message.result_of.is_some() { MessageKind::Result } else { MessageKind::Reply };
+    let (kind, ticket) = match (&message.result_of, &message.question_in) {
+        (Some((_, ticket)), _) => (MessageKind::Result, Some(ticket)),
+        (None, Some((_, ticket))) => (MessageKind::Question, ticket.as_ref()),
+        (None, None) => (MessageKind::Reply, None),
+    };
+    let key = ticket.map(|ticket| (environment.clone(), ticket.clone()));
+    let asked = key.as_ref().map(|key| tx.db.get(&TICKETS, key)).transpose()?.flatten();
+    let asked = key.zip(asked.filter(|it| it.wants_result && it.sender == *to && it.target == from.thread_id));
     let messaged = tx.db.scan(&MESSAGED_REMOTELY, &(grant.clone(), from.thread_id.clone())).first()?.is_some();
-    let permit = access::permit_collected(tx, (environment, from), to, grant, kind)?;
-    let Some(permit) = permit.filter(|_| messaged) else { return Ok(false) };
+    // A result is neither held nor counted, so there is exactly one for each send that asked.
+    if !messaged || (kind == MessageKind::Result && asked.is_none()) {
+        return Ok(None);
+    }
+    let text = text::clip(&message.text, MAX_TEXT_CHARS);
+    let Some(permit) = access::permit_collected(tx, (environment, from), to, grant, kind)? else {
+        if let (MessageKind::Result, Some(((_, ticket), _))) = (kind, asked)
+            && grants::state_of(tx.read(), Some(grant))? == Some(GrantState::Expired)
+        {
+            tx.db.put(&WITHHELD, &(grant.clone(), ticket), &OutboxMessage { text: text.into(), ..message.clone() })?;
+        }
+        return Ok(None);
+    };
 
-    let mut draft = Draft {
-        text: text::clip(&message.text, MAX_TEXT_CHARS),
-        correlation_id: Some(text::clip(&message.correlation_id, MAX_KEY_CHARS).into()),
+    let given = || text::clip(&message.correlation_id, MAX_KEY_CHARS).into();
+    let draft = Draft {
+        text,
+        correlation_id: Some(asked.as_ref().map_or_else(given, |(_, ticket)| ticket.correlation_id.clone())),
+        result_of: message.result_of.as_ref().map(|(run, _)| run.clone()),
+        question: message
+            .question_in
+            .as_ref()
+            .map(|(run, _)| Asked { run: run.clone(), number: Some(message.number) })
+            .filter(|_| kind == MessageKind::Question),
+        expected: kind == MessageKind::Question && asked.as_ref().is_some_and(|(_, ticket)| !ticket.was_asked),
         ..Draft::default()
     };
-    if let Some((run, ticket)) = &message.result_of {
-        // A result is neither held nor counted, so there is exactly one for each send that asked.
-        let key = (environment.clone(), ticket.clone());
-        let asked = tx.db.get(&TICKETS, &key)?;
-        let asked = asked.filter(|it| it.wants_result && it.sender == *to && it.target == from.thread_id);
-        let Some(asked) = asked else { return Ok(false) };
-        tx.db.remove(&TICKETS, &key)?;
-        (draft.correlation_id, draft.result_of) = (Some(asked.correlation_id), Some(run.clone()));
-    }
-    match mailbox::admit(tx, permit, draft) {
-        Err(archived) if archived.code == Code::ThreadNotSendable => return Ok(false),
+    let used = permit.grant_id().cloned();
+    let receipt = match mailbox::admit(tx, permit, draft) {
+        Err(archived) if archived.code == Code::ThreadNotSendable => return Ok(None),
         admitted => admitted?,
     };
-    if kind == MessageKind::Reply {
-        tx.context.counters.note_use(grant, &[Operation::Reply], None, tx.now);
+    match (&message.result_of, asked) {
+        (Some((run, _)), Some((key, _))) => {
+            tx.db.remove(&TICKETS, &key)?;
+            remote_handoffs::result_arrived(tx, to, run, receipt.run_id.clone())?;
+            return Ok(Some(receipt));
+        }
+        (None, Some((key, ticket))) => tx.db.put(&TICKETS, &key, &Ticket { was_asked: true, ..ticket })?,
+        (_, None) => {}
     }
-    Ok(true)
+    used.iter().for_each(|grant| tx.context.counters.note_use(grant, &[Operation::Reply], None, tx.now));
+    Ok(Some(receipt))
+}
+
+/// Admits the results that came under `grant` after it had expired, now that it was renewed.
+pub(in crate::service) fn accept_withheld(
+    tx: &mut WriteTx,
+    environment: &EnvironmentId,
+    grant: &GrantId,
+) -> Result<()> {
+    let mut results = tx.db.scan(&WITHHELD, grant).into_vec()?;
+    tx.db.purge(&WITHHELD, grant, usize::MAX)?;
+    results.sort_by_key(|result| result.number);
+    results.iter().try_for_each(|result| accept(tx, environment, result).map(drop))
 }
 
 /// Takes each new message in order, and says whether that got anywhere. A message that finds no room stays at the
@@ -81,8 +123,9 @@ fn collect(tx: &mut WriteTx, link: &mut Outbound, asked: &Sync, offered: &[Outbo
         link.collected = link.collected.max(message.number);
         let mut collected = message.number;
         match accept(tx, &environment, message) {
-            Ok(true) => {}
-            Ok(false) => {
+            Ok(Some(receipt)) => feedback::collected(tx, &environment, message, Some(&receipt))?,
+            Ok(None) => {
+                feedback::collected(tx, &environment, message, None)?;
                 let caller = Some(Address::new(environment.clone(), from.clone()));
                 let (thread, code) = (Some(tx.context.address(to)), Some(Code::CapabilityDenied));
                 tx.context
@@ -134,6 +177,7 @@ impl Service {
                 return Ok(true);
             }
             outbound::mark_sent(tx, &mut link, &asked)?;
+            remote_handoffs::mark_ended(tx, &environment, &asked.watching, &synced.ended)?;
             outbound::follow(tx, &mut link, &synced.link)?;
             let progress = collect(tx, &mut link, &asked, &synced.messages[..synced.messages.len().min(MAX_BATCH)])?;
             outbound::save(tx, &link).map(|()| progress)

@@ -6,8 +6,10 @@ use serde_json::json;
 use tokio::sync::broadcast::error::RecvError;
 
 use super::{
+    feedback,
     peers::{actor, announce},
     protocol::{LinkStatus, MAX_BATCH, MAX_HAND_OFFS, Sync, Synced},
+    remote_handoffs,
 };
 use crate::{
     model::{EnvironmentId, GrantId, RemoteProject, RemoteRun},
@@ -22,7 +24,7 @@ use crate::{
         },
         mailbox::{
             outbox::{self, OutboxMessage},
-            runs,
+            results, runs,
         },
     },
     store::{
@@ -81,6 +83,7 @@ fn synced_link(tx: ReadTx, source: &EnvironmentId, grant: &GrantId) -> Result<(I
 
 fn take_news(tx: &mut WriteTx, source: &EnvironmentId, sync: &Sync) -> Result<()> {
     let (link, record) = synced_link(tx.read(), source, &sync.link)?;
+    sync.feedback.iter().try_for_each(|feedback| feedback::apply(tx, source, feedback))?;
     outbox::drop_collected(tx, source, sync.highest_collected(), |message| sync.has_collected(message))?;
     for notice in &sync.notices {
         let key = (link.grant.clone(), notice.grant.grant_id.clone());
@@ -99,6 +102,10 @@ fn take_news(tx: &mut WriteTx, source: &EnvironmentId, sync: &Sync) -> Result<()
             let detail = json!({ "sourceGrantId": key.1, "cancelled": cancelled });
             Event::by(actor(source), "link.grant_revoked").grant(link.grant.clone()).detail(detail).record(tx)?;
         }
+    }
+    // A renewal comes as a new token for the grant that expired.
+    if sync.notices.iter().any(|notice| !notice.revoked) {
+        results::send_withheld(tx, &link.grant)?;
     }
     if let Some(cancel_queued) = sync.revoked {
         grants::revoke(tx, record, &actor(source), "the source's user revoked the link")?;
@@ -155,18 +162,20 @@ fn synced(tx: ReadTx, source: &EnvironmentId, sync: &Sync) -> Result<Synced> {
     // A project that was taken out of the link sends nothing more, not even the status of its runs.
     hand_offs.retain(|hand_off| link.projects.iter().any(|project| project.id == hand_off.project_id));
     let messages = if live { next_messages(tx, source, sync, &link.projects)? } else { Vec::new() };
-    Ok(Synced { version: digest(&json!([link, hand_offs]).to_string()), link, hand_offs, messages })
+    let ended =
+        if live { remote_handoffs::ended_among(tx, source, &sync.watching, &link.projects)? } else { Vec::new() };
+    Ok(Synced { version: digest(&json!([link, hand_offs]).to_string()), link, hand_offs, messages, ended })
 }
 
 impl Service {
     /// Takes an authenticated source's news, and gives it ours as soon as there is any.
     pub async fn sync(self: &Arc<Self>, source: &EnvironmentId, sync: Sync) -> Result<Synced> {
-        if sync.notices.len() > MAX_BATCH {
-            return Err(Refusal::invalid(format!("a sync brings at most {MAX_BATCH} notices")));
+        if sync.notices.len().max(sync.feedback.len()) > MAX_BATCH {
+            return Err(Refusal::invalid(format!("a sync brings at most {MAX_BATCH} notices, and as much feedback")));
         }
 
         let mut changes = self.store.changes();
-        let seen = sync.seen.clone().filter(|_| sync.notices.is_empty() && sync.revoked.is_none());
+        let seen = sync.seen.clone().filter(|_| !sync.has_news());
         let (from, news) = (source.clone(), sync.clone());
         self.write(move |tx| take_news(tx, &from, &news)).await?;
 
@@ -174,7 +183,7 @@ impl Service {
         let deadline = tokio::time::Instant::now() + HOLD;
         loop {
             let synced = self.read(|tx| synced(tx, source, &sync))?;
-            if seen.as_ref() != Some(&synced.version) || !synced.messages.is_empty() {
+            if seen.as_ref() != Some(&synced.version) || !synced.messages.is_empty() || !synced.ended.is_empty() {
                 return Ok(synced);
             }
             let news = async {

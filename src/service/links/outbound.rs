@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
+    feedback,
     peers::{actor, announce, check_identity, check_name_free, link_name, new_peer},
     protocol::{Invite, LinkStatus, MAX_BATCH, Notice, Sync, SyncBacklog},
+    remote_handoffs,
 };
 use crate::{
     grant::{Name, Scope, Token, VerifiedGrant},
@@ -81,15 +83,30 @@ pub(in crate::service) fn grant_changed(tx: &mut WriteTx, id: &GrantId, cancel_q
         // It is new, and the destination learns of it with its first call.
         return Ok(tx.db.put(&DERIVED, &key, id)?);
     }
-    let key = (environment.clone(), record.id);
-    let cancel_queued = cancel_queued || tx.db.get(&NOTICES, &key)?.is_some_and(|unsent| unsent.cancel_queued);
-    tx.db.announce(Change::Link(environment));
-    Ok(tx.db.put(&NOTICES, &key, &UnsentNotice { grant: id.clone(), cancel_queued })?)
+    notify(tx, &environment, id, cancel_queued)
+}
+
+/// Keeps a notice about the grant, and about each that it renews: the destination still knows its work by their ids.
+pub(in crate::service) fn notify(
+    tx: &mut WriteTx,
+    environment: &EnvironmentId,
+    id: &GrantId,
+    cancel_queued: bool,
+) -> Result<()> {
+    let mut next = Some(id.clone());
+    while let Some(grant) = next {
+        next = tx.db.need(&GRANTS, &grant)?.renews;
+        let key = (environment.clone(), grant.clone());
+        let cancel_queued = cancel_queued || tx.db.get(&NOTICES, &key)?.is_some_and(|unsent| unsent.cancel_queued);
+        tx.db.put(&NOTICES, &key, &UnsentNotice { grant, cancel_queued })?;
+    }
+    tx.db.announce(Change::Link(environment.clone()));
+    Ok(())
 }
 
 fn notice(tx: ReadTx, unsent: UnsentNotice) -> Result<Notice> {
-    let record = tx.db.need(&GRANTS, &unsent.grant)?;
-    let (revoked, grant) = (record.revoked_at.is_some(), Presented { grant_id: record.id, token: record.token });
+    let record = grants::newest_renewal(tx, tx.db.need(&GRANTS, &unsent.grant)?)?;
+    let (revoked, grant) = (record.revoked_at.is_some(), Presented { grant_id: unsent.grant, token: record.token });
     Ok(Notice { grant, revoked, cancel_queued: unsent.cancel_queued })
 }
 
@@ -108,6 +125,8 @@ pub(crate) fn next_sync(tx: ReadTx, link: &Outbound, seen: Option<String>) -> Re
         collected: backlogs.iter().map(|backlog| backlog.collected).fold(link.collected, u64::min),
         last_collected: (!backlogs.is_empty()).then_some(link.collected),
         backlogs,
+        feedback: feedback::unsent(tx, &link.peer.environment)?,
+        watching: remote_handoffs::watching(tx, &link.peer.environment)?,
         notices,
         revoked,
         seen,
@@ -145,6 +164,7 @@ pub(in crate::service) fn end_expired(tx: &mut WriteTx) -> Result<()> {
 
 /// Forgets what the destination has now heard, unless it has changed again meanwhile.
 pub(super) fn mark_sent(tx: &mut WriteTx, link: &mut Outbound, sync: &Sync) -> Result<()> {
+    feedback::mark_sent(tx, &link.peer.environment, &sync.feedback)?;
     for sent in &sync.notices {
         let key = (link.peer.environment.clone(), sent.grant.grant_id.clone());
         let now = tx.db.get(&NOTICES, &key)?.map(|unsent| notice(tx.read(), unsent)).transpose()?;

@@ -8,10 +8,14 @@ use serde_json::Value;
 
 use crate::{
     grant::PublicKey,
-    model::{EnvironmentId, GrantId, RemoteProject, RemoteRun, RemoteThread, ThreadId},
+    model::{
+        EnvironmentId, GrantId, HeldReason, ProjectId, RemoteProject, RemoteRun, RemoteThread, RunId, RunStatus,
+        ThreadId, Timestamp,
+    },
     service::{
-        Refusal,
+        Refusal, Result,
         access::presented::Presented,
+        context::input::{self, MAX_NAME_CHARS},
         grants::{GrantState, linked::Endpoint},
         mailbox::outbox::OutboxMessage,
     },
@@ -62,6 +66,14 @@ pub(crate) struct Forwarded {
     pub call: Value,
 }
 
+/// Refuses a caller, and the grants that it presents, if they are larger than a source's can be.
+pub(crate) fn check_caller(caller: &RemoteThread, grants: &[Presented]) -> Result<()> {
+    if grants.len() > MAX_BATCH {
+        return Err(Refusal::invalid(format!("a call presents at most {MAX_BATCH} grants")));
+    }
+    input::bounded("title", &caller.title, MAX_NAME_CHARS)
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Outcome<T> {
@@ -97,6 +109,12 @@ pub(crate) struct Sync {
     pub backlogs: Vec<SyncBacklog>,
     #[serde(default)]
     pub notices: Vec<Notice>,
+    /// What became of replies and questions that the source collected.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub feedback: Vec<Feedback>,
+    /// Hand-offs of the source's whose end it has not been told of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub watching: Vec<WatchedRun>,
     /// Set, to `cancelQueued`, if the source's user revoked the whole link.
     pub revoked: Option<bool>,
     /// The `version` of the last answer. While that stands and there is no message, the answer is held back.
@@ -113,7 +131,54 @@ pub(crate) struct SyncBacklog {
     pub full: bool,
 }
 
+/// What became of the outbox message `number`, which `from` sent to `to`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Feedback {
+    pub number: u64,
+    pub from: ThreadId,
+    pub to: ThreadId,
+    pub outcome: Fate,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub(crate) enum Fate {
+    Held(HeldReason),
+    /// A question that was dropped, or whose run gave no answer that may be sent.
+    Unanswered,
+    /// A question whose own run ended with this answer, which the destination checks as a send by `caller`.
+    Answered {
+        caller: RemoteThread,
+        grants: Vec<Presented>,
+        text: String,
+        correlation_id: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct WatchedRun {
+    pub sender_thread_id: ThreadId,
+    pub thread_id: ThreadId,
+    pub run_id: RunId,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct EndedRun {
+    pub run_id: RunId,
+    pub project_id: Option<ProjectId>,
+    pub status: RunStatus,
+    pub completed_at: Option<Timestamp>,
+}
+
 impl Sync {
+    /// Whether it tells the destination anything, and so must be answered at once.
+    pub fn has_news(&self) -> bool {
+        !self.notices.is_empty() || !self.feedback.is_empty() || self.revoked.is_some()
+    }
+
     fn backlog_of(&self, message: &OutboxMessage) -> Option<&SyncBacklog> {
         self.backlogs.iter().find(|it| it.from == message.from.thread_id && it.to == message.to)
     }
@@ -138,4 +203,7 @@ pub(crate) struct Synced {
     pub link: LinkStatus,
     pub hand_offs: Vec<RemoteRun>,
     pub messages: Vec<OutboxMessage>,
+    /// Those of `watching` that have ended.
+    #[serde(default)]
+    pub ended: Vec<EndedRun>,
 }

@@ -3,26 +3,20 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::protocol::MAX_BATCH;
+use super::{remote_handoffs, selection::Selection};
 use crate::{
-    grant::{Action, Denial, Name, Refused},
-    model::{Address, EnvironmentId, GrantId, Operation, RemoteThread, ThreadId, random_suffix},
+    grant::{Action, Denial, Refused},
+    model::{Address, EnvironmentId, GrantId, Operation, ProjectId, RemoteThread, RunId, ThreadId, random_suffix},
     service::{
         Code, ReadTx, Result, WriteTx,
         access::presented::Presented,
         audit::Event,
         context::{Context, counters::Counted, digest},
-        grants::{
-            self, index,
-            linked::{OUTBOUND, Outbound},
-        },
+        grants::linked::{OUTBOUND, Outbound},
         identity::credentials::ThreadCredential,
-        mailbox::{Receipt, retry::Retry, runs},
+        mailbox::{Receipt, answers, retry::Retry, runs},
     },
-    store::{
-        Table,
-        tables::{GRANTS, GrantRecord, PAUSE, Reach, THREADS},
-    },
+    store::{Table, tables::THREADS},
 };
 
 /// Sends that may have arrived, or whose result is still to come, by destination and ticket.
@@ -37,6 +31,9 @@ pub(super) struct Ticket {
     pub target: ThreadId,
     pub wants_result: bool,
     pub correlation_id: String,
+    /// Whether the target has asked a question in the run.
+    #[serde(default)]
+    pub was_asked: bool,
 }
 
 /// Who calls which environment, to do what, and under which grant if one was named.
@@ -66,6 +63,10 @@ pub(crate) struct Outgoing {
     pub retry: Option<Retry>,
     /// Goes as its `clientRequestId`, so that trying it again is always safe.
     pub ticket: String,
+    /// For a start: where.
+    pub project: Option<ProjectId>,
+    /// For an answer: the question's run here.
+    pub answers: Option<RunId>,
 }
 
 pub(crate) enum Sending {
@@ -84,60 +85,27 @@ pub(crate) fn ticket(thread: &ThreadId, key: Option<&String>) -> String {
 }
 
 impl RemoteCall {
-    /// The grants that the caller holds or held in that environment, or the named one if it is among them.
-    fn held(&self, tx: ReadTx) -> Result<Vec<GrantRecord>> {
-        let thread = self.credential.thread();
-        let ids: Vec<GrantId> = match &self.grant {
-            Some(id) => id.parse().into_iter().collect(),
-            None => {
-                let reached = index::reaching(tx, thread.clone(), Reach::Environment(self.environment.clone()));
-                reached.map(|reached| reached.map(|it| it.grant)).collect::<Result<_, _>>()?
-            }
-        };
-        let mut records = Vec::new();
-        for id in ids {
-            records
-                .extend(tx.db.get(&GRANTS, &id)?.filter(|record| record.holder.is_remote(thread, &self.environment)));
+    fn selection(&self) -> Selection<'_> {
+        Selection {
+            thread: self.credential.thread(),
+            environment: &self.environment,
+            grant: self.grant.as_deref(),
+            action: self.action,
         }
-        Ok(records)
     }
 
     /// Whether the caller holds or held such a grant at all. If not, the call is for this environment to answer.
     pub fn is_granted(&self, tx: ReadTx) -> Result<bool> {
-        Ok(!self.held(tx)?.is_empty())
-    }
-
-    /// What the source can know: that the grant lives and lists the operation. This only ever refuses; the destination,
-    /// which knows the target, decides.
-    fn could_allow(&self, tx: ReadTx, record: &GrantRecord) -> Result<(), Refused> {
-        let grant = grants::live(tx, record)?;
-        let missing = self.action.needs().iter().find(|it| !grant.scope().admits(Name::Operation, it.as_str()));
-        let denial = match missing {
-            _ if self.action.needs().is_empty() => Denial::CuttingIn,
-            Some(&operation) => Denial::OperationNotListed(operation),
-            None if tx.db.has(&PAUSE, &())? => Denial::Paused,
-            None => return Ok(()),
-        };
-        Err(Refused::under(record.id.clone(), denial))
-    }
-
-    /// The grants that could allow the call, or the denial of the one that came closest.
-    fn select(&self, tx: ReadTx) -> Result<Result<Vec<Presented>, Refused>> {
-        let (mut presented, mut closest) = (Vec::new(), Refused::from(Denial::OutOfReach));
-        for record in self.held(tx)? {
-            match self.could_allow(tx, &record) {
-                Ok(()) if presented.len() == MAX_BATCH => break,
-                Ok(()) => presented.push(Presented { grant_id: record.id, token: record.token }),
-                Err(refused) if refused.denial.closeness() > closest.denial.closeness() => closest = refused,
-                Err(_) => {}
-            }
-        }
-        Ok(if presented.is_empty() { Err(closest) } else { Ok(presented) })
+        Ok(!self.selection().held(tx)?.is_empty())
     }
 
     pub fn prepare(&self, tx: ReadTx) -> Result<Prepared> {
-        let caller = RemoteThread::from(&self.credential.active_thread(tx)?);
-        let grants = self.select(tx)??;
+        let thread = self.credential.active_thread(tx)?;
+        if self.action.starts() && thread.started.is_some() {
+            return Err(Refused::from(Denial::StartedByAgent).into());
+        }
+        let caller = RemoteThread::from(&thread);
+        let grants = self.selection().select(tx)??;
         Ok(Prepared { link: tx.db.need(&OUTBOUND, &self.environment)?, caller, grants })
     }
 
@@ -145,14 +113,15 @@ impl RemoteCall {
     pub fn count_allowed(&self, context: &Context, grant: Option<GrantId>) {
         grant.iter().for_each(|grant| context.counters.note_use(grant, self.action.needs(), None, context.now()));
         // A message gets an entry of its own.
-        if !self.action.needs().contains(&Operation::Send) {
+        if !self.action.delivers() {
             self.count(context, grant, None);
         }
     }
 
     /// Counts a refusal, by either side, under the first grant that was presented or the one that came closest.
     pub fn count_refused(&self, tx: ReadTx, code: Code) -> Result<()> {
-        let grant = self.select(tx)?.map_or_else(|it| it.grant, |all| all.into_iter().next().map(|it| it.grant_id));
+        let grant =
+            self.selection().select(tx)?.map_or_else(|it| it.grant, |all| all.into_iter().next().map(|it| it.grant_id));
         self.count(tx.context, grant, Some(code));
         Ok(())
     }
@@ -186,7 +155,13 @@ impl RemoteCall {
             tx.db.put(&MESSAGED_REMOTELY, &(grant.grant_id.clone(), message.to.clone(), key.1.clone()), &())?;
         }
         let (target, wants_result) = (message.to.clone(), self.wants_result());
-        let ticket = Ticket { sender: sender.id, target, wants_result, correlation_id: correlation_id.clone() };
+        let ticket = Ticket {
+            sender: sender.id,
+            target,
+            wants_result,
+            correlation_id: correlation_id.clone(),
+            was_asked: false,
+        };
         tx.db.put(&TICKETS, &key, &ticket)?;
         if !again {
             let event = self.event(tx, "link.send_attempted", message, None)?.correlation(&correlation_id);
@@ -213,6 +188,11 @@ impl RemoteCall {
         if let Some(grant) = &receipt.grant_id {
             tx.db.put(&MESSAGED_REMOTELY, &(grant.clone(), message.to.clone(), String::new()), &())?;
         }
+        if let Some(question) = &message.answers {
+            answers::mark_answered(tx, self.credential.thread(), question)?;
+        }
+        let sender = self.credential.thread();
+        remote_handoffs::add(tx, sender, &self.environment, (&message.to, message.project.clone()), &receipt)?;
         let event = self.event(tx, "message.send", message, Some(&receipt))?.grant(receipt.grant_id.clone());
         event.correlation(message.correlation_id.as_deref().unwrap_or_default()).record_about(tx, &message.text)?;
         Retry::keep(message.retry.as_ref(), tx, &receipt)

@@ -4,20 +4,20 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
-    outbox,
+    handoffs, outbox,
     plan::{Candidate, Mailbox, Plan, Trigger, plan},
-    queue, runs, timeline,
+    questions, queue, runs, timeline,
 };
 use crate::{
     model::{
-        EnvironmentId, GrantId, HeldReason, Message, MessageKind, Modes, Run, RunId, RunStatus, Sender, Subscriber,
-        ThreadId, Timestamp, random_suffix, string_enum,
+        Asked, EnvironmentId, GrantId, HeldReason, Message, MessageKind, Modes, Run, RunId, RunStatus, Sender,
+        Subscriber, ThreadId, Timestamp, random_suffix, string_enum,
     },
     service::{
         Result, WriteTx,
         access::{Deliver, Permit, presented},
         audit::Event,
-        context::threads,
+        context::{input, threads},
         grants::index,
     },
     store::tables::THREADS,
@@ -48,6 +48,9 @@ pub(crate) struct Receipt {
     pub last_seen_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grant_id: Option<GrantId>,
+    /// Given for a thread that was started: the branch of its worktree, or null if it has none.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "input::nullable")]
+    pub branch: Option<Option<String>>,
 }
 
 /// The content of a message. Its author, its recipient and its ceiling are the permit's.
@@ -63,6 +66,11 @@ pub(in crate::service) struct Draft<'a> {
     pub ticket: Option<String>,
     /// Threads that the user lets the recipient read.
     pub attached: Vec<ThreadId>,
+    /// For a question: where it was asked, and whether it is the first in a run whose result the recipient asked for.
+    pub question: Option<Asked>,
+    pub expected: bool,
+    /// It answers a question that the recipient's active run asked.
+    pub is_answer: bool,
 }
 
 /// Plans the message and stores it. A refusal writes nothing.
@@ -72,13 +80,10 @@ pub(in crate::service) fn admit<'tx>(
     mut draft: Draft,
 ) -> Result<Receipt> {
     let (crosses_projects, sender) = (permit.grant_id().is_some(), permit.author.sender());
-    let candidate = Candidate {
-        kind: permit.kind,
-        crosses_projects,
-        ceiling: permit.ceiling,
-        steered: draft.steered,
-        may_run_unconfined: false,
-    };
+    let kind = if draft.is_answer { MessageKind::Answer } else { permit.kind };
+    // Like a result, a question that the recipient had to expect may start work there.
+    let ceiling = permit.ceiling.filter(|_| !draft.expected);
+    let candidate = Candidate { kind, crosses_projects, ceiling, steered: draft.steered, may_run_unconfined: false };
     let correlation_id = draft.correlation_id.take().unwrap_or_else(runs::new_correlation_id);
     let mut receipt = Receipt {
         thread_id: permit.to.thread.clone(),
@@ -91,6 +96,7 @@ pub(in crate::service) fn admit<'tx>(
         correlation_id: correlation_id.clone(),
         last_seen_at: None,
         grant_id: permit.callers_grant_id(),
+        branch: None,
     };
     if !tx.context.is_local(&permit.to) {
         // Only the limits apply here. The source plans the message again when it collects it.
@@ -100,8 +106,16 @@ pub(in crate::service) fn admit<'tx>(
             Trigger::Arrived(permit.mode),
             &Mailbox { queued_by_sender, ..Mailbox::empty(Modes::NARROWEST) },
         )?;
-        let message_id = outbox::post(tx, &permit, draft.text, correlation_id, draft.result_of.zip(draft.ticket))?;
-        return Ok(Receipt { message_id, environment_id: Some(permit.to.environment.clone()), ..receipt });
+        let question = draft.question.map(|asked| (asked.run, draft.ticket.clone()));
+        let number =
+            outbox::post(tx, &permit, draft.text, correlation_id, draft.result_of.zip(draft.ticket), question)?;
+        let run_id = (kind == MessageKind::Question).then(|| RunId::of_remote_question(number));
+        return Ok(Receipt {
+            message_id: outbox::message_id(number),
+            run_id,
+            environment_id: Some(permit.to.environment.clone()),
+            ..receipt
+        });
     }
 
     let thread = &mut threads::find(tx.read(), &permit.to.thread)?;
@@ -116,7 +130,7 @@ pub(in crate::service) fn admit<'tx>(
     });
     let message = Message {
         id: receipt.message_id.clone(),
-        kind: permit.kind,
+        kind,
         text: timeline::store_text(tx, thread, draft.text)?,
         sender: sender.cloned(),
         grant: permit.grant_id().cloned(),
@@ -124,9 +138,10 @@ pub(in crate::service) fn admit<'tx>(
         in_reply_to: draft.result_of,
         attached: draft.attached,
         origin_grant: permit.origin().map(|origin| origin.grant_id.clone()),
+        question: draft.question,
     };
 
-    let mut run = queue::new_run(tx, thread, message, permit.ceiling, subscriber);
+    let mut run = queue::new_run(tx, thread, message, ceiling, subscriber);
     match plan {
         Plan::Steer => (run, receipt.delivery) = (runs::steer(tx, thread, run)?, Delivery::Steered),
         Plan::Restart => {
@@ -143,6 +158,11 @@ pub(in crate::service) fn admit<'tx>(
         Plan::Queue | Plan::Start => queue::add(tx, thread, &run)?,
     }
     threads::save(tx, thread)?;
+    match (kind, sender) {
+        (MessageKind::Send, Some(sender)) => handoffs::add(tx, &sender.address, thread, &run)?,
+        (MessageKind::Question, _) => questions::open(tx, &thread.id, &run)?,
+        _ => {}
+    }
     if let Some(sender) = sender.filter(|_| crosses_projects) {
         record(tx, sender, &thread.id, &run, draft.text)?;
     }

@@ -8,10 +8,9 @@ use super::{
     queue, results, runs,
 };
 use crate::{
-    model::{HeldReason, Run, RunStatus, Thread},
-    service::ReadTx,
+    model::{HeldReason, Run, Thread},
     service::{
-        Result, WriteTx,
+        ReadTx, Result, WriteTx,
         audit::Event,
         grants::{self, GrantState},
     },
@@ -30,8 +29,7 @@ pub(in crate::service) fn release(tx: &mut WriteTx, thread: &mut Thread, run: &m
         results::release(tx, &run.message)?;
         // In the worker's own queue it was only there to be seen.
         if run.message.sender.as_ref().is_some_and(|sender| sender.address == tx.context.address(&thread.id)) {
-            queue::take(tx, thread, run)?;
-            queue::close(tx, thread, run, RunStatus::Completed)?;
+            runs::settle(tx, thread, run)?;
         }
     }
     Ok(released)

@@ -1,11 +1,11 @@
-//! One thread stops another's run.
+//! One thread stops another's run: by interrupting a neighbour, or by cancelling what it sent.
 
 use super::{runs, timeline};
 use crate::{
     model::{ItemType, Message, MessageKind, Run, RunStatus, random_suffix},
     service::{
-        Result, WriteTx,
-        access::{InterruptRun, Permit},
+        Refusal, Result, WriteTx,
+        access::{CancelRun, InterruptRun, Permit},
         context::threads,
     },
 };
@@ -31,8 +31,23 @@ pub(in crate::service) fn interrupt<'tx>(
             in_reply_to: None,
             attached: Vec::new(),
             origin_grant: None,
+            question: None,
         };
         timeline::append_message(tx, thread, &run, ItemType::InterruptReason, message)?;
     }
     threads::save(tx, thread).map(|()| Some(run))
+}
+
+/// Takes a queued run out of the queue, or interrupts a started one. One that has ended stays as it is.
+pub(in crate::service) fn cancel<'tx>(tx: &mut WriteTx<'tx>, permit: Permit<'tx, CancelRun>) -> Result<RunStatus> {
+    let run = permit.run.clone();
+    if run.status.has_ended() {
+        return Ok(run.status);
+    }
+    let why = format!("thread {}, which sent it, cancelled it", permit.by.thread);
+    let ended = threads::update(tx, &permit.thread, |tx, thread| match run.status {
+        RunStatus::Queued => runs::cancel(tx, thread, run).map(Some),
+        _ => runs::end_active(tx, thread, RunStatus::Interrupted, Some(&why)),
+    });
+    Ok(ended?.ok_or_else(Refusal::no_such_run)?.status)
 }

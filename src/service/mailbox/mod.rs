@@ -1,11 +1,15 @@
 //! Messages and the runs that they make. Every message enters through [`admit`], which needs a `Permit` and does what
 //! [`plan::plan`] says. The functions that store one are private to this module.
 
+pub(crate) mod activity;
 mod admit;
+pub(crate) mod answers;
+pub(crate) mod handoffs;
 pub(crate) mod holds;
 mod interrupt;
 pub(crate) mod outbox;
 pub(crate) mod plan;
+pub(crate) mod questions;
 mod queue;
 pub(crate) mod results;
 pub(crate) mod retry;
@@ -14,4 +18,4 @@ pub(crate) mod timeline;
 
 pub(crate) use admit::{Delivery, Receipt};
 pub(in crate::service) use admit::{Draft, admit};
-pub(in crate::service) use interrupt::interrupt;
+pub(in crate::service) use interrupt::{cancel, interrupt};

@@ -33,6 +33,17 @@ pub(crate) struct OutboxMessage {
     pub correlation_id: String,
     /// For a result: the run, and the `clientRequestId` of the send that asked for it.
     pub result_of: Option<(RunId, String)>,
+    /// For a question: the run that asks it and, if that run's result was asked for, the `clientRequestId` of its send.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question_in: Option<(RunId, Option<String>)>,
+}
+
+pub(crate) fn message_id(number: u64) -> String {
+    format!("msg_{number}")
+}
+
+pub(crate) fn get(tx: ReadTx, source: &EnvironmentId, number: u64) -> Result<Option<OutboxMessage>> {
+    Ok(tx.db.get(&OUTBOX, &(source.clone(), number))?)
 }
 
 /// How many of the author's replies are waiting for the recipient.
@@ -53,14 +64,15 @@ fn count(tx: &mut WriteTx, source: &EnvironmentId, message: &OutboxMessage, by: 
     }
 }
 
-/// Gives the message's id.
+/// Gives the message's number.
 pub(super) fn post(
     tx: &mut WriteTx,
     permit: &Permit<Deliver>,
     text: &str,
     correlation_id: String,
     result_of: Option<(RunId, String)>,
-) -> Result<String> {
+    question_in: Option<(RunId, Option<String>)>,
+) -> Result<u64> {
     let (Author::Thread(sender), Some(origin)) = (&permit.author, permit.origin()) else {
         return Err(Refusal::no_such_thread());
     };
@@ -77,13 +89,13 @@ pub(super) fn post(
         text: text.into(),
         correlation_id,
         result_of,
+        question_in,
     };
     count(tx, source, &message, 1)?;
     tx.db.put(&OUTBOX, &(source.clone(), message.number), &message)?;
     tx.db.announce(Change::Link(source.clone()));
-    let id = format!("msg_{}", message.number);
     let detail = json!({
-        "messageId": id, "senderProjectId": sender.project, "sourceGrantId": message.grant_id,
+        "messageId": message_id(message.number), "senderProjectId": sender.project, "sourceGrantId": message.grant_id,
         "senderRunId": message.result_of.as_ref().map(|(run, _)| run),
     });
     Event::by_thread(&sender.address, &format!("message.{}", permit.kind))
@@ -92,7 +104,7 @@ pub(super) fn post(
         .correlation(&message.correlation_id)
         .detail(detail)
         .record_about(tx, text)?;
-    Ok(id)
+    Ok(message.number)
 }
 
 /// The messages for `source`, oldest first.

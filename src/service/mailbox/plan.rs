@@ -3,10 +3,8 @@
 
 use crate::{
     grant::Allowed,
-    model::Host,
-    model::{Address, GrantId, HeldReason, MessageKind, Modes, Run, RunStatus, SendMode, Thread},
-    service::context::projects,
-    service::{Code, ReadTx, Refusal, Result},
+    model::{Address, GrantId, HeldReason, Host, MessageKind, Modes, Run, RunStatus, SendMode, Thread},
+    service::{Code, ReadTx, Refusal, Result, context::projects},
     store::tables::{self, OPEN_RUNS, Owner, PAUSE, SENT},
 };
 
@@ -53,7 +51,7 @@ impl Candidate {
     /// Whether an agent chose to send it. Only such a message counts against the loop limit and the queue's limits.
     pub fn is_counted(self) -> bool {
         match self.kind {
-            MessageKind::Send | MessageKind::Reply => true,
+            MessageKind::Send | MessageKind::Reply | MessageKind::Question | MessageKind::Answer => true,
             MessageKind::User | MessageKind::Result | MessageKind::Notice => false,
         }
     }

@@ -3,7 +3,7 @@
 
 use super::plan::Candidate;
 use crate::{
-    model::{HeldReason, Message, MessageKind, Modes, Run, RunId, RunStatus, Subscriber, Thread, ThreadId},
+    model::{GrantId, HeldReason, Message, MessageKind, Modes, Run, RunId, RunStatus, Subscriber, Thread, ThreadId},
     service::{Result, WriteTx, context::DomainEvent},
     store::{
         Change,
@@ -64,7 +64,13 @@ pub(super) fn add(tx: &mut WriteTx, thread: &mut Thread, run: &Run) -> Result<()
     for attached in &run.message.attached {
         tx.db.put(&ATTACHMENTS, &(thread.id.clone(), attached.clone(), run.ordinal), attached)?;
     }
-    update_sent(tx, thread, &run.message, |sent| *sent = Sent { newest: run.ordinal, queued: sent.queued + 1 })?;
+    update_sent(tx, thread, &run.message, |sent| {
+        sent.queued += 1;
+        // A wait with no run named goes on following the run that asked the question.
+        if run.message.kind != MessageKind::Answer {
+            sent.newest = run.ordinal;
+        }
+    })?;
     link(tx, thread, run)
 }
 
@@ -140,4 +146,18 @@ fn unlink(tx: &mut WriteTx, thread: &mut Thread, run: &Run) -> Result<()> {
     tx.db.remove(&QUEUE, &(thread.id.clone(), run.held.is_some(), run.place))?;
     *(if run.held.is_some() { &mut thread.held } else { &mut thread.ready }) -= 1;
     Ok(())
+}
+
+/// Moves a run that has not ended to the grant that renews its own.
+pub(super) fn set_grant(tx: &mut WriteTx, thread: &ThreadId, mut run: Run, grant: &GrantId) -> Result<()> {
+    if let Some(old) = run.message.grant.replace(grant.clone()) {
+        tx.db.remove(&OPEN_RUNS, &(Owner::Grant(old), thread.clone(), run.ordinal))?;
+    }
+    tx.db.put(
+        &OPEN_RUNS,
+        &(Owner::Grant(grant.clone()), thread.clone(), run.ordinal),
+        &(thread.clone(), run.ordinal),
+    )?;
+    tx.db.announce(Change::Thread(thread.clone()));
+    save(tx, thread, &run)
 }

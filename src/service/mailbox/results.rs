@@ -1,17 +1,33 @@
 //! Sending an ended run's result to those who asked for it.
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     admit::{Draft, admit},
     queue, timeline,
 };
 use crate::{
-    model::{Message, Run, RunStatus, Subscriber, ThreadId},
-    service::{ReadTx, Result, WriteTx, access},
+    model::{GrantId, Message, Run, RunStatus, Subscriber, Thread, ThreadId},
+    service::{
+        ReadTx, Result, WriteTx,
+        access::{self, Actor},
+    },
     store::{
-        Change,
-        tables::{self, THREADS},
+        Change, Table,
+        tables::{self, RUNS, THREADS},
     },
 };
+
+/// Results that their subscribers could no longer wait on, by the run's grant, its thread and its ordinal.
+static WITHHELD: Table<(GrantId, ThreadId, u64), Withheld> = Table::new("withheld_results");
+
+#[derive(Serialize, Deserialize)]
+struct Withheld {
+    worker: ThreadId,
+    ordinal: u64,
+    to: Subscriber,
+    steered: bool,
+}
 
 /// What a sender who asked is told about an ended run.
 fn outcome(tx: ReadTx, thread: &ThreadId, run: &Run) -> Result<String> {
@@ -32,7 +48,8 @@ fn outcome(tx: ReadTx, thread: &ThreadId, run: &Run) -> Result<String> {
 /// A held result is put before the user as a held message: in the queue of the thread that asked for the run or, if that
 /// is in another environment, in the worker's own.
 pub(in crate::service) fn send_all(tx: &mut WriteTx, worker: &ThreadId, run: &Run) -> Result<()> {
-    let held_from = run.message.requester().filter(|_| run.result_held);
+    // The result of a question is its answer, which `answers` holds in the same case.
+    let held_from = run.message.requester().filter(|_| run.result_held && run.message.question.is_none());
     for subscriber in run.subscribers.iter().filter(|it| Some(&it.address) != held_from) {
         send(tx, worker, run, subscriber, false)?;
     }
@@ -55,9 +72,29 @@ pub(super) fn release(tx: &mut WriteTx, result: &Message) -> Result<()> {
     remote.map_or(Ok(()), |subscriber| send(tx, worker, &run, subscriber, false))
 }
 
+/// Tries again to send the results that were withheld under `grant`, oldest first, now that it was renewed.
+pub(in crate::service) fn send_withheld(tx: &mut WriteTx, grant: &GrantId) -> Result<()> {
+    let mut ended = Vec::new();
+    for withheld in tx.db.scan(&WITHHELD, grant).into_vec()? {
+        let run = tx.db.get(&RUNS, &(withheld.worker.clone(), withheld.ordinal))?;
+        if tx.db.has(&THREADS, &withheld.worker)? {
+            ended.extend(run.map(|run| (run, withheld)));
+        }
+    }
+    tx.db.purge(&WITHHELD, grant, usize::MAX)?;
+    ended.sort_by_key(|(run, _)| run.completed_at);
+    ended.into_iter().try_for_each(|(run, it)| send(tx, &it.worker, &run, &it.to, it.steered))
+}
+
 fn send(tx: &mut WriteTx, worker: &ThreadId, run: &Run, to: &Subscriber, steered: bool) -> Result<()> {
     let worker = tx.db.need(&THREADS, worker)?;
-    let Some(permit) = access::permit_result(tx, &worker, run, &to.address)? else { return Ok(()) };
+    let Some(permit) = access::permit_result(tx, &worker, run, &to.address)? else {
+        let Some(grant) = run.message.grant.clone().filter(|_| run.message.requester() == Some(&to.address)) else {
+            return Ok(());
+        };
+        let withheld = Withheld { worker: worker.id.clone(), ordinal: run.ordinal, to: to.clone(), steered };
+        return Ok(tx.db.put(&WITHHELD, &(grant, worker.id, run.ordinal), &withheld)?);
+    };
     let draft = Draft {
         text: &outcome(tx.read(), &worker.id, run)?,
         correlation_id: Some(to.correlation_id.clone()),
@@ -67,4 +104,23 @@ fn send(tx: &mut WriteTx, worker: &ThreadId, run: &Run, to: &Subscriber, steered
         ..Draft::default()
     };
     admit(tx, permit, draft).map(drop)
+}
+
+/// What a caller that may wait on a run sees of its result.
+pub(crate) enum Shown {
+    Text(String),
+    /// A third thread steered the run, and the user has yet to release its result.
+    Held,
+    /// There is none yet, or the caller neither sent the run nor may read the thread.
+    Nothing,
+}
+
+pub(crate) fn for_caller(tx: ReadTx, caller: &Actor, thread: &Thread, run: &Run) -> Result<Shown> {
+    Ok(match run.result {
+        Some(_) if run.result_held && !caller.shares_project_with(thread) => Shown::Held,
+        Some(text) if run.message.requester() == Some(caller.address()) || caller.may_read(tx, thread)? => {
+            Shown::Text(timeline::text(tx, &thread.id, text)?)
+        }
+        _ => Shown::Nothing,
+    })
 }

@@ -6,8 +6,9 @@ use super::{
     queue, timeline,
 };
 use crate::{
-    model::{Address, GrantId, Item, ItemType, Run, RunId, RunStatus, Thread, ThreadId, random_suffix},
-    model::{Message, MessageKind},
+    model::{
+        Address, GrantId, Item, ItemType, Message, MessageKind, Run, RunId, RunStatus, Thread, ThreadId, random_suffix,
+    },
     service::{ReadTx, Refusal, Result, WriteTx, context::threads},
     store::{
         Change,
@@ -128,6 +129,7 @@ fn observed(tx: &mut WriteTx, thread: &mut Thread, kind: MessageKind, text: &str
         in_reply_to: None,
         attached: Vec::new(),
         origin_grant: None,
+        question: None,
     })
 }
 
@@ -234,4 +236,15 @@ pub(crate) fn cancel_under(tx: &mut WriteTx, grant: &GrantId, origin: Option<&Gr
         }
     }
     Ok(count)
+}
+
+/// Moves every open run under the grant `old` to the grant that renews it.
+pub(crate) fn move_to_grant(tx: &mut WriteTx, old: &GrantId, new: &GrantId) -> Result<()> {
+    open_under(tx.read(), old)?.into_iter().try_for_each(|(thread, run)| queue::set_grant(tx, &thread, run, new))
+}
+
+/// Ends a queued run as completed without starting it, since its message has been dealt with in another way.
+pub(super) fn settle(tx: &mut WriteTx, thread: &mut Thread, run: &mut Run) -> Result<()> {
+    queue::take(tx, thread, run)?;
+    queue::close(tx, thread, run, RunStatus::Completed)
 }

@@ -104,7 +104,7 @@ pub(crate) fn position_of(item_id: &str) -> Option<u64> {
 pub(crate) fn describe(tx: ReadTx, thread: &ThreadId, item: Item) -> Result<ItemView> {
     let creation_source = match item.message.as_ref().map(|message| message.kind) {
         Some(MessageKind::User) => "web",
-        Some(MessageKind::Send | MessageKind::Reply) => "mcp",
+        Some(MessageKind::Send | MessageKind::Reply | MessageKind::Question | MessageKind::Answer) => "mcp",
         Some(MessageKind::Result | MessageKind::Notice) => "server",
         None => "provider",
     };

@@ -184,9 +184,7 @@ impl Service {
     /// Oldest first.
     pub fn approvals(&self, paging: &Paging) -> Result<Page<Approval>> {
         let key = |approval: &Approval| format!("{:016}.{}", approval.created_at.as_millisecond(), approval.thread_id);
-        let after = paging.after::<String>()?.unwrap_or_default();
-        let rest = self.read(pending)?.into_iter().filter(|approval| key(approval) > after);
-        paging.collect(rest.map(Ok::<_, Refusal>), key, Ok)
+        paging.of_sorted(self.read(pending)?, key)
     }
 
     /// Gives the approval as it was. The agent still gets a refusal if its thread has since been put in `plan`.

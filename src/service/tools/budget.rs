@@ -15,10 +15,24 @@ impl Budget {
         Self(RESULT_BYTES)
     }
 
+    /// The room that is left after `bytes`.
+    pub fn after(bytes: usize) -> Self {
+        Self(RESULT_BYTES.saturating_sub(bytes))
+    }
+
     /// Takes the room for `value`, if there is that much.
     pub fn spend(&mut self, value: &impl Serialize) -> bool {
         let size = serde_json::to_vec(value).map_or(usize::MAX, |json| json.len() + 1);
         self.0.checked_sub(size).map(|left| self.0 = left).is_some()
+    }
+
+    /// Takes an equal part of the room for one of `among` texts. What that text leaves is given back.
+    pub fn share<T>(&mut self, among: usize, work: impl FnOnce(&mut Self) -> T) -> T {
+        let mut part = Self(self.0 / among.max(1));
+        self.0 -= part.0;
+        let answer = work(&mut part);
+        self.0 += part.0;
+        answer
     }
 
     /// At most `most` characters of `text` from character `offset` on, and no more than there is room for.

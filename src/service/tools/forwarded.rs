@@ -14,11 +14,10 @@ use crate::{
             Caller,
             presented::{self, Presented},
         },
-        context::input::{self, MAX_NAME_CHARS},
         grants::GrantState,
         links::{
             inbound,
-            protocol::{Forwarded, MAX_BATCH, Outcome},
+            protocol::{self, Forwarded, Outcome},
         },
     },
 };
@@ -31,10 +30,7 @@ impl Service {
         forwarded: Forwarded,
     ) -> Result<Outcome<Value>> {
         let Forwarded { caller, grants, call } = forwarded;
-        input::bounded("title", &caller.title, MAX_NAME_CHARS)?;
-        if grants.len() > MAX_BATCH {
-            return Err(Refusal::invalid(format!("a call presents at most {MAX_BATCH} grants")));
-        }
+        protocol::check_caller(&caller, &grants)?;
         let named = DEFINITIONS.iter().find_map(|tool| Some((tool, call.get(tool.link_name?)?.as_object()?)));
         let (tool, arguments) = named.ok_or_else(|| Refusal::invalid("call names no tool that can cross a link"))?;
         let grants: Arc<[Presented]> = grants.into();

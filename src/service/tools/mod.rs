@@ -6,6 +6,12 @@ mod budget;
 mod call;
 mod forwarded;
 pub(crate) mod grant_list;
+mod grant_request;
+mod handoff_ask;
+pub(crate) mod handoff_cancel;
+pub(crate) mod handoff_list;
+mod handoff_rows;
+pub(crate) mod handoff_start;
 pub(crate) mod thread_finish;
 pub(crate) mod thread_inbox;
 pub(crate) mod thread_interrupt;
@@ -16,4 +22,5 @@ pub(crate) mod thread_wait;
 mod tool;
 
 pub(crate) use call::{Call, DEFINITIONS, INSTRUCTIONS, Parsed};
+pub(crate) use handoff_rows::{Destinations, HandoffRow};
 pub(crate) use tool::{Definition, Effect, Route, Tool, timeout};

@@ -7,8 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::tool::{Effect, Route, Tool};
 use crate::{
-    model::{RunId, RunStatus, string_enum},
-    service::{Result, Service, access::Caller, context::input::MAX_MESSAGE_CHARS, hosts::inbox},
+    model::{MessageKind, Run, RunId, RunStatus, string_enum},
+    service::{
+        ReadTx, Result, Service, access::Caller, context::input::MAX_MESSAGE_CHARS, dispatch, hosts::inbox,
+        mailbox::answers,
+    },
 };
 
 /// End the run that thread_inbox gave you, with your final answer. That answer already reaches the sender, so do not
@@ -37,6 +40,21 @@ string_enum! {
 pub(crate) struct Finished {
     run_id: RunId,
     status: RunStatus,
+    /// Given if the result does not reach the thread that sent the message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<&'static str>,
+}
+
+fn note(tx: ReadTx, run: &Run) -> Result<Option<&'static str>> {
+    Ok(match (run.message.kind, run.message.requester()) {
+        (MessageKind::Reply, _) => {
+            Some("That message was a reply, so this result is not sent back. To answer it, use t3_thread_send.")
+        }
+        (MessageKind::Question, Some(asker)) if answers::is_unanswered(tx, asker, &run.id)? => Some(
+            "The asker did not get this as its answer: the result was empty or failed, or you may not send to it now.",
+        ),
+        _ => None,
+    })
 }
 
 impl Tool for ThreadFinish {
@@ -51,7 +69,11 @@ impl Tool for ThreadFinish {
             None | Some(Ending::Completed) => RunStatus::Completed,
             Some(Ending::Failed) => RunStatus::Failed,
         };
-        let run = service.write(move |tx| inbox::finish(tx, caller.credential()?, &self.run_id, status, &self.result));
-        run.await.map(|run| Finished { run_id: run.id, status: run.status })
+        let finished = service.write(move |tx| {
+            let run = inbox::finish(tx, caller.credential()?, &self.run_id, status, &self.result)?;
+            dispatch::run(tx)?;
+            Ok(Finished { note: note(tx.read(), &run)?, run_id: run.id, status: run.status })
+        });
+        finished.await
     }
 }

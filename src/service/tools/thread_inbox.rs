@@ -26,7 +26,7 @@ use crate::{
 
 /// Get the next message for this thread, waiting for one if there is none; run is null on a timeout. You are given the
 /// same run until you end it with thread_finish. A run with inReplyToRunId is the result of work that you handed off.
-/// Not needed if messages reach you as prompts.
+/// One with messageKind question is answered by its result. Not needed if messages reach you as prompts.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct ThreadInbox {

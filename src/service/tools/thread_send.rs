@@ -9,14 +9,14 @@ use super::tool::{Effect, Route, Tool};
 use crate::{
     model::{Address, Host, RunStatus, SendMode, ThreadId},
     service::{
-        Result, Service, WriteTx,
+        ReadTx, Result, Service, WriteTx,
         access::{Actor, Caller},
         context::{
             input::{MAX_KEY_CHARS, MAX_MESSAGE_CHARS},
             threads,
         },
         dispatch,
-        mailbox::{self, Delivery, Draft, Receipt, retry::Retry, runs},
+        mailbox::{self, Delivery, Draft, Receipt, answers, retry::Retry, runs},
     },
 };
 
@@ -44,6 +44,8 @@ pub(crate) struct ThreadSend {
     /// Have the result sent to you as a message when the run ends, so you need not wait.
     #[serde(default)]
     pub reply_when_done: bool,
+    /// The runId of that thread's question, if this message answers it.
+    pub answers_run_id: Option<String>,
 }
 
 impl Tool for ThreadSend {
@@ -60,16 +62,18 @@ impl Tool for ThreadSend {
             let (actor, to) =
                 (Actor::writing(tx, &caller, route.grant.as_deref())?, route.to(tx.context, &self.thread_id));
             Retry::once(self.retry(actor.address(), &to).as_ref(), tx, |tx| {
-                let permit = actor.permit_send(tx.read(), &to, self.mode, self.reply_when_done)?;
-                let correlation_id =
-                    self.correlation_id.map_or_else(|| runs::correlation_id_for(tx.read(), actor.thread()), Ok)?;
-                let draft = Draft {
-                    text: &self.message,
-                    correlation_id: Some(correlation_id),
-                    ticket: self.client_request_id,
-                    ..Draft::default()
+                let question = self
+                    .answers_run_id
+                    .as_ref()
+                    .map(|id| answers::find_open(tx.read(), &to, actor.address(), id))
+                    .transpose()?;
+                let mode = if question.is_some() { Some(SendMode::Queue) } else { self.mode };
+                let permit = actor.permit_send(tx.read(), &to, mode, self.reply_when_done)?;
+                let draft = draft(tx.read(), &actor, &self.message, self.correlation_id, self.client_request_id)?;
+                let receipt = match question {
+                    Some(question) => answers::answer(tx, permit, question, draft)?,
+                    None => mailbox::admit(tx, permit, draft)?,
                 };
-                let receipt = mailbox::admit(tx, permit, draft)?;
                 start_if_idle(tx, receipt)
             })
         });
@@ -82,6 +86,18 @@ impl ThreadSend {
         let key = self.client_request_id.as_ref()?;
         Retry::new(caller, Some(key), target, &format!("send {}", self.message))
     }
+}
+
+/// A message from `sender`. Without a correlation id, it has that of the run that the sender is working on.
+pub(super) fn draft<'a>(
+    tx: ReadTx,
+    sender: &Actor,
+    text: &'a str,
+    correlation_id: Option<String>,
+    client_request_id: Option<String>,
+) -> Result<Draft<'a>> {
+    let correlation_id = correlation_id.map_or_else(|| runs::correlation_id_for(tx, sender.thread()), Ok)?;
+    Ok(Draft { text, correlation_id: Some(correlation_id), ticket: client_request_id, ..Draft::default() })
 }
 
 /// Lets the thread's host start the run now, and says so in the receipt if it did. An external thread's run is always

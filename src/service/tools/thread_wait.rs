@@ -17,15 +17,17 @@ use crate::{
         access::{Actor, Caller, Permit, WaitForRun},
         context::Context,
         mailbox::{
+            questions::{self, OpenQuestion},
+            results::{self, Shown},
             runs,
-            timeline::{self, Cut},
+            timeline::Cut,
         },
     },
     store::tables::{PAUSE, RUNS, SENT},
 };
 
 /// Block until a run ends, and get its final answer as result. timedOut is no error: call again. It also returns when
-/// the run starts waiting for the user's approval.
+/// the run starts waiting for the user's approval, or asks you a question.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ThreadWait {
@@ -58,6 +60,9 @@ pub(crate) struct Waited {
     pub result: Option<String>,
     #[serde(flatten)]
     pub cut: Cut,
+    /// A question that the run has put to the caller, and that is not answered yet.
+    #[serde(default)]
+    pub question: Option<OpenQuestion>,
     pub last_seen_at: Option<Timestamp>,
     /// Why the run has not ended, and what to do about it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -78,15 +83,23 @@ impl Tool for ThreadWait {
         let (deadline, address) = (Instant::now() + timeout(self.timeout_ms), route.to(service, &self.thread_id));
         let (mut counted, mut blocked) = (self.continues_counted_wait(service, &caller), None);
         loop {
-            let (waited, done, expiry) = service.read(|tx| {
+            let (done, waited, expiry) = service.read(|tx| {
                 let actor = Actor::reading(tx, &caller, route.grant.as_deref())?.counted(!counted);
                 let permit = actor.permit_wait(tx, &address)?;
                 let run = match &self.run_id {
                     Some(id) => Some(runs::named(tx, &address.thread, id)?),
                     None => newest_run(tx, &actor, &permit.thread)?,
                 };
-                let done = run.as_ref().is_none_or(|run| run.status.has_ended() || has_new_pause(tx, &actor, run));
-                Ok((report(tx, &actor, &permit, run.as_ref(), self.text_offset)?, done, permit.expires_at()))
+                let mut waited = report(tx, &actor, &permit, run.as_ref(), self.text_offset)?;
+                if let Some(own) = actor.thread() {
+                    waited.add_question(tx, &own.id, &address, self.text_offset)?;
+                }
+                let is_new_pause = |run: &Run| {
+                    run.status == RunStatus::Waiting
+                        && service.presence.is_new_pause(actor.address(), &run.id, Self::NAME, run.pauses)
+                };
+                let done = run.as_ref().is_none_or(|run| run.status.has_ended() || is_new_pause(run));
+                Ok((done || waited.question.is_some(), waited, permit.expires_at()))
             })?;
             if done {
                 return Ok(waited);
@@ -107,6 +120,23 @@ impl Tool for ThreadWait {
     }
 }
 
+impl Waited {
+    /// Adds the question, if the run in `target` has one open for `caller`, in the room that is left.
+    pub fn add_question(&mut self, tx: ReadTx, caller: &ThreadId, target: &Address, offset: usize) -> Result<()> {
+        self.question = None;
+        let asked = self.run_id.as_ref().map(|run| questions::asked_in(tx, caller, target, run)).transpose()?.flatten();
+        let (Some(mut question), mut budget) = (asked, Budget::new()) else { return Ok(()) };
+        if budget.spend(&self) {
+            (question.text, question.cut) =
+                budget.excerpt(&question.text, if self.result.is_none() { offset } else { 0 }, usize::MAX);
+            self.note =
+                Some("The run has a question. Answer with t3_thread_send, giving its runId as answersRunId.".into());
+            (self.question, self.timed_out) = (Some(question), false);
+        }
+        Ok(())
+    }
+}
+
 impl ThreadWait {
     fn continuation_key(&self, caller: &Caller) -> Option<(Address, RunId)> {
         let Caller::Remote { environment, thread, .. } = caller else { return None };
@@ -124,17 +154,6 @@ impl ThreadWait {
 fn newest_run(tx: ReadTx, actor: &Actor, thread: &Thread) -> Result<Option<Run>> {
     let own = tx.db.get(&SENT, &(thread.id.clone(), actor.address().clone()))?.map(|sent| sent.newest);
     Ok(tx.db.get(&RUNS, &(thread.id.clone(), own.unwrap_or(thread.run_count)))?)
-}
-
-/// Whether the run waits for an approval of which this caller has not been told. It counts as told from now on.
-pub(super) fn has_new_pause(tx: ReadTx, actor: &Actor, run: &Run) -> bool {
-    if run.status != RunStatus::Waiting {
-        return false;
-    }
-    let (reported, key) = (&tx.context.presence.reported_pauses, (actor.address().clone(), run.id.clone()));
-    let is_new = reported.get(&key) != Some(run.pauses);
-    reported.insert(key, run.pauses);
-    is_new
 }
 
 fn note(tx: ReadTx, thread: &Thread, run: &Run) -> Result<Option<String>> {
@@ -174,17 +193,22 @@ fn report(tx: ReadTx, actor: &Actor, permit: &Permit<WaitForRun>, run: Option<&R
         held_reason: run.and_then(|run| run.held),
         result: None,
         cut: Cut::default(),
+        question: None,
         last_seen_at: tx.context.presence.last_seen(&thread.id),
         note: run.map(|run| note(tx, thread, run)).transpose()?.flatten(),
         grant_id: permit.callers_grant_id(),
     };
-    let Some((run, result)) = run.and_then(|run| Some((run, run.result?))) else { return Ok(waited) };
-    if run.result_held && !actor.shares_project_with(thread) {
-        waited.held_reason = Some(HeldReason::Steered);
-        waited.note = Some("Another thread steered this run, so its result is held until the user releases it.".into());
-    } else if run.message.requester() == Some(actor.address()) || actor.may_read(tx, thread)? {
-        let (text, cut) = Budget::new().excerpt(&timeline::text(tx, &thread.id, result)?, offset, usize::MAX);
-        (waited.result, waited.cut) = (Some(text), cut);
+    match run.map_or(Ok(Shown::Nothing), |run| results::for_caller(tx, actor, thread, run))? {
+        Shown::Text(whole) => {
+            let (text, cut) = Budget::new().excerpt(&whole, offset, usize::MAX);
+            (waited.result, waited.cut) = (Some(text), cut);
+        }
+        Shown::Held => {
+            waited.held_reason = Some(HeldReason::Steered);
+            waited.note =
+                Some("Another thread steered this run, so its result is held until the user releases it.".into());
+        }
+        Shown::Nothing => {}
     }
     Ok(waited)
 }

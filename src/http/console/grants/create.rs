@@ -28,7 +28,7 @@ use crate::{
     service::{
         Refusal, Result,
         context::threads,
-        grants::{GrantState, NewGrant, linked},
+        grants::{GrantState, NewGrant, Terms, linked},
     },
 };
 
@@ -67,7 +67,7 @@ impl GrantForm {
                 target_project_ids,
                 environment_id: environments.pop(),
                 // The default, which for a link's projects is all that the link allows.
-                operations: Some(self.operations).filter(|chosen| !fields::is_every_operation(chosen)),
+                operations: Some(self.operations).filter(|chosen| !fields::are_the_defaults(chosen)),
                 max_runtime_mode: self.max_runtime_mode,
                 max_interaction_mode: self.max_interaction_mode,
                 expires_at: self.expires_at,
@@ -101,7 +101,7 @@ async fn dialog(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Frag
         let body = html! {
             (fields::projects(&choices))
             (fields::expiry(tx, Expiry::AfterHours(DEFAULT_HOURS), None))
-            details.fold { summary { "Operations and ceilings" } div.stack { (fields::permissions(&widest, limited, &widest)) } }
+            details.fold { summary { "Operations and ceilings" } div.stack { (fields::permissions(&Terms::defaults(thread.modes), limited, &widest)) } }
             (preview::slot())
         };
         let path = format!("/threads/{id}/grant");

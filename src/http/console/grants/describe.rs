@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 
 use crate::{
+    grant::Action,
     grant::{Caveat, Name},
     http::console::{
         names::{self, Mention},
@@ -103,7 +104,7 @@ pub(super) fn replies(terms: &Terms) -> Markup {
 
 pub(super) fn summary(terms: &Terms) -> Markup {
     html! {
-        @if terms.operations.len() == Operation::ALL.len() { "every operation" } @else { (ui::list(terms.operations.iter().map(|it| it.as_str()))) }
+        (ui::list(terms.operations.iter().map(|it| it.as_str())))
         @if terms.operations.contains(&Operation::Send) { ", up to " (ceiling(terms)) }
     }
 }
@@ -129,7 +130,7 @@ pub(in crate::http::console) fn sentence(
         Operation::Read => Some("read"),
         Operation::Send => Some("message"),
         Operation::Wait => Some("wait for"),
-        Operation::Reply => None,
+        Operation::Reply | Operation::Start | Operation::Cancel => None,
     }));
     Ok(html! {
         (holder) " " (tense) " "
@@ -146,6 +147,10 @@ pub(in crate::http::console) fn sentence(
         } @else if terms.operations.contains(&Operation::Reply) {
             " Threads that it has already messaged may still reply."
         }
+        @if Action::Start.needs().iter().all(|it| terms.operations.contains(it)) {
+            " It may " b { "start new threads" } " where a project lists agents for that."
+        }
+        @if terms.operations.contains(&Operation::Cancel) { " It may " b { "cancel" } " its own tasks while they run." }
     })
 }
 

@@ -143,12 +143,13 @@ pub(in crate::http::console) fn permissions(chosen: &Terms, ceiling: Option<Mode
 /// Every operation, and the broadest ceiling that the limits allow.
 pub(in crate::http::console) fn broadest(tx: ReadTx) -> Terms {
     let limits = &tx.context.config.limits;
-    Terms::defaults(Modes::new(
+    let ceiling = Modes::new(
         limits.max_runtime_mode.unwrap_or(Modes::BROADEST.runtime),
         limits.max_interaction_mode.unwrap_or(Modes::BROADEST.interaction),
-    ))
+    );
+    Terms { operations: Operation::ALL.iter().copied().collect(), ..Terms::defaults(ceiling) }
 }
 
-pub(super) fn is_every_operation(operations: &[Operation]) -> bool {
-    Operation::ALL.iter().all(|operation| operations.contains(operation))
+pub(super) fn are_the_defaults(operations: &[Operation]) -> bool {
+    Operation::ALL.iter().all(|operation| operations.contains(operation) == Operation::DEFAULT.contains(operation))
 }

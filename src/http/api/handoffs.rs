@@ -1,0 +1,90 @@
+//! `/handoffs`, `/attention` and `/grant-requests`
+
+use axum::{Json, extract::State};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::{Created, Paged, created};
+use crate::{
+    http::{
+        App,
+        extract::{Body, Path, Query},
+    },
+    model::{GrantId, ProjectId, RunStatus, ThreadId, Timestamp},
+    service::{
+        Result,
+        admin::{
+            attention::AttentionItem,
+            handoffs::{HandoffFilter, HandoffView},
+        },
+        context::page::{Page, Paging},
+        grants::GrantView,
+        requests::grant_requests::{GrantApproval, GrantRequestView},
+    },
+};
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list_handoffs))
+        .routes(routes!(list_attention))
+        .routes(routes!(list_grant_requests))
+        .routes(routes!(approve_grant_request))
+        .routes(routes!(refuse_grant_request))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Filter {
+    /// The sender's, or the worker's.
+    thread_id: Option<ThreadId>,
+    /// The sender's, or the worker's.
+    project_id: Option<ProjectId>,
+    grant_id: Option<GrantId>,
+    status: Option<RunStatus>,
+    /// Requested at this moment or later.
+    since: Option<Timestamp>,
+    limit: Option<usize>,
+    cursor: Option<String>,
+}
+
+/// List the runs that threads asked of other threads, newest first
+#[utoipa::path(get, path = "/handoffs", params(Filter), responses((status = OK, body = Page<HandoffView>)))]
+async fn list_handoffs(State(app): State<App>, Query(query): Query<Filter>) -> Result<Json<Page<HandoffView>>> {
+    let Filter { thread_id: thread, project_id: project, grant_id: grant, status, since, limit, cursor } = query;
+    app.list_handoffs(HandoffFilter { thread, project, grant, status, since }, Paging::new(limit, cursor))
+        .await
+        .map(Json)
+}
+
+/// List all that waits for the user
+#[utoipa::path(get, path = "/attention", params(Paged), responses((status = OK, body = Page<AttentionItem>)))]
+async fn list_attention(State(app): State<App>, Query(paged): Query<Paged>) -> Result<Json<Page<AttentionItem>>> {
+    app.attention(paged.into()).await.map(Json)
+}
+
+/// List threads' open requests for grants, oldest first
+#[utoipa::path(get, path = "/grant-requests", params(Paged), responses((status = OK, body = Page<GrantRequestView>)))]
+async fn list_grant_requests(
+    State(app): State<App>,
+    Query(paged): Query<Paged>,
+) -> Result<Json<Page<GrantRequestView>>> {
+    app.grant_requests(&paged.into()).map(Json)
+}
+
+/// Make the grant that was requested, or one on other terms, and tell the thread
+#[utoipa::path(post, path = "/grant-requests/{id}/approve", request_body = Option<GrantApproval>, responses((status = CREATED, body = GrantView)))]
+async fn approve_grant_request(
+    State(app): State<App>,
+    Path(id): Path<String>,
+    Body(terms): Body<GrantApproval>,
+) -> Result<Created<GrantView>> {
+    app.approve_grant_request(id, terms).await.map(created)
+}
+
+/// Refuse a request, and tell the thread
+#[utoipa::path(post, path = "/grant-requests/{id}/refuse", responses((status = OK, body = GrantRequestView)))]
+async fn refuse_grant_request(State(app): State<App>, Path(id): Path<String>) -> Result<Json<GrantRequestView>> {
+    app.refuse_grant_request(id).await.map(Json)
+}

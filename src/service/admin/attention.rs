@@ -1,0 +1,155 @@
+//! All that waits for the user, here and under this side's hand-offs on linked machines.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    model::{EnvironmentId, HeldReason, ProjectId, RunId, RunStatus, Thread, ThreadId, Timestamp, string_enum, text},
+    service::{
+        ReadTx, Result, Service,
+        context::page::{Page, Paging},
+        grants::GrantState,
+        links::{self, view::LinkView},
+        mailbox::runs,
+        requests::{
+            approvals::{self, Approval},
+            grant_requests::{self, GrantRequestView},
+        },
+    },
+    store::tables::THREADS,
+};
+
+string_enum! {
+    pub(crate) enum AttentionKind {
+        Approval = "approval",
+        GrantRequest = "grant_request",
+        AgentBlocked = "agent_blocked",
+        LinkDown = "link_down",
+        Hold = "hold",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Attention)]
+pub(crate) struct AttentionItem {
+    pub kind: AttentionKind,
+    /// Of the approval, the request, the thread, the link or the held run. For a linked machine, of the run there.
+    pub id: String,
+    /// One line. It may hold an agent's words: show it as untrusted text.
+    pub summary: String,
+    pub thread_id: Option<ThreadId>,
+    pub project_id: Option<ProjectId>,
+    pub run_id: Option<RunId>,
+    /// Given for what is on a linked machine, and must be answered there.
+    pub environment_id: Option<EnvironmentId>,
+    pub held_reason: Option<HeldReason>,
+    pub since: Option<Timestamp>,
+    pub approval: Option<Approval>,
+    pub grant_request: Option<GrantRequestView>,
+}
+
+impl AttentionItem {
+    fn new(kind: AttentionKind, id: impl ToString, summary: &str) -> Self {
+        Self {
+            kind,
+            id: id.to_string(),
+            summary: text::one_line(text::clip(summary, 300)).into(),
+            thread_id: None,
+            project_id: None,
+            run_id: None,
+            environment_id: None,
+            held_reason: None,
+            since: None,
+            approval: None,
+            grant_request: None,
+        }
+    }
+
+    fn in_thread(self, thread: &ThreadId, project: &ProjectId, run: Option<&RunId>) -> Self {
+        Self { thread_id: Some(thread.clone()), project_id: Some(project.clone()), run_id: run.cloned(), ..self }
+    }
+
+    fn order(&self) -> String {
+        format!("{}.{:016}.{}", self.kind as u8, self.since.map_or(0, Timestamp::as_millisecond), self.id)
+    }
+}
+
+fn held(sender: Option<&ThreadId>, thread: &ThreadId, reason: HeldReason) -> String {
+    let sender = sender.map_or("you", ThreadId::as_str);
+    format!("A message from {sender} to {thread} is held: {}", reason.as_str().replace('_', " "))
+}
+
+/// By kind, then oldest first.
+pub(crate) fn all(tx: ReadTx) -> Result<Vec<AttentionItem>> {
+    let mut items = Vec::new();
+    for it in approvals::pending(tx)? {
+        let summary = format!("{} waits for your approval: {}", it.thread_id, it.action.title);
+        let item = AttentionItem::new(AttentionKind::Approval, &it.id, &summary).in_thread(
+            &it.thread_id,
+            &it.project_id,
+            Some(&it.run_id),
+        );
+        items.push(AttentionItem { since: Some(it.created_at), approval: Some(it), ..item });
+    }
+    for it in grant_requests::all(tx)? {
+        let item = AttentionItem::new(AttentionKind::GrantRequest, &it.id, &it.summary()).in_thread(
+            &it.thread_id,
+            &it.project_id,
+            None,
+        );
+        items.push(AttentionItem { since: Some(it.created_at), grant_request: Some(it), ..item });
+    }
+    for thread in tx.db.all(&THREADS) {
+        add_thread(tx, &thread?, &mut items)?;
+    }
+    for link in links::view::all(tx)?.into_iter().filter(|link| link.state == GrantState::Active) {
+        add_link(link, &mut items);
+    }
+    items.sort_by_cached_key(AttentionItem::order);
+    Ok(items)
+}
+
+fn add_thread(tx: ReadTx, thread: &Thread, items: &mut Vec<AttentionItem>) -> Result<()> {
+    for run in runs::queued(tx, &thread.id, true).take(thread.held as usize) {
+        let run = run?;
+        let Some(reason) = run.held else { continue };
+        let summary = held(run.message.sender.as_ref().map(|it| &it.address.thread), &thread.id, reason);
+        let item = AttentionItem::new(AttentionKind::Hold, &run.id, &summary).in_thread(
+            &thread.id,
+            &thread.project,
+            Some(&run.id),
+        );
+        items.push(AttentionItem { held_reason: Some(reason), since: Some(run.requested_at), ..item });
+    }
+    Ok(())
+}
+
+fn add_link(link: LinkView, items: &mut Vec<AttentionItem>) {
+    let environment_id = Some(link.environment_id);
+    if let Some(error) = link.last_error {
+        let item =
+            AttentionItem::new(AttentionKind::LinkDown, &link.id, &format!("The link {} is down: {error}", link.name));
+        items.push(AttentionItem { environment_id: environment_id.clone(), since: link.last_contact_at, ..item });
+    }
+    for run in link.hand_offs {
+        let (kind, what) = match run.held_reason {
+            Some(reason) => (AttentionKind::Hold, held(Some(&run.sender_thread_id), &run.thread_id, reason)),
+            None if run.status == RunStatus::Waiting => {
+                (AttentionKind::Approval, format!("{} waits for an approval", run.thread_id))
+            }
+            None => continue,
+        };
+        let item = AttentionItem::new(kind, &run.run_id, &format!("{what}. Answer it on {}", link.name));
+        let item = item.in_thread(&run.thread_id, &run.project_id, Some(&run.run_id));
+        items.push(AttentionItem { environment_id: environment_id.clone(), held_reason: run.held_reason, ..item });
+    }
+}
+
+impl Service {
+    pub async fn attention(self: &Arc<Self>, paging: Paging) -> Result<Page<AttentionItem>> {
+        self.read_long(move |tx| paging.of_sorted(all(tx)?, AttentionItem::order)).await
+    }
+}

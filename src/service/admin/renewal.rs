@@ -1,0 +1,87 @@
+//! Renewing an expired grant: a new one on the same terms takes over its work.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::json;
+use utoipa::ToSchema;
+
+use crate::{
+    model::{EnvironmentId, GrantId, ThreadId, Timestamp},
+    service::{
+        ReadTx, Refusal, Result, Service, WriteTx,
+        audit::Event,
+        grants::{self, GrantState, GrantView, NewGrant, Terms, index},
+        hosts::started,
+        links::{collect, outbound},
+        mailbox::{results, runs},
+    },
+    store::tables::{GRANTS, GrantRecord, Holder, MESSAGED, Messaged},
+};
+
+#[derive(Debug, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct Renewal {
+    /// RFC 3339, rounded down to a second.
+    pub expires_at: Timestamp,
+}
+
+/// The thread that may renew the grant, and the environment of its projects if that is not this one.
+fn check_renewable(tx: ReadTx, old: &GrantRecord) -> Result<(ThreadId, Option<EnvironmentId>)> {
+    let problem = match (grants::state(tx, old)?, &old.renewed_as, &old.holder) {
+        (GrantState::Revoked, ..) => "it was revoked; make a new one".into(),
+        (GrantState::Active, ..) => "it has not expired; edit its expiry instead".into(),
+        (_, Some(new), _) => format!("it was renewed already, as {new}"),
+        (_, _, Holder::Environment(_)) => "it is a link's, and its other end has ended too; make a new invite".into(),
+        (_, _, Holder::Thread(thread)) => return Ok((thread.clone(), None)),
+        (_, _, Holder::Remote { thread, environment, .. }) => return Ok((thread.clone(), Some(environment.clone()))),
+    };
+    Err(Refusal::conflict(format!("the grant cannot be renewed: {problem}")))
+}
+
+fn renew(tx: &mut WriteTx, id: &GrantId, expires_at: Timestamp) -> Result<GrantView> {
+    let mut old = grants::find(tx.read(), id)?;
+    let (source_thread_id, environment_id) = check_renewable(tx.read(), &old)?;
+    let terms = Terms::of(grants::verified(tx.read(), &old)?.scope());
+    let new = NewGrant {
+        source_thread_id,
+        environment_id: environment_id.clone(),
+        target_project_ids: terms.target_project_ids.into_iter().collect(),
+        operations: Some(terms.operations.into_iter().collect()),
+        max_runtime_mode: Some(terms.max_runtime_mode),
+        max_interaction_mode: Some(terms.max_interaction_mode),
+        expires_at: Some(expires_at),
+    };
+    let (holder, terms) = new.terms(tx.read())?;
+    let new = GrantRecord { renews: Some(id.clone()), ..grants::mint(tx, holder, &terms)? };
+    old.renewed_as = Some(new.id.clone());
+    tx.db.put(&GRANTS, &new.id, &new)?;
+    tx.db.put(&GRANTS, id, &old)?;
+    let event =
+        Event::by_user("grant.renewed").grant(id.clone()).thread(new.holder.thread().map(|it| tx.context.address(it)));
+    event.detail(json!({ "renewedAsGrantId": new.id })).record(tx)?;
+
+    for Messaged { thread, sender, .. } in tx.db.scan(&MESSAGED, id).into_vec()? {
+        index::add_reply_right(tx, &new.id, &thread, &sender, None)?;
+    }
+    started::move_to_grant(tx, id, &new.id)?;
+    runs::move_to_grant(tx, id, &new.id)?;
+    let mut earlier = Some(id.clone());
+    while let Some(grant) = earlier {
+        match &environment_id {
+            Some(environment) => collect::accept_withheld(tx, environment, &grant)?,
+            None => results::send_withheld(tx, &grant)?,
+        }
+        earlier = tx.db.need(&GRANTS, &grant)?.renews;
+    }
+    if let Some(environment) = &environment_id {
+        outbound::notify(tx, environment, id, false)?;
+    }
+    grants::describe_with_token(tx.read(), new)
+}
+
+impl Service {
+    pub async fn renew_grant(self: &Arc<Self>, id: GrantId, renewal: Renewal) -> Result<GrantView> {
+        self.write(move |tx| renew(tx, &id, renewal.expires_at)).await
+    }
+}

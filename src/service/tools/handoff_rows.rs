@@ -1,0 +1,239 @@
+//! How a caller's hand-offs stand, each checked as a wait is.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::thread_list::Unreachable;
+use crate::{
+    model::{Address, EnvironmentId, HeldReason, ProjectId, RunId, RunStatus, ThreadId, string_enum},
+    service::{
+        Code, ReadTx, Refusal, Result, Service,
+        access::{Actor, Caller},
+        context::threads,
+        grants::linked,
+        mailbox::{
+            activity::{self, Activity},
+            handoffs::Handoff,
+            questions::{self, OpenQuestion},
+            results::{self, Shown},
+            timeline::Cut,
+        },
+    },
+    store::tables::{self, THREADS},
+};
+
+string_enum! {
+    pub(crate) enum NotShown {
+        /// The caller may no longer wait on it.
+        Withheld = "withheld",
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(
+    untagged,
+    expecting = "a status is queued, starting, running, waiting, completed, failed, cancelled, interrupted or withheld"
+)]
+pub(crate) enum HandoffStatus {
+    Run(RunStatus),
+    NotShown(NotShown),
+}
+
+impl HandoffStatus {
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Run(status) if !status.has_ended())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct HandoffRow {
+    thread_id: ThreadId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    environment_id: Option<EnvironmentId>,
+    project_id: Option<ProjectId>,
+    pub run_id: RunId,
+    pub status: HandoffStatus,
+    held_reason: Option<HeldReason>,
+    pub result: Option<String>,
+    /// Given for a result that was cut.
+    #[serde(flatten, skip_serializing_if = "Option::is_none")]
+    pub cut: Option<Cut>,
+    pub question: Option<OpenQuestion>,
+    /// Null before the run starts, and for a caller that may not read the thread.
+    activity: Option<Activity>,
+    /// How many approvals the run has asked for, given while it waits for one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approvals: Option<u32>,
+}
+
+impl HandoffRow {
+    /// At least the size of its JSON, if its result and its question were empty.
+    pub(super) fn size_without_texts(&self) -> usize {
+        const FIELDS: usize = 256;
+        let ids = [self.thread_id.as_str(), self.run_id.as_str()].into_iter();
+        let ids = ids
+            .chain(self.project_id.as_ref().map(ProjectId::as_str))
+            .chain(self.environment_id.as_ref().map(EnvironmentId::as_str));
+        let activity = self.activity.as_ref().map_or(0, |it| serde_json::to_vec(it).map_or(0, |json| json.len()));
+        FIELDS + ids.map(str::len).sum::<usize>() + activity + self.question.as_ref().map_or(0, |_| FIELDS)
+    }
+
+    /// It shows only what the caller knew already.
+    fn withheld(handoff: &Handoff) -> Self {
+        Self {
+            thread_id: handoff.thread.clone(),
+            environment_id: handoff.remote.as_ref().map(|remote| remote.environment.clone()),
+            project_id: handoff.project.clone(),
+            run_id: handoff.run.clone(),
+            status: HandoffStatus::NotShown(NotShown::Withheld),
+            held_reason: None,
+            result: None,
+            cut: None,
+            question: None,
+            activity: None,
+            approvals: None,
+        }
+    }
+}
+
+/// Asks linked environments about the caller's runs there.
+pub(crate) trait Destinations: Sync {
+    fn rows(
+        &self,
+        environment: &EnvironmentId,
+        runs: Vec<RunId>,
+    ) -> impl Future<Output = Result<Vec<HandoffRow>>> + Send;
+}
+
+/// For a caller that has no runs elsewhere.
+impl Destinations for () {
+    async fn rows(&self, _: &EnvironmentId, _: Vec<RunId>) -> Result<Vec<HandoffRow>> {
+        Ok(Vec::new())
+    }
+}
+
+/// Looks hand-offs up for one call.
+pub(super) struct Rows<'a, D> {
+    pub service: &'a Service,
+    pub caller: &'a Caller,
+    pub grant: Option<&'a str>,
+    pub destinations: &'a D,
+    /// The environments that did not answer the last time. Their rows are as last known.
+    pub unreachable: Vec<Unreachable>,
+}
+
+impl<D: Destinations> Rows<'_, D> {
+    /// One row for each hand-off. Only a look that is `shown` to the caller has results, and is counted for the audit log.
+    pub async fn load(&mut self, handoffs: &[Handoff], shown: bool, offset: usize) -> Result<Vec<HandoffRow>> {
+        let mut by_environment = BTreeMap::<_, Vec<_>>::new();
+        for handoff in handoffs {
+            if let Some(remote) = &handoff.remote {
+                by_environment.entry(remote.environment.clone()).or_default().push(handoff.run.clone());
+            }
+        }
+        let destinations = self.destinations;
+        let asked = by_environment.iter().map(|(environment, runs)| destinations.rows(environment, runs.clone()));
+        let answers: HashMap<_, _> = by_environment.keys().zip(futures_util::future::join_all(asked).await).collect();
+
+        self.service.read(|tx| {
+            self.unreachable.clear();
+            for (&environment, answer) in &answers {
+                if let Some(why) = answer.as_ref().err().filter(|why| is_outage(why)) {
+                    let (environment_id, name) = (environment.clone(), linked::name_of(tx, environment)?);
+                    self.unreachable.push(Unreachable { environment_id, name, why: why.clone() });
+                }
+            }
+            let actor = Actor::reading(tx, self.caller, self.grant)?.counted(shown);
+            let mut local = LocalRows { actor, shown, offset, may_wait: HashMap::new(), may_read: HashMap::new() };
+            let has_questions = local.actor.thread().map_or(Ok(false), |own| questions::any_for(tx, &own.id))?;
+            let mut rows = Vec::with_capacity(handoffs.len());
+            for handoff in handoffs {
+                let mut row = match &handoff.remote {
+                    Some(remote) => remote_row(handoff, remote.status, &answers[&remote.environment]),
+                    None => local.row(tx, handoff)?,
+                };
+                if has_questions && matches!(row.status, HandoffStatus::Run(_)) {
+                    let environment = row.environment_id.as_ref().unwrap_or(&tx.context.environment);
+                    let asker = Address::new(environment.clone(), handoff.thread.clone());
+                    row.question = questions::asked_in(tx, &handoff.sender.thread, &asker, &handoff.run)?;
+                }
+                rows.push(row);
+            }
+            Ok(rows)
+        })
+    }
+}
+
+fn is_outage(refusal: &Refusal) -> bool {
+    matches!(refusal.code, Code::EnvironmentUnreachable | Code::Unavailable | Code::RateLimited)
+}
+
+fn remote_row(handoff: &Handoff, last_known: RunStatus, answer: &Result<Vec<HandoffRow>>) -> HandoffRow {
+    let known = HandoffRow::withheld(handoff);
+    match answer.as_ref().map(|rows| rows.iter().find(|row| row.run_id == handoff.run)) {
+        // The destination is not believed about which thread it is, nor about questions, which come as messages.
+        Ok(Some(row)) => HandoffRow {
+            thread_id: known.thread_id,
+            environment_id: known.environment_id,
+            question: None,
+            ..row.clone()
+        },
+        Err(why) if is_outage(why) => HandoffRow { status: HandoffStatus::Run(last_known), ..known },
+        Ok(None) | Err(_) => known,
+    }
+}
+
+/// The verdicts of one transaction. The right to wait depends only on a thread's project.
+struct LocalRows<'tx> {
+    actor: Actor<'tx>,
+    shown: bool,
+    offset: usize,
+    may_wait: HashMap<Option<ProjectId>, bool>,
+    may_read: HashMap<ThreadId, bool>,
+}
+
+impl LocalRows<'_> {
+    fn row(&mut self, tx: ReadTx, handoff: &Handoff) -> Result<HandoffRow> {
+        let mut row = HandoffRow::withheld(handoff);
+        if !tx.db.has(&THREADS, &handoff.thread)? || !self.may_wait(tx, handoff)? {
+            return Ok(row);
+        }
+        let Some(run) = tables::run(tx.db, &handoff.thread, &handoff.run)? else { return Ok(row) };
+        (row.status, row.held_reason) = (HandoffStatus::Run(run.status), run.held);
+        row.approvals = (run.status == RunStatus::Waiting).then_some(run.pauses);
+        if !self.shown || run.started_at.is_none() {
+            return Ok(row);
+        }
+        if self.may_read(tx, &handoff.thread)? {
+            row.activity = Some(activity::of(tx, &handoff.thread, &run)?);
+        }
+        if run.result.is_some() {
+            match results::for_caller(tx, &self.actor, &threads::find(tx, &handoff.thread)?, &run)? {
+                Shown::Text(text) => row.result = Some(text.chars().skip(self.offset).collect()),
+                Shown::Held => row.held_reason = Some(HeldReason::Steered),
+                Shown::Nothing => {}
+            }
+        }
+        Ok(row)
+    }
+
+    fn may_wait(&mut self, tx: ReadTx, handoff: &Handoff) -> Result<bool> {
+        if let Some(&known) = self.may_wait.get(&handoff.project) {
+            return Ok(known);
+        }
+        let allowed = self.actor.permit_wait_if_allowed(tx, threads::find(tx, &handoff.thread)?)?.is_some();
+        self.may_wait.insert(handoff.project.clone(), allowed);
+        Ok(allowed)
+    }
+
+    fn may_read(&mut self, tx: ReadTx, thread: &ThreadId) -> Result<bool> {
+        if let Some(&known) = self.may_read.get(thread) {
+            return Ok(known);
+        }
+        let allowed = self.actor.may_read(tx, &threads::find(tx, thread)?)?;
+        self.may_read.insert(thread.clone(), allowed);
+        Ok(allowed)
+    }
+}

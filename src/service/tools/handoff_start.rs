@@ -1,0 +1,110 @@
+//! `handoff_start`
+
+use std::{path::Path, sync::Arc};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    thread_send,
+    tool::{Effect, Route, Tool},
+};
+use crate::{
+    model::{Address, EnvironmentId, ProjectId, ThreadId},
+    service::{
+        Refusal, Result, Service,
+        access::{Actor, Caller},
+        context::{
+            digest,
+            input::{MAX_KEY_CHARS, MAX_MESSAGE_CHARS, MAX_NAME_CHARS},
+        },
+        hosts::started::{self, NewWorker},
+        mailbox,
+        mailbox::{Receipt, retry::Retry},
+    },
+    store::tables::PROJECTS,
+};
+
+/// Start a new agent thread in a project, and give it a task. In a git repository it gets its own worktree and branch,
+/// so several can work at once: tell it to commit there. Returns threadId, runId and branch at once. Outside your own
+/// project your grant must list start.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct HandoffStart {
+    /// Your own project's id, or one from grant_list.
+    pub project_id: ProjectId,
+    /// All that the new agent needs, in 1 to 120000 characters.
+    #[schemars(length(min = 1, max = MAX_MESSAGE_CHARS), extend("verbatim" = true))]
+    pub message: String,
+    /// A short name for the thread.
+    #[schemars(length(max = MAX_NAME_CHARS))]
+    title: Option<String>,
+    /// Which of the project's agents. By default, its first.
+    #[schemars(length(max = MAX_NAME_CHARS))]
+    agent: Option<String>,
+    /// false works in the project's own folder instead.
+    worktree: Option<bool>,
+    /// true by default: the result comes to you as a message.
+    reply_when_done: Option<bool>,
+    /// A key of your own for this request. A retry with it never acts twice.
+    #[schemars(length(max = MAX_KEY_CHARS))]
+    pub client_request_id: Option<String>,
+    /// Ties related messages together.
+    #[schemars(length(max = MAX_KEY_CHARS))]
+    pub correlation_id: Option<String>,
+}
+
+impl Tool for HandoffStart {
+    const NAME: &str = "handoff_start";
+    const TITLE: &str = "Start a worker";
+    const EFFECT: Effect = Effect::Destructive;
+    const LINK_NAME: Option<&str> = Some("start");
+
+    type Output = Receipt;
+
+    async fn call(self, service: &Arc<Service>, caller: Caller, route: Route) -> Result<Receipt> {
+        if route.environment.as_ref().is_some_and(|id| *id != service.environment) {
+            return Err(Refusal::no_such_project());
+        }
+        // Looked up here, since the writer does no other I/O.
+        let folder = service.read(|tx| Ok(tx.db.get(&PROJECTS, &self.project_id)?))?.and_then(|project| project.path);
+        let worktree =
+            self.worktree != Some(false) && folder.is_some_and(|folder| Path::new(&folder).join(".git").exists());
+        let started = service.write(move |tx| {
+            let actor = Actor::writing(tx, &caller, route.grant.as_deref())?;
+            Retry::once(self.retry(actor.address(), &tx.context.environment).as_ref(), tx, |tx| {
+                let id = match (&self.client_request_id, actor.thread()) {
+                    (Some(ticket), None) => Self::remote_thread_id(&actor.address().environment, ticket),
+                    _ => ThreadId::generate(),
+                };
+                let permit = actor.permit_start(tx.read(), &self.project_id, &id, self.wants_result())?;
+                let (thread, permit) =
+                    started::start(tx, permit, NewWorker { title: self.title, agent: self.agent, worktree })?;
+                let draft =
+                    thread_send::draft(tx.read(), &actor, &self.message, self.correlation_id, self.client_request_id)?;
+                let receipt =
+                    Receipt { branch: Some(thread.branch().map(Into::into)), ..mailbox::admit(tx, permit, draft)? };
+                thread_send::start_if_idle(tx, receipt)
+            })
+        });
+        started.await
+    }
+}
+
+impl HandoffStart {
+    pub fn wants_result(&self) -> bool {
+        self.reply_when_done != Some(false)
+    }
+
+    pub fn retry(&self, caller: &Address, environment: &EnvironmentId) -> Option<Retry> {
+        let (key, target) =
+            (self.client_request_id.as_ref()?, Address::new(environment.clone(), caller.thread.clone()));
+        Retry::new(caller, Some(key), &target, &format!("start {} {}", self.project_id, self.message))
+    }
+
+    /// The id of the thread that `source` starts with `ticket`. Both ends work it out, so the source can take that
+    /// thread's result even if the receipt is lost.
+    pub fn remote_thread_id(source: &EnvironmentId, ticket: &str) -> ThreadId {
+        ThreadId::from_digest(&digest(&format!("{source} {ticket}")))
+    }
+}
