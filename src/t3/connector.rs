@@ -95,7 +95,10 @@ impl Connector {
     pub async fn run(self: Arc<Self>) {
         let resume = async {
             let mut task = self.task.lock().await;
-            let Some(connection) = self.files.connection()? else { return Ok(()) };
+            let Some(connection) = self.files.connection()? else {
+                self.link.send_replace(Link::None);
+                return Ok(());
+            };
             self.restart(&mut task, connection.clone()).await;
             self.files.write_wrappers(&connection)
         };

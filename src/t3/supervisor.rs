@@ -18,8 +18,9 @@ const LAST_RETRY: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Default)]
 pub(super) enum Link {
-    #[default]
     None,
+    /// Also until the server has looked for a stored connection.
+    #[default]
     Opening,
     Open {
         mirror: Arc<Mirror>,

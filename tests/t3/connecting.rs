@@ -1,0 +1,127 @@
+//! `t3 connect`, `t3 status`, `t3 disconnect`, and what `doctor` says.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use crate::*;
+
+fn connect(server: &Server, t3: &StandIn, more: &[&str], code: &str) -> Output {
+    run(server.command().args(["t3", "connect", "--code", "-"]).args(more).env("T3CODE_HOME", &t3.home), code)
+}
+
+#[test]
+fn connect_shows_its_changes_and_disconnect_puts_them_back() {
+    let server = Server::new();
+    let t3 = StandIn::start(&server, Protocol::V1);
+    let work = json!({"driver": "claudeAgent", "config": {"binaryPath": "/opt/it's claude", "homePath": "~/work"}});
+    let settings = json!({"theme": "dark", "providerInstances": {"work": work}});
+    t3.write_settings(&settings);
+
+    let shown = connect(&server, &t3, &["--dry-run"], "").ok();
+    for change in ["providers.claudeAgent.binaryPath", "providers.codex.binaryPath", "/opt/it's claude"] {
+        assert!(shown.contains(change), "{shown}");
+    }
+    assert_eq!((t3.settings(), &server.get("/t3")["state"]), (settings.clone(), &json!("disconnected")));
+
+    let pasted = format!(" http://localhost:3773/pair#token={}\r\n", t3.pairing_code().to_lowercase());
+    connect(&server, &t3, &[], &pasted).ok();
+    let wrapper = t3.settings()["providerInstances"]["work"]["config"]["binaryPath"].clone();
+    assert_eq!(wrapper, json!(server.data.join("t3/wrappers/work")));
+    assert_eq!(server.get("/t3")["agents"].list().iter().filter(|agent| agent["problem"].is_null()).count(), 3);
+    // A second pairing must not take the wrapper for the user's own program.
+    assert_eq!(t3.connect(&server)["changes"], json!([]));
+
+    t3.stop();
+    server.cli("t3 disconnect").ok();
+    assert_eq!(t3.settings(), settings);
+    assert!(!server.data.join("t3").exists());
+}
+
+#[test]
+fn disconnect_revokes_grants_and_leaves_a_setting_that_the_user_has_changed() {
+    let pair = Pair::new(Protocol::V2);
+    let mine = json!({"providers": {"claudeAgent": {"binaryPath": "/opt/claude"}}});
+    pair.t3.write_settings(&mine);
+    pair.delete("/t3");
+    assert_eq!((pair.t3.settings(), pair.state(&pair.grant)), (mine, "revoked".into()));
+    assert_eq!(pair.get("/threads/worker")["archived"], true);
+
+    pair.t3.connect(&pair);
+    assert_eq!((&pair.get("/threads/worker")["archived"], pair.state(&pair.grant)), (&json!(false), "revoked".into()));
+}
+
+#[test]
+fn an_unknown_version_is_refused_before_its_code_is_spent() {
+    let server = Server::new();
+    let t3 = StandIn::start(&server, Protocol::V2);
+    t3.state.lock().version = "0.9.0";
+    assert!(connect(&server, &t3, &[], &t3.pairing_code()).failure().contains("T3 Code 0.9.0 speaks a protocol"));
+    assert!(t3.state.lock().code.is_some() && !t3.settings_path().exists());
+}
+
+#[test]
+fn a_known_version_with_another_protocol_is_refused() {
+    let server = Server::new();
+    let t3 = StandIn::start(&server, Protocol::V1);
+    t3.state.lock().version = "0.0.28";
+    assert!(connect(&server, &t3, &[], &t3.pairing_code()).failure().contains("T3 Code 0.0.28 speaks a protocol"));
+    assert!(!t3.settings_path().exists() && !server.data.join("t3").exists());
+}
+
+#[test]
+fn an_upgrade_to_an_unknown_version_stops_deliveries() {
+    let pair = Pair::new(Protocol::V1);
+    pair.t3.stop();
+    pair.t3.state.lock().version = "0.9.0";
+    pair.t3.resume();
+    pair.planner.send("worker", "task").unwrap();
+    assert!(pair.await_state("unsupported")["problem"].text().contains("0.9.0"));
+    assert_eq!((pair.queue("worker").list().len(), pair.t3.prompts("worker").len()), (1, 0));
+}
+
+#[test]
+fn bad_input_names_its_cause_and_changes_nothing() {
+    let server = Server::new();
+    let t3 = StandIn::start(&server, Protocol::V1);
+    assert!(connect(&server, &t3, &[], "WRONG").failure().contains("wrong, used or expired"));
+    assert!(connect(&server, &t3, &[], "\n").failure().contains("a pairing code is needed"));
+    let elsewhere = format!("http://127.0.0.1:{}", server.port());
+    assert!(connect(&server, &t3, &["--url", &elsewhere], "X").failure().contains("is running at"));
+    assert!(!t3.settings_path().exists());
+    fs::write(t3.settings_path(), "{ broken").unwrap();
+    assert!(connect(&server, &t3, &[], &t3.pairing_code()).failure().contains("settings.json"));
+    assert_eq!(fs::read_to_string(t3.settings_path()).unwrap(), "{ broken");
+    assert_eq!(server.get("/t3")["state"], "disconnected");
+}
+
+#[test]
+fn an_agent_with_one_process_for_all_threads_is_not_wrapped() {
+    let pair = Pair::new(Protocol::V2);
+    assert!(pair.t3.settings()["providers"]["codex"].is_null());
+    assert!(pair.cli("t3 status").ok().contains("cannot tell which is calling"));
+}
+
+#[test]
+fn the_credential_is_private_and_is_shown_nowhere() {
+    let pair = Pair::new(Protocol::V2);
+    let (token, path) = (pair.t3.state.lock().token.clone().unwrap(), pair.data.join("t3/pairing.token"));
+    assert_eq!(fs::read_to_string(&path).unwrap(), token);
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let database = String::from_utf8_lossy(&fs::read(pair.data.join("hallpass.redb")).unwrap()).into_owned();
+    for shown in [pair.get("/t3").to_string(), pair.items("/audit").to_string(), pair.log(), database] {
+        assert!(!shown.contains(&token) && !shown.contains(&pair.t3.agent_token("planner")));
+    }
+}
+
+#[test]
+fn status_and_doctor_say_what_is_wrong() {
+    let pair = Pair::new(Protocol::V1);
+    assert!(pair.cli("t3 status").ok().contains("T3 Code 0.0.31"));
+    pair.t3.write_settings(&json!({}));
+    pair.await_thread("worker", "confinement", "unconfined");
+    assert!(pair.cli("doctor").stdout.contains("is not the wrapper"));
+    pair.t3.stop();
+    pair.await_state("unreachable");
+    let status = pair.cli("t3 status");
+    assert!(status.code == Some(3) && status.stdout.contains("cannot be reached"), "{status:?}");
+    assert!(pair.cli("doctor").stdout.contains("T3 Code cannot be reached"));
+}
