@@ -85,6 +85,7 @@ pub(super) async fn disconnect(context: &Context) -> Result<()> {
     let changes = describe(&Status::deserialize(&answer)?.changes);
     let sentence = format!(
         "Disconnected. T3 Code's threads are archived here, and their grants are revoked.{changes}\n\
+         What agents remember of turns under hallpass stays in their projects' homes, until you connect again.\n\
          hallpass has deleted its credential. You can remove the client \"hallpass\" in T3's Settings > Connections."
     );
     context.out.say(&answer, &sentence)

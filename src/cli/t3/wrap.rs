@@ -37,12 +37,21 @@ pub(crate) struct Args {
 
 pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     let invocation = Invocation::parse(args.agent, args.arguments);
+    let command = prepare(context, args.agent, &args.program, &invocation).await;
+    // T3 shows a notice in the thread, and drops what an agent writes to standard error.
+    if let (Err(error), Some(_)) = (&command, &invocation.t3_token) {
+        invocation.print_notice(&format!("hallpass cannot start this agent: {error:#}"))?;
+    }
+    exec(command?)
+}
+
+async fn prepare(context: &Context, agent: Agent, program: &Path, invocation: &Invocation) -> Result<Command> {
     if invocation.is_unfamiliar() {
         bail!("T3 Code passes its token in a form that hallpass does not know; run `hallpass t3 disconnect`");
     }
     let api = context.client().context("T3 Code's agents start under hallpass until `hallpass t3 disconnect`")?;
     let started = match &invocation.t3_token {
-        Some(token) => register(&api, &invocation, token).await?,
+        Some(token) => register(&api, invocation, token).await?,
         None => None,
     };
     let mut projects = Projects::load(context, &api).await?;
@@ -73,16 +82,17 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
         token_variable: TOKEN_VARIABLE,
         token: &token,
     });
-    let mut command = invocation.command(&args.program, tools.as_ref());
+    let mut command = invocation.command(program, tools.as_ref());
     command.current_dir(&folder);
     if !started.as_ref().map_or_else(|| projects.is_confined(project.as_str()), |it| Ok(it.confined))? {
-        return exec(command);
+        return Ok(command);
     }
     let mut sandbox = projects.host.sandbox(projects.get(project.as_str())?, Access::Write)?;
     sandbox.write.extend(invocation.output_files());
-    sandbox.agent = Some(args.agent.as_str().into());
+    sandbox.agent = Some(agent.as_str().into());
     sandbox.hidden.extend(status::fetch(&api).await?.state_folder);
-    exec(sandbox.confine(&command)?)
+    sandbox.check()?;
+    Ok(sandbox.confine(&command)?)
 }
 
 /// Has the server find this agent's thread. If it cannot, the agent still starts, confined but without tools.

@@ -16,6 +16,7 @@ use crate::model::random_suffix;
 use crate::sandbox::{
     agent::{AgentFiles, Kind},
     folders::replace_file,
+    git::Repository,
     paths::{entries, is_folder},
     plan::Plan,
 };
@@ -30,7 +31,11 @@ pub(super) fn import_once(plan: &Plan, agent: &AgentFiles, home: &Dir) -> io::Re
     if done.exists() {
         return Ok(());
     }
-    let is_ours = |folder: &Path| folder.starts_with(&plan.project_folder);
+    // T3 Code gives a thread a worktree outside the project's folder.
+    let whole_repository =
+        Repository::find(&plan.project_folder).filter(|repository| repository.top == plan.project_folder);
+    let worktrees = whole_repository.map(|repository| repository.worktrees()).unwrap_or_default();
+    let is_ours = |folder: &Path| worktrees.iter().chain([&plan.project_folder]).any(|ours| folder.starts_with(ours));
     let state = &agent.state_folder;
     let found = match agent.kind {
         Kind::Claude => claude(state, &is_ours),

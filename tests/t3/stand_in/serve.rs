@@ -75,7 +75,8 @@ fn mcp(state: &mut State, thread: &str, message: &Value) -> Value {
         }
         "tools/call" if state.protocol == Protocol::V2 => {
             state.tool_calls.push(message["params"].clone());
-            json!({"structuredContent": {"parentThreadId": thread}, "content": []})
+            let answer = json!({"parentThreadId": thread});
+            json!({"structuredContent": answer, "content": [{"type": "text", "text": answer.to_string()}]})
         }
         _ => json!({}),
     };
