@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     model::{Project, Timestamp},
-    sandbox::Host,
+    sandbox::{Folders, Host},
     store::sync_folder,
 };
 
@@ -85,9 +85,11 @@ async fn back_up(context: &Context, path: &Path) -> Result<()> {
     sync_folder(parent).with_context(unwritable)?;
     backup["path"] = path.to_string_lossy().into();
     let sentence = format!(
-        "Backed up {} to {}.\nIt holds every message and the secret keys: keep it where no agent can read it.",
+        "Backed up {} to {}.\nIt holds every message and the secret keys: keep it where no agent can read it.\n\
+         It leaves out {}, which holds the agents' conversations and worktrees.",
         field(&backup, "environmentId"),
-        path.display()
+        path.display(),
+        Folders::new(context.folder.path()).root().display()
     );
     context.out.say(&backup, &sentence)
 }

@@ -45,9 +45,10 @@ impl Projects {
     }
 }
 
-/// Confines a command that starts in this folder or, if the sandbox lacks that, in the project's.
-pub(super) fn confine_here(sandbox: &Sandbox, mut command: Command) -> Result<Command> {
+/// Confines a joined agent, which starts in this folder or, if the sandbox lacks that, in the project's.
+pub(super) fn confine_here(mut sandbox: Sandbox, mut command: Command) -> Result<Command> {
     let here = std::env::current_dir()?;
+    sandbox.own_settings = true;
     if sandbox.holds(&here) {
         command.current_dir(here);
     } else {

@@ -99,7 +99,7 @@ const GEMINI: Layout = Layout {
     state_folder: ".gemini",
     folder_variable: None,
     config: &["settings.json", ".env"],
-    extras: &["agents", "commands", "extensions", "policies", "skills"],
+    extras: &["agents", "commands", "extensions", "gemini-credentials.json", "policies", "skills"],
     borrowed: &[".agents/skills"],
     login: "oauth_creds.json",
     variables: &["GEMINI_*", "GOOGLE_API_KEY", "GOOGLE_GEMINI_*", "GOOGLE_GENAI_*", "GOOGLE_CLOUD_*", "NO_BROWSER"],
@@ -190,6 +190,11 @@ impl AgentFiles {
         Some((self.kind.layout().folder_variable?, self.home.join(self.moved_to.as_ref()?)))
     }
 
+    /// The user's files that hold its settings proper. Some may not exist.
+    pub fn config_files(&self) -> impl Iterator<Item = PathBuf> {
+        self.kind.layout().config.iter().map(|name| self.settings_folder.join(name))
+    }
+
     /// Whether an entry of the settings folder is one that the sandbox shows.
     pub fn is_setting(&self, name: &OsStr) -> bool {
         let layout = self.kind.layout();
@@ -231,8 +236,7 @@ impl AgentFiles {
 
     /// The keys and values in the user's settings, in order. That reads JSON with comments, TOML and `.env` alike.
     fn config_words(&self) -> Vec<String> {
-        let files = self.kind.layout().config.iter().map(|name| self.settings_folder.join(name));
-        let texts: Vec<_> = files.filter_map(|file| fs::read_to_string(file).ok()).collect();
+        let texts: Vec<_> = self.config_files().filter_map(|file| fs::read_to_string(file).ok()).collect();
         let lines = texts.iter().chain([&self.more_config]).flat_map(|text| text.lines()).map(str::trim_start);
         let lines = lines.filter(|line| !line.starts_with('#') && !line.starts_with("//"));
         let words = lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"'{},=*".contains(c)));

@@ -50,6 +50,11 @@ pub(crate) struct Sandbox<'a> {
     pub agent: Option<String>,
     /// The conversation that the agent will resume. It is brought in if it was begun outside.
     pub conversation: Option<String>,
+    /// Whether the agent gets the project's own copy of its settings, which it can change, in place of the user's.
+    /// Terminal programs save their user's choices there, and Codex does not start until it has.
+    pub own_settings: bool,
+    /// Whether it may read the files that its arguments name by absolute path.
+    pub shows_arguments: bool,
     /// A worktree whose git files are left writable, so that git can remove it.
     pub unguarded_worktree: Option<PathBuf>,
 }
@@ -84,6 +89,8 @@ impl Sandbox<'_> {
         self.check_cannot_write(&mounts, &host.data_dir.join("hallpass.toml"))?;
         let named_ports = variables.local_ports().chain(agent.iter().flat_map(AgentFiles::local_ports));
         let other_projects = host.places.iter().map(|place| place.folder.clone());
+        let config_files = agent.iter().flat_map(AgentFiles::config_files).filter(|_| self.own_settings);
+        let copied_settings = config_files.filter(|file| self.resolve_optional(file).is_some()).collect();
         let plan = Plan {
             bwrap: host.trusted_program("bwrap").map_err(|_| Error::NoBubblewrap)?,
             hallpass,
@@ -97,6 +104,7 @@ impl Sandbox<'_> {
             mounts,
             local_ports: self.local_ports.iter().copied().chain(named_ports).collect(),
             agent,
+            copied_settings,
             conversation: self.conversation.clone(),
             trusted_path: host.trusted(&program).ok().and_then(|_| host.trusted_search_path().into_string().ok()),
             git_roots: self.git_roots(),
@@ -140,7 +148,7 @@ impl Sandbox<'_> {
     /// The toolchains and settings that commands can read without an option, for the user to see.
     pub(super) fn toolchains(&self) -> Vec<PathBuf> {
         let mut mounts = Mounts::default();
-        toolchains::system().for_each(|path| mounts.add_read(&real_path(&path)));
+        toolchains::system().for_each(|path| self.show(&mut mounts, &path));
         self.show_toolchains(&mut mounts, &Variables::inherited());
         mounts.finish().iter().filter(|(_, mount)| **mount == Mount::Read).map(|(path, _)| path.into()).collect()
     }
@@ -165,9 +173,15 @@ impl Sandbox<'_> {
         toolchains::system().for_each(|path| self.show(&mut mounts, &path));
         self.show_toolchains(&mut mounts, variables);
         for (source, inside) in agent.iter().flat_map(|agent| agent.settings()) {
+            if self.own_settings && agent.is_some_and(|agent| agent.config_files().any(|file| file == source)) {
+                continue;
+            }
             self.show_setting(&mut mounts, &source, &inside);
         }
-        let arguments = command.get_args().map(Path::new).filter(|path| path.is_absolute() && path.is_file());
+        let arguments = command
+            .get_args()
+            .map(Path::new)
+            .filter(|path| self.shows_arguments && path.is_absolute() && path.is_file());
         for file in arguments.chain([program]) {
             toolchains::installation(host, file).iter().for_each(|path| self.show_unless_hidden(&mut mounts, path));
         }
@@ -228,7 +242,10 @@ impl Sandbox<'_> {
         // Skills are often links to where they are developed.
         let linked = entries(&real).filter(|entry| entry.is_symlink());
         linked.for_each(|entry| self.show_unless_hidden(mounts, &entry));
-        if self.hidden.iter().all(|hidden| *hidden != real) {
+        let inside_real = self.in_real_home(inside);
+        if real.is_file() && real != inside_real && mounts.in_private_folder(&inside_real).is_some() {
+            mounts.set(inside_real, Mount::Substitute(real));
+        } else if self.hidden.iter().all(|hidden| *hidden != real) {
             self.link(mounts, inside, &real);
             mounts.add_read(&real);
         }
@@ -250,18 +267,24 @@ impl Sandbox<'_> {
     }
 
     fn resolve_optional(&self, path: &Path) -> Option<PathBuf> {
-        self.host.resolve(path).ok().filter(|real| self.host.check_shareable(real).is_ok())
+        let is_own = |real: &Path| real.starts_with("/proc") || real.starts_with("/dev");
+        self.host.resolve(path).ok().filter(|real| !is_own(real) && self.host.check_shareable(real).is_ok())
     }
 
     /// Makes `named` lead to `real` inside, and likewise the path that `named` is a link to.
     fn link(&self, mounts: &mut Mounts, named: &Path, real: &Path) {
         let next = named.read_link().ok().and_then(|target| Some(real_path(named.parent()?).join(target)));
-        for path in [Some(named), next.as_deref()].into_iter().flatten().map(without_dots) {
-            let path = path.strip_prefix(&self.host.named_home).map_or(path.clone(), |rest| self.host.home.join(rest));
+        for path in [Some(named), next.as_deref()].into_iter().flatten().map(|path| self.in_real_home(path)) {
             if path != real {
                 mounts.add_link(&path, real);
             }
         }
+    }
+
+    /// `path` without `..`, and without the link that `$HOME` may be.
+    fn in_real_home(&self, path: &Path) -> PathBuf {
+        let path = without_dots(path);
+        path.strip_prefix(&self.host.named_home).map_or(path.clone(), |rest| self.host.home.join(rest))
     }
 
     fn check_cannot_write(&self, mounts: &Mounts, trusted: &Path) -> Result<(), Error> {

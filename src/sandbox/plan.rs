@@ -38,6 +38,8 @@ pub(super) struct Plan {
     pub local_ports: BTreeSet<u16>,
     /// The agent that the command starts, if it is a known one.
     pub agent: Option<AgentFiles>,
+    /// The agent's settings files of which the project has its own copies.
+    pub copied_settings: Vec<PathBuf>,
     /// The conversation that the agent is about to resume, if that is known.
     pub conversation: Option<String>,
     /// The `PATH` with which the command's program may be run outside too. None if a confined agent can change it.

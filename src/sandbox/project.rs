@@ -60,6 +60,8 @@ impl Host {
             variables: settings.pass_env.clone(),
             agent: None,
             conversation: None,
+            own_settings: false,
+            shows_arguments: true,
             unguarded_worktree: None,
         })
     }

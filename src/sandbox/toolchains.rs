@@ -11,8 +11,19 @@ use super::{
     variables::Variables,
 };
 
-const SYSTEM: &[&str] =
-    &["/usr", "/etc", "/sys", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/run/current-system"];
+const SYSTEM: &[&str] = &[
+    "/usr",
+    "/etc",
+    "/sys",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/nix/store",
+    "/run/current-system",
+    "/var/lib/ca-certificates",
+];
 
 /// Toolchains whose programs on `PATH` are shims, or lie apart from the rest. Relative paths start at the home folder.
 const MANAGERS: &[&str] = &[
@@ -46,7 +57,9 @@ pub(super) fn system() -> impl Iterator<Item = PathBuf> {
 pub(super) fn find(host: &Host, variables: &Variables) -> Vec<PathBuf> {
     let home = &host.named_home;
     let mut found: Vec<PathBuf> = MANAGERS.iter().map(|path| home.join(path)).chain(variables.named_paths()).collect();
-    for folder in env::split_paths(variables.get("PATH").unwrap_or_default()).filter(|folder| folder.is_absolute()) {
+    for folder in env::split_paths(variables.get("PATH").unwrap_or_default())
+        .filter(|folder| folder.is_absolute() && !is_on_windows_drive(folder))
+    {
         let is_system = system().any(|system| folder.starts_with(system));
         if !is_system {
             found.extend(prefix_of(host, &folder));
@@ -60,6 +73,11 @@ pub(super) fn find(host: &Host, variables: &Variables) -> Vec<PathBuf> {
     found.sort();
     found.dedup();
     found
+}
+
+/// WSL adds Windows's `PATH`. Those folders are slow to list, and their programs cannot run in a sandbox.
+fn is_on_windows_drive(folder: &Path) -> bool {
+    folder.strip_prefix("/mnt").is_ok_and(|rest| rest.iter().next().is_some_and(|drive| drive.len() == 1))
 }
 
 /// `file`, and what it needs to run: the npm packages or the prefix in which it is installed.

@@ -63,7 +63,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     command.args(args.arguments);
     if let Some(mut sandbox) = sandbox {
         sandbox.write.push(scratch.path().into());
-        command = confined::confine_here(&sandbox, command)?;
+        command = confined::confine_here(sandbox, command)?;
     }
     confined::run_in_foreground(command).await
 }

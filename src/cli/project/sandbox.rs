@@ -105,6 +105,7 @@ pub(super) fn show(projects: &Projects, id: &str) -> Result<()> {
 pub(super) async fn shell(projects: &Projects, id: &str, agent: Option<BuiltIn>, words: Vec<OsString>) -> Result<()> {
     let mut sandbox = projects.host.sandbox(projects.get(id)?, Access::Write)?;
     sandbox.agent = agent.map(|agent| agent.to_string());
+    sandbox.shows_arguments = false;
     let mut words = words.into_iter();
     let mut command = Command::new(words.next().or_else(|| env::var_os("SHELL")).unwrap_or("sh".into()));
     command.args(words);

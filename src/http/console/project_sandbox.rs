@@ -8,7 +8,7 @@ use crate::{
     http::{App, extract::Path},
     model::{Project, ProjectId},
     sandbox::Host,
-    service::{ReadTx, Result},
+    service::{ReadTx, Result, context::preconditions::Tagged},
     store::tables::PROJECTS,
 };
 
@@ -46,7 +46,8 @@ pub(super) fn section(tx: ReadTx, project: &Project) -> Result<Markup> {
 }
 
 pub(super) async fn edit(State(app): State<App>, Path(id): Path<ProjectId>) -> Result<Fragment> {
-    let settings = app.project(&id)?.sandbox;
+    let project = app.project(&id)?;
+    let settings = &project.sandbox;
     let ports: Vec<String> = settings.local_ports.iter().map(ToString::to_string).collect();
     let lines = |label: &str, name: &str, kind: &str, values: &[String], hint: &str| {
         html! {
@@ -67,6 +68,8 @@ pub(super) async fn edit(State(app): State<App>, Path(id): Path<ProjectId>) -> R
         p.muted.small { "Taking something away stops the agents that are running with it." }
     };
     Ok(ui::fragment(html! {
-        form data-api={ "PATCH /api/v1/projects/" (id) } { (ui::dialog("Change the sandbox", fields, ui::confirm("Save"))) }
+        form data-api={ "PATCH /api/v1/projects/" (id) } data-if-match=(project.etag()) data-failed="NOT changed." {
+            (ui::dialog("Change the sandbox", fields, ui::confirm("Save")))
+        }
     }))
 }

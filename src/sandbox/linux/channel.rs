@@ -45,9 +45,7 @@ pub(super) enum Resource {
     Udp4,
     RouteNetlink,
     FilterNetlink,
-    /// `/proc/net/tcp`
-    TcpTable4,
-    TcpTable6,
+    SocketsNetlink,
     /// The master side of a new pseudoterminal, which becomes the sandbox's controlling terminal.
     Terminal,
 }

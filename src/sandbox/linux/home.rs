@@ -28,6 +28,7 @@ pub(super) fn prepare(plan: &Plan) -> Result<()> {
     }
     if let Some(agent) = &plan.agent {
         remove_unused_mount_points(agent, &home)?;
+        copy_settings(plan, agent, &home)?;
         copy_state(plan, agent, &home)?;
         conversations::import_once(plan, agent, &home)
             .context("the project's earlier conversations cannot be copied")?;
@@ -88,6 +89,21 @@ fn remove_unused_mount_points(agent: &AgentFiles, home: &Dir) -> io::Result<()> 
         let is_empty = settings.entry(&name).symlink_metadata().is_ok_and(|found| found.is_file() && found.len() == 0);
         if is_empty && agent.is_setting(&name) && !agent.settings_folder.join(&name).exists() {
             settings.clear(name)?;
+        }
+    }
+    Ok(())
+}
+
+/// A copy lasts until the user changes the original.
+fn copy_settings(plan: &Plan, agent: &AgentFiles, home: &Dir) -> io::Result<()> {
+    let own = home.make(agent.own_settings_folder())?;
+    for (original, name) in plan.copied_settings.iter().filter_map(|file| Some((file, file.file_name()?))) {
+        let as_copied =
+            plan.folders.project(&plan.project).join("settings").join(agent.own_settings_folder()).join(name);
+        let content = fs::read(original)?;
+        if fs::read(&as_copied).ok().as_ref() != Some(&content) || own.read(name).is_none_or(|copy| copy.is_empty()) {
+            own.write(name, content.as_slice())?;
+            replace_file(&as_copied, &content)?;
         }
     }
     Ok(())

@@ -2,9 +2,9 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::{self, File},
-    io::{self, BufRead, BufReader, Seek},
+    fs, io,
     net::Ipv4Addr,
+    os::fd::OwnedFd,
     path::{Path, PathBuf},
     rc::Rc,
 };
@@ -14,6 +14,7 @@ use tokio::net::{TcpStream, UnixListener, UnixStream};
 use super::{
     channel::{Channel, Resource},
     dir::Dir,
+    netlink,
     relay::{self, Listening, Side},
 };
 use crate::sandbox::{folders::create_private, paths::entries, plan::Plan};
@@ -22,12 +23,10 @@ use crate::sandbox::{folders::create_private, paths::entries, plan::Plan};
 const MAX_SERVERS: usize = 64;
 /// A server that is restarted without `--listen` needs this port, and browsers would give their keys to its holder.
 const DEFAULT_HALLPASS_PORT: u16 = 7277;
-/// `TCP_LISTEN` in `/proc/net/tcp`.
-const LISTEN_STATE: &str = "0A";
 
 pub(super) struct Inbound {
     channel: Rc<Channel>,
-    tables: Vec<File>,
+    netlink: OwnedFd,
     /// The supervisor's own listeners inside.
     reserved: BTreeSet<u16>,
     /// Holds a socket `PORT.PID` for each server in each of the project's sandboxes. No sandbox sees it.
@@ -61,14 +60,13 @@ impl Inbound {
     pub fn new(plan: &Plan, channel: Rc<Channel>, reserved: BTreeSet<u16>) -> io::Result<Self> {
         let folder = plan.folders.project(&plan.project).join("servers");
         create_private(&folder)?;
-        let tables = [Resource::TcpTable4, Resource::TcpTable6].map(|table| channel.open(table).map(File::from));
-        let (tables, sockets) = (tables.into_iter().flatten().collect(), Dir::open(&folder)?);
-        Ok(Self { channel, tables, reserved, sockets, own: BTreeMap::new(), siblings: BTreeMap::new() })
+        let (netlink, sockets) = (channel.open(Resource::SocketsNetlink)?, Dir::open(&folder)?);
+        Ok(Self { channel, netlink, reserved, sockets, own: BTreeMap::new(), siblings: BTreeMap::new() })
     }
 
     /// Follows the servers that have started or stopped. The kernel announces neither.
     pub fn update(&mut self) {
-        let mut ports: BTreeSet<u16> = self.tables.iter().flat_map(listening_ports).collect();
+        let Ok(mut ports) = netlink::listening_ports(&self.netlink) else { return };
         ports.retain(|port| !self.reserved.contains(port) && self.siblings.values().all(|(theirs, _)| theirs != port));
         self.own.retain(|port, _| ports.contains(port));
         for &port in ports.iter().take(MAX_SERVERS) {
@@ -129,14 +127,4 @@ fn sibling_server(socket: PathBuf) -> Option<(PathBuf, u16)> {
     }
     let port = port.parse().ok().filter(|_| process.parse() != Ok(std::process::id()))?;
     Some((socket, port))
-}
-
-fn listening_ports(mut table: &File) -> Vec<u16> {
-    let _ = table.rewind();
-    let port = |line: String| {
-        let [_, local, _, LISTEN_STATE] = line.split_whitespace().take(4).collect::<Vec<_>>()[..] else { return None };
-        u16::from_str_radix(local.rsplit_once(':')?.1, 16).ok()
-    };
-    // Listeners come first, after the heading.
-    BufReader::new(table).lines().map_while(Result::ok).skip(1).map_while(port).collect()
 }

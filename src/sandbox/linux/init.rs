@@ -1,7 +1,6 @@
 //! Process 1 of a sandbox. It has no more rights than the command, and the sandbox ends with it.
 
 use std::{
-    fs::File,
     io::{self, Write},
     os::{
         fd::{AsFd, OwnedFd},
@@ -91,8 +90,7 @@ impl Init {
             Resource::Udp4 => socket(AddressFamily::INET, SocketType::DGRAM, None)?,
             Resource::RouteNetlink => socket(AddressFamily::NETLINK, SocketType::RAW, None)?,
             Resource::FilterNetlink => socket(AddressFamily::NETLINK, SocketType::RAW, Some(netlink::NETFILTER))?,
-            Resource::TcpTable4 => File::open("/proc/net/tcp")?.into(),
-            Resource::TcpTable6 => File::open("/proc/net/tcp6")?.into(),
+            Resource::SocketsNetlink => socket(AddressFamily::NETLINK, SocketType::RAW, Some(netlink::SOCK_DIAG))?,
             Resource::Terminal => {
                 let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
                 let master = rustix::pty::openpt(flags)?;

@@ -1,9 +1,10 @@
-//! Sets up a sandbox's network so that every TCP connection to the outside arrives at one listener.
+//! Sets up a sandbox's network so that every TCP connection to the outside arrives at one listener, and lists its servers.
 //!
 //! The sandbox's processes have no capabilities. The supervisor has them all over its namespaces, as their owner, and
-//! uses netlink sockets that were opened inside. The numbers are those of the kernel's `rtnetlink.h` and `nf_tables.h`.
+//! uses netlink sockets that were opened inside. The numbers are those of the kernel's `rtnetlink.h`, `nf_tables.h`
+//! and `inet_diag.h`.
 
-use std::{io, net::Ipv4Addr, os::fd::OwnedFd};
+use std::{collections::BTreeSet, io, net::Ipv4Addr, os::fd::OwnedFd};
 
 use rustix::net::{RecvFlags, SendFlags, netlink::SocketAddrNetlink};
 
@@ -11,6 +12,8 @@ use rustix::net::{RecvFlags, SendFlags, netlink::SocketAddrNetlink};
 const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 8);
 const LOOPBACK_INTERFACE: u32 = 1;
 const AF_INET: u8 = 2;
+const AF_INET6: u8 = 10;
+const TCP: u8 = 6;
 
 const NLM_F_REQUEST: u16 = 0x1;
 const NLM_F_ACK: u16 = 0x4;
@@ -49,7 +52,6 @@ pub(super) fn redirect_tcp(socket: &OwnedFd, port: u16) -> io::Result<()> {
     const PRIORITY_DESTINATION_NAT: i32 = -100;
     const PROTOCOL_OFFSET: u32 = 9;
     const DESTINATION_OFFSET: u32 = 16;
-    const TCP: u8 = 6;
 
     let create = |kind: u8, attributes: &[Vec<u8>]| {
         message(u16::from_be_bytes([SUBSYSTEM, kind]), CREATE, &[vec![AF_INET, 0, 0, 0], attributes.concat()])
@@ -72,6 +74,41 @@ pub(super) fn redirect_tcp(socket: &OwnedFd, port: u16) -> io::Result<()> {
         batch(BATCH_END),
     ];
     exchange(socket, &messages, 3)
+}
+
+/// The TCP ports on which something listens. `/proc/net/tcp` would tell too, but each read of it walks the whole
+/// machine's table of connections, which takes milliseconds.
+pub(super) fn listening_ports(socket: &OwnedFd) -> io::Result<BTreeSet<u16>> {
+    const SOCK_DIAG_BY_FAMILY: u16 = 20;
+    const NLM_F_DUMP: u16 = 0x300;
+    const LISTENING: u32 = 1 << 10;
+    const SOCKET_ID_BYTES: usize = 48;
+
+    let (mut ports, mut buffer) = (BTreeSet::new(), [0; 32 << 10]);
+    for family in [AF_INET, AF_INET6] {
+        let request = [vec![family, TCP, 0, 0], LISTENING.to_ne_bytes().into(), vec![0; SOCKET_ID_BYTES]];
+        rustix::net::send(
+            socket,
+            &message(SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST | NLM_F_DUMP, &request),
+            SendFlags::empty(),
+        )?;
+        'dump: loop {
+            let (length, _) = rustix::net::recv(socket, &mut buffer, RecvFlags::DONTWAIT)?;
+            let mut rest = &buffer[..length];
+            while let Some(&[a, b, c, d, kind_a, kind_b, ..]) = rest.first_chunk::<HEADER_BYTES>() {
+                // Any other message is the end of the list, or an error.
+                let (SOCK_DIAG_BY_FAMILY, Some(&[_, _, _, _, high, low])) =
+                    (u16::from_ne_bytes([kind_a, kind_b]), rest[HEADER_BYTES..].first_chunk())
+                else {
+                    break 'dump;
+                };
+                ports.insert(u16::from_be_bytes([high, low]));
+                let used = (u32::from_ne_bytes([a, b, c, d]) as usize).max(HEADER_BYTES).next_multiple_of(4);
+                rest = rest.get(used..).unwrap_or_default();
+            }
+        }
+    }
+    Ok(ports)
 }
 
 const REGISTER: u32 = 1;

@@ -69,7 +69,8 @@ impl Probe {
                 Mount::Read | Mount::Guard(_) => (path, true),
                 Mount::Write => (path, false),
                 Mount::Private(source) => (source.as_path(), false),
-                Mount::Substitute(_) | Mount::Hidden | Mount::Link(_) => continue,
+                Mount::Substitute(source) => (source.as_path(), true),
+                Mount::Hidden | Mount::Link(_) => continue,
             };
             let file = open_without_links(source).with_context(|| format!("{} has changed", source.display()))?;
             mounted.push(Mounted { path: path.into(), id: FileId::new(rustix::fs::fstat(file)?), read_only });

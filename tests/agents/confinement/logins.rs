@@ -78,3 +78,16 @@ fn a_projects_earlier_conversations_come_into_its_home_and_no_others_do() {
     assert_eq!(run(&mut a.codex("api", "ls ~/.codex/sessions/2026"), "").ok(), "ours.jsonl\n");
     assert!(a.home.join(".codex/sessions/2026/ours.jsonl").exists());
 }
+
+#[test]
+fn a_joined_agent_saves_its_settings_for_its_own_project_until_the_user_changes_theirs() {
+    let a = account();
+    let config = a.home.join(".codex/config.toml");
+    put(&config, "# first\n");
+    put_script(&a.home.join(".local/bin/codex"), "cd ~/.codex; cat config.toml; echo '# saved' >> config.toml");
+    let join = || run(&mut a.hallpass(&["join", "mine", "--", "codex"]), "").ok();
+    assert_eq!([join(), join()], ["# first\n", "# first\n# saved\n"]);
+    assert_eq!(run(&mut a.codex("web", ""), "").stdout, "# first\n");
+    put(&config, "# second\n");
+    assert_eq!(join(), "# second\n");
+}

@@ -37,7 +37,7 @@ fn the_command_line_edits_shows_and_opens_a_sandbox() {
     assert_eq!(cli("project shell api -- cat ../../docs/file").ok(), "words");
 
     cli("project edit api --remove ~/docs --remove 5432").ok();
-    cli("project shell api -- cat ../../docs/file").failure();
+    cli(&format!("project shell api -- cat {}/docs/file", a.home.display())).failure();
     assert_eq!(a.s.get("/projects/api")["localPorts"], json!([6379]));
     assert_mentions(&cli("project edit api --remove 80").failure(), &["80"]);
 }
