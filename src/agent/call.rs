@@ -9,8 +9,8 @@ use serde_json::json;
 
 use super::names::SERVER_NAME;
 use crate::{
-    model::text,
-    service::requests::approvals::{Action, ActionKind},
+    model::{ActionKind, text},
+    service::{Code, requests::approvals::Action},
 };
 
 /// The most characters of a command, an edit or a tool's input that are kept.
@@ -32,6 +32,10 @@ pub(super) struct Call {
     paths: Vec<String>,
     edits: String,
     input: String,
+    /// Whether the agent asked for permission.
+    pub asked: bool,
+    /// Why it was refused, if it was.
+    pub refusal: Option<String>,
 }
 
 impl Call {
@@ -48,6 +52,10 @@ impl Call {
         let server = server.or_else(|| Some(fields.name.as_deref()?.strip_prefix("mcp__")?.rsplit_once("__")?.0));
         self.server = server.map(str::to_owned).or(self.server.take());
 
+        if self.is_hallpass_tool() && self.status == ToolCallStatus::Failed {
+            let code = refusal_code(&json!([content, fields.raw_output]).to_string());
+            self.refusal = code.map(|code| code.to_string()).or(self.refusal.take());
+        }
         if self.kind() == ActionKind::Execute {
             let stated = input["command"].as_str().map(|command| {
                 (command, input["workdir"].as_str().or(input["cwd"].as_str()).or(self.directory.as_deref()))
@@ -124,8 +132,22 @@ impl Call {
             command,
             paths: self.paths.iter().map(|path| absolute(path, folder)).collect(),
             detail,
+            choices: Vec::new(),
         }
     }
+
+    /// The command that it runs, in whichever folder.
+    pub fn command_line(&self) -> &str {
+        self.command.as_deref().unwrap_or(&self.title)
+    }
+}
+
+/// The code in the output of one of hallpass's own tools that refused, however the agent has quoted it.
+fn refusal_code(output: &str) -> Option<Code> {
+    let (_, refusal) = output.split_once("OrchestratorMcpFailure").unwrap_or(("", output));
+    refusal
+        .split(|c: char| !c.is_ascii_lowercase() && c != '_')
+        .find_map(|word| word.parse().ok().filter(|_| word.contains('_')))
 }
 
 /// A relative path starts in the agent's folder. One that the agent may expand, such as `~/a`, stays as it is.

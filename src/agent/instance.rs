@@ -13,12 +13,14 @@ use super::{
     redact::Redactor,
     runner::Runner,
     session::{Fault, Session},
+    table::Place,
 };
 use crate::{
-    model::ThreadId,
+    model::{FailureKind, ThreadId},
     sandbox::Sandbox,
     service::{
         context::agent_config::{AgentConfig, BuiltIn, Profile},
+        hosts::failures::Failure,
         hosts::managed::Conversation,
         identity::credentials::Lease,
     },
@@ -29,7 +31,7 @@ pub(super) struct Agent {
     pub conversation: Conversation,
     pub data_dir: PathBuf,
     pub boundary: Boundary,
-    built_in: Option<BuiltIn>,
+    pub built_in: Option<BuiltIn>,
     lease: Lease,
 }
 
@@ -42,7 +44,7 @@ impl Agent {
         folder: PathBuf,
         boundary: Boundary,
         earlier: Option<String>,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Failure> {
         let lease = runner.service.lend_credential(thread);
         let launch = Launch::for_thread(
             runner,
@@ -52,7 +54,8 @@ impl Agent {
             &boundary,
             earlier.clone(),
             lease.token.expose_secret(),
-        )?;
+        )
+        .map_err(cannot_start)?;
         let (data_dir, built_in) = (launch.data_dir.clone(), launch.built_in);
         let opened = open(
             launch,
@@ -71,6 +74,10 @@ impl Agent {
         })
     }
 
+    pub fn place(&self) -> Place<'_> {
+        Place { folder: &self.conversation.folder, data_dir: &self.data_dir, boundary: &self.boundary }
+    }
+
     pub fn redactor(&self) -> Redactor {
         Redactor::new(self.lease.token.clone())
     }
@@ -82,8 +89,9 @@ impl Agent {
     }
 
     /// Stops the agent, and says what went wrong.
-    pub async fn explain(self, fault: Fault) -> String {
-        self.redactor().redact(&explain(self.session, fault, &self.conversation.agent, self.built_in).await)
+    pub async fn explain(self, fault: Fault) -> Failure {
+        let redactor = self.redactor();
+        explain(self.session, fault, &self.conversation.agent, self.built_in, &redactor).await
     }
 }
 
@@ -101,7 +109,7 @@ pub(crate) async fn trial(
     if let Some(sandbox) = sandbox {
         launch = launch.confined(profile, sandbox)?;
     }
-    open(launch, None, None, config.start_seconds).await?.0.stop().await;
+    open(launch, None, None, config.start_seconds).await.map_err(|failure| failure.cause)?.0.stop().await;
     Ok(())
 }
 
@@ -111,26 +119,36 @@ async fn open(
     server: Option<(String, SecretString)>,
     earlier: Option<String>,
     seconds: u32,
-) -> Result<(Session, String), String> {
+) -> Result<(Session, String), Failure> {
     let Launch { name, built_in, command, folder, extras, .. } = launch;
     let redactor = server.as_ref().map(|(_, token)| Redactor::new(token.clone())).unwrap_or_default();
     let spawned = Session::spawn(command, redactor.clone()).await;
-    let mut session = spawned.map_err(|error| format!("The agent {name} could not be started: {error}."))?;
+    let mut session =
+        spawned.map_err(|error| cannot_start(format!("The agent {name} could not be started: {error}.")))?;
     let setup = Setup { folder, server, extras, earlier, authenticates: built_in.is_none() };
     let opened = tokio::time::timeout(Duration::from_secs(seconds.into()), handshake::open(&mut session, setup)).await;
     match opened.unwrap_or_else(|_| Err(Fault::Other(format!("did not start within {seconds} s")))) {
         Ok(id) => Ok((session, id)),
-        Err(fault) => Err(redactor.redact(&explain(session, fault, &name, built_in).await)),
+        Err(fault) => Err(match explain(session, fault, &name, built_in, &redactor).await {
+            // No message has reached it yet, so none is the cause.
+            Failure { kind: FailureKind::Crash | FailureKind::Error, cause } => cannot_start(cause),
+            failure => failure,
+        }),
     }
 }
 
-async fn explain(session: Session, fault: Fault, name: &str, built_in: Option<BuiltIn>) -> String {
-    let login = match built_in {
-        Some(BuiltIn::Claude) => "Run `claude auth login`.",
-        Some(BuiltIn::Codex) => "Run `codex login`.",
-        Some(BuiltIn::Opencode) => "Run `opencode auth login`.",
-        Some(BuiltIn::Gemini) => "Run `gemini` and log in.",
-        None => "Log it in from a terminal.",
-    };
-    format!("The agent {name} {}", session.explain(fault, login).await)
+async fn explain(
+    session: Session,
+    fault: Fault,
+    name: &str,
+    built_in: Option<BuiltIn>,
+    redactor: &Redactor,
+) -> Failure {
+    let login = built_in.map_or("Log it in from a terminal.", BuiltIn::how_to_log_in);
+    let Failure { kind, cause } = session.explain(fault, login).await;
+    Failure { kind, cause: redactor.redact(&format!("The agent {name} {cause}")) }
+}
+
+fn cannot_start(cause: String) -> Failure {
+    Failure { kind: FailureKind::CannotStart, cause }
 }

@@ -2,6 +2,8 @@
 
 mod answer;
 mod call;
+mod failure;
+mod follow_up;
 mod handshake;
 mod instance;
 mod launch;
@@ -10,7 +12,9 @@ mod notify;
 mod permission;
 mod process;
 mod profile;
+mod recorder;
 mod redact;
+mod requests;
 mod runner;
 mod session;
 mod supervisor;
@@ -27,3 +31,4 @@ pub(crate) use names::{SERVER_NAME, TOKEN_VARIABLE, URL_VARIABLE};
 pub(crate) use profile::configure_opencode;
 pub(crate) use supervisor::run;
 pub(crate) use tree::Tree;
+pub(crate) use wire::replace_lone_surrogates;

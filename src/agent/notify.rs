@@ -1,4 +1,4 @@
-//! Telling the user's `notify` command of each pending approval, hold and failure.
+//! Telling the user's `notify` command of each pending approval, hold, stall and failure.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -15,6 +15,7 @@ use crate::{
     service::{
         ReadTx, Result,
         context::{agent_config::CommandLine, threads},
+        hosts::agent_status::AgentStatus,
         mailbox::timeline,
         requests::{approvals, grant_requests},
     },
@@ -92,6 +93,11 @@ fn describe(tx: ReadTx, change: &Change) -> Result<Option<Value>> {
         Change::GrantRequest(thread, id) => {
             let request = grant_requests::find(tx, id)?;
             (event("grant_request", thread, Value::Null, request.summary())?, "grantRequest", json!(request))
+        }
+        Change::Stalled(thread, id) => {
+            let Some(since) = AgentStatus::of(&threads::find(tx, thread)?).stalled_since else { return Ok(None) };
+            let summary = format!("{thread} has said nothing since {since:.0}");
+            (event("stall", thread, json!(id), summary)?, "stalledSince", json!(since))
         }
         _ => return Ok(None),
     };

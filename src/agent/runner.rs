@@ -16,13 +16,16 @@ pub(super) struct Runner {
     pub mcp_url: String,
     /// One permit for each process that may stay up while idle. Real agents take hundreds of megabytes each.
     pub idle_slots: Semaphore,
+    /// As many again, for idle agents whose commands are still running.
+    pub background_slots: Semaphore,
 }
 
 impl Runner {
     pub fn new(service: Arc<Service>, url: String) -> Self {
         let config = &service.config.agents;
-        let idle_slots = Semaphore::new(config.max_working.get().min(Semaphore::MAX_PERMITS));
-        Self { service, mcp_url: url + "/mcp", idle_slots }
+        let slots = || Semaphore::new(config.max_working.get().min(Semaphore::MAX_PERMITS));
+        let (idle_slots, background_slots) = (slots(), slots());
+        Self { service, mcp_url: url + "/mcp", idle_slots, background_slots }
     }
 
     /// The machine as sandboxes see it now, and the projects that it was made with.

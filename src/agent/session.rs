@@ -16,12 +16,16 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
+    failure,
     permission::PermissionRequest,
     process::Process,
     redact::Redactor,
     wire::{self, Diagnostics},
 };
-use crate::model::text;
+use crate::{
+    model::{FailureKind, text},
+    service::hosts::failures::Failure,
+};
 
 /// What the agent did, in the order in which it did it.
 pub(super) enum Event {
@@ -194,12 +198,20 @@ impl Session {
             // Its last lines may still be in the pipe.
             () = self.process.exited() => timeout(Duration::from_secs(2), self.events.recv()).await.ok().flatten(),
         };
-        let (id, event) = next.ok_or(Fault::Gone)?;
+        next.map(|next| self.own(next)).ok_or(Fault::Gone)
+    }
+
+    /// An event that has arrived already.
+    pub fn try_next(&mut self) -> Option<Event> {
+        self.events.try_recv().ok().map(|next| self.own(next))
+    }
+
+    fn own(&self, (id, event): (SessionId, Event)) -> Event {
         if id == self.id {
-            return Ok(event);
+            return event;
         }
         event.discard();
-        Ok(Event::Foreign)
+        Event::Foreign
     }
 
     pub fn process(&self) -> &Process {
@@ -215,11 +227,19 @@ impl Session {
     }
 
     /// Stops the agent, and says what went wrong in words that follow its name. `login` is how to log it in.
-    pub async fn explain(self, fault: Fault, login: &str) -> String {
+    pub async fn explain(self, fault: Fault, login: &str) -> Failure {
         self.process.stop_commands().await;
         drop(self.driver);
         let exit = self.process.stop().await;
         let Diagnostics { violation, last_noise } = std::mem::take(&mut *self.diagnostics.lock());
+        let kind = match &fault {
+            Fault::Rpc(error) if error.code == ErrorCode::AUTH_REQUIRED => FailureKind::LoggedOut,
+            Fault::Rpc(error) => failure::named_in(&quote(error)).unwrap_or(FailureKind::Error),
+            Fault::Reopen(_) => FailureKind::Conversation,
+            // Earlier lines may be about trouble that the agent got over.
+            Fault::Gone => exit.stderr.lines().last().and_then(failure::named_in).unwrap_or(FailureKind::Crash),
+            Fault::Other(_) => FailureKind::Crash,
+        };
         let cause = match (violation, fault) {
             (Some(cause), _) | (None, Fault::Other(cause)) => cause,
             (None, Fault::Gone) => match exit.status {
@@ -227,7 +247,7 @@ impl Session {
                 None => "closed its output".into(),
             },
             (None, Fault::Rpc(error)) if error.code == ErrorCode::AUTH_REQUIRED => {
-                return format!("is not logged in ({}). {login}", quote(&error));
+                return Failure { kind, cause: format!("is not logged in ({}). {login}", quote(&error)) };
             }
             (None, Fault::Rpc(error)) => format!("reported an error ({})", quote(&error)),
             (None, Fault::Reopen(error)) => {
@@ -237,7 +257,7 @@ impl Session {
         let noise = last_noise.map(|noise| format!(" Its last output that was not ACP: {noise}")).unwrap_or_default();
         let stderr =
             if exit.stderr.is_empty() { String::new() } else { format!("\nIts last errors:\n{}", exit.stderr) };
-        format!("{cause}.{noise}{stderr}")
+        Failure { kind, cause: format!("{cause}.{noise}{stderr}") }
     }
 }
 

@@ -1,6 +1,6 @@
-//! Keeps one worker task running for each managed thread that has an active run.
+//! Keeps one worker task running for each managed thread that needs one.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use tokio::{
     sync::broadcast,
@@ -14,6 +14,9 @@ use crate::{
     store::{Change, tables::WORKING},
 };
 
+/// Past this, the watchdogs end what is left.
+const STOP_WITHIN: Duration = Duration::from_secs(3);
+
 /// Returns the task that runs agents until the server stops.
 pub(crate) fn run(service: Arc<Service>, url: String) -> impl Future<Output = ()> {
     let (changes, project_changes) = (service.store.changes(), service.store.changes());
@@ -23,7 +26,8 @@ pub(crate) fn run(service: Arc<Service>, url: String) -> impl Future<Output = ()
         let mut workers = Workers { runner: Arc::clone(&runner), tasks: JoinSet::new(), threads: HashMap::new() };
         let work = async { tokio::join!(workers.supervise(changes), notify, publish) };
         runner.service.stopping.run_until_cancelled(work).await;
-        // Dropping a worker kills its agent. The next start marks its run as interrupted.
+        // Each worker stops its agent. The next start marks its run as interrupted.
+        let _ = tokio::time::timeout(STOP_WITHIN, async { while workers.tasks.join_next().await.is_some() {} }).await;
         workers.tasks.shutdown().await;
     }
 }

@@ -7,9 +7,9 @@ use std::{
 
 use super::launch::Boundary;
 use crate::{
-    model::{InteractionMode, Modes, RuntimeMode},
+    model::{ActionKind, InteractionMode, Modes, RuntimeMode},
     sandbox::paths::{self, without_dots},
-    service::requests::approvals::{Action, ActionKind},
+    service::requests::approvals::Action,
 };
 
 /// Files and folders that can run commands or skip questions. Gemini CLI takes its settings from `.env` too.
@@ -119,7 +119,8 @@ mod tests {
     fn verdict(root: &Path, modes: Modes, kind: ActionKind, paths: &[&str]) -> Verdict {
         let root = root.canonicalize().unwrap();
         let paths = paths.iter().map(|path| path.replace('@', root.to_str().unwrap())).collect();
-        let action = Action { kind, title: String::new(), command: None, paths, detail: String::new() };
+        let action =
+            Action { kind, title: String::new(), command: None, paths, detail: String::new(), choices: Vec::new() };
         decide(
             modes,
             &action,

@@ -1,6 +1,9 @@
 //! Turning the updates of one run into timeline items and a final answer.
 
-use std::{collections::HashMap, path::PathBuf};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
 
 use agent_client_protocol::v1::schema::{
     ContentBlock, ContentChunk, MessageId, PlanEntryStatus, SessionUpdate, ToolCallId, ToolCallStatus, ToolCallUpdate,
@@ -8,7 +11,7 @@ use agent_client_protocol::v1::schema::{
 
 use super::{answer, call::Call, redact::Redactor};
 use crate::{
-    model::{ItemType, RunStatus, text},
+    model::{ActionKind, ItemType, RunStatus, text},
     service::{mailbox::timeline::Entry, requests::approvals::Action},
 };
 
@@ -32,6 +35,12 @@ pub(super) struct Unsaved {
     pub entry: Entry,
 }
 
+/// The files that a call changed, or the command that it ran.
+pub(super) struct Effect {
+    pub files: Vec<String>,
+    pub command: Option<String>,
+}
+
 #[derive(Default)]
 pub(super) struct Transcript {
     folder: PathBuf,
@@ -45,6 +54,8 @@ pub(super) struct Transcript {
     /// The answer that the agent wrote to last.
     latest: Option<usize>,
     plan: Option<usize>,
+    unasked: Vec<Action>,
+    effects: Vec<Effect>,
     size: usize,
 }
 
@@ -63,40 +74,122 @@ impl Transcript {
                 {
                     self.calls.remove(&call.tool_call_id);
                 }
-                self.call(call.into());
+                self.update_call(call.into());
             }
-            SessionUpdate::ToolCallUpdate(update) => drop(self.call(update)),
+            SessionUpdate::ToolCallUpdate(update) => self.update_call(update),
             SessionUpdate::Plan(plan) => {
                 let mark = |status| if status == PlanEntryStatus::Completed { 'x' } else { ' ' };
                 let steps =
                     plan.entries.into_iter().map(|step| format!("- [{}] {}\n", mark(step.status), step.content));
                 let text = text::clip(&steps.collect::<String>(), LONGEST_ANSWER).into();
-                let entry = Entry { kind: ItemType::ProposedPlan, title: None, text, status: RunStatus::Completed };
+                let entry = Entry {
+                    kind: ItemType::ProposedPlan,
+                    title: None,
+                    text,
+                    status: RunStatus::Completed,
+                    refusal: None,
+                };
                 self.plan = Some(self.put(self.plan, entry));
             }
             _ => {}
         }
     }
 
-    /// Records news of a tool call. Returns what the call would do, unless it is one of hallpass's own tools.
-    pub fn call(&mut self, update: ToolCallUpdate) -> Option<Action> {
+    /// Records a permission request. Returns its call, and what that would do unless it is one of hallpass's own tools.
+    pub fn request(&mut self, update: ToolCallUpdate) -> (ToolCallId, Option<Action>) {
         let id = update.tool_call_id.clone();
+        let action = self.change_call(id.clone(), |call| {
+            call.asked = true;
+            call.update(update);
+        });
+        (id, action)
+    }
+
+    pub fn refuse(&mut self, id: &ToolCallId, why: &str) {
+        self.change_call(id.clone(), |call| call.refusal = Some(why.into()));
+    }
+
+    fn update_call(&mut self, update: ToolCallUpdate) {
+        let (id, mut is_unasked) = (update.tool_call_id.clone(), false);
+        let action = self.change_call(id, |call| {
+            let was = call.status;
+            call.update(update);
+            is_unasked = !call.asked && was != call.status && call.status == ToolCallStatus::Completed;
+        });
+        self.unasked.extend(action.filter(|_| is_unasked));
+    }
+
+    fn change_call(&mut self, id: ToolCallId, change: impl FnOnce(&mut Call)) -> Option<Action> {
         let (index, mut call) = self.calls.remove(&id).map_or_else(Default::default, |(at, call)| (Some(at), call));
         if index.is_none() {
             self.close_answer();
         }
-        call.update(update);
+        let was = index.map_or(RunStatus::Running, |index| self.slots[index].entry.status);
+        change(&mut call);
         let action = call.action(&self.folder);
         let status = match call.status {
+            _ if call.refusal.is_some() => RunStatus::Failed,
             ToolCallStatus::Completed => RunStatus::Completed,
             ToolCallStatus::Failed => RunStatus::Failed,
             _ => RunStatus::Running,
         };
-        let entry =
-            Entry { kind: ItemType::ToolCall, title: Some(action.title.clone()), text: action.detail.clone(), status };
+        if status != was {
+            self.note_effect(&call, &action, status);
+        }
+        let (title, refusal) = (Some(action.title.clone()), call.refusal.clone());
+        let entry = Entry { kind: ItemType::ToolCall, title, text: action.detail.clone(), status, refusal };
         let (index, ours) = (self.put(index, entry), call.is_hallpass_tool());
         self.calls.insert(id, (index, call));
         (!ours).then_some(action)
+    }
+
+    /// An edit counts once it has succeeded, and a command once it has ended in any way.
+    fn note_effect(&mut self, call: &Call, action: &Action, status: RunStatus) {
+        let in_project = |path: &String| {
+            self.redactor.redact(&Path::new(path).strip_prefix(&self.folder).unwrap_or(path.as_ref()).to_string_lossy())
+        };
+        let effect = match (action.kind, status) {
+            _ if call.refusal.is_some() => return,
+            (ActionKind::Edit, RunStatus::Completed) => {
+                Effect { files: action.paths.iter().map(in_project).collect(), command: None }
+            }
+            (ActionKind::Execute, RunStatus::Completed | RunStatus::Failed) => {
+                Effect { files: Vec::new(), command: Some(self.redactor.redact(call.command_line())) }
+            }
+            _ => return,
+        };
+        self.effects.push(effect);
+    }
+
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    /// The calls that have completed with no request for permission, since this was last called.
+    pub fn take_unasked(&mut self) -> Vec<Action> {
+        std::mem::take(&mut self.unasked)
+    }
+
+    pub fn has_calls(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
+    /// Marks as interrupted the calls that have not ended.
+    pub fn abandon_calls(&mut self) {
+        for slot in
+            self.slots.iter_mut().filter(|slot| slot.entry.kind == ItemType::ToolCall && !slot.entry.status.has_ended())
+        {
+            (slot.entry.status, slot.changed) = (RunStatus::Interrupted, true);
+        }
+    }
+
+    /// The run has ended, which has closed its items in the timeline. What comes next is new.
+    pub fn end_run(&mut self) {
+        (self.open, self.latest) = (None, None);
+        self.named.clear();
+        for slot in self.slots.iter_mut().filter(|slot| !slot.entry.status.has_ended()) {
+            slot.entry.status = RunStatus::Interrupted;
+        }
     }
 
     fn append(&mut self, chunk: ContentChunk) {
@@ -120,8 +213,8 @@ impl Transcript {
             self.close_answer();
         }
         let (kind, status) = (ItemType::AssistantMessage, RunStatus::Running);
-        let index =
-            continued.unwrap_or_else(|| self.put(None, Entry { kind, title: None, text: String::new(), status }));
+        let index = continued
+            .unwrap_or_else(|| self.put(None, Entry { kind, title: None, text: String::new(), status, refusal: None }));
         self.named.extend(chunk.message_id.map(|id| (id, index)));
         (self.open, self.latest) = (Some(index), Some(index));
         let slot = &mut self.slots[index];
@@ -152,7 +245,7 @@ impl Transcript {
     /// Adds a note of hallpass's own.
     pub fn note(&mut self, kind: ItemType, status: RunStatus, text: String) {
         self.end_answer();
-        self.put(None, Entry { kind, title: Some("hallpass".into()), text, status });
+        self.put(None, Entry { kind, title: Some("hallpass".into()), text, status, refusal: None });
     }
 
     fn put(&mut self, index: Option<usize>, entry: Entry) -> usize {
@@ -186,7 +279,12 @@ impl Transcript {
             .map(|(index, slot)| {
                 slot.changed = false;
                 let title = slot.entry.title.as_ref().map(|title| storable(title, redactor));
-                let entry = Entry { text: storable(&slot.entry.text, redactor), title, ..slot.entry };
+                let entry = Entry {
+                    text: storable(&slot.entry.text, redactor),
+                    title,
+                    refusal: slot.entry.refusal.clone(),
+                    ..slot.entry
+                };
                 Unsaved { index, position: slot.position, entry }
             })
             .collect()
@@ -196,10 +294,20 @@ impl Transcript {
         self.slots[index].position = Some(position);
     }
 
-    /// The last thing that the agent said.
-    pub fn answer(&self) -> String {
-        let last = self.slots.iter().rev().find(|slot| slot.entry.kind == ItemType::AssistantMessage);
-        last.map(|slot| storable(&slot.entry.text, &self.redactor)).unwrap_or_default()
+    /// The answer that the agent wrote to last, since [`Self::end_answer`].
+    pub fn answer(&self) -> Option<String> {
+        self.latest.map(|index| storable(&self.slots[index].entry.text, &self.redactor))
+    }
+
+    /// Whether no tool call has begun since that answer.
+    pub fn ends_with_answer(&self) -> bool {
+        self.open.is_some()
+    }
+
+    pub fn take_answer(&mut self) -> Option<String> {
+        let answer = self.answer();
+        self.end_answer();
+        answer
     }
 }
 

@@ -135,7 +135,7 @@ fn split_message(line: &str) -> Option<(&str, &str, &str)> {
 }
 
 /// JavaScript writes half of a surrogate pair as an escape that serde refuses, which would lose the whole message.
-fn replace_lone_surrogates(json: &str) -> String {
+pub(crate) fn replace_lone_surrogates(json: &str) -> String {
     let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
     let (mut fixed, mut rest) = (String::with_capacity(json.len()), json);
     while let Some(start) = rest.find('\\') {

@@ -1,38 +1,54 @@
-//! One thread's agent over time: started for a run, kept for the next, and stopped when idle.
+//! One thread's agent over time: started for a run, kept for the next, stopped when idle, and retried when blocked.
 
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
+    follow_up::LastRun,
     instance::Agent,
     launch::{Boundary, folder_of},
+    recorder::Recorder,
     runner::Runner,
-    turn::{self, Abort, ActiveRun},
+    turn::{self, Abort},
 };
 use crate::{
-    model::{Host, RunId, RunStatus, Thread, ThreadId},
-    service::{Result, context::projects, hosts::managed::CONVERSATIONS, mailbox::runs},
+    model::{AgentEvent, AgentState, FailureKind, Run, RunStatus, Thread, ThreadId},
+    service::{
+        Result, WriteTx,
+        context::{projects, threads},
+        hosts::{
+            failures::{self, Failure},
+            managed::{CONVERSATIONS, Conversation},
+        },
+        mailbox::runs,
+    },
     store::{Watch, tables::THREADS},
 };
 
 /// How soon the store is tried again after it failed.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// The clock is read again this often, since timers stand still while the machine sleeps.
+const CHECK_CLOCK_EVERY: Duration = Duration::from_secs(30);
 
+/// Runs until the thread needs no worker, or the server stops.
 pub(super) async fn run(runner: Arc<Runner>, id: ThreadId) {
     let watch = runner.service.store.watch(&id);
-    let mut worker = Worker { runner: &runner, id, watch, agent: None };
-    loop {
-        match worker.step().await {
-            Ok(true) => {}
-            Ok(false) => break,
-            Err(_) => {
-                worker.stop_agent().await;
-                sleep(RETRY_AFTER).await;
+    let mut worker = Worker { runner: &runner, id, watch, agent: None, last: None };
+    let work = async {
+        loop {
+            match worker.step().await {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(_) => {
+                    let _ = worker.stop_agent("since the database could not be written").await;
+                    sleep(RETRY_AFTER).await;
+                }
             }
         }
-    }
-    worker.stop_agent().await;
+    };
+    runner.service.stopping.run_until_cancelled(work).await;
+    let _ = worker.stop_agent("when the server stopped").await;
 }
 
 struct Worker<'a> {
@@ -40,108 +56,199 @@ struct Worker<'a> {
     id: ThreadId,
     watch: Watch,
     agent: Option<Agent>,
+    last: Option<LastRun>,
 }
 
 impl Worker<'_> {
-    /// Waits for a run and does it. False once the thread has no more use for a worker.
+    /// Does what the agent's state calls for. False once there is nothing left to do.
     async fn step(&mut self) -> Result<bool> {
-        let service = &self.runner.service;
-        let Some((thread, run, status)) = self.next_run().await? else { return Ok(false) };
-        let mut active = ActiveRun::new(service, &thread.id, run);
-        // A run that was begun is never begun again, whatever stopped it from being ended.
-        if status != RunStatus::Starting {
-            active.fail("hallpass could not store what the agent did, and stopped it.".into()).await?;
-            return Ok(true);
-        }
-        let Some(mut agent) = self.ready_agent(&thread, &mut active).await? else { return Ok(true) };
-        match turn::drive(&mut active, &mut agent, &mut self.watch).await {
-            Ok(()) => self.agent = Some(agent),
-            Err(Abort::Interrupted) => drop(agent.stop().await),
-            Err(Abort::Fault(fault)) => active.fail(agent.explain(fault).await).await?,
-            Err(Abort::Store(refusal)) => return Err(refusal),
+        let Some((thread, run)) = self.look()? else {
+            return self.stop_agent("when its thread was deleted").await.map(|()| false);
+        };
+        match (run, &thread.agent_state) {
+            (Some(run), _) => self.do_run(&thread, run).await?,
+            (None, AgentState::Stopping) => {
+                self.stop_agent("when its run was interrupted").await?;
+                self.update(|_, thread| {
+                    thread.agent_state.apply(AgentEvent::Stopped);
+                    Ok(())
+                })
+                .await?;
+            }
+            (None, _) if self.agent.is_some() => self.idle().await?,
+            (None, AgentState::Blocked(block)) if thread.held > 0 => {
+                match Duration::try_from(block.retry_at.duration_since(self.runner.service.now())) {
+                    Ok(left) => drop(tokio::time::timeout(left.min(CHECK_CLOCK_EVERY), self.watch.changed()).await),
+                    Err(_) => self.update(|tx, thread| failures::retry(tx, thread).map(drop)).await?,
+                }
+            }
+            (None, _) => return Ok(false),
         }
         Ok(true)
     }
 
-    async fn next_run(&mut self) -> Result<Option<(Thread, RunId, RunStatus)>> {
-        let service = &self.runner.service;
-        let until = Instant::now() + Duration::from_secs(service.config.agents.idle_seconds.into());
-        let mut slot = None;
-        loop {
-            let found = service.read(|tx| {
-                let thread = tx
-                    .db
-                    .get(&THREADS, &self.id)?
-                    .filter(|thread| matches!(thread.host, Host::Managed(_)) && !thread.archived);
-                thread.map(|thread| Ok((runs::active(tx, &thread)?, thread))).transpose()
-            })?;
-            let Some((run, thread)) = found else { return Ok(None) };
-            if let Some(run) = run {
-                return Ok(Some((thread, run.id, run.status)));
+    /// The thread and its active run, if hallpass is the one to do it.
+    fn look(&self) -> Result<Option<(Thread, Option<Run>)>> {
+        self.runner.service.read(|tx| {
+            let Some(thread) = tx.db.get(&THREADS, &self.id)? else { return Ok(None) };
+            let run = runs::active(tx, &thread)?.filter(|_| thread.host.agent().is_some());
+            Ok(Some((thread, run)))
+        })
+    }
+
+    async fn update(&self, work: impl FnOnce(&mut WriteTx, &mut Thread) -> Result<()> + Send + 'static) -> Result<()> {
+        let id = self.id.clone();
+        self.runner.service.write(move |tx| threads::update(tx, &id, work)).await
+    }
+
+    async fn do_run(&mut self, thread: &Thread, run: Run) -> Result<()> {
+        let mut recorder = Recorder::new(&self.runner.service, &thread.id, run.id);
+        // A run that was begun is never begun again, whatever stopped it from being ended.
+        if run.status != RunStatus::Starting {
+            let cause = "hallpass could not store what the agent did, and stopped it.".into();
+            return recorder.fail(Failure { kind: FailureKind::Crash, cause }).await;
+        }
+        self.drain_late_events().await?;
+        self.ready_agent(thread, &mut recorder).await?;
+        let Some(agent) = &mut self.agent else { return Ok(()) };
+        let requester = run.message.requester().cloned();
+        let is_ambiguous = self.last.take().is_some_and(|last| last.is_ambiguous || last.requester != requester)
+            && agent.session.process().has_commands().await;
+
+        let outcome = turn::drive(&mut recorder, agent, &mut self.watch).await;
+        recorder.transcript.end_run();
+        let last = self.last.insert(LastRun { recorder, requester, is_ambiguous, due: None });
+        match outcome {
+            Ok(()) => Ok(()),
+            Err(Abort::Interrupted) => self.stop_agent("when its run was interrupted").await,
+            Err(Abort::Fault(fault)) => {
+                let Some(agent) = self.agent.take() else { return Ok(()) };
+                last.recorder
+                    .note_stopped_commands(agent.session.process().stop_commands().await, "when its run failed");
+                let failed = last.recorder.fail(agent.explain(fault).await).await;
+                self.last = None;
+                failed
             }
-            let is_confined = service.config.agents.confines(&service.project(&thread.project)?);
-            if is_confined && self.agent.as_ref().is_some_and(|agent| agent.boundary == Boundary::Unconfined) {
-                return Ok(None);
-            }
-            slot = slot.or_else(|| self.runner.idle_slots.try_acquire().ok());
-            let busy = match &self.agent {
-                Some(agent) if slot.is_none() => agent.session.process().has_commands().await,
-                _ => false,
-            };
-            let wanted =
-                |agent: &&mut Agent| (busy || slot.is_some()) && thread.host.agent() == Some(&agent.conversation.agent);
-            let Some(agent) = self.agent.as_mut().filter(wanted) else { return Ok(None) };
-            tokio::select! {
-                () = self.watch.changed() => {}
-                () = sleep_until(until) => return Ok(None),
-                event = agent.session.next() => match event {
-                    Ok(event) => event.discard(),
-                    Err(_) => return Ok(None),
-                },
-            }
+            Err(Abort::Store(refusal)) => Err(refusal),
         }
     }
 
-    /// The agent that is up if it still fits the thread, else a new one. None if the run has ended instead.
-    async fn ready_agent(&mut self, thread: &Thread, active: &mut ActiveRun<'_>) -> Result<Option<Agent>> {
-        let (project, earlier) = (self.runner.service)
-            .read(|tx| Ok((projects::find(tx, &thread.project)?, tx.db.get(&CONVERSATIONS, &thread.id)?)))?;
-        let folder = match folder_of(&project) {
-            Ok(folder) => folder,
-            Err(cause) => return active.fail(cause).await.map(|()| None),
+    /// Keeps the agent up and listens to it, until it has a run or is stopped.
+    async fn idle(&mut self) -> Result<()> {
+        let (runner, since) = (self.runner, Instant::now());
+        let config = &runner.service.config.agents;
+        let (idle, background) = (Duration::from_secs(config.idle_seconds.into()), config.background_time());
+        let mut had_commands = self.has_commands().await;
+        let slot = runner.background_slots.try_acquire().ok().filter(|_| had_commands);
+        let Some(_slot) = slot.or_else(|| runner.idle_slots.try_acquire().ok()) else {
+            return self.stop_agent("since max_working idle agents were up already").await;
         };
-        let name = thread.host.agent().unwrap_or_default();
-        let earlier = earlier.filter(|earlier| earlier.agent == name && earlier.folder == folder);
-        let boundary = Boundary::of(self.runner, thread, &project);
-        let fits = |agent: &mut Agent| Some(&agent.conversation) == earlier.as_ref() && agent.boundary == boundary;
-        if let Some(agent) = self.agent.take_if(fits) {
-            return Ok(Some(agent));
-        }
-        self.stop_agent().await;
-
-        let earlier = earlier.map(|earlier| earlier.id);
-        let mut starting =
-            std::pin::pin!(Agent::start(self.runner, &thread.id, name, folder, boundary, earlier.clone()));
-        while active.is_active()? {
+        let mut until = since + idle;
+        loop {
+            let (found, due) = (self.look()?, self.last.as_ref().and_then(|last| last.due));
+            let Some(agent) = &mut self.agent else { return Ok(()) };
+            match found {
+                Some((thread, run)) if run.is_some() || thread.agent_state == AgentState::Stopping => return Ok(()),
+                Some((thread, _)) if may_stay_up(runner, agent, &thread)? => {}
+                _ => return self.stop_agent("when its thread changed").await,
+            }
             tokio::select! {
                 () = self.watch.changed() => {}
-                started = &mut starting => return match started {
-                    Ok(agent) => {
-                        if earlier.is_some_and(|earlier| earlier != agent.conversation.id) {
-                            active.note("The agent could not take up the earlier conversation, and has begun a new one.");
+                () = sleep_until(due.unwrap_or(until)) => match &mut self.last {
+                    Some(last) if due.is_some() => last.flush(false).await?,
+                    _ => {
+                        // It also gets one idle period after its commands end, to report on them.
+                        let has_commands = self.has_commands().await;
+                        if !(has_commands || had_commands) || until >= since + background {
+                            let why = "after agents.background_seconds with no run (raise that to keep a server up)";
+                            return self.stop_agent(why).await;
                         }
-                        Ok(Some(agent))
+                        (had_commands, until) = (has_commands, (until + idle.max(RETRY_AFTER)).min(since + background));
                     }
-                    Err(cause) => active.fail(cause).await.map(|()| None),
                 },
+                event = agent.session.next() => {
+                    runner.service.presence.note_activity(&self.id, runner.service.now());
+                    let goes_on = match (event, &mut self.last) {
+                        (Ok(event), Some(last)) => last.on_event(event, agent).await?,
+                        (Ok(event), None) => { event.discard(); true }
+                        (Err(_), _) => false,
+                    };
+                    if !goes_on {
+                        return self.stop_agent("when it failed between runs").await;
+                    }
+                }
             }
         }
-        Ok(None)
     }
 
-    async fn stop_agent(&mut self) {
-        if let Some(agent) = self.agent.take() {
-            agent.stop().await;
-        }
+    async fn has_commands(&self) -> bool {
+        let Some(agent) = &self.agent else { return false };
+        agent.session.process().has_commands().await
     }
+
+    /// Gives the last run what the agent has said so far, so that the next one does not take it for its answer.
+    async fn drain_late_events(&mut self) -> Result<()> {
+        let (Some(agent), Some(last)) = (&mut self.agent, &mut self.last) else { return Ok(()) };
+        while let Some(event) = agent.session.try_next() {
+            if !last.on_event(event, agent).await? {
+                return self.stop_agent("when it failed between runs").await;
+            }
+        }
+        last.flush(true).await
+    }
+
+    /// Keeps the agent that is up if it still fits the thread, else starts one. There is none if the run has ended.
+    async fn ready_agent(&mut self, thread: &Thread, recorder: &mut Recorder) -> Result<()> {
+        let (project, stored) = (self.runner.service)
+            .read(|tx| Ok((projects::find(tx, &thread.project)?, tx.db.get(&CONVERSATIONS, &thread.id)?)))?;
+        let (folder, name) = (folder_of(&project), thread.host.agent().unwrap_or_default());
+        let fits = |it: &&Conversation| it.agent == name && Ok(&it.folder) == folder.as_ref();
+        let earlier = stored.as_ref().filter(fits);
+        let boundary = Boundary::of(self.runner, thread, &project);
+        if self.agent.as_ref().is_some_and(|agent| Some(&agent.conversation) == earlier && agent.boundary == boundary) {
+            return Ok(());
+        }
+        let earlier = earlier.map(|earlier| earlier.id.clone());
+        self.stop_agent("to start it again with new settings").await?;
+        let folder = match folder {
+            Ok(folder) => folder,
+            Err(cause) => return recorder.fail(Failure { kind: FailureKind::CannotStart, cause }).await,
+        };
+
+        let mut starting = std::pin::pin!(Agent::start(self.runner, &thread.id, name, folder, boundary, earlier));
+        while recorder.is_active()? {
+            tokio::select! {
+                () = self.watch.changed() => {}
+                started = &mut starting => {
+                    let agent = match started {
+                        Ok(agent) => self.agent.insert(agent),
+                        Err(failure) => return recorder.fail(failure).await,
+                    };
+                    if stored.is_some_and(|stored| stored != agent.conversation) {
+                        recorder.note("The agent could not resume the earlier conversation, and has begun a new one.".into());
+                    }
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Stops the agent if it is up. `why` completes "hallpass stopped the agent ...".
+    async fn stop_agent(&mut self, why: &str) -> Result<()> {
+        let Some(agent) = self.agent.take() else { return Ok(()) };
+        let commands = agent.stop().await;
+        let Some(mut last) = self.last.take() else { return Ok(()) };
+        last.flush(true).await?;
+        last.recorder.note_stopped_commands(commands, why);
+        last.flush(true).await
+    }
+}
+
+fn may_stay_up(runner: &Runner, agent: &Agent, thread: &Thread) -> Result<bool> {
+    let must_be_confined = runner.service.config.agents.confines(&runner.service.project(&thread.project)?);
+    Ok(!thread.archived
+        && thread.host.agent() == Some(&agent.conversation.agent)
+        && thread.agent_state.block().is_none()
+        && !(must_be_confined && agent.boundary == Boundary::Unconfined))
 }

@@ -10,9 +10,11 @@ const OWN_FILES: &[&str] = &[
     "hallpass.lock",
     "hallpass.redb",
     "hallpass.toml",
+    "joined",
     "keys",
     "profiles",
     "server.json",
+    "server.log",
     "sign-in.html",
     "t3",
 ];

@@ -1,7 +1,5 @@
 //! `hallpass keys`, `pause` and `resume`
 
-use std::io::{self, IsTerminal};
-
 use anyhow::{Result, bail};
 use serde::Deserialize;
 use serde_json::json;
@@ -66,12 +64,7 @@ async fn confirm(api: &Client, out: Output, id: u32, yes: bool) -> Result<()> {
     if yes {
         return Ok(());
     }
-    let mut answer = String::new();
-    if io::stdin().is_terminal() {
-        output::note("Retire it? [y/N]");
-        io::stdin().read_line(&mut answer)?;
-    }
-    if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+    if !output::confirm("Retire it?")? {
         bail!("nothing was changed. Give --yes to go on; `hallpass grant edit` moves a grant to the active key");
     }
     Ok(())

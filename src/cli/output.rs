@@ -1,6 +1,6 @@
 //! Tables and sentences for people, JSON for scripts. Control characters are escaped, so no agent can control the terminal.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
 use comfy_table::{ContentArrangement, Table, presets};
@@ -42,6 +42,17 @@ pub(super) fn print(line: &str) -> Result<()> {
 /// Prints a line to standard error. Unlike `eprintln!`, it does not panic if that is closed.
 pub(super) fn note(line: &str) {
     let _ = writeln!(io::stderr(), "{}", text::visible(line));
+}
+
+/// Asks on standard error, and returns the line that the user types.
+pub(super) fn ask(question: &str) -> Result<String> {
+    let _ = write!(io::stderr(), "{} ", text::visible(question));
+    Ok(io::stdin().lines().next().transpose()?.unwrap_or_default().trim().into())
+}
+
+/// Whether the user says yes. With no terminal, the answer is no.
+pub(super) fn confirm(question: &str) -> Result<bool> {
+    Ok(io::stdin().is_terminal() && ["y", "yes"].contains(&ask(&format!("{question} [y/N]"))?.to_lowercase().as_str()))
 }
 
 /// Prints a warning or an error to standard error.

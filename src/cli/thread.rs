@@ -21,6 +21,7 @@ const FIELDS: &[Column] = &[
     ("PROJECT", "projectId"),
     ("TITLE", "title"),
     ("STATUS", "status"),
+    ("AGENT STATE", "agentState"),
     ("MODE", "runtimeMode"),
     ("INTERACTION", "interactionMode"),
     ("AGENT", "agent"),
@@ -147,7 +148,12 @@ pub(super) enum Command {
         #[arg(long)]
         cancel_queued: bool,
     },
-    /// Reset the loop count, and queue again what the loop limit held
+    /// Have its agent begin a new conversation. The thread keeps its timeline, queue and grants
+    NewConversation {
+        /// The thread's id or title, or PROJECT/TITLE
+        thread: String,
+    },
+    /// Reset the loop count, and queue again what the loop limit or a blocked agent held
     Continue {
         /// The thread's id or title, or PROJECT/TITLE
         thread: String,
@@ -189,6 +195,7 @@ struct TimelineItem {
     position: u64,
     title: Option<String>,
     status: String,
+    refusal_reason: Option<String>,
     text: Option<String>,
     updated_at: Timestamp,
     #[serde(flatten)]
@@ -198,7 +205,8 @@ struct TimelineItem {
 fn print_timeline(items: &[TimelineItem], names: &LinkNames) -> Result<()> {
     for item in items {
         let title = item.title.as_ref().map(|title| format!(": {}", one_line(title))).unwrap_or_default();
-        let status = if item.status == "completed" { String::new() } else { format!(" ({})", item.status) };
+        let why = item.refusal_reason.as_ref().map(|why| format!(": {}", one_line(why))).unwrap_or_default();
+        let status = if item.status == "completed" { String::new() } else { format!(" ({}{why})", item.status) };
         let (time, author) = (output::local_time(item.updated_at), names.author(&item.author));
         output::print(&format!("[{}] {time}, {author}{status}{title}", item.position))?;
         // Indented, so that no text can pass for the heading of another item.
@@ -210,7 +218,12 @@ fn print_timeline(items: &[TimelineItem], names: &LinkNames) -> Result<()> {
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let (api, out) = (context.client()?, context.out);
     let path = async |name: &str, rest: &str| api.thread(name).await.map(|id| format!("/threads/{id}{rest}"));
-    let show = |thread: Value| out.record(&thread, &[FIELDS, &[("WARNINGS", "warnings")]].concat());
+    let show = |thread: Value| {
+        out.record(
+            &thread,
+            &[FIELDS, &[("CAUSE", "agentCause"), ("NEXT STEP", "nextStep"), ("WARNINGS", "warnings")]].concat(),
+        )
+    };
     let archive = async |name: &str, archived, what| {
         let thread = api.patch(&path(name, "").await?, json!({ "archived": archived })).await?;
         out.say(&thread, &format!("The thread {} {what}", field(&thread, "id")))
@@ -304,6 +317,10 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             let cancelled =
                 if cancel_queued { format!(" Cancelled {} queued.", effect.cancelled) } else { String::new() };
             out.say(&effect, &(stopped + &cancelled))
+        }
+        Command::NewConversation { thread } => {
+            let effect = api.post(&path(&thread, "/new-conversation").await?, json!({})).await?;
+            out.say(&effect, "Its next message begins a new conversation.")
         }
         Command::Continue { thread } => {
             let effect = api.post_as::<QueueEffect>(&path(&thread, "/continue").await?, json!({})).await?;

@@ -1,6 +1,8 @@
 //! Plain data: ids, modes and the words that the wire uses.
 
 #[cfg(feature = "server")]
+mod agent;
+#[cfg(feature = "server")]
 mod confinement;
 mod id;
 #[cfg(feature = "server")]
@@ -24,6 +26,7 @@ pub use mode::{InteractionMode, Modes, Operation, RuntimeMode, SendMode};
 pub use word::UnknownWord;
 #[cfg(feature = "server")]
 pub(crate) use {
+    agent::*,
     confinement::SandboxSettings,
     id::{RunId, random_suffix},
     link::*,

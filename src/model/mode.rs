@@ -104,6 +104,11 @@ impl Modes {
     pub fn meet(self, other: Self) -> Self {
         Self::new(self.runtime.min(other.runtime), self.interaction.min(other.interaction))
     }
+
+    /// The broader of each mode.
+    pub fn join(self, other: Self) -> Self {
+        Self::new(self.runtime.max(other.runtime), self.interaction.max(other.interaction))
+    }
 }
 
 #[cfg(test)]

@@ -37,6 +37,8 @@ string_enum! {
         Restored = "restored",
         /// The thread is T3 Code's, and its agent would run outside the sandbox.
         Unconfined = "unconfined",
+        /// The thread's agent is blocked, and would fail it.
+        AgentBlocked = "agent_blocked",
     }
 }
 
@@ -179,6 +181,14 @@ pub(crate) struct Run {
     pub may_run_unconfined: bool,
     /// How often it has started to wait for an approval.
     pub pauses: u32,
+    /// Whether it has been held as `agent_blocked`, and how often it was put back in the queue after a try.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_blocked: bool,
+    #[serde(default)]
+    pub attempts: u32,
+    /// How many follow-ups have been added to its result.
+    #[serde(default)]
+    pub follow_ups: u32,
     /// The final answer, or why it failed.
     pub result: Option<u64>,
     pub requested_at: Timestamp,
@@ -216,6 +226,22 @@ pub(crate) struct Item {
     pub status: RunStatus,
     /// Present on a `user_message` and an `interrupt_reason`.
     pub message: Option<Message>,
+    /// Why a `tool_call` was refused, if it was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
     pub correlation_id: String,
     pub updated_at: Timestamp,
+}
+
+string_enum! {
+    pub(crate) enum ActionKind {
+        /// Read, search or think.
+        Read = "read",
+        /// Edit, delete or move.
+        Edit = "edit",
+        Execute = "execute",
+        Fetch = "fetch",
+        SwitchMode = "switch_mode",
+        Other = "other",
+    }
 }

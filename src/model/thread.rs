@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Modes, ProjectId, RunId, RunStatus, ThreadId, Timestamp};
+use super::{AgentState, Modes, ProjectId, RunId, RunStatus, ThreadId, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -92,6 +92,17 @@ pub(crate) struct Thread {
     pub project: ProjectId,
     pub title: String,
     pub modes: Modes,
+    /// What the user declared, while `modes` follows an agent that is or may be broader.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub declared_modes: Option<Modes>,
+    #[serde(default)]
+    pub agent_state: AgentState,
+    /// How many runs in a row its managed agent has failed.
+    #[serde(default)]
+    pub failures: u32,
+    /// What its managed agent was seen to do that its modes did not allow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mode_violation: Option<String>,
     #[serde(rename = "agent")]
     pub host: Host,
     /// Set if an agent started it.
@@ -143,6 +154,10 @@ impl Thread {
             project,
             title,
             modes,
+            declared_modes: None,
+            agent_state: AgentState::Idle,
+            failures: 0,
+            mode_violation: None,
             host,
             started: None,
             archived: false,
@@ -176,6 +191,18 @@ impl Thread {
     /// The loop count for messages from other projects, or from this one.
     pub fn loop_count(&mut self, crosses_projects: bool) -> &mut u32 {
         if crosses_projects { &mut self.foreign_count } else { &mut self.local_count }
+    }
+
+    /// The modes that bound what it may ask of others. An agent cannot widen them by reporting broader ones.
+    pub fn sender_modes(&self) -> Modes {
+        self.declared_modes.unwrap_or(self.modes)
+    }
+
+    /// Has it take messages as a thread that is at least as broad as `observed`.
+    pub fn observe_modes(&mut self, observed: Modes) {
+        let declared = self.sender_modes();
+        self.modes = declared.join(observed);
+        self.declared_modes = Some(declared).filter(|declared| *declared != self.modes);
     }
 
     /// The status as the wire gives it.

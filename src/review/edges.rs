@@ -77,8 +77,8 @@ impl World {
         Party::new(Address::new(environment.clone(), self.probes[which].clone()), project.clone(), modes)
     }
 
-    fn party(&self, tx: ReadTx, node: Node) -> Party {
-        access::party(tx, &self.threads[node])
+    fn caller(&self, tx: ReadTx, node: Node) -> Party {
+        access::caller_party(tx, &self.threads[node])
     }
 
     pub fn add_own_projects(&mut self, tx: ReadTx) -> Result<()> {
@@ -108,7 +108,8 @@ impl World {
             let mut attached = tx.db.scan(&ATTACHMENTS, &thread.id).into_vec()?;
             attached.dedup();
             for &read in attached.iter().filter_map(|id| self.nodes.get(id)) {
-                let allowed = ask(tx, &call(&self.party(tx, reader), Action::Read, &self.party(tx, read)))?;
+                let allowed =
+                    ask(tx, &call(&self.caller(tx, reader), Action::Read, &access::party(tx, &self.threads[read])))?;
                 if allowed.is_some_and(|allowed| matches!(allowed.basis, Basis::Attachment)) {
                     self.graph.add_edge(End::One(read), End::One(reader), Flow::Read, Ground::Attachment);
                 }
@@ -122,7 +123,7 @@ impl World {
         let (holder, node) = (self.grants[grant].holder.clone(), self.grants[grant].node);
         for project in &self.grants[grant].summary.terms.target_project_ids.clone() {
             match &holder {
-                Holder::Thread(_) => self.add_project(tx, grant, judge, &self.party(tx, node), project)?,
+                Holder::Thread(_) => self.add_project(tx, grant, judge, &self.caller(tx, node), project)?,
                 // It vouches for its own threads' modes, so it can claim any.
                 Holder::Environment(source) => {
                     self.add_project(tx, grant, judge, &self.probe(0, source, project, Modes::BROADEST), project)?;
@@ -177,7 +178,7 @@ impl World {
             };
             let sender = self.threads.get(holder).map(|thread| Target::Thread(access::party(tx, thread)));
             let request =
-                AccessRequest::new(self.party(tx, replier), SEND, sender.unwrap_or(Target::Unknown(messaged.sender)));
+                AccessRequest::new(self.caller(tx, replier), SEND, sender.unwrap_or(Target::Unknown(messaged.sender)));
             let request = AccessRequest { using: GrantSelector::Id(id.to_string()), ..request };
             if let Some(flow) = ask(tx, &request)?.and_then(|it| message_flow(&it, recipient_modes(&request), false)) {
                 self.graph.add_edge(End::One(replier), End::One(holder), flow, Ground::Grant(grant));
@@ -196,7 +197,7 @@ impl World {
         project: &ProjectId,
     ) -> Result<()> {
         let (node, ground) = (self.grants[grant].node, Ground::Grant(grant));
-        let (caller, broadest) = (self.party(tx, node), self.probe(1, there, project, Modes::BROADEST));
+        let (caller, broadest) = (self.caller(tx, node), self.probe(1, there, project, Modes::BROADEST));
         for (action, flow) in [(Action::Read, Flow::Read), (Action::Wait, Flow::Wait)] {
             if judge.ask(tx, there, call(&caller, action, &broadest))?.is_some() {
                 let read = self.project_abroad(there, project, None);

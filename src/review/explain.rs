@@ -150,6 +150,9 @@ impl Explanation {
             Some(Plan::Hold(HeldReason::LoopLimit)) => {
                 "; the target has reached its loop limit, so it starts nothing until you continue that thread".into()
             }
+            Some(Plan::Hold(HeldReason::AgentBlocked)) => {
+                "; the target's agent is blocked, so it starts nothing until that agent works again".into()
+            }
             Some(Plan::Hold(_)) => {
                 format!("; the target is broader than {caller}, so it starts nothing until you release it")
             }
@@ -191,7 +194,7 @@ impl Query {
         let request = AccessRequest {
             using: self.grant_id.as_ref().map_or(GrantSelector::Any, |id| GrantSelector::Id(id.to_string())),
             vouched_reply: self.operation == Verb::Reply,
-            ..AccessRequest::new(access::party(tx, caller), action, target)
+            ..AccessRequest::new(access::caller_party(tx, caller), action, target)
         };
         Ok((request, thread))
     }

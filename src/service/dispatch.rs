@@ -31,7 +31,6 @@ pub(super) fn run_without_starting(tx: &mut WriteTx) -> Result<bool> {
             DomainEvent::GrantChanged(grant) => outbound::grant_changed(tx, &grant, false)?,
             DomainEvent::RunEnded(thread, run) => {
                 if run.started_at.is_some() {
-                    schedule::free_slot(tx, &thread)?;
                     approvals::lapse(tx, &thread, &run)?;
                 }
                 results::send_all(tx, &thread, &run)?;

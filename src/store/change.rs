@@ -18,6 +18,8 @@ pub(crate) enum Change {
     /// A run was held for the user.
     Held(ThreadId, RunId),
     Failed(ThreadId, RunId),
+    /// The run's agent has been silent for `stall_seconds`.
+    Stalled(ThreadId, RunId),
     /// The approval with this id is newly pending.
     Approval(ThreadId, String),
     /// The request for a grant with this id is new.

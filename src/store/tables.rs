@@ -39,7 +39,7 @@ pub(crate) static SENT: Table<(ThreadId, Address), Sent> = Table::new("sent");
 pub(crate) static OPEN_RUNS: Table<(Owner, ThreadId, u64), (ThreadId, u64)> = Table::new("open_runs");
 /// A thread, one that it may read, and the ordinal of the run whose message attached it.
 pub(crate) static ATTACHMENTS: Table<(ThreadId, ThreadId, u64), ThreadId> = Table::new("attachments");
-/// Managed threads that have an active run, and whether it waits for an approval.
+/// The managed threads that need a worker. The flag says that the agent holds no working slot.
 pub(crate) static WORKING: Table<ThreadId, (ThreadId, bool)> = Table::new("working");
 /// Idle managed threads that have a run to start, and since when.
 pub(crate) static BACKLOG: Table<ThreadId, (Timestamp, ThreadId)> = Table::new("backlog");

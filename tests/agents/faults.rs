@@ -76,8 +76,8 @@ fn a_turn_that_ends_without_an_answer_fails_with_the_reason() {
 }
 
 #[test]
-fn a_conversation_that_the_agent_has_lost_is_begun_anew_and_the_timeline_says_so() {
-    let script = r#"hello; reply "\"result\":{\"sessionId\":\"$$\"}"; take; say ok; end"#;
+fn a_conversation_that_the_agent_cannot_resume_is_begun_anew_and_the_timeline_says_so() {
+    let script = r#"hello; reply "\"result\":{\"sessionId\":\"$$\"}"; take; conversation=$$; say ok; end"#;
     let s = with_agent(&format!("{script}; cat >/dev/null"), "idle_seconds = 0\nconfine = false");
     for remarks in [0, 1] {
         s.ask("worker", "work");

@@ -5,11 +5,17 @@
 
 mod answers;
 mod approvals;
+mod blocked;
 mod bridge;
 mod confinement;
 mod faults;
+mod follow_ups;
+mod joined;
 mod processes;
 mod runs;
+mod setup;
+mod soak;
+mod states;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminal;
@@ -84,6 +90,13 @@ impl Server {
     #[track_caller]
     fn until(&self, thread: &str, status: &str) {
         eventually(&format!("{thread} is {status}"), || (self.status(thread) == status).then_some(()));
+    }
+
+    /// Waits for the thread's agent to be in `state`, and gives the thread.
+    #[track_caller]
+    fn until_agent(&self, thread: &str, state: &str) -> Value {
+        let get = || Some(self.get(&format!("/threads/{thread}"))).filter(|it| it["agentState"] == state);
+        eventually(&format!("{thread}'s agent is {state}"), get)
     }
 
     /// Waits for the thread's runs to end, and gives how the last one did and what it said.

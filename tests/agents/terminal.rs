@@ -1,4 +1,4 @@
-//! `join`, its hook, `connect`, `doctor` and `demo`.
+//! `join`, `connect`, `doctor` and `demo`.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -45,86 +45,6 @@ fn connect_prints_a_configuration_that_works() {
     let token = server["headers"]["Authorization"].text().strip_prefix("Bearer ").unwrap().to_owned();
     let agent = Thread { endpoint: s.endpoint.clone(), id: "mine".into(), token };
     assert_eq!(agent.list(json!({})).unwrap()["currentThreadId"], "mine");
-}
-
-/// Starts the hook as the agent of `thread` would.
-fn hook(s: &Server, thread: &Thread, arguments: &[&str], input: Value) -> Pending<Output> {
-    let mut hook = hallpass();
-    hook.args(["hook", "--url", &format!("{}/mcp", s.url()), "--state"]).arg(s.scratch.path()).args(arguments);
-    hook.env("HALLPASS_THREAD_TOKEN", &thread.token);
-    background(move || run(&mut hook, &input.to_string()))
-}
-
-/// Starts Claude Code's Stop hook for `thread`, after a turn that ended with `answer`.
-fn stop_hook(s: &Server, thread: &Thread, timeout: &str, answer: &str) -> Pending<Output> {
-    hook(s, thread, &["claude", timeout], json!({"hook_event_name": "Stop", "last_assistant_message": answer}))
-}
-
-#[test]
-fn a_new_conversation_is_woken_for_a_run_that_the_last_one_left() {
-    let w = World::new();
-    let run = w.say(&w.worker, "hello");
-    w.worker.take();
-    let woken = hook(&w, &w.worker, &["claude", "600"], json!({"hook_event_name": "SessionStart"})).join();
-    assert!(woken.code == Some(2) && woken.stderr.contains("thread_inbox"), "{woken:?}");
-    assert_eq!(w.worker.take()["runId"], run["runId"]);
-}
-
-#[test]
-fn the_hook_waits_through_a_restart_of_the_server() {
-    let w = World::new();
-    let hook = stop_hook(&w, &w.worker, "600", "").blocked();
-    w.restart_on_same_port();
-    w.say(&w.worker, "hello");
-    assert!(hook.join().stderr.contains("thread_inbox"));
-}
-
-#[test]
-fn codex_is_woken_without_the_senders_text_and_its_forgotten_run_is_ended() {
-    let w = World::new();
-    w.grant(&w.planner, &["api"]);
-    let first = w.planner.send(&w.worker, "first").unwrap();
-    w.worker.take();
-    let event = json!({"thread-id": "c1", "last-assistant-message": "my answer"}).to_string();
-    // `echo` stands in for `codex`, and shows what it would be told.
-    let hook = hook(&w, &w.worker, &["codex", "echo", &event], Value::Null);
-    let ended = w.planner.wait_with(&w.worker, json!({"runId": first["runId"], "timeoutMs": 30_000})).unwrap();
-    assert_eq!(ended["result"], "my answer");
-
-    let hook = hook.blocked();
-    w.planner.send(&w.worker, "secret words").unwrap();
-    let told = hook.join().ok();
-    assert!(told.starts_with("queue --thread c1 --message [hallpass] This is not the user."), "{told}");
-    assert!(!told.contains("secret"), "{told}");
-}
-
-#[test]
-fn the_hook_wakes_without_the_senders_text_and_ends_a_forgotten_run() {
-    let w = World::new();
-    w.grant(&w.planner, &["api"]);
-    let hook = stop_hook(&w, &w.worker, "600", "").blocked();
-    w.planner.send(&w.worker, "secret words").unwrap();
-    let woken = hook.join();
-    assert!(
-        woken.code == Some(2) && woken.stderr.contains("thread_inbox") && !woken.stderr.contains("secret"),
-        "{woken:?}"
-    );
-    assert_eq!(w.planner.wait(&w.worker).unwrap()["status"], "queued");
-
-    w.worker.take();
-    let renewed = stop_hook(&w, &w.worker, "4", "my answer").join();
-    assert!(renewed.code == Some(2) && renewed.stderr.contains("No message has come"), "{renewed:?}");
-    assert_eq!(w.planner.wait(&w.worker).unwrap()["result"], "my answer");
-}
-
-#[test]
-fn an_agent_that_ignores_a_message_is_not_woken_for_ever() {
-    let w = World::new();
-    w.say(&w.worker, "hello");
-    for _ in 0..3 {
-        assert!(stop_hook(&w, &w.worker, "600", "").join().stderr.contains("thread_inbox"));
-    }
-    assert!(!stop_hook(&w, &w.worker, "2", "").join().stderr.contains("thread_inbox"));
 }
 
 #[test]

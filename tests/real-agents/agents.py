@@ -42,6 +42,10 @@ class Agent(ABC):
         """Arguments that open the terminal program on `prompt`, and let it run commands unasked."""
 
     @abstractmethod
+    def headless(self, prompt: str) -> list[str]:
+        """Arguments with which the terminal program answers `prompt` and exits."""
+
+    @abstractmethod
     def tool(self, name: str, **arguments: Json) -> Call:
         """A call to one of hallpass's tools."""
 
@@ -77,6 +81,9 @@ class Claude(Agent):
 
     def unattended(self, prompt: str) -> list[str]:
         return ["--allowedTools", "Bash", "--permission-mode", "default", prompt]
+
+    def headless(self, prompt: str) -> list[str]:
+        return ["-p", prompt]
 
     def tool(self, name: str, **arguments: Json) -> Call:
         return Call(f"mcp__hallpass__{name}", arguments)
@@ -117,6 +124,9 @@ class Codex(Agent):
     def unattended(self, prompt: str) -> list[str]:
         return ["--sandbox", "danger-full-access", "--ask-for-approval", "never", prompt]
 
+    def headless(self, prompt: str) -> list[str]:
+        return ["exec", "--skip-git-repo-check", prompt]
+
     def tool(self, name: str, **arguments: Json) -> Call:
         return Call(name, arguments, "mcp__hallpass")
 
@@ -130,7 +140,7 @@ class Codex(Agent):
 
 
 class Opencode(Agent):
-    name = "opencode"
+    name, is_woken = "opencode", True
 
     def set_up(self, home: Path, url: str, folders: list[Path]) -> dict[str, str]:
         provider = {
@@ -146,7 +156,6 @@ class Opencode(Agent):
             "OPENCODE_DISABLE_DEFAULT_PLUGINS",
             "OPENCODE_DISABLE_LSP_DOWNLOAD",
             "OPENCODE_DISABLE_MODELS_FETCH",
-            "OPENCODE_PURE",
         )
 
     def allow_everything(self, folder: Path) -> None:
@@ -155,6 +164,9 @@ class Opencode(Agent):
 
     def unattended(self, prompt: str) -> list[str]:
         return ["--prompt", prompt]
+
+    def headless(self, prompt: str) -> list[str]:
+        return ["run", prompt]
 
     def tool(self, name: str, **arguments: Json) -> Call:
         return Call(f"hallpass_{name}", arguments)
@@ -188,6 +200,9 @@ class Gemini(Agent):
 
     def unattended(self, prompt: str) -> list[str]:
         return ["--approval-mode", "yolo", "--prompt-interactive", prompt]
+
+    def headless(self, prompt: str) -> list[str]:
+        return ["--prompt", prompt]
 
     def tool(self, name: str, **arguments: Json) -> Call:
         return Call(f"mcp_hallpass_{name}", arguments)

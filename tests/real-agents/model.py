@@ -38,6 +38,10 @@ def json_in(result: str) -> Json:
     return json.JSONDecoder().raw_decode(result, result.index("{"))[0]
 
 
+class Refusal(Exception):
+    """Raised by a script, it has the model's API answer with this error."""
+
+
 class Model(ThreadingHTTPServer):
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
@@ -94,14 +98,19 @@ class Handler(BaseHTTPRequestHandler):
             return self.send_error(401)
         try:
             events = dialect.write(self.server.reply(dialect.read(json.loads(body)))).encode()
+        except Refusal as refusal:
+            return self.send(400, "application/json", json.dumps({"error": {"message": str(refusal)}}).encode())
         except Exception:
             self.server.errors.append(traceback.format_exc())
             return self.send_error(400)
-        self.send_response(200)
-        self.send_header("content-type", "text/event-stream")
-        self.send_header("content-length", str(len(events)))
+        self.send(200, "text/event-stream", events)
+
+    def send(self, status: int, content_type: str, body: bytes) -> None:
+        self.send_response(status)
+        self.send_header("content-type", content_type)
+        self.send_header("content-length", str(len(body)))
         self.end_headers()
-        self.wfile.write(events)
+        self.wfile.write(body)
 
     def log_message(self, *_: object) -> None:
         pass

@@ -135,20 +135,23 @@ class World(ExitStack):
         assert not result.get("isError"), result
         return result["structuredContent"]
 
-    def external(self, name: str, folder: Path) -> str:
+    def external(self, name: str, folder: Path, mode: str = "approval-required") -> str:
         """Makes a thread that the check plays itself, and gives its token."""
-        self.thread(name, folder, managed=False)
+        self.thread(name, folder, mode, managed=False)
         return self.call("POST", f"/threads/{name}/token")["token"]
 
-    def join(self, thread: str, folder: Path, prompt: str, *options: str) -> None:
+    def join(self, thread: str, folder: Path, arguments: list[str], *options: str) -> None:
         """Opens the agent's terminal program in a real terminal."""
-        join = [str(self.hallpass), "join", *options, thread, "--", self.agent.name, *self.agent.unattended(prompt)]
+        join = [str(self.hallpass), "join", *options, thread, "--", self.agent.name, *arguments]
         self.callback(self.tmux, "kill-server")
-        self.tmux("new-session", "-d", "-x", "160", "-y", "60", "-c", str(folder), f"{shlex.join(join)}; exec cat")
+        self.tmux("new-session", "-d", "-x", "160", "-y", "60", "-c", str(folder), f"{shlex.join(join)}; echo exit $?; exec cat")
 
     def tmux(self, *arguments: str) -> str:
         command = ["tmux", "-f", os.devnull, "-S", self.root / "terminal", *arguments]
         return subprocess.run(command, env=self.env, capture_output=True, text=True, check=False).stdout
+
+    def until_shown(self, words: str) -> None:
+        self.until(f"the terminal shows {words!r}", lambda: words in self.tmux("capture-pane", "-p", "-J", "-S", "-"))
 
     def type(self, text: str) -> None:
         self.tmux("send-keys", "-l", text)

@@ -31,12 +31,18 @@ pub(crate) enum Command {
         /// Also allow this exact command in this project from now on
         #[arg(long)]
         always: bool,
+        /// The number, id or name of your answer, if the agent asks a question
+        #[arg(long)]
+        choice: Option<String>,
     },
     /// Tell the agent no
     #[command(alias = "deny")]
     Refuse {
         /// Its id, as the list shows it
         id: Id,
+        /// Tell the agent why, or what to do instead
+        #[arg(long)]
+        reason: Option<String>,
     },
     /// List the commands that are always allowed
     Commands,
@@ -60,6 +66,9 @@ pub(in crate::cli) fn print(approval: &Value, names: &LinkNames, indent: &str) -
             line(format!("  {label}: {}", field(approval, key)))?;
         }
     }
+    for (number, choice) in (1..).zip(approval["choices"].as_array().into_iter().flatten()) {
+        line(format!("  --choice {number}: {}", field(choice, "name")))?;
+    }
     // Marked, so that no text can pass for a line of ours.
     text(approval, "detail").split_terminator('\n').try_for_each(|text| line(format!("  | {text}")))
 }
@@ -74,14 +83,15 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                 items.iter().try_for_each(|approval| print(approval, &names, ""))
             }
         },
-        Command::Allow { id, always } => {
-            let approval = api.post(&format!("/approvals/{id}/allow"), json!({ "always": always })).await?;
+        Command::Allow { id, always, choice } => {
+            let approval =
+                api.post(&format!("/approvals/{id}/allow"), json!({ "always": always, "choice": choice })).await?;
             let scope =
                 if always { format!(" in {} from now on", field(&approval, "projectId")) } else { String::new() };
             out.say(&approval, &format!("Allowed{scope}: {}", field(&approval, "title")))
         }
-        Command::Refuse { id } => {
-            let approval = api.post(&format!("/approvals/{id}/refuse"), json!({})).await?;
+        Command::Refuse { id, reason } => {
+            let approval = api.post(&format!("/approvals/{id}/refuse"), json!({ "reason": reason })).await?;
             out.say(&approval, &format!("Refused: {}", field(&approval, "title")))
         }
         Command::Commands => {

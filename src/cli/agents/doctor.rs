@@ -158,6 +158,16 @@ impl Report {
         threads.retain(|thread| thread["archived"] == false && !thread["agent"].is_null());
         self.add(Level::Ok, "server", format!("{} answers at {}", api.info.environment_id, api.info.url));
         self.state(api, folder).await?;
+        for thread in &threads {
+            let level = match text(thread, "agentState") {
+                "blocked" => Level::Fault,
+                "stalled" => Level::Note,
+                _ => continue,
+            };
+            let [id, state, cause, next_step] =
+                ["id", "agentState", "agentCause", "nextStep"].map(|key| text(thread, key));
+            self.add(level, &format!("thread {id}"), format!("its agent is {state}. {cause}\n{next_step}"));
+        }
         let projects = Projects::load(context, api).await?;
         if let Some(notify) = settings.notify.as_ref().filter(|notify| which::which(&notify.program).is_ok()) {
             match projects.host.trusted_command(&notify.program, &notify.arguments) {

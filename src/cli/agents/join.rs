@@ -8,16 +8,16 @@ use std::{
 use anyhow::{Context as _, Result, bail};
 use serde_json::{Value, json};
 
-use super::terminal::Terminal;
+use super::joined::{modes, presence, terminal::Terminal};
 use crate::{
-    agent::{TOKEN_VARIABLE, agent_command},
+    agent::{TOKEN_VARIABLE, URL_VARIABLE, agent_command},
     cli::{
         Context,
         client::{self, Client, given, text},
         confined::{self, Projects},
         output,
     },
-    model::{ProjectId, ThreadId},
+    model::{ProjectId, RuntimeMode, ThreadId},
     sandbox::Sandbox,
     service::{Code, hosts::agent_trust::Confinement},
 };
@@ -26,7 +26,13 @@ use crate::{
 pub(crate) struct Args {
     /// Its id or title. If it is new, it is made in this folder's project, and so is that
     thread: String,
-    /// Seconds that Claude Code lets the waking hook run
+    /// What the agent may do unasked, where its arguments and settings do not say
+    #[arg(long, visible_alias = "runtime-mode")]
+    mode: Option<RuntimeMode>,
+    /// Take the thread from an agent that has joined it in another terminal
+    #[arg(long)]
+    replace: bool,
+    /// Seconds that the agent lets the waking hook run
     #[arg(long, hide = true, default_value_t = 7 * 24 * 3600)]
     hook_timeout: u64,
     /// claude, codex, opencode or gemini; any other program finds the server in its environment
@@ -41,26 +47,41 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     let program = which::which(&args.program)
         .ok()
         .with_context(|| format!("{} is not on PATH; install it, or give its path", args.program.display()))?;
+    let agent = args.program.file_stem().and_then(|name| name.to_str()?.parse().ok());
+    let declared = modes::detect(agent, &args.arguments, &std::env::current_dir()?)?.declare(args.mode);
     let thread = thread_here(&api, args.thread.trim()).await?;
     let (projects, project) = project_with_folder(context, &api, &thread).await?;
     let sandbox = projects.sandbox(&project)?;
     // Before the token is replaced, which would cut off an agent that has it.
     sandbox.as_ref().map(Sandbox::check).transpose()?;
     let confinement = if sandbox.is_some() { Confinement::Confined } else { Confinement::Unconfined };
-    let token = take_token(&api, thread.as_str(), confinement).await?;
+    let _presence = presence::claim(&context.folder, &thread, args.replace)?;
+    let mut joining = json!(declared);
+    joining["confinement"] = json!(confinement);
+    let token = text(&api.post(&format!("/threads/{thread}/join"), joining).await?, "token").to_owned();
+    if declared.modes_unknown {
+        output::warn(
+            "the agent's own mode is not known, so until it reports one, only a full-access thread can start work here; \
+             --mode says what it is",
+        );
+    }
     if sandbox.is_none() {
         output::warn("this agent is unconfined, as you chose with confine = false, and can do all that you can");
     }
 
     let (scratch, mcp_url) = (tempfile::Builder::new().prefix("hallpass-join-").tempdir()?, mcp_url(&api));
     let mut command = agent_command(&program, &thread, &mcp_url);
-    command.env(TOKEN_VARIABLE, &token).env("HALLPASS_MCP_URL", &mcp_url);
-    if let Some(agent) = args.program.file_stem().and_then(|name| name.to_str()?.parse().ok()) {
-        let (scratch, hook_timeout) = (scratch.path(), args.hook_timeout);
-        Terminal { program: &program, mcp_url: &mcp_url, token: &token, scratch, hook_timeout }
-            .configure(agent, &mut command)?;
-    }
-    command.args(args.arguments);
+    command.env(TOKEN_VARIABLE, &token).env(URL_VARIABLE, &mcp_url);
+    let (arguments, hook_timeout) = (&args.arguments, args.hook_timeout);
+    let terminal = Terminal {
+        program: &program,
+        arguments,
+        mcp_url: &mcp_url,
+        token: &token,
+        scratch: scratch.path(),
+        hook_timeout,
+    };
+    let _extension = terminal.configure(agent, &mut command)?;
     if let Some(mut sandbox) = sandbox {
         sandbox.write.push(scratch.path().into());
         command = confined::confine_here(sandbox, command)?;
@@ -94,11 +115,6 @@ fn mcp_url(api: &Client) -> String {
     format!("{}/mcp", api.info.url)
 }
 
-async fn take_token(api: &Client, thread: &str, confinement: Confinement) -> Result<String> {
-    Ok(text(&api.post(&format!("/threads/{thread}/join"), json!({ "confinement": confinement })).await?, "token")
-        .into())
-}
-
 async fn thread_here(api: &Client, name: &str) -> Result<ThreadId> {
     if name.contains('/') || !api.named("/threads", "title", name).await?.is_empty() {
         let id = api.thread(name).await?;
@@ -116,7 +132,7 @@ async fn thread_here(api: &Client, name: &str) -> Result<ThreadId> {
 }
 
 /// The project whose folder is the nearest at or above `folder`, else a new one.
-async fn project_of(api: &Client, folder: &Path) -> Result<String> {
+pub(super) async fn project_of(api: &Client, folder: &Path) -> Result<String> {
     let projects = api.items("/projects", &[]).await?;
     let around = projects.iter().filter_map(|project| {
         let path = Path::new(project["path"].as_str()?).canonicalize().ok()?;
@@ -139,7 +155,7 @@ async fn project_of(api: &Client, folder: &Path) -> Result<String> {
 }
 
 /// Creates something under the id in `body` if that is free, else under a new one, and gives its id.
-async fn create(api: &Client, list: &str, mut body: Value) -> Result<String> {
+pub(super) async fn create(api: &Client, list: &str, mut body: Value) -> Result<String> {
     let mut created = api.post(list, given(body.clone())).await;
     if created.as_ref().is_err_and(|error| client::code(error) == Some(Code::Conflict)) {
         body["id"].take();

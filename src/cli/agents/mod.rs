@@ -3,21 +3,24 @@
 pub(super) mod approval;
 mod connect;
 mod doctor;
-mod hook;
 mod join;
+mod joined;
 mod mcp;
 mod script;
 mod scripted;
-mod terminal;
+mod setup;
 mod tools;
 
 use anyhow::Result;
 
+use self::joined::hook;
 use super::Context;
 use crate::agent::Tree;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
+    /// Find your agents, start the server, and make projects of your folders
+    Setup(setup::Args),
     /// See and answer what agents wait to be allowed to do
     #[command(subcommand)]
     Approval(approval::Command),
@@ -42,6 +45,7 @@ pub(super) enum Command {
 
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
+        Command::Setup(args) => setup::run(context, args).await,
         Command::Approval(command) => approval::run(context, command).await,
         Command::Join(args) => join::run(context, args).await,
         Command::Connect(args) => connect::run(context, args).await,

@@ -41,7 +41,7 @@ pub(super) async fn play(world: &World) -> Result<()> {
     let question = until(service, &backend, |tx| approvals::of_thread(tx, &backend)).await?;
     approval::print(&json!(question), &Default::default(), "   ")?;
     print(&format!("   $ hallpass approval allow {}", question.id))?;
-    service.answer_approval(question.id, Answer::Allow).await?;
+    service.answer_approval(question.id, Answer::Allow { always: false, choice: None }).await?;
 
     print("\n5. The result comes back, and wakes planner.")?;
     answer(service, &planner, handed_on + 1).await?;

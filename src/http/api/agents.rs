@@ -12,11 +12,13 @@ use crate::{
         App,
         extract::{Body, Path, Query},
     },
-    model::ThreadId,
+    model::{InteractionMode, RuntimeMode, ThreadId},
     service::{
         Result,
+        admin::queue::QueueEffect,
         context::page::Page,
         hosts::agent_trust::{AgentView, Confinement},
+        hosts::joined::DeclaredModes,
         requests::{
             allowed_commands::AllowedCommand,
             approvals::{Answer, Approval},
@@ -33,6 +35,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(forget_command))
         .routes(routes!(list_agents))
         .routes(routes!(join_thread))
+        .routes(routes!(new_conversation))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -40,13 +43,27 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 struct Allowance {
     /// Also allow this exact command in this project from now on.
     always: Option<bool>,
+    /// The id, name or number of one of the approval's `choices`. It is required if there are any.
+    choice: Option<String>,
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+struct Refusing {
+    /// The agent is given this as your message.
+    reason: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Joining {
     /// How the caller is about to start the agent. The thread shows this until the token is replaced.
     confinement: Confinement,
+    /// The agent's own modes. One that is left out stays as it was.
+    runtime_mode: Option<RuntimeMode>,
+    interaction_mode: Option<InteractionMode>,
+    /// The agent may be broader. Until it reports its modes, the thread takes messages as a `full-access` one.
+    modes_unknown: Option<bool>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -64,13 +81,13 @@ async fn list_approvals(State(app): State<App>, Query(paged): Query<Paged>) -> R
 /// Let the agent go ahead
 #[utoipa::path(post, path = "/approvals/{id}/allow", request_body = Option<Allowance>, responses((status = OK, body = Approval)))]
 async fn allow(State(app): State<App>, Path(id): Path<String>, Body(body): Body<Allowance>) -> Result<Json<Approval>> {
-    app.answer_approval(id, if body.always == Some(true) { Answer::AllowAlways } else { Answer::Allow }).await.map(Json)
+    app.answer_approval(id, Answer::Allow { always: body.always == Some(true), choice: body.choice }).await.map(Json)
 }
 
 /// Tell the agent no
-#[utoipa::path(post, path = "/approvals/{id}/refuse", responses((status = OK, body = Approval)))]
-async fn refuse(State(app): State<App>, Path(id): Path<String>) -> Result<Json<Approval>> {
-    app.answer_approval(id, Answer::Refuse).await.map(Json)
+#[utoipa::path(post, path = "/approvals/{id}/refuse", request_body = Option<Refusing>, responses((status = OK, body = Approval)))]
+async fn refuse(State(app): State<App>, Path(id): Path<String>, Body(body): Body<Refusing>) -> Result<Json<Approval>> {
+    app.answer_approval(id, Answer::Refuse { reason: body.reason }).await.map(Json)
 }
 
 /// List the commands that run without asking, by project
@@ -101,5 +118,13 @@ async fn join_thread(
     Path(id): Path<ThreadId>,
     Body(body): Body<Joining>,
 ) -> Result<Created<Joined>> {
-    Ok(created(Joined { token: app.join_thread(id, body.confinement).await?.expose_secret().into() }))
+    let Joining { confinement, runtime_mode, interaction_mode, modes_unknown } = body;
+    let modes = DeclaredModes { runtime_mode, interaction_mode, modes_unknown: modes_unknown == Some(true) };
+    Ok(created(Joined { token: app.join_thread(id, confinement, modes).await?.expose_secret().into() }))
+}
+
+/// Have a managed thread's agent begin a new conversation. The thread keeps its timeline, queue and grants
+#[utoipa::path(post, path = "/threads/{id}/new-conversation", responses((status = OK, body = QueueEffect)))]
+async fn new_conversation(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Json<QueueEffect>> {
+    app.start_new_conversation(id).await.map(Json)
 }

@@ -10,13 +10,13 @@ use super::{
 };
 use crate::{
     http::{App, extract::Query},
-    model::text,
+    model::{ActionKind, text},
     service::{
         ReadTx, Result,
         grants::GrantState,
         requests::{
             allowed_commands,
-            approvals::{self, ActionKind, Approval},
+            approvals::{self, Approval},
         },
     },
 };
@@ -39,6 +39,7 @@ pub(super) fn exact(untrusted: &str, is_edit: bool) -> Markup {
 pub(super) fn card(tx: ReadTx, approval: &Approval) -> Result<Markup> {
     let Approval { id, action, provenance, .. } = approval;
     let verb = match action.kind {
+        _ if !action.choices.is_empty() => "have your answer",
         ActionKind::Read => "read",
         ActionKind::Edit => "change files",
         ActionKind::Execute => "run a command",
@@ -70,9 +71,14 @@ pub(super) fn card(tx: ReadTx, approval: &Approval) -> Result<Markup> {
                     @if !steerers.is_empty() { " It was steered by " (ui::list(steerers)) "." }
                 }
                 div.row {
-                    button.button.primary data-api=(allow) data-done="Allowed" { "Allow" }
+                    @for choice in &action.choices {
+                        button.button data-api=(allow) data-body=(serde_json::json!({"choice": choice.id})) data-done="Answered" {
+                            span.ordered { (text::one_line(&choice.name)) }
+                        }
+                    }
+                    @if action.choices.is_empty() { button.button.primary data-api=(allow) data-done="Allowed" { "Allow" } }
                     button.button data-api={ "POST /api/v1/approvals/" (id) "/refuse" } data-done="Refused" { "Refuse" }
-                    @if action.command.is_some() {
+                    @if action.command.is_some() && action.choices.is_empty() {
                         button.button.quiet data-api=(allow) data-body=r#"{"always":true}"# data-done="Allowed from now on" {
                             "Always allow in this project"
                         }

@@ -111,6 +111,7 @@ pub(super) fn run_state(run: RunStatus, held: Option<HeldReason>) -> Markup {
         (RunStatus::Queued, Some(HeldReason::Steered)) => (Tone::Warn, "held: steered by a third thread"),
         (RunStatus::Queued, Some(HeldReason::Unconfined)) => (Tone::Warn, "held: its agent is unconfined"),
         (RunStatus::Queued, Some(HeldReason::Restored)) => (Tone::Warn, "held: restored from a backup"),
+        (RunStatus::Queued, Some(HeldReason::AgentBlocked)) => (Tone::Warn, "held: agent blocked"),
         (RunStatus::Completed, _) => (Tone::Good, "completed"),
         (RunStatus::Cancelled, _) => (Tone::Plain, "cancelled"),
         _ => status(Some(run)),

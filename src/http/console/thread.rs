@@ -1,5 +1,6 @@
 //! A thread's page: its header and menu, its conversation, and the composer.
 
+mod agent;
 mod dialogs;
 mod timeline;
 mod work;
@@ -21,7 +22,7 @@ use crate::{
         App,
         extract::{Path, Query},
     },
-    model::{Host, InteractionMode, RunStatus, Thread, ThreadId},
+    model::{Host, InteractionMode, Thread, ThreadId},
     service::{
         self, ReadTx, Result,
         admin::queue,
@@ -57,6 +58,9 @@ fn menu(thread: &Thread, plain: bool) -> Markup {
             hr;
             (opens("rename", Icon::Pencil, "Rename…"))
             (opens("settings", Icon::Sliders, "Agent and modes…"))
+            @if thread.host.agent().is_some() && !thread.archived {
+                (opens("new-conversation", Icon::Terminal, "New conversation…"))
+            }
             @if thread.host == Host::External { (opens("connect", Icon::Terminal, "Connect an agent…")) }
             hr;
             @if !thread.archived { (opens("archive", Icon::Archive, "Archive…")) }
@@ -179,9 +183,7 @@ async fn page(State(app): State<App>, Path(id): Path<ThreadId>, Query(view): Que
                     @if thread.item_count == 0 && !thread.archived { div #beginning { (empty_state(tx, &thread)) } }
                     (timeline::render(tx, &thread, &range, view.plain)?)
                     @if at_end {
-                        @if matches!(thread.status(), Some(RunStatus::Starting | RunStatus::Running)) {
-                            p #working .byline { span.dot.accent {} "Working…" }
-                        }
+                        (agent::state(tx, &thread))
                         (work::hand_offs(tx, &thread)?)
                         (work::queue(tx, &thread)?)
                         @if let Some(approval) = service::requests::approvals::of_thread(tx, &id)? { (approvals::card(tx, &approval)?) }

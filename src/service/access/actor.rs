@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, marker::PhantomData, sync::Arc};
 use super::{
     permit::{Authority, CancelRun, Deliver, InterruptRun, ListThreads, Permit, ReadThread, StartThread, WaitForRun},
     presented::{self, Presented},
-    request::{AccessRequest, GrantSelector, party},
+    request::{AccessRequest, GrantSelector, caller_party, party},
 };
 use crate::{
     grant::{Action, Allowed, Denial, Party, Refused, Target},
@@ -62,7 +62,7 @@ impl<'tx> Actor<'tx> {
 
     /// The thread whose agent has just ended a question's run, which answers the question.
     pub(in crate::service) fn answering(tx: &WriteTx<'tx>, thread: Thread) -> Self {
-        let (party, title) = (party(tx.read(), &thread), thread.title.clone());
+        let (party, title) = (caller_party(tx.read(), &thread), thread.title.clone());
         Self { party, title, thread: Some(thread), using: GrantSelector::Any, counted: true, transaction: PhantomData }
     }
 
@@ -71,7 +71,7 @@ impl<'tx> Actor<'tx> {
             Caller::Thread(credential) => {
                 let thread = credential.active_thread(tx)?;
                 let using = grant.map_or(GrantSelector::Any, |id| GrantSelector::Id(id.into()));
-                (party(tx, &thread), thread.title.clone(), Some(thread), using)
+                (caller_party(tx, &thread), thread.title.clone(), Some(thread), using)
             }
             Caller::Remote { environment, thread, grants } => {
                 let address = Address::new(environment.clone(), thread.thread_id.clone());

@@ -10,7 +10,8 @@ use super::{
 use crate::{
     grant::{Action, Claim, Party, Request, Target, VerifiedGrant},
     model::{
-        Address, Author, EnvironmentId, GrantId, MessageKind, Modes, RemoteThread, Run, Sender, Thread, ThreadId, text,
+        Address, Author, EnvironmentId, GrantId, MessageKind, Modes, RemoteThread, Run, SendMode, Sender, Thread,
+        ThreadId, text,
     },
     service::{
         Result, WriteTx,
@@ -28,6 +29,23 @@ pub(in crate::service) fn permit_user<'tx>(tx: &WriteTx<'tx>, to: &ThreadId) -> 
 /// The server may tell any thread something in its own words.
 pub(in crate::service) fn permit_notice<'tx>(tx: &WriteTx<'tx>, to: &ThreadId) -> Permit<'tx, Deliver> {
     Permit::new(Deliver::queued(tx.context.address(to), Author::Server, MessageKind::Notice), Authority::default())
+}
+
+/// For the user's words to the run that the thread is working on.
+pub(in crate::service) fn permit_user_steer<'tx>(tx: &WriteTx<'tx>, to: &ThreadId) -> Permit<'tx, Deliver> {
+    let deliver = Deliver::queued(tx.context.address(to), Author::User, MessageKind::User);
+    Permit::new(Deliver { mode: Some(SendMode::Steer), ..deliver }, Authority::default())
+}
+
+/// For the server's word that `worker`'s `run` is held, to a thread here that may still wait on it.
+pub(in crate::service) fn permit_hold_notice<'tx>(
+    tx: &WriteTx<'tx>,
+    worker: &Thread,
+    run: &Run,
+    asker: &Address,
+) -> Result<Option<Permit<'tx, Deliver>>> {
+    let allowed = tx.context.is_local(asker) && permit_result(tx, worker, run, asker)?.is_some();
+    Ok(allowed.then(|| permit_notice(tx, &asker.thread)))
 }
 
 /// For the result of `worker`'s `run`, if `asker` may still wait on it. While the user has paused, the result is

@@ -57,3 +57,8 @@ impl AccessRequest {
 pub(crate) fn party(tx: ReadTx, thread: &Thread) -> Party {
     Party::new(tx.context.address(&thread.id), thread.project.clone(), thread.modes)
 }
+
+/// The same, where the thread is the caller.
+pub(crate) fn caller_party(tx: ReadTx, thread: &Thread) -> Party {
+    Party::new(tx.context.address(&thread.id), thread.project.clone(), thread.sender_modes())
+}

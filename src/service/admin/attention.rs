@@ -11,6 +11,7 @@ use crate::{
         ReadTx, Result, Service,
         context::page::{Page, Paging},
         grants::GrantState,
+        hosts::{agent_status::AgentStatus, failures},
         links::{self, view::LinkView},
         mailbox::runs,
         requests::{
@@ -113,9 +114,16 @@ pub(crate) fn all(tx: ReadTx) -> Result<Vec<AttentionItem>> {
 }
 
 fn add_thread(tx: ReadTx, thread: &Thread, items: &mut Vec<AttentionItem>) -> Result<()> {
+    if let Some(block) = failures::needing_attention(thread, tx.now) {
+        let next_step = AgentStatus::of(thread).next_step.unwrap_or_default();
+        let summary = format!("{} is blocked. {} {next_step}", thread.id, text::clip(&block.cause, 150));
+        let item = AttentionItem::new(AttentionKind::AgentBlocked, &thread.id, &summary);
+        items.push(AttentionItem { since: Some(block.since), ..item.in_thread(&thread.id, &thread.project, None) });
+    }
     for run in runs::queued(tx, &thread.id, true).take(thread.held as usize) {
         let run = run?;
-        let Some(reason) = run.held else { continue };
+        // One item above stands for all that a blocked agent holds.
+        let Some(reason) = run.held.filter(|reason| *reason != HeldReason::AgentBlocked) else { continue };
         let summary = held(run.message.sender.as_ref().map(|it| &it.address.thread), &thread.id, reason);
         let item = AttentionItem::new(AttentionKind::Hold, &run.id, &summary).in_thread(
             &thread.id,

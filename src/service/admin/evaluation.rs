@@ -71,6 +71,8 @@ impl Described {
                     self.id
                 )));
             }
+            // Only a subject is taken at the narrowest.
+            (Some(thread), _) if worst == Modes::NARROWEST => access::caller_party(tx, thread),
             (Some(thread), _) => access::party(tx, thread),
             (None, None) => return Ok(None),
             (None, Some(project)) => {

@@ -17,6 +17,7 @@ use crate::{
             threads,
         },
         grants::{self, GrantState},
+        hosts::{failures, managed},
         mailbox::{
             self, Draft, holds,
             retry::Retry,
@@ -125,6 +126,7 @@ impl Service {
                 return Err(Refusal::new(Code::ThreadNotSendable, "the thread is archived; unarchive it first"));
             }
             attached.iter().try_for_each(|other| threads::find(tx.read(), other).map(drop))?;
+            threads::update(tx, &id, failures::retry)?;
             let draft = Draft { text: &said.text, attached: attached.clone(), ..Draft::default() };
             let receipt = mailbox::admit(tx, access::permit_user(tx, &id), draft)?;
             if !attached.is_empty() {
@@ -180,7 +182,10 @@ impl Service {
     pub async fn release(self: &Arc<Self>, id: ThreadId, run: String) -> Result<QueueEffect> {
         self.with_thread(id, move |tx, thread| {
             let mut run = queued_run(tx.read(), &thread.id, &run)?;
-            let released = holds::release(tx, thread, &mut run)?.into();
+            let released = match run.held {
+                Some(HeldReason::AgentBlocked) => failures::retry(tx, thread)?,
+                _ => holds::release(tx, thread, &mut run)?.into(),
+            };
             Ok(QueueEffect { released, ..QueueEffect::on(Some(run)) })
         })
         .await
@@ -197,11 +202,17 @@ impl Service {
     pub async fn continue_thread(self: &Arc<Self>, id: ThreadId) -> Result<QueueEffect> {
         self.with_thread(id, |tx, thread| {
             Ok(QueueEffect {
-                released: holds::continue_queue(tx, thread, &[HeldReason::LoopLimit, HeldReason::Restored])?,
+                released: failures::retry(tx, thread)?
+                    + holds::continue_queue(tx, thread, &[HeldReason::LoopLimit, HeldReason::Restored])?,
                 ..QueueEffect::default()
             })
         })
         .await
+    }
+
+    pub async fn start_new_conversation(self: &Arc<Self>, id: ThreadId) -> Result<QueueEffect> {
+        let released = self.with_thread(id, managed::start_new_conversation).await?;
+        Ok(QueueEffect { released, ..QueueEffect::default() })
     }
 
     /// Stops the active run. With `cancel_queued`, nothing that was queued starts in its place.

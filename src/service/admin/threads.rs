@@ -20,6 +20,7 @@ use crate::{
         },
         dispatch, grants,
         hosts::{
+            agent_status::AgentStatus,
             agent_trust::{self, AgentTrust},
             managed, registry, t3,
         },
@@ -73,6 +74,11 @@ pub(crate) struct ThreadView {
     pub title: String,
     #[serde(flatten)]
     pub modes: Modes,
+    /// Given while the modes above follow a joined agent that is or may be broader. It sends within these.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub declared_modes: Option<Modes>,
+    #[serde(flatten)]
+    pub agent_status: AgentStatus,
     /// Who runs its turns: `managed`, `external` or `t3`.
     pub host: String,
     pub agent: Option<String>,
@@ -91,7 +97,7 @@ pub(crate) struct ThreadView {
     /// Messages in the queue, and how many of those are held.
     pub queued_count: u32,
     pub held_count: u32,
-    /// Its last tool call since the server started.
+    /// Its agent's last activity since the server started.
     pub last_seen_at: Option<Timestamp>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
@@ -114,6 +120,8 @@ pub(crate) fn describe(tx: ReadTx, thread: Thread) -> Result<ThreadView> {
         last_seen_at: tx.context.presence.last_seen(&thread.id),
         trust: agent_trust::of(tx, &thread)?,
         status: thread.status_word().into(),
+        agent_status: AgentStatus::for_user(&thread),
+        declared_modes: thread.declared_modes,
         id: thread.id,
         project_id: thread.project,
         title: thread.title,
@@ -230,6 +238,9 @@ impl Service {
             if let Some(title) = change.title {
                 thread.title = input::name("title", &title)?;
             }
+            if change.runtime_mode.is_some() || change.interaction_mode.is_some() {
+                (thread.modes, thread.declared_modes) = (thread.sender_modes(), None);
+            }
             thread.modes.runtime = change.runtime_mode.unwrap_or(thread.modes.runtime);
             thread.modes.interaction = change.interaction_mode.unwrap_or(thread.modes.interaction);
             match change.archived {
@@ -242,6 +253,7 @@ impl Service {
                     return Err(Refusal::conflict("the agent cannot change while a run is active; interrupt it first"));
                 }
                 thread.host = host_for(tx.read(), &thread.project, agent)?;
+                managed::reset(tx, &mut thread)?;
                 // Whoever ran the thread until now must not go on speaking for it.
                 credentials::end_thread_token(tx, &mut thread)?;
             }

@@ -1,6 +1,10 @@
 //! The `[agents]` table of `hallpass.toml`, and the agents that need no entry in it.
 
-use std::{collections::BTreeMap, num::NonZeroUsize};
+use std::{
+    collections::BTreeMap,
+    num::{NonZeroU32, NonZeroUsize},
+    time::Duration,
+};
 
 use serde::Deserialize;
 
@@ -25,6 +29,15 @@ impl BuiltIn {
             Self::Codex => ("codex-acp", &[]),
             Self::Opencode => ("opencode", &["acp"]),
             Self::Gemini => ("gemini", &["--acp"]),
+        }
+    }
+
+    pub fn how_to_log_in(self) -> &'static str {
+        match self {
+            Self::Claude => "Run `claude auth login`.",
+            Self::Codex => "Run `codex login`.",
+            Self::Opencode => "Run `opencode auth login`.",
+            Self::Gemini => "Run `gemini` and log in.",
         }
     }
 
@@ -85,7 +98,10 @@ struct Entry {
 pub(crate) struct AgentConfig {
     pub max_working: NonZeroUsize,
     pub idle_seconds: u32,
+    background_seconds: Option<u32>,
     pub start_seconds: u32,
+    pub stall_seconds: NonZeroU32,
+    pub retry_seconds: NonZeroU32,
     pub confine: bool,
     profiles: BTreeMap<String, Entry>,
 }
@@ -93,7 +109,16 @@ pub(crate) struct AgentConfig {
 impl Default for AgentConfig {
     fn default() -> Self {
         let max_working = NonZeroUsize::MIN.saturating_add(7);
-        Self { max_working, idle_seconds: 300, start_seconds: 120, confine: true, profiles: BTreeMap::new() }
+        Self {
+            max_working,
+            idle_seconds: 300,
+            background_seconds: None,
+            start_seconds: 120,
+            stall_seconds: NonZeroU32::MIN.saturating_add(599),
+            retry_seconds: NonZeroU32::MIN.saturating_add(14),
+            confine: true,
+            profiles: BTreeMap::new(),
+        }
     }
 }
 
@@ -113,6 +138,11 @@ impl AgentConfig {
     /// Whether the agents that hallpass starts in `project` get a sandbox.
     pub fn confines(&self, project: &Project) -> bool {
         self.confine && project.sandbox.confine
+    }
+
+    /// How long an idle agent stays up while commands that it started are running.
+    pub fn background_time(&self) -> Duration {
+        Duration::from_secs(self.background_seconds.map_or(12 * u64::from(self.idle_seconds), u64::from))
     }
 
     pub fn profile(&self, name: &str) -> Option<Profile> {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use governor::{DefaultDirectRateLimiter, Quota};
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use quick_cache::sync::Cache;
 
 use super::refusal::{Code, Refusal, Result};
@@ -81,13 +81,23 @@ impl Presence {
         }
     }
 
+    fn see(&self, thread: &ThreadId, now: Timestamp) -> MappedMutexGuard<'_, Seen> {
+        MutexGuard::map(self.seen.lock(), |seen| {
+            let limiter = || self.quota.map(DefaultDirectRateLimiter::direct);
+            let seen = seen.entry(thread.clone()).or_insert_with(|| Seen { at: now, limiter: limiter() });
+            seen.at = now;
+            seen
+        })
+    }
+
+    /// Notes that a managed agent has said or done something.
+    pub fn note_activity(&self, thread: &ThreadId, now: Timestamp) {
+        drop(self.see(thread, now));
+    }
+
     /// Notes a tool call, and refuses it if the thread calls too fast.
     pub fn note_call(&self, thread: &ThreadId, now: Timestamp) -> Result<()> {
-        let mut seen = self.seen.lock();
-        let limiter = || self.quota.map(DefaultDirectRateLimiter::direct);
-        let seen = seen.entry(thread.clone()).or_insert_with(|| Seen { at: now, limiter: limiter() });
-        seen.at = now;
-        match &seen.limiter {
+        match &self.see(thread, now).limiter {
             Some(limiter) if limiter.check().is_err() => Err(Refusal::new(
                 Code::RateLimited,
                 "This thread is calling too fast. Pause for a second, and use t3_thread_wait instead of polling.",

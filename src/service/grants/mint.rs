@@ -52,7 +52,7 @@ impl NewGrant {
         };
         let (holder, defaults) = match self.environment_id.as_ref().filter(|id| **id != tx.context.environment) {
             Some(environment) => {
-                let (holder, most) = linked::offer(tx, source.id, environment)?;
+                let (holder, most) = linked::offer(tx, source.id.clone(), environment)?;
                 (
                     holder,
                     Terms {
@@ -61,11 +61,11 @@ impl NewGrant {
                             .copied()
                             .filter(|it| most.operations.contains(it))
                             .collect(),
-                        ..Terms::defaults(source.modes.meet(most.ceiling()))
+                        ..Terms::defaults(source.sender_modes().meet(most.ceiling()))
                     },
                 )
             }
-            None => (Holder::Thread(source.id), Terms::defaults(source.modes)),
+            None => (Holder::Thread(source.id.clone()), Terms::defaults(source.sender_modes())),
         };
         let terms = checked(tx, &holder, &defaults, &change)?;
         Ok((holder, terms))

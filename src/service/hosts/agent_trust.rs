@@ -10,6 +10,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::joined::{self, DeclaredModes};
 use crate::{
     model::{Host, Project, ProjectId, Thread, ThreadId, string_enum, text},
     service::{
@@ -87,6 +88,7 @@ pub(crate) fn of(tx: ReadTx, thread: &Thread) -> Result<AgentTrust> {
     };
     let (config, project) = (&tx.context.config.agents, projects::find(tx, &thread.project)?);
     let unverified_reason = match config.profile(agent) {
+        _ if thread.mode_violation.is_some() => thread.mode_violation.clone(),
         Some(profile) => unverified_reason(&profile, project.path.as_deref().map(Path::new)),
         None => Some(format!("{agent} is no longer in hallpass.toml")),
     };
@@ -171,7 +173,12 @@ impl Context {
 
 impl Service {
     /// Replaces an external thread's token with one for an agent that the user is about to start.
-    pub async fn join_thread(self: &Arc<Self>, id: ThreadId, confinement: Confinement) -> Result<SecretString> {
+    pub async fn join_thread(
+        self: &Arc<Self>,
+        id: ThreadId,
+        confinement: Confinement,
+        modes: DeclaredModes,
+    ) -> Result<SecretString> {
         self.write(move |tx| {
             let mut thread = threads::find(tx.read(), &id)?;
             threads::check_not_mirrored(&thread)?;
@@ -183,6 +190,7 @@ impl Service {
             if thread.archived {
                 return Err(Refusal::conflict(format!("{id} is archived; unarchive it, or name a new thread")));
             }
+            joined::declare(tx, &mut thread, modes)?;
             let token = credentials::replace_thread_token(tx, &mut thread)?;
             threads::save(tx, &mut thread)?;
             if confinement == Confinement::Confined {

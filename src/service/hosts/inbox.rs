@@ -19,7 +19,7 @@ pub(crate) fn external_thread(tx: ReadTx, credential: &ThreadCredential) -> Resu
     Ok(thread)
 }
 
-/// Ends the run as `completed` or `failed`, and gives it. One that has ended stays as it is.
+/// Ends the run with `status`, and gives it. One that has ended stays as it is.
 pub(crate) fn finish(
     tx: &mut WriteTx,
     credential: &ThreadCredential,

@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::agent_trust;
+use super::{agent_trust, failures};
 use crate::{
-    model::{RunStatus, ThreadId},
+    model::{ActionKind, AgentEvent, AgentState, Run, RunStatus, Thread, ThreadId},
     service::{
-        Result, WriteTx,
+        Refusal, Result, WriteTx,
+        audit::Event,
         context::{DomainEvent, threads},
         mailbox::runs,
     },
@@ -19,7 +21,12 @@ use crate::{
 pub(in crate::service) fn interrupt_all(tx: &mut WriteTx) -> Result<()> {
     for (id, _) in tx.db.all(&WORKING).into_vec()? {
         let why = Some("the server stopped during the run");
-        threads::update(tx, &id, |tx, thread| runs::end_active(tx, thread, RunStatus::Interrupted, why))?;
+        threads::update(tx, &id, |tx, thread| {
+            runs::end_active(tx, thread, RunStatus::Interrupted, why)?;
+            thread.agent_state.apply(AgentEvent::Stopped);
+            // A restart often follows a fix.
+            failures::retry(tx, thread)
+        })?;
     }
     tx.emit(DomainEvent::SlotsChanged);
     Ok(())
@@ -35,8 +42,52 @@ pub(crate) struct Conversation {
 
 pub(crate) static CONVERSATIONS: Table<ThreadId, Conversation> = Table::new("conversations");
 
+/// Has the thread's next run begin a new conversation, and lets a blocked agent try at once. The caller saves the thread.
+pub(in crate::service) fn start_new_conversation(tx: &mut WriteTx, thread: &mut Thread) -> Result<usize> {
+    if thread.host.agent().is_none() {
+        return Err(Refusal::conflict(
+            "hallpass does not run this thread's agent; start a new conversation in the agent",
+        ));
+    }
+    if thread.active_run.is_some() {
+        return Err(Refusal::conflict("the conversation cannot change while a run is active; interrupt it first"));
+    }
+    tx.db.remove(&CONVERSATIONS, &thread.id)?;
+    Event::by_user("conversation.reset").thread(tx.context.address(&thread.id)).record(tx)?;
+    failures::retry(tx, thread)
+}
+
+/// Forgets what was learnt about an idle thread's agent, which another has replaced. The caller saves the thread.
+pub(in crate::service) fn reset(tx: &mut WriteTx, thread: &mut Thread) -> Result<()> {
+    (thread.modes, thread.declared_modes) = (thread.sender_modes(), None);
+    (thread.agent_state, thread.failures, thread.mode_violation) = (AgentState::Idle, 0, None);
+    tx.db.remove(&WORKING, &thread.id)?;
+    failures::retry(tx, thread).map(drop)
+}
+
+/// Marks the thread's modes as not verified. `what` completes the sentence "The agent ...". The caller saves the thread.
+pub(crate) fn record_violation(
+    tx: &mut WriteTx,
+    thread: &mut Thread,
+    run: &Run,
+    kind: ActionKind,
+    what: &str,
+) -> Result<()> {
+    let violation = Some(format!("in {}, its agent {what}", run.id));
+    if thread.mode_violation == violation {
+        return Ok(());
+    }
+    thread.mode_violation = violation;
+    let detail = json!({
+        "runId": run.id, "kind": kind, "runtimeMode": thread.modes.runtime, "interactionMode": thread.modes.interaction,
+    });
+    let event = Event::by("server", "mode.violated").thread(tx.context.address(&thread.id));
+    event.grant(run.message.grant.clone()).correlation(&run.message.correlation_id).detail(detail).record(tx)
+}
+
 /// Drops what is kept about a deleted thread's agent.
 pub(in crate::service) fn forget(tx: &mut WriteTx, thread: &ThreadId) -> Result<()> {
     tx.db.remove(&CONVERSATIONS, thread)?;
+    tx.db.remove(&WORKING, thread)?;
     agent_trust::forget(tx, thread)
 }

@@ -1,7 +1,10 @@
 //! Who runs a thread's turns. `model::Host` names the kinds; each starts and ends runs through `mailbox::runs`.
 
+pub(crate) mod agent_status;
 pub(crate) mod agent_trust;
+pub(crate) mod failures;
 pub(crate) mod inbox;
+pub(crate) mod joined;
 pub(crate) mod managed;
 pub(crate) mod prompt;
 pub(crate) mod registry;

@@ -2,20 +2,25 @@
 
 use std::sync::Arc;
 
+use jiff::SignedDuration;
+
 use super::started;
 use crate::{
-    model::{Address, Host, RunStatus, ThreadId},
+    model::{Address, AgentEvent, AgentState, Host, MessageKind, Thread, ThreadId, Timestamp, WaitingFor},
     service::{
-        Result, Service, WriteTx,
+        ReadTx, Result, Service, WriteTx,
         access::Caller,
         context::{
             DomainEvent,
             presence::{Blocked, Waiter},
+            threads,
         },
         mailbox::runs,
     },
-    store::tables::{BACKLOG, THREADS, WORKING},
+    store::tables::{BACKLOG, SENT, THREADS, WORKING},
 };
+
+const ANY_RUN_AFTER: SignedDuration = SignedDuration::from_secs(20);
 
 /// Starts the thread's next run or gets it in line for a slot, and keeps `WORKING` up to date.
 pub(in crate::service) fn thread_changed(tx: &mut WriteTx, id: &ThreadId) -> Result<()> {
@@ -23,11 +28,7 @@ pub(in crate::service) fn thread_changed(tx: &mut WriteTx, id: &ThreadId) -> Res
     started::thread_changed(tx, &thread)?;
     match thread.host {
         Host::Managed(_) => {
-            if thread.active_run.is_some() {
-                tx.db.put(&WORKING, id, &(id.clone(), thread.run_status == Some(RunStatus::Waiting)))?;
-            } else if thread.ready > 0 && !tx.db.has(&BACKLOG, id)? {
-                tx.db.put(&BACKLOG, id, &(tx.now, id.clone()))?;
-            }
+            update_indexes(tx, &thread)?;
             tx.emit(DomainEvent::SlotsChanged);
         }
         // An open inbox would start the run anyway. Doing so here saves it a second commit.
@@ -40,60 +41,144 @@ pub(in crate::service) fn thread_changed(tx: &mut WriteTx, id: &ThreadId) -> Res
     Ok(())
 }
 
-/// The thread's active run has ended.
-pub(in crate::service) fn free_slot(tx: &mut WriteTx, id: &ThreadId) -> Result<()> {
-    if tx.db.remove(&WORKING, id)? {
-        tx.emit(DomainEvent::SlotsChanged);
+fn update_indexes(tx: &mut WriteTx, thread: &Thread) -> Result<()> {
+    let (id, state) = (&thread.id, &thread.agent_state);
+    let is_blocked = state.block().is_some();
+    if thread.active_run.is_some() || *state == AgentState::Stopping || (is_blocked && thread.held > 0) {
+        tx.db.put(&WORKING, id, &(id.clone(), !state.holds_slot()))?;
+    } else {
+        tx.db.remove(&WORKING, id)?;
+    }
+    if wants_slot(thread) && !tx.db.has(&BACKLOG, id)? {
+        tx.db.put(&BACKLOG, id, &(tx.now, id.clone()))?;
     }
     Ok(())
 }
 
-/// Gives the free slots to the managed threads that have waited longest. An agent that waits for an approval or for
-/// another thread takes no slot, so agents cannot deadlock each other.
+fn wants_slot(thread: &Thread) -> bool {
+    let has_run_to_start = thread.active_run.is_none() && thread.ready > 0;
+    matches!(thread.host, Host::Managed(_))
+        && (has_run_to_start || thread.agent_state == AgentState::Waiting(WaitingFor::Slot))
+}
+
+/// Who gets a free slot first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Priority {
+    User,
+    /// It gave up its slot to wait, and the wait has ended.
+    Resuming,
+    Other,
+}
+
+/// Gives out the free slots.
+///
+/// An agent that waits for an approval or for another thread holds no slot, so agents cannot deadlock each other. But
+/// one that waits for a thread will soon want its slot back, so that slot starts only a run that may end such a wait.
 pub(in crate::service) fn fill_slots(tx: &mut WriteTx) -> Result<()> {
     if tx.context.stopping.is_cancelled() || tx.db.all(&BACKLOG).first()?.is_none() {
         return Ok(());
     }
-    let working = tx.db.all(&WORKING).into_vec()?.into_iter();
-    let working =
-        working.filter(|(id, waiting)| !waiting && !tx.context.presence.is_blocked(&Waiter::Thread(id.clone())));
-    let mut free = tx.context.config.agents.max_working.get().saturating_sub(working.count());
-    let mut backlog = if free > 0 { tx.db.all(&BACKLOG).into_vec()? } else { Vec::new() };
-    backlog.sort();
-    for (_, id) in backlog {
+    let (parked, holding): (Vec<_>, Vec<_>) =
+        tx.db.all(&WORKING).into_vec()?.into_iter().partition(|(_, parked)| *parked);
+    let mut free = tx.context.config.agents.max_working.get().saturating_sub(holding.len());
+    let mut waiting = Vec::from_iter(parked.into_iter().map(|(id, _)| id));
+    waiting.retain(|id| tx.context.presence.is_blocked(&Waiter::Thread(id.clone())));
+    let line = if free > 0 { line_up(tx)? } else { Vec::new() };
+    for (priority, since, mut thread) in line {
         if free == 0 {
             break;
         }
-        let mut thread = tx.db.get(&THREADS, &id)?.filter(|thread| matches!(thread.host, Host::Managed(_)));
-        let started = thread.as_mut().map(|thread| runs::start_next(tx, thread)).transpose()?.flatten();
-        free -= usize::from(started.is_some());
-        // Only a run that the pause keeps from starting leaves its thread in the backlog.
-        if thread.is_none_or(|thread| thread.active_run.is_some() || thread.ready == 0) {
-            tx.db.remove(&BACKLOG, &id)?;
+        if thread.active_run.is_some() {
+            thread.agent_state.apply(AgentEvent::Resumes(WaitingFor::Slot));
+            threads::save(tx, &mut thread)?;
+            free -= 1;
+        } else if free > waiting.len()
+            || priority == Priority::User
+            || may_end_wait(tx.read(), &thread, since, &waiting)?
+        {
+            free -= usize::from(runs::start_next(tx, &mut thread)?.is_some());
+        }
+        if !wants_slot(&thread) {
+            tx.db.remove(&BACKLOG, &thread.id)?;
         }
     }
     Ok(())
 }
 
+/// The threads that want a slot, in the order in which they get one, and since when each has wanted it.
+fn line_up(tx: &mut WriteTx) -> Result<Vec<(Priority, Timestamp, Thread)>> {
+    let mut line = Vec::new();
+    for (since, id) in tx.db.all(&BACKLOG).into_vec()? {
+        let Some(thread) = tx.db.get(&THREADS, &id)?.filter(wants_slot) else {
+            tx.db.remove(&BACKLOG, &id)?;
+            continue;
+        };
+        let next = || runs::queued(tx.read(), &id, false).next().transpose();
+        let priority = match runs::active(tx.read(), &thread)?.map_or_else(next, |run| Ok(Some(run)))? {
+            Some(run) if run.message.kind == MessageKind::User => Priority::User,
+            _ if thread.active_run.is_some() => Priority::Resuming,
+            _ => Priority::Other,
+        };
+        line.push((priority, since, thread));
+    }
+    line.sort_by_key(|(priority, since, _)| (*priority, *since));
+    Ok(line)
+}
+
+/// Whether one of the `waiting` threads has work queued here. A wait can also depend on a run by way of a third thread,
+/// so after a while any run counts.
+fn may_end_wait(tx: ReadTx, thread: &Thread, since: Timestamp, waiting: &[ThreadId]) -> Result<bool> {
+    for id in waiting {
+        if tx.db.get(&SENT, &(thread.id.clone(), tx.context.address(id)))?.is_some_and(|sent| sent.queued > 0) {
+            return Ok(true);
+        }
+    }
+    Ok(tx.now.duration_since(since) >= ANY_RUN_AFTER)
+}
+
+/// A call that is blocked on another thread, until this is dropped.
+pub(crate) struct ThreadBlock<'a> {
+    blocked: Option<Blocked<'a>>,
+    /// Given for a managed agent, which has given up its slot.
+    parked: Option<(&'a Arc<Service>, ThreadId)>,
+}
+
+impl Drop for ThreadBlock<'_> {
+    fn drop(&mut self) {
+        self.blocked = None;
+        if let Some((service, thread)) = self.parked.take() {
+            service.follow_waits(thread);
+        }
+    }
+}
+
 impl Service {
-    /// Counts the caller as blocked on another thread until the answer is dropped. A managed agent gives up its working
-    /// slot meanwhile.
-    pub fn block_on_thread(self: &Arc<Self>, caller: &Caller) -> Result<Blocked<'_>> {
-        let credential = match caller {
-            Caller::Thread(credential) => credential,
+    /// Counts the caller as blocked on another thread. A managed agent gives up its working slot meanwhile.
+    pub fn block_on_thread<'a>(self: &'a Arc<Self>, caller: &Caller) -> Result<ThreadBlock<'a>> {
+        let thread = match caller {
+            Caller::Thread(credential) => credential.thread(),
             Caller::Remote { environment, thread, .. } => {
-                return self
-                    .presence
-                    .block(Waiter::Remote(Address::new(environment.clone(), thread.thread_id.clone())));
+                let waiter = Waiter::Remote(Address::new(environment.clone(), thread.thread_id.clone()));
+                return Ok(ThreadBlock { blocked: Some(self.presence.block(waiter)?), parked: None });
             }
         };
-        let blocked = self.presence.block(Waiter::Thread(credential.thread().clone()))?;
-        if self.read(|tx| Ok(tx.db.has(&WORKING, credential.thread())?))? {
-            drop(self.write(|tx| {
-                tx.emit(DomainEvent::SlotsChanged);
-                Ok(())
-            }));
+        let blocked = Some(self.presence.block(Waiter::Thread(thread.clone()))?);
+        let parked = self.read(|tx| Ok(tx.db.has(&WORKING, thread)?))?.then(|| (self, thread.clone()));
+        if parked.is_some() {
+            self.follow_waits(thread.clone());
         }
-        Ok(blocked)
+        Ok(ThreadBlock { blocked, parked })
+    }
+
+    /// Brings the agent's state in line with whether it has a wait open. Nothing waits for the write.
+    fn follow_waits(self: &Arc<Self>, id: ThreadId) {
+        drop(self.write(move |tx| {
+            let is_waiting = tx.context.presence.is_blocked(&Waiter::Thread(id.clone()));
+            let event = if is_waiting { AgentEvent::Waits } else { AgentEvent::Resumes };
+            threads::update(tx, &id, |_, thread| {
+                thread.agent_state.apply(event(WaitingFor::Thread));
+                Ok(())
+            })
+        }));
     }
 }

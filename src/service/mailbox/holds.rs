@@ -78,6 +78,21 @@ pub(in crate::service) fn hold_all(tx: &mut WriteTx, thread: &mut Thread, reason
     ready.into_iter().try_for_each(|mut run| queue::set_held(tx, thread, &mut run, Some(reason), None))
 }
 
+/// Frees the runs that a blocked agent held, in their places, unless `plan` holds them for another reason. Says how many.
+pub(in crate::service) fn unblock(tx: &mut WriteTx, thread: &mut Thread) -> Result<usize> {
+    let (mailbox, mut released) = (Mailbox::of(tx.read(), thread)?, 0);
+    for mut run in runs::queued(tx.read(), &thread.id, true).collect::<Result<Vec<_>>>()? {
+        if run.held == Some(HeldReason::AgentBlocked) {
+            let planned = plan(Candidate::stored(&run), Trigger::Released, &mailbox)?;
+            let held = if let Plan::Hold(reason) = planned { Some(reason) } else { None };
+            run.was_blocked = true;
+            queue::set_held(tx, thread, &mut run, held, None)?;
+            released += usize::from(held.is_none());
+        }
+    }
+    Ok(released)
+}
+
 /// Says whether the run is no longer held.
 fn plan_again(tx: &mut WriteTx, thread: &mut Thread, run: &mut Run, trigger: Trigger) -> Result<bool> {
     let was = run.held;

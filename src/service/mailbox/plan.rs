@@ -87,6 +87,8 @@ pub(crate) struct Mailbox {
     pub paused: bool,
     /// It is a T3 Code thread whose agent would run outside the sandbox, which the user has not chosen.
     pub unconfined: bool,
+    /// Its agent is blocked, and the next try is not yet due.
+    pub agent_blocked: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -158,6 +160,8 @@ pub(crate) fn plan(message: Candidate, trigger: Trigger, mailbox: &Mailbox) -> R
         Plan::Hold(HeldReason::Steered)
     } else if mailbox.unconfined && message.kind != MessageKind::User && !message.may_run_unconfined {
         Plan::Hold(HeldReason::Unconfined)
+    } else if mailbox.agent_blocked {
+        Plan::Hold(HeldReason::AgentBlocked)
     } else {
         unless_held
     })
@@ -181,6 +185,7 @@ impl Mailbox {
             paused: tx.db.has(&PAUSE, &())?,
             unconfined: matches!(&thread.host, Host::T3(host) if host.unconfined.is_some())
                 && projects::is_confined(tx, &thread.project)?,
+            agent_blocked: thread.agent_state.block().is_some_and(|block| tx.now < block.retry_at),
             ..Self::empty(thread.modes)
         })
     }
@@ -188,17 +193,19 @@ impl Mailbox {
     /// The facts that a new message from `sender`, under `grant`, is planned on.
     pub fn for_arrival(tx: ReadTx, thread: &Thread, sender: Option<&Address>, grant: Option<&GrantId>) -> Result<Self> {
         let mut mailbox = Self::of(tx, thread)?;
-        let Some(sender) = sender else { return Ok(mailbox) };
-        mailbox.queued_by_sender = tx.db.get(&SENT, &(thread.id.clone(), sender.clone()))?.map_or(0, |it| it.queued);
+        if let Some(sender) = sender {
+            mailbox.queued_by_sender =
+                tx.db.get(&SENT, &(thread.id.clone(), sender.clone()))?.map_or(0, |it| it.queued);
+        }
         match grant {
-            // Only a message from the thread's own project can meet its active run.
+            // Only a message from the user or the thread's own project can meet its active run.
             None => {
                 let run =
                     thread.active_run.as_ref().map(|id| tables::run(tx.db, &thread.id, id)).transpose()?.flatten();
                 mailbox.active =
                     run.map(|run| ActiveRun { status: run.status, for_other_project: run.is_for_other_project() });
             }
-            Some(grant) if !tx.context.is_local(sender) => {
+            Some(grant) if sender.is_some_and(|sender| !tx.context.is_local(sender)) => {
                 mailbox.open_over_link =
                     tx.db.scan(&OPEN_RUNS, &Owner::Grant(grant.clone())).take(MAX_OPEN_OVER_LINK).count();
             }

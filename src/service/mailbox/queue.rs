@@ -48,6 +48,9 @@ pub(super) fn new_run(
         result_held: false,
         may_run_unconfined: false,
         pauses: 0,
+        was_blocked: false,
+        attempts: 0,
+        follow_ups: 0,
         result: None,
         requested_at: tx.now,
         started_at: None,
@@ -78,6 +81,12 @@ pub(super) fn add(tx: &mut WriteTx, thread: &mut Thread, run: &Run) -> Result<()
 pub(super) fn take(tx: &mut WriteTx, thread: &mut Thread, run: &Run) -> Result<()> {
     unlink(tx, thread, run)?;
     update_sent(tx, thread, &run.message, |sent| sent.queued -= 1)
+}
+
+/// Undoes `take`.
+pub(super) fn give_back(tx: &mut WriteTx, thread: &mut Thread, run: &Run) -> Result<()> {
+    update_sent(tx, thread, &run.message, |sent| sent.queued += 1)?;
+    link(tx, thread, run)
 }
 
 /// Holds or frees a queued run. With `place`, it moves there.
@@ -135,7 +144,10 @@ fn link(tx: &mut WriteTx, thread: &mut Thread, run: &Run) -> Result<()> {
     tx.db.put(&QUEUE, &(thread.id.clone(), run.held.is_some(), run.place), &run.ordinal)?;
     if run.held.is_some() {
         thread.held += 1;
-        tx.db.announce(Change::Held(thread.id.clone(), run.id.clone()));
+        // The user hears of a blocked run once, and not after each retry.
+        if !(run.was_blocked && run.held == Some(HeldReason::AgentBlocked)) {
+            tx.db.announce(Change::Held(thread.id.clone(), run.id.clone()));
+        }
     } else {
         thread.ready += 1;
     }

@@ -7,7 +7,7 @@ use super::{
     queue, timeline,
 };
 use crate::{
-    model::{GrantId, Message, Run, RunStatus, Subscriber, Thread, ThreadId},
+    model::{Address, GrantId, Message, Run, RunStatus, Subscriber, Thread, ThreadId},
     service::{
         ReadTx, Result, WriteTx,
         access::{self, Actor},
@@ -17,6 +17,8 @@ use crate::{
         tables::{self, RUNS, THREADS},
     },
 };
+
+const MAX_FOLLOW_UPS: u32 = 5;
 
 /// Results that their subscribers could no longer wait on, by the run's grant, its thread and its ordinal.
 static WITHHELD: Table<(GrantId, ThreadId, u64), Withheld> = Table::new("withheld_results");
@@ -57,6 +59,58 @@ pub(in crate::service) fn send_all(tx: &mut WriteTx, worker: &ThreadId, run: &Ru
     let address = if tx.context.is_local(asker) { asker.clone() } else { tx.context.address(worker) };
     let correlation_id = run.message.correlation_id.clone();
     send(tx, worker, run, &Subscriber { address, correlation_id, ticket: None }, true)
+}
+
+/// Adds to an ended run's result what its agent said later, and sends that as the result was sent. The caller saves the
+/// thread.
+///
+/// A result is neither held nor counted, so a run has few follow-ups. A link takes one result for each send, so a thread
+/// in another environment gets them only by waiting again.
+pub(crate) fn send_follow_up(tx: &mut WriteTx, worker: &mut Thread, mut run: Run, text: &str) -> Result<()> {
+    if run.status != RunStatus::Completed || run.follow_ups >= MAX_FOLLOW_UPS {
+        return Ok(());
+    }
+    let text = format!("Follow-up: {text}");
+    let result = run.result.map(|result| timeline::text(tx.read(), &worker.id, result)).transpose()?;
+    run.result = Some(timeline::store_text(tx, worker, &format!("{}\n\n{text}", result.unwrap_or_default()))?);
+    run.follow_ups += 1;
+    queue::save(tx, &worker.id, &run)?;
+    for to in run.subscribers.iter().filter(|to| tx.context.is_local(&to.address)) {
+        let Some(permit) = access::permit_result(tx, worker, &run, &to.address)? else { continue };
+        let (correlation_id, result_of) = (Some(to.correlation_id.clone()), Some(run.id.clone()));
+        // The user may have seen the result of a steered run, but has not seen this.
+        let steered = run.is_for_other_project() && !run.steers.is_empty();
+        admit(tx, permit, Draft { text: &text, correlation_id, result_of, steered, ..Draft::default() })?;
+    }
+    Ok(())
+}
+
+/// Tells each thread that expects the result of one of the `held` runs why it is late, unless it is one of the `told`.
+pub(in crate::service) fn tell_of_hold(
+    tx: &mut WriteTx,
+    worker: &Thread,
+    held: impl Iterator<Item = Run>,
+    mut told: Vec<Address>,
+    why: &str,
+) -> Result<()> {
+    for run in held {
+        for to in &run.subscribers {
+            let permit = access::permit_hold_notice(tx, worker, &run, &to.address)?;
+            let Some(permit) = permit.filter(|_| !told.contains(&to.address)) else { continue };
+            let text = format!(
+                "Your work for thread {} ({}) is held as agent_blocked. {why} hallpass will try it again, and the user has \
+                 been told. Do not send it again.",
+                worker.id, run.id
+            );
+            admit(
+                tx,
+                permit,
+                Draft { text: &text, correlation_id: Some(to.correlation_id.clone()), ..Draft::default() },
+            )?;
+            told.push(to.address.clone());
+        }
+    }
+    Ok(())
 }
 
 /// The user has seen the held `result`, so a wait now gives it, and a subscriber in another environment is sent it.

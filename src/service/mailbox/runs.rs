@@ -7,7 +7,8 @@ use super::{
 };
 use crate::{
     model::{
-        Address, GrantId, Item, ItemType, Message, MessageKind, Run, RunId, RunStatus, Thread, ThreadId, random_suffix,
+        Address, AgentEvent, GrantId, Item, ItemType, Message, MessageKind, Run, RunId, RunStatus, Thread, ThreadId,
+        WaitingFor, random_suffix,
     },
     service::{ReadTx, Refusal, Result, WriteTx, context::threads},
     store::{
@@ -88,7 +89,10 @@ pub(crate) fn start_next(tx: &mut WriteTx, thread: &mut Thread) -> Result<Option
 
 fn start(tx: &mut WriteTx, thread: &mut Thread, run: &mut Run) -> Result<()> {
     queue::take(tx, thread, run)?;
-    timeline::append_message(tx, thread, run, ItemType::UserMessage, run.message.clone())?;
+    if run.attempts == 0 {
+        timeline::append_message(tx, thread, run, ItemType::UserMessage, run.message.clone())?;
+    }
+    thread.agent_state.apply(AgentEvent::RunStarted);
     (run.started_at, thread.active_run) = (Some(tx.now), Some(run.id.clone()));
     set_status(tx, thread, run, thread.host.first_status())
 }
@@ -137,9 +141,10 @@ fn observed(tx: &mut WriteTx, thread: &mut Thread, kind: MessageKind, text: &str
 pub(super) fn steer(tx: &mut WriteTx, thread: &mut Thread, new: Run) -> Result<Run> {
     let mut run = active(tx.read(), thread)?.ok_or(Undeliverable::NoActiveRun)?;
     queue::update_sent(tx, thread, &new.message, |sent| sent.newest = run.ordinal)?;
+    let is_from_thread = new.message.sender.is_some();
     let position = timeline::append_message(tx, thread, &run, ItemType::UserMessage, new.message)?;
     run.steers.push(position);
-    run.result_held |= run.is_for_other_project();
+    run.result_held |= is_from_thread && run.is_for_other_project();
     let subscriber =
         new.subscribers.into_iter().find(|new| run.subscribers.iter().all(|old| old.address != new.address));
     run.subscribers.extend(subscriber);
@@ -148,8 +153,19 @@ pub(super) fn steer(tx: &mut WriteTx, thread: &mut Thread, new: Run) -> Result<R
 
 /// Moves the active run among `starting`, `running` and `waiting`.
 pub(crate) fn set_status(tx: &mut WriteTx, thread: &mut Thread, run: &mut Run, status: RunStatus) -> Result<()> {
-    if status == RunStatus::Waiting && run.status != RunStatus::Waiting {
-        run.pauses += 1;
+    match (run.status, status) {
+        (RunStatus::Waiting, RunStatus::Waiting) => {}
+        (_, RunStatus::Waiting) => {
+            run.pauses += 1;
+            thread.agent_state.apply(AgentEvent::Waits(WaitingFor::Approval));
+        }
+        (RunStatus::Waiting, _) => thread.agent_state.apply(AgentEvent::Resumes(WaitingFor::Approval)),
+        (_, RunStatus::Running) => thread.agent_state.apply(AgentEvent::Prompted),
+        _ => {}
+    }
+    // Only managed agents share working slots.
+    if thread.host.agent().is_none() {
+        thread.agent_state.apply(AgentEvent::Resumes(WaitingFor::Slot));
     }
     (run.status, thread.run_status) = (status, Some(status));
     queue::save(tx, &thread.id, run)
@@ -181,11 +197,22 @@ pub(crate) fn end_active(
     // An interrupted run has no answer that a steer could have shaped.
     run.result_held &= status != RunStatus::Interrupted;
     (thread.active_run, thread.run_status) = (None, Some(status));
+    let must_stop = status == RunStatus::Interrupted && thread.host.agent().is_some();
+    thread.agent_state.apply(if must_stop { AgentEvent::RunInterrupted } else { AgentEvent::RunEnded });
     timeline::close_items(tx, thread, &run)?;
     if status == RunStatus::Failed {
         tx.db.announce(Change::Failed(thread.id.clone(), run.id.clone()));
     }
     queue::close(tx, thread, &mut run, status).map(|()| Some(run))
+}
+
+/// Returns the active `run`, in which the agent did nothing, to its place in the queue. Its message stays in the timeline.
+pub(crate) fn put_back(tx: &mut WriteTx, thread: &mut Thread, mut run: Run) -> Result<()> {
+    (thread.active_run, thread.run_status) = (None, Some(RunStatus::Failed));
+    thread.agent_state.apply(AgentEvent::RunEnded);
+    timeline::close_items(tx, thread, &run)?;
+    (run.status, run.started_at, run.attempts) = (RunStatus::Queued, None, run.attempts + 1);
+    queue::give_back(tx, thread, &run)
 }
 
 /// Ends the active run with an answer that is not in the timeline yet, and puts it there.

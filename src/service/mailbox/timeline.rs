@@ -82,7 +82,10 @@ pub(crate) struct ItemView {
     pub message_id: Option<String>,
     #[serde(rename = "type")]
     pub kind: ItemType,
-    pub status: RunStatus,
+    /// A run's status, or `refused` for a tool call that was not allowed.
+    pub status: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal_reason: Option<String>,
     pub title: Option<String>,
     pub text: String,
     #[serde(flatten)]
@@ -115,7 +118,8 @@ pub(crate) fn describe(tx: ReadTx, thread: &ThreadId, item: Item) -> Result<Item
         run_id: item.run,
         message_id: item.message.map(|message| message.id),
         kind: item.kind,
-        status: item.status,
+        status: if item.refusal.is_some() { "refused" } else { item.status.as_str() }.into(),
+        refusal_reason: item.refusal,
         title: item.title,
         text: text(tx, thread, item.text)?,
         cut: Cut::default(),
@@ -144,6 +148,7 @@ pub(super) fn item(tx: &WriteTx, thread: &Thread, run: &Run, kind: ItemType, tex
         title: None,
         status: RunStatus::Completed,
         message: None,
+        refusal: None,
         correlation_id: run.message.correlation_id.clone(),
         updated_at: tx.now,
     }
@@ -174,6 +179,7 @@ pub(crate) struct Entry {
     pub title: Option<String>,
     pub text: String,
     pub status: RunStatus,
+    pub refusal: Option<String>,
 }
 
 /// Adds `entry` to the timeline, or puts it in place of the item at `position`. Gives its position.
@@ -195,7 +201,11 @@ pub(crate) fn record(
             item(tx, thread, run, entry.kind, text)
         }
     };
-    put(tx, thread, &Item { title: entry.title, status: entry.status, updated_at: tx.now, ..old })
+    put(
+        tx,
+        thread,
+        &Item { title: entry.title, status: entry.status, refusal: entry.refusal, updated_at: tx.now, ..old },
+    )
 }
 
 /// Marks as interrupted what an ended run left unfinished.

@@ -8,37 +8,27 @@ use utoipa::ToSchema;
 
 use super::allowed_commands;
 use crate::{
-    model::{ProjectId, Run, RunId, RunStatus, Thread, ThreadId, Timestamp, random_suffix, string_enum},
+    model::{ActionKind, ProjectId, Run, RunId, RunStatus, Thread, ThreadId, Timestamp, random_suffix, text},
     service::{
-        Code, ReadTx, Refusal, Result, Service, WriteTx,
+        Code, ReadTx, Refusal, Result, Service, WriteTx, access,
         audit::Event,
         context::{
+            input,
             page::{Page, Paging},
             threads,
         },
         grants::{self, GrantState},
-        mailbox::{runs, timeline::Provenance},
+        mailbox::{self, Draft, runs, timeline::Provenance},
     },
     store::{Change, Table, tables::ITEMS},
 };
 
 /// A thread's agent asks one thing at a time. The row goes with the answer, or with the run.
 static PENDING: Table<ThreadId, Pending> = Table::new("approvals");
-/// The id of the last approval that was answered in the thread's active run, and whether it was allowed.
-static ANSWERS: Table<ThreadId, (String, bool)> = Table::new("approval_answers");
+/// The id of the last approval that was answered in the thread's active run, and how.
+static ANSWERS: Table<ThreadId, (String, Decision)> = Table::new("approval_answers");
 
-string_enum! {
-    pub(crate) enum ActionKind {
-        /// Read, search or think.
-        Read = "read",
-        /// Edit, delete or move.
-        Edit = "edit",
-        Execute = "execute",
-        Fetch = "fetch",
-        SwitchMode = "switch_mode",
-        Other = "other",
-    }
-}
+const MAX_REASON_CHARS: usize = 10_000;
 
 /// What an agent wants to do, in its own words: show every field as untrusted text.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -50,6 +40,23 @@ pub(crate) struct Action {
     pub paths: Vec<String>,
     /// The command, the changed lines of the edit, or the tool's input. Its last line says so if it was cut.
     pub detail: String,
+    /// Given if the agent asks a question. Allowing it then takes one of these.
+    #[serde(default)]
+    pub choices: Vec<Choice>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Choice {
+    pub id: String,
+    pub name: String,
+}
+
+/// What the agent is told.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Decision {
+    Refused,
+    /// With the id of the choice, for a question.
+    Allowed(Option<String>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -81,17 +88,23 @@ pub(crate) struct Approval {
     pub created_at: Timestamp,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What the user says.
+#[derive(Clone, Debug)]
 pub(crate) enum Answer {
-    Refuse,
-    Allow,
-    /// Allow it, and this exact command in this project from now on.
-    AllowAlways,
+    Refuse {
+        /// The agent is given it as the user's message.
+        reason: Option<String>,
+    },
+    Allow {
+        /// Also allow this exact command in this project from now on.
+        always: bool,
+        choice: Option<String>,
+    },
 }
 
 /// Has the run wait for the user, and gives the approval's id; or none, if the user has allowed this command already.
 pub(crate) fn ask(tx: &mut WriteTx, thread: &mut Thread, mut run: Run, action: Action) -> Result<Option<String>> {
-    if let Some(command) = &action.command
+    if let Some(command) = action.command.as_ref().filter(|_| action.choices.is_empty())
         && let Some(allowed) = allowed_commands::find(tx.read(), &thread.project, command)?
     {
         let detail = json!({ "allowedCommandId": allowed.id, "runId": run.id });
@@ -109,9 +122,9 @@ pub(crate) fn ask(tx: &mut WriteTx, thread: &mut Thread, mut run: Run, action: A
     Ok(Some(id))
 }
 
-/// Whether the user allowed the approval `id`, once they have answered.
-pub(crate) fn answer_to(tx: ReadTx, thread: &ThreadId, id: &str) -> Result<Option<bool>> {
-    Ok(tx.db.get(&ANSWERS, thread)?.filter(|(answered, _)| answered == id).map(|(_, allowed)| allowed))
+/// What the user decided on the approval `id`, once they have answered.
+pub(crate) fn answer_to(tx: ReadTx, thread: &ThreadId, id: &str) -> Result<Option<Decision>> {
+    Ok(tx.db.get(&ANSWERS, thread)?.filter(|(answered, _)| answered == id).map(|(_, decision)| decision))
 }
 
 /// Drops the thread's pending approval, if it has one, and any answer that its agent has not yet acted on.
@@ -174,10 +187,28 @@ pub(crate) fn pending(tx: ReadTx) -> Result<Vec<Approval>> {
 }
 
 fn not_pending(id: &str) -> Refusal {
-    let id = crate::model::text::clip(id, 64);
+    let id = text::clip(id, 64);
     let message =
         format!("{id:?} is not pending: it may have been answered, or its run ended; see `hallpass approval list`");
     Refusal::new(Code::NotFound, message)
+}
+
+/// The id of the choice that `typed` names by its id, its name or its number. Nothing is chosen for the user.
+fn chosen(action: &Action, typed: Option<&str>) -> Result<Option<String>> {
+    let (choices, typed) = (&action.choices, typed.map(str::trim));
+    if choices.is_empty() {
+        return typed.map_or(Ok(None), |_| Err(Refusal::invalid("this approval has no choices; allow it without one")));
+    }
+    let by_id = choices.iter().find(|choice| Some(&*choice.id) == typed);
+    let by_name = || choices.iter().find(|choice| typed.is_some_and(|typed| input::same_name(&choice.name, typed)));
+    let by_number = || choices.get(typed?.parse::<usize>().ok()?.checked_sub(1)?);
+    let choice = by_id.or_else(by_name).or_else(by_number).ok_or_else(|| {
+        let ids = Vec::from_iter(choices.iter().map(|choice| format!("{:?}", choice.id))).join(", ");
+        Refusal::invalid(format!(
+            "the agent asks a question, so choice must be one of {ids}; see `hallpass approval list`"
+        ))
+    })?;
+    Ok(Some(choice.id.clone()))
 }
 
 impl Service {
@@ -195,18 +226,30 @@ impl Service {
             let pending = found.transpose()?.ok_or_else(|| not_pending(id))?;
             let answered = runs::while_active(tx, &pending.thread, &pending.run, |tx, thread, mut run| {
                 let approval = of_thread(tx.read(), &thread.id)?;
-                if answer == Answer::AllowAlways {
-                    allowed_commands::add(tx, &thread.project, pending.action.command.clone())?;
-                }
-                let allowed = answer != Answer::Refuse;
+                let (decision, event) = match &answer {
+                    Answer::Refuse { .. } => (Decision::Refused, "approval.refused"),
+                    Answer::Allow { always, choice } => {
+                        if *always {
+                            allowed_commands::add(tx, &thread.project, pending.action.command.clone())?;
+                        }
+                        (Decision::Allowed(chosen(&pending.action, choice.as_deref())?), "approval.allowed")
+                    }
+                };
                 tx.db.remove(&PENDING, &thread.id)?;
-                tx.db.put(&ANSWERS, &thread.id, &(pending.id.clone(), allowed))?;
-                let event = Event::by_user(if allowed { "approval.allowed" } else { "approval.refused" });
-                record(event, tx, &thread.id, &run, &pending)?;
+                tx.db.put(&ANSWERS, &thread.id, &(pending.id.clone(), decision))?;
+                record(Event::by_user(event), tx, &thread.id, &run, &pending)?;
                 runs::set_status(tx, thread, &mut run, RunStatus::Running)?;
                 Ok(approval)
             });
-            answered?.flatten().ok_or_else(|| not_pending(id))
+            let approval = answered?.flatten().ok_or_else(|| not_pending(id))?;
+            if let Answer::Refuse { reason: Some(reason) } = answer
+                && !reason.trim().is_empty()
+            {
+                input::bounded("reason", &reason, MAX_REASON_CHARS)?;
+                let draft = Draft { text: &format!("I refused that: {reason}"), ..Draft::default() };
+                mailbox::admit(tx, access::permit_user_steer(tx, &pending.thread), draft)?;
+            }
+            Ok(approval)
         })
         .await
     }

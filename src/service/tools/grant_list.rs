@@ -87,7 +87,7 @@ fn reply_rights(tx: ReadTx, thread: &Thread) -> Result<Vec<ReplyRight>> {
         let right = ReplyRight { thread_id: sender.thread.clone(), grant_id: grant, environment_id };
         let request = AccessRequest {
             using: GrantSelector::Id(right.grant_id.to_string()),
-            ..AccessRequest::new(access::party(tx, thread), Action::Send(None), Target::Unknown(sender))
+            ..AccessRequest::new(access::caller_party(tx, thread), Action::Send(None), Target::Unknown(sender))
         };
         let exists = right.environment_id.is_some() || tx.db.has(&THREADS, &right.thread_id)?;
         if exists && unless_refused(request.decide_unpaused(tx))?.is_some_and(|it| matches!(it.basis, Basis::Reply(_)))

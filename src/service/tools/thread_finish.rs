@@ -24,7 +24,7 @@ pub(crate) struct ThreadFinish {
     /// Your final answer, or why you failed, in at most 120000 characters.
     #[schemars(length(max = MAX_MESSAGE_CHARS), extend("verbatim" = true))]
     result: String,
-    /// completed by default.
+    /// completed by default. interrupted says that the user stopped you.
     status: Option<Ending>,
 }
 
@@ -32,6 +32,7 @@ string_enum! {
     enum Ending {
         Completed = "completed",
         Failed = "failed",
+        Interrupted = "interrupted",
     }
 }
 
@@ -68,6 +69,7 @@ impl Tool for ThreadFinish {
         let status = match self.status {
             None | Some(Ending::Completed) => RunStatus::Completed,
             Some(Ending::Failed) => RunStatus::Failed,
+            Some(Ending::Interrupted) => RunStatus::Interrupted,
         };
         let finished = service.write(move |tx| {
             let run = inbox::finish(tx, caller.credential()?, &self.run_id, status, &self.result)?;

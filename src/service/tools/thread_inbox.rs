@@ -11,12 +11,12 @@ use super::{
     tool::{Effect, Route, Tool, timeout},
 };
 use crate::{
-    model::{RunId, Thread},
+    model::{InteractionMode, Modes, RunId, RuntimeMode, Thread},
     service::{
         ReadTx, Result, Service,
         access::Caller,
         context::presence::Waiter,
-        hosts::inbox,
+        hosts::{inbox, joined},
         mailbox::{
             runs,
             timeline::{self, Cut, Provenance},
@@ -37,6 +37,12 @@ pub(crate) struct ThreadInbox {
     /// Wait until a run could start, and start none. This is how a hook learns that it must wake its agent.
     #[schemars(extend("hidden" = true))]
     peek: bool,
+    /// The runtime mode that the agent really has, as its hooks report it.
+    #[schemars(extend("hidden" = true))]
+    agent_runtime_mode: Option<RuntimeMode>,
+    /// The same for its interaction mode.
+    #[schemars(extend("hidden" = true))]
+    agent_interaction_mode: Option<InteractionMode>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -72,6 +78,16 @@ impl Tool for ThreadInbox {
 
     async fn call(self, service: &Arc<Service>, caller: Caller, _: Route) -> Result<Inbox> {
         let (credential, deadline) = (caller.credential()?, Instant::now() + timeout(self.timeout_ms));
+        if let Some(runtime) = self.agent_runtime_mode {
+            let modes = Modes::new(runtime, self.agent_interaction_mode.unwrap_or_default());
+            let thread = service.read(|tx| inbox::external_thread(tx, credential))?;
+            if thread.modes != thread.sender_modes().join(modes) {
+                let credential = credential.clone();
+                service
+                    .write(move |tx| joined::observe(tx, inbox::external_thread(tx.read(), &credential)?, modes))
+                    .await?;
+            }
+        }
         let (mut watch, mut blocked) = (service.store.watch(credential.thread()), None);
         loop {
             let (inbox, is_due) = service.read(|tx| self.look(tx, &inbox::external_thread(tx, credential)?))?;

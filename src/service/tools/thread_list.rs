@@ -14,6 +14,7 @@ use crate::{
     service::{
         ReadTx, Refusal, Result, Service,
         access::{Actor, Caller, Permit},
+        hosts::agent_status::AgentStatus,
     },
     store::tables::{THREADS, THREADS_BY_PROJECT},
 };
@@ -74,6 +75,8 @@ pub(crate) struct Listed {
     pub status: String,
     #[serde(flatten)]
     pub modes: Modes,
+    #[serde(flatten)]
+    pub agent_status: AgentStatus,
     pub created_by: CreatedBy,
     pub creation_source: String,
     pub latest_run_id: Option<RunId>,
@@ -115,6 +118,7 @@ pub(super) fn listed(tx: ReadTx, thread: Thread, grant_id: Option<GrantId>) -> L
     Listed {
         last_seen_at: tx.context.presence.last_seen(&thread.id),
         status: thread.status_word().into(),
+        agent_status: AgentStatus::of(&thread),
         thread_id: thread.id,
         project_id: thread.project,
         environment_id: None,

@@ -16,6 +16,7 @@ use crate::{
         ReadTx, Result, Service,
         access::{Actor, Caller, Permit, WaitForRun},
         context::Context,
+        hosts::agent_status::AgentStatus,
         mailbox::{
             questions::{self, OpenQuestion},
             results::{self, Shown},
@@ -64,6 +65,8 @@ pub(crate) struct Waited {
     #[serde(default)]
     pub question: Option<OpenQuestion>,
     pub last_seen_at: Option<Timestamp>,
+    #[serde(flatten)]
+    pub agent_status: AgentStatus,
     /// Why the run has not ended, and what to do about it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
@@ -163,6 +166,9 @@ fn note(tx: ReadTx, thread: &Thread, run: &Run) -> Result<Option<String>> {
         }
         (_, Some(HeldReason::ModeCeiling)) => "the thread's mode is above its ceiling, so the user must release it",
         (_, Some(HeldReason::LoopLimit)) => "the thread has reached its loop limit, so the user must continue it",
+        (_, Some(HeldReason::AgentBlocked)) => {
+            "the thread's agent is blocked (agentCause says why), and hallpass will retry"
+        }
         (_, Some(HeldReason::Steered | HeldReason::Restored)) => "it is held until the user releases it",
         (_, Some(HeldReason::Unconfined)) => "the thread's agent is not confined, so the user must release it",
         (RunStatus::Queued, None) if run.message.grant.is_some() && tx.db.has(&PAUSE, &())? => "the user has paused",
@@ -195,6 +201,7 @@ fn report(tx: ReadTx, actor: &Actor, permit: &Permit<WaitForRun>, run: Option<&R
         cut: Cut::default(),
         question: None,
         last_seen_at: tx.context.presence.last_seen(&thread.id),
+        agent_status: AgentStatus::of(thread),
         note: run.map(|run| note(tx, thread, run)).transpose()?.flatten(),
         grant_id: permit.callers_grant_id(),
     };

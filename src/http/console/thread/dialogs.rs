@@ -42,6 +42,7 @@ pub(super) fn routes() -> Router<App> {
         .route("/threads/{id}/attach", thread_dialog(attach))
         .route("/threads/{id}/stop", thread_dialog(stop))
         .route("/threads/{id}/clear", thread_dialog(clear))
+        .route("/threads/{id}/new-conversation", thread_dialog(new_conversation))
         .route("/threads/{id}/archive", thread_dialog(archive))
         .route("/threads/{id}/delete", thread_dialog(delete))
         .route("/threads/{id}/queue/{run}", get(queued_text))
@@ -211,6 +212,18 @@ fn clear(_: ReadTx, thread: &Thread) -> Result<Markup> {
     Ok(html! {
         form data-live data-api={ "DELETE /api/v1/threads/" (thread.id) "/queue" } {
             (ui::dialog("Clear the queue", body, ui::confirm_danger("Clear the queue")))
+        }
+    })
+}
+
+fn new_conversation(_: ReadTx, thread: &Thread) -> Result<Markup> {
+    let body = html! {
+        p { "The agent of " b { (ui::name(&thread.title)) } " forgets all that has been said so far. This cannot be undone." }
+        p.muted { "The thread keeps its timeline, its queue and its grants." }
+    };
+    Ok(html! {
+        form data-api={ "POST /api/v1/threads/" (thread.id) "/new-conversation" } data-done="Its next message begins a new conversation" {
+            (ui::dialog("New conversation", body, ui::confirm_danger("Start anew")))
         }
     })
 }

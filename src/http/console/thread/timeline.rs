@@ -76,7 +76,8 @@ fn item(tx: ReadTx, thread: &Thread, item: &ItemView, plain: bool) -> Result<Mar
     };
     let when = ui::ago(tx.now, item.updated_at);
     let failure = html! {
-        @if matches!(item.status, RunStatus::Failed | RunStatus::Interrupted) { (names::run_state(item.status, None)) }
+        @if let Ok(status @ (RunStatus::Failed | RunStatus::Interrupted)) = item.status.parse() { (names::run_state(status, None)) }
+        @if let Some(why) = &item.refusal_reason { (ui::pill(ui::Tone::Warn, &format!("refused: {why}"))) }
     };
     Ok(html! {
         @match (item.kind, from.message_kind) {

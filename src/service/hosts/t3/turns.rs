@@ -146,7 +146,8 @@ fn copy_entries(tx: &mut WriteTx, thread: &mut Thread, run: &Run, turn: &Turn) -
                 continue;
             }
         };
-        let said = timeline::Entry { kind, title: None, text: text.into(), status: RunStatus::Completed };
+        let said =
+            timeline::Entry { refusal: None, kind, title: None, text: text.into(), status: RunStatus::Completed };
         timeline::record(tx, thread, run, None, said)?;
     }
     Ok(())

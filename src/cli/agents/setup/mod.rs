@@ -1,0 +1,7 @@
+//! `hallpass setup`: from an installed program to a running server with projects and workers. It can be run again.
+
+mod agents;
+mod server;
+mod steps;
+
+pub(super) use steps::{Args, run};

@@ -1,0 +1,149 @@
+//! The steps of `hallpass setup`, in order.
+
+use std::{
+    io::IsTerminal,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context as _, Result, ensure};
+use serde_json::{Value, json};
+
+use super::{
+    agents::{self, Found},
+    server::{self, Server},
+};
+use crate::{
+    cli::{
+        Context,
+        agents::join::{create, project_of},
+        client::{self, Client, text},
+        output::{self, Output},
+    },
+    model::ThreadId,
+    service::context::config::Config,
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Folders to make projects of. Each that has no thread gets a managed one
+    #[arg(value_name = "DIR")]
+    folders: Vec<PathBuf>,
+    /// The agent for those threads [default: the first that is installed, and logged in if any is]
+    #[arg(long)]
+    agent: Option<String>,
+    /// Run the server as a systemd user service, without asking
+    #[arg(long)]
+    service: bool,
+    /// Install no service. If no server is running, start one in the background
+    #[arg(long, conflicts_with = "service")]
+    no_service: bool,
+    /// The address for a server that this starts [default: as for `serve`]
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+}
+
+pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
+    client::refuse_agents()?;
+    let say = |line: String| if context.out.json { Ok(()) } else { output::print(&line) };
+    let asks = std::io::stdin().is_terminal() && !context.out.json;
+    let mut folders = args.folders.iter().map(|folder| existing(folder)).collect::<Result<Vec<_>>>()?;
+
+    let found = agents::find(&Config::load(&context.folder)?.agents);
+    found.iter().map(describe).try_for_each(say)?;
+    if asks && folders.is_empty() {
+        folders = ask_for_folders()?;
+    }
+    let started = start_server(context, &args, asks).await?;
+    let api = context.client()?;
+    say(format!("server    {}: {started}.", api.info.url))?;
+    let offered = api.items("/agents", &[]).await?;
+    let mut warnings =
+        offered.iter().filter_map(|agent| agent["warnings"].as_array()).flatten().filter_map(Value::as_str);
+    let sandbox = warnings.find(|warning| !warning.starts_with("modes"));
+    sandbox.map(|problem| say(format!("sandbox   {problem}. `hallpass doctor` says more."))).transpose()?;
+
+    let default = found.iter().filter(|agent| agent.can_manage).min_by_key(|agent| agent.login.is_none());
+    let agent = args.agent.as_deref().or(default.map(|agent| agent.name.as_str()));
+    let mut projects = Vec::new();
+    for folder in folders {
+        let project = project_of(&api, &folder).await?;
+        let threads = ensure_worker(&api, &project, agent).await?;
+        let list = if threads.is_empty() { "none, until an agent is installed".into() } else { threads.join(", ") };
+        say(format!("project   {project}: {}. Threads: {list}.", folder.display()))?;
+        projects.push(json!({"id": project, "path": folder.to_string_lossy(), "threadIds": threads}));
+    }
+    if context.out.json {
+        return Output::print_json(
+            &json!({"url": api.info.url, "agents": found, "sandboxProblem": sandbox, "projects": projects}),
+        );
+    }
+    let planner = found.iter().find(|agent| agent.can_join).map_or("claude", |agent| agent.name.as_str());
+    let targets = Vec::from_iter(projects.iter().map(|project| text(project, "id"))).join(",");
+    say(format!(
+        "\nNext, in the folder that you plan from:  hallpass join planner -- {planner}\n\
+         Then, in another terminal:               hallpass grant create planner --to {} --expires 8h",
+        if targets.is_empty() { "PROJECT" } else { &targets }
+    ))
+}
+
+fn existing(folder: &Path) -> Result<PathBuf> {
+    let found = folder.canonicalize().with_context(|| format!("cannot use the folder {}", folder.display()))?;
+    ensure!(found.is_dir(), "{} is not a folder", folder.display());
+    Ok(found)
+}
+
+fn describe(agent: &Found) -> String {
+    let state = match (agent.can_manage, agent.can_join) {
+        (true, true) => "installed.",
+        (true, false) => "installed, for managed threads only.",
+        (false, true) => "installed, for `hallpass join` only.",
+        (false, false) => "not installed.",
+    };
+    let login = agent.login.as_ref().filter(|_| agent.can_join || agent.can_manage).map(|at| format!(" Login: {at}."));
+    let missing = String::from_iter(agent.missing.iter().map(|line| format!("\n          {line}")));
+    format!("{:<9} {state}{}{missing}", agent.name.as_str(), login.unwrap_or_default())
+}
+
+fn ask_for_folders() -> Result<Vec<PathBuf>> {
+    let mut folders = Vec::new();
+    loop {
+        let typed = output::ask("A project's folder, or nothing to go on:")?;
+        if typed.is_empty() {
+            return Ok(folders);
+        }
+        let in_home = typed.strip_prefix("~/").and_then(|rest| Some(dirs::home_dir()?.join(rest)));
+        match existing(&in_home.unwrap_or_else(|| typed.into())) {
+            Ok(folder) => folders.push(folder),
+            Err(error) => output::warn(&format!("{error:#}")),
+        }
+    }
+}
+
+/// Makes sure that a server runs, and says how.
+async fn start_server(context: &Context, args: &Args, asks: bool) -> Result<String> {
+    let server = Server { folder: &context.folder, listen: args.listen };
+    let offer = asks && !args.no_service && server::has_systemd();
+    if args.service || (offer && (server::unit_path()?.exists() || output::confirm("Run hallpass as a user service?")?))
+    {
+        server.install_service().await
+    } else if context.folder.is_served() {
+        Ok("running already".into())
+    } else {
+        server.start_in_background().await
+    }
+}
+
+/// Gives a project that has no thread a managed one. Returns the ids of its threads.
+async fn ensure_worker(api: &Client, project: &str, agent: Option<&str>) -> Result<Vec<String>> {
+    let threads = api.items("/threads", &[("projectId", project)]).await?;
+    let mut ids =
+        Vec::from_iter(threads.iter().filter(|it| it["archived"] == false).map(|it| text(it, "id").to_owned()));
+    if ids.is_empty() && agent.is_some() {
+        let title = format!("{project}-worker");
+        let thread =
+            json!({"id": title.parse::<ThreadId>().ok(), "projectId": project, "title": title, "agent": agent});
+        ids.push(create(api, "/threads", thread).await?);
+    }
+    Ok(ids)
+}

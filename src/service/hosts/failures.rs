@@ -1,0 +1,85 @@
+//! What follows when a managed agent fails a run. A failure that would repeat blocks the agent and holds its queue.
+
+use jiff::SignedDuration;
+use serde_json::json;
+
+use super::agent_status;
+use crate::{
+    model::{AgentEvent, Block, FailureKind, HeldReason, Run, RunStatus, Thread, Timestamp, text},
+    service::{
+        Result, WriteTx,
+        audit::Event,
+        mailbox::{holds, results, runs},
+    },
+};
+
+/// The pause before a retry doubles with each failure, up to this many times `retry_seconds`.
+const MAX_BACK_OFF: u32 = 40;
+const MAX_CAUSE_CHARS: usize = 1000;
+
+pub(crate) struct Failure {
+    pub kind: FailureKind,
+    pub cause: String,
+}
+
+/// After how many failures in a row the agent is blocked, and how often one run is then put back for another try.
+fn policy(kind: FailureKind) -> (u32, u32) {
+    match kind {
+        // With the default back-off, that is a day of tries.
+        FailureKind::UsageLimit | FailureKind::LoggedOut | FailureKind::CannotStart | FailureKind::Conversation => {
+            (1, 150)
+        }
+        // The message itself may be the cause of these.
+        FailureKind::Error => (2, 3),
+        FailureKind::Crash => (3, 0),
+    }
+}
+
+/// Ends the active `run` with the failure. A run that was only a retry goes back to the queue instead, if the agent
+/// made no tool call in it: else each retry would cost a message. The caller saves the thread.
+pub(crate) fn fail(tx: &mut WriteTx, thread: &mut Thread, run: Run, failure: Failure, acted: bool) -> Result<()> {
+    let Failure { kind, cause } = failure;
+    let (blocks_after, max_attempts) = policy(kind);
+    thread.failures = thread.failures.saturating_add(1);
+    if thread.failures < blocks_after {
+        return runs::end_active(tx, thread, RunStatus::Failed, Some(&cause)).map(drop);
+    }
+    let is_retry = thread.failures > 1 && run.was_blocked;
+    // Those who asked for this run learn of the block from its result.
+    let mut told = Vec::new();
+    if is_retry && !acted && run.steers.is_empty() && run.attempts < max_attempts {
+        runs::put_back(tx, thread, run)?;
+    } else {
+        let result = format!("{cause}\nMessages in this thread's queue are held, and hallpass will try them again.");
+        runs::end_active(tx, thread, RunStatus::Failed, Some(if thread.ready > 0 { &result } else { &cause }))?;
+        told.extend(run.subscribers.into_iter().map(|subscriber| subscriber.address));
+    }
+
+    let factor = 2u32.saturating_pow(thread.failures - blocks_after).min(MAX_BACK_OFF);
+    let pause = SignedDuration::from_secs(i64::from(tx.context.config.agents.retry_seconds.get()) * i64::from(factor));
+    let retry_at = tx.now.saturating_add(pause).unwrap_or(tx.now);
+    let cause = text::clip(&cause, MAX_CAUSE_CHARS).into();
+    thread.agent_state.apply(AgentEvent::Blocks(Block { kind, cause, since: tx.now, retry_at }));
+    if !is_retry {
+        let event = Event::by("server", "agent.blocked").thread(tx.context.address(&thread.id));
+        event.detail(json!({ "kind": kind })).record(tx)?;
+    }
+    let ready = runs::queued(tx.read(), &thread.id, false).collect::<Result<Vec<_>>>()?;
+    holds::hold_all(tx, thread, HeldReason::AgentBlocked)?;
+    let newly_held = ready.into_iter().filter(|run| !run.was_blocked);
+    results::tell_of_hold(tx, thread, newly_held, told, agent_status::describe(kind).0)
+}
+
+/// Lets a blocked agent try its queue again. Returns how many runs may now start. The caller saves the thread.
+pub(crate) fn retry(tx: &mut WriteTx, thread: &mut Thread) -> Result<usize> {
+    thread.agent_state.apply(AgentEvent::Retries);
+    holds::unblock(tx, thread)
+}
+
+/// The block of a thread's agent, if it holds messages back or will last until the user acts.
+pub(crate) fn needing_attention(thread: &Thread, now: Timestamp) -> Option<&Block> {
+    thread.agent_state.block().filter(|block| {
+        let may_pass = matches!(block.kind, FailureKind::UsageLimit | FailureKind::Error | FailureKind::Crash);
+        !thread.archived && (thread.held > 0 || !may_pass || now < block.retry_at)
+    })
+}

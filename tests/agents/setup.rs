@@ -1,0 +1,78 @@
+//! `hallpass setup`, with no terminal.
+
+use std::{os::unix::fs::PermissionsExt, process::Command};
+
+use super::*;
+
+/// A user with these programs on their `PATH`, and the folder `shop`.
+fn setup_command(s: &Server, programs: &[(&str, &str)]) -> Command {
+    let (home, bin) = (s.scratch.path().join("home"), s.scratch.path().join("my 100% bin"));
+    for folder in [&home.join("shop"), &bin] {
+        fs::create_dir_all(folder).unwrap();
+    }
+    for (name, script) in programs {
+        fs::write(bin.join(name), format!("#!/bin/sh\n{script}")).unwrap();
+        fs::set_permissions(bin.join(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    let mut command = hallpass();
+    command.env_clear().env("HALLPASS_DATA_DIR", &s.data).env("HOME", &home).env("PATH", bin);
+    command.current_dir(home).arg("setup");
+    command
+}
+
+/// Ends the server that `setup` left in the background.
+struct Background<'a>(&'a Server);
+
+impl Drop for Background<'_> {
+    fn drop(&mut self) {
+        let pid = rustix::process::Pid::from_raw(self.0.info()["pid"].as_i64().unwrap().try_into().unwrap());
+        rustix::process::kill_process(pid.unwrap(), rustix::process::Signal::KILL).unwrap();
+    }
+}
+
+#[test]
+fn it_starts_a_server_says_what_is_missing_and_can_be_run_again() {
+    let s = Server::with().prepare();
+    let first = run(setup_command(&s, &[("codex", "")]).args(["shop", "--listen", "127.0.0.1:0"]), "");
+    let _server = Background(&s);
+    let first = first.ok();
+    for words in ["npm install -g @agentclientprotocol/codex-acp", "Run `codex login`", "until an agent is installed"] {
+        assert_says(&first, words);
+    }
+
+    for _ in 0..2 {
+        let mut again = setup_command(&s, &[("claude-agent-acp", ""), ("codex-acp", "")]);
+        let report = run(again.args(["shop/", "--json"]).env("OPENAI_API_KEY", "sk-secret"), "").json();
+        assert_eq!(report["projects"][0]["threadIds"], json!(["shop-worker"]));
+        assert_eq!(report["agents"][1]["login"], "$OPENAI_API_KEY");
+    }
+    assert_eq!(s.cli("thread list --json").json()["items"].each("agent"), ["codex"]);
+}
+
+#[test]
+fn a_missing_folder_changes_nothing() {
+    let s = Server::with().prepare();
+    assert_says(&run(setup_command(&s, &[]).args(["shop", "shpo"]), "").failure(), "shpo");
+    assert!(!s.data.exists());
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_service_is_installed_only_when_asked_and_an_edited_unit_is_kept() {
+    let s = server();
+    // It stands in for systemd, and records what it is told.
+    let command = || setup_command(&s, &[("systemctl", "echo \"$@\" >> \"$HOME/told\"")]);
+    let unit = s.scratch.path().join("home/.config/systemd/user/hallpass.service");
+    run(&mut command(), "").ok();
+    assert!(!unit.exists());
+
+    run(command().arg("--service"), "").ok();
+    let text = fs::read_to_string(&unit).unwrap();
+    assert_says(&text, &format!("ExecStart={HALLPASS:?} \"serve\" \"--data-dir\" {:?}\n", s.data));
+    assert!(text.contains("my 100%% bin\"\n") && text.contains("\nOOMPolicy=continue\n"), "{text}");
+    assert!(fs::read_to_string(s.scratch.path().join("home/told")).unwrap().ends_with("--user enable hallpass\n"));
+
+    fs::write(&unit, "mine").unwrap();
+    run(command().arg("--service"), "").ok();
+    assert_eq!(fs::read_to_string(&unit).unwrap(), "mine");
+}
