@@ -68,8 +68,12 @@ impl Links {
         wait: Duration,
     ) -> Result<Option<(T, Option<GrantId>)>, Failed> {
         let (service, peer) = (&self.service, &prepared.link.peer);
-        let request =
-            Forwarded { caller: prepared.caller.clone(), grants: prepared.grants.clone(), call: on_the_wire(call) };
+        let request = Forwarded {
+            caller: prepared.caller.clone(),
+            project_name: Some(prepared.project_name.clone()),
+            grants: prepared.grants.clone(),
+            call: on_the_wire(call),
+        };
         let outcome = self.client(&prepared.link)?.post(service, "call", &request, wait + ANSWER_TIMEOUT).await;
         service.note_contact(
             &peer.environment,

@@ -88,6 +88,14 @@ test("a grant with no project left is not shown as active", async ({ page, w }) 
   await expect(page.locator("#page .pill")).toHaveText("allows nothing");
 });
 
+test("grants are found by their thread or project", async ({ page, w }) => {
+  await w.grant("planner", ["api"]);
+  await w.grant("worker", ["web"]);
+  await w.open(page, "/grants");
+  await page.getByLabel("Find a grant").fill(" WEB");
+  await expect(page.locator("#page li")).toHaveText([/Worker in api/]);
+});
+
 test("Continue says that it cannot start messages whose grant has ended", async ({ page, w }) => {
   const grant = await w.grant("planner", ["api"]);
   for (let n = 1; n <= 7; n++) await w.planner.send("worker", `task ${n}`);

@@ -14,6 +14,10 @@ async function link(w, serve) {
 
 test("projects across a link have their names, and its pause and outage are shown", async ({ page, w, serve }) => {
   const { vm } = await link(w, serve);
+  await w.api("PATCH", "/projects/hq", { name: "Head office" });
+  await w.planner.send("etl", "Import", { environmentId: vm.environmentId });
+  await vm.open(page, "/threads/etl");
+  await expect(page.locator("#queue")).toContainText("From Planner in pc/Head office");
   await w.open(page, "/threads/planner");
   await expect(page.locator("#holding")).toContainText("vm/Data lake");
 

@@ -63,12 +63,13 @@ test("a grant that expires leaves the header by itself", async ({ page, w }) => 
   await expect(page.locator("#holding")).toHaveCount(0);
 });
 
-test("a long list of threads is paged, and can be searched", async ({ page, w }) => {
+test("a large project is cut short in the sidebar, and can be searched", async ({ page, w }) => {
   for (let n = 100; n < 300; n++) await w.api("POST", "/threads", { id: `t${n}`, projectId: "web", title: `Job ${n}` });
   await w.open(page, "/threads/planner");
   const jobs = (await sidebar(page)).getByRole("link", { name: "Job" });
   await expect(jobs.first()).toBeVisible();
   expect(await jobs.count()).toBeLessThan(100);
+  await expect((await sidebar(page)).getByRole("link", { name: "And 194 more" })).toBeVisible();
   await page.getByLabel("Find a thread").fill(" JOB 299");
   await expect(jobs).toHaveText([/Job 299/]);
 });

@@ -35,6 +35,7 @@ async function fill(w, vm, t) {
   for (const text of ["Add totals.", "Add refunds.", "Add an export."]) await planner.send("worker", t(text));
   await worker.take();
   await planner.send("backend", `Run ${t("cargo test --workspace")}`);
+  await worker.call("grant_request", { projects: ["web", t("shop")], reason: t("The page must show the new totals.") });
   await expect.poll(() => w.items("/approvals")).toHaveLength(1);
 
   const press = (name) => (page) => button(page.locator("#page"), name).first().click();
@@ -51,6 +52,7 @@ async function fill(w, vm, t) {
     ["project", "/projects/api"],
     ["new-thread", "/projects/api", press("New thread")],
     ["edit-project", "/projects/api", press("Edit…")],
+    ["project-agents", "/projects/api", press("Choose…")],
     ["delete-project", "/projects/api", press("Delete…")],
     ["planner", "/threads/planner"],
     ["menu", "/threads/planner", press("Thread actions")],
@@ -67,6 +69,9 @@ async function fill(w, vm, t) {
     ["backend", "/threads/backend"],
     ["frontend", "/threads/frontend"],
     ["approvals", "/approvals"],
+    ["attention", "/attention"],
+    ["refuse", "/attention", press("Refuse with a reason…")],
+    ["handoffs", "/handoffs"],
     ["grants", "/grants"],
     ["grant", `/grants/${grant.id}`],
     ["narrow", `/grants/${grant.id}`, press("Narrow…")],
@@ -158,5 +163,5 @@ test("hostile text in every field stays text", async ({ page, serve }, info) => 
     expect.soft([await planted.count(), text.includes("\u202e"), await tooWide(page)], name).toEqual([0, false, []]);
     if (text.includes("class=evil></textarea></template>\\u{202e}")) shown.push(name);
   });
-  expect(shown).toEqual(expect.arrayContaining(["planner", "approvals", "grant-access", "review", "trace"]));
+  expect(shown).toEqual(expect.arrayContaining(["planner", "attention", "handoffs", "grant-access", "review", "trace"]));
 });

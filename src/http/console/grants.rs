@@ -6,6 +6,8 @@ pub(super) mod describe;
 pub(super) mod fields;
 mod preview;
 mod remaining;
+pub(super) mod renew;
+pub(super) mod request;
 mod revoke;
 
 use std::collections::BTreeSet;
@@ -38,6 +40,8 @@ pub(super) fn routes() -> Router<App> {
         .route("/grants/{id}", get(page))
         .merge(create::routes())
         .merge(change::routes())
+        .merge(renew::routes())
+        .merge(request::routes())
         .merge(revoke::routes())
 }
 
@@ -89,6 +93,7 @@ fn actions(grant: &GrantView) -> Markup {
             button.button data-dialog=(dialog("edit")) { "Edit…" }
             button.button.risky data-dialog=(dialog("revoke")) { "Revoke" }
         }
+        (renew::button(grant))
     }
 }
 
@@ -202,6 +207,8 @@ async fn page(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Page> {
                         }
                     }
                     @if live { dt { "Replies" } dd { (describe::replies(&terms)) } }
+                    @if let Some(old) = &grant.renews_grant_id { dt { "Renews" } dd { (names::grant(old, "An expired grant")) } }
+                    @if let Some(new) = &grant.renewed_as_grant_id { dt { "Renewed as" } dd { (names::grant(new, "A newer grant")) } }
                     dt { "Last use" } dd { (last_use(tx, &grant)) }
                     dt { "Id" } dd { code { (id) } }
                 }

@@ -2,14 +2,18 @@
 //! origin can read. No cookie is set or read. Changes go through the user's API, or the service calls behind it.
 
 mod approvals;
+mod attention;
 mod browsers;
 mod events;
 mod form;
 mod grants;
+mod handoffs;
 mod links;
+mod listing;
 mod markdown;
 mod names;
 mod nav;
+mod project_agents;
 mod project_sandbox;
 mod projects;
 mod review;
@@ -29,9 +33,11 @@ use super::{
 pub(super) fn router(service: &App) -> Router<App> {
     let pages = [
         approvals::routes(),
+        attention::routes(),
         browsers::routes(),
         events::routes(),
         grants::routes(),
+        handoffs::routes(),
         links::routes(),
         nav::routes(),
         projects::routes(),

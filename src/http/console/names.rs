@@ -8,7 +8,7 @@ use crate::{
     service::{
         ReadTx, Result,
         grants::{GrantState, linked},
-        links::view::LinkView,
+        links::{project_names, view::LinkView},
         mailbox::timeline::Provenance,
     },
     store::tables::{PROJECTS, THREADS},
@@ -25,7 +25,8 @@ pub(super) fn project_name(tx: ReadTx, environment: Option<&EnvironmentId>, id: 
         return Ok(tx.db.get(&PROJECTS, id)?.map_or_else(|| id.to_string(), |project| project.name));
     };
     let offered = linked::outbound(tx, environment)?.map(|link| link.projects).unwrap_or_default();
-    let name = offered.iter().find(|project| project.id == *id).map_or(id.as_str(), |project| &project.name);
+    let offered = offered.into_iter().find(|project| project.id == *id).map(|project| project.name);
+    let name = offered.or(project_names::of(tx, environment, id)?).unwrap_or_else(|| id.to_string());
     Ok(format!("{}/{name}", linked::name_of(tx, environment)?))
 }
 

@@ -1,27 +1,23 @@
 //! What every page has: the sidebar and the banners.
 
-use std::iter;
-
 use axum::{Router, extract::State, routing::get};
 use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{
-    names,
+    attention, listing, names,
     ui::{self, Fragment, Icon, Tone},
     window::Window,
 };
 use crate::{
     http::{App, extract::Query},
-    model::{Direction, Project, RunStatus, Thread},
+    model::{Direction, RunStatus, Thread, text},
     service::{
         ReadTx, Result,
         admin::pause,
         grants::{self, GrantState},
         links,
-        requests::approvals,
     },
-    store::tables::{PROJECTS, THREADS, THREADS_BY_PROJECT},
 };
 
 pub(super) fn routes() -> Router<App> {
@@ -34,41 +30,6 @@ struct NavQuery {
     /// The page that is shown.
     at: String,
     find: String,
-}
-
-pub(super) fn threads_of<'a>(tx: ReadTx<'a>, project: &Project) -> impl Iterator<Item = Result<Thread>> + use<'a> {
-    tx.db.scan(&THREADS_BY_PROJECT, &project.id).map(move |id| Ok(tx.db.need(&THREADS, &id?)?))
-}
-
-type Listed = (Project, Vec<Thread>);
-
-/// Projects with their threads that are not archived, up to the row limit. A search finds archived ones too.
-pub(super) fn listing(tx: ReadTx, window: Window, find: &str) -> Result<(Vec<Listed>, Markup)> {
-    let find = &find.trim().to_lowercase();
-    let matches =
-        move |texts: [&str; 2]| find.is_empty() || texts.iter().any(|text| text.to_lowercase().contains(find));
-    let rows = tx.db.all(&PROJECTS).flat_map(|project| -> Box<dyn Iterator<Item = Result<_>>> {
-        let project = match project {
-            Ok(project) => project,
-            Err(fault) => return Box::new(iter::once(Err(fault.into()))),
-        };
-        let project_matches = matches([&project.name, project.id.as_str()]);
-        let wanted = move |it: &Thread| {
-            (project_matches && !it.archived) || (!find.is_empty() && matches([&it.title, it.id.as_str()]))
-        };
-        let mut threads = threads_of(tx, &project).filter(move |it| it.as_ref().map_or(true, wanted)).peekable();
-        let empty_project = (project_matches && threads.peek().is_none()).then(|| Ok((project.clone(), None)));
-        Box::new(threads.map(move |thread| Ok((project.clone(), Some(thread?)))).chain(empty_project))
-    });
-    let (rows, end) = window.take(rows)?;
-    let mut groups: Vec<(Project, Vec<Thread>)> = Vec::new();
-    for (project, thread) in rows {
-        match groups.last_mut() {
-            Some((last, threads)) if last.id == project.id => threads.extend(thread),
-            _ => groups.push((project, Vec::from_iter(thread))),
-        }
-    }
-    Ok((groups, end))
 }
 
 impl NavQuery {
@@ -89,7 +50,7 @@ impl NavQuery {
         let (tone, status) = names::status(thread.status());
         let inside = html! {
             span class={ "dot " (tone.class()) } title=(status) {}
-            span.grow.clip { (ui::name(&thread.title)) }
+            span.grow.clip title=(text::one_line(&thread.title)) { (ui::name(&thread.title)) }
             @if thread.archived { (ui::pill(Tone::Plain, "archived")) }
             @else if thread.status() == Some(RunStatus::Waiting) { (ui::pill(Tone::Warn, "approve")) }
             @else { span.unseen { (status) } }
@@ -111,7 +72,7 @@ fn resume() -> Markup {
 }
 
 fn sidebar(tx: ReadTx, query: &NavQuery, window: Window, paused: bool) -> Result<Markup> {
-    let (groups, more) = listing(tx, window, &query.find)?;
+    let (groups, more) = listing::groups(tx, window, &query.find, query.at.strip_prefix("/threads/"))?;
     Ok(html! {
         div.brand {
             img src="/assets/icon.svg" alt="" width="24" height="24";
@@ -122,7 +83,8 @@ fn sidebar(tx: ReadTx, query: &NavQuery, window: Window, paused: bool) -> Result
         }
         ul.pages {
             (query.page("/", Icon::Inbox, "Overview", 0))
-            (query.page("/approvals", Icon::Check, "Approvals", approvals::count(tx)))
+            (query.page("/attention", Icon::Check, "Attention", attention::groups(tx)?.len()))
+            (query.page("/handoffs", Icon::Arrow, "Hand-offs", 0))
             (query.page("/grants", Icon::Key, "Grants", 0))
             (query.page("/review", Icon::Shield, "Review", 0))
             (query.page("/links", Icon::Link, "Links", 0))
@@ -132,14 +94,15 @@ fn sidebar(tx: ReadTx, query: &NavQuery, window: Window, paused: bool) -> Result
             input #find type="search" data-search placeholder="Find a thread" aria-label="Find a thread" autocomplete="off";
         }
         div.tree {
-            @for (project, threads) in &groups {
+            @for group in &groups {
+                @let project = &group.project;
                 div id={ "nav-project-" (project.id) } {
                     div.group {
                         (query.entry(&format!("/projects/{}", project.id), html! { span.clip { (ui::name(&project.name)) } }))
                         button.button.quiet.square data-dialog={ "/new/thread?project=" (project.id) }
                             aria-label={ "New thread in " (project.id) } title="New thread" { (ui::icon(Icon::Plus)) }
                     }
-                    ul { @for thread in threads { (query.thread(tx, thread)?) } }
+                    ul { @for thread in &group.threads { (query.thread(tx, thread)?) } (group.rest("entry rest")) }
                 }
             }
             @if groups.is_empty() && !query.find.is_empty() { p.entry.muted { "Nothing has that name." } }
@@ -182,7 +145,7 @@ fn link_banner(tx: ReadTx) -> Result<Markup> {
 
 async fn nav(State(app): State<App>, Query(query): Query<NavQuery>, Query(window): Query<Window>) -> Result<Fragment> {
     let hint = app.hint.read().clone();
-    app.read(|tx| {
+    app.read_long(move |tx| {
         let pause = pause::state(tx)?;
         Ok(ui::fragment(html! {
             div { (sidebar(tx, &query, window, pause.paused)?) }
@@ -209,4 +172,5 @@ async fn nav(State(app): State<App>, Query(query): Query<NavQuery>, Query(window
             }
         }))
     })
+    .await
 }

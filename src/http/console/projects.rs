@@ -1,10 +1,14 @@
 //! The overview, a project's page, and its dialogs.
 
+use std::cmp::Reverse;
+
 use axum::{Router, extract::State, routing::get};
 use maud::{Markup, html};
 
 use super::{
-    approvals, grants, names, nav, project_sandbox,
+    attention, grants,
+    listing::{self, Group},
+    names, project_agents, project_sandbox,
     ui::{self, Fragment, Icon, Page, Tone},
     window::Window,
 };
@@ -15,15 +19,15 @@ use crate::{
     },
     model::{Project, ProjectId, Thread},
     service::{
-        self, ReadTx, Result,
+        ReadTx, Result,
         context::{preconditions::Tagged, projects},
         grants::index,
     },
     store::tables::{GRANT_ORDER, THREADS},
 };
 
-/// Approvals on the overview. Their own page has the rest.
-const MAX_APPROVALS: usize = 3;
+/// Cards on the overview. The Attention page has the rest.
+const MAX_WAITING: usize = 3;
 
 pub(super) fn routes() -> Router<App> {
     Router::new()
@@ -31,6 +35,7 @@ pub(super) fn routes() -> Router<App> {
         .route("/new/project", get(create))
         .route("/projects/{id}", get(page))
         .route("/projects/{id}/edit", get(edit))
+        .route("/projects/{id}/agents", get(project_agents::edit))
         .route("/projects/{id}/sandbox", get(project_sandbox::edit))
         .route("/projects/{id}/delete", get(delete))
 }
@@ -56,11 +61,12 @@ fn row(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     })
 }
 
-fn rows(tx: ReadTx, threads: &[Thread]) -> Result<Markup> {
+fn rows(tx: ReadTx, threads: &[Thread], rest: Markup) -> Result<Markup> {
     Ok(html! {
         ul.rows.card {
             @for thread in threads { (row(tx, thread)?) }
             @if threads.is_empty() { li.muted { "No threads yet." } }
+            (rest)
         }
     })
 }
@@ -69,7 +75,7 @@ fn new_thread(project: &ProjectId) -> Markup {
     html! { button.button data-dialog={ "/new/thread?project=" (project) } { (ui::icon(Icon::Plus)) "New thread" } }
 }
 
-fn first_steps(tx: ReadTx, groups: &[(Project, Vec<Thread>)]) -> Result<Markup> {
+fn first_steps(tx: ReadTx, groups: &[Group]) -> Result<Markup> {
     let thread = tx.db.all(&THREADS).first()?;
     Ok(html! {
         section #first-steps {
@@ -99,24 +105,25 @@ fn first_steps(tx: ReadTx, groups: &[(Project, Vec<Thread>)]) -> Result<Markup> 
 }
 
 async fn overview(State(app): State<App>, Query(window): Query<Window>) -> Result<Page> {
-    app.read(|tx| {
-        let ((groups, more), waiting) = (nav::listing(tx, window, "")?, service::requests::approvals::pending(tx)?);
+    app.read_long(move |tx| {
+        let ((groups, more), waiting) = (listing::groups(tx, window, "", None)?, attention::groups(tx)?);
         let body = html! {
             @if !waiting.is_empty() {
                 section #waiting {
                     h2 { "Waiting for you" }
-                    @for approval in waiting.iter().take(MAX_APPROVALS) { (approvals::card(tx, approval)?) }
-                    @if waiting.len() > MAX_APPROVALS { a href="#/approvals" { "See all " (waiting.len()) } }
+                    @for group in waiting.iter().take(MAX_WAITING) { (attention::card(tx, group)?) }
+                    @if waiting.len() > MAX_WAITING { a href="#/attention" { "See all " (waiting.len()) } }
                 }
             }
             @if tx.db.all(&GRANT_ORDER).first()?.is_none() { (first_steps(tx, &groups)?) }
-            @for (project, threads) in &groups {
+            @for group in &groups {
+                @let project = &group.project;
                 section id={ "project-" (project.id) } {
                     div.row {
                         h2.grow { a.subtle href={ "#/projects/" (project.id) } { (ui::name(&project.name)) } }
                         (new_thread(&project.id))
                     }
-                    (rows(tx, threads)?)
+                    (rows(tx, &group.threads, group.rest("subtle"))?)
                 }
             }
             (more)
@@ -124,13 +131,15 @@ async fn overview(State(app): State<App>, Query(window): Query<Window>) -> Resul
         let add = html! { button.button data-dialog="/new/project" { (ui::icon(Icon::Plus)) "New project" } };
         Ok(Page::new("Overview", body).actions(add))
     })
+    .await
 }
 
 async fn page(State(app): State<App>, Path(id): Path<ProjectId>, Query(window): Query<Window>) -> Result<Page> {
     app.read(|tx| {
         let project = projects::find(tx, &id)?;
-        let (mut threads, more) = window.take(nav::threads_of(tx, &project))?;
-        threads.sort_by_key(|thread| thread.archived);
+        let mut threads = listing::threads_of(tx, &project).collect::<Result<Vec<_>>>()?;
+        threads.sort_by_key(|thread| (thread.archived, Reverse(thread.created_at)));
+        let (threads, more) = window.take_until_asked(threads.into_iter().map(Ok))?;
         let body = html! {
             section {
                 dl.facts {
@@ -150,7 +159,8 @@ async fn page(State(app): State<App>, Path(id): Path<ProjectId>, Query(window): 
                     button.button.risky data-dialog={ "/projects/" (id) "/delete" } { "Delete…" }
                 }
             }
-            section { h2 { "Threads" } (rows(tx, &threads)?) (more) }
+            section { h2 { "Threads" } (rows(tx, &threads, html! {})?) (more) }
+            (project_agents::section(&project))
             (project_sandbox::section(tx, &project)?)
         };
         Ok(Page::new(project.name, body).actions(new_thread(&id)))

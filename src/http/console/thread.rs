@@ -3,7 +3,7 @@
 mod agent;
 mod dialogs;
 mod timeline;
-mod work;
+pub(super) mod work;
 
 use axum::{
     Router,
@@ -14,7 +14,8 @@ use maud::{Markup, html};
 
 use self::timeline::Viewport;
 use super::{
-    approvals, grants, names,
+    approvals, grants,
+    names::{self, Mention},
     ui::{self, Fragment, Icon},
 };
 use crate::{
@@ -29,6 +30,7 @@ use crate::{
         context::threads,
         grants::index,
         hosts::agent_trust::{self, Confinement},
+        requests::grant_requests,
     },
 };
 
@@ -50,6 +52,7 @@ fn menu(thread: &Thread, plain: bool) -> Markup {
         div #menu .menu popover {
             @if !thread.archived { (opens("grant", Icon::Key, "Grant access…")) }
             a.entry href={ "#/review/reach/" (id) } { (ui::icon(Icon::Shield)) "What it can reach" }
+            a.entry href={ "#/handoffs?thread=" (id) } { (ui::icon(Icon::Arrow)) "Its hand-offs" }
             hr;
             button.entry data-set={ "plain=" (!plain) } {
                 (ui::icon(Icon::Text)) @if plain { "Show formatting" } @else { "Show as plain text" }
@@ -171,6 +174,18 @@ fn empty_state(tx: ReadTx, thread: &Thread) -> Markup {
     ui::empty("No messages yet", next)
 }
 
+/// Who started the thread, if an agent did.
+fn origin(tx: ReadTx, thread: &Thread) -> Result<Markup> {
+    let Some(started) = &thread.started else { return Ok(html! {}) };
+    let starter = Mention { environment: Some(&started.by.environment), ..Mention::here(&started.by.thread) };
+    Ok(html! {
+        p #origin .note {
+            "Started by " (starter.render(tx)?)
+            @if let Some(branch) = &started.branch { ", on the branch " code { (ui::name(branch)) } } "."
+        }
+    })
+}
+
 async fn page(State(app): State<App>, Path(id): Path<ThreadId>, Query(view): Query<Viewport>) -> Result<Fragment> {
     app.read(|tx| {
         let thread = threads::find(tx, &id)?;
@@ -181,11 +196,13 @@ async fn page(State(app): State<App>, Path(id): Path<ThreadId>, Query(view): Que
             div #scroll tabindex="0" data-follow[at_end] {
                 div.content.conversation {
                     @if thread.item_count == 0 && !thread.archived { div #beginning { (empty_state(tx, &thread)) } }
+                    @if range.start == 0 { (origin(tx, &thread)?) }
                     (timeline::render(tx, &thread, &range, view.plain)?)
                     @if at_end {
                         (agent::state(tx, &thread))
                         (work::hand_offs(tx, &thread)?)
                         (work::queue(tx, &thread)?)
+                        @for request in grant_requests::all(tx)?.iter().filter(|it| it.thread_id == id) { (grants::request::card(tx, request)?) }
                         @if let Some(approval) = service::requests::approvals::of_thread(tx, &id)? { (approvals::card(tx, &approval)?) }
                     }
                 }

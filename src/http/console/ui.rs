@@ -98,9 +98,13 @@ pub(super) fn id_field() -> Markup {
 
 /// The beginning of untrusted text.
 pub(super) fn excerpt(untrusted: &str) -> Markup {
+    html! { p.excerpt { (one_line_excerpt(untrusted)) } }
+}
+
+pub(super) fn one_line_excerpt(untrusted: &str) -> Markup {
     let shown = text::clip(untrusted, EXCERPT_CHARS);
     let words = Vec::from_iter(shown.split_ascii_whitespace()).join(" ");
-    html! { p.excerpt { (name(&words)) @if shown.len() < untrusted.len() { "…" } } }
+    html! { (name(&words)) @if shown.len() < untrusted.len() { "…" } }
 }
 
 /// Where the script shows why a form was refused.

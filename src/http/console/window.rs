@@ -16,13 +16,23 @@ pub(super) struct Window {
 impl Window {
     /// The rows to show, and the button that loads more. No later row is read.
     pub fn take<T>(self, rows: impl Iterator<Item = Result<T>>) -> Result<(Vec<T>, Markup)> {
+        self.take_with(rows, true)
+    }
+
+    /// For a list with more of the page below it, which the reader could never reach if it grew by itself.
+    pub fn take_until_asked<T>(self, rows: impl Iterator<Item = Result<T>>) -> Result<(Vec<T>, Markup)> {
+        self.take_with(rows, false)
+    }
+
+    fn take_with<T>(self, rows: impl Iterator<Item = Result<T>>, in_view: bool) -> Result<(Vec<T>, Markup)> {
         let size = self.rows.unwrap_or(FIRST_ROWS).clamp(FIRST_ROWS, MAX_ROWS);
         let mut rows = rows.take(size + 1).collect::<Result<Vec<_>>>()?;
         let end = html! {
             @if rows.len() > MAX_ROWS {
                 p.note { "These are the first " (MAX_ROWS) ". The command line lists them all." }
             } @else if rows.len() > size {
-                button.button.quiet.more data-more={ "rows=" (size * 2) } { "Show more" }
+                @let more = format!("rows={}", size * 2);
+                button.button.quiet.more data-more=[in_view.then_some(&more)] data-set=[(!in_view).then_some(&more)] { "Show more" }
             }
         };
         rows.truncate(size);

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// How much of a task or a result a row holds. The timeline has all of it.
-const EXCERPT_CHARS: usize = 2000;
+pub(crate) const EXCERPT_CHARS: usize = 2000;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct HandoffFilter {

@@ -9,6 +9,7 @@ pub(crate) mod inbound;
 pub(crate) mod invites;
 pub(crate) mod outbound;
 mod peers;
+pub(crate) mod project_names;
 pub(crate) mod protocol;
 pub(crate) mod remote_calls;
 pub(crate) mod remote_handoffs;

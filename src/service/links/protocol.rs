@@ -60,6 +60,8 @@ pub(crate) struct LinkStatus {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Forwarded {
     pub caller: RemoteThread,
+    /// The name of the caller's project.
+    pub project_name: Option<String>,
     /// Oldest first. The destination uses the first that allows the call.
     pub grants: Vec<Presented>,
     /// One tool's name on the link, with its arguments.

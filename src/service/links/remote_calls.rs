@@ -16,7 +16,10 @@ use crate::{
         identity::credentials::ThreadCredential,
         mailbox::{Receipt, answers, retry::Retry, runs},
     },
-    store::{Table, tables::THREADS},
+    store::{
+        Table,
+        tables::{PROJECTS, THREADS},
+    },
 };
 
 /// Sends that may have arrived, or whose result is still to come, by destination and ticket.
@@ -51,6 +54,7 @@ pub(crate) struct RemoteCall {
 pub(crate) struct Prepared {
     pub link: Outbound,
     pub caller: RemoteThread,
+    pub project_name: String,
     pub grants: Vec<Presented>,
 }
 
@@ -104,9 +108,9 @@ impl RemoteCall {
         if self.action.starts() && thread.started.is_some() {
             return Err(Refused::from(Denial::StartedByAgent).into());
         }
-        let caller = RemoteThread::from(&thread);
+        let (caller, project_name) = (RemoteThread::from(&thread), tx.db.need(&PROJECTS, &thread.project)?.name);
         let grants = self.selection().select(tx)??;
-        Ok(Prepared { link: tx.db.need(&OUTBOUND, &self.environment)?, caller, grants })
+        Ok(Prepared { link: tx.db.need(&OUTBOUND, &self.environment)?, caller, project_name, grants })
     }
 
     /// Counts an answered call for this side's audit log, and notes the use of `grant`.

@@ -29,7 +29,8 @@ impl Service {
         source: &EnvironmentId,
         forwarded: Forwarded,
     ) -> Result<Outcome<Value>> {
-        let Forwarded { caller, grants, call } = forwarded;
+        let Forwarded { caller, project_name, grants, call } = forwarded;
+        let project = caller.project_id.clone();
         protocol::check_caller(&caller, &grants)?;
         let named = DEFINITIONS.iter().find_map(|tool| Some((tool, call.get(tool.link_name?)?.as_object()?)));
         let (tool, arguments) = named.ok_or_else(|| Refusal::invalid("call names no tool that can cross a link"))?;
@@ -37,7 +38,13 @@ impl Service {
         let caller = Caller::Remote { environment: source.clone(), thread: caller, grants: Arc::clone(&grants) };
         let answer = async { tool.parse(arguments.clone())?.call.answer(self, caller, Route::default()).await };
         let refusal = match answer.await {
-            Ok(answer) => return Ok(Outcome::Answer(answer)),
+            Ok(answer) => {
+                if let Some(name) = project_name {
+                    // The call has taken effect, so a name that cannot be stored must not fail it.
+                    let _ = self.note_project_name(source.clone(), project, &name).await;
+                }
+                return Ok(Outcome::Answer(answer));
+            }
             Err(refusal) => refusal,
         };
         self.read(|tx| {

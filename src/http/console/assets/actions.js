@@ -80,9 +80,9 @@ export async function submit(source, submitter) {
   } catch (error) {
     await report(source, error, failed);
   } finally {
-    // A button stays busy until the page has caught up, or a second click would repeat its request.
+    // A control on the page stays busy until the page has caught up, or a second click would repeat its request.
     const refreshed = refresh();
-    if (source instanceof HTMLButtonElement) await refreshed;
+    if (!draft && !dialog.contains(source)) await refreshed;
     busy.delete(source);
     source.ariaBusy = null;
   }

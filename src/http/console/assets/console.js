@@ -18,12 +18,13 @@
 //   data-preserve            filled by a script, and so left alone by a refresh
 import { navigate, submit } from "./actions.js";
 import { guarded } from "./click-guard.js";
-import { closeDialog, openDialog, updatePreview } from "./dialogs.js";
+import { closeDialog, openDialog } from "./dialogs.js";
 import { all, byId, dialog, nav, page, toast } from "./dom.js";
 import { saveText, setAttachment } from "./draft.js";
 import { subscribe } from "./events.js";
 import { bodyOf } from "./forms.js";
 import { KEY_ITEM, messageOf, request, SIGN_IN_PATH } from "./http.js";
+import { updatePreview } from "./preview.js";
 import { jumpTo, parameters, refresh, route, setParameters } from "./render.js";
 
 /** @param {HTMLElement} control */
@@ -78,7 +79,7 @@ document.addEventListener("input", ({ target }) => {
     // A field shows its default value only until the user types in it.
     const slug = (value.toLowerCase().match(/[a-z0-9]+/g) ?? []).join("-").slice(0, 40);
     if ("suggestsId" in dataset) form.querySelector("[name=id]")?.setAttribute("value", slug);
-    updatePreview();
+    updatePreview(form);
   }
 });
 

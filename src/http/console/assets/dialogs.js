@@ -1,15 +1,13 @@
-// The one dialog: opening it, its preview, and reloading it after a save that came too late.
+// The one dialog: opening it, refreshing it, and reloading it after a save that came too late.
 import { guarded } from "./click-guard.js";
-import { all, dialog, sleep } from "./dom.js";
-import { bodyOf, changedFields, setField, snapshot, withLabels } from "./forms.js";
-import { fetchFragment, messageOf, parseHtml, request } from "./http.js";
+import { all, dialog } from "./dom.js";
+import { changedFields, setField, snapshot } from "./forms.js";
+import { fetchFragment } from "./http.js";
 import { morph } from "./morph.js";
-
-const PREVIEW_DEBOUNCE_MS = 60;
+import { updatePreview } from "./preview.js";
 
 /** Where the open dialog came from, and what its fields held then. */
 let opened = { path: "", fields: snapshot(dialog) };
-let latestPreview = 0;
 
 /** @param {DocumentFragment} content */
 export function showDialog(content, path = "") {
@@ -19,7 +17,7 @@ export function showDialog(content, path = "") {
   });
   opened = { path, fields: snapshot(dialog) };
   (all(dialog, "[autofocus]")[0] ?? dialog.querySelector("button"))?.focus();
-  updatePreview();
+  updatePreview(dialog.querySelector("form"));
 }
 
 /** @param {string} path */
@@ -47,37 +45,11 @@ export async function reloadStaleDialog() {
   for (const name of changedFields(before, edited).filter((it) => !theirs.includes(it))) {
     setField(dialog, name, edited.get(name)?.values ?? []);
   }
-  updatePreview();
+  updatePreview(dialog.querySelector("form"));
   const changes = theirs.map(
     (it) => `${fields.get(it)?.label}: was ${before.get(it)?.text}, now ${fields.get(it)?.text}.`,
   );
   return ["This was changed elsewhere while the dialog was open.", ...changes, "Check it, and try again."].join(" ");
-}
-
-/** Asks the server what saving the dialog's form would mean. */
-export async function updatePreview() {
-  const [form, [result]] = [dialog.querySelector("form"), all(dialog, "[data-result]")];
-  if (!form || !result) return;
-  const turn = ++latestPreview;
-  result.ariaBusy = "true";
-  await sleep(PREVIEW_DEBOUNCE_MS);
-  if (turn !== latestPreview) return;
-  const content = await request("POST", `/console${form.dataset.preview}`, { body: bodyOf(form) })
-    .then(parseHtml)
-    .catch((error) => {
-      const [wrapper, textContent] = [new DocumentFragment(), messageOf(withLabels(error.message, form))];
-      wrapper.append(Object.assign(document.createElement("p"), { className: "note warn", textContent }));
-      return wrapper;
-    });
-  if (turn !== latestPreview) return;
-  guarded(() => {
-    const warned = all(result, ".remaining");
-    morph(result, content);
-    all(result, ".remaining")
-      .find((warning) => !warned.includes(warning))
-      ?.scrollIntoView({ block: "nearest" });
-  });
-  result.ariaBusy = null;
 }
 
 // A dialog may hold a secret that is shown once.

@@ -5,6 +5,7 @@ import { all, byId, dialog, nav, page, sleep } from "./dom.js";
 import { restoreDraft } from "./draft.js";
 import { fetchFragment, messageOf, Refusal } from "./http.js";
 import { morph } from "./morph.js";
+import { startPreviews } from "./preview.js";
 
 /** Anything later is caught by the refresh that follows each heartbeat. */
 const MAX_EXPIRY_TIMER_MS = 60_000;
@@ -83,6 +84,7 @@ async function renderPage() {
   });
   if (navigated && renderedRoute && !dialog.open) page.focus();
   [renderedRoute, pendingJump] = [path, undefined];
+  startPreviews(page);
   for (const element of all(page, "[data-keep]")) setParameters(element, element.dataset.keep);
 
   const expiry = Math.min(...all(page, "[data-stale-in]").map((element) => Number(element.dataset.staleIn)));

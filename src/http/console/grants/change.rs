@@ -29,7 +29,7 @@ use crate::{
         ReadTx, Result,
         context::preconditions::{IfMatch, Tagged},
         context::threads,
-        grants::{self, GrantChange, GrantView, NewGrant, Terms, linked},
+        grants::{self, GrantChange, GrantView, Terms, linked},
     },
 };
 
@@ -161,14 +161,6 @@ async fn preview_edit(
         return Ok(ui::fragment(outcome));
     };
     // What the edit adds is what a second grant with the new terms would add.
-    let widened = NewGrant {
-        source_thread_id,
-        environment_id: Some(grant.environment_id),
-        target_project_ids: terms.target_project_ids.into_iter().collect(),
-        operations: Some(terms.operations.into_iter().collect()),
-        max_runtime_mode: Some(terms.max_runtime_mode),
-        max_interaction_mode: Some(terms.max_interaction_mode),
-        expires_at: terms.expires_at,
-    };
+    let widened = preview::as_new(source_thread_id, grant.environment_id, terms);
     Ok(ui::fragment(html! { (outcome) (review::preview(&app.preview_grant(widened).await?)) }))
 }

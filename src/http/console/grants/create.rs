@@ -19,12 +19,11 @@ use crate::{
         conditional::Idempotent,
         console::{
             form::Form,
-            review,
             ui::{self, Fragment},
         },
         extract::Path,
     },
-    model::{EnvironmentId, InteractionMode, Operation, RuntimeMode, ThreadId, Timestamp},
+    model::{EnvironmentId, InteractionMode, Modes, Operation, RuntimeMode, Thread, ThreadId, Timestamp},
     service::{
         Refusal, Result,
         context::threads,
@@ -32,7 +31,7 @@ use crate::{
     },
 };
 
-const DEFAULT_HOURS: i64 = 24;
+pub(super) const DEFAULT_HOURS: i64 = 24;
 
 pub(super) fn routes() -> Router<App> {
     Router::new()
@@ -43,18 +42,18 @@ pub(super) fn routes() -> Router<App> {
 /// The grant dialog's fields.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct GrantForm {
+pub(super) struct GrantForm {
     /// Each is `ENVIRONMENT/PROJECT`.
     #[serde(default)]
     target_project_ids: Vec<String>,
-    operations: Vec<Operation>,
+    pub operations: Vec<Operation>,
     max_runtime_mode: Option<RuntimeMode>,
     max_interaction_mode: Option<InteractionMode>,
     expires_at: Option<Timestamp>,
 }
 
 impl GrantForm {
-    fn for_thread(self, source_thread_id: ThreadId) -> Result<NewGrant> {
+    pub fn for_thread(self, source_thread_id: ThreadId) -> Result<NewGrant> {
         let place =
             |text: &String| text.split_once('/').and_then(|(there, id)| there.parse().ok().zip(id.parse().ok()));
         let places = self.target_project_ids.iter().map(place).collect::<Option<(Vec<EnvironmentId>, Vec<_>)>>();
@@ -79,6 +78,11 @@ impl GrantForm {
     }
 }
 
+/// The ceiling to preselect, if the limits do not allow the thread's own modes.
+pub(super) fn limited_ceiling(thread: &Thread, widest: &Terms) -> Option<Modes> {
+    (!thread.modes.within(widest.ceiling())).then(|| thread.modes.meet(widest.ceiling()))
+}
+
 async fn dialog(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Fragment> {
     app.read(|tx| {
         let thread = threads::find(tx, &id)?;
@@ -91,13 +95,11 @@ async fn dialog(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Frag
         let mut choices = Vec::new();
         for (environment, ids) in &places {
             for id in ids {
-                let mut choice = Choice::new(tx, environment, id, false)?;
-                choice.value = format!("{environment}/{id}");
-                choices.push(choice);
+                choices.push(Choice::with_environment(tx, environment, id, false)?);
             }
         }
         let widest = fields::broadest(tx);
-        let limited = (!thread.modes.within(widest.ceiling())).then(|| thread.modes.meet(widest.ceiling()));
+        let limited = limited_ceiling(&thread, &widest);
         let body = html! {
             (fields::projects(&choices))
             (fields::expiry(tx, Expiry::AfterHours(DEFAULT_HOURS), None))
@@ -106,7 +108,7 @@ async fn dialog(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Frag
         };
         let path = format!("/threads/{id}/grant");
         Ok(ui::fragment(html! {
-            form data-api={ "POST /console" (path) } data-preview={ (path) "/preview" } data-done="Granted" {
+            form data-api={ "POST /console" (path) } data-preview={ (path) "/preview" } data-done="Granted" data-failed="NOT granted." {
                 (ui::dialog(&format!("Let {} reach…", thread.title), body, ui::confirm("Grant")))
             }
         }))
@@ -127,8 +129,5 @@ async fn preview(State(app): State<App>, Path(id): Path<ThreadId>, Form(form): F
             html! { p.sentence.ended { "Choose the projects that this thread may hand work to." } },
         ));
     }
-    let reach = app.preview_grant(form.for_thread(id.clone())?).await?;
-    let environment = reach.grant.environment_id.as_ref().unwrap_or(&app.environment);
-    let terms = app.read(|tx| preview::render(tx, Some(&threads::find(tx, &id)?), environment, &reach.grant.terms))?;
-    Ok(ui::fragment(html! { (terms) (review::preview(&reach)) }))
+    preview::of_new(&app, form.for_thread(id)?).await
 }

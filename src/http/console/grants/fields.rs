@@ -20,7 +20,7 @@ const PRESET_HOURS: [i64; 5] = [1, 8, 24, 7 * 24, 30 * 24];
 const SEARCH_THRESHOLD: usize = 12;
 
 pub(in crate::http::console) struct Choice {
-    pub value: String,
+    value: String,
     id: ProjectId,
     label: Markup,
     chosen: bool,
@@ -29,6 +29,11 @@ pub(in crate::http::console) struct Choice {
 impl Choice {
     pub fn new(tx: ReadTx, environment: &EnvironmentId, id: &ProjectId, chosen: bool) -> Result<Self> {
         Ok(Self { value: id.to_string(), id: id.clone(), label: names::project(tx, Some(environment), id)?, chosen })
+    }
+
+    /// For a form that offers several environments' projects: its value is `ENVIRONMENT/PROJECT`.
+    pub fn with_environment(tx: ReadTx, environment: &EnvironmentId, id: &ProjectId, chosen: bool) -> Result<Self> {
+        Ok(Self { value: format!("{environment}/{id}"), ..Self::new(tx, environment, id, chosen)? })
     }
 }
 
@@ -44,18 +49,23 @@ pub(in crate::http::console) fn grantable(tx: ReadTx, own: Option<&ProjectId>) -
 }
 
 pub(in crate::http::console) fn projects(choices: &[Choice]) -> Markup {
+    project_choices(choices, true)
+}
+
+/// Only a dialog takes the focus and has a search field.
+pub(super) fn project_choices(choices: &[Choice], in_dialog: bool) -> Markup {
     let mut label_counts = HashMap::<_, usize>::new();
     choices.iter().for_each(|choice| *label_counts.entry(choice.label.0.as_str()).or_default() += 1);
     html! {
         fieldset {
             legend { "Projects" }
-            @if choices.len() > SEARCH_THRESHOLD {
+            @if in_dialog && choices.len() > SEARCH_THRESHOLD {
                 input.filter type="search" data-filter autofocus placeholder="Find a project" aria-label="Find a project";
             }
             div.projects.choices {
                 @for (index, choice) in choices.iter().enumerate() {
                     label.choice {
-                        input type="checkbox" name="targetProjectIds[]" value=(choice.value) checked[choice.chosen] autofocus[index == 0];
+                        input type="checkbox" name="targetProjectIds[]" value=(choice.value) checked[choice.chosen] autofocus[in_dialog && index == 0];
                         (choice.label)
                         @if label_counts[choice.label.0.as_str()] > 1 { span.muted.small { (choice.id) } }
                     }
@@ -70,6 +80,8 @@ pub(in crate::http::console) fn projects(choices: &[Choice]) -> Markup {
 pub(in crate::http::console) enum Expiry {
     /// A new grant's: that many hours, or as long as the limits allow.
     AfterHours(i64),
+    /// The same, for a grant that must have an expiry.
+    Required(i64),
     /// A stored grant's, which stays to the second unless the user picks another.
     Current(Option<Timestamp>),
 }
@@ -81,7 +93,9 @@ pub(in crate::http::console) fn expiry(tx: ReadTx, chosen: Expiry, latest: Optio
     let presets = PRESET_HOURS.into_iter().map(SignedDuration::from_hours).chain(limit);
     let presets = BTreeSet::from_iter(presets.filter(|&length| longest.is_none_or(|longest| length <= longest)));
     let selected = match chosen {
-        Expiry::AfterHours(hours) => presets.range(..=SignedDuration::from_hours(hours)).next_back(),
+        Expiry::AfterHours(hours) | Expiry::Required(hours) => {
+            presets.range(..=SignedDuration::from_hours(hours)).next_back()
+        }
         Expiry::Current(_) => None,
     };
     let never = matches!(chosen, Expiry::Current(None));
@@ -96,27 +110,37 @@ pub(in crate::http::console) fn expiry(tx: ReadTx, chosen: Expiry, latest: Optio
                 @for length in &presets {
                     option value=(length) selected[selected == Some(length)] { "In " (ui::exact_duration(*length)) }
                 }
-                @if longest.is_none() || never { option value="" selected[never] { "Never" } }
+                @if never || (longest.is_none() && !matches!(chosen, Expiry::Required(_))) { option value="" selected[never] { "Never" } }
             }
         }
     }
 }
 
-/// Operations and ceilings, none beyond `widest`. With no `ceiling`, that is left to the service's default.
+/// Operations and ceilings, none beyond `widest`.
 pub(in crate::http::console) fn permissions(chosen: &Terms, ceiling: Option<Modes>, widest: &Terms) -> Markup {
-    let default = html! { @if ceiling.is_none() { option value="" { "As this thread's" } } };
+    html! { (operations(&chosen.operations, &widest.operations)) (ceilings(ceiling, widest)) }
+}
+
+pub(super) fn operations(chosen: &BTreeSet<Operation>, offered: &BTreeSet<Operation>) -> Markup {
     html! {
         fieldset {
             legend { "Operations" }
             div.choices {
-                @for operation in &widest.operations {
+                @for operation in offered {
                     label.choice {
-                        input type="checkbox" name="operations[]" value=(operation) checked[chosen.operations.contains(operation)];
+                        input type="checkbox" name="operations[]" value=(operation) checked[chosen.contains(operation)];
                         (operation)
                     }
                 }
             }
         }
+    }
+}
+
+/// With no `ceiling`, that is left to the service's default.
+pub(super) fn ceilings(ceiling: Option<Modes>, widest: &Terms) -> Markup {
+    let default = html! { @if ceiling.is_none() { option value="" { "As this thread's" } } };
+    html! {
         div.pair {
             label.field {
                 "Runtime ceiling"

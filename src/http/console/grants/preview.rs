@@ -4,11 +4,18 @@ use maud::{Markup, html};
 
 use super::describe;
 use crate::{
-    http::console::{names, nav, ui},
-    model::{EnvironmentId, Operation, Thread},
+    http::{
+        App,
+        console::{
+            listing, names, review,
+            ui::{self, Fragment},
+        },
+    },
+    model::{EnvironmentId, Operation, Thread, ThreadId},
     service::{
         ReadTx, Result,
-        grants::{Terms, linked},
+        context::threads,
+        grants::{NewGrant, Terms, linked},
     },
     store::tables::PROJECTS,
 };
@@ -18,6 +25,28 @@ const MAX_NAMED: usize = 8;
 /// Where the script shows the preview.
 pub(super) fn slot() -> Markup {
     html! { div.stack data-result aria-live="polite" {} }
+}
+
+/// A new grant with exactly these terms.
+pub(super) fn as_new(source_thread_id: ThreadId, environment: EnvironmentId, terms: Terms) -> NewGrant {
+    NewGrant {
+        source_thread_id,
+        environment_id: Some(environment),
+        target_project_ids: terms.target_project_ids.into_iter().collect(),
+        operations: Some(terms.operations.into_iter().collect()),
+        max_runtime_mode: Some(terms.max_runtime_mode),
+        max_interaction_mode: Some(terms.max_interaction_mode),
+        expires_at: terms.expires_at,
+    }
+}
+
+/// What a new grant would allow, and what it would reach through other threads.
+pub(super) async fn of_new(app: &App, new: NewGrant) -> Result<Fragment> {
+    let holder = new.source_thread_id.clone();
+    let reach = app.preview_grant(new).await?;
+    let environment = reach.grant.environment_id.as_ref().unwrap_or(&app.environment);
+    let terms = app.read(|tx| render(tx, Some(&threads::find(tx, &holder)?), environment, &reach.grant.terms))?;
+    Ok(ui::fragment(html! { (terms) (review::preview(&reach)) }))
 }
 
 /// `holder` is `None` for a link's grant.
@@ -53,7 +82,7 @@ fn above_ceiling(tx: ReadTx, environment: &EnvironmentId, terms: &Terms) -> Resu
     }
     let mut above = Vec::new();
     for id in &terms.target_project_ids {
-        for thread in tx.db.get(&PROJECTS, id)?.iter().flat_map(|project| nav::threads_of(tx, project)) {
+        for thread in tx.db.get(&PROJECTS, id)?.iter().flat_map(|project| listing::threads_of(tx, project)) {
             above.extend(Some(thread?).filter(|thread| !thread.archived && !thread.modes.within(terms.ceiling())));
         }
     }

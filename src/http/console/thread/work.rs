@@ -25,7 +25,7 @@ use crate::{
     store::tables::PAUSE,
 };
 
-fn queued(tx: ReadTx, thread: &Thread, item: &QueueItem) -> Result<Markup> {
+pub(in crate::http::console) fn queued(tx: ReadTx, thread: &Thread, item: &QueueItem) -> Result<Markup> {
     let path = format!("/api/v1/threads/{}/queue/{}", thread.id, item.run_id);
     Ok(html! {
         li id={ "queued-" (item.run_id) } {
@@ -41,6 +41,12 @@ fn queued(tx: ReadTx, thread: &Thread, item: &QueueItem) -> Result<Markup> {
                 (ui::excerpt(&item.text))
                 @if text::clip(&item.text, ui::EXCERPT_CHARS).len() < item.text.len() {
                     p { button.button.quiet data-dialog={ "/threads/" (thread.id) "/queue/" (item.run_id) } { "Show all of it" } }
+                }
+                @if item.held_reason == Some(HeldReason::Steered) {
+                    p.muted.small { "Another thread steered the run that this answers, so it may hold that thread's words." }
+                }
+                @if item.held_reason == Some(HeldReason::Restored) {
+                    p.muted.small { "It came back with a backup, and may have run already." }
                 }
                 @if item.held_reason == Some(HeldReason::ModeCeiling) {
                     p.muted.small {
@@ -72,6 +78,10 @@ fn held_by_loop_limit(tx: ReadTx, thread: &ThreadId) -> Result<(usize, usize)> {
 
 fn stranded_note(count: usize) -> String {
     format!("Continue skips {} whose grant has ended: use Release or Cancel.", ui::count(count, "message"))
+}
+
+pub(in crate::http::console) fn continue_button(thread: &ThreadId) -> Markup {
+    html! { button.button data-api={ "POST /console/threads/" (thread) "/continue" } data-failed="NOT continued." { "Continue" } }
 }
 
 /// Continue, with what it did.
@@ -108,7 +118,7 @@ pub(super) fn queue(tx: ReadTx, thread: &Thread) -> Result<Markup> {
                         "Agents have sent this thread many messages since you last wrote, so the rest wait for you."
                         @if stranded > 0 { " " (stranded_note(stranded)) }
                     }
-                    button.button data-api={ "POST /console/threads/" (id) "/continue" } data-failed="NOT continued." { "Continue" }
+                    (continue_button(id))
                 }
             }
             @if thread.host == Host::External && thread.active_run.is_none() && thread.ready > 0 {
@@ -130,7 +140,10 @@ pub(super) fn hand_offs(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     Ok(html! {
         @if total > 0 {
             section #hand-offs .card.panel aria-label="Hand-offs" {
-                header { h2.grow { (ui::count(total, "open hand-off")) } }
+                header {
+                    h2.grow { (ui::count(total, "open hand-off")) }
+                    a.button.quiet href={ "#/handoffs?thread=" (thread.id) } { "See all" }
+                }
                 ul.rows {
                     @for (target, run) in here.iter().take(FIRST_ROWS) {
                         li {

@@ -1,0 +1,127 @@
+//! The one list of all that waits for the user.
+
+use axum::{Router, extract::State, routing::get};
+use maud::{Markup, html};
+
+use super::{
+    approvals, grants,
+    names::{self, Mention},
+    thread,
+    ui::{self, Icon, Page},
+    window::Window,
+};
+use crate::{
+    http::{App, extract::Query},
+    model::{HeldReason, RunStatus},
+    service::{
+        ReadTx, Result,
+        admin::{
+            attention::{self, AttentionItem, AttentionKind},
+            queue,
+        },
+        context::threads,
+        grants::linked,
+        mailbox::runs,
+    },
+};
+
+/// A thread's own page has the rest of its held messages.
+const MAX_HELD_SHOWN: usize = 3;
+
+pub(super) fn routes() -> Router<App> {
+    Router::new().route("/attention", get(page))
+}
+
+/// The items of each card: one, or all the messages that are held in one thread here.
+pub(super) fn groups(tx: ReadTx) -> Result<Vec<Vec<AttentionItem>>> {
+    let is_local_hold = |item: &AttentionItem| item.kind == AttentionKind::Hold && item.environment_id.is_none();
+    let mut groups: Vec<Vec<AttentionItem>> = Vec::new();
+    for item in attention::all(tx)? {
+        let same_thread = |first: &AttentionItem| is_local_hold(first) && first.thread_id == item.thread_id;
+        match groups.iter_mut().rev().find(|group| is_local_hold(&item) && same_thread(&group[0])) {
+            Some(group) => group.push(item),
+            None => groups.push(vec![item]),
+        }
+    }
+    Ok(groups)
+}
+
+fn frame(tx: ReadTx, item: &AttentionItem, title: Markup, body: Markup) -> Markup {
+    html! {
+        div.card.panel.attention id={ "attention-" (item.kind) "-" (item.id) } role="group" {
+            header {
+                (ui::icon(Icon::Alert))
+                p.grow { (title) }
+                @if let Some(since) = item.since { span.small { (ui::ago(tx.now, since)) } }
+            }
+            (body)
+        }
+    }
+}
+
+/// `group` is one of [`groups`].
+pub(super) fn card(tx: ReadTx, group: &[AttentionItem]) -> Result<Markup> {
+    let item = &group[0];
+    if let Some(approval) = &item.approval {
+        return approvals::card(tx, approval);
+    }
+    if let Some(request) = &item.grant_request {
+        return grants::request::card(tx, request);
+    }
+    let link = item.environment_id.as_ref().map(|id| linked::name_of(tx, id)).transpose()?;
+    let Some(id) = &item.thread_id else {
+        let body =
+            html! { div.pad.stack { p { (ui::name(&item.summary)) } p { a.button href="#/links" { "See links" } } } };
+        return Ok(frame(tx, item, html! { b { (link.unwrap_or_default()) } " cannot be reached" }, body));
+    };
+    let (environment, project) = (item.environment_id.as_ref(), item.project_id.as_ref());
+    let subject = Mention { environment, project, ..Mention::here(id) }.render(tx)?;
+    if let Some(link) = link {
+        let title = html! { (subject) @if item.held_reason.is_some() { " has a held message" } @else { " waits for an approval" } };
+        let body = html! {
+            p.pad.row {
+                @if item.held_reason.is_some() { (names::run_state(RunStatus::Queued, item.held_reason)) }
+                span { "Answer it in the console on " b { (link) } "." }
+            }
+        };
+        return Ok(frame(tx, item, title, body));
+    }
+    let thread = threads::find(tx, id)?;
+    if item.kind == AttentionKind::AgentBlocked {
+        return Ok(frame(tx, item, html! { (subject) " cannot work" }, html! { p.pad { (ui::name(&item.summary)) } }));
+    }
+    let continues = group.iter().any(|it| matches!(it.held_reason, Some(HeldReason::LoopLimit | HeldReason::Restored)));
+    let body = html! {
+        ul.rows {
+            @for run in group.iter().take(MAX_HELD_SHOWN).map(|it| runs::named(tx, id, &it.id)) {
+                (thread::work::queued(tx, &thread, &queue::describe(tx, id, run?)?)?)
+            }
+            @if continues || group.len() > MAX_HELD_SHOWN {
+                li {
+                    @if continues { (thread::work::continue_button(id)) }
+                    @if group.len() > MAX_HELD_SHOWN { a href={ "#/threads/" (id) } { "See all " (group.len()) } }
+                }
+            }
+        }
+    };
+    Ok(frame(tx, item, html! { (subject) " has " (ui::count(group.len(), "held message")) }, body))
+}
+
+async fn page(State(app): State<App>, Query(window): Query<Window>) -> Result<Page> {
+    app.read_long(move |tx| {
+        let (shown, more) = window.take(groups(tx)?.into_iter().map(Ok))?;
+        let body = html! {
+            section #waiting {
+                @for group in &shown { (card(tx, group)?) }
+                @if shown.is_empty() {
+                    (ui::empty("Nothing waits for you", html! {
+                        p { "Approvals, requests for grants, held messages, blocked agents and links that are down appear here." }
+                    }))
+                }
+                (more)
+            }
+        };
+        Ok(Page::new("Attention", body).actions(html! { a.button href="#/approvals" { "Allowed commands" } }))
+    })
+    .await
+}

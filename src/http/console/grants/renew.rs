@@ -1,0 +1,70 @@
+//! Renewing an expired grant.
+
+use axum::{
+    Router,
+    extract::State,
+    http::StatusCode,
+    routing::{get, post},
+};
+use maud::{Markup, html};
+
+use super::{
+    create::DEFAULT_HOURS,
+    fields::{self, Expiry},
+    preview,
+};
+use crate::{
+    http::{
+        App,
+        console::{
+            form::Form,
+            ui::{self, Fragment},
+        },
+        extract::Path,
+    },
+    model::GrantId,
+    service::{
+        Refusal, Result,
+        admin::renewal::Renewal,
+        grants::{GrantState, GrantView, Terms},
+    },
+};
+
+pub(super) fn routes() -> Router<App> {
+    Router::new()
+        .route("/grants/{id}/renew", get(dialog).post(renew))
+        .route("/grants/{id}/renew/preview", post(preview))
+}
+
+/// Nothing, unless the grant can be renewed.
+pub(in crate::http::console) fn button(grant: &GrantView) -> Markup {
+    html! {
+        @if grant.state == GrantState::Expired && grant.renewed_as_grant_id.is_none() && grant.source_thread_id.is_some() {
+            button.button data-dialog={ "/grants/" (grant.id) "/renew" } { "Renew…" }
+        }
+    }
+}
+
+async fn dialog(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Fragment> {
+    let body = html! {
+        p.muted { "A new grant on the same terms takes over the open hand-offs, and delivers the results that were withheld." }
+        (app.read(|tx| Ok(fields::expiry(tx, Expiry::Required(DEFAULT_HOURS), None)))?)
+        (preview::slot())
+    };
+    Ok(ui::fragment(html! {
+        form data-api={ "POST /console/grants/" (id) "/renew" } data-preview={ "/grants/" (id) "/renew/preview" }
+            data-done="Renewed" data-failed="NOT renewed." { (ui::dialog("Renew the grant", body, ui::confirm("Renew"))) }
+    }))
+}
+
+async fn renew(State(app): State<App>, Path(id): Path<GrantId>, Form(renewal): Form<Renewal>) -> Result<StatusCode> {
+    app.renew_grant(id, renewal).await.map(|_| StatusCode::NO_CONTENT)
+}
+
+async fn preview(State(app): State<App>, Path(id): Path<GrantId>, Form(renewal): Form<Renewal>) -> Result<Fragment> {
+    let grant = app.grant(&id)?;
+    let thread =
+        grant.source_thread_id.ok_or_else(|| Refusal::invalid("a link cannot be renewed; make a new invite"))?;
+    let terms = Terms { expires_at: Some(renewal.expires_at), ..grant.terms };
+    preview::of_new(&app, preview::as_new(thread, grant.environment_id, terms)).await
+}
