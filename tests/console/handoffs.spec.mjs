@@ -14,7 +14,7 @@ test("the board follows a hand-off from the queue, through a question, to its re
   await w.worker.call("handoff_ask", { message: "With tax?", timeoutMs: 0 });
   await expect(row).toContainText(/working.*It asks its sender: With tax\?/);
   await w.worker.finish(run, "Done, with **tax**.");
-  await expect(row).toContainText(/completed.*took under a minute/);
+  await expect(row).toContainText(/completed.*took under a minute/s);
   await row.locator("summary").click();
   await expect(row.locator(".prose strong")).toBeVisible();
 

@@ -5,14 +5,17 @@ use maud::{Markup, html};
 
 use super::{
     names::{self, Mention},
-    ui::{self, Icon, Page},
+    ui::{self, Fragment, Icon, Page},
     window::Window,
 };
 use crate::{
-    http::{App, extract::Query},
+    http::{
+        App,
+        extract::{Path, Query},
+    },
     model::{ActionKind, text},
     service::{
-        ReadTx, Result,
+        Code, ReadTx, Refusal, Result,
         grants::GrantState,
         requests::{
             allowed_commands,
@@ -22,7 +25,7 @@ use crate::{
 };
 
 pub(super) fn routes() -> Router<App> {
-    Router::new().route("/approvals", get(page))
+    Router::new().route("/approvals", get(page)).route("/approvals/{id}/refuse", get(refuse))
 }
 
 /// A command or an edit, with no character hidden or moved.
@@ -78,6 +81,7 @@ pub(super) fn card(tx: ReadTx, approval: &Approval) -> Result<Markup> {
                     }
                     @if action.choices.is_empty() { button.button.primary data-api=(allow) data-done="Allowed" { "Allow" } }
                     button.button data-api={ "POST /api/v1/approvals/" (id) "/refuse" } data-done="Refused" { "Refuse" }
+                    button.button.quiet data-dialog={ "/approvals/" (id) "/refuse" } { "Refuse with a reason…" }
                     @if action.command.is_some() && action.choices.is_empty() {
                         button.button.quiet data-api=(allow) data-body=r#"{"always":true}"# data-done="Allowed from now on" {
                             "Always allow in this project"
@@ -87,6 +91,25 @@ pub(super) fn card(tx: ReadTx, approval: &Approval) -> Result<Markup> {
             }
         }
     })
+}
+
+async fn refuse(State(app): State<App>, Path(id): Path<String>) -> Result<Fragment> {
+    let approval = app.read(approvals::pending)?.into_iter().find(|approval| approval.id == id);
+    let Approval { id, action, .. } =
+        approval.ok_or_else(|| Refusal::new(Code::NotFound, "this approval has been answered, or has lapsed"))?;
+    let body = html! {
+        p { b.ordered { (text::one_line(text::clip(&action.title, ui::EXCERPT_CHARS))) } }
+        label.field {
+            "Reason"
+            textarea name="reason" rows="3" required autofocus {}
+            small { "The agent is told this as your words, so say what it should do instead." }
+        }
+    };
+    Ok(ui::fragment(html! {
+        form data-api={ "POST /api/v1/approvals/" (id) "/refuse" } data-done="Refused" data-failed="NOT refused." {
+            (ui::dialog("Refuse with a reason", body, ui::confirm("Refuse")))
+        }
+    }))
 }
 
 async fn page(State(app): State<App>, Query(window): Query<Window>) -> Result<Page> {

@@ -88,7 +88,7 @@ pub(super) fn card(tx: ReadTx, group: &[AttentionItem]) -> Result<Markup> {
     }
     let thread = threads::find(tx, id)?;
     if item.kind == AttentionKind::AgentBlocked {
-        return Ok(frame(tx, item, html! { (subject) " cannot work" }, html! { p.pad { (ui::name(&item.summary)) } }));
+        return Ok(frame(tx, item, html! { (subject) " cannot work" }, thread::agent::state(tx, &thread)));
     }
     let continues = group.iter().any(|it| matches!(it.held_reason, Some(HeldReason::LoopLimit | HeldReason::Restored)));
     let body = html! {

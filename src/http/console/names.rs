@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::ui::{self, Tone};
 use crate::{
-    model::{EnvironmentId, GrantId, HeldReason, ProjectId, RemoteRun, RunStatus, Thread, ThreadId},
+    model::{CreatedBy, EnvironmentId, GrantId, HeldReason, ProjectId, RemoteRun, RunStatus, Thread, ThreadId},
     service::{
         ReadTx, Result,
         grants::{GrantState, linked},
@@ -77,7 +77,9 @@ impl<'a> Mention<'a> {
 
 /// Who wrote a message, to follow "from".
 pub(super) fn sender(tx: ReadTx, from: &Provenance) -> Result<Markup> {
-    let Some(id) = &from.sender_thread_id else { return Ok(html! { b { "you" } }) };
+    let Some(id) = &from.sender_thread_id else {
+        return Ok(html! { b { @if from.created_by == CreatedBy::User { "you" } @else { "hallpass" } } });
+    };
     let (environment, project) = (from.sender_environment_id.as_ref(), from.sender_project_id.as_ref());
     Mention { environment, id, project, title: from.sender_title.as_deref() }.render(tx)
 }

@@ -1,6 +1,6 @@
 //! A thread's page: its header and menu, its conversation, and the composer.
 
-mod agent;
+pub(super) mod agent;
 mod dialogs;
 mod timeline;
 pub(super) mod work;

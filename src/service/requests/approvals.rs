@@ -174,10 +174,6 @@ pub(crate) fn of_thread(tx: ReadTx, thread: &ThreadId) -> Result<Option<Approval
     tx.db.get(&PENDING, thread)?.map(|pending| describe(tx, pending)).transpose()
 }
 
-pub(crate) fn count(tx: ReadTx) -> usize {
-    tx.db.all(&PENDING).count()
-}
-
 /// Every pending approval, oldest first.
 pub(crate) fn pending(tx: ReadTx) -> Result<Vec<Approval>> {
     let mut all = tx.db.all(&PENDING).map(|pending| describe(tx, pending?)).collect::<Result<Vec<_>>>()?;

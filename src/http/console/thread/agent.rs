@@ -8,7 +8,7 @@ use crate::{
     service::{ReadTx, hosts::agent_status},
 };
 
-pub(super) fn state(tx: ReadTx, thread: &Thread) -> Markup {
+pub(in crate::http::console) fn state(tx: ReadTx, thread: &Thread) -> Markup {
     let busy = |label: &str| html! { p #working .byline { span.dot.accent {} (label) } };
     match &thread.agent_state {
         // An approval has a card of its own.
@@ -26,7 +26,7 @@ pub(super) fn state(tx: ReadTx, thread: &Thread) -> Markup {
         AgentState::Blocked(block) => {
             let (cause, fix) = agent_status::describe(block.kind);
             html! {
-                div #blocked .note.warn.row {
+                div.blocked.note.warn.row {
                     div.grow.block {
                         p { b { "The agent is blocked. " } (cause) " " (fix) "." }
                         p.small.ordered { (text::one_line(text::clip(&block.cause, 400))) }
