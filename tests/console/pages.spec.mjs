@@ -163,5 +163,7 @@ test("hostile text in every field stays text", async ({ page, serve }, info) => 
     expect.soft([await planted.count(), text.includes("\u202e"), await tooWide(page)], name).toEqual([0, false, []]);
     if (text.includes("class=evil></textarea></template>\\u{202e}")) shown.push(name);
   });
-  expect(shown).toEqual(expect.arrayContaining(["planner", "attention", "handoffs", "grant-access", "review", "trace"]));
+  expect(shown).toEqual(
+    expect.arrayContaining(["planner", "attention", "handoffs", "grant-access", "review", "trace"]),
+  );
 });

@@ -117,7 +117,7 @@ fn row(tx: ReadTx, it: &HandoffView) -> Result<Markup> {
                 (names::run_state(it.status, it.held_reason))
             }
             @if let Some(task) = &it.task { (ui::excerpt(task)) }
-            @if let Some(question) = &it.question { p.note.accent { b { "It asks its sender: " } (ui::one_line_excerpt(&question.text)) } }
+            @if let Some(question) = &it.question { p.note.accent { b { @if it.status.has_ended() { "Its question is unanswered: " } @else { "It asks its sender: " } } (ui::one_line_excerpt(&question.text)) } }
             (outcome(it))
             div.byline {
                 (timing(tx, it))

@@ -34,7 +34,8 @@ export function bodyOf(form) {
   /** @type {Record<string, any>} */
   const body = {};
   for (const field of fieldsOf(form)) {
-    if (field.name.endsWith("[]")) (body[nameOf(field)] ??= []).push(...(isSet(field) && field.value ? [field.value] : []));
+    if (field.name.endsWith("[]"))
+      (body[nameOf(field)] ??= []).push(...(isSet(field) && field.value ? [field.value] : []));
     else if ("lines" in field.dataset) body[field.name] = linesOf(field);
     else if (field.type === "checkbox") body[field.name] = field.checked;
     else if (isSet(field)) body[field.name] = field.value || null;
