@@ -75,7 +75,11 @@ impl Agent {
     }
 
     pub fn place(&self) -> Place<'_> {
-        Place { folder: &self.conversation.folder, data_dir: &self.data_dir, boundary: &self.boundary }
+        Place {
+            folder: &self.conversation.folder,
+            data_dir: &self.data_dir,
+            is_confined: self.boundary.sandbox.is_some(),
+        }
     }
 
     pub fn redactor(&self) -> Redactor {

@@ -12,8 +12,9 @@ use super::{
 };
 use crate::{
     model::{InteractionMode, Project, ProjectId, SandboxSettings, Thread, ThreadId},
-    sandbox::{Access, Sandbox},
+    sandbox::{Access, Folders, Sandbox},
     service::context::agent_config::{BuiltIn, Profile},
+    service::hosts::own_rules,
 };
 
 /// Holds the thread's id in every agent that hallpass starts.
@@ -59,23 +60,32 @@ pub(super) fn folder_of(project: &Project) -> Result<PathBuf, String> {
     folder.map_err(|error| format!("The project's folder {path} cannot be used: {error}. Make it, or change the path."))
 }
 
-/// What decides the sandbox of a thread's agent. When it changes, the agent has to be started again.
+/// What is fixed when a thread's agent starts. When it changes, the agent has to be started again.
 #[derive(Clone, PartialEq)]
-pub(super) enum Boundary {
-    Unconfined,
-    Confined { project: ProjectId, settings: SandboxSettings, access: Access, covered: Vec<PathBuf> },
+pub(super) struct Boundary {
+    project: ProjectId,
+    /// Whether the thread's modes ask about or refuse anything, so that nothing may act around them.
+    restricts: bool,
+    pub sandbox: Option<SandboxKey>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct SandboxKey {
+    access: Access,
+    settings: SandboxSettings,
+    covered: Vec<PathBuf>,
 }
 
 impl Boundary {
     pub fn of(runner: &Runner, thread: &Thread, project: &Project) -> Self {
-        if !runner.service.config.agents.confines(project) {
-            return Self::Unconfined;
-        }
-        let access = if thread.modes.interaction == InteractionMode::Plan { Access::Read } else { Access::Write };
-        // Whatever fails here fails the launch too, which reports it.
-        let covered = runner.host().ok().and_then(|(host, _)| Some(host.sandbox(project, access).ok()?.covered()));
-        let (project, settings) = (project.id.clone(), project.sandbox.clone());
-        Self::Confined { project, settings, access, covered: covered.unwrap_or_default() }
+        let modes = thread.sender_modes();
+        let access = if modes.interaction == InteractionMode::Plan { Access::Read } else { Access::Write };
+        let sandbox = runner.service.config.agents.confines(project).then(|| {
+            // Whatever fails here fails the launch too, which reports it.
+            let covered = runner.host().ok().and_then(|(host, _)| Some(host.sandbox(project, access).ok()?.covered()));
+            SandboxKey { access, settings: project.sandbox.clone(), covered: covered.unwrap_or_default() }
+        });
+        Self { project: project.id.clone(), restricts: own_rules::restricts(modes), sandbox }
     }
 }
 
@@ -135,14 +145,25 @@ impl Launch {
         // The profile may have replaced the exceptions.
         bypass_proxy(&mut launch.command, &runner.mcp_url);
         let (host, projects) = runner.host().map_err(|error| not_started(name, error))?;
-        let Boundary::Confined { project, access, .. } = boundary else {
+        let users_codex_home = own_rules::codex_home(&profile).filter(|_| profile.built_in == Some(BuiltIn::Codex));
+        if let Some(agent) = profile.built_in.filter(|_| boundary.restricts) {
+            let own_home = Folders::new(&launch.data_dir).home(&boundary.project);
+            let others = launch.folder.ancestors().chain([own_home.as_path()]).map(|above| above.join(".codex"));
+            let codex_homes: Vec<PathBuf> = others.chain(users_codex_home.clone()).collect();
+            profile::switch_off_extensions(agent, &mut launch.command, &mut launch.extras, &codex_homes);
+        }
+        let Some(SandboxKey { access, .. }) = boundary.sandbox else {
             // Any program that a confined agent can write would otherwise run here with all of the user's access.
             host.trusted(launch.command.get_program().as_ref()).map_err(|error| not_started(name, error))?;
             return Ok(launch);
         };
-        let project = projects.iter().find(|it| it.id == *project).ok_or("The project has been deleted.")?;
-        let mut sandbox = host.sandbox(project, *access).map_err(|error| not_started(name, error))?;
+        let project = projects.iter().find(|it| it.id == boundary.project).ok_or("The project has been deleted.")?;
+        let mut sandbox = host.sandbox(project, access).map_err(|error| not_started(name, error))?;
         sandbox.conversation = conversation;
+        // No setting switches off Codex's allow rules.
+        let rules =
+            users_codex_home.filter(|_| boundary.restricts).and_then(|home| home.join("rules").canonicalize().ok());
+        sandbox.hidden.extend(rules);
         launch.confined(&profile, sandbox)
     }
 }

@@ -1,11 +1,20 @@
 //! How each built-in agent is started, so that it asks hallpass before it acts.
 
-use std::{fs, io, path::Path, process::Command};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use serde_json::{Map, Value, json};
 
 use super::names::{SERVER_NAME, TOKEN_VARIABLE};
-use crate::{model::random_suffix, sandbox::PROFILES, service::context::agent_config::BuiltIn, store::Folder};
+use crate::{
+    model::random_suffix,
+    sandbox::{PROFILES, paths},
+    service::context::agent_config::BuiltIn,
+    store::Folder,
+};
 
 /// An administrator's rule outranks the user's and the project's.
 const GEMINI_POLICY: &str = r#"[[rule]]
@@ -37,9 +46,11 @@ pub(super) fn apply(agent: Option<BuiltIn>, command: &mut Command, token: &str, 
                 "disallowedTools": ["SendMessage", "ListAgents", "EnterWorktree", "CronCreate", "ScheduleWakeup"],
                 "promptSuggestions": false,
                 "settings": {
+                    // With its own sandbox on, it would run commands unasked.
+                    "sandbox": {"autoAllowBashIfSandboxed": false},
                     "crossSessionInbound": "refuse",
                     "disableAutoMode": "disable",
-                    "permissions": {"ask": ["Bash", "PowerShell", "Monitor", "Edit", "Write", "NotebookEdit", "WebFetch"]},
+                    "permissions": {"ask": ["Bash", "PowerShell", "Monitor", "Edit", "Write", "NotebookEdit", "WebFetch"], "deny": ["Agent(isolation:worktree)"]},
                 },
             });
             extras.meta = Some(Map::from_iter([("claudeCode".into(), json!({"options": options}))]));
@@ -60,6 +71,8 @@ pub(super) fn apply(agent: Option<BuiltIn>, command: &mut Command, token: &str, 
                 "permission": permission,
                 // An agent's own rules outrank the general ones.
                 "agent": {"build": {"permission": permission}},
+                // And those under this older key outrank an agent's.
+                "mode": {"build": {"permission": permission}},
                 "experimental": {"continue_loop_on_deny": true},
             });
             configure_opencode(command, config);
@@ -82,15 +95,55 @@ pub(super) fn apply(agent: Option<BuiltIn>, command: &mut Command, token: &str, 
     Ok(extras)
 }
 
+/// Switches off the agent's own hooks, plugins and MCP servers, which act without asking. `codex_homes` are the
+/// folders from which Codex may read a `config.toml`.
+pub(super) fn switch_off_extensions(
+    agent: BuiltIn,
+    command: &mut Command,
+    extras: &mut Extras,
+    codex_homes: &[PathBuf],
+) {
+    match agent {
+        BuiltIn::Claude => {
+            if let Some(claude) = extras.meta.as_mut().and_then(|meta| meta.get_mut("claudeCode")) {
+                claude["options"]["strictMcpConfig"] = true.into();
+                claude["options"]["settings"]["disableAllHooks"] = true.into();
+            }
+        }
+        BuiltIn::Codex => {
+            let configs = codex_homes.iter().filter_map(|home| paths::read_text(&home.join("config.toml")));
+            let tables =
+                configs.filter_map(|text| text.parse::<toml::Table>().ok()?.remove("mcp_servers")?.try_into().ok());
+            // An entry needs a transport even when it is off, and this one may be from a file that Codex does not read.
+            let off = |(name, server): (String, toml::Value)| match server.get("url") {
+                Some(_) => (name, json!({"url": "http://localhost", "enabled": false})),
+                None => (name, json!({"command": "false", "enabled": false})),
+            };
+            let servers: Map<_, _> =
+                tables.flat_map(|table: toml::Table| table).filter(|(name, _)| name != SERVER_NAME).map(off).collect();
+            let config = json!({
+                "features.hooks": false, "features.plugins": false, "features.apps": false, "notify": [], "mcp_servers": servers,
+            });
+            extend_json_variable(command, "CODEX_CONFIG", config);
+        }
+        BuiltIn::Opencode => drop(command.env("OPENCODE_PURE", "1")),
+        BuiltIn::Gemini => drop(command.args(["--allowed-mcp-server-names", SERVER_NAME, "--extensions", "none"])),
+    }
+}
+
 /// Lays `config` over any that opencode would get from the environment, and locks the HTTP API that it opens.
 pub(crate) fn configure_opencode(command: &mut Command, config: Value) {
-    const VARIABLE: &str = "OPENCODE_CONFIG_CONTENT";
-    let given = command.get_envs().find(|(name, _)| *name == VARIABLE).and_then(|(_, value)| value.map(Into::into));
-    let given = given.or_else(|| std::env::var_os(VARIABLE)).unwrap_or_default();
-    let mut whole: Map<String, Value> = serde_json::from_slice(given.as_encoded_bytes()).unwrap_or_default();
-    if let Value::Object(config) = config {
-        whole.extend(config);
-    }
-    command.env(VARIABLE, Value::Object(whole).to_string());
+    extend_json_variable(command, "OPENCODE_CONFIG_CONTENT", config);
     command.env("OPENCODE_SERVER_PASSWORD", [random_suffix(), random_suffix(), random_suffix()].concat());
+}
+
+/// Adds the fields of `more` to the JSON object that `command` would get in `variable`.
+fn extend_json_variable(command: &mut Command, variable: &str, more: Value) {
+    let given = command.get_envs().find(|(name, _)| *name == variable).and_then(|(_, value)| value.map(Into::into));
+    let given = given.or_else(|| std::env::var_os(variable)).unwrap_or_default();
+    let mut whole: Map<String, Value> = serde_json::from_slice(given.as_encoded_bytes()).unwrap_or_default();
+    if let Value::Object(more) = more {
+        whole.extend(more);
+    }
+    command.env(variable, Value::Object(whole).to_string());
 }

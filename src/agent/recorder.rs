@@ -134,13 +134,14 @@ impl Recorder {
             return Ok(None);
         }
         let Some(thread) = self.service.read(|tx| Ok(tx.db.get(&THREADS, &self.thread)?))? else { return Ok(None) };
-        let forbidden = |action: &Action| table::decide(thread.modes, action, &agent.place()) != Verdict::Allow;
+        let forbidden =
+            |action: &Action| table::decide(thread.sender_modes(), action, &agent.place()) != Verdict::Allow;
         let Some(action) = unasked.into_iter().find(forbidden) else { return Ok(None) };
-        let planning = thread.modes.interaction == InteractionMode::Plan;
+        let planning = thread.sender_modes().interaction == InteractionMode::Plan;
         let what = if action.kind == ActionKind::Edit { "an edit" } else { "a command" };
         let cause = format!(
             "finished {what} in {} without asking",
-            if planning { "plan" } else { thread.modes.runtime.as_str() }
+            if planning { "plan" } else { thread.sender_modes().runtime.as_str() }
         );
         let stored = cause.clone();
         self.write_late(move |tx, thread, run| managed::record_violation(tx, thread, &run, action.kind, &stored))

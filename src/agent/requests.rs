@@ -80,7 +80,7 @@ impl Requests {
             })?;
             let Some((decision, thread)) = found else { return Ok(false) };
             let is_obsolete = turn_ended || pending.request.is_withdrawn();
-            let verdict = match table::decide(thread.modes, &pending.action, &agent.place()) {
+            let verdict = match table::decide(thread.sender_modes(), &pending.action, &agent.place()) {
                 _ if is_obsolete => Verdict::Refuse,
                 // No mode can say which choice the user wants.
                 Verdict::Allow if !pending.action.choices.is_empty() => Verdict::Ask,
@@ -94,7 +94,7 @@ impl Requests {
                     Err(if is_obsolete {
                         "the agent no longer waited for an answer"
                     } else {
-                        why_refused(thread.modes)
+                        why_refused(thread.sender_modes())
                     })
                 }
                 (_, Approval::Requested(_), None) => break,

@@ -5,7 +5,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::launch::Boundary;
 use crate::{
     model::{ActionKind, InteractionMode, Modes, RuntimeMode},
     sandbox::paths::{self, without_dots},
@@ -40,7 +39,7 @@ pub(super) enum Verdict {
 pub(super) struct Place<'a> {
     pub folder: &'a Path,
     pub data_dir: &'a Path,
-    pub boundary: &'a Boundary,
+    pub is_confined: bool,
 }
 
 pub(super) fn decide(modes: Modes, action: &Action, place: &Place) -> Verdict {
@@ -53,7 +52,7 @@ pub(super) fn decide(modes: Modes, action: &Action, place: &Place) -> Verdict {
     let planning = modes.interaction == InteractionMode::Plan;
     match action.kind {
         ActionKind::Edit | ActionKind::Execute | ActionKind::SwitchMode if planning => Verdict::Refuse,
-        ActionKind::Read if *place.boundary != Boundary::Unconfined => Verdict::Allow,
+        ActionKind::Read if place.is_confined => Verdict::Allow,
         _ if reached.contains(&None) => Verdict::Ask,
         _ if modes.runtime >= RuntimeMode::Auto => Verdict::Allow,
         ActionKind::Read if all(&|path| path.starts_with(place.folder)) => Verdict::Allow,
@@ -121,11 +120,7 @@ mod tests {
         let paths = paths.iter().map(|path| path.replace('@', root.to_str().unwrap())).collect();
         let action =
             Action { kind, title: String::new(), command: None, paths, detail: String::new(), choices: Vec::new() };
-        decide(
-            modes,
-            &action,
-            &Place { folder: &root.join("p"), data_dir: &root.join("data"), boundary: &Boundary::Unconfined },
-        )
+        decide(modes, &action, &Place { folder: &root.join("p"), data_dir: &root.join("data"), is_confined: false })
     }
 
     #[test]

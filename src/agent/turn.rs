@@ -92,7 +92,7 @@ pub(super) async fn drive(recorder: &mut Recorder, agent: &mut Agent, watch: &mu
 
 fn render(tx: ReadTx, thread: &Thread, message: &Message) -> Result<String> {
     let text = prompt::render(message, &timeline::text(tx, &thread.id, message.text)?, &tx.context.environment);
-    Ok(if thread.modes.interaction == InteractionMode::Plan { text + prompt::PLANNING } else { text })
+    Ok(if thread.sender_modes().interaction == InteractionMode::Plan { text + prompt::PLANNING } else { text })
 }
 
 /// What has become of the first steered message that the agent has yet to get.

@@ -108,6 +108,10 @@ impl Worker<'_> {
             let cause = "hallpass could not store what the agent did, and stopped it.".into();
             return recorder.fail(Failure { kind: FailureKind::Crash, cause }).await;
         }
+        self.runner.service.follow_own_rules(&thread.id).await?;
+        if !recorder.is_active()? {
+            return Ok(());
+        }
         self.drain_late_events().await?;
         self.ready_agent(thread, &mut recorder).await?;
         let Some(agent) = &mut self.agent else { return Ok(()) };
@@ -250,5 +254,5 @@ fn may_stay_up(runner: &Runner, agent: &Agent, thread: &Thread) -> Result<bool> 
     Ok(!thread.archived
         && thread.host.agent() == Some(&agent.conversation.agent)
         && thread.agent_state.block().is_none()
-        && !(must_be_confined && agent.boundary == Boundary::Unconfined))
+        && !(must_be_confined && agent.boundary.sandbox.is_none()))
 }

@@ -97,7 +97,7 @@ const GEMINI: Layout = Layout {
     name: "gemini",
     settings_folder: ".gemini",
     state_folder: ".gemini",
-    folder_variable: None,
+    folder_variable: Some("GEMINI_CLI_HOME"),
     config: &["settings.json", ".env"],
     extras: &["agents", "commands", "extensions", "gemini-credentials.json", "policies", "skills"],
     borrowed: &[".agents/skills"],
@@ -143,6 +143,8 @@ impl AgentFiles {
     fn new(kind: Kind, home: &Path, variables: &Variables) -> Self {
         let moved = |variable, rest| variables.path(variable).map(|folder| folder.join(rest));
         let folder = kind.layout().folder_variable.and_then(|name| variables.path(name));
+        // Gemini CLI's variable names the folder above its own.
+        let folder = folder.map(|folder| if kind == Kind::Gemini { folder.join(".gemini") } else { folder });
         let moved_to = folder.as_ref().map(|folder| match folder.strip_prefix(home) {
             Ok(in_home) => in_home.into(),
             Err(_) => Path::new(".moved").join(folder.iter().skip(1).collect::<PathBuf>()),
@@ -187,7 +189,11 @@ impl AgentFiles {
 
     /// The variable that leads the agent to a moved folder, and its value inside.
     pub fn relocation(&self) -> Option<(&'static str, PathBuf)> {
-        Some((self.kind.layout().folder_variable?, self.home.join(self.moved_to.as_ref()?)))
+        let folder = self.home.join(self.moved_to.as_ref()?);
+        Some((
+            self.kind.layout().folder_variable?,
+            if self.kind == Kind::Gemini { folder.parent()?.into() } else { folder },
+        ))
     }
 
     /// The user's files that hold its settings proper. Some may not exist.

@@ -5,19 +5,16 @@
 
 use std::{
     collections::BTreeSet,
-    fs,
-    io::Read,
     path::{Path, PathBuf},
 };
 
 use super::{
     mounts::{Mount, Mounts, Placeholder},
-    paths::{entries, is_folder},
+    paths::{entries, is_folder, read_text},
 };
 
 /// What a `commondir` file holds when a git folder is its own common folder.
 pub(super) const OWN_COMMON_DIR: &str = "./\n";
-const MAX_FILE_BYTES: u64 = 1 << 20;
 /// How deep submodules, and the folders in their names, are followed.
 const MAX_DEPTH: usize = 16;
 
@@ -160,12 +157,12 @@ pub(super) fn worktree_dirs(common: &Path) -> impl Iterator<Item = PathBuf> + us
 
 /// Where the `.git` file in `top` points.
 pub(super) fn git_dir_of(top: &Path) -> Option<PathBuf> {
-    top.join(read(&top.join(".git"))?.strip_prefix("gitdir: ")?.trim_end_matches(['\r', '\n'])).canonicalize().ok()
+    top.join(read_text(&top.join(".git"))?.strip_prefix("gitdir: ")?.trim_end_matches(['\r', '\n'])).canonicalize().ok()
 }
 
 /// The worktree that a linked worktree's git folder names, truly or not.
 pub(super) fn claimed_worktree(git_dir: &Path) -> Option<PathBuf> {
-    git_dir.join(read(&git_dir.join("gitdir"))?.trim_end()).parent()?.canonicalize().ok()
+    git_dir.join(read_text(&git_dir.join("gitdir"))?.trim_end()).parent()?.canonicalize().ok()
 }
 
 /// The linked worktree whose git folder this is.
@@ -179,20 +176,6 @@ fn checkout_of(git_dir: &Path) -> Option<PathBuf> {
     let config = Config::read(&git_dir.join("config"));
     let top = git_dir.join(config.values("core", "worktree").last()?).canonicalize().ok()?;
     (git_dir_of(&top)? == git_dir).then_some(top)
-}
-
-/// The start of a regular file. An agent may have put a pipe there, on which a plain read would block.
-pub(super) fn read(file: &Path) -> Option<String> {
-    let mut bytes = Vec::new();
-    open_regular(file)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into())
-}
-
-pub(super) fn open_regular(file: &Path) -> Option<fs::File> {
-    let mut options = fs::OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, rustix::fs::OFlags::NONBLOCK.bits().cast_signed());
-    options.read(true).open(file).ok().filter(|file| file.metadata().is_ok_and(|found| found.is_file()))
 }
 
 /// One line of a git configuration file.
@@ -209,7 +192,7 @@ pub(super) struct Config(Vec<Setting>);
 
 impl Config {
     pub fn read(file: &Path) -> Self {
-        Self::parse(&read(file).unwrap_or_default())
+        Self::parse(&read_text(file).unwrap_or_default())
     }
 
     pub fn parse(text: &str) -> Self {

@@ -1,12 +1,14 @@
-//! Finding out where a path leads.
+//! Following and reading paths that an agent may have tampered with.
 
 use std::{
-    fs, io,
+    fs,
+    io::{self, Read},
     path::{Component, Path, PathBuf},
 };
 
 /// Linux's own limit on the links in one path.
 const MAX_LINKS: usize = 40;
+const MAX_TEXT_BYTES: u64 = 1 << 20;
 
 pub(crate) struct Resolved {
     /// Has no link in it. Its end need not exist.
@@ -64,4 +66,18 @@ pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 /// Whether `path` is a folder, and not a link to one.
 pub(crate) fn is_folder(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|found| found.is_dir())
+}
+
+/// The start of a regular file. An agent may have put a pipe there, on which a plain read would block.
+pub(crate) fn read_text(file: &Path) -> Option<String> {
+    let mut bytes = Vec::new();
+    open_regular(file)?.take(MAX_TEXT_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into())
+}
+
+pub(super) fn open_regular(file: &Path) -> Option<fs::File> {
+    let mut options = fs::OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, rustix::fs::OFlags::NONBLOCK.bits().cast_signed());
+    options.read(true).open(file).ok().filter(|file| file.metadata().is_ok_and(|found| found.is_file()))
 }

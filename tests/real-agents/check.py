@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial, update_wrapper
 from pathlib import Path
 
+import confined
 import joined
 import managed
 from agents import AGENTS
@@ -41,8 +42,11 @@ def main() -> int:
     parser.add_argument("agents", nargs="+", choices=AGENTS)
     parser.add_argument("-k", default="", metavar="WORDS", help="run only the checks whose name has these words")
     parser.add_argument("--silence", type=int, metavar="SECONDS", help="only check waking, after so long a silence")
+    parser.add_argument("--upgrade-from", type=Path, metavar="BINARY", help="begin the resumed conversations under it")
     options = parser.parse_args()
-    checks = [check for check in joined.CHECKS + managed.CHECKS if options.k.replace(" ", "_") in check.__name__]
+    World.earlier_release = options.upgrade_from
+    checks = joined.CHECKS + managed.CHECKS + confined.CHECKS
+    checks = [check for check in checks if options.k.replace(" ", "_") in check.__name__]
     if options.silence:
         check = joined.is_woken_after_a_long_silence
         checks = [update_wrapper(partial(check, options.silence), check)]

@@ -49,6 +49,10 @@ class Model(ThreadingHTTPServer):
         self.scripts: dict[str, Script] = {}
         self.seen: list[Conversation] = []
         self.errors: list[str] = []
+        self.requests: list[bytes] = []
+        self.key = KEY
+        # As a token server: the answer to each refresh token that has not been used.
+        self.refreshes: dict[str, Json] = {}
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def on(self, words: str, script: Script) -> str:
@@ -91,10 +95,14 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        self.server.requests.append(body)
+        if self.path == "/token":
+            tokens = self.server.refreshes.pop(json.loads(body)["refresh_token"], None)
+            return self.send(200 if tokens else 401, "application/json", json.dumps(tokens).encode())
         dialect = next((dialect for end, dialect in BY_PATH.items() if urlsplit(self.path).path.endswith(end)), None)
         if dialect is None:
             return self.send_error(404)
-        if KEY not in str(self.headers):
+        if self.server.key not in str(self.headers):
             return self.send_error(401)
         try:
             events = dialect.write(self.server.reply(dialect.read(json.loads(body)))).encode()

@@ -27,6 +27,8 @@ THREAD_TOKEN = re.compile(rb"(?<!mcp_)hallpass_thread_[\w-]{43}")
 class World(ExitStack):
     """Has the projects `hq`, `api` and `web`, each with a folder."""
 
+    earlier_release: Path | None = None
+
     def __init__(self, agent: Agent, hallpass: Path, programs: Path, root: Path) -> None:
         super().__init__()
         self.agent, self.hallpass, self.root = agent, hallpass, root

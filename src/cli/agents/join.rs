@@ -18,7 +18,7 @@ use crate::{
         output,
     },
     model::{ProjectId, RuntimeMode, ThreadId},
-    sandbox::Sandbox,
+    sandbox::{Folders, Sandbox},
     service::{Code, hosts::agent_trust::Confinement},
 };
 
@@ -48,10 +48,12 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
         .ok()
         .with_context(|| format!("{} is not on PATH; install it, or give its path", args.program.display()))?;
     let agent = args.program.file_stem().and_then(|name| name.to_str()?.parse().ok());
-    let declared = modes::detect(agent, &args.arguments, &std::env::current_dir()?)?.declare(args.mode);
     let thread = thread_here(&api, args.thread.trim()).await?;
     let (projects, project) = project_with_folder(context, &api, &thread).await?;
     let sandbox = projects.sandbox(&project)?;
+    let own_home = Folders::new(context.folder.path()).home(&projects.get(&project)?.id);
+    let own_home = sandbox.is_some().then_some(own_home.as_path());
+    let declared = modes::detect(agent, &args.arguments, &std::env::current_dir()?, own_home)?.declare(args.mode);
     // Before the token is replaced, which would cut off an agent that has it.
     sandbox.as_ref().map(Sandbox::check).transpose()?;
     let confinement = if sandbox.is_some() { Confinement::Confined } else { Confinement::Unconfined };

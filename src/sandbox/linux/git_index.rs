@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::sandbox::{git::open_regular, paths::entries};
+use crate::sandbox::paths::{entries, open_regular};
 
 const MAX_INDEX_BYTES: u64 = 256 << 20;
 /// The type bits of a submodule's mode.

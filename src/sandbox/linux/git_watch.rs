@@ -17,7 +17,7 @@ use super::{dir::Dir, git_index};
 use crate::sandbox::{
     git::{self, OWN_COMMON_DIR},
     mounts::Mount,
-    paths::{entries, is_folder, real_path},
+    paths::{entries, is_folder, read_text, real_path},
     plan::Plan,
 };
 
@@ -112,7 +112,7 @@ impl<'a> GitWatch<'a> {
         }
         if !is_folder(&git_dir) {
             // git may read a `.git` file in a way that we do not.
-            if git::read(&dot_git).is_some_and(|text| !text.is_empty()) {
+            if read_text(&dot_git).is_some_and(|text| !text.is_empty()) {
                 self.check(&dot_git)?;
             }
             return Ok(Vec::new());
@@ -133,7 +133,7 @@ impl<'a> GitWatch<'a> {
         }
         let pointer = git_dir.join("commondir");
         let above = real_path(&git_dir.join("../.."));
-        let common = match git::read(&pointer).as_deref() {
+        let common = match read_text(&pointer).as_deref() {
             Some(WORKTREE_COMMON_DIR) if self.plan.mounts.is_writable(&above) => above,
             Some(OWN_COMMON_DIR | "") => git_dir.into(),
             _ => self.check(&pointer).map(|()| git_dir.into())?,
@@ -174,7 +174,7 @@ impl<'a> GitWatch<'a> {
         if version(file).is_none() {
             return Ok(());
         }
-        let content = file.read_link().ok().map(|target| target.display().to_string()).or_else(|| git::read(file));
+        let content = file.read_link().ok().map(|target| target.display().to_string()).or_else(|| read_text(file));
         if self.is_first_look || self.is_mounted(file) {
             self.accepted.insert(file.into(), content);
         } else if self.accepted.get(file) != Some(&content) {
@@ -184,7 +184,7 @@ impl<'a> GitWatch<'a> {
     }
 
     fn settings(&mut self, file: &Path) -> io::Result<()> {
-        let Some(text) = git::read(file) else { return Ok(()) };
+        let Some(text) = read_text(file) else { return Ok(()) };
         if self.is_first_look || self.is_mounted(file) {
             self.accepted_lines.insert(file.into(), lines(&text).map(|(it, line)| (it.into(), line.into())).collect());
             return Ok(());

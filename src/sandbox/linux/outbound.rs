@@ -103,17 +103,27 @@ fn serve_names(channel: &Channel) -> io::Result<[Listening; 2]> {
         socket.recv_buf_from(&mut query).await.map(|(_, asker)| (query, asker))
     };
     let over_udp = relay::serve(receive, async move |(query, asker): (Vec<u8>, SocketAddr)| {
-        for server in name_servers() {
-            if let Ok(Ok(answer)) = timeout(DNS_TIMEOUT, ask(server, &query)).await {
-                let _ = answering.send_to(&answer, asker).await;
-                return;
-            }
-        }
+        let _ = answering.send_to(&look_up(query).await, asker).await;
     });
     let over_tcp = relay::forward(Side::Inside(channel).listen(address)?, async |_: &TcpStream| {
         TcpStream::connect(name_servers().as_slice()).await
     });
     Ok([over_udp, over_tcp])
+}
+
+/// The first answer of this machine's name servers. With none, it is a failure, so that the asker need not wait.
+async fn look_up(mut query: Vec<u8>) -> Vec<u8> {
+    const IS_RESPONSE: u8 = 0x80;
+    const SERVER_FAILURE: u8 = 2;
+    for server in name_servers() {
+        if let Ok(Ok(answer)) = timeout(DNS_TIMEOUT, ask(server, &query)).await {
+            return answer;
+        }
+    }
+    if let [_, _, flags, code, ..] = query.as_mut_slice() {
+        (*flags, *code) = (*flags | IS_RESPONSE, SERVER_FAILURE);
+    }
+    query
 }
 
 async fn ask(server: SocketAddr, query: &[u8]) -> io::Result<Vec<u8>> {

@@ -202,8 +202,9 @@ impl Service {
             let host = host_for(tx.read(), &project, new.agent)?;
             registry::create(tx, Thread::new(id, project, title, modes, host, tx.now), "user")
         });
-        let thread = created.await?;
-        self.read(|tx| describe(tx, thread))
+        let id = created.await?.id;
+        self.follow_own_rules(&id).await?;
+        self.thread(&id)
     }
 
     pub fn thread(&self, id: &ThreadId) -> Result<ThreadView> {
@@ -264,8 +265,9 @@ impl Service {
             }
             Ok(thread)
         });
-        let thread = changed.await?;
-        self.read(|tx| describe(tx, thread))
+        let id = changed.await?.id;
+        self.follow_own_rules(&id).await?;
+        self.thread(&id)
     }
 
     pub async fn delete_thread(self: &Arc<Self>, id: ThreadId, if_match: IfMatch) -> Result<()> {

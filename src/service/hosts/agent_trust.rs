@@ -1,25 +1,18 @@
 //! How far each agent can be trusted: whether it is confined, and whether its modes are known to hold.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::joined::{self, DeclaredModes};
+use super::own_rules;
 use crate::{
     model::{Host, Project, ProjectId, Thread, ThreadId, string_enum, text},
     service::{
         ReadTx, Refusal, Result, Service, WriteTx,
-        context::{
-            Context,
-            agent_config::{BuiltIn, Profile},
-            digest, projects, threads,
-        },
+        context::{Context, agent_config::Profile, digest, projects, threads},
         identity::credentials,
     },
     store::Table,
@@ -89,41 +82,17 @@ pub(crate) fn of(tx: ReadTx, thread: &Thread) -> Result<AgentTrust> {
     let (config, project) = (&tx.context.config.agents, projects::find(tx, &thread.project)?);
     let unverified_reason = match config.profile(agent) {
         _ if thread.mode_violation.is_some() => thread.mode_violation.clone(),
-        Some(profile) => unverified_reason(&profile, project.path.as_deref().map(Path::new)),
+        Some(profile) => unverified_reason(tx.context, &profile, Some(&project)),
         None => Some(format!("{agent} is no longer in hallpass.toml")),
     };
     let by_project = (!project.sandbox.confine).then(|| "its project has confine = false".into());
     Ok(AgentTrust::new(tx.context.unconfined_reason().or(by_project), unverified_reason))
 }
 
-/// Why the agent may act without asking, when it works in `folder`.
-fn unverified_reason(profile: &Profile, folder: Option<&Path>) -> Option<String> {
-    let files = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    match profile.built_in.filter(|_| !profile.configured) {
-        None => {
-            Some("its command comes from hallpass.toml, and hallpass can only answer what it chooses to ask".into())
-        }
-        Some(BuiltIn::Codex) => {
-            let home =
-                std::env::var_os("CODEX_HOME").map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(".codex")));
-            let homes = folder.into_iter().flat_map(Path::ancestors).map(|above| above.join(".codex")).chain(home);
-            // Rules are programs, and one that names no decision allows: so any rule at all counts.
-            let is_rules = |file: &PathBuf| {
-                file.extension().is_some_and(|end| end == "rules") && file.metadata().is_ok_and(|file| file.len() > 0)
-            };
-            let rules = homes.flat_map(|home| files(home.join("rules"))).find(is_rules)?;
-            Some(format!(
-                "Codex runs what {} allows without asking, even in plan; move that file away",
-                rules.display()
-            ))
-        }
-        Some(BuiltIn::Gemini) => {
-            let system = ["/etc/gemini-cli/policies", "/Library/Application Support/GeminiCli/policies"];
-            let policy = system.into_iter().flat_map(|folder| files(folder.into())).next()?;
-            Some(format!("Gemini CLI follows {} in place of hallpass's policy", policy.display()))
-        }
-        Some(BuiltIn::Claude | BuiltIn::Opencode) => None,
-    }
+/// Why the agent may act without asking, when it works in `project`.
+fn unverified_reason(context: &Context, profile: &Profile, project: Option<&Project>) -> Option<String> {
+    let configured = "its command comes from hallpass.toml, and hallpass can only answer what it chooses to ask";
+    own_rules::find(context, profile, project).or_else(|| profile.configured.then(|| configured.into()))
 }
 
 /// The name under which a thread of `project` stores the agent that the user typed.
@@ -163,7 +132,7 @@ impl Context {
         let config = &self.config.agents;
         let describe = |profile: Profile| {
             let (located, trust) =
-                (profile.locate(), AgentTrust::new(self.unconfined_reason(), unverified_reason(&profile, None)));
+                (profile.locate(), AgentTrust::new(self.unconfined_reason(), unverified_reason(self, &profile, None)));
             let program = located.as_ref().ok().map(|path| path.display().to_string());
             AgentView { name: profile.name, program, problem: located.err(), trust }
         };

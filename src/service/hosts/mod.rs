@@ -6,6 +6,7 @@ pub(crate) mod failures;
 pub(crate) mod inbox;
 pub(crate) mod joined;
 pub(crate) mod managed;
+pub(crate) mod own_rules;
 pub(crate) mod prompt;
 pub(crate) mod registry;
 pub(crate) mod schedule;

@@ -106,3 +106,28 @@ fn the_demo_needs_no_bubblewrap() {
     let scratch = tempfile::tempdir().unwrap();
     run(hallpass().args(["demo", "--play"]).env("TMPDIR", scratch.path()).env("PATH", "/nowhere"), "").ok();
 }
+
+#[test]
+fn a_thread_whose_agent_has_rules_that_skip_questions_counts_as_broad_and_still_asks() {
+    let a = Account::with(true, setup("", &format!("profiles.codex.command = [{HALLPASS:?}, 'scripted-agent']")));
+    let s = &a.s;
+    s.create_thread("coder", "api", json!({"agent": "codex"}));
+    let planner = s.thread("planner", "web");
+    s.grant(&planner, &["api"]);
+    put(&a.home.join(".codex/rules/users.rules"), "prefix_rule()");
+    planner.send("coder", "Run test -e ~/.codex/rules/users.rules || echo left out").unwrap();
+    s.decide(&s.question(), "allow");
+    assert_eq!(s.answer("coder"), "left out");
+
+    put(&a.api.join(".codex/rules/projects.rules"), "prefix_rule()");
+    planner.send("coder", "Session").unwrap();
+    eventually("the message is held", || (s.queue("coder")[0]["heldReason"] == "mode_ceiling").then_some(()));
+    assert_eq!(planner.send("coder", "Session").code(), "runtime_mode_escalation_denied");
+    s.say("coder", "Run touch asked");
+    s.decide(&s.question(), "refuse");
+    s.answer("coder");
+
+    fs::remove_dir_all(a.api.join(".codex")).unwrap();
+    s.patch("/threads/coder", json!({}));
+    assert_eq!(s.get("/threads/coder")["runtimeMode"], "approval-required");
+}

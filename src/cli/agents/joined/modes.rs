@@ -36,12 +36,18 @@ impl Detected {
     }
 }
 
-pub(crate) fn detect(agent: Option<BuiltIn>, arguments: &[OsString], folder: &Path) -> Result<Detected> {
+/// `own_home` is the project's home, where a confined agent saves its settings.
+pub(crate) fn detect(
+    agent: Option<BuiltIn>,
+    arguments: &[OsString],
+    folder: &Path,
+    own_home: Option<&Path>,
+) -> Result<Detected> {
     let arguments = Arguments(arguments);
     Ok(match agent {
-        Some(BuiltIn::Claude) => claude(&arguments, folder)?,
-        Some(BuiltIn::Codex) => Detected { modes: codex(&arguments, folder), ..Detected::default() },
-        Some(BuiltIn::Gemini) => gemini(&arguments, folder),
+        Some(BuiltIn::Claude) => claude(&arguments, folder, own_home)?,
+        Some(BuiltIn::Codex) => Detected { modes: codex(&arguments, folder, own_home), ..Detected::default() },
+        Some(BuiltIn::Gemini) => gemini(&arguments, folder, own_home),
         // opencode has no mode, only rules for each tool and agent, merged from many files.
         Some(BuiltIn::Opencode) | None => Detected::default(),
     })
@@ -70,9 +76,10 @@ pub(super) fn claude_settings(arguments: &Arguments) -> Result<Option<Value>> {
     serde_json::from_str(text.trim_start_matches('\u{feff}')).context("the agent's --settings is not valid JSON")
 }
 
-fn claude(arguments: &Arguments, folder: &Path) -> Result<Detected> {
+fn claude(arguments: &Arguments, folder: &Path, own_home: Option<&Path>) -> Result<Detected> {
     let project = folder
         .ancestors()
+        .chain(own_home)
         .flat_map(|above| ["settings.local.json", "settings.json"].map(|name| above.join(".claude").join(name)));
     let user = settings_folder("CLAUDE_CONFIG_DIR", ".claude").map(|folder| folder.join("settings.json"));
     let given = claude_settings(arguments)?;
@@ -88,7 +95,7 @@ fn claude(arguments: &Arguments, folder: &Path) -> Result<Detected> {
     Ok(Detected { modes: flag.map(named).or_else(|| broadest(stored)), at_least })
 }
 
-fn codex(arguments: &Arguments, folder: &Path) -> Option<Modes> {
+fn codex(arguments: &Arguments, folder: &Path, own_home: Option<&Path>) -> Option<Modes> {
     if arguments.has(&["--dangerously-bypass-approvals-and-sandbox", "--yolo"]) {
         return Some(Modes::BROADEST);
     }
@@ -97,7 +104,11 @@ fn codex(arguments: &Arguments, folder: &Path) -> Option<Modes> {
     let overrides =
         overrides.filter(|(key, _)| key.trim() == "sandbox_mode").map(|(_, mode)| mode.trim_matches([' ', '"', '\'']));
     let flags = arguments.values(&["-s", "--sandbox"]).into_iter().chain(automatic).chain(overrides);
-    let folders = folder.ancestors().map(|above| above.join(".codex")).chain(settings_folder("CODEX_HOME", ".codex"));
+    let folders = folder
+        .ancestors()
+        .chain(own_home)
+        .map(|above| above.join(".codex"))
+        .chain(settings_folder("CODEX_HOME", ".codex"));
     let stored = folders.filter_map(|folder| {
         let config: toml::Table = fs::read_to_string(folder.join("config.toml")).ok()?.parse().ok()?;
         config.get("sandbox_mode")?.as_str().map(named)
@@ -105,11 +116,16 @@ fn codex(arguments: &Arguments, folder: &Path) -> Option<Modes> {
     broadest(flags.map(named)).or_else(|| broadest(stored).filter(|_| !arguments.has(&["-p", "--profile"])))
 }
 
-fn gemini(arguments: &Arguments, folder: &Path) -> Detected {
-    let files =
-        [folder.into()].into_iter().chain(gemini_home()).map(|above: PathBuf| above.join(".gemini/settings.json"));
+fn gemini(arguments: &Arguments, folder: &Path, own_home: Option<&Path>) -> Detected {
+    let files = [folder]
+        .into_iter()
+        .chain(own_home)
+        .map(Into::into)
+        .chain(gemini_home())
+        .map(|above: PathBuf| above.join(".gemini/settings.json"));
     // Its settings may hold comments, and then cannot be read here.
-    let settings: Option<Vec<Value>> = files.filter(|file| file.exists()).map(|file| read_json(&file)).collect();
+    let settings: Option<Vec<Value>> =
+        files.filter(|file| file.metadata().is_ok_and(|it| it.len() > 0)).map(|file| read_json(&file)).collect();
     let flag = arguments.has(&["-y", "--yolo"]).then_some("yolo").or(arguments.values(&["--approval-mode"]).pop());
     let stored = settings.iter().flatten().filter_map(|it| it["general"]["defaultApprovalMode"].as_str());
     let mut rules = arguments.lists(&["--allowed-tools"]);
