@@ -11,6 +11,7 @@ use crate::{
         access::{self, AccessRequest, GrantSelector},
         context::{projects, threads},
         grants,
+        hosts::started,
         mailbox::plan::{Candidate, Mailbox, Plan, Trigger, plan},
     },
 };
@@ -24,6 +25,43 @@ string_enum! {
         Interrupt = "interrupt",
         /// A send, taking it as given that the target has messaged the caller.
         Reply = "reply",
+        Start = "start",
+        /// Of a run that the caller sent, and that has started.
+        Cancel = "cancel",
+        /// Of a run that the caller sent, and that has not.
+        CancelQueued = "cancel-queued",
+        /// A question, taking it as given that the target sent the caller's task.
+        Ask = "ask",
+    }
+}
+
+impl Verb {
+    /// `mode` matters only to a message, and `wants_result` to a message or a start.
+    pub fn action(self, mode: Option<SendMode>, wants_result: bool) -> Action {
+        match self {
+            Self::List => Action::List,
+            Self::Read => Action::Read,
+            Self::Send | Self::Reply => Action::send(mode, wants_result),
+            Self::Wait => Action::Wait,
+            Self::Interrupt => Action::Interrupt,
+            Self::Start => Action::start(wants_result),
+            Self::Cancel => Action::Cancel,
+            Self::CancelQueued => Action::CancelQueued,
+            Self::Ask => Action::Ask,
+        }
+    }
+
+    pub fn takes_mode(self) -> bool {
+        matches!(self, Self::Send | Self::Reply)
+    }
+
+    /// Whether it takes it as given that the target has messaged the caller.
+    pub fn answers_a_message(self) -> bool {
+        matches!(self, Self::Reply | Self::Ask)
+    }
+
+    pub fn is_on_project(self) -> bool {
+        self.action(None, false).is_on_project()
     }
 }
 
@@ -35,7 +73,7 @@ pub(crate) struct Query {
     caller: ThreadId,
     #[param(inline)]
     operation: Verb,
-    /// A project's id for `list`, and otherwise a thread's.
+    /// A project's id for `list` and `start`, and otherwise a thread's.
     target: ThreadId,
     /// How a send or a reply meets a thread that is working.
     #[param(inline)]
@@ -153,6 +191,13 @@ impl Explanation {
             Some(Plan::Hold(HeldReason::AgentBlocked)) => {
                 "; the target's agent is blocked, so it starts nothing until that agent works again".into()
             }
+            Some(Plan::Hold(HeldReason::Unconfined)) => {
+                "; the target's agent is not confined, so it starts nothing until you release it".into()
+            }
+            Some(Plan::Hold(_)) if request.action == Action::Ask => format!(
+                "; the target is broader than {caller}, so it starts nothing until you release it, unless it is the \
+                 first question about a task whose result the target asked for"
+            ),
             Some(Plan::Hold(_)) => {
                 format!("; the target is broader than {caller}, so it starts nothing until you release it")
             }
@@ -167,7 +212,7 @@ impl Explanation {
             reason,
             grant_id: allowed.grant().map(|grant| grant.id().clone()),
             caveats: allowed.grant().into_iter().flat_map(checks).map(check).collect(),
-            ceiling: matches!(request.action, Action::Send(_)).then_some(allowed.ceiling),
+            ceiling: request.action.delivers().then_some(allowed.ceiling),
             at: tx.now,
         }
     }
@@ -176,15 +221,12 @@ impl Explanation {
 impl Query {
     /// The request, and the target if it is a thread.
     fn request(&self, tx: ReadTx, caller: &Thread) -> Result<(AccessRequest, Option<Thread>)> {
-        let action = match (self.operation, self.mode) {
-            (Verb::Send | Verb::Reply, mode) => Action::Send(mode),
-            (other, Some(_)) => return Err(Refusal::invalid(format!("{other} takes no mode; leave it out"))),
-            (Verb::List, _) => Action::List,
-            (Verb::Read, _) => Action::Read,
-            (Verb::Wait, _) => Action::Wait,
-            (Verb::Interrupt, _) => Action::Interrupt,
-        };
-        let (target, thread) = if action == Action::List {
+        if self.mode.is_some() && !self.operation.takes_mode() {
+            return Err(Refusal::invalid(format!("{} takes no mode; leave it out", self.operation)));
+        }
+        // Each as its tool is called by default.
+        let action = self.operation.action(self.mode, self.operation == Verb::Start);
+        let (target, thread) = if action.is_on_project() {
             let id = self.target.as_str().parse::<ProjectId>().map_err(|error| Refusal::invalid(error.to_string()))?;
             (Target::Project(projects::find(tx, &id)?.id), None)
         } else {
@@ -193,7 +235,7 @@ impl Query {
         };
         let request = AccessRequest {
             using: self.grant_id.as_ref().map_or(GrantSelector::Any, |id| GrantSelector::Id(id.to_string())),
-            vouched_reply: self.operation == Verb::Reply,
+            vouched_reply: self.operation.answers_a_message(),
             ..AccessRequest::new(access::caller_party(tx, caller), action, target)
         };
         Ok((request, thread))
@@ -215,9 +257,15 @@ impl Service {
                 Ok(allowed) => allowed,
                 Err(refused) => return Explanation::of_refused(tx, &request, refused),
             };
-            let (Action::Send(mode), Some(target)) = (request.action, target) else {
+            if let Some(project) = request.target_project().filter(|_| request.action.starts())
+                && let Err(full) = started::check_room(tx, allowed.grant().map(|it| it.id()), project)
+            {
+                return Ok(Explanation::refusal(tx, full.code, full.message.trim_end_matches('.').into()));
+            }
+            let Some(target) = target.filter(|_| request.action.delivers()) else {
                 return Ok(Explanation::of_allowed(tx, &request, &allowed, None));
             };
+            let mode = if request.action == Action::Ask { Some(SendMode::Queue) } else { query.mode };
             let mailbox =
                 Mailbox::for_arrival(tx, &target, Some(&request.caller.address), allowed.grant().map(|it| it.id()))?;
             Ok(match plan(Candidate::sent(&allowed), Trigger::Arrived(mode), &mailbox) {

@@ -16,6 +16,7 @@ mod runs;
 mod setup;
 mod soak;
 mod states;
+mod steering;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminal;

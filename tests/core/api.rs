@@ -128,3 +128,13 @@ fn a_body_past_two_mebibytes_gets_413_whether_or_not_its_length_is_declared() {
         }
     }
 }
+
+#[test]
+fn a_name_that_is_taken_is_refused_in_any_letter_case() {
+    let w = World::new();
+    w.api("POST", "/projects", json!({"name": " API "})).problem(&[409]);
+    w.api("PATCH", "/projects/web", json!({"name": "api"})).problem(&[409]);
+    w.api("POST", "/threads", json!({"projectId": "api", "title": "worker"})).problem(&[409]);
+    w.post("/verifiers", json!({"name": "t3"}));
+    w.api("POST", "/verifiers", json!({"name": "T3"})).problem(&[409]);
+}

@@ -127,9 +127,54 @@ fn table(state: &str) -> String {
     table
 }
 
+const HANDOFFS: &str = "
+## Hand-offs
+
+The recipient is working on one task of the holder's, and has another in its queue. `api` lists an agent that may be
+started, and `web`, which the grant also covers, lists none. The recipient asks; every other call is the holder's.
+
+| the grant | start in `api` | start in `web` | list | ask | cancel the queued task | cancel the started task |
+|---|---|---|---|---|---|---|
+";
+
+fn handoff_row(state: &str) -> String {
+    let w = Server::with().config(IDLE_AGENT).world();
+    w.allow_starts("api");
+    let grant = w.grant_with(&w.planner, &["api", "web"], json!({"operations": EVERY_OPERATION}));
+    let [started, queued] = ["a", "b"].map(|text| w.planner.send(&w.worker, text).unwrap());
+    w.worker.take();
+    let keep = |wanted: &[&str]| drop(w.attenuate(&grant, json!({"operations": wanted})));
+    match state {
+        "lists every operation" => {}
+        "lists the default ones" => keep(&EVERY_OPERATION[..5]),
+        "is revoked" => drop(w.revoke(&grant)),
+        "has expired" => w.expire(&grant),
+        "was renewed" => {
+            w.expire(&grant);
+            w.renew(&grant);
+        }
+        _ => keep(&Vec::from_iter(EVERY_OPERATION.into_iter().filter(|it| state != format!("lacks `{it}`")))),
+    }
+    let cell = |answer: Answer| answer.map_or_else(|refusal| refusal.code, |_| "**yes**".into());
+    let listed = w.planner.handoffs(json!({}))[0]["status"].text().replace("queued", "**yes**");
+    let [api, web] = ["api", "web"].map(|project| cell(w.planner.start_worker(project, json!({}))));
+    let (asked, cancelled) = (cell(w.worker.ask("?")), [queued, started].map(|run| cell(w.planner.cancel(&run))));
+    format!("| {state} | {api} | {web} | {listed} | {asked} | {} |\n", cancelled.join(" | "))
+}
+
 #[test]
 fn the_permission_matrix_is_what_the_server_answers() {
-    let page = INTRODUCTION.to_owned() + &STATES.map(table).concat();
+    let handoffs = [
+        "lists every operation",
+        "lists the default ones",
+        "lacks `send`",
+        "lacks `wait`",
+        "lacks `reply`",
+        "is revoked",
+        "has expired",
+        "was renewed",
+    ];
+    let page = INTRODUCTION.to_owned() + &STATES.map(table).concat() + HANDOFFS + &handoffs.map(handoff_row).concat();
     if std::env::var_os(REWRITE).is_some() {
         fs::write(PAGE, &page).unwrap();
     }

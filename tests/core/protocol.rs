@@ -140,3 +140,9 @@ fn a_cancellation_does_not_undo_a_send() {
     assert_eq!(w.planner.rpc("", json!({})).json(&cancel).send().status, 202);
     assert_eq!(w.aide.drain(), ["task"]);
 }
+
+#[test]
+fn the_list_of_tools_is_under_fourteen_kilobytes() {
+    let listed = World::new().planner.rpc("tools/list", json!({})).send().ok();
+    assert!(listed.to_string().len() < 14_000, "{} bytes", listed.to_string().len());
+}

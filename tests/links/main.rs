@@ -5,7 +5,9 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod fairness;
 mod flow;
+mod handoffs;
 mod hostile;
 mod network;
 mod pairing;

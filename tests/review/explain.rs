@@ -97,3 +97,35 @@ fn a_reply_can_be_asked_about_before_the_message_and_says_when_it_would_be_held(
     assert_mentions(&w.cli("explain worker reply planner").ok(), &["Held (mode_ceiling)"]);
     assert_eq!(explain(&w, "stranger reply planner")["code"], "thread_not_found");
 }
+
+#[test]
+fn start_cancel_and_ask_are_explained_as_their_tools_answer() {
+    let w = Server::with().config(IDLE_AGENT).world();
+    w.allow_starts("api");
+    w.grant(&w.planner, &["api"]);
+    w.grant_with(&w.aide, &["api", "web"], json!({"operations": EVERY_OPERATION}));
+    let (running, queued) = (w.planner.send(&w.worker, "a").unwrap(), w.planner.send(&w.worker, "b").unwrap());
+    w.worker.take();
+    for (call, real, rule) in [
+        ("planner start api", w.planner.start_worker("api", json!({})), "start"),
+        ("aide start api", w.aide.start_worker("api", json!({})), "holds the grant"),
+        ("aide start web", w.aide.start_worker("web", json!({})), "not allowed any agent"),
+        ("worker ask planner", w.worker.ask("which?"), "may reply"),
+        ("planner cancel worker", w.planner.cancel(&running), "cancel"),
+        ("planner cancel-queued worker", w.planner.cancel(&queued), "holds the grant"),
+    ] {
+        let answer = explain(&w, call);
+        assert_eq!(answer["code"].as_str().unwrap_or("allowed"), real.code(), "{call}");
+        assert_mentions(answer["reason"].text(), &[rule]);
+    }
+}
+
+#[test]
+fn a_send_that_the_loop_limit_would_hold_is_explained_as_held() {
+    let w = Server::with().flags(&["--loop-limit", "1"]).world();
+    w.grant(&w.planner, &["api"]);
+    for held in [Value::Null, json!("loop_limit")] {
+        assert_eq!(explain(&w, "planner send worker")["heldReason"], held);
+        assert_eq!(w.planner.send(&w.worker, "x").unwrap()["heldReason"], held);
+    }
+}

@@ -109,6 +109,15 @@ fn never_grant_takes_a_name_too_and_an_entry_that_fits_nothing_is_a_finding() {
 }
 
 #[test]
+fn never_grant_follows_a_project_that_is_renamed() {
+    let w = Server::with().config("limits.never_grant = ['the vault']").world();
+    w.post("/projects", json!({"id": "v1", "name": "The Vault"}));
+    w.patch("/projects/v1", json!({"name": "Harmless"}));
+    w.restart();
+    assert_mentions(&w.cli("grant create planner --to v1").failure(), &["never_grant"]);
+}
+
+#[test]
 fn a_misspelt_key_or_value_stops_the_server_and_names_its_line() {
     for (config, line, hint) in [
         ("[limits]\n\nmax_lifetme = '7d'", "line 3", "max_lifetime"),

@@ -16,6 +16,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a harness fails its test by panicking")]
 
 mod cli;
+mod handoffs;
 mod http;
 mod server;
 mod thread;
@@ -25,6 +26,7 @@ mod values;
 mod world;
 
 pub use cli::{Output, hallpass, run};
+pub use handoffs::{EVERY_OPERATION, IDLE_AGENT};
 pub use http::{Endpoint, Request, Response, client};
 pub use serde_json::{Value, json};
 pub use server::{Server, Setup};

@@ -16,9 +16,10 @@ use crate::{
 pub(in crate::cli) struct Options {
     /// The calling thread
     caller: String,
-    /// list, read, send, wait, interrupt, or reply to a message that may not have been sent yet
+    /// list, read, send, wait, interrupt, start, cancel or cancel-queued; or reply to or ask about a message that may
+    /// not have been sent yet
     operation: Verb,
-    /// A thread, or for list a project
+    /// A thread, or for list and start a project
     target: String,
     /// Ask about another time: 2h or 7d from now, a date or a timestamp. Only the clock moves
     #[arg(long, value_name = "TIME", value_parser = time::future)]
@@ -56,7 +57,7 @@ pub(super) async fn run(
 ) -> Result<()> {
     let api = context.client()?;
     let caller = api.thread(&caller).await?;
-    let target = if operation == Verb::List { api.project(&target).await? } else { api.thread(&target).await? };
+    let target = if operation.is_on_project() { api.project(&target).await? } else { api.thread(&target).await? };
     let grant = match grant {
         Some(name) => Some(api.grant(&name).await?),
         None => None,

@@ -5,7 +5,7 @@ use std::{fmt::Display, str::FromStr};
 use serde::Deserialize;
 
 use crate::{
-    grant::{self, Denial, Refused},
+    grant::{Denial, Refused},
     http::extract::Object,
     model::string_enum,
     review::Verb,
@@ -120,23 +120,16 @@ impl Complete<'_> {
         let Resource::Thread(subject) = self.subject.parse("subject")? else {
             return Err(Refusal::invalid("subject.type: only a \"thread\" makes calls"));
         };
-        let (verb, properties) = (parse("action", "name", &self.action.name)?, self.action.properties.as_ref());
-        let mode = || property("action", "properties.mode", properties.and_then(|it| it.mode.as_deref()));
-        let for_result = properties.is_some_and(|it| it.reply_when_done == Some(true));
-        let action = match verb {
-            Verb::List => grant::Action::List,
-            Verb::Read => grant::Action::Read,
-            Verb::Wait => grant::Action::Wait,
-            Verb::Interrupt => grant::Action::Interrupt,
-            Verb::Send | Verb::Reply if for_result => grant::Action::SendForResult(mode()?),
-            Verb::Send | Verb::Reply => grant::Action::Send(mode()?),
-        };
+        let (verb, properties) = (parse::<Verb>("action", "name", &self.action.name)?, self.action.properties.as_ref());
+        let mode = properties.and_then(|it| it.mode.as_deref()).filter(|_| verb.takes_mode());
+        let wants_result = properties.is_some_and(|it| it.reply_when_done == Some(true));
+        let action = verb.action(property("action", "properties.mode", mode)?, wants_result);
         // An empty token is a bad one. Taken as absent, it would bring in every grant that the subject holds.
         let token = self.context.and_then(|it| it.token.as_deref()).map(str::parse).transpose();
         Ok(Evaluation {
             subject,
             action,
-            reply: verb == Verb::Reply,
+            reply: verb.answers_a_message(),
             resource: self.resource.parse("resource")?,
             grant: self.context.and_then(|it| it.grant_id.clone()).filter(|id| !id.is_empty()),
             token: token.map_err(|invalid| Refused::from(Denial::Invalid(invalid)))?,

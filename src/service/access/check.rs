@@ -4,7 +4,7 @@ use std::iter;
 
 use super::request::AccessRequest;
 use crate::{
-    grant::{Allowed, Basis, Denial, Refused, Request},
+    grant::{Action, Allowed, Basis, Denial, Refused, Request},
     model::{GrantId, Operation},
     service::{Code, ReadTx, Refusal, Result, context::counters::Counted},
     store::tables::{PAUSE, PROJECTS, THREADS},
@@ -77,7 +77,7 @@ impl AccessRequest {
     pub fn count(&self, tx: ReadTx, asker: Option<&str>, grant: Option<GrantId>, code: Option<Code>) {
         let counted = Counted {
             caller: Some(self.caller.address.clone()),
-            action: if self.vouched_reply { "reply" } else { self.action.name() },
+            action: if self.vouched_reply && self.action != Action::Ask { "reply" } else { self.action.name() },
             thread: self.target_address().cloned(),
             project: self.target_project().cloned(),
             asker: asker.map(Into::into),

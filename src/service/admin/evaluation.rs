@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::{
     grant::{Action, Allowed, Party, Refused, Target, Token},
-    model::{GrantId, InteractionMode, Modes, Operation, ProjectId, RuntimeMode, Thread, ThreadId, Timestamp},
+    model::{GrantId, InteractionMode, Modes, ProjectId, RuntimeMode, Thread, ThreadId, Timestamp},
     service::{
         Code, ReadTx, Refusal, Result,
         access::{self, AccessRequest, GrantSelector},
@@ -46,7 +46,7 @@ pub(crate) struct Permission {
     /// When an open wait must end.
     #[serde(skip_serializing_if = "Option::is_none")]
     expires_at: Option<Timestamp>,
-    /// For a message: the broadest modes in which it may start work.
+    /// For a message: the broadest modes in which it may start work. For a start: the new thread's modes.
     #[serde(skip_serializing_if = "Option::is_none")]
     ceiling: Option<Modes>,
 }
@@ -112,7 +112,7 @@ impl Evaluation {
     pub fn decide(self, tx: ReadTx, asker: &str) -> Result<Permission> {
         let (caller, target, found) = self.parties(tx).inspect_err(|refusal| count_unasked(tx, asker, refusal))?;
         let assumed = caller.assumed || found.as_ref().is_some_and(|it| it.assumed);
-        let sends = matches!(self.action, Action::Send(_) | Action::SendForResult(_));
+        let sends = self.action.delivers();
         let using = match (self.token, &self.grant) {
             (Some(token), _) => GrantSelector::Token(token),
             (None, Some(id)) => GrantSelector::Id(id.clone()),
@@ -144,14 +144,14 @@ impl Evaluation {
 
     fn parties(&self, tx: ReadTx) -> Result<(Found, Target, Option<Found>)> {
         let caller = self.subject.caller(tx)?;
-        let (target, found) = match (&self.resource, self.action.operation() == Some(Operation::List)) {
+        let (target, found) = match (&self.resource, self.action.is_on_project()) {
             (Resource::Project(id), true) if tx.db.has(&DELETED_PROJECTS, id)? => (Target::Nothing, None),
             (Resource::Project(id), true) => (Target::Project(id.clone()), None),
             (Resource::Thread(thread), false) => match thread.find(tx, Modes::BROADEST)? {
                 Some(found) => (Target::Thread(found.party.clone()), Some(found)),
                 None => (Target::Unknown(tx.context.address(&thread.id)), None),
             },
-            _ => return Err(Refusal::invalid("resource.type is \"project\" for list, and \"thread\" for all else")),
+            _ => return Err(Refusal::invalid("resource.type is \"project\" for list and start, and \"thread\" for all else")),
         };
         Ok((caller, target, found))
     }

@@ -107,3 +107,16 @@ fn a_fault_is_not_taken_for_a_denial() {
     assert_eq!(code(&unless_refused::<()>(Err(fault))), "unavailable");
     assert_eq!(unless_refused::<()>(Err(Denial::Revoked.into())), Ok(None));
 }
+
+#[tokio::test]
+async fn a_wait_that_is_woken_is_counted_once() {
+    let (rig, planner, _) = handoff().await;
+    rig.send(&planner, "worker", "task", None).await.unwrap();
+    let worker = rig.holder_of(rig.service.issue_thread_token(parsed("worker")).await.unwrap().expose_secret());
+    let wait = rig.call(&planner, "wait", json!({"threadId": "worker", "timeoutMs": 45_000}), None);
+    assert_eq!(tokio::join!(wait, rig.finish(&worker, "done")).0.unwrap()["result"], "done");
+    rig.service.flush_counters().await;
+    let filter = AuditFilter { kind: Some("call".into()), ..AuditFilter::default() };
+    let entries = rig.service.list_audit(filter, Paging::default()).await.unwrap().items;
+    assert_eq!(Vec::from_iter(entries.iter().map(|entry| &entry.event.detail["count"])), [1]);
+}

@@ -1,6 +1,7 @@
 //! Tests that need the service's clock or its disk in hand. The rest are under `tests/`, and see it from outside.
 
 mod access;
+mod clock;
 mod disk;
 mod faults;
 mod fixture;

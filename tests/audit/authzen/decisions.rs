@@ -196,3 +196,26 @@ fn asking_changes_nothing_but_the_audit_log() {
     assert_eq!(json!(counted(&format!("kind=call.allowed&grantId={grant}"))), json!({"send": 2}));
     assert_eq!(json!(counted("kind=call.refused")), json!({"evaluate": 1, "reply": 1}));
 }
+
+#[test]
+fn start_cancel_and_ask_are_decided_as_their_tools_are() {
+    let w = Server::with().config(IDLE_AGENT).world();
+    let asker = w.asker();
+    w.allow_starts("api");
+    let grant = w.grant(&w.planner, &["api", "web"]);
+    let codes = |questions: &[&str]| Vec::from_iter(questions.iter().map(|it| asker.ask(it).code().to_owned()));
+    let about_planner = ["planner start api", "planner cancel worker", "planner cancel-queued worker"];
+    assert_eq!(codes(&about_planner), ["capability_denied", "capability_denied", "allowed"]);
+    assert_eq!(codes(&["worker ask planner", "stranger ask aide"]), ["allowed", "thread_not_found"]);
+
+    w.patch(
+        &format!("/grants/{grant}"),
+        json!({"operations": ["send", "start", "cancel"], "maxInteractionMode": "plan"}),
+    );
+    assert_eq!(codes(&about_planner[..1]), ["allowed"]);
+    assert_eq!(asker.ask("planner start api").unwrap()["ceiling"]["interactionMode"], "plan");
+    let others = ["planner start web", "aide start api", "worker start api", "worker ask planner"];
+    assert_eq!(codes(&others), ["capability_denied", "project_not_found", "allowed", "capability_denied"]);
+    w.change(&w.worker, json!({"interactionMode": "plan"}));
+    assert_eq!(codes(&about_planner[1..]), ["allowed", "allowed"]);
+}

@@ -27,7 +27,7 @@ pub fn question(words: &str) -> Value {
     if let Some(mode) = words.get(3) {
         action["properties"] = json!({"mode": mode});
     }
-    let kind = if words[1] == "list" { "project" } else { "thread" };
+    let kind = if ["list", "start"].contains(&words[1]) { "project" } else { "thread" };
     json!({"subject": {"type": "thread", "id": words[0]}, "action": action, "resource": {"type": kind, "id": words[2]}})
 }
 

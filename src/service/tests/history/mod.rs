@@ -2,6 +2,8 @@
 //!
 //! `HALLPASS_TEST_STEPS` makes the run longer, and `HALLPASS_TEST_SEED` makes it another.
 
+mod handoff_model;
+mod handoff_pair;
 mod model;
 mod pair;
 mod step;
@@ -16,7 +18,8 @@ use super::size;
 const LENGTH: usize = 250;
 
 /// A run that never met one of these has shown nothing about it.
-const MUST_MEET: [&str; 22] = [
+const MUST_MEET: [&str; 30] = [
+"started", "taken back", "question", "answer", "collected", "renewed", "withheld", "run_not_found",
     "own project",
     "under a grant",
     "reply",
@@ -43,7 +46,7 @@ const MUST_MEET: [&str; 22] = [
 
 #[test]
 fn the_service_does_what_the_model_does_in_any_history() {
-    let (steps, seed) = (size("HALLPASS_TEST_STEPS", 4000), size("HALLPASS_TEST_SEED", 1));
+    let (steps, seed) = (size("HALLPASS_TEST_STEPS", 5000), size("HALLPASS_TEST_SEED", 1));
     let mut runner = TestRunner::new(Config {
         cases: steps.div_ceil(LENGTH as u32),
         rng_seed: RngSeed::Fixed(seed.into()),

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::service::Result;
+use super::handoff_model::{Question, Withheld};
 
 /// A runtime mode from 0 to 3 and an interaction mode from 0 to 1, narrow to broad.
 pub type Modes = (usize, usize);
@@ -27,6 +27,7 @@ pub struct Grant {
     pub threads_at_end: Option<usize>,
     pub blocks: usize,
     pub messaged: BTreeSet<usize>,
+    pub renews: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -40,6 +41,12 @@ pub struct Run {
     pub ceiling: Option<Modes>,
     pub wants_result: bool,
     pub attached: Option<usize>,
+    /// It is a hand-off: no reply, question, answer or result.
+    pub is_task: bool,
+    /// It ended without starting, as a question that was answered or an answer that was collected.
+    pub settled: bool,
+    /// The answers that joined it, and the reason that it was interrupted for.
+    pub more_items: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -65,7 +72,7 @@ pub enum Aim {
 pub struct Call {
     pub caller: usize,
     pub aim: Aim,
-    /// `list`, `read`, `wait`, `send` or `interrupt`.
+    /// `list`, `read`, `wait`, `send`, `interrupt`, `start`, `cancel`, `cancel queued` or `ask`.
     pub verb: &'static str,
     pub mode: Option<&'static str>,
     pub wants_result: bool,
@@ -91,15 +98,19 @@ pub struct Model {
     pub loop_limit: u32,
     pub threads: Vec<Thread>,
     pub grants: Vec<Grant>,
+    /// Each hand-off's sender, and its thread and run unless it started that thread.
+    pub tasks: Vec<(usize, Option<(usize, usize)>)>,
+    pub questions: Vec<Question>,
+    pub withheld: Vec<Withheld>,
 }
 
-fn escalation(target: Modes, ceiling: Modes) -> Option<&'static str> {
+pub fn escalation(target: Modes, ceiling: Modes) -> Option<&'static str> {
     let runtime = (target.0 > ceiling.0).then_some("runtime_mode_escalation_denied");
     runtime.or((target.1 > ceiling.1).then_some("interaction_mode_escalation_denied"))
 }
 
 impl Thread {
-    fn ceiling_hold(&self, run: usize) -> Option<&'static str> {
+    pub fn ceiling_hold(&self, run: usize) -> Option<&'static str> {
         escalation(self.modes, self.runs[run].ceiling?).map(|_| "mode_ceiling")
     }
 }
@@ -160,7 +171,9 @@ impl Model {
         }
 
         // Every grant that is about this caller and target, and whether as a right to reply.
-        let holds = |it: &Grant| it.source == call.caller && project.is_some_and(|to| it.terms.projects.contains(&to));
+        let holds = |it: &Grant| {
+            call.verb != "ask" && it.source == call.caller && project.is_some_and(|to| it.terms.projects.contains(&to))
+        };
         let owes = |it: &Grant| {
             Aim::Thread(it.source) == call.aim
                 && it.messaged.contains(&call.caller)
@@ -183,11 +196,16 @@ impl Model {
             let lists = |operation| terms.operations.contains(operation);
             let (allowed, ceiling) = if reply {
                 let plain = sends && matches!(call.mode, None | Some("queue")) && !call.wants_result;
-                (plain && lists("reply"), caller.modes)
+                ((plain || call.verb == "ask") && lists("reply"), caller.modes)
             } else {
                 let cuts_in = matches!(call.mode, Some("steer" | "restart"));
                 let ceiling = (caller.modes.0.min(terms.ceiling.0), caller.modes.1.min(terms.ceiling.1));
-                (lists(call.verb) && !cuts_in && (!call.wants_result || lists("wait")), ceiling)
+                let listed = match call.verb {
+                    "start" => lists("start") && lists("send"),
+                    "cancel queued" => lists("send"),
+                    verb => lists(verb),
+                };
+                (listed && !cuts_in && (!call.wants_result || lists("wait")), ceiling)
             };
             match escalation(modes, ceiling).filter(|_| sends && !reply) {
                 _ if !allowed => codes.push("capability_denied"),
@@ -209,7 +227,7 @@ impl Model {
 /// Messages and runs.
 impl Model {
     /// Counts an agent's message, and says whether it is past the limit.
-    fn count(&mut self, thread: usize, foreign: bool) -> bool {
+    pub fn count(&mut self, thread: usize, foreign: bool) -> bool {
         let count = &mut self.threads[thread].counts[usize::from(foreign)];
         *count += 1;
         *count > self.loop_limit * if foreign { 1 } else { 10 }
@@ -233,7 +251,10 @@ impl Model {
             self.grants[grant].messaged.insert(to);
         }
         let (sender, wants_result) = (Some(call.caller), call.wants_result);
-        let run = Run { text, sender, grant, held, ceiling: Some(ceiling), wants_result, ..Run::default() };
+        let run = Run { text, sender, grant, held, ceiling: Some(ceiling), wants_result, is_task: !reply, ..Run::default() };
+        if run.is_task {
+            self.tasks.push((call.caller, Some((to, self.threads[to].runs.len()))));
+        }
         self.enqueue(to, run.clone());
         if restart && held.is_none() {
             self.threads[to].queue.rotate_right(1);
@@ -260,16 +281,12 @@ impl Model {
         thread.active
     }
 
-    /// Ends a run, and queues its result, whose text is its status, for a sender who asked and may still wait.
-    pub fn end(&mut self, thread: usize, at: usize, status: &'static str) {
+        pub fn end(&mut self, thread: usize, at: usize, status: &'static str) {
         self.threads[thread].queue.retain(|&other| other != at);
         let run = &mut self.threads[thread].runs[at];
         (run.status, run.held) = (status, None);
-        if let Some(asker) = run.sender.filter(|_| run.wants_result)
-            && let Ok(pass) = self.access(Call::new(asker, "wait", Aim::Thread(thread)))
-        {
-            self.enqueue(asker, Run { text: status.into(), grant: pass.grant, ..Run::default() });
-        }
+        self.send_result(Withheld { ended: self.now, thread, run: at });
+        self.question_ended(thread, at);
     }
 
     pub fn end_active(&mut self, thread: usize, status: &'static str) {

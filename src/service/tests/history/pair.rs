@@ -19,43 +19,48 @@ use crate::{
     },
 };
 
-const RUNTIME: [&str; 4] = ["approval-required", "auto-accept-edits", "auto", "full-access"];
-const INTERACTION: [&str; 2] = ["plan", "default"];
+pub const RUNTIME: [&str; 4] = ["approval-required", "auto-accept-edits", "auto", "full-access"];
+pub const INTERACTION: [&str; 2] = ["plan", "default"];
 /// Picks from here on are of unlikely things.
 const USUAL: usize = 54;
+/// Given with every interrupt. It must not leave the interrupter's project.
+const REASON: &str = "the interrupter's words";
 
 /// Ids sort as the model's numbers do.
-fn thread_id(thread: usize) -> String {
+pub fn thread_id(thread: usize) -> String {
     format!("t{thread:03}")
 }
 
-fn project_id(project: usize) -> String {
+pub fn project_id(project: usize) -> String {
     format!("p{project}")
 }
 
-fn among(all: impl Iterator<Item = usize>, pick: usize) -> Option<usize> {
+pub fn among(all: impl Iterator<Item = usize>, pick: usize) -> Option<usize> {
     let all = Vec::from_iter(all);
     Some(all[pick.checked_rem(all.len())?])
 }
 
 pub struct Pair {
-    rig: Rig,
-    model: Model,
-    credentials: Vec<ThreadCredential>,
+    pub rig: Rig,
+    pub model: Model,
+    pub credentials: Vec<ThreadCredential>,
+    /// The service's id of each run, once a receipt has named it.
+    pub run_ids: HashMap<(usize, usize), Value>,
     /// Each grant's id, and every token that it has had.
-    grants: Vec<(String, Vec<Token>)>,
+    pub grants: Vec<(String, Vec<Token>)>,
     /// By caller and key: the target and text, and the first receipt.
     receipts: HashMap<(usize, u8), ((usize, String), Value)>,
-    met: Vec<&'static str>,
+    pub met: Vec<&'static str>,
 }
 
 impl Pair {
     pub async fn new(loop_limit: u32) -> Self {
         let (rig, model) = (Rig::new(loop_limit).await, Model { loop_limit, ..Model::default() });
-        let mut pair = Self { rig, model, credentials: vec![], grants: vec![], receipts: HashMap::new(), met: vec![] };
+        let mut pair = Self { rig, model, credentials: vec![], run_ids: HashMap::new(), grants: vec![], receipts: HashMap::new(), met: vec![] };
         for thread in 0..5 {
             pair.add_thread(thread % PROJECTS).await;
         }
+        pair.allow_starts().await;
         pair
     }
 
@@ -112,24 +117,24 @@ impl Pair {
 
     /// Both allow, or the service refuses with one of the model's codes.
     #[track_caller]
-    fn agree<A, B>(&mut self, expected: Result<A, Codes>, found: Result<B>) -> Option<(A, B)> {
+    pub fn agree<A, B>(&mut self, expected: Result<A, Codes>, found: Result<B>) -> Option<(A, B)> {
         let codes = expected.as_ref().err().cloned().unwrap_or(vec!["allowed"]);
         assert!(codes.contains(&code(&found)), "the model says {codes:?}, and the service {:?}", found.err());
         self.met.push(code(&found));
         expected.ok().zip(found.ok())
     }
 
-    fn grant_id(&self, grant: Option<usize>) -> Value {
+    pub fn grant_id(&self, grant: Option<usize>) -> Value {
         json!(grant.map(|at| self.grants.get(at).map_or("gr_unknown", |(id, _)| id)))
     }
 
     /// Nine picks in ten are of a thread that is `wanted`, if there is one.
-    fn mostly(&self, pick: usize, wanted: impl Fn(&Thread) -> bool) -> usize {
+    pub fn mostly(&self, pick: usize, wanted: impl Fn(&Thread) -> bool) -> usize {
         let all = 0..self.model.threads.len();
         among(all.clone().filter(|&at| pick < USUAL && wanted(&self.model.threads[at])), pick).unwrap_or(pick % all.end)
     }
 
-    fn thread(&self, pick: usize) -> usize {
+    pub fn thread(&self, pick: usize) -> usize {
         self.mostly(pick, |thread| !thread.archived)
     }
 
@@ -144,7 +149,7 @@ impl Pair {
         among(live.take(4), pick).or(among(newest.take(6), pick))
     }
 
-    fn between(&self, between: Between) -> (usize, usize) {
+    pub fn between(&self, between: Between) -> (usize, usize) {
         let (Between::Any(a, b) | Between::Along(a, b) | Between::Back(a, b)) = between;
         let chosen = self.grant(a).map(|at| &self.model.grants[at]).and_then(|grant| match between {
             Between::Any(..) => None,
@@ -249,6 +254,13 @@ impl Pair {
             Step::Present { grant, age, only, target } => {
                 self.present(self.grant(grant)?, age, only, self.existing(self.thread(target))?)?;
             }
+            Step::Start(between) => self.start(self.between(between)).await?,
+            Step::TakeBack(task, by) => self.take_back(task, by).await?,
+            Step::Question(pick) => self.question(pick).await?,
+            Step::Answer(pick) => self.answer(pick).await?,
+            Step::Collect(pick) => self.collect(pick).await?,
+            Step::Handoffs(pick) => self.list_handoffs(self.thread(pick)).await?,
+            Step::Renew(pick) => self.renew(pick).await?,
             Step::Survey(pick) => self.survey(self.thread(pick)).await?,
             Step::Inbox(pick) => {
                 let thread = self.mostly(pick, |thread| thread.active.is_none() && !thread.queue.is_empty());
@@ -315,8 +327,8 @@ impl Pair {
     async fn mint(&mut self, source: usize, change: Change) -> Option<()> {
         let thread = &self.model.threads[source];
         let others = (0..PROJECTS).filter(|&project| project != thread.project).collect();
-        let defaults =
-            Terms { projects: BTreeSet::new(), operations: OPERATIONS.into(), ceiling: thread.modes, end: None };
+        let operations = OPERATIONS[..5].iter().copied().collect();
+        let defaults = Terms { projects: BTreeSet::new(), operations, ceiling: thread.modes, end: None };
         let (terms, mut request) =
             self.changed(defaults, Change { projects: change.projects.or(Some(others)), ..change });
         request["sourceThreadId"] = json!(thread_id(source));
@@ -330,6 +342,7 @@ impl Pair {
             threads_at_end: None,
             blocks: 1,
             messaged: BTreeSet::new(),
+renews: None,
         });
         Some(())
     }
@@ -365,11 +378,13 @@ impl Pair {
             self.met.push("retry");
             return Some(());
         }
+        let at = self.model.threads[to].runs.len();
         let expected = self.model.send(call, to, text.clone());
         let ((run, reply), receipt) = self.agree(expected, found)?;
         assert_eq!((&receipt["grantId"], receipt["heldReason"].as_str()), (&self.grant_id(run.grant), run.held));
         self.met.push(if reply { "reply" } else { run.grant.map_or("own project", |_| "under a grant") });
         self.met.extend(run.held);
+        self.run_ids.insert((to, at), receipt["runId"].clone());
         self.receipts.insert((call.caller, key?), ((to, text), receipt));
         Some(())
     }
@@ -378,16 +393,19 @@ impl Pair {
         let target = self.model.threads[to].clone();
         let aim = if verb == "list" { Aim::Project(target.project) } else { Aim::Thread(to) };
         let call = Call { named, ..Call::new(from, verb, aim) };
-        let found = self.call(call, json!({"threadId": thread_id(to), "projectId": project_id(target.project)})).await;
+        let arguments = json!({"threadId": thread_id(to), "projectId": project_id(target.project), "reason": REASON});
+        let found = self.call(call, arguments).await;
         let (pass, found) = self.agree(self.model.access(call), found)?;
         assert_eq!(found["grantId"], self.grant_id(pass.grant));
+        assert!(pass.grant.is_none() || !found.to_string().contains(REASON), "{found}");
         match verb {
             "list" => assert_eq!(listed(&found), self.threads_in(|project| project == target.project)),
             "read" => {
                 let items = |run: &Run| match run.status {
+                    _ if run.settled => 0,
                     "queued" | "cancelled" => 0,
-                    "completed" => 2,
-                    _ => 1,
+                    "completed" => 2 + run.more_items,
+                    _ => 1 + run.more_items,
                 };
                 assert_eq!(found["thread"]["itemCount"], target.runs.iter().map(items).sum::<u64>());
             }
@@ -397,11 +415,13 @@ impl Pair {
                 assert_eq!(found["status"], run.map_or("idle", |run| run.status));
                 assert_eq!(found["heldReason"].as_str(), run.and_then(|run| run.held));
                 let may_see = own.is_some() || self.model.access(Call::new(from, "read", aim)).is_ok();
-                assert_eq!(found["result"] == "completed", may_see && found["status"] == "completed");
+                let answered = run.is_some_and(|run| run.status == "completed" && !run.settled);
+                assert_eq!(found["result"] == "completed", may_see && answered);
                 assert!(may_see || found["result"].is_null());
             }
             _ => {
                 assert_eq!(found["status"], target.active.map_or("no_active_run", |_| "interrupted"));
+                self.model.threads[to].runs[target.active?].more_items += 1;
                 self.model.end_active(to, "interrupted");
             }
         }
@@ -471,6 +491,7 @@ fn listed(listing: &Value) -> BTreeSet<String> {
 }
 
 /// A message's text, with the server's report of a run cut down to the run's status.
-fn gist(text: &str) -> String {
+pub fn gist(text: &str) -> String {
+    assert!(!text.contains(REASON), "{text}");
     ["cancelled", "interrupted"].into_iter().find(|status| text.contains(status)).unwrap_or(text).into()
 }

@@ -12,7 +12,8 @@ use proptest::{
 use super::model::Modes;
 
 pub const PROJECTS: usize = 3;
-pub const OPERATIONS: [&str; 5] = ["list", "read", "send", "wait", "reply"];
+/// The first five are a grant's by default.
+pub const OPERATIONS: [&str; 7] = ["list", "read", "send", "wait", "reply", "start", "cancel"];
 
 /// What is left out stays, or has its default.
 #[derive(Clone, Debug)]
@@ -66,6 +67,15 @@ pub enum Step {
         only: Option<usize>,
         target: usize,
     },
+    Start(Between),
+    /// A thread cancels a hand-off: mostly its own.
+    TakeBack(usize, Option<usize>),
+    Question(usize),
+    Answer(usize),
+    /// The asker calls for the answer to its question.
+    Collect(usize),
+    Handoffs(usize),
+    Renew(usize),
     Survey(usize),
     Inbox(usize),
     Finish(usize),
@@ -94,7 +104,7 @@ fn modes() -> impl Strategy<Value = Modes> {
 
 fn change() -> impl Strategy<Value = Change> {
     let projects = prop_oneof![9 => proptest::collection::btree_set(0..PROJECTS, 1..3), 1 => Just(BTreeSet::new())];
-    let operations = prop_oneof![subsequence(&OPERATIONS, 4), subsequence(&OPERATIONS, 0..=5)];
+    let operations = prop_oneof![subsequence(&OPERATIONS, 6), subsequence(&OPERATIONS, 0..=7)];
     (weighted(0.4, projects), weighted(0.4, operations), weighted(0.3, modes()), weighted(0.3, -1..40_i64))
         .prop_map(|(projects, operations, ceiling, end)| Change { projects, operations, ceiling, end })
 }
@@ -124,6 +134,13 @@ pub fn step() -> impl Strategy<Value = Step> {
         44 => (between(), named(), verb).prop_map(|(between, named, verb)| Step::Ask { between, named, verb }),
         6 => (pick(), 0..2_usize, weighted(0.5, 0..PROJECTS), pick())
             .prop_map(|(grant, age, only, target)| Step::Present { grant, age, only, target }),
+        6 => between().prop_map(Step::Start),
+        8 => (pick(), weighted(0.2, pick())).prop_map(|(task, by)| Step::TakeBack(task, by)),
+        12 => pick().prop_map(Step::Question),
+        5 => pick().prop_map(Step::Answer),
+        8 => pick().prop_map(Step::Collect),
+        4 => pick().prop_map(Step::Handoffs),
+        3 => pick().prop_map(Step::Renew),
         6 => pick().prop_map(Step::Survey),
         20 => pick().prop_map(Step::Inbox),
         16 => pick().prop_map(Step::Finish),
