@@ -257,7 +257,7 @@ impl Service {
                 Ok(allowed) => allowed,
                 Err(refused) => return Explanation::of_refused(tx, &request, refused),
             };
-            if let Some(project) = request.target_project().filter(|_| request.action.starts())
+            if let (Target::Project(project), true) = (&request.target, request.action.starts())
                 && let Err(full) = started::check_room(tx, allowed.grant().map(|it| it.id()), project)
             {
                 return Ok(Explanation::refusal(tx, full.code, full.message.trim_end_matches('.').into()));

@@ -20,7 +20,9 @@ fn a_neighbours_message_waits_behind_a_run_that_another_project_asked_for() {
     let result = eventually("the result arrives", || planner.inbox());
     assert_eq!(result["inReplyToRunId"], sent["runId"]);
     assert!(!result["text"].text().contains("SMUGGLED"), "{result}");
-    eventually("the neighbour's message runs", || (s.timeline("worker").each("text").pop()? .trim() == "SMUGGLED").then_some(()));
+    eventually("the neighbour's message runs", || {
+        (s.timeline("worker").each("text").pop()?.trim() == "SMUGGLED").then_some(())
+    });
 }
 
 #[test]

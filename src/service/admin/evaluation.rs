@@ -151,7 +151,11 @@ impl Evaluation {
                 Some(found) => (Target::Thread(found.party.clone()), Some(found)),
                 None => (Target::Unknown(tx.context.address(&thread.id)), None),
             },
-            _ => return Err(Refusal::invalid("resource.type is \"project\" for list and start, and \"thread\" for all else")),
+            _ => {
+                return Err(Refusal::invalid(
+                    "resource.type is \"project\" for list and start, and \"thread\" for all else",
+                ));
+            }
         };
         Ok((caller, target, found))
     }

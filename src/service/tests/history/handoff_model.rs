@@ -83,7 +83,8 @@ impl Model {
         self.may_call(to)?;
         require(open, "run_not_found")?;
         let at = self.threads[asker].runs.len();
-        let (sent, _) = self.send(Call { mode: Some("queue"), ..Call::new(to, "send", Aim::Thread(asker)) }, asker, text)?;
+        let (sent, _) =
+            self.send(Call { mode: Some("queue"), ..Call::new(to, "send", Aim::Thread(asker)) }, asker, text)?;
         if sent.is_task && self.threads[asker].active == Some(during) {
             self.tasks.pop();
             self.threads[asker].runs[at].is_task = false;

@@ -118,9 +118,11 @@ impl Pair {
     pub async fn renew(&mut self, pick: usize) -> Option<()> {
         let exists = |&at: &usize| !self.model.threads[self.model.grants[at].source].deleted;
         let all = (0..self.grants.len()).rev().filter(exists);
-        let old = among(all.clone().filter(|&at| self.model.state(at) == "expired").take(3), pick).or(among(all, pick))?;
+        let old =
+            among(all.clone().filter(|&at| self.model.state(at) == "expired").take(3), pick).or(among(all, pick))?;
         let end = self.model.now + 20;
-        let found = self.rig.service.renew_grant(parsed(&self.grants[old].0), parsed(json!({"expiresAt": moment(end)})));
+        let found =
+            self.rig.service.renew_grant(parsed(&self.grants[old].0), parsed(json!({"expiresAt": moment(end)})));
         let (found, expected) = (found.await, self.model.renew(old, end));
         let (_, grant) = self.agree(expected, found)?;
         self.grants.push((grant.id.to_string(), vec![parsed(grant.token)]));

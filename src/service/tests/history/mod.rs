@@ -19,7 +19,14 @@ const LENGTH: usize = 250;
 
 /// A run that never met one of these has shown nothing about it.
 const MUST_MEET: [&str; 30] = [
-"started", "taken back", "question", "answer", "collected", "renewed", "withheld", "run_not_found",
+    "started",
+    "taken back",
+    "question",
+    "answer",
+    "collected",
+    "renewed",
+    "withheld",
+    "run_not_found",
     "own project",
     "under a grant",
     "reply",

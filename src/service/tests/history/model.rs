@@ -251,7 +251,8 @@ impl Model {
             self.grants[grant].messaged.insert(to);
         }
         let (sender, wants_result) = (Some(call.caller), call.wants_result);
-        let run = Run { text, sender, grant, held, ceiling: Some(ceiling), wants_result, is_task: !reply, ..Run::default() };
+        let run =
+            Run { text, sender, grant, held, ceiling: Some(ceiling), wants_result, is_task: !reply, ..Run::default() };
         if run.is_task {
             self.tasks.push((call.caller, Some((to, self.threads[to].runs.len()))));
         }
@@ -281,7 +282,7 @@ impl Model {
         thread.active
     }
 
-        pub fn end(&mut self, thread: usize, at: usize, status: &'static str) {
+    pub fn end(&mut self, thread: usize, at: usize, status: &'static str) {
         self.threads[thread].queue.retain(|&other| other != at);
         let run = &mut self.threads[thread].runs[at];
         (run.status, run.held) = (status, None);

@@ -56,7 +56,15 @@ pub struct Pair {
 impl Pair {
     pub async fn new(loop_limit: u32) -> Self {
         let (rig, model) = (Rig::new(loop_limit).await, Model { loop_limit, ..Model::default() });
-        let mut pair = Self { rig, model, credentials: vec![], run_ids: HashMap::new(), grants: vec![], receipts: HashMap::new(), met: vec![] };
+        let mut pair = Self {
+            rig,
+            model,
+            credentials: vec![],
+            run_ids: HashMap::new(),
+            grants: vec![],
+            receipts: HashMap::new(),
+            met: vec![],
+        };
         for thread in 0..5 {
             pair.add_thread(thread % PROJECTS).await;
         }
@@ -342,7 +350,7 @@ impl Pair {
             threads_at_end: None,
             blocks: 1,
             messaged: BTreeSet::new(),
-renews: None,
+            renews: None,
         });
         Some(())
     }
