@@ -98,7 +98,7 @@ fn a_queued_run_is_cancelled_with_send_and_a_started_one_with_cancel() {
     for _ in 0..2 {
         assert_eq!(w.planner.cancel(&running).unwrap()["status"], "interrupted");
     }
-    assert!(w.worker.finish(&run, "late").is_err());
+    assert_eq!(w.worker.finish(&run, "late").unwrap()["status"], "interrupted");
     assert_eq!(w.worker.inbox(), None);
 }
 

@@ -106,7 +106,8 @@ fn the_user_approves_narrows_or_refuses_and_the_thread_is_told_by_the_server() {
     answer(&["web"], "refuse", Value::Null);
     let grant = answer(&[" API ", "Web"], "approve", json!({"targetProjectIds": ["api"], "operations": ["read"]}));
     assert_fields(&grant, json!({"sourceThreadId": "planner", "targetProjectIds": ["api"], "operations": ["read"]}));
-    assert_eq!((w.planner.read(&w.worker).code(), w.planner.read(&w.stranger).code()), ("allowed", "thread_not_found"));
+    w.planner.read(&w.worker).unwrap();
+    w.planner.list(json!({"projectId": "web"})).refused("project_not_found");
     assert_eq!(answer(&["Web"], "approve", Value::Null)["operations"], json!(EVERY_OPERATION[..5]));
 
     assert_eq!(w.stranger.send(&w.planner, "still counted").unwrap()["heldReason"], "loop_limit");

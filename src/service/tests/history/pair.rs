@@ -501,5 +501,5 @@ fn listed(listing: &Value) -> BTreeSet<String> {
 /// A message's text, with the server's report of a run cut down to the run's status.
 pub fn gist(text: &str) -> String {
     assert!(!text.contains(REASON), "{text}");
-    ["cancelled", "interrupted"].into_iter().find(|status| text.contains(status)).unwrap_or(text).into()
+    ["interrupted", "cancelled"].into_iter().find(|status| text.contains(status)).unwrap_or(text).into()
 }
