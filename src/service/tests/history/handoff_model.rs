@@ -85,9 +85,10 @@ impl Model {
         let at = self.threads[asker].runs.len();
         let (sent, _) =
             self.send(Call { mode: Some("queue"), ..Call::new(to, "send", Aim::Thread(asker)) }, asker, text)?;
-        if sent.is_task && self.threads[asker].active == Some(during) {
-            self.tasks.pop();
-            self.threads[asker].runs[at].is_task = false;
+        if self.threads[asker].active == Some(during) {
+            self.tasks.truncate(self.tasks.len() - usize::from(sent.is_task));
+            let run = &mut self.threads[asker].runs[at];
+            (run.is_task, run.is_answer) = (false, true);
         }
         (self.questions[question].open, self.questions[question].answer) = (false, Some(at));
         self.settle(to, run);

@@ -43,6 +43,8 @@ pub struct Run {
     pub attached: Option<usize>,
     /// It is a hand-off: no reply, question, answer or result.
     pub is_task: bool,
+    /// It answers a question of the active run, which a wait goes on following.
+    pub is_answer: bool,
     /// It ended without starting, as a question that was answered or an answer that was collected.
     pub settled: bool,
     /// The answers that joined it, and the reason that it was interrupted for.

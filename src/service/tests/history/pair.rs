@@ -418,7 +418,7 @@ impl Pair {
                 assert_eq!(found["thread"]["itemCount"], target.runs.iter().map(items).sum::<u64>());
             }
             "wait" => {
-                let own = target.runs.iter().rfind(|run| run.sender == Some(from));
+                let own = target.runs.iter().rfind(|run| run.sender == Some(from) && !run.is_answer);
                 let run = own.or(target.runs.last());
                 assert_eq!(found["status"], run.map_or("idle", |run| run.status));
                 assert_eq!(found["heldReason"].as_str(), run.and_then(|run| run.held));
