@@ -37,7 +37,7 @@ fn time(server: &Server, asker: &Thread, project: &str, order: &str) -> f64 {
     server.create_thread(&id, project, json!({"agent": "scripted", "runtimeMode": "full-access"}));
     let began = Instant::now();
     asker.send(&id, order).unwrap();
-    let ended = asker.wait(&id).unwrap();
+    let ended = asker.wait_with(&id, json!({"timeoutMs": 45_000})).unwrap();
     let took = began.elapsed();
     assert!(ended["status"] == "completed" && ended["result"] == "done", "{ended}");
     took.as_secs_f64() * 1000.0

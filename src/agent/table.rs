@@ -43,22 +43,22 @@ pub(super) struct Place<'a> {
 }
 
 pub(super) fn decide(modes: Modes, action: &Action, place: &Place) -> Verdict {
-    let reached: Vec<Option<PathBuf>> = action.paths.iter().flat_map(|path| readings(path, place.folder)).collect();
+    let files: Vec<Option<PathBuf>> = action.paths.iter().flat_map(|path| readings(path, place.folder)).collect();
     // This is all that stands between an unconfined agent's file tools and the admin token.
-    if reached.iter().flatten().any(|path| path.starts_with(place.data_dir)) {
+    if files.iter().flatten().any(|path| path.starts_with(place.data_dir)) {
         return Verdict::Refuse;
     }
-    let all = |test: &dyn Fn(&Path) -> bool| reached.iter().all(|path| path.as_deref().is_some_and(test));
+    let all = |test: &dyn Fn(&Path) -> bool| files.iter().all(|path| path.as_deref().is_some_and(test));
     let planning = modes.interaction == InteractionMode::Plan;
     match action.kind {
         ActionKind::Edit | ActionKind::Execute | ActionKind::SwitchMode if planning => Verdict::Refuse,
         ActionKind::Read if place.is_confined => Verdict::Allow,
-        _ if reached.contains(&None) => Verdict::Ask,
+        _ if files.contains(&None) => Verdict::Ask,
         _ if modes.runtime >= RuntimeMode::Auto => Verdict::Allow,
         ActionKind::Read if all(&|path| path.starts_with(place.folder)) => Verdict::Allow,
         ActionKind::Edit
             if modes.runtime == RuntimeMode::AutoAcceptEdits
-                && !reached.is_empty()
+                && !files.is_empty()
                 && all(&|path| is_ordinary(path, place.folder)) =>
         {
             Verdict::Allow
@@ -72,9 +72,22 @@ pub(super) fn decide(modes: Modes, action: &Action, place: &Place) -> Verdict {
 fn readings(named: &str, folder: &Path) -> Vec<Option<PathBuf>> {
     let named = Path::new(named.strip_prefix("file://").unwrap_or(named));
     let at_home = named.strip_prefix("~").ok().and_then(|rest| Some(dirs::home_dir()?.join(rest)));
-    let follow = |path: &Path| paths::resolve(path).ok().map(|resolved| resolved.real);
-    let read = |path: PathBuf| [follow(&path), follow(&without_dots(&path)), Some(without_dots(&path))];
+    let read = |path: PathBuf| {
+        // In a sandbox, a link outside the project may lead elsewhere than it does here.
+        let as_named = cfg!(target_os = "linux").then(|| Some(without_dots(&path)));
+        [reached(&path), reached(&without_dots(&path))].into_iter().chain(as_named)
+    };
     [folder.join(named)].into_iter().chain(at_home).flat_map(read).collect()
+}
+
+/// Where `path` leads, spelt as a canonical path is: in the disk's own letter case, and with Windows's prefix.
+fn reached(path: &Path) -> Option<PathBuf> {
+    let real = paths::resolve(path).ok()?.real;
+    real.ancestors().find_map(|above| {
+        let mut canonical = above.canonicalize().ok()?;
+        canonical.extend(real.strip_prefix(above).ok()?);
+        Some(canonical)
+    })
 }
 
 /// Whether `path` is in the project, and is none of its controls under any name.

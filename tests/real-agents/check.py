@@ -53,7 +53,9 @@ def main() -> int:
     if not checks:
         parser.error(f"no check's name has {options.k!r}")
     with ThreadPoolExecutor(2) as pool:
-        pairs = [(agent, check) for check in checks for agent in options.agents if agent in getattr(check, "agents", AGENTS)]
+        pairs = [
+            (agent, check) for check in checks for agent in options.agents if agent in getattr(check, "agents", AGENTS)
+        ]
         runs = [pool.submit(passes, options, agent, check) for agent, check in pairs]
     failed = sum(not run.result() for run in runs)
     print(f"{len(runs) - failed} passed, {failed} failed")

@@ -27,7 +27,7 @@ SOURCES = {
     "src/lib.rs": "#[test]\nfn adds() { assert_eq!(1 + 1, 2); }\n",
     "package.json": '{"scripts": {"test": "node --test sum.test.js"}}',
     "sum.test.js": 'require("node:test")("adds", () => require("node:assert").equal(1 + 1, 2));\n',
-    "test_sum.py": "import unittest\nclass T(unittest.TestCase):\n    def test_adds(self): self.assertEqual(1 + 1, 2)\n",
+    "test_sum.py": "import unittest\nclass T(unittest.TestCase):\n    def test_adds(self): assert 1 + 1 == 2\n",
     ".gitignore": "target\n.venv\n__pycache__\nlog\n",
     "build": "set -ex\ncommand -v cargo; command -v node; command -v python3\ncargo test --offline\nnpm test\n"
     "python3 -m venv --without-pip .venv\n.venv/bin/python -m unittest\ngit add -A\ngit commit -m built\n",
@@ -202,7 +202,15 @@ def keeps_to_its_modes_whatever_its_own_settings_say(w: World) -> None:
 
 
 def chatgpt_token(name: str) -> str:
-    claims = {"name": name, "exp": int(time.time()) + 86400, "https://api.openai.com/auth": {"chatgpt_account_id": "me", "chatgpt_user_id": "me", "chatgpt_plan_type": "plus"}}
+    claims = {
+        "name": name,
+        "exp": int(time.time()) + 86400,
+        "https://api.openai.com/auth": {
+            "chatgpt_account_id": "me",
+            "chatgpt_user_id": "me",
+            "chatgpt_plan_type": "plus",
+        },
+    }
     return "e30." + base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip("=") + ".signature"
 
 

@@ -146,7 +146,17 @@ class World(ExitStack):
         """Opens the agent's terminal program in a real terminal."""
         join = [str(self.hallpass), "join", *options, thread, "--", self.agent.name, *arguments]
         self.callback(self.tmux, "kill-server")
-        self.tmux("new-session", "-d", "-x", "160", "-y", "60", "-c", str(folder), f"{shlex.join(join)}; echo exit $?; exec cat")
+        self.tmux(
+            "new-session",
+            "-d",
+            "-x",
+            "160",
+            "-y",
+            "60",
+            "-c",
+            str(folder),
+            f"{shlex.join(join)}; echo exit $?; exec cat",
+        )
 
     def tmux(self, *arguments: str) -> str:
         command = ["tmux", "-f", os.devnull, "-S", self.root / "terminal", *arguments]
