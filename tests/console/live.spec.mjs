@@ -69,7 +69,7 @@ test("a large project is cut short in the sidebar, and can be searched", async (
   const jobs = (await sidebar(page)).getByRole("link", { name: "Job" });
   await expect(jobs.first()).toBeVisible();
   expect(await jobs.count()).toBeLessThan(100);
-  await expect((await sidebar(page)).getByRole("link", { name: "And 194 more" })).toBeVisible();
+  await expect((await sidebar(page)).getByRole("link", { name: "And 190 more" })).toBeVisible();
   await page.getByLabel("Find a thread").fill(" JOB 299");
   await expect(jobs).toHaveText([/Job 299/]);
 });

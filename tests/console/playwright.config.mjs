@@ -9,7 +9,8 @@ export default defineConfig({
   expect: { timeout: 20_000 },
   use: { launchOptions: { executablePath: process.env.CHROMIUM }, actionTimeout: 20_000 },
   projects: [
-    { name: "1280", use: { viewport: { width: 1280, height: 800 } } },
+    // Hand-offs are tested at the harder width only.
+    { name: "1280", testIgnore: "handoffs.spec.mjs", use: { viewport: { width: 1280, height: 800 } } },
     // These test nothing that depends on the screen.
     {
       name: "390",

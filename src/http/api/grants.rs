@@ -44,7 +44,7 @@ struct Filter {
 }
 
 /// Grant a thread access to other projects
-#[utoipa::path(post, path = "/grants", request_body = NewGrant, responses((status = CREATED, body = GrantView)))]
+#[utoipa::path(post, path = "/grants", params(("Idempotency-Key" = Option<String>, Header)), request_body = NewGrant, responses((status = CREATED, body = GrantView)))]
 async fn create_grant(
     State(app): State<App>,
     Idempotent(Body(new), retry): Idempotent<Body<NewGrant>>,
@@ -66,7 +66,7 @@ async fn get_grant(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Wi
 }
 
 /// Give a live grant a new token, which may be wider or last longer
-#[utoipa::path(patch, path = "/grants/{id}", request_body = GrantChange, responses((status = OK, body = GrantView)))]
+#[utoipa::path(patch, path = "/grants/{id}", params(("If-Match" = Option<String>, Header)), request_body = GrantChange, responses((status = OK, body = GrantView)))]
 async fn edit_grant(
     State(app): State<App>,
     Path(id): Path<GrantId>,
@@ -77,7 +77,7 @@ async fn edit_grant(
 }
 
 /// Narrow a live grant at once, by appending a block to its token
-#[utoipa::path(post, path = "/grants/{id}/attenuate", request_body = GrantChange, responses((status = OK, body = GrantView)))]
+#[utoipa::path(post, path = "/grants/{id}/attenuate", params(("If-Match" = Option<String>, Header)), request_body = GrantChange, responses((status = OK, body = GrantView)))]
 async fn attenuate_grant(
     State(app): State<App>,
     Path(id): Path<GrantId>,

@@ -93,7 +93,7 @@ async fn get_link(State(app): State<App>, Path(id): Path<String>) -> Result<With
 }
 
 /// Change a link's name or address
-#[utoipa::path(patch, path = "/links/{id}", request_body = LinkChange, responses((status = OK, body = LinkView)))]
+#[utoipa::path(patch, path = "/links/{id}", params(("If-Match" = Option<String>, Header)), request_body = LinkChange, responses((status = OK, body = LinkView)))]
 async fn change_link(
     State(app): State<App>,
     Path(id): Path<String>,

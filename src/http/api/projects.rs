@@ -45,7 +45,7 @@ async fn get_project(State(app): State<App>, Path(id): Path<ProjectId>) -> Resul
 }
 
 /// Change a project's name or folder
-#[utoipa::path(patch, path = "/projects/{id}", request_body = ProjectChange, responses((status = OK, body = Project)))]
+#[utoipa::path(patch, path = "/projects/{id}", params(("If-Match" = Option<String>, Header)), request_body = ProjectChange, responses((status = OK, body = Project)))]
 async fn change_project(
     State(app): State<App>,
     Path(id): Path<ProjectId>,
@@ -56,7 +56,7 @@ async fn change_project(
 }
 
 /// Delete a project that has no threads
-#[utoipa::path(delete, path = "/projects/{id}", responses((status = NO_CONTENT)))]
+#[utoipa::path(delete, path = "/projects/{id}", params(("If-Match" = Option<String>, Header)), responses((status = NO_CONTENT)))]
 async fn delete_project(State(app): State<App>, Path(id): Path<ProjectId>, if_match: IfMatch) -> Result<StatusCode> {
     app.delete_project(id, if_match).await.map(|()| StatusCode::NO_CONTENT)
 }

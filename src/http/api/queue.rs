@@ -29,7 +29,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 }
 
 /// Send a thread a message as the user, which also resets its loop count
-#[utoipa::path(post, path = "/threads/{id}/messages", request_body = UserMessage, responses((status = CREATED, body = Said)))]
+#[utoipa::path(post, path = "/threads/{id}/messages", params(("Idempotency-Key" = Option<String>, Header)), request_body = UserMessage, responses((status = CREATED, body = Said)))]
 async fn say(
     State(app): State<App>,
     Path(id): Path<ThreadId>,

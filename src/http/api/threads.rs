@@ -71,7 +71,7 @@ async fn get_thread(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<
 /// Change or archive a thread
 ///
 /// Archiving revokes its grants, interrupts its run and cancels its queue.
-#[utoipa::path(patch, path = "/threads/{id}", request_body = ThreadChange, responses((status = OK, body = ThreadView)))]
+#[utoipa::path(patch, path = "/threads/{id}", params(("If-Match" = Option<String>, Header)), request_body = ThreadChange, responses((status = OK, body = ThreadView)))]
 async fn change_thread(
     State(app): State<App>,
     Path(id): Path<ThreadId>,
@@ -82,7 +82,7 @@ async fn change_thread(
 }
 
 /// Delete a thread with its messages, and revoke its grants
-#[utoipa::path(delete, path = "/threads/{id}", responses((status = NO_CONTENT)))]
+#[utoipa::path(delete, path = "/threads/{id}", params(("If-Match" = Option<String>, Header)), responses((status = NO_CONTENT)))]
 async fn delete_thread(State(app): State<App>, Path(id): Path<ThreadId>, if_match: IfMatch) -> Result<StatusCode> {
     app.delete_thread(id, if_match).await.map(|()| StatusCode::NO_CONTENT)
 }

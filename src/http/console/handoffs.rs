@@ -79,7 +79,7 @@ fn outcome(it: &HandoffView) -> Markup {
         @if it.result.is_some() || activity.is_some() {
             details.outcome {
                 summary.clip {
-                    @if let Some(result) = &it.result { b { "Result: " } (ui::one_line_excerpt(result)) } @else { b { "So far" } }
+                    @if let Some(result) = &it.result { b { "Result: " } span { (ui::one_line_excerpt(result)) } } @else { b { "So far" } }
                 }
                 div.stack {
                     @if let Some(result) = &it.result {

@@ -9,7 +9,10 @@ use crate::{
     model::{EnvironmentId, HeldReason, ProjectId, RunId, RunStatus, Thread, ThreadId, Timestamp, string_enum, text},
     service::{
         ReadTx, Result, Service,
-        context::page::{Page, Paging},
+        context::{
+            page::{Page, Paging},
+            threads,
+        },
         grants::GrantState,
         hosts::{agent_status::AgentStatus, failures},
         links::{self, view::LinkView},
@@ -19,7 +22,6 @@ use crate::{
             grant_requests::{self, GrantRequestView},
         },
     },
-    store::tables::THREADS,
 };
 
 string_enum! {
@@ -103,7 +105,7 @@ pub(crate) fn all(tx: ReadTx) -> Result<Vec<AttentionItem>> {
         );
         items.push(AttentionItem { since: Some(it.created_at), grant_request: Some(it), ..item });
     }
-    for thread in tx.db.all(&THREADS) {
+    for thread in threads::stuck(tx) {
         add_thread(tx, &thread?, &mut items)?;
     }
     for link in links::view::all(tx)?.into_iter().filter(|link| link.state == GrantState::Active) {

@@ -19,6 +19,7 @@ use crate::{
             config::{Config, ConfigError},
             keyring::Keys,
             presence::Presence,
+            threads,
         },
         dispatch,
         hosts::managed,
@@ -91,6 +92,7 @@ impl Service {
             let limits = json!({ "limits": tx.context.config.limits });
             files::record_if_changed(tx, Event::by_user("config.changed").detail(limits), &config_file)?;
             backup::secure_if_restored(tx)?;
+            threads::index_all(tx)?;
             managed::interrupt_all(tx)?;
             pause::state(tx.read())
         });

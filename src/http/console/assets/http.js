@@ -1,5 +1,5 @@
 // Requests to the server, with this browser's key.
-import { all } from "./dom.js";
+import { all, sleep } from "./dom.js";
 
 export const KEY_ITEM = "hallpass.key";
 export const SIGN_IN_PATH = "/console/sign-in";
@@ -27,6 +27,19 @@ export function messageOf(error) {
 export const newIdempotencyKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 
 /**
+ * Signs out after the server refused a key. A new sign-in ends the old key just before it stores the new one, so this
+ * waits for that.
+ * @param {string | null} key
+ */
+async function forgetKey(key) {
+  await sleep(1000);
+  if (key !== localStorage.getItem(KEY_ITEM)) return;
+  localStorage.removeItem(KEY_ITEM);
+  sessionStorage.clear();
+  location.reload();
+}
+
+/**
  * Throws on anything but a 2xx response.
  * @param {string} method
  * @param {string} path
@@ -43,11 +56,7 @@ export async function request(method, path, { body, headers, signal = AbortSigna
   if (!response || !problem?.detail) {
     throw new Error("No answer came from hallpass. Check that it is running, and try again.");
   }
-  if (response.status === 401 && path !== SIGN_IN_PATH && key === localStorage.getItem(KEY_ITEM)) {
-    localStorage.removeItem(KEY_ITEM);
-    sessionStorage.clear();
-    location.reload();
-  }
+  if (response.status === 401 && path !== SIGN_IN_PATH) forgetKey(key);
   throw new Refusal(problem.detail, response.status);
 }
 

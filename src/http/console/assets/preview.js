@@ -30,6 +30,8 @@ export async function updatePreview(form) {
   guarded(() => {
     const shown = all(result, ".remaining");
     morph(result, content);
+    const conversation = form.closest(".following [data-follow]");
+    conversation?.scrollTo(0, conversation.scrollHeight);
     const warning = all(result, ".remaining").find((it) => !shown.includes(it));
     warning?.scrollIntoView({ block: "nearest" });
   });

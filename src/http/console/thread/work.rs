@@ -14,7 +14,7 @@ use crate::{
         },
         extract::Path,
     },
-    model::{HeldReason, Host, RunStatus, Thread, ThreadId, text},
+    model::{HeldReason, Host, MessageKind, RunStatus, Thread, ThreadId, text},
     service::{
         ReadTx, Result,
         admin::queue::{self, QueueItem},
@@ -32,6 +32,7 @@ pub(in crate::http::console) fn queued(tx: ReadTx, thread: &Thread, item: &Queue
             div.grow.block {
                 p.byline {
                     span { "From " (names::sender(tx, &item.provenance)?) }
+                    @if item.provenance.message_kind == Some(MessageKind::Question) { (ui::pill(Tone::Accent, "question")) }
                     @if item.held_reason.is_some() { (names::run_state(RunStatus::Queued, item.held_reason)) }
                     @if let (Some(id), Some(state)) = (&item.provenance.grant_id, item.grant_state) {
                         a class={ "pill " (names::grant_state(state).class()) } href={ "#/grants/" (id) } { "grant " (state) }
