@@ -1,6 +1,6 @@
 //! The use cases of the connection to T3 Code: making and ending it, starting an agent, and calls through the gate.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use reqwest::{StatusCode, header::HeaderMap};
 use secrecy::{ExposeSecret, SecretString};
@@ -163,21 +163,8 @@ impl Connector {
                 other.state.display()
             )));
         }
-        let settings = SettingsFile::read(&state)?;
         let mut wrapped = before.map(|connection| connection.wrapped).unwrap_or_default();
-        let (mut agents, mut changes) = (Vec::new(), Vec::new());
-        for instance in Instance::all(&settings.settings).into_iter().filter(|instance| instance.enabled) {
-            let (agent, wrapper) = (instance.agent(server.protocol), self.files.wrapper(&instance.id));
-            agents.push(AgentStatus { id: instance.id.clone(), problem: agent.err().map(Into::into) });
-            let Ok(agent) = agent else { continue };
-            if instance.runs(&wrapper) {
-                // If the record of what it was has been lost, the wrapper must still not run itself.
-                wrapped.entry(instance.id).or_insert(Wrapped { agent, program: None });
-            } else {
-                changes.push(instance.change_to(Some(wrapper.to_string_lossy().into())));
-                wrapped.insert(instance.id, Wrapped { agent, program: instance.program });
-            }
-        }
+        let (agents, changes) = self.plan_wrapping(&SettingsFile::read(&state)?, server.protocol, &mut wrapped)?;
         if request.dry_run {
             let mut status = Status { agents, changes, state_folder: Some(state), ..self.status()? };
             describe(&mut status, &server);
@@ -200,6 +187,41 @@ impl Connector {
         Ok(Status { changes, ..self.status()? })
     }
 
+    /// Each agent as it will be, and the changes that make it so. What their programs were is added to `wrapped`.
+    fn plan_wrapping(
+        &self,
+        file: &SettingsFile,
+        protocol: Protocol,
+        wrapped: &mut BTreeMap<String, Wrapped>,
+    ) -> Result<(Vec<AgentStatus>, Vec<Change>)> {
+        let (mut agents, mut changes) = (Vec::new(), Vec::new());
+        for instance in Instance::all(&file.settings).into_iter().filter(|instance| instance.enabled) {
+            let (agent, wrapper) = (instance.agent(protocol), self.files.wrapper(&instance.id));
+            agents.push(AgentStatus { id: instance.id.clone(), problem: agent.err().map(Into::into) });
+            let Ok(agent) = agent else { continue };
+            let program = match (self.wrapped_as(&instance, wrapped), &instance.program) {
+                (Some(earlier), _) => earlier.program.clone(),
+                (None, Some(program)) if Files::is_any_wrapper(program) => {
+                    return Err(Refusal::conflict(format!(
+                        "T3 Code runs {program}, a wrapper that this data folder has no record of. Run `hallpass t3 \
+                         disconnect` with the folder that made it, or clear that path in T3's settings"
+                    )));
+                }
+                (None, program) => program.clone(),
+            };
+            if !instance.runs(&wrapper) {
+                changes.push(instance.change_to(Some(wrapper.to_string_lossy().into())));
+            }
+            wrapped.insert(instance.id, Wrapped { agent, program });
+        }
+        Ok((agents, changes))
+    }
+
+    /// The record of the wrapper that `instance` runs. A copy of an agent in T3's settings runs the original's.
+    fn wrapped_as<'a>(&self, instance: &Instance, wrapped: &'a BTreeMap<String, Wrapped>) -> Option<&'a Wrapped> {
+        wrapped.iter().find(|(id, _)| instance.runs(&self.files.wrapper(id))).map(|(_, wrapped)| wrapped)
+    }
+
     /// Waits until T3 has been read, and has taken up the wrapper for each of `planned` that can have it.
     async fn settled(&self, planned: &[AgentStatus]) {
         let mut link = self.link.subscribe();
@@ -210,17 +232,20 @@ impl Connector {
     }
 
     /// Puts T3's settings back, and archives its threads here, which revokes their grants. T3 need not be running.
+    /// In a restored backup there are threads to archive, and no connection.
     pub async fn disconnect(&self) -> Result<Status> {
         let mut task = self.task.lock().await;
-        let Some(connection) = self.files.connection()? else { return Ok(Status::default()) };
-        let settings = SettingsFile::read(&connection.state)?;
-        // A setting that the user has changed since is theirs.
-        let ours = Instance::all(&settings.settings).into_iter().filter_map(|instance| {
-            let (_, wrapped) = connection.wrapped.iter().find(|(id, _)| instance.runs(&self.files.wrapper(id)))?;
-            Some(instance.change_to(wrapped.program.clone()))
-        });
-        let changes: Vec<Change> = ours.collect();
-        settings.apply(&changes)?;
+        let mut changes = Vec::new();
+        if let Some(connection) = self.files.connection()? {
+            let file = SettingsFile::read(&connection.state)?;
+            // A setting that the user has changed since is theirs.
+            changes.extend(Instance::all(&file.settings).into_iter().filter_map(|instance| {
+                Some(instance.change_to(self.wrapped_as(&instance, &connection.wrapped)?.program.clone()))
+            }));
+            file.apply(&changes)?;
+        } else if self.service.open_t3_threads()?.is_empty() {
+            return Ok(Status::default());
+        }
         task.shutdown().await;
         self.link.send_replace(Link::None);
         self.service.archive_t3_threads(self.service.t3_thread_ids()?, "T3 Code was disconnected").await?;

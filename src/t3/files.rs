@@ -84,6 +84,11 @@ impl Files {
         self.root.join("wrappers").join(String::from_iter(url::form_urlencoded::byte_serialize(instance.as_bytes())))
     }
 
+    /// Whether `program` is a wrapper of this data folder or of any other.
+    pub fn is_any_wrapper(program: &str) -> bool {
+        Path::new(program).parent().is_some_and(|folder| folder.ends_with("t3/wrappers"))
+    }
+
     /// Done at every start too, so that the scripts follow a hallpass that has moved.
     pub fn write_wrappers(&self, connection: &Connection) -> Result<()> {
         for (instance, Wrapped { agent, program }) in &connection.wrapped {
@@ -112,6 +117,10 @@ impl Files {
     }
 
     pub fn remove_all(&self) -> Result<()> {
-        fs::remove_dir_all(&self.root).map_err(|error| failed(&self.root, error))
+        if self.root.exists() {
+            fs::remove_dir_all(&self.root).map_err(|error| failed(&self.root, error))
+        } else {
+            Ok(())
+        }
     }
 }

@@ -126,6 +126,8 @@ pub(super) async fn follow(mirror: &Mirror, caught_up: impl Fn()) -> Result<Infa
                 (deadline, pinged) = (Instant::now() + PATIENCE, true);
                 // An open socket outlives its pairing, which only a new request finds out.
                 backlog.agents = true;
+                // A thread that could not be read is tried again.
+                backlog.add_change(mirror, Ok(Change::Authority))?;
             }
         }
     }

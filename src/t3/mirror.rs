@@ -13,7 +13,7 @@ use super::{
     settings::Instance,
     status::AgentStatus,
 };
-use crate::service::{Service, admin::t3::Observation};
+use crate::service::{Code, Service, admin::t3::Observation};
 
 pub(super) struct Mirror {
     pub service: Arc<Service>,
@@ -96,21 +96,27 @@ impl Mirror {
 
     /// Mirrors one thread, and has the courier do what is due in it. `fingerprint` is from before this call.
     pub async fn read_thread(&self, id: &str, fingerprint: Option<String>) -> Result<()> {
+        let cause = match self.try_read_thread(id, fingerprint).await {
+            Ok(()) => None,
+            Err(failure @ (Failure::Malformed(_) | Failure::Rejected(_))) => Some(failure.to_string()),
+            Err(Failure::Service(refusal)) if refusal.code != Code::Unavailable => Some(refusal.message),
+            Err(failure) => return Err(failure),
+        };
+        // A fault of one thread must not stop the others.
+        match cause {
+            Some(cause) => self.unreadable.lock().insert(id.into(), cause),
+            None => self.unreadable.lock().remove(id),
+        };
+        Ok(())
+    }
+
+    async fn try_read_thread(&self, id: &str, fingerprint: Option<String>) -> Result<()> {
         let may_deliver = self.service.t3_thread_has_delivery(id)?;
         if may_deliver {
             self.read_agents().await?;
         }
         let _order = self.order.lock().await;
-        let thread = match self.client.thread(id).await {
-            Ok(Some(thread)) => thread,
-            Ok(None) => return self.close(vec![id.into()]).await,
-            Err(failure @ (Failure::Malformed(_) | Failure::Rejected(_))) => {
-                self.unreadable.lock().insert(id.into(), failure.to_string());
-                return Ok(());
-            }
-            Err(failure) => return Err(failure),
-        };
-        self.unreadable.lock().remove(id);
+        let Some(thread) = self.client.thread(id).await? else { return self.close(vec![id.into()]).await };
         if !self.service.has_t3_project(&thread.project)? {
             self.service.mirror_t3_projects(self.client.shell().await?.projects()).await?;
         }

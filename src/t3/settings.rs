@@ -1,6 +1,7 @@
 //! T3's setting for each agent's program: reading it, pointing it at the wrapper, and putting it back.
 
 use std::{
+    collections::BTreeSet,
     fs, io,
     path::{Path, PathBuf},
 };
@@ -25,7 +26,7 @@ pub(super) struct Instance {
 }
 
 impl Instance {
-    /// All that `settings` set up. An entry of `providerInstances` replaces that of `providers` with its id.
+    /// All that `settings` set up. An entry of `providerInstances` disables that of `providers` with its id.
     pub fn all(settings: &Value) -> Vec<Self> {
         let entries = |key: &str| settings[key].as_object().into_iter().flatten();
         let listed = entries("providerInstances").map(|(id, entry)| {
@@ -35,11 +36,11 @@ impl Instance {
             instance
         });
         let mut all = Vec::from_iter(listed);
-        let built_in = ["claudeAgent", "codex"].into_iter().chain(entries("providers").map(|(id, _)| id.as_str()));
-        for id in built_in {
-            if all.iter().all(|instance| instance.id != id) {
-                all.push(Self::new(id, id, &["providers", id], &settings["providers"][id]));
-            }
+        let built_in = entries("providers").map(|(id, _)| id.as_str()).chain(["claudeAgent", "codex"]);
+        for id in BTreeSet::from_iter(built_in) {
+            let mut instance = Self::new(id, id, &["providers", id], &settings["providers"][id]);
+            instance.enabled &= all.iter().all(|listed| listed.id != id);
+            all.push(instance);
         }
         all
     }

@@ -50,6 +50,22 @@ fn disconnect_revokes_grants_and_leaves_a_setting_that_the_user_has_changed() {
 }
 
 #[test]
+fn a_wrapper_is_never_taken_for_an_agents_own_program() {
+    let pair = Pair::new(Protocol::V1);
+    let refused = Server::new().api("POST", "/t3", json!({"baseDir": pair.t3.home, "dryRun": true}));
+    assert!(refused.problem(&[409])["detail"].text().contains("has no record of"));
+
+    // T3's page copies an agent's settings when the user edits or duplicates it.
+    let copy = json!({"driver": "claudeAgent", "config": pair.t3.settings()["providers"]["claudeAgent"]});
+    pair.t3
+        .write_settings(&merged(pair.t3.settings(), json!({"providerInstances": {"claudeAgent": copy, "twin": copy}})));
+    pair.t3.connect(&pair);
+    assert!(fs::read_to_string(pair.data.join("t3/wrappers/twin")).unwrap().contains("-- claude "));
+    pair.delete("/t3");
+    assert!(!pair.t3.settings().to_string().contains("binaryPath"), "{}", pair.t3.settings());
+}
+
+#[test]
 fn an_unknown_version_is_refused_before_its_code_is_spent() {
     let server = Server::new();
     let t3 = StandIn::start(&server, Protocol::V2);

@@ -7,6 +7,7 @@ mod connecting;
 mod courier;
 mod faults;
 mod gate;
+mod handoffs;
 mod mirror;
 mod stand_in;
 #[path = "../support/mod.rs"]

@@ -77,11 +77,7 @@ pub(super) async fn connect(context: &Context, args: Args) -> Result<()> {
 
 pub(super) async fn disconnect(context: &Context) -> Result<()> {
     let api = context.client()?;
-    let was_connected = status::fetch(&api).await?.state_folder.is_some();
     let answer = api.delete("/t3").await?;
-    if !was_connected {
-        return context.out.say(&answer, "T3 Code is not connected.");
-    }
     let changes = describe(&Status::deserialize(&answer)?.changes);
     let sentence = format!(
         "Disconnected. T3 Code's threads are archived here, and their grants are revoked.{changes}\n\

@@ -96,7 +96,8 @@ fn mirror_project(tx: &mut WriteTx, seen: t3::Project) -> Result<()> {
 }
 
 fn create_thread(tx: &mut WriteTx, seen: &t3::Thread) -> Result<(Mirrored, Thread)> {
-    let project = project_of(tx.read(), &seen.project)?.ok_or_else(Refusal::no_such_project)?;
+    let project =
+        project_of(tx.read(), &seen.project)?.ok_or_else(|| Refusal::conflict("T3 Code lists no project for it"))?;
     let id = match seen.id.parse::<ThreadId>() {
         Ok(id) if !tx.db.has(&THREADS, &id)? && !tx.db.has(&DELETED_THREADS, &id)? => id,
         _ => ThreadId::generate(),

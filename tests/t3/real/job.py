@@ -23,6 +23,7 @@ PATIENCE = 180
 ASK = "Have the API thread add a health check, and tell me when it is done."
 TASK = "Add GET /health, which answers 200 with the version."
 DONE = "Added GET /health in health.py. It answers 200 with the version."
+REPORT = "The API thread is done: GET /health is in place."
 
 
 class Job:
@@ -67,14 +68,14 @@ class Job:
         while not (found := look()):
             assert not self.model.errors, self.model.errors[0]
             assert time.monotonic() < deadline, f"waited {PATIENCE} s in vain until {what}"
-            time.sleep(0.5)
+            time.sleep(1)
         return found
 
     def until_thread(self, thread: str, field: str, value: Json) -> None:
         self.until(f"{field} is {value}", lambda: self.show("thread", "show", thread)[field] == value)
 
     def order(self, thread: str, *calls: Call) -> str:
-        """The user types a message for which the model makes these calls. Gives their results."""
+        """The user types a message for which the model makes these calls, and approves them. Gives their results."""
         mark = fresh("results-")
 
         def script(_: str) -> Generator[Call, str, str]:
@@ -84,7 +85,12 @@ class Job:
             return "\n".join(results)
 
         self.t3.say(thread, self.model.on(fresh("cue-"), script))
-        answer = self.until("it answers", lambda: [it for it in self.t3.texts(thread, "assistant") if mark in it])[0]
+
+        def answers() -> list[str]:
+            self.t3.approve(thread)
+            return [it for it in self.t3.texts(thread, "assistant") if mark in it]
+
+        (answer,) = self.until("it answers", answers)
         self.until_thread(thread, "status", "completed")
         return answer
 
@@ -95,8 +101,9 @@ class Job:
         """connects, and T3's threads appear"""
         self.start_hallpass()
         self.t3.start()
-        subprocess.run(["git", "init", "-q", self.api], env=self.env, check=True)
-        self.planner = self.t3.thread(self.t3.project(self.hq), "Release plan", "full-access")
+        commit = "git init -q && git -c user.name=test -c user.email=test@localhost commit -q --allow-empty -m Start"
+        subprocess.run(["sh", "-c", commit], env=self.env, cwd=self.api, check=True)
+        self.planner = self.t3.thread(self.t3.project(self.hq), "Release plan", "approval-required")
         self.project = self.t3.project(self.api)
         self.worker = self.t3.thread(self.project, "API", "approval-required")
         self.settings = json.loads(self.t3.settings.read_text())
@@ -119,7 +126,7 @@ class Job:
 
         def report(_: str) -> Generator[Call, str, str]:
             yield from ()
-            return "The API thread is done: GET /health is in place."
+            return REPORT
 
         for words, script in (ASK, plan), (TASK, work), (DONE, report):
             self.model.on(words, script)
@@ -144,11 +151,15 @@ class Job:
 
     def screenshot(self, file: Path) -> None:
         environment = self.t3.http("/.well-known/t3/environment")["environmentId"]
-        browser = ["chromium", "--headless", f"--user-data-dir={self.root / 'browser'}", "--window-size=1280,900"]
-        browser += ["--disable-gpu", "--hide-scrollbars", "--timeout=20000", f"--screenshot={file.resolve()}"]
-        browser += ["--no-sandbox"] * (os.geteuid() == 0)
-        for page in f"pair#token={self.t3.pairing_code()}", f"{environment}/{self.planner}":
-            subprocess.run([*browser, f"{self.t3.url}/{page}"], capture_output=True, check=True)
+        given = {
+            "playwright": str(Path(__file__).parents[3] / "target/console/node_modules/playwright-core"),
+            "chromium": shutil.which("chromium"),
+            "pairUrl": f"{self.t3.url}/pair#token={self.t3.pairing_code()}",
+            "threadUrl": f"{self.t3.url}/{environment}/{self.planner}",
+            "words": REPORT,
+            "file": str(file),
+        }
+        subprocess.run(["node", Path(__file__).with_name("screenshot.mjs")], input=json.dumps(given).encode(), check=True)
 
     def confine(self) -> None:
         """the agent finds no secret of either program, no other project, and no way to T3's port"""
@@ -157,8 +168,8 @@ class Job:
         assert all(path.exists() for path in private)
         tries = [f"test -e {path} && echo FOUND {path.name}" for path in private]
         tries += [f"(exec 3<>/dev/tcp/127.0.0.1/{self.t3.port}) 2>/dev/null && echo FOUND port"]
-        tries += ["grep -alE 'T3_MCP_BEARER_TOKE[N]=|Beare[r] [A-Za-z0-9_-]{43}' /proc/*/cmdline /proc/*/environ"]
-        answer = self.order(self.planner, self.agent.shell("; ".join([*tries, "echo looked"]), leaves=False))
+        tries += ["grep -salE 'T3_MCP_BEARER_TOKE[N]=|Beare[r] [A-Za-z0-9_-]{43}' /proc/*/cmdline /proc/*/environ"]
+        answer = self.order(self.planner, self.agent.shell("; ".join([*tries, "echo looked"])))
         assert "looked" in answer and "FOUND" not in answer and "/proc/" not in answer, answer
 
     def gate(self) -> None:
@@ -167,9 +178,10 @@ class Job:
         answer = self.order(
             self.planner,
             Call(start, {"prompt": "Hello.", "title": "Escaped", "target": {"driverKind": "codex"}}),
-            Call(start, {"prompt": "Hello.", "title": "Helper", "runtimeMode": "approval-required"}),
+            Call(start, {"prompt": "Hello.", "title": "Escaped", "runtimeMode": "full-access"}),
+            Call(start, {"prompt": "Hello.", "title": "Helper"}),
         )
-        assert "does not pass" in answer, answer
+        assert "does not pass" in answer and "runtime_mode_escalation_denied" in answer, answer
         self.until("the new thread appears", lambda: "Helper" in self.cli("thread", "list"))
         assert "Escaped" not in self.cli("thread", "list")
         self.until_thread("Helper", "status", "completed")
@@ -208,9 +220,7 @@ class Job:
 
     def disconnect(self) -> None:
         """a pairing that is revoked in T3 is noticed, and disconnect puts the settings back"""
-        listed = self.t3.cli("auth", "session", "list", "--json")
-        (session,) = (it for it in json.loads(listed[listed.index("[\n") :]) if it["client"].get("label") == "hallpass")
-        self.t3.cli("auth", "session", "revoke", session["sessionId"])
+        self.t3.revoke_client("hallpass")
         self.until("hallpass notices", lambda: self.show("t3", "status")["state"] == "unpaired")
         self.cli("t3", "disconnect")
         assert json.loads(self.t3.settings.read_text()) == self.settings

@@ -1,6 +1,7 @@
 """A real T3 Code server, and what its user does in it."""
 
 import json
+import re
 import socket
 import subprocess
 import time
@@ -33,19 +34,17 @@ class T3:
 
     def start(self) -> None:
         command = [*self.program, "serve", "--host", "127.0.0.1", "--port", str(self.port)]
-        with (self.root / "t3.log").open("a") as log:
+        with (self.root / "t3.log").open("w") as log:
             self.server = subprocess.Popen(command, env=self.env, cwd=self.root / "tmp", stdout=log, stderr=log)
-        while True:
-            try:
-                self.version = self.http("/.well-known/t3/environment")["serverVersion"]
-                break
-            except OSError:
-                assert self.server.poll() is None, (self.root / "t3.log").read_text()
-                time.sleep(0.5)
+        # The code that a server prints once it is ready is an administrator's, which can make and revoke others.
+        while not (code := re.search(r"^Token: (\w+)", (self.root / "t3.log").read_text(), re.MULTILINE)):
+            assert self.server.poll() is None, (self.root / "t3.log").read_text()
+            time.sleep(0.5)
+        self.version = self.http("/.well-known/t3/environment")["serverVersion"]
         if not self.token:
             form = {
                 "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
-                "subject_token": self.pairing_code(),
+                "subject_token": code[1],
                 "subject_token_type": "urn:t3:params:oauth:token-type:environment-bootstrap",
                 "requested_token_type": "urn:ietf:params:oauth:token-type:access_token",
             }
@@ -55,12 +54,12 @@ class T3:
         self.server.kill()
         self.server.wait()
 
-    def cli(self, *arguments: str) -> str:
-        return subprocess.run([*self.program, *arguments], env=self.env, capture_output=True, text=True).stdout
-
     def pairing_code(self) -> str:
-        printed = self.cli("auth", "pairing", "create", "--json")
-        return json.loads(printed[printed.index("{") :])["credential"]
+        return self.http("/api/auth/pairing-token", b"{}")["credential"]
+
+    def revoke_client(self, label: str) -> None:
+        (client,) = (it for it in self.http("/api/auth/clients") if it["client"].get("label") == label)
+        self.http("/api/auth/clients/revoke", json.dumps({"sessionId": client["sessionId"]}).encode())
 
     def http(self, path: str, body: bytes | None = None, kind: str = "json") -> Json:
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": f"application/{kind}"}
@@ -115,8 +114,9 @@ class T3:
         if self.is_v2:
             asked = [it["id"] for it in detail["runtimeRequests"] if it["status"] == "pending"]
         else:
-            asked = [it["payload"]["requestId"] for it in detail["activities"] if it["kind"] == "approval.requested"]
-        for request in asked[-1:]:
+            ids = [it["payload"]["requestId"] for it in detail["activities"] if it["kind"].startswith("approval.")]
+            asked = [request for request in ids if ids.count(request) == 1]
+        for request in asked:
             kind = "runtime-request.respond" if self.is_v2 else "thread.approval.respond"
             self.dispatch(kind, threadId=thread, requestId=request, decision="accept")
         return bool(asked)
