@@ -8,7 +8,7 @@ use std::{
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use crate::model::string_enum;
+use crate::model::{Timestamp, random_suffix, string_enum};
 
 /// T3's name for its own MCP server.
 const T3_SERVER: &str = "t3-code";
@@ -80,11 +80,23 @@ impl Invocation {
     /// Prints a notice as the agent would, which T3 shows in the agent's thread.
     pub fn print_notice(&self, text: &str) -> std::io::Result<()> {
         use std::io::Write;
-        let notice = json!({"type": "system", "subtype": "notification", "priority": "high", "text": text});
-        match self.agent {
-            Agent::Claude => writeln!(std::io::stdout(), "{notice}"),
-            Agent::Codex => writeln!(std::io::stderr(), "{text}"),
-        }
+        let notice = match self.agent {
+            Agent::Claude => {
+                json!({"type": "system", "subtype": "notification", "priority": "high", "text": format!("hallpass: {text}")})
+            }
+            // T3 shows none of Codex's own notices but as an error of the session, so this is a finished tool call.
+            Agent::Codex => {
+                let item = json!({
+                    "type": "mcpToolCall", "id": random_suffix(), "server": "hallpass", "tool": text, "arguments": {},
+                    "status": "completed",
+                });
+                let ended = Timestamp::now().as_millisecond();
+                let params =
+                    json!({"item": item, "threadId": "hallpass", "turnId": "hallpass", "completedAtMs": ended});
+                json!({"method": "item/completed", "params": params})
+            }
+        };
+        writeln!(std::io::stdout(), "{notice}")
     }
 
     /// The agent's command. Its token is in the environment alone.

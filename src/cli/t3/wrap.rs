@@ -40,7 +40,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     let command = prepare(context, args.agent, &args.program, &invocation).await;
     // T3 shows a notice in the thread, and drops what an agent writes to standard error.
     if let (Err(error), Some(_)) = (&command, &invocation.t3_token) {
-        invocation.print_notice(&format!("hallpass cannot start this agent: {error:#}"))?;
+        invocation.print_notice(&format!("cannot start this agent: {error:#}"))?;
     }
     exec(command?)
 }
@@ -98,12 +98,12 @@ async fn prepare(context: &Context, agent: Agent, program: &Path, invocation: &I
 /// Has the server find this agent's thread. If it cannot, the agent still starts, confined but without tools.
 async fn register(api: &Client, invocation: &Invocation, token: &SecretString) -> Result<Option<StartedAgent>> {
     let marker = random_suffix();
-    invocation.print_notice(&format!("hallpass is starting this agent ({marker})"))?;
+    invocation.print_notice(&format!("starting this agent ({marker})"))?;
     let start = AgentStart { t3_token: token.expose_secret().into(), marker };
     match api.post("/t3/agents", json!(start)).await {
         Ok(started) => Ok(Some(serde_json::from_value(started)?)),
         Err(error) => {
-            Ok(invocation.print_notice(&format!("This agent has no hallpass tools. {error}")).map(|()| None)?)
+            Ok(invocation.print_notice(&format!("this agent gets none of its tools. {error}")).map(|()| None)?)
         }
     }
 }

@@ -83,7 +83,7 @@ struct Activity {
 impl Detail {
     /// Whether the thread's agent process has printed a notice with `words`.
     pub fn has_notice(&self, words: &str) -> bool {
-        self.thread.activities.iter().any(|it| it.kind == "runtime.warning" && it.summary.0.contains(words))
+        self.thread.activities.iter().any(|it| it.summary.0.contains(words))
     }
 
     pub(super) fn into_thread(self, boot: Timestamp) -> Option<t3::Thread> {

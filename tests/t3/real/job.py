@@ -14,9 +14,9 @@ from typing import TypeVar
 
 from agents import Agent, Claude, Codex
 from dialects import Call, Json, fresh
-from t3 import T3
 
 from model import Model, json_in
+from t3 import T3
 
 T = TypeVar("T")
 PATIENCE = 180
@@ -159,7 +159,9 @@ class Job:
             "words": REPORT,
             "file": str(file),
         }
-        subprocess.run(["node", Path(__file__).with_name("screenshot.mjs")], input=json.dumps(given).encode(), check=True)
+        subprocess.run(
+            ["node", Path(__file__).with_name("screenshot.mjs")], input=json.dumps(given).encode(), check=True
+        )
 
     def confine(self) -> None:
         """the agent finds no secret of either program, no other project, and no way to T3's port"""

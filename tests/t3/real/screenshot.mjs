@@ -5,7 +5,7 @@ import { json } from "node:stream/consumers";
 const given = await json(process.stdin);
 const { chromium } = createRequire(import.meta.url)(given.playwright);
 const browser = await chromium.launch({ executablePath: given.chromium });
-const page = await browser.newPage({ viewport: { width: 1180, height: 900 } });
+const page = await browser.newPage({ viewport: { width: 1180, height: 1040 } });
 page.setDefaultTimeout(120_000);
 // With loopback as its only network the browser calls itself offline, and T3's page would not connect.
 await page.addInitScript("Object.defineProperty(navigator, 'onLine', { value: true })");

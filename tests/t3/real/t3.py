@@ -95,7 +95,9 @@ class T3:
         return thread
 
     def detail(self, thread: str) -> Json:
-        return self.http(f"/api/orchestration/threads/{quote(thread, safe='')}")["projection" if self.is_v2 else "thread"]
+        return self.http(f"/api/orchestration/threads/{quote(thread, safe='')}")[
+            "projection" if self.is_v2 else "thread"
+        ]
 
     def say(self, thread: str, text: str) -> None:
         message = {"messageId": str(uuid.uuid4()), "text": text, "attachments": []}
