@@ -59,14 +59,16 @@ fn menu(thread: &Thread, plain: bool) -> Markup {
             }
             button.entry data-jump="first" { (ui::icon(Icon::Send)) "Go to the first message" }
             hr;
-            (opens("rename", Icon::Pencil, "Rename…"))
-            (opens("settings", Icon::Sliders, "Agent and modes…"))
+            @if !matches!(thread.host, Host::T3(_)) {
+                (opens("rename", Icon::Pencil, "Rename…"))
+                (opens("settings", Icon::Sliders, "Agent and modes…"))
+            }
             @if thread.host.agent().is_some() && !thread.archived {
                 (opens("new-conversation", Icon::Terminal, "New conversation…"))
             }
             @if thread.host == Host::External { (opens("connect", Icon::Terminal, "Connect an agent…")) }
             hr;
-            @if !thread.archived { (opens("archive", Icon::Archive, "Archive…")) }
+            @if !thread.archived && !matches!(thread.host, Host::T3(_)) { (opens("archive", Icon::Archive, "Archive…")) }
             button.entry.risky data-dialog={ "/threads/" (id) "/delete" } { (ui::icon(Icon::Trash)) "Delete…" }
         }
     }
