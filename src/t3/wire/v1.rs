@@ -1,6 +1,9 @@
 //! A thread in protocol 1. It lists messages, and describes only its latest turn, so turns are inferred.
 
+use std::collections::HashSet;
+
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use super::Text;
 use crate::model::{
@@ -77,7 +80,15 @@ struct Plan {
 struct Activity {
     kind: String,
     summary: Text,
+    /// Its shape depends on `kind`.
+    payload: Box<RawValue>,
     created_at: Timestamp,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RequestPayload {
+    request_id: String,
 }
 
 impl Detail {
@@ -187,11 +198,15 @@ impl Thread {
         }
     }
 
+    /// Requests are matched by id, since Codex reports each answer twice.
     fn waits_for_user(&self, began: Timestamp) -> bool {
-        let count = |kinds: [&str; 2]| {
-            self.activities.iter().filter(|it| it.created_at >= began && kinds.contains(&it.kind.as_str())).count()
+        let ids = |kinds: [&str; 2]| -> HashSet<String> {
+            let found = self.activities.iter().filter(|it| it.created_at >= began && kinds.contains(&it.kind.as_str()));
+            let payloads = found.filter_map(|it| serde_json::from_str::<RequestPayload>(it.payload.get()).ok());
+            payloads.map(|payload| payload.request_id).collect()
         };
-        count(["approval.requested", "user-input.requested"]) > count(["approval.resolved", "user-input.resolved"])
+        !ids(["approval.requested", "user-input.requested"])
+            .is_subset(&ids(["approval.resolved", "user-input.resolved"]))
     }
 }
 

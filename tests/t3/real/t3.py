@@ -116,8 +116,8 @@ class T3:
         if self.is_v2:
             asked = [it["id"] for it in detail["runtimeRequests"] if it["status"] == "pending"]
         else:
-            ids = [it["payload"]["requestId"] for it in detail["activities"] if it["kind"].startswith("approval.")]
-            asked = [request for request in ids if ids.count(request) == 1]
+            last = {it["payload"].get("requestId"): it["kind"] for it in detail["activities"]}
+            asked = [request for request, kind in last.items() if kind == "approval.requested"]
         for request in asked:
             kind = "runtime-request.respond" if self.is_v2 else "thread.approval.respond"
             self.dispatch(kind, threadId=thread, requestId=request, decision="accept")

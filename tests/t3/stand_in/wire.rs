@@ -90,7 +90,7 @@ fn v1_status(thread: &Thread) -> Value {
 }
 
 fn v1_content(thread: &Thread) -> Value {
-    let activity = |kind, summary: &str| json!({"kind": kind, "summary": summary, "createdAt": thread.updated_at});
+    let activity = |kind, summary: &str| json!({"kind": kind, "summary": summary, "payload": {"requestId": "1"}, "createdAt": thread.updated_at});
     let notices = thread.notices.iter().map(|notice| activity("runtime.warning", notice));
     let approval = thread.asks_approval.then(|| activity("approval.requested", "Command approval requested"));
     json!({"messages": messages(thread), "proposedPlans": [], "activities": Value::from_iter(notices.chain(approval))})
