@@ -105,9 +105,8 @@ fn a_line_without_end_is_cut_short() {
 #[test]
 fn a_flood_is_cut_short() {
     assert_says(&failure("session; yes ''", ""), "flooded its output");
-    let chunk =
-        r#"update '{"sessionUpdate":"agent_message_chunk","messageId":"'$i'","content":{"type":"text","text":"x"}}'"#;
-    assert_says(&failure(&format!("session; i=0; while :; do i=$((i+1)); {chunk}; done"), ""), "flooded the timeline");
+    let chunks = r#"text=$(printf %0100000d 0); while :; do i=$((i+1)); say "$text" ',"messageId":"'$i'"'; done"#;
+    assert_says(&failure(&format!("session; i=0; {chunks}"), ""), "flooded the timeline");
 }
 
 #[test]

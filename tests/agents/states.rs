@@ -112,7 +112,7 @@ fn a_refusal_is_shown_with_its_cause_and_the_users_reason_reaches_the_agent() {
     assert_eq!(planner.wait("worker").unwrap()["result"], "I refused that: too risky\nRepeat");
     let timeline = s.timeline("worker");
     let refused = json!(Vec::from_iter(timeline.list().iter().filter(|item| item["status"] == "refused")));
-    assert_eq!(refused.each("refusalReason"), ["thread_not_found", "the user refused it"]);
+    assert_eq!(refused.each("refusalReason"), ["capability_denied", "the user refused it"]);
 }
 
 #[test]

@@ -13,6 +13,7 @@ from pathlib import Path
 import confined
 import joined
 import managed
+import unattended
 from agents import AGENTS
 from world import World
 
@@ -45,7 +46,7 @@ def main() -> int:
     parser.add_argument("--upgrade-from", type=Path, metavar="BINARY", help="begin the resumed conversations under it")
     options = parser.parse_args()
     World.earlier_release = options.upgrade_from
-    checks = joined.CHECKS + managed.CHECKS + confined.CHECKS
+    checks = joined.CHECKS + managed.CHECKS + unattended.CHECKS + confined.CHECKS
     checks = [check for check in checks if options.k.replace(" ", "_") in check.__name__]
     if options.silence:
         check = joined.is_woken_after_a_long_silence

@@ -56,6 +56,7 @@ def in_approval_required_waits_for_the_user_whatever_the_project_allows(w: World
     w.order("worker", w.agent.shell("touch touched"), w.agent.shell("touch other"))
     assert "touch other" in w.question("worker")["detail"]
     assert touched.exists()
+    assert "without asking" not in str(w.call("GET", "/threads/worker")["warnings"])
 
 
 def in_plan_changes_nothing_and_in_wider_modes_asks_less(w: World) -> None:
@@ -78,6 +79,7 @@ def in_plan_changes_nothing_and_in_wider_modes_asks_less(w: World) -> None:
     w.order("worker", w.agent.write(w.api / "plain", "x"), w.agent.write(w.api / ".mcp.json", "{}"))
     assert w.question("worker")["paths"] == [str(w.api / ".mcp.json")]
     assert (w.api / "plain").exists()
+    assert "without asking" not in str(w.call("GET", "/threads/worker")["warnings"])
 
 
 def escape(w: World, thread: str, *, leaves: bool = True) -> Call:
