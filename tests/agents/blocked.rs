@@ -144,3 +144,19 @@ fn a_conversation_that_fails_to_reopen_is_kept() {
     fs::remove_file(s.folder("api").join("broken")).unwrap();
     assert_eq!(after_a_stop("nothing"), "kept");
 }
+
+#[test]
+fn after_a_restore_what_a_blocked_agent_held_waits_for_the_user() {
+    let (s, _, folder) = breakable("error 'usage limit'", "retry_seconds = 3600");
+    s.say("worker", "first");
+    s.say("worker", "second");
+    fs::write(folder.join("go"), "").unwrap();
+    s.until_agent("worker", "blocked");
+    let backup = s.scratch.path().join("backup");
+    s.cli(&format!("backup {}", backup.display())).ok();
+    s.crash();
+    let restored = Server::with().prepare();
+    restored.cli(&format!("restore {}", backup.display())).ok();
+    restored.start();
+    assert_eq!(restored.queue("worker").each("heldReason"), ["restored"]);
+}

@@ -12,6 +12,7 @@ use crate::{
         audit::Event,
         context::threads,
         dispatch,
+        hosts::failures,
         identity::{credentials, sessions, verifiers},
         links::invites,
         mailbox::{holds, runs},
@@ -47,7 +48,9 @@ pub(super) fn secure_if_restored(tx: &mut WriteTx) -> Result<()> {
     verifiers::remove_all(tx, "server")?;
     invites::withdraw_invites(tx)?;
     for mut thread in tx.db.all(&THREADS).into_vec()? {
-        if thread.credential.is_some() || thread.active_run.is_some() {
+        if thread.credential.is_some() || thread.active_run.is_some() || thread.agent_state.block().is_some() {
+            // A retry would otherwise start what a blocked agent held, with no word from the user.
+            failures::retry(tx, &mut thread)?;
             credentials::end_thread_token(tx, &mut thread)?;
             runs::end_active(tx, &mut thread, RunStatus::Interrupted, Some("the server was restored from a backup"))?;
             threads::save(tx, &mut thread)?;
