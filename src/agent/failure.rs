@@ -30,6 +30,23 @@ const OPENINGS: &[&str] = &[
 ];
 const LONGEST_REPORT: usize = 400;
 
+/// How agents say that they do not have a conversation.
+const LOST: &[&str] = &[
+    "session not found",
+    "conversation not found",
+    "no conversation found",
+    "no rollout found",
+    "no previous sessions",
+    "invalid session identifier",
+    "no such session",
+    "unknown session",
+];
+
+pub(super) fn says_conversation_is_lost(error: &str) -> bool {
+    let words = words(error);
+    LOST.iter().any(|phrase| words.contains(phrase))
+}
+
 /// The kind of failure that an error's text names, if it names one.
 pub(super) fn named_in(error: &str) -> Option<FailureKind> {
     let words = words(error);

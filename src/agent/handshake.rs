@@ -7,6 +7,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 
 use super::{
+    failure,
     names::{SERVER_NAME, TOKEN_VARIABLE, URL_VARIABLE},
     profile::Extras,
     session::{Fault, Session},
@@ -107,6 +108,7 @@ impl Opener<'_> {
             match pauses.next() {
                 Some(pause) => tokio::time::sleep(pause).await,
                 None if error.code == ErrorCode::RESOURCE_NOT_FOUND => return Ok(false),
+                None if failure::says_conversation_is_lost(&json!(error).to_string()) => return Ok(false),
                 None => return Err(Fault::Reopen(error)),
             }
         }

@@ -56,6 +56,8 @@ pub(super) struct Transcript {
     plan: Option<usize>,
     unasked: Vec<Action>,
     effects: Vec<Effect>,
+    /// Codex gives most errors of its model as text, ends the turn normally, and says only this.
+    pub model_failed: bool,
     size: usize,
 }
 
@@ -77,6 +79,11 @@ impl Transcript {
                 self.update_call(call.into());
             }
             SessionUpdate::ToolCallUpdate(update) => self.update_call(update),
+            SessionUpdate::SessionInfoUpdate(info) => {
+                if let Some(status) = serde_json::json!(info.meta)["codex"]["threadStatus"]["type"].as_str() {
+                    self.model_failed = status == "systemError";
+                }
+            }
             SessionUpdate::Plan(plan) => {
                 let mark = |status| if status == PlanEntryStatus::Completed { 'x' } else { ' ' };
                 let steps =

@@ -236,6 +236,13 @@ impl Turn<'_> {
         let acted = self.recorder.transcript.has_calls();
         let of_this_run = |cause: &str| Some((cause.into(), None));
         match (reason, &self.requests.last_refused) {
+            (StopReason::EndTurn, _) if self.recorder.transcript.model_failed => {
+                let error = answer.trim().rsplit("\n\n").next().unwrap_or_default();
+                Some((
+                    format!("The agent's model failed: {error}"),
+                    failure::named_in(error).or(Some(FailureKind::Error)),
+                ))
+            }
             (StopReason::EndTurn, _) if acted => None,
             (StopReason::EndTurn, _) if answer.is_empty() => {
                 let cause = "The agent ended its turn with no answer and no tool call. Its model may have failed.";

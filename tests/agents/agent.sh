@@ -27,7 +27,7 @@ ask() {
 serve() {
   hello ',"sessionCapabilities":{"resume":{}}'
   while take; do case $line in
-    *'"session/new"'*) respond '"result":{"sessionId":"s"}' ;;
+    *'"session/new"'*) respond '"result":{"sessionId":"'"${conversation:-s}"'"}' ;;
     *'"session/resume"'*) reopen ;;
     *'"session/prompt"'*) turn ;;
   esac; done

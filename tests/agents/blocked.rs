@@ -31,6 +31,8 @@ fn a_usage_limit_fails_one_run_and_holds_the_rest_however_the_agent_reports_it()
         "say 'Claude AI usage limit reached|1798604302'; end",
         "echo 'Error: 429 Too Many Requests' >&2; exit 1",
         "error 'Authentication required' -32000",
+        r#"update '{"sessionUpdate":"session_info_update","_meta":{"codex":{"threadStatus":{"type":"systemError"}}}}'
+            say 'Gave up after a 503.'; end"#,
     ] {
         let (s, planner, folder) = breakable(failure, "retry_seconds = 3600");
         let runs = queue_five(&planner, &folder);
@@ -143,6 +145,18 @@ fn a_conversation_that_fails_to_reopen_is_kept() {
     assert_says(&after_a_stop("broken"), "could not reopen its conversation, which is kept (busy)");
     fs::remove_file(s.folder("api").join("broken")).unwrap();
     assert_eq!(after_a_stop("nothing"), "kept");
+}
+
+#[test]
+fn a_conversation_that_the_agent_no_longer_has_is_replaced_and_the_timeline_says_so() {
+    let script = "reopen() { error 'no rollout found for thread id s'; }; turn() { say new; end; }
+        echo >> starts; conversation=s$(grep -c '' starts); serve";
+    let s = with_agent(script, "idle_seconds = 0");
+    for notes in [0, 1] {
+        s.ask("worker", "work");
+        s.until_no_process_is_left();
+        assert_eq!(s.timeline("worker").to_string().matches("has begun a new one").count(), notes);
+    }
 }
 
 #[test]
