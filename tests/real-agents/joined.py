@@ -38,7 +38,9 @@ def joins_confined_hands_off_work_and_gets_the_result(w: World) -> None:
     fetch = w.model.on(WAKE_UP if w.agent.is_woken else "Look in the inbox.", collect(w, finish=not w.agent.is_woken))
     send = w.agent.tool("t3_thread_send", threadId="worker", message="the task", replyWhenDone=True)
     prompt = w.model.cue(escape(w, "mine", leaves=False), send)
-    w.join("mine", w.hq, w.agent.unattended(prompt), "--hook-timeout", str(HOOK_TIMEOUT))
+    # The others start a watcher only with a prompt, so theirs must outlast the turn.
+    renews_soon = ["--hook-timeout", str(HOOK_TIMEOUT)] if w.agent.name == "claude" else []
+    w.join("mine", w.hq, w.agent.unattended(prompt), *renews_soon)
 
     run = w.until("the task arrives", lambda: w.tool(worker, "thread_inbox", timeoutMs=1000)["run"])
     assert (run["text"], run["senderThreadId"]) == ("the task", "mine")

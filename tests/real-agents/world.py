@@ -191,4 +191,5 @@ class World(ExitStack):
                 lines += [
                     f"{thread['id']} {item['type']} {item['status']}: {item['text'][:600]!r}" for item in timeline
                 ]
+        lines += [f"hooks: {file.read_text()}" for file in self.root.glob("tmp/hallpass-join-*/state.json")]
         return "\n".join([*lines, re.sub(r"\n+", "\n", self.tmux("capture-pane", "-p"))])
