@@ -1,7 +1,7 @@
 //! A child process in a process group of its own (a Job Object on Windows), and the end of all that it started.
 
 use std::{
-    io,
+    io::{self, PipeWriter, Write},
     process::{ExitStatus, Stdio},
     time::Duration,
 };
@@ -28,7 +28,7 @@ pub(super) struct Process {
     /// The agent's own processes. Any that it starts later count as its commands.
     own: Vec<Member>,
     /// Ends the tree when its input closes, which happens even if the server is killed.
-    watchdog: Option<Child>,
+    watchdog: Option<(Child, PipeWriter)>,
     stderr: AbortOnDropHandle<Vec<u8>>,
 }
 
@@ -55,7 +55,7 @@ impl Process {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
         let (tree, stderr) =
-            (Tree { group, marker: random_suffix() }, AbortOnDropHandle::new(tokio::spawn(tail(stderr))));
+            (Tree { group: Some(group), marker: random_suffix() }, AbortOnDropHandle::new(tokio::spawn(tail(stderr))));
         Ok((Self { child, tree, own: Vec::new(), watchdog: None, stderr }, stdin, stdout))
     }
 
@@ -63,10 +63,16 @@ impl Process {
     pub fn spawn_agent(mut command: std::process::Command) -> io::Result<(Self, ChildStdin, ChildStdout)> {
         let marker = random_suffix();
         command.env(MARKER_VARIABLE, &marker);
-        let (mut process, stdin, stdout) = Self::spawn(command)?;
-        process.tree.marker = marker;
+        // The watchdog comes first, so that there is no moment at which a killed server leaves the agent unwatched.
         #[cfg(unix)]
-        process.watchdog.replace(spawn_watchdog(&process.tree)?);
+        let watchdog = Some(spawn_watchdog(&marker)?);
+        #[cfg(not(unix))]
+        let watchdog = None;
+        let (mut process, stdin, stdout) = Self::spawn(command)?;
+        (process.tree.marker, process.watchdog) = (marker, watchdog);
+        if let (Some((_, input)), Some(group)) = (&mut process.watchdog, process.tree.group) {
+            input.write_all(group.to_string().as_bytes())?;
+        }
         Ok((process, stdin, stdout))
     }
 
@@ -102,7 +108,7 @@ impl Process {
         if cfg!(windows) {
             let _ = self.child.start_kill();
         }
-        if let Some(mut watchdog) = self.watchdog.take() {
+        if let Some((mut watchdog, _input)) = self.watchdog.take() {
             let _ = watchdog.kill().await;
         }
         let tail = timeout(EXIT_WITHIN, &mut self.stderr).await.ok().and_then(Result::ok).unwrap_or_default();
@@ -121,13 +127,14 @@ impl Drop for Process {
 
 /// Starts `hallpass watchdog`, in a group of its own so that the terminal's Ctrl-C does not reach it.
 #[cfg(unix)]
-fn spawn_watchdog(tree: &Tree) -> io::Result<Child> {
+fn spawn_watchdog(marker: &str) -> io::Result<(Child, PipeWriter)> {
     // This path still leads to the running program after an upgrade has replaced its file.
     let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
     let mut command = Command::new(program);
-    command.arg0("hallpass").args(["watchdog", "--", &tree.group.to_string(), &tree.marker]);
+    command.arg0("hallpass").args(["watchdog", "--", marker]);
     command.env("TOKIO_WORKER_THREADS", "1").current_dir("/").process_group(0);
-    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+    let (reader, writer) = io::pipe()?;
+    Ok((command.stdin(reader).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?, writer))
 }
 
 async fn tail(mut stderr: ChildStderr) -> Vec<u8> {

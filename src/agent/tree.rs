@@ -13,11 +13,11 @@ pub(super) const MARKER_VARIABLE: &str = "HALLPASS_PROCESS_TREE";
 const GRACE: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(25);
 
-#[derive(Clone, clap::Args)]
+#[derive(Clone)]
 pub(crate) struct Tree {
-    /// The id of the process group
-    pub(super) group: u32,
-    pub(super) marker: String,
+    /// The id of the process group, if that is known.
+    pub group: Option<u32>,
+    pub marker: String,
 }
 
 #[derive(Clone)]
@@ -66,15 +66,19 @@ impl Tree {
     pub(crate) async fn terminate(&self) {
         if cfg!(target_os = "linux") {
             self.terminate_except(&[]).await;
-        } else if send_to_group(self.group, Signal::Terminate) {
+        } else if let Some(group) = self.group
+            && send_to_group(group, Signal::Terminate)
+        {
             sleep(GRACE).await;
-            send_to_group(self.group, Signal::Kill);
+            send_to_group(group, Signal::Kill);
         }
     }
 
     /// Asks the process group to end, without waiting for it.
     pub(super) fn signal_group(&self) {
-        send_to_group(self.group, Signal::Terminate);
+        if let Some(group) = self.group {
+            send_to_group(group, Signal::Terminate);
+        }
     }
 
     fn scan(&self) -> Vec<Member> {
@@ -86,7 +90,7 @@ impl Tree {
         let pids =
             fs::read_dir("/proc").into_iter().flatten().filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
         let mut all: Vec<Member> = pids.filter_map(read_process).collect();
-        let roots = all.iter().filter(|it| it.group == self.group || is_marked(it.pid));
+        let roots = all.iter().filter(|it| Some(it.group) == self.group || is_marked(it.pid));
         let mut inside: HashSet<u32> = roots.map(|it| it.pid).collect();
         while let Some(child) = all.iter().find(|it| inside.contains(&it.parent) && !inside.contains(&it.pid)) {
             inside.insert(child.pid);

@@ -40,7 +40,10 @@ pub(super) enum Command {
     Hook(hook::Args),
     /// Ends an agent's processes once standard input closes, which it does when the server dies
     #[command(hide = true)]
-    Watchdog(Tree),
+    Watchdog {
+        /// The marker in their environment. Standard input gives the id of their process group
+        marker: String,
+    },
 }
 
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
@@ -53,9 +56,9 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Doctor => doctor::run(context).await,
         Command::ScriptedAgent(args) => scripted::run(args).await,
         Command::Hook(args) => hook::run(args).await,
-        Command::Watchdog(tree) => {
-            tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await?;
-            tree.terminate().await;
+        Command::Watchdog { marker } => {
+            let group = std::io::read_to_string(std::io::stdin())?.parse().ok();
+            Tree { group, marker }.terminate().await;
             Ok(())
         }
     }
