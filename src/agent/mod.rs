@@ -4,6 +4,7 @@ mod answer;
 mod call;
 mod failure;
 mod follow_up;
+mod git;
 mod handshake;
 mod instance;
 mod launch;
@@ -24,6 +25,7 @@ mod tree;
 mod turn;
 mod wire;
 mod worker;
+mod worktree;
 
 pub(crate) use instance::trial;
 pub(crate) use launch::agent_command;

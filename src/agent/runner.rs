@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::{Semaphore, broadcast};
 
+use super::git::Repositories;
 use crate::{
     model::Project,
     sandbox::Host,
@@ -18,6 +19,7 @@ pub(super) struct Runner {
     pub idle_slots: Semaphore,
     /// As many again, for idle agents whose commands are still running.
     pub background_slots: Semaphore,
+    pub repositories: Repositories,
 }
 
 impl Runner {
@@ -25,7 +27,7 @@ impl Runner {
         let config = &service.config.agents;
         let slots = || Semaphore::new(config.max_working.get().min(Semaphore::MAX_PERMITS));
         let (idle_slots, background_slots) = (slots(), slots());
-        Self { service, mcp_url: url + "/mcp", idle_slots, background_slots }
+        Self { service, mcp_url: url + "/mcp", idle_slots, background_slots, repositories: Repositories::default() }
     }
 
     /// The machine as sandboxes see it now, and the projects that it was made with.

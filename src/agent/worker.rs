@@ -7,10 +7,11 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::{
     follow_up::LastRun,
     instance::Agent,
-    launch::{Boundary, folder_of},
+    launch::Boundary,
     recorder::Recorder,
     runner::Runner,
     turn::{self, Abort},
+    worktree,
 };
 use crate::{
     model::{AgentEvent, AgentState, FailureKind, Run, RunStatus, Thread, ThreadId},
@@ -63,7 +64,8 @@ impl Worker<'_> {
     /// Does what the agent's state calls for. False once there is nothing left to do.
     async fn step(&mut self) -> Result<bool> {
         let Some((thread, run)) = self.look()? else {
-            return self.stop_agent("when its thread was deleted").await.map(|()| false);
+            self.stop_agent("when its thread was deleted").await?;
+            return worktree::remove_if_due(self.runner, &self.id).await.map(|()| false);
         };
         match (run, &thread.agent_state) {
             (Some(run), _) => self.do_run(&thread, run).await?,
@@ -82,7 +84,7 @@ impl Worker<'_> {
                     Err(_) => self.update(|tx, thread| failures::retry(tx, thread).map(drop)).await?,
                 }
             }
-            (None, _) => return Ok(false),
+            (None, _) => return worktree::remove_if_due(self.runner, &self.id).await.map(|()| false),
         }
         Ok(true)
     }
@@ -205,11 +207,13 @@ impl Worker<'_> {
     async fn ready_agent(&mut self, thread: &Thread, recorder: &mut Recorder) -> Result<()> {
         let (project, stored) = (self.runner.service)
             .read(|tx| Ok((projects::find(tx, &thread.project)?, tx.db.get(&CONVERSATIONS, &thread.id)?)))?;
-        let (folder, name) = (folder_of(&project), thread.host.agent().unwrap_or_default());
+        let (folder, name) =
+            (worktree::working_folder(self.runner, thread, &project), thread.host.agent().unwrap_or_default());
         let fits = |it: &&Conversation| it.agent == name && Ok(&it.folder) == folder.as_ref();
         let earlier = stored.as_ref().filter(fits);
         let boundary = Boundary::of(self.runner, thread, &project);
-        if self.agent.as_ref().is_some_and(|agent| Some(&agent.conversation) == earlier && agent.boundary == boundary) {
+        let can_stay = |agent: &Agent| Some(&agent.conversation) == earlier && agent.boundary == boundary;
+        if self.agent.as_ref().is_some_and(|agent| can_stay(agent) && agent.conversation.folder.is_dir()) {
             return Ok(());
         }
         let earlier = earlier.map(|earlier| earlier.id.clone());
@@ -219,7 +223,11 @@ impl Worker<'_> {
             Err(cause) => return recorder.fail(Failure { kind: FailureKind::CannotStart, cause }).await,
         };
 
-        let mut starting = std::pin::pin!(Agent::start(self.runner, &thread.id, name, folder, boundary, earlier));
+        let runner = self.runner;
+        let mut starting = std::pin::pin!(async {
+            let _mounting = worktree::prepare(runner, thread, &project).await?;
+            Agent::start(runner, &thread.id, name, folder, boundary, earlier).await
+        });
         while recorder.is_active()? {
             tokio::select! {
                 () = self.watch.changed() => {}

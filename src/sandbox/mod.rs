@@ -19,6 +19,7 @@ mod plan;
 mod project;
 mod toolchains;
 mod variables;
+mod worktree;
 
 pub(crate) use description::{Access, Sandbox};
 pub(crate) use error::Error;
@@ -28,6 +29,7 @@ pub(crate) use host::Host;
 pub(crate) use linux::run_helper;
 pub(crate) use plan::PROFILES;
 pub(crate) use project::{Overlap, Through};
+pub(crate) use worktree::{Worktree, WorktreeState};
 
 /// Other systems have no sandbox, and so no helper processes.
 #[cfg(not(target_os = "linux"))]

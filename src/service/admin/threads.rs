@@ -246,7 +246,7 @@ impl Service {
             thread.modes.interaction = change.interaction_mode.unwrap_or(thread.modes.interaction);
             match change.archived {
                 Some(true) => registry::archive(tx, &mut thread, "user", "the user archived the thread")?,
-                Some(false) => thread.archived = false,
+                Some(false) => registry::unarchive(tx, &mut thread)?,
                 None => {}
             }
             if let Some(agent) = change.agent.filter(|agent| agent.as_deref() != thread.host.agent()) {

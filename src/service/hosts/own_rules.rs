@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::{
     model::{InteractionMode, Modes, Project, Run, RunStatus, RuntimeMode, Thread, ThreadId},
-    sandbox::{Folders, paths},
+    sandbox::{Folders, Host, paths},
     service::{
         ReadTx, Result, Service,
         audit::Event,
@@ -70,6 +70,19 @@ pub(crate) fn find(context: &Context, profile: &Profile, project: Option<&Projec
     }
 }
 
+/// As [`find`], in the thread's worktree if it has one, whose files may differ from the project's.
+pub(super) fn find_in_worktree(
+    context: &Context,
+    profile: &Profile,
+    project: &Project,
+    thread: &Thread,
+) -> Option<String> {
+    thread.branch()?;
+    let host = Host::new(context.folder.path(), std::slice::from_ref(project), "").ok()?;
+    let path = host.worktree(&project.id, &thread.id)?.folder.to_str().map(Into::into);
+    find(context, profile, Some(&Project { path, ..project.clone() }))
+}
+
 fn names_commands(settings: &Path) -> bool {
     let Some(text) = paths::read_text(settings) else { return false };
     match serde_json::from_str::<Value>(&text) {
@@ -93,7 +106,10 @@ fn due_modes(tx: ReadTx, thread: &Thread) -> Result<Option<Modes>> {
         return Ok(None);
     };
     let (chosen, project) = (thread.sender_modes(), projects::find(tx, &thread.project)?);
-    let is_broad = restricts(chosen) && find(tx.context, &profile, Some(&project)).is_some();
+    let found = || {
+        find(tx.context, &profile, Some(&project)).or_else(|| find_in_worktree(tx.context, &profile, &project, thread))
+    };
+    let is_broad = restricts(chosen) && found().is_some();
     Ok(Some(if is_broad { Modes::BROADEST } else { chosen }).filter(|modes| *modes != thread.modes))
 }
 

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::worktrees;
 use crate::{
     model::{RunStatus, Thread},
     service::{
@@ -26,15 +27,23 @@ pub(crate) fn create(tx: &mut WriteTx, mut thread: Thread, actor: &str) -> Resul
     threads::save(tx, &mut thread).map(|()| thread)
 }
 
-/// Revokes the thread's grants, interrupts its run and cancels its queue. The caller saves the thread.
+/// Revokes the thread's grants, interrupts its run, cancels its queue and has a clean worktree removed. The caller saves
+/// the thread.
 pub(crate) fn archive(tx: &mut WriteTx, thread: &mut Thread, actor: &str, why: &str) -> Result<()> {
     thread.archived = true;
     tx.emit(DomainEvent::ThreadArchived(thread.id.clone()));
+    worktrees::schedule_removal(tx, thread)?;
     for grant in grants::live_grants(tx.read(), &thread.id)? {
         grants::revoke(tx, grant, actor, why)?;
     }
     runs::end_active(tx, thread, RunStatus::Interrupted, Some(why))?;
     runs::cancel_all(tx, thread).map(drop)
+}
+
+/// A worktree that is gone is made again for the next run. The caller saves the thread.
+pub(crate) fn unarchive(tx: &mut WriteTx, thread: &mut Thread) -> Result<()> {
+    thread.archived = false;
+    worktrees::unschedule_removal(tx, &thread.id)
 }
 
 /// An audit entry with what decides the thread's authority.

@@ -1,6 +1,6 @@
 //! `handoff_start`
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -18,11 +18,13 @@ use crate::{
             digest,
             input::{MAX_KEY_CHARS, MAX_MESSAGE_CHARS, MAX_NAME_CHARS},
         },
-        hosts::started::{self, NewWorker},
+        hosts::{
+            started::{self, NewWorker},
+            worktrees,
+        },
         mailbox,
         mailbox::{Receipt, retry::Retry},
     },
-    store::tables::PROJECTS,
 };
 
 /// Start a new agent thread in a project, and give it a task. In a git repository it gets its own worktree and branch,
@@ -66,10 +68,9 @@ impl Tool for HandoffStart {
         if route.environment.as_ref().is_some_and(|id| *id != service.environment) {
             return Err(Refusal::no_such_project());
         }
-        // Looked up here, since the writer does no other I/O.
-        let folder = service.read(|tx| Ok(tx.db.get(&PROJECTS, &self.project_id)?))?.and_then(|project| project.path);
+        let project = self.project_id.clone();
         let worktree =
-            self.worktree != Some(false) && folder.is_some_and(|folder| Path::new(&folder).join(".git").exists());
+            self.worktree != Some(false) && service.read_long(move |tx| worktrees::are_possible(tx, &project)).await?;
         let started = service.write(move |tx| {
             let actor = Actor::writing(tx, &caller, route.grant.as_deref())?;
             Retry::once(self.retry(actor.address(), &tx.context.environment).as_ref(), tx, |tx| {
