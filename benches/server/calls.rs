@@ -45,6 +45,26 @@ pub fn wait() {
     report("A wait on a finished run, beside an empty tool", "a second", &rounds, |it| it.per_second);
 }
 
+/// Each hand-off has a thread of its own, as after `handoff_start`. One that has begun costs more, for its activity.
+pub fn handoffs() {
+    const OPEN: usize = 100;
+    let w = World::new();
+    w.grant(&w.planner, &["api"]);
+    let workers: Vec<_> = (0..OPEN).map(|n| w.thread(&format!("worker{n}"), "api")).collect();
+    workers.iter().for_each(|worker| drop(w.planner.send(worker, "work").unwrap()));
+    let list = raw(&w.planner.tool_request("handoff_list", json!({})));
+    let wait = raw(&w.planner.tool_request("t3_thread_wait", json!({"threadId": "worker0", "timeoutMs": 0})));
+    for status in ["queued", "running"] {
+        if status == "running" {
+            workers.iter().for_each(|worker| drop(worker.take()));
+        }
+        assert_eq!(w.planner.call("handoff_list", json!({})).unwrap()["handoffs"].each("status"), [status; OPEN]);
+        let time = |request| load(w.port(), 1, 200, &format!(r#""status":"{status}""#), |_| request);
+        let title = format!("A list of {OPEN} {status} hand-offs, beside one wait");
+        report(&title, "µs", &rounds(|_| (time(&list), time(&wait))), |it| it.median);
+    }
+}
+
 pub fn sends() {
     let w = Server::with().flags(&NO_LOOP_LIMIT).world();
     let planners = planners(&w);

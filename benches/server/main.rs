@@ -12,9 +12,10 @@ mod scale;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-const CASES: [(&str, fn()); 8] = [
+const CASES: [(&str, fn()); 9] = [
     ("idle", calls::idle),
     ("wait", calls::wait),
+    ("handoffs", calls::handoffs),
     ("authzen", opa::compare),
     ("sends", calls::sends),
     ("inbox", calls::inbox),

@@ -8,7 +8,7 @@ use super::{
     request::{AccessRequest, GrantSelector, caller_party, party},
 };
 use crate::{
-    grant::{Action, Allowed, Denial, Party, Refused, Target},
+    grant::{Action, Allowed, Basis, Denial, Party, Refused, Target},
     model::{Address, Author, EnvironmentId, MessageKind, ProjectId, RemoteThread, SendMode, Sender, Thread, ThreadId},
     service::{ReadTx, Refusal, Result, WriteTx, context::unless_refused, identity::credentials::ThreadCredential},
     store::tables::{self, PROJECTS, REACH, Reach, THREADS},
@@ -114,11 +114,16 @@ impl<'tx> Actor<'tx> {
 
     /// Whether any grant of the caller's, named or not, lets it read the thread.
     pub fn may_read(&self, tx: ReadTx, thread: &Thread) -> Result<bool> {
+        Ok(self.read_basis(tx, thread)?.is_some())
+    }
+
+    /// What lets the caller read the thread, if anything does.
+    pub fn read_basis(&self, tx: ReadTx, thread: &Thread) -> Result<Option<Basis>> {
         let mut request = self.request(Action::Read, Target::Thread(party(tx, thread)));
         if self.thread.is_some() {
             request.using = GrantSelector::Any;
         }
-        Ok(unless_refused(request.decide(tx))?.is_some())
+        Ok(unless_refused(request.decide(tx))?.map(|allowed| allowed.basis))
     }
 
     fn authorize(&self, tx: ReadTx, action: Action, target: Target) -> Result<(Allowed, Authority)> {

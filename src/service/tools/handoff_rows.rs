@@ -1,11 +1,12 @@
 //! How a caller's hand-offs stand, each checked as a wait is.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::thread_list::Unreachable;
 use crate::{
+    grant::Basis,
     model::{Address, EnvironmentId, HeldReason, ProjectId, RunId, RunStatus, ThreadId, string_enum},
     service::{
         Code, ReadTx, Refusal, Result, Service,
@@ -146,7 +147,7 @@ impl<D: Destinations> Rows<'_, D> {
                 }
             }
             let actor = Actor::reading(tx, self.caller, self.grant)?.counted(shown);
-            let mut local = LocalRows { actor, shown, offset, may_wait: HashMap::new(), may_read: HashMap::new() };
+            let mut local = LocalRows { actor, shown, offset, may_wait: HashMap::new(), readable: HashSet::new() };
             let has_questions = local.actor.thread().map_or(Ok(false), |own| questions::any_for(tx, &own.id))?;
             let mut rows = Vec::with_capacity(handoffs.len());
             for handoff in handoffs {
@@ -191,7 +192,8 @@ struct LocalRows<'tx> {
     shown: bool,
     offset: usize,
     may_wait: HashMap<Option<ProjectId>, bool>,
-    may_read: HashMap<ThreadId, bool>,
+    /// The projects whose every thread it may read. An attachment lets it read only one.
+    readable: HashSet<ProjectId>,
 }
 
 impl LocalRows<'_> {
@@ -206,7 +208,7 @@ impl LocalRows<'_> {
         if !self.shown || run.started_at.is_none() {
             return Ok(row);
         }
-        if self.may_read(tx, &handoff.thread)? {
+        if self.may_read(tx, handoff)? {
             row.activity = Some(activity::of(tx, &handoff.thread, &run)?);
         }
         if run.result.is_some() {
@@ -228,12 +230,15 @@ impl LocalRows<'_> {
         Ok(allowed)
     }
 
-    fn may_read(&mut self, tx: ReadTx, thread: &ThreadId) -> Result<bool> {
-        if let Some(&known) = self.may_read.get(thread) {
-            return Ok(known);
+    fn may_read(&mut self, tx: ReadTx, handoff: &Handoff) -> Result<bool> {
+        if handoff.project.as_ref().is_some_and(|project| self.readable.contains(project)) {
+            return Ok(true);
         }
-        let allowed = self.actor.may_read(tx, &threads::find(tx, thread)?)?;
-        self.may_read.insert(thread.clone(), allowed);
-        Ok(allowed)
+        let thread = threads::find(tx, &handoff.thread)?;
+        let basis = self.actor.read_basis(tx, &thread)?;
+        if matches!(basis, Some(Basis::OwnProject | Basis::Grant(_))) {
+            self.readable.insert(thread.project);
+        }
+        Ok(basis.is_some())
     }
 }
