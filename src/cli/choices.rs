@@ -1,4 +1,4 @@
-//! Lists the values of modes and operations in help and in shell completions.
+//! Lists the values of modes, operations and statuses in help and in shell completions.
 
 use std::{ffi::OsStr, marker::PhantomData, str::FromStr};
 
@@ -7,7 +7,7 @@ use clap::{
     builder::{PossibleValue, TypedValueParser, ValueParser, ValueParserFactory},
 };
 
-use crate::model::{InteractionMode, Operation, RuntimeMode, UnknownWord};
+use crate::model::{InteractionMode, Operation, RunStatus, RuntimeMode, UnknownWord};
 
 /// Unlike clap's `ValueEnum`, it parses with `FromStr`, which ignores case and surrounding spaces.
 #[derive(Clone)]
@@ -36,4 +36,4 @@ macro_rules! list_choices {
         }
     )+};
 }
-list_choices!(InteractionMode, Operation, RuntimeMode);
+list_choices!(InteractionMode, Operation, RunStatus, RuntimeMode);

@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 
 use super::{
     Context,
-    client::{Client, given},
+    client::{Client, given, only},
     describe::{self, LinkNames},
+    grant_request,
     output::{self, Column, Output},
     responses::{Grant, RevokedGrants, Thread, Typed},
-    time::Expiry,
+    time::{self, Expiry},
 };
-use crate::model::{EnvironmentId, InteractionMode, Operation, RuntimeMode};
+use crate::model::{EnvironmentId, InteractionMode, Operation, RuntimeMode, ThreadId, Timestamp};
 
 const FIELDS: &[Column] = &[
     ("ID", "id"),
@@ -27,10 +28,13 @@ const FIELDS: &[Column] = &[
     ("LAST USED", "lastUsedAt"),
 ];
 
+/// Every kind of id has the form of a thread's, and nothing of that form can alter a path.
+type RequestId = ThreadId;
+
 /// The terms of a grant, other than its projects.
 #[derive(clap::Args)]
 pub(super) struct Terms {
-    /// What it allows [default for a new grant: list, read, send, wait, reply]
+    /// What it allows [default for a new grant: all but start and cancel]
     #[arg(long, visible_alias = "ops", value_delimiter = ',', value_name = "LIST")]
     operations: Option<Vec<Operation>>,
     /// The broadest runtime mode of a thread that may be sent to
@@ -57,7 +61,7 @@ pub(super) struct Change {
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Grant a thread other projects. By default: every operation, the thread's own modes as the ceiling, no expiry
+    /// Grant a thread other projects. By default: no start or cancel, the thread's own modes as the ceiling, no expiry
     #[command(alias = "add")]
     Create {
         /// The thread's id or title, or PROJECT/TITLE
@@ -91,6 +95,32 @@ pub(super) enum Command {
     Narrow(Change),
     /// Give a grant a new token, which may be wider or last longer
     Edit(Change),
+    /// Replace an expired grant with a new one on the same terms, which takes over its hand-offs and their results
+    Renew {
+        /// The grant's id, or its thread if that has one expired grant
+        grant: String,
+        /// 2h, 7d, a date (its start, in local time) or a timestamp
+        #[arg(long, value_name = "WHEN", value_parser = time::future)]
+        expires: Timestamp,
+    },
+    /// List the grants that threads have asked for
+    Requests,
+    /// Make a requested grant, and tell the thread. Options narrow it, or replace what was asked for
+    Approve {
+        /// The request's id, from `hallpass grant requests`
+        request: RequestId,
+        /// The projects to grant, by id or name [default: those requested]
+        #[arg(long, value_delimiter = ',', value_name = "PROJECTS")]
+        to: Option<Vec<String>>,
+        #[command(flatten)]
+        terms: Terms,
+    },
+    /// Refuse a request for a grant, and tell the thread
+    #[command(alias = "deny")]
+    Refuse {
+        /// The request's id, from `hallpass grant requests`
+        request: RequestId,
+    },
     /// Revoke a grant: its next call is refused
     Revoke {
         /// The grant's id, or its thread if that has one live grant
@@ -142,6 +172,21 @@ async fn report(api: &Client, out: Output, verb: &str, grant: Typed<Grant>) -> R
         }
     }
     api.warn_if_paused().await
+}
+
+/// The id of the grant with this id, or of the one grant of the thread with this name that can be renewed.
+async fn expired(api: &Client, name: &str) -> Result<String> {
+    if api.by_id("/grants", &name.to_lowercase()).await?.is_some() || name.trim().starts_with("gr_") {
+        return api.grant(name).await;
+    }
+    let thread = api.thread(name).await?;
+    let grants = api.items_as::<Typed<Grant>>("/grants", &[("sourceThreadId", &thread), ("state", "expired")]).await?;
+    let found = Vec::from_iter(grants.into_iter().filter(|it| it.renewed_as_grant_id.is_none()).map(|it| it.json));
+    ensure!(
+        !found.is_empty(),
+        "the thread {thread} has no expired grant to renew; `hallpass grant edit --expires` extends a live one"
+    );
+    only("grant", name, &found)
 }
 
 async fn revoke(api: &Client, out: Output, grant: &str, cancel_queued: bool) -> Result<()> {
@@ -246,6 +291,24 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             report(api, out, "Narrowed", change.send(api, out, Method::POST, "/attenuate").await?).await
         }
         Command::Edit(change) => report(api, out, "Edited", change.send(api, out, Method::PATCH, "").await?).await,
+        Command::Renew { grant, expires } => {
+            let (path, body) =
+                (format!("/grants/{}/renew", expired(api, &grant).await?), json!({ "expiresAt": expires }));
+            report(api, out, "Renewed as", api.post_as(&path, body).await?).await
+        }
+        Command::Requests => grant_request::list(api, out).await,
+        Command::Approve { request, to, terms } => {
+            let mut body = terms.body();
+            if let Some(names) = to {
+                let (environment, projects) = targets(api, &names).await?;
+                (body["environmentId"], body["targetProjectIds"]) = (json!(environment), projects.into());
+            }
+            report(api, out, "Granted", api.post_as(&format!("/grant-requests/{request}/approve"), body).await?).await
+        }
+        Command::Refuse { request } => {
+            let refused = api.post(&format!("/grant-requests/{request}/refuse"), json!({})).await?;
+            out.say(&refused, &format!("Refused {request}, and told {}.", output::field(&refused, "threadId")))
+        }
         Command::Revoke { grant: None, cancel_queued, .. } => revoke_all(api, out, cancel_queued).await,
         Command::Revoke { grant: Some(grant), cancel_queued, .. } => revoke(api, out, &grant, cancel_queued).await,
     }

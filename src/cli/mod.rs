@@ -12,6 +12,8 @@ mod data_folder;
 mod demo;
 mod describe;
 mod grant;
+mod grant_request;
+mod handoffs;
 mod keys;
 mod link;
 mod logging;
@@ -21,6 +23,7 @@ mod queue;
 mod responses;
 mod review;
 mod serve;
+mod status;
 mod t3;
 mod thread;
 mod time;
@@ -55,6 +58,10 @@ struct Cli {
 enum Command {
     /// Run the server
     Serve(serve::Options),
+    /// Show all that waits for you: approvals, requests for grants, blocked agents, links and held messages
+    Status,
+    /// List the tasks that threads have handed to other threads, newest first
+    Handoffs(handoffs::Options),
     /// Manage projects
     #[command(subcommand)]
     Project(project::Command),
@@ -101,6 +108,8 @@ async fn run(cli: Cli) -> Result<()> {
     let context = &Context { folder: Folder::new(std::path::absolute(folder)?), out: Output { json: cli.json } };
     match cli.command {
         Command::Serve(options) => serve::run(context, options).await,
+        Command::Status => status::run(context).await,
+        Command::Handoffs(options) => handoffs::run(context, options).await,
         Command::Project(command) => project::run(context, command).await,
         Command::Thread(command) => thread::run(context, command).await,
         Command::Queue(command) => queue::run(context, command).await,

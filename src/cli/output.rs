@@ -39,6 +39,11 @@ pub(super) fn print(line: &str) -> Result<()> {
     }
 }
 
+/// Prints an agent's words with a mark before each line, so that none can pass for a line of ours.
+pub(super) fn quote(indent: &str, words: &str) -> Result<()> {
+    words.split_terminator('\n').try_for_each(|line| print(&format!("{indent}| {line}")))
+}
+
 /// Prints a line to standard error. Unlike `eprintln!`, it does not panic if that is closed.
 pub(super) fn note(line: &str) {
     let _ = writeln!(io::stderr(), "{}", text::visible(line));

@@ -21,7 +21,7 @@ use crate::{
     service::{Code, context::agent_config::BuiltIn},
 };
 
-const COLUMNS: &[Column] = &[("ID", "id"), ("NAME", "name"), ("PATH", "path")];
+const COLUMNS: &[Column] = &[("ID", "id"), ("NAME", "name"), ("AGENTS", "agents"), ("PATH", "path")];
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -36,6 +36,9 @@ pub(super) enum Command {
         /// The folder in which its agents run
         #[arg(long, value_name = "DIR")]
         path: Option<PathBuf>,
+        /// The agents that threads may start in it. The first is the default [default: none]
+        #[arg(long, value_delimiter = ',', value_name = "LIST")]
+        agents: Option<Vec<String>>,
         #[command(flatten)]
         sandbox: sandbox::Options,
     },
@@ -47,12 +50,12 @@ pub(super) enum Command {
         /// The project's id or name
         project: String,
     },
-    /// Change a project's name, folder or sandbox
+    /// Change a project's name, folder, agents or sandbox
     Edit {
         /// The project's id or name
         project: String,
         /// What to call it
-        #[arg(long, required_unless_present_any = ["path", "no_path", "remove", "sandbox"])]
+        #[arg(long, required_unless_present_any = ["path", "no_path", "agents", "no_agents", "remove", "sandbox"])]
         name: Option<String>,
         /// The folder in which its agents run
         #[arg(long, value_name = "DIR")]
@@ -60,6 +63,12 @@ pub(super) enum Command {
         /// Forget its folder
         #[arg(long, conflicts_with = "path")]
         no_path: bool,
+        /// All the agents that threads may start in it from now on. The first is the default
+        #[arg(long, value_delimiter = ',', value_name = "LIST")]
+        agents: Option<Vec<String>>,
+        /// Let threads start no agent in it
+        #[arg(long, conflicts_with = "agents")]
+        no_agents: bool,
         /// Take this path, port or variable from its agents again
         #[arg(long, value_name = "VALUE", help_heading = "Sandbox")]
         remove: Vec<String>,
@@ -109,10 +118,12 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         sandbox::show(&Projects::load(context, &api).await?, client::text(&project, "id"))
     };
     match command {
-        Command::Create { name, id, path, sandbox } => {
+        Command::Create { name, id, path, agents, sandbox } => {
             let (path, implied) = (folder(path)?, name.parse::<ProjectId>().ok().filter(|_| id.is_none()));
             let sandbox = sandbox.changes(&SandboxSettings::default(), &[])?;
-            let create = |id| api.post("/projects", with(json!({ "id": id, "name": name, "path": path }), &sandbox));
+            let create = |id| {
+                api.post("/projects", with(json!({ "id": id, "name": name, "path": path, "agents": agents }), &sandbox))
+            };
             let project = match create(id.or(implied.clone())).await {
                 // The name was a deleted project's id, and an id is never used again.
                 Err(error) if client::code(&error) == Some(Code::Conflict) && implied.is_some() => create(None).await?,
@@ -126,10 +137,11 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             "No projects yet. Make one with `hallpass project create NAME`.",
         ),
         Command::Show { project } => show(api.get(&path_of(&project).await?).await?).await,
-        Command::Edit { project, name, path, no_path, remove, sandbox } => {
+        Command::Edit { project, name, path, no_path, agents, no_agents, remove, sandbox } => {
             let project = path_of(&project).await?;
             let sandbox = sandbox.changes(&serde_json::from_value(api.get(&project).await?)?, &remove)?;
-            let mut change = with(json!({ "name": name, "path": folder(path)? }), &sandbox);
+            let agents = agents.or(no_agents.then(Vec::new));
+            let mut change = with(json!({ "name": name, "path": folder(path)?, "agents": agents }), &sandbox);
             if no_path {
                 change["path"] = json!(null);
             }

@@ -51,6 +51,7 @@ pub(super) struct Grant {
     pub max_runtime_mode: RuntimeMode,
     pub max_interaction_mode: InteractionMode,
     pub expires_at: Option<Timestamp>,
+    pub renewed_as_grant_id: Option<GrantId>,
     /// Each block's checks. Lists leave it out.
     #[serde(default)]
     pub datalog: Vec<Vec<String>>,

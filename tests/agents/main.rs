@@ -10,6 +10,7 @@ mod bridge;
 mod confinement;
 mod faults;
 mod follow_ups;
+mod handoffs;
 mod joined;
 mod processes;
 mod runs;

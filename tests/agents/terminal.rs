@@ -79,13 +79,28 @@ fn doctor_says_why_agents_are_unconfined_and_finds_a_missing_notify_command_or_f
 }
 
 #[test]
-fn the_demo_shows_a_refusal_a_grant_a_hand_off_an_approval_a_reply_and_a_revocation() {
+fn the_demo_shows_a_refusal_a_grant_a_hand_off_an_approval_a_revocation_workers_and_a_renewal() {
     let scratch = tempfile::tempdir().unwrap();
     let story = run(hallpass().args(["demo", "--play"]).env("TMPDIR", scratch.path()), "").ok();
     let mut rest = story.as_str();
-    for words in
-        ["scripted", "project_not_found", "gr_", "I asked backend", "+GET /health", "backend answered", "grant_revoked"]
-    {
+    for words in [
+        "scripted",
+        "project_not_found",
+        "gr_",
+        "I asked backend",
+        "+GET /health",
+        "backend answered",
+        "grant_revoked",
+        "on the branch hallpass/",
+        "on the branch hallpass/",
+        "planner: Yes.",
+        "I took my task back",
+        "+GET /login",
+        "interrupted, grant expired",
+        "completed, grant expired",
+        "grant renew",
+        "answered: I was told: Yes.",
+    ] {
         let Some((_, after)) = rest.split_once(words) else { panic!("no {words:?} in its place:\n{story}") };
         rest = after;
     }

@@ -69,8 +69,7 @@ pub(in crate::cli) fn print(approval: &Value, names: &LinkNames, indent: &str) -
     for (number, choice) in (1..).zip(approval["choices"].as_array().into_iter().flatten()) {
         line(format!("  --choice {number}: {}", field(choice, "name")))?;
     }
-    // Marked, so that no text can pass for a line of ours.
-    text(approval, "detail").split_terminator('\n').try_for_each(|text| line(format!("  | {text}")))
+    output::quote(&format!("{indent}  "), text(approval, "detail"))
 }
 
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {

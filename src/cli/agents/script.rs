@@ -2,6 +2,8 @@
 //!
 //! `Ask PROJECT to TASK` hands a task on. `Run COMMAND`, `Read PATH` and `Write PATH TEXT` act, after asking. `Call TOOL
 //! JSON` calls one of hallpass's tools. `Repeat` answers with the whole prompt, and `Session` with the conversation's id.
+//! `Start PROJECT to TASK` starts a worker, and a semicolon in that task begins a new line. `Cancel` takes back the newest
+//! open hand-off. `Question TEXT` asks the sender, and every question is answered with yes.
 //! A task from another thread that is none of these is noted in a file.
 
 use std::{path::Path, process::Stdio};
@@ -28,6 +30,9 @@ impl Turn {
     /// Acts on one prompt, and returns the answer.
     pub async fn follow(&self, prompt: &str) -> Result<String> {
         let quoted = quoted_text(prompt);
+        if quoted.is_some_and(|(header, _)| header.starts_with("Question")) {
+            return Ok("Yes.".into());
+        }
         if let Some((header, text)) = quoted
             && !header.starts_with("Message")
         {
@@ -43,6 +48,12 @@ impl Turn {
                 "ask" | "tell" => {
                     self.hand_on(name, more).await.unwrap_or_else(|error| format!("I could not ask {name}. {error}"))
                 }
+                "start" => self
+                    .start(name, more)
+                    .await
+                    .unwrap_or_else(|error| format!("I could not start one in {name}. {error}")),
+                "cancel" => self.cancel().await.unwrap_or_else(|error| format!("I could not cancel. {error}")),
+                "question" => self.question(rest).await.unwrap_or_else(|error| format!("I could not ask. {error}")),
                 "run" => self.shell(rest).await?,
                 "read" => self.read(rest).await?,
                 "write" => self.append(name, more).await?,
@@ -80,6 +91,30 @@ impl Turn {
             Some(reason) => format!("My message to {thread} is held for you to release ({reason})."),
             None => format!("I asked {thread} to {task}. Its result will wake me."),
         })
+    }
+
+    async fn start(&self, project: &str, task: &str) -> Result<String> {
+        let message = task.strip_prefix("to ").unwrap_or(task).replace("; ", "\n");
+        let receipt = self.tool("handoff_start", json!({"projectId": project, "message": message})).await?;
+        let place =
+            receipt["branch"].as_str().map_or("in the project's folder".into(), |it| format!("on the branch {it}"));
+        Ok(format!("I started a worker in {project}, {place}."))
+    }
+
+    async fn cancel(&self) -> Result<String> {
+        let open = json!({"statuses": ["queued", "starting", "running", "waiting"], "limit": 1});
+        let newest = self.tool("handoff_list", open).await?["handoffs"][0].clone();
+        let thread = newest["threadId"].as_str().context("No hand-off is open.")?;
+        self.tool("handoff_cancel", json!({"threadId": thread, "runId": newest["runId"]})).await?;
+        Ok(format!("I took my task back from {thread}."))
+    }
+
+    async fn question(&self, text: &str) -> Result<String> {
+        let mut asking = self.tool("handoff_ask", json!({"message": text})).await?;
+        while asking["timedOut"] == true {
+            asking = self.tool("handoff_ask", json!({"questionRunId": asking["questionRunId"]})).await?;
+        }
+        Ok(format!("I was told: {}", asking["answer"].as_str().context("No answer came.")?))
     }
 
     async fn tool(&self, name: &str, arguments: Value) -> Result<Value> {

@@ -2,6 +2,8 @@
 
 mod console;
 mod text;
+mod user;
+mod workers;
 mod world;
 
 use anyhow::Result;

@@ -1,6 +1,6 @@
 //! The demo's world: a server on a scratch folder, with three projects and a scripted agent in each.
 
-use std::{fs, path::PathBuf};
+use std::{fs, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result};
 use serde_json::{from_value, json};
@@ -49,11 +49,24 @@ impl World {
         for (project, thread, title) in THREADS {
             let path = self.folder(project);
             fs::create_dir(&path)?;
-            service.create_project(from_value(json!({"id": project, "name": project, "path": path}))?).await?;
+            let fields = json!({"id": project, "name": project, "path": path, "agents": ["scripted"]});
+            service.create_project(from_value(fields)?).await?;
             let thread = json!({"id": thread, "projectId": project, "title": title, "agent": "scripted"});
             service.create_thread(from_value(thread)?).await?;
         }
         Ok(())
+    }
+
+    /// Makes the project's folder a repository with one commit. False if git is missing or fails.
+    pub fn init_repository(&self, project: &str) -> bool {
+        let git = |arguments: &[&str]| {
+            let mut git = Command::new("git");
+            // None of the user's settings, such as signing, applies.
+            git.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).current_dir(self.folder(project));
+            git.args(["-c", "user.name=Demo", "-c", "user.email=demo@example.com"]).args(arguments);
+            git.output().is_ok_and(|output| output.status.success())
+        };
+        git(&["init"]) && git(&["commit", "--allow-empty", "--message", "Begin"])
     }
 
     pub fn folder(&self, project: &str) -> PathBuf {

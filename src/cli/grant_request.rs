@@ -1,0 +1,44 @@
+//! Shows the requests for grants that threads have made.
+
+use anyhow::Result;
+
+use super::{
+    client::Client,
+    describe::LinkNames,
+    output::{self, Output, joined},
+    responses::Typed,
+};
+use crate::{
+    model::{Operation, text},
+    service::requests::grant_requests::{GrantRequestView, RequestedProject},
+};
+
+/// The project that approving would grant, as the user would write it.
+fn granted(project: &RequestedProject, names: &LinkNames) -> Option<String> {
+    let link = project.environment_id.as_ref().map(|id| format!("{}/", names.of(id))).unwrap_or_default();
+    project.project_id.as_ref().map(|id| format!("{link}{id}"))
+}
+
+/// The first line holds none of the agent's words, and says what approving gives.
+pub(super) fn print(request: &GrantRequestView, names: &LinkNames, indent: &str) -> Result<()> {
+    let GrantRequestView { id, thread_id, project_id, projects, operations, reason, .. } = request;
+    let operations = joined(operations.as_deref().unwrap_or(Operation::DEFAULT));
+    let found = Vec::from_iter(projects.iter().filter_map(|project| granted(project, names)));
+    let found = if found.is_empty() { "no project that can be granted".into() } else { joined(&found) };
+    output::print(&format!("{indent}{id}  {thread_id} in {project_id} asks to {operations} in {found}"))?;
+    for unknown in projects.iter().filter(|project| project.project_id.is_none()) {
+        let name = text::one_line(&unknown.name);
+        output::print(&format!("{indent}  Left out, since it does not name one other project: {name}"))?;
+    }
+    output::print(&format!("{indent}  Its agent says:"))?;
+    output::quote(&format!("{indent}  "), reason)
+}
+
+pub(super) async fn list(api: &Client, out: Output) -> Result<()> {
+    let requests: Vec<Typed<GrantRequestView>> = api.items_as("/grant-requests", &[]).await?;
+    if out.json || requests.is_empty() {
+        return out.table(requests.into_iter().map(|it| it.json).collect(), &[], "No thread asks for a grant.");
+    }
+    let names = LinkNames::fetch(api, out).await?;
+    requests.iter().try_for_each(|request| print(request, &names, ""))
+}

@@ -1,0 +1,183 @@
+//! `hallpass handoffs`
+
+use anyhow::Result;
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::{
+    Context,
+    agents::approval,
+    client::Client,
+    describe::LinkNames,
+    output::{self, Column, Output, local_time},
+    responses::{Page, Typed},
+    time,
+};
+use crate::{
+    model::{EnvironmentId, ProjectId, RunStatus, ThreadId, Timestamp, text},
+    service::{admin::handoffs::HandoffView, grants::GrantState},
+};
+
+const COLUMNS: &[Column] = &[
+    ("REQUESTED", "requestedAt"),
+    ("FROM", "from"),
+    ("TO", "to"),
+    ("STATUS", "status"),
+    ("BRANCH", "branch"),
+    ("TASK", "task"),
+    ("RESULT", "result"),
+];
+/// How many a person is shown unless they ask for more.
+const DEFAULT_LIMIT: usize = 50;
+/// How much of a task or a result the table shows.
+const EXCERPT_CHARS: usize = 40;
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// Only those that this thread sent or works on
+    #[arg(long)]
+    thread: Option<String>,
+    /// Only those from or to this project, or LINK/PROJECT
+    #[arg(long)]
+    project: Option<String>,
+    /// Only those under this grant, or under one that it renews
+    #[arg(long)]
+    grant: Option<String>,
+    /// Only those with this status
+    #[arg(long)]
+    status: Option<RunStatus>,
+    /// Only those requested since then: 2h or 7d ago, a date or a timestamp
+    #[arg(long, value_name = "TIME", value_parser = time::past)]
+    since: Option<Timestamp>,
+    /// Show at most this many [default: 50; with --json, all]
+    #[arg(long, short = 'n', value_name = "COUNT")]
+    limit: Option<std::num::NonZeroUsize>,
+    /// Show each with its ids, task, question, activity and result
+    #[arg(long, short)]
+    long: bool,
+}
+
+impl Options {
+    async fn query(&self, api: &Client) -> Result<Vec<(&'static str, String)>> {
+        let mut query = Vec::new();
+        if let Some(name) = &self.thread {
+            // A thread on a linked machine is known here only by the id that the list shows.
+            let is_known = !api.named("/threads", "title", name).await?.is_empty();
+            let is_listed = async |id: &ThreadId| {
+                let page = api.get_as::<Page<Value>>(&format!("/handoffs?limit=1&threadId={id}")).await?;
+                anyhow::Ok(!page.items.is_empty())
+            };
+            match name.rsplit('/').next().and_then(|id| id.trim().parse::<ThreadId>().ok()) {
+                Some(id) if !is_known && is_listed(&id).await? => query.push(("threadId", id.to_string())),
+                _ => query.push(("threadId", api.thread(name).await?)),
+            }
+        }
+        if let Some(name) = &self.project {
+            query.push(("projectId", api.project_anywhere(name).await?.1));
+        }
+        if let Some(name) = &self.grant {
+            query.push(("grantId", api.grant(name).await?));
+        }
+        query.extend(self.status.map(|status| ("status", status.to_string())));
+        query.extend(self.since.map(|since| ("since", since.to_string())));
+        Ok(query)
+    }
+}
+
+/// `PROJECT/THREAD`, after the link's name if it is on another machine.
+fn place(
+    names: &LinkNames,
+    environment: Option<&EnvironmentId>,
+    project: Option<&ProjectId>,
+    thread: &ThreadId,
+) -> String {
+    let parts = [environment.map(|id| names.of(id)), project.map(ProjectId::as_str), Some(thread.as_str())];
+    Vec::from_iter(parts.into_iter().flatten()).join("/")
+}
+
+fn ends(names: &LinkNames, it: &HandoffView) -> (String, String) {
+    (
+        place(names, it.sender_environment_id.as_ref(), it.sender_project_id.as_ref(), &it.sender_thread_id),
+        place(names, it.environment_id.as_ref(), it.project_id.as_ref(), &it.thread_id),
+    )
+}
+
+/// The run's status, and whatever keeps the work or its result from going on.
+fn status(it: &HandoffView) -> String {
+    let notes = [
+        it.held_reason.map(|reason| format!("held: {reason}")),
+        it.question.as_ref().map(|_| "has a question".into()),
+        it.grant_state.filter(|state| *state != GrantState::Active).map(|state| format!("grant {state}")),
+    ];
+    Vec::from_iter([it.status.to_string()].into_iter().chain(notes.into_iter().flatten())).join(", ")
+}
+
+fn excerpt(whole: Option<&str>) -> Option<String> {
+    let whole = whole?.trim();
+    let start = text::clip(whole.lines().next()?, EXCERPT_CHARS);
+    Some(if start.len() < whole.len() { format!("{start}…") } else { start.into() })
+}
+
+pub(super) fn print_table<'a>(handoffs: impl Iterator<Item = &'a HandoffView>, names: &LinkNames) -> Result<()> {
+    let row = |it: &HandoffView| {
+        let (from, to) = ends(names, it);
+        json!({
+            "requestedAt": it.requested_at, "from": from, "to": to, "status": status(it), "branch": it.branch,
+            "task": excerpt(it.task.as_deref().or(it.title.as_deref())), "result": excerpt(it.result.as_deref()),
+        })
+    };
+    Output { json: false }.table(handoffs.map(row).collect(), COLUMNS, "No hand-offs.")
+}
+
+fn print_long(it: &HandoffView, names: &LinkNames) -> Result<()> {
+    let (from, to) = ends(names, it);
+    output::print(&format!("{}  {from} to {to}: {}", it.run_id, status(it)))?;
+    let activity = it.activity.clone().unwrap_or_default();
+    let facts = [
+        ("Requested", Some(local_time(it.requested_at))),
+        ("Started", it.started_at.map(local_time)),
+        ("Ended", it.completed_at.map(local_time)),
+        ("Grant", it.grant_id.as_ref().map(ToString::to_string)),
+        ("Branch", it.branch.clone()),
+    ];
+    let files = activity.files.into_iter().map(|file| ("Changed", Some(file)));
+    let commands = activity.commands.into_iter().map(|command| ("Ran", Some(command)));
+    for (label, value) in facts.into_iter().chain(files).chain(commands) {
+        value.map_or(Ok(()), |value| output::print(&format!("  {label}: {}", text::one_line(&value))))?;
+    }
+    let question = it.question.as_ref().map(|question| &question.text);
+    for (label, words) in [("Task", it.task.as_ref()), ("Question", question), ("Result", it.result.as_ref())] {
+        let Some(words) = words else { continue };
+        output::print(&format!("  {label}:"))?;
+        output::quote("  ", words)?;
+    }
+    it.approvals.iter().try_for_each(|waiting| approval::print(&json!(waiting), names, "  "))?;
+    output::print("")
+}
+
+pub(super) async fn run(context: &Context, options: Options) -> Result<()> {
+    let (api, out) = (&context.client()?, context.out);
+    let limit = options.limit.map_or(if out.json { usize::MAX } else { DEFAULT_LIMIT }, Into::into);
+    let (query, mut handoffs, mut cursor) = (options.query(api).await?, Vec::new(), None);
+    loop {
+        let request = api.request(Method::GET, "/handoffs").query(&query).query(&[("cursor", cursor)]);
+        let page: Page<Typed<HandoffView>> = api.fetch(request).await?;
+        handoffs.extend(page.items);
+        cursor = page.next_cursor;
+        if cursor.is_none() || handoffs.len() > limit {
+            break;
+        }
+    }
+    if handoffs.len() > limit {
+        handoffs.truncate(limit);
+        output::warn(&format!("these are the newest {limit}; --limit shows more"));
+    }
+    let names = LinkNames::fetch(api, out).await?;
+    if out.json {
+        out.table(handoffs.into_iter().map(|it| it.json).collect(), COLUMNS, "")
+    } else if options.long && !handoffs.is_empty() {
+        handoffs.iter().try_for_each(|it| print_long(it, &names))
+    } else {
+        print_table(handoffs.iter().map(|it| &**it), &names)
+    }
+}

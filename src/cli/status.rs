@@ -1,0 +1,63 @@
+//! `hallpass status`
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{Context, agents::approval, describe::LinkNames, grant_request, output, responses::Typed};
+use crate::{
+    model::text,
+    service::admin::attention::{AttentionItem, AttentionKind},
+};
+
+fn heading(kind: AttentionKind) -> &'static str {
+    match kind {
+        AttentionKind::Approval => "Approvals",
+        AttentionKind::GrantRequest => "Requests for grants",
+        AttentionKind::AgentBlocked => "Blocked agents",
+        AttentionKind::LinkDown => "Links that are down",
+        AttentionKind::Hold => "Held messages",
+    }
+}
+
+/// The command that deals with the item, unless its summary says what to do.
+fn next_step(item: &AttentionItem) -> Option<String> {
+    let id = &item.id;
+    match item.kind {
+        AttentionKind::LinkDown => Some(format!("hallpass link show {id}")),
+        _ if item.environment_id.is_some() => None,
+        AttentionKind::Approval => Some(format!("hallpass approval allow {id}    (or refuse)")),
+        AttentionKind::GrantRequest => Some(format!("hallpass grant approve {id}    (or refuse)")),
+        AttentionKind::Hold => Some(format!("hallpass queue release {} {id}    (or cancel)", item.thread_id.as_ref()?)),
+        AttentionKind::AgentBlocked => None,
+    }
+}
+
+fn print(item: &AttentionItem, names: &LinkNames) -> Result<()> {
+    match (&item.approval, &item.grant_request) {
+        (Some(waiting), _) => approval::print(&json!(waiting), names, "  ")?,
+        (_, Some(request)) => grant_request::print(request, names, "  ")?,
+        (None, None) => output::print(&format!("  {}", text::one_line(&item.summary)))?,
+    }
+    next_step(item).map_or(Ok(()), |command| output::print(&format!("    $ {command}")))
+}
+
+pub(super) async fn run(context: &Context) -> Result<()> {
+    let (api, out) = (&context.client()?, context.out);
+    let items: Vec<Typed<AttentionItem>> = api.items_as("/attention", &[]).await?;
+    if out.json {
+        return out.table(items.into_iter().map(|item| item.json).collect(), &[], "");
+    }
+    let count = match items.len() {
+        0 => "Nothing waits".into(),
+        1 => "1 thing waits".into(),
+        count => format!("{count} things wait"),
+    };
+    output::print(&format!("The server runs at {}. {count} for you.", api.info.url))?;
+    let names = LinkNames::fetch(api, out).await?;
+    // The server sorts them by kind.
+    for group in items.chunk_by(|one, next| one.kind == next.kind) {
+        output::print(&format!("\n{}", heading(group[0].kind)))?;
+        group.iter().try_for_each(|item| print(item, &names))?;
+    }
+    api.warn_if_paused().await
+}
