@@ -14,7 +14,7 @@ use super::{
     Context,
     client::{self, given},
     confined::Projects,
-    output::{Column, field},
+    output::{self, Column, field},
 };
 use crate::{
     model::{ProjectId, SandboxSettings},
@@ -142,10 +142,15 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             let sandbox = sandbox.changes(&serde_json::from_value(api.get(&project).await?)?, &remove)?;
             let agents = agents.or(no_agents.then(Vec::new));
             let mut change = with(json!({ "name": name, "path": folder(path)?, "agents": agents }), &sandbox);
+            let takes_away = !remove.is_empty() || sandbox.get("confine") == Some(&json!(true));
             if no_path {
                 change["path"] = json!(null);
             }
-            show(api.patch(&project, change).await?).await
+            show(api.patch(&project, change).await?).await?;
+            if takes_away {
+                output::warn("any agent of this project that had more access is stopped, and its run ends");
+            }
+            Ok(())
         }
         Command::Shell { project, agent, command } => {
             let projects = Projects::load(context, &api).await?;

@@ -5,13 +5,13 @@ use std::time::Duration;
 use super::{Links, exchange::Failed};
 use crate::{
     grant::Action,
-    model::{EnvironmentId, RunId},
+    model::{Address, EnvironmentId, RunId, RunStatus},
     service::{
         Result,
         access::Caller,
         identity::credentials::ThreadCredential,
         links::remote_calls::{self, Outgoing, RemoteCall},
-        mailbox::Receipt,
+        mailbox::{Receipt, answers},
         tools::{
             Destinations, HandoffRow, Route, Tool,
             handoff_cancel::HandoffCancel,
@@ -108,6 +108,11 @@ impl Links {
             RemoteCall { action: if may_send { Action::CancelQueued } else { Action::Cancel }, ..remote.clone() };
         let (cancelled, grant) = self.fetch(&remote, cancel, Duration::ZERO).await?;
         remote.count_allowed(&self.service, grant);
+        if cancelled.status == RunStatus::Interrupted {
+            let (caller, run) = (remote.credential.thread().clone(), cancelled.run_id.clone());
+            let asker = Address::new(remote.environment, cancel.thread_id.clone());
+            self.service.write(move |tx| answers::withdraw(tx, &caller, &asker, &run)).await?;
+        }
         Ok(cancelled)
     }
 }

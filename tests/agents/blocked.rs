@@ -174,3 +174,17 @@ fn after_a_restore_what_a_blocked_agent_held_waits_for_the_user() {
     restored.start();
     assert_eq!(restored.queue("worker").each("heldReason"), ["restored"]);
 }
+
+#[test]
+fn the_users_messages_to_an_agent_that_cannot_start_are_kept() {
+    let s = setup("", "profiles.missing.command = ['/no/such/agent']").start();
+    s.managed_by("missing", "worker", "api", "auto");
+    s.say("worker", "first");
+    assert_says(&s.ending("worker").1, "/no/such/agent is not a program");
+    for kept in 1..=2 {
+        s.until_agent("worker", "blocked");
+        s.say("worker", "another");
+        let held = || s.queue("worker").list().iter().filter(|run| run["heldReason"] == "agent_blocked").count();
+        eventually("it is held", || (held() == kept).then_some(()));
+    }
+}

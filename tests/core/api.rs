@@ -5,7 +5,7 @@ use crate::*;
 #[test]
 fn a_project_is_created_changed_and_deleted_once_it_is_empty() {
     let server = Server::new();
-    let folder = server.scratch.path();
+    let folder = &server.scratch.path().join("billing");
     let created = server.api("POST", "/projects", json!({"name": "Billing", "path": folder}));
     assert_eq!(created.status, 201);
     let id = created.json()["id"].text().to_owned();

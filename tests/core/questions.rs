@@ -46,7 +46,22 @@ fn an_answer_after_the_asking_run_has_ended_is_queued() {
     let asked = w.worker.ask("which?").unwrap();
     w.worker.finish(&run, "I asked").unwrap();
     w.planner.send_with(&w.worker, "that one", json!({"answersRunId": asked["questionRunId"]})).unwrap();
-    assert_eq!((w.worker.drain(), w.planner.inbox()), (vec!["that one".into()], None));
+    assert_fields(&w.worker.take(), json!({"text": "that one", "inReplyToRunId": asked["questionRunId"]}));
+    assert_eq!(w.planner.inbox(), None);
+}
+
+#[test]
+fn a_question_is_put_once_and_is_withdrawn_with_its_task() {
+    let w = World::new();
+    w.grant_with(&w.planner, &["api"], json!({"operations": EVERY_OPERATION}));
+    let sent = w.planner.send(&w.worker, "task").unwrap();
+    w.worker.take();
+    w.worker.ask("which?").unwrap();
+    let asking = w.worker.start("handoff_ask", json!({"message": "which?"}));
+    assert_eq!(w.holds(&w.planner), ["-"]);
+    w.planner.cancel(&sent).unwrap();
+    assert_mentions(asking.join().unwrap()["note"].text(), &["your task has ended"]);
+    assert_eq!((w.planner.check_on(&w.worker, &sent)["question"].take(), w.planner.inbox()), (Value::Null, None));
 }
 
 #[test]
@@ -56,7 +71,8 @@ fn only_the_first_question_about_a_task_with_a_result_passes_the_ceiling() {
     w.planner.send_with(&w.worker, "task", json!({"replyWhenDone": true})).unwrap();
     w.worker.take();
     w.planner.engage(&w.peer);
-    let held = [&w.worker, &w.worker, &w.peer].map(|asker| asker.ask("may I?").unwrap()["heldReason"].take());
+    let held = [(&w.worker, "a?"), (&w.worker, "b?"), (&w.peer, "c?")]
+        .map(|(asker, text)| asker.ask(text).unwrap()["heldReason"].take());
     assert_eq!(held, [Value::Null, json!("mode_ceiling"), json!("mode_ceiling")]);
 }
 
@@ -66,7 +82,10 @@ fn a_question_needs_a_sender_and_reply_and_counts_against_the_loop_limit() {
     let grant = w.grant(&w.planner, &["api"]);
     w.worker.ask("anyone?").refused("invalid_request");
     w.planner.engage(&w.worker);
-    assert_eq!([1, 2].map(|_| w.worker.ask("?").unwrap()["heldReason"].take()), [Value::Null, json!("loop_limit")]);
+    assert_eq!(
+        ["a?", "b?"].map(|text| w.worker.ask(text).unwrap()["heldReason"].take()),
+        [Value::Null, json!("loop_limit")]
+    );
     let asking = w.worker.start("handoff_ask", json!({"message": "?"}));
     w.attenuate(&grant, json!({"operations": ["send"]}));
     asking.join().refused("capability_denied");
@@ -103,7 +122,7 @@ fn the_user_approves_narrows_or_refuses_and_the_thread_is_told_by_the_server() {
         w.api("POST", &path, Value::Null).problem(&[404]);
         answered
     };
-    answer(&["web"], "refuse", Value::Null);
+    answer(&["web"], "refuse", json!({"reason": "use api"}));
     let grant = answer(&[" API ", "Web"], "approve", json!({"targetProjectIds": ["api"], "operations": ["read"]}));
     assert_fields(&grant, json!({"sourceThreadId": "planner", "targetProjectIds": ["api"], "operations": ["read"]}));
     w.planner.read(&w.worker).unwrap();
@@ -112,7 +131,7 @@ fn the_user_approves_narrows_or_refuses_and_the_thread_is_told_by_the_server() {
 
     assert_eq!(w.stranger.send(&w.planner, "still counted").unwrap()["heldReason"], "loop_limit");
     let told = w.planner.drain();
-    assert_mentions(&told[1], &["refused"]);
+    assert_mentions(&told[1], &["refused", "use api"]);
     assert_mentions(&told[2], &["approved", grant["id"].text()]);
     assert!(w.timeline(&w.planner).list().iter().all(|item| item["createdBy"] != "user"));
 }

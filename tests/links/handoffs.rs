@@ -102,3 +102,14 @@ fn a_hold_on_the_other_machine_is_shown_here() {
         [&json!("hold"), &held["runId"], &json!(p.there)]
     );
 }
+
+#[test]
+fn a_cancel_withdraws_the_question_that_had_crossed_the_link() {
+    let p = startable();
+    let sent = p.send("task", json!({})).unwrap();
+    p.vm.worker.take();
+    let asking = p.vm.worker.start("handoff_ask", json!({"message": "which?"}));
+    p.pc.await_queue(&p.pc.planner, 1);
+    p.pc.planner.cancel(&sent).unwrap();
+    assert_eq!((asking.join().unwrap()["answer"].take(), p.pc.planner.inbox()), (Value::Null, None));
+}

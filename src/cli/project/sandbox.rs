@@ -103,6 +103,11 @@ pub(super) fn show(projects: &Projects, id: &str) -> Result<()> {
 }
 
 pub(super) async fn shell(projects: &Projects, id: &str, agent: Option<BuiltIn>, words: Vec<OsString>) -> Result<()> {
+    if !projects.is_confined(id)? {
+        output::warn(
+            "this project is not confined: its agents see all that you do, and this shell what they would if it were",
+        );
+    }
     let mut sandbox = projects.host.sandbox(projects.get(id)?, Access::Write)?;
     sandbox.agent = agent.map(|agent| agent.to_string());
     sandbox.shows_arguments = false;

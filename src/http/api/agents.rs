@@ -49,9 +49,9 @@ struct Allowance {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Refusing {
-    /// The agent is given this as your message.
-    reason: Option<String>,
+pub(super) struct Refusing {
+    /// The agent is given this as your words.
+    pub reason: Option<String>,
 }
 
 #[derive(Deserialize, ToSchema)]

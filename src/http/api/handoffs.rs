@@ -5,7 +5,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, Paged, created};
+use super::{Created, Paged, agents::Refusing, created};
 use crate::{
     http::{
         App,
@@ -84,7 +84,11 @@ async fn approve_grant_request(
 }
 
 /// Refuse a request, and tell the thread
-#[utoipa::path(post, path = "/grant-requests/{id}/refuse", responses((status = OK, body = GrantRequestView)))]
-async fn refuse_grant_request(State(app): State<App>, Path(id): Path<String>) -> Result<Json<GrantRequestView>> {
-    app.refuse_grant_request(id).await.map(Json)
+#[utoipa::path(post, path = "/grant-requests/{id}/refuse", request_body = Option<Refusing>, responses((status = OK, body = GrantRequestView)))]
+async fn refuse_grant_request(
+    State(app): State<App>,
+    Path(id): Path<String>,
+    Body(body): Body<Refusing>,
+) -> Result<Json<GrantRequestView>> {
+    app.refuse_grant_request(id, body.reason).await.map(Json)
 }

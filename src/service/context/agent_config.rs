@@ -181,7 +181,9 @@ impl Profile {
                 Some(agent) => format!("Install it with `npm install -g {}`, on Node 22 or later", agent.package()),
                 None => format!("Correct agents.profiles.{} in hallpass.toml", self.name),
             };
-            format!("{} is not on the server's PATH. {fix}.", self.command.program)
+            let is_path = std::path::Path::new(&self.command.program).is_absolute();
+            let problem = if is_path { "is not a program that can be run" } else { "is not on the server's PATH" };
+            format!("{} {problem}. {fix}.", self.command.program)
         })
     }
 }

@@ -125,13 +125,14 @@ pub(crate) fn unless_refused<T>(verdict: Result<T, Refused>) -> Result<Option<T>
 impl From<Refused> for Refusal {
     fn from(Refused { denial, grant, .. }: Refused) -> Self {
         const ASK: &str = "Ask the user for a new grant (grant_request); do not retry.";
+        const RENEW: &str = "Ask the user to renew the grant, which also delivers withheld results; do not retry.";
         const SEE: &str = "grant_list shows what this thread may do; only the user can widen that (grant_request).";
         const NARROWER: &str = "Choose a narrower thread, or ask the user to change the modes or the grant.";
         let (code, next) = match &denial {
             Denial::OutOfReach => return Self::no_such_thread(),
             Denial::UnknownGrant => (Code::GrantNotFound, "Leave grantId out, or take one from grant_list."),
             Denial::Revoked | Denial::Superseded => (Code::GrantRevoked, ASK),
-            Denial::Expired(_) => (Code::GrantExpired, ASK),
+            Denial::Expired(_) => (Code::GrantExpired, RENEW),
             Denial::Invalid(_) => (Code::GrantInvalid, ASK),
             Denial::Caveat { .. } | Denial::OperationNotListed(_) | Denial::OnlyAttached => {
                 (Code::CapabilityDenied, SEE)

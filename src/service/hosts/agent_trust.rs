@@ -107,7 +107,9 @@ pub(crate) fn checked_agent_for(tx: ReadTx, project: &Project, typed: &str) -> R
     let exact = names.iter().find(|&&name| name == typed.trim());
     let Some(&name) = exact.or_else(|| names.iter().find(|name| name.eq_ignore_ascii_case(typed.trim()))) else {
         let (typed, names) = (text::clip(typed, 64), names.join(", "));
-        return Err(Refusal::invalid(format!("agent {typed:?} is not one of {names}; others go in hallpass.toml")));
+        return Err(Refusal::invalid(format!(
+            "agent {typed:?} is not one of {names}; others go in hallpass.toml, which is read when the server starts"
+        )));
     };
     if project.path.is_none() {
         return Err(Refusal::invalid(format!(

@@ -44,7 +44,8 @@ pub(crate) fn fail(tx: &mut WriteTx, thread: &mut Thread, run: Run, failure: Fai
     if thread.failures < blocks_after {
         return runs::end_active(tx, thread, RunStatus::Failed, Some(&cause)).map(drop);
     }
-    let is_retry = thread.failures > 1 && run.was_blocked;
+    // The user's message to a blocked agent is a retry too.
+    let is_retry = thread.failures > blocks_after || (thread.failures > 1 && run.was_blocked);
     // Those who asked for this run learn of the block from its result.
     let mut told = Vec::new();
     if is_retry && !acted && run.steers.is_empty() && run.attempts < max_attempts {

@@ -24,7 +24,7 @@ pub(crate) fn render(message: &Message, text: &str, here: &EnvironmentId) -> Str
     let mut prompt = String::from("[hallpass] ");
     let _ = match (&message.in_reply_to, message.kind) {
         (Some(run), MessageKind::Result) => write!(prompt, "Result of {run}, which you asked for, from"),
-        (Some(question), MessageKind::Answer) => write!(prompt, "Answer to your question {question}, from"),
+        (Some(question), _) => write!(prompt, "Answer to your question {question}, from"),
         (_, MessageKind::Question) => write!(prompt, "Question about a task that you handed off, from"),
         (_, MessageKind::Reply) => write!(prompt, "Reply from"),
         _ => write!(prompt, "Message from"),

@@ -68,7 +68,7 @@ fn accept(tx: &mut WriteTx, environment: &EnvironmentId, message: &OutboxMessage
     let draft = Draft {
         text,
         correlation_id: Some(asked.as_ref().map_or_else(given, |(_, ticket)| ticket.correlation_id.clone())),
-        result_of: message.result_of.as_ref().map(|(run, _)| run.clone()),
+        in_reply_to: message.result_of.as_ref().map(|(run, _)| run.clone()),
         question: message
             .question_in
             .as_ref()

@@ -59,8 +59,8 @@ pub(in crate::service) struct Draft<'a> {
     pub text: &'a str,
     /// Without one, the message starts a new chain.
     pub correlation_id: Option<String>,
-    /// For a result: the run that it is of, and whether a third thread steered that run.
-    pub result_of: Option<RunId>,
+    /// The run that a result is of, or the question that an answer is to. And whether a third thread steered that run.
+    pub in_reply_to: Option<RunId>,
     pub steered: bool,
     /// What a sender in another environment calls the send: this one, or the one that a result answers.
     pub ticket: Option<String>,
@@ -108,7 +108,7 @@ pub(in crate::service) fn admit<'tx>(
         )?;
         let question = draft.question.map(|asked| (asked.run, draft.ticket.clone()));
         let number =
-            outbox::post(tx, &permit, draft.text, correlation_id, draft.result_of.zip(draft.ticket), question)?;
+            outbox::post(tx, &permit, draft.text, correlation_id, draft.in_reply_to.zip(draft.ticket), question)?;
         let run_id = (kind == MessageKind::Question).then(|| RunId::of_remote_question(number));
         return Ok(Receipt {
             message_id: outbox::message_id(number),
@@ -135,7 +135,7 @@ pub(in crate::service) fn admit<'tx>(
         sender: sender.cloned(),
         grant: permit.grant_id().cloned(),
         correlation_id,
-        in_reply_to: draft.result_of,
+        in_reply_to: draft.in_reply_to,
         attached: draft.attached,
         origin_grant: permit.origin().map(|origin| origin.grant_id.clone()),
         question: draft.question,

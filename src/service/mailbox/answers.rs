@@ -15,7 +15,7 @@ use crate::{
     service::{
         Code, ReadTx, Refusal, Result, WriteTx,
         access::{Actor, Deliver, Permit},
-        context::threads,
+        context::{digest, threads},
     },
     store::{
         Change, Table,
@@ -25,8 +25,8 @@ use crate::{
 
 /// By asker and the question's id.
 pub(crate) static ASKED: Table<(ThreadId, RunId), AskedQuestion> = Table::new("asked_questions");
-/// The asker's runs that have asked a question, by ordinal.
-pub(crate) static HAS_ASKED: Table<(ThreadId, u64), ()> = Table::new("runs_that_asked");
+/// By the asker's run: the questions that were open when it last asked one, each with the digest of its text.
+pub(crate) static HAS_ASKED: Table<(ThreadId, u64), Vec<(RunId, String)>> = Table::new("runs_that_asked");
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct AskedQuestion {
@@ -47,7 +47,8 @@ pub(crate) enum Progress {
     Unanswered,
 }
 
-/// Puts a question to the sender of the caller's active run, and gives its id.
+/// Puts a question to the sender of the caller's active run, and gives its id. One that is still open is not put
+/// twice.
 pub(in crate::service) fn ask<'tx>(
     tx: &mut WriteTx<'tx>,
     actor: &Actor<'tx>,
@@ -63,7 +64,15 @@ pub(in crate::service) fn ask<'tx>(
     };
     let permit = actor.permit_ask(tx.read(), &to)?;
     let subscriber = run.subscribers.iter().find(|it| it.address == to);
-    let is_first = !tx.db.has(&HAS_ASKED, &(asker.id.clone(), run.ordinal))?;
+    let earlier = tx.db.get(&HAS_ASKED, &(asker.id.clone(), run.ordinal))?;
+    let (is_first, text_digest, mut open) = (earlier.is_none(), digest(text), Vec::new());
+    for (id, asked_digest) in earlier.unwrap_or_default() {
+        match tx.db.need(&ASKED, &(asker.id.clone(), id.clone()))?.progress {
+            Progress::Open(_) if asked_digest == text_digest => return Ok(id),
+            Progress::Open(_) => open.push((id, asked_digest)),
+            Progress::Answered(_) | Progress::Unanswered => {}
+        }
+    }
     let draft = Draft {
         text,
         correlation_id: Some(run.message.correlation_id.clone()),
@@ -73,7 +82,8 @@ pub(in crate::service) fn ask<'tx>(
         ..Draft::default()
     };
     let id = admit(tx, permit, draft)?.run_id.ok_or_else(Refusal::no_such_run)?;
-    tx.db.put(&HAS_ASKED, &(asker.id.clone(), run.ordinal), &())?;
+    open.push((id.clone(), text_digest));
+    tx.db.put(&HAS_ASKED, &(asker.id.clone(), run.ordinal), &open)?;
     tx.db.put(
         &ASKED,
         &(asker.id.clone(), id.clone()),
@@ -112,7 +122,7 @@ pub(in crate::service) fn answer<'tx>(
 ) -> Result<Receipt> {
     let asker = threads::find(tx.read(), &permit.to.thread)?;
     let asking = runs::active(tx.read(), &asker)?.filter(|run| run.id == asked.run);
-    let mut receipt = admit(tx, permit, Draft { is_answer: asking.is_some(), ..draft })?;
+    let mut receipt = admit(tx, permit, Draft { is_answer: asking.is_some(), in_reply_to: Some(id.clone()), ..draft })?;
     let ordinal = receipt.run_id.as_ref().and_then(RunId::ordinal).ok_or_else(Refusal::no_such_run)?;
     if tx.context.is_local(&asked.to) {
         mark_answered(tx, &asked.to.thread, &id)?;
@@ -131,6 +141,24 @@ pub(crate) fn mark_answered(tx: &mut WriteTx, answerer: &ThreadId, id: &RunId) -
         threads::update(tx, answerer, |tx, thread| runs::settle(tx, thread, &mut question))?;
     }
     Ok(())
+}
+
+/// Ends the questions of `run`, which its sender has cancelled. An answer to one would set the asker to work again.
+pub(super) fn abandon(tx: &mut WriteTx, asker: &ThreadId, run: &Run) -> Result<()> {
+    let Some(sender) = run.message.requester() else { return Ok(()) };
+    for (id, _) in tx.db.get(&HAS_ASKED, &(asker.clone(), run.ordinal))?.unwrap_or_default() {
+        set_progress(tx, asker, sender, &id, Progress::Unanswered)?;
+    }
+    if tx.context.is_local(sender) {
+        withdraw(tx, &sender.thread, &tx.context.address(asker), &run.id)?;
+    }
+    Ok(())
+}
+
+/// Takes the questions that `asker` put during `run` out of the mailbox of `answerer`.
+pub(crate) fn withdraw(tx: &mut WriteTx, answerer: &ThreadId, asker: &Address, run: &RunId) -> Result<()> {
+    let open = questions::open_in(tx.read(), answerer, asker, run)?;
+    open.iter().try_for_each(|question| mark_answered(tx, answerer, &question.id))
 }
 
 /// Says how a question that is still open now stands.

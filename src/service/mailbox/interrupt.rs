@@ -1,6 +1,6 @@
 //! One thread stops another's run: by interrupting a neighbour, or by cancelling what it sent.
 
-use super::{runs, timeline};
+use super::{answers, runs, timeline};
 use crate::{
     model::{ItemType, Message, MessageKind, Run, RunStatus, random_suffix},
     service::{
@@ -49,5 +49,7 @@ pub(in crate::service) fn cancel<'tx>(tx: &mut WriteTx<'tx>, permit: Permit<'tx,
         RunStatus::Queued => runs::cancel(tx, thread, run).map(Some),
         _ => runs::end_active(tx, thread, RunStatus::Interrupted, Some(&why)),
     });
-    Ok(ended?.ok_or_else(Refusal::no_such_run)?.status)
+    let ended = ended?.ok_or_else(Refusal::no_such_run)?;
+    answers::abandon(tx, &permit.thread, &ended)?;
+    Ok(ended.status)
 }

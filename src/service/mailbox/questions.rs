@@ -60,18 +60,23 @@ pub(crate) fn any_for(tx: ReadTx, recipient: &ThreadId) -> Result<bool> {
     Ok(tx.db.scan(&OPEN, recipient).first()?.is_some())
 }
 
-/// The oldest open question that `asker` put to `recipient` during its run `run`.
-///
-/// One that is held for its ceiling is among them, since showing it to a call that waits starts no work.
-pub(crate) fn asked_in(tx: ReadTx, recipient: &ThreadId, asker: &Address, run: &RunId) -> Result<Option<OpenQuestion>> {
+/// The open questions that `asker` put to `recipient` during its run `run`, oldest first.
+pub(super) fn open_in(tx: ReadTx, recipient: &ThreadId, asker: &Address, run: &RunId) -> Result<Vec<Run>> {
+    let mut found = Vec::new();
     for ordinal in tx.db.scan(&OPEN, &(recipient.clone(), asker.clone())) {
         let question = tx.db.need(&RUNS, &(recipient.clone(), ordinal?))?;
-        if question.message.question.as_ref().is_some_and(|asked| asked.run == *run)
-            && matches!(question.held, None | Some(HeldReason::ModeCeiling))
-        {
-            let text = timeline::text(tx, recipient, question.message.text)?;
-            return Ok(Some(OpenQuestion { run_id: question.id, text, cut: Cut::default() }));
+        if question.message.question.as_ref().is_some_and(|asked| asked.run == *run) {
+            found.push(question);
         }
     }
-    Ok(None)
+    Ok(found)
+}
+
+/// The oldest of them that may be shown. One that is held for its ceiling may, since showing it to a call that waits
+/// starts no work.
+pub(crate) fn asked_in(tx: ReadTx, recipient: &ThreadId, asker: &Address, run: &RunId) -> Result<Option<OpenQuestion>> {
+    let may_be_shown = |question: &Run| matches!(question.held, None | Some(HeldReason::ModeCeiling));
+    let Some(question) = open_in(tx, recipient, asker, run)?.into_iter().find(may_be_shown) else { return Ok(None) };
+    let text = timeline::text(tx, recipient, question.message.text)?;
+    Ok(Some(OpenQuestion { run_id: question.id, text, cut: Cut::default() }))
 }

@@ -77,10 +77,10 @@ pub(crate) fn send_follow_up(tx: &mut WriteTx, worker: &mut Thread, mut run: Run
     queue::save(tx, &worker.id, &run)?;
     for to in run.subscribers.iter().filter(|to| tx.context.is_local(&to.address)) {
         let Some(permit) = access::permit_result(tx, worker, &run, &to.address)? else { continue };
-        let (correlation_id, result_of) = (Some(to.correlation_id.clone()), Some(run.id.clone()));
+        let (correlation_id, in_reply_to) = (Some(to.correlation_id.clone()), Some(run.id.clone()));
         // The user may have seen the result of a steered run, but has not seen this.
         let steered = run.is_for_other_project() && !run.steers.is_empty();
-        admit(tx, permit, Draft { text: &text, correlation_id, result_of, steered, ..Draft::default() })?;
+        admit(tx, permit, Draft { text: &text, correlation_id, in_reply_to, steered, ..Draft::default() })?;
     }
     Ok(())
 }
@@ -152,7 +152,7 @@ fn send(tx: &mut WriteTx, worker: &ThreadId, run: &Run, to: &Subscriber, steered
     let draft = Draft {
         text: &outcome(tx.read(), &worker.id, run)?,
         correlation_id: Some(to.correlation_id.clone()),
-        result_of: Some(run.id.clone()),
+        in_reply_to: Some(run.id.clone()),
         ticket: to.ticket.clone(),
         steered,
         ..Draft::default()

@@ -30,6 +30,7 @@ static REQUESTS: Table<String, Stored> = Table::new("grant_requests");
 static BY_THREAD: Table<(ThreadId, String), String> = Table::new("grant_requests_by_thread");
 
 const MAX_OPEN_EACH: usize = 3;
+pub(crate) const MAX_REASON_CHARS: usize = 2000;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -248,14 +249,19 @@ impl Service {
     }
 
     /// Gives the request as it was.
-    pub async fn refuse_grant_request(self: &Arc<Self>, id: String) -> Result<GrantRequestView> {
+    pub async fn refuse_grant_request(
+        self: &Arc<Self>,
+        id: String,
+        reason: Option<String>,
+    ) -> Result<GrantRequestView> {
+        let mut outcome = String::from("refused. Do not ask again unless the user tells you to.");
+        if let Some(reason) = reason.as_deref().map(str::trim).filter(|reason| !reason.is_empty()) {
+            input::bounded("reason", reason, MAX_REASON_CHARS)?;
+            outcome += &format!(" The user's reason: {reason}");
+        }
         self.write(move |tx| {
             let request = find(tx.read(), &id)?;
-            request.close(
-                tx,
-                Event::by_user("grant.request_refused"),
-                "refused. Do not ask again unless the user tells you to.",
-            )?;
+            request.close(tx, Event::by_user("grant.request_refused"), &outcome)?;
             Ok(request)
         })
         .await

@@ -23,7 +23,7 @@ pub(crate) struct GrantRequest {
     /// Their names or ids.
     projects: Vec<String>,
     /// What you need them for, for the user to read, in at most 2000 characters.
-    #[schemars(length(max = 2000))]
+    #[schemars(length(max = grant_requests::MAX_REASON_CHARS))]
     reason: String,
     /// By default list, read, send, wait and reply. Name all that you need, with start or cancel if you need those.
     #[serde(default)]

@@ -129,6 +129,12 @@ fn look(tx: ReadTx, caller: &Caller, id: &RunId, offset: usize) -> Result<(Askin
         note: None,
     };
     let answer = match asked.progress {
+        Progress::Unanswered if asker.active_run.is_none() => {
+            return Ok((
+                Asking { note: Some("No answer will come, and your task has ended. Stop work on it."), ..asking },
+                Step::Return,
+            ));
+        }
         Progress::Unanswered => return Ok((Asking { note: Some(NO_ANSWER), ..asking }, Step::Return)),
         Progress::Open(held_there) => {
             let permit = Actor::reading(tx, caller, None)?.counted(false).permit_ask(tx, &asked.to)?;

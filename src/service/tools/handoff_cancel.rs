@@ -29,8 +29,8 @@ pub(crate) struct HandoffCancel {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Cancelled {
-    run_id: RunId,
-    status: RunStatus,
+    pub run_id: RunId,
+    pub status: RunStatus,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grant_id: Option<GrantId>,
 }

@@ -42,7 +42,16 @@ impl Model {
         require(own, "run_not_found")?;
         match status {
             "queued" => self.end(thread, at, "cancelled"),
-            "running" => self.end_active(thread, "interrupted"),
+            "running" => {
+                for question in 0..self.questions.len() {
+                    let Question { asker, during, to, run, open, .. } = self.questions[question];
+                    if open && (asker, during) == (thread, at) {
+                        self.questions[question].open = false;
+                        self.settle(to, run);
+                    }
+                }
+                self.end_active(thread, "interrupted");
+            }
             _ => {}
         }
         Ok(self.threads[thread].runs[at].status)
