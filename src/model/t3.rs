@@ -31,7 +31,7 @@ impl Thread {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Turn {
-    /// What T3 calls it in an interrupt.
+    /// What T3 calls it in an interrupt. None while it cannot be interrupted.
     pub id: Option<String>,
     pub status: RunStatus,
     pub failure: Option<String>,

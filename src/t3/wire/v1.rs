@@ -52,6 +52,7 @@ struct LatestTurn {
 #[serde(rename_all = "camelCase")]
 struct Session {
     status: String,
+    provider_name: Option<String>,
     provider_instance_id: Option<String>,
     last_error: Option<Text>,
     updated_at: Timestamp,
@@ -158,6 +159,9 @@ impl Thread {
                 None if turn.answer().is_some() => RunStatus::Completed,
                 None => RunStatus::Interrupted,
             };
+            // An interrupt of a Codex turn that waits for the user hangs T3's command queue, so it has no id until then.
+            let is_codex = self.session.as_ref().is_some_and(|it| it.provider_name.as_deref() == Some("codex"));
+            turn.id.take_if(|_| is_codex && turn.status == RunStatus::Waiting);
             if turn.status == RunStatus::Failed {
                 turn.failure = self.session.as_ref().and_then(|it| it.last_error.clone()).map(|text| text.0);
             }

@@ -194,6 +194,9 @@ class Job:
         self.order(self.planner, self.send(self.model.cue(self.agent.shell("touch never"))))
         self.until_thread(self.worker, "status", "waiting")
         self.cli("thread", "interrupt", self.worker)
+        if isinstance(self.agent, Codex):
+            # hallpass passes the interrupt on only once the open question is answered.
+            self.t3.approve(self.worker, "decline")
         self.cli("thread", "say", self.worker, self.model.cue())
         self.until_thread(self.worker, "status", "completed")
         assert not (self.api / "never").exists()

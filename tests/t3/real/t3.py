@@ -110,8 +110,8 @@ class T3:
     def texts(self, thread: str, role: str) -> list[str]:
         return [it["text"] for it in self.detail(thread)["messages"] if it["role"] == role and not it["streaming"]]
 
-    def approve(self, thread: str) -> bool:
-        """Allows what the thread's agent asks, and says whether it asked anything."""
+    def approve(self, thread: str, decision: str = "accept") -> bool:
+        """Answers what the thread's agent asks, and says whether it asked anything."""
         detail = self.detail(thread)
         if self.is_v2:
             asked = [it["id"] for it in detail["runtimeRequests"] if it["status"] == "pending"]
@@ -120,5 +120,5 @@ class T3:
             asked = [request for request, kind in last.items() if kind == "approval.requested"]
         for request in asked:
             kind = "runtime-request.respond" if self.is_v2 else "thread.approval.respond"
-            self.dispatch(kind, threadId=thread, requestId=request, decision="accept")
+            self.dispatch(kind, threadId=thread, requestId=request, decision=decision)
         return bool(asked)
