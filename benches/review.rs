@@ -1,19 +1,25 @@
 //! Reviews 10,000 grants over 1,000 projects, and a tenth of that, on the built server. It fails if the whole takes
 //! more than 15 times as long as the tenth, or if a call has to wait for a review.
 //!
-//! `cargo bench --bench review`; a number after `--` takes the place of the 1,000 projects.
+//! `cargo bench --bench review`; a number after `--` takes the place of the 1,000 projects. With
+//! `HALLPASS_BASELINE` set to an older `hallpass`, it instead sets that beside this one, on the same grants.
 
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
 
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use std::time::{Duration, Instant};
+use std::{
+    ffi::OsStr,
+    process::Command,
+    time::{Duration, Instant},
+};
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use support::{Json, Server, Thread, background, json};
 
 const GRANTS_EACH: usize = 10;
+const THIS: &str = env!("CARGO_BIN_EXE_hallpass");
 const ROUNDS: usize = 3;
 const MOST_RATIO: f64 = 15.0;
 const MODES: [&str; 2] = ["auto-accept-edits", "approval-required"];
@@ -29,10 +35,17 @@ fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
     });
 }
 
+fn launch(server: &Server, program: &OsStr) {
+    let mut command = Command::new(program);
+    command.args(server.serve_command(0).get_args());
+    server.launch(command).unwrap();
+}
+
 /// Two threads in each project, and grants from a random one to one or two other projects. At this density nearly all
 /// of the projects lie on one cycle, which is the hard case.
-fn world(projects: usize) -> Server {
-    let server = Server::with().flags(&["--loop-limit", "1000000"]).start();
+fn world(program: &OsStr, projects: usize) -> Server {
+    let server = Server::with().flags(&["--loop-limit", "1000000"]).prepare();
+    launch(&server, program);
     in_parallel(projects, |project| {
         for (which, mode) in MODES.iter().enumerate() {
             server.create_thread(&format!("t{project}.{which}"), &format!("p{project}"), json!({"runtimeMode": mode}));
@@ -79,10 +92,34 @@ fn calls(caller: &Thread, target: &Thread, go_on: impl Fn(usize) -> bool) -> Vec
     times
 }
 
+/// The first review after a start checks every token's signatures, so it is given apart.
+fn beside(baseline: &OsStr, projects: usize) {
+    let servers = [baseline, THIS.as_ref()].map(|program| {
+        let server = world(program, projects);
+        server.crash();
+        launch(&server, program);
+        server
+    });
+    let round = || servers.each_ref().map(|server| review(server, projects * GRANTS_EACH)());
+    let first = round();
+    let best = (0..ROUNDS)
+        .map(|_| round())
+        .fold([Duration::MAX; 2], |best, took| [best[0].min(took[0]), best[1].min(took[1])]);
+    for (which, [old, new]) in [("the first review after a start", first), ("the best of the later ones", best)] {
+        println!(
+            "{which}: baseline {old:.2?}, this {new:.2?}, {:.1} times as fast",
+            old.as_secs_f64() / new.as_secs_f64()
+        );
+    }
+}
+
 fn main() {
     let projects = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(1000);
+    if let Some(baseline) = std::env::var_os("HALLPASS_BASELINE") {
+        return beside(&baseline, projects);
+    }
     let sizes = [projects / 10, projects];
-    let servers = sizes.map(world);
+    let servers = sizes.map(|size| world(THIS.as_ref(), size));
 
     // Turn about, so that a busy moment of the machine falls on both.
     let mut best = [Duration::MAX; 2];

@@ -248,12 +248,13 @@ fn verify(out: Output, path: &Path, keys: &[PublicKey], checkpoints: &[PathBuf])
 #[derive(Deserialize)]
 struct Trace {
     messages: Vec<TracedMessage>,
-    truncated: bool,
+    gaps: Vec<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct TracedMessage {
+    not_sent: bool,
     depth: usize,
     at: Timestamp,
     kind: Option<String>,
@@ -279,13 +280,17 @@ impl TracedMessage {
         let from = from.unwrap_or_else(|| if self.kind.as_deref() == Some("user") { "you" } else { "hallpass" }.into());
         let to = party(&self.environment_id, &self.project_id, &self.thread_id).unwrap_or_default();
         let facts = [&self.kind, &self.grant_id, &self.status, &self.held_reason].map(Option::as_deref);
-        let facts = Vec::from_iter(facts.into_iter().flatten().filter(|&fact| fact != "user")).join(", ");
+        let facts = facts.into_iter().flatten().chain(self.not_sent.then_some("kept for a wait"));
+        let facts = Vec::from_iter(facts.filter(|&fact| fact != "user")).join(", ");
         let branch = match self.depth {
             0 => String::new(),
             depth @ 1..=MAX_INDENT => format!("{}└ ", "  ".repeat(depth - 1)),
             depth => format!("{}└ ({depth}) ", "  ".repeat(MAX_INDENT - 1)),
         };
-        let excerpt = self.excerpt.as_ref().map(|it| format!("  {:?}", text::clip(it, 60))).unwrap_or_default();
+        let excerpt = self.excerpt.as_ref().map_or_else(String::new, |whole| {
+            let start = text::clip(whole, 60);
+            format!("  {start:?}{}", if start.len() < whole.len() { "…" } else { "" })
+        });
         format!("{}  {branch}{from} → {to} ({facts}){excerpt}", output::local_time(self.at))
     }
 }
@@ -312,8 +317,8 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             let names = LinkNames::fetch(&api, out).await?;
             let trace: Typed<Trace> =
                 api.fetch(api.request(Method::GET, "/trace").query(&[("correlationId", correlation_id)])).await?;
-            let older = trace.truncated.then(|| "Older messages are left out.".to_owned());
-            let lines = older.into_iter().chain(trace.messages.iter().map(|message| message.line(&names)));
+            let gaps = trace.gaps.iter().map(|gap| text::one_line(gap).into_owned());
+            let lines = trace.messages.iter().map(|message| message.line(&names)).chain(gaps);
             out.say(&trace, &lines.collect::<Vec<_>>().join("\n"))
         }
     }

@@ -43,6 +43,27 @@ pub enum InvalidToken {
     Sealed,
 }
 
+/// One of the user's limits, by its key under `[limits]` in `hallpass.toml`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Limit {
+    /// No grant reaches the project.
+    #[error("the limit never_grant lists that project")]
+    NeverGrant,
+    /// No grant sends to a thread above this runtime mode.
+    #[error("the target's runtime mode is above the limit max_runtime_mode, {0}")]
+    RuntimeMode(RuntimeMode),
+    /// No grant sends to a thread above this interaction mode.
+    #[error("the target's interaction mode is above the limit max_interaction_mode, {0}")]
+    InteractionMode(InteractionMode),
+    /// The grant had lasted as long as any may at this time.
+    #[error("the limit max_lifetime ended the grant at {0}")]
+    Lifetime(Timestamp),
+    /// No thread is sent to above this runtime mode.
+    #[error("the target's runtime mode is above the limit max_thread_runtime_mode, {0}")]
+    ThreadRuntimeMode(RuntimeMode),
+}
+
 /// Why a call is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -104,6 +125,9 @@ pub enum Denial {
     /// The caller was itself started by an agent.
     #[error("a thread that an agent started may start no other")]
     StartedByAgent,
+    /// The token or the rules allow it, and one of the user's limits does not.
+    #[error(transparent)]
+    Limit(Limit),
     /// The user has stopped all calls across projects for now.
     #[error("the user has paused all calls across projects")]
     Paused,
@@ -117,13 +141,13 @@ impl Denial {
     pub(crate) fn closeness(&self) -> u8 {
         match self {
             Self::OutOfReach | Self::UnknownGrant => 0,
-            Self::Revoked | Self::Superseded | Self::Expired(_) => 1,
+            Self::Revoked | Self::Superseded | Self::Expired(_) | Self::Limit(Limit::Lifetime(_)) => 1,
             Self::Invalid(_) => 2,
             Self::OnlyAttached => 3,
             Self::OnlyReply | Self::NotTheNamedGrant | Self::ToItself => 4,
             Self::Caveat { .. } | Self::OperationNotListed(_) | Self::CuttingIn => 5,
             Self::RuntimeEscalation(_) | Self::InteractionEscalation(_) => 6,
-            Self::NoStartableAgent | Self::StartedByAgent => 6,
+            Self::NoStartableAgent | Self::StartedByAgent | Self::Limit(_) => 6,
             Self::Paused | Self::Unavailable(_) => 7,
         }
     }

@@ -28,6 +28,7 @@
 //! # }
 //! ```
 
+mod cap;
 mod caveat;
 mod denial;
 mod form;
@@ -38,8 +39,9 @@ mod scope;
 mod token;
 mod verifier;
 
+pub use cap::Cap;
 pub use caveat::{Caveat, Name};
-pub use denial::{Denial, InvalidToken, Refused};
+pub use denial::{Denial, InvalidToken, Limit, Refused};
 pub use keys::{InvalidKey, Keyring, PublicKey, RootKey};
 pub use revocation::{LookupError, RevocationId, RevocationList};
 pub use rules::{Action, Allowed, Basis, Claim, Party, Request, Target};

@@ -372,7 +372,7 @@ impl Request {
     /// Whether the claim is about this caller and target at all. This picks among denials, and allows nothing.
     fn covers(&self, claim: &Claim) -> bool {
         let admitted =
-            |&(name, value): &(Name, &str)| name > Name::TargetProject || claim.grant.scope().admits(name, value);
+            |&(name, value): &(Name, &str)| name > Name::TargetProject || claim.grant.token_scope().admits(name, value);
         self.call(claim, Operation::Read).is_some_and(|call| call.facts().iter().all(admitted))
     }
 

@@ -19,7 +19,7 @@ use biscuit_auth::{
 use quick_cache::{OptionsBuilder, UnitWeighter, Weighter, sync::Cache};
 
 use super::{
-    Caveat, Denial, InvalidToken, Keyring, Name, RevocationId, RevocationList, Scope, Token,
+    Cap, Caveat, Denial, InvalidToken, Keyring, Limit, Name, RevocationId, RevocationList, Scope, Token,
     caveat::{TIME, date},
     form,
 };
@@ -28,6 +28,8 @@ use crate::model::{Address, EnvironmentId, GrantId, Modes, Operation, ProjectId,
 /// The token text that one verifier keeps verified: about 1,500 usual grants.
 const CACHED_TOKEN_BYTES: u64 = 1 << 20;
 const CACHED_VERDICTS: u64 = 8192;
+/// The token text whose signatures one verifier remembers as good: about 25,000 usual grants.
+const CHECKED_TOKEN_BYTES: u64 = 16 << 20;
 /// The form check is what bounds the work. Biscuit's default of 1 ms would deny valid calls on a busy machine.
 const RUN_LIMIT: Duration = Duration::from_secs(10);
 
@@ -88,6 +90,14 @@ impl Weighter<Box<str>, VerifiedGrant> for ByLength {
     }
 }
 
+impl Weighter<Box<str>, RevocationIds> for ByLength {
+    fn weight(&self, token: &Box<str>, _: &RevocationIds) -> u64 {
+        token.len() as u64
+    }
+}
+
+type RevocationIds = Arc<[RevocationId]>;
+
 /// Half of it is for newcomers. With the default of 3%, a full cache forgets a new entry before its second use.
 fn cache<K: Eq + Hash, V: Clone, W: Weighter<K, V> + Clone>(items: usize, weight: u64, weighter: W) -> Cache<K, V, W> {
     let options =
@@ -102,6 +112,8 @@ pub struct Verifier {
     tokens: Cache<Box<str>, VerifiedGrant, ByLength>,
     verdicts: Arc<Verdicts>,
     serial: AtomicU64,
+    /// Tokens whose signatures were found good under this keyring.
+    checked: Cache<Box<str>, RevocationIds, ByLength>,
 }
 
 impl Verifier {
@@ -112,6 +124,7 @@ impl Verifier {
             tokens: cache(256, CACHED_TOKEN_BYTES, ByLength),
             verdicts: Arc::new(cache(CACHED_VERDICTS as usize, CACHED_VERDICTS, UnitWeighter)),
             serial: AtomicU64::new(0),
+            checked: cache(256, CHECKED_TOKEN_BYTES, ByLength),
         }
     }
 
@@ -121,28 +134,61 @@ impl Verifier {
             return Ok(known);
         }
         let bytes = token.to_bytes()?;
-        let form::Form { id, root_key_id, blocks } = form::decode(&bytes)?;
-        let (key_id, key) =
-            root_key_id.and_then(|id| Some((id, self.keyring.get(id)?))).ok_or(InvalidToken::UnknownKey)?;
-        let biscuit = Biscuit::from(&bytes, key).map_err(|_| InvalidToken::Signature)?;
-        let revocation_ids = biscuit
+        let form = form::decode(&bytes)?;
+        let (biscuit, revocation_ids) = self.check_signatures(token, &bytes, &form)?;
+        let grant = self.grant(form, revocation_ids, Some(biscuit))?;
+        self.tokens.insert(token.expose().into(), grant.clone());
+        Ok(grant)
+    }
+
+    /// As `verify`, for asking what very many calls would get, and never for allowing one. The grant answers from its
+    /// decoded checks, which the property tests hold equal to the authorizer, and takes no room from the callers' own.
+    #[cfg(any(test, feature = "server"))]
+    pub(crate) fn verify_for_analysis(&self, token: &Token) -> Result<VerifiedGrant, InvalidToken> {
+        let bytes = token.to_bytes()?;
+        let form = form::decode(&bytes)?;
+        let revocation_ids = match self.checked.get(token.expose()) {
+            Some(known) => known,
+            None => self.check_signatures(token, &bytes, &form)?.1,
+        };
+        self.grant(form, revocation_ids, None)
+    }
+
+    fn check_signatures(
+        &self,
+        token: &Token,
+        bytes: &[u8],
+        form: &form::Form,
+    ) -> Result<(Biscuit, RevocationIds), InvalidToken> {
+        let key = form.root_key_id.and_then(|id| self.keyring.get(id)).ok_or(InvalidToken::UnknownKey)?;
+        let biscuit = Biscuit::from(bytes, key).map_err(|_| InvalidToken::Signature)?;
+        let revocation_ids: RevocationIds = biscuit
             .revocation_identifiers()
             .into_iter()
             .map(|id| <[u8; 64]>::try_from(id).map(RevocationId::from))
             .collect::<Result<_, _>>()
             .map_err(|_| InvalidToken::Signature)?;
-        let grant = VerifiedGrant(Arc::new(Verified {
-            id,
-            key_id,
-            scope: blocks.iter().flatten().collect(),
-            blocks,
+        self.checked.insert(token.expose().into(), Arc::clone(&revocation_ids));
+        Ok((biscuit, revocation_ids))
+    }
+
+    fn grant(
+        &self,
+        form: form::Form,
+        revocation_ids: RevocationIds,
+        biscuit: Option<Biscuit>,
+    ) -> Result<VerifiedGrant, InvalidToken> {
+        let verified = Verified {
+            id: form.id,
+            key_id: form.root_key_id.ok_or(InvalidToken::UnknownKey)?,
+            scope: form.blocks.iter().flatten().collect(),
+            blocks: form.blocks,
             revocation_ids,
             biscuit,
             serial: self.serial.fetch_add(1, Ordering::Relaxed),
             verdicts: Arc::clone(&self.verdicts),
-        }));
-        self.tokens.insert(token.expose().into(), grant.clone());
-        Ok(grant)
+        };
+        Ok(VerifiedGrant(Arc::new(verified), None))
     }
 }
 
@@ -157,15 +203,21 @@ struct Verified {
     key_id: u32,
     scope: Scope,
     blocks: Vec<Vec<Caveat>>,
-    revocation_ids: Vec<RevocationId>,
-    biscuit: Biscuit,
+    revocation_ids: RevocationIds,
+    /// None in a grant that is only for analysis.
+    biscuit: Option<Biscuit>,
     serial: u64,
     verdicts: Arc<Verdicts>,
 }
 
 /// A token whose form and signatures are good. Only a [`Verifier`] makes one, and a clone is cheap.
 #[derive(Clone)]
-pub struct VerifiedGrant(Arc<Verified>);
+pub struct VerifiedGrant(Arc<Verified>, Option<Arc<Capped>>);
+
+struct Capped {
+    cap: Cap,
+    scope: Scope,
+}
 
 impl VerifiedGrant {
     /// The id in the token's first block.
@@ -178,9 +230,35 @@ impl VerifiedGrant {
         self.0.key_id
     }
 
-    /// What all of its blocks together let through.
+    /// What all of its blocks together let through, within its cap.
     pub fn scope(&self) -> &Scope {
+        self.1.as_ref().map_or(&self.0.scope, |capped| &capped.scope)
+    }
+
+    /// What its blocks would let through with no cap.
+    pub fn token_scope(&self) -> &Scope {
         &self.0.scope
+    }
+
+    /// The same token, which now allows nothing past `cap`.
+    #[must_use]
+    pub fn capped(self, cap: Cap) -> Self {
+        let capped = (cap != Cap::default()).then(|| Arc::new(Capped { scope: cap.apply(&self.0.scope), cap }));
+        Self(self.0, capped)
+    }
+
+    /// Its cap, if it has one.
+    pub fn cap(&self) -> Option<&Cap> {
+        self.1.as_ref().map(|capped| &capped.cap)
+    }
+
+    /// The denial of every call from `end`, the expiry of its scope, on.
+    pub(crate) fn expired(&self, end: Timestamp) -> Denial {
+        if self.token_scope().expires_at() == Some(end) {
+            Denial::Expired(end)
+        } else {
+            Denial::Limit(Limit::Lifetime(end))
+        }
     }
 
     /// Each block's checks, first block first.
@@ -206,12 +284,12 @@ impl VerifiedGrant {
             }
         }
         match self.scope().expires_at() {
-            Some(end) if end <= now => Err(Denial::Expired(end)),
+            Some(end) if end <= now => Err(self.expired(end)),
             _ => Ok(()),
         }
     }
 
-    /// The token's verdict on one call: the revocation list, then Biscuit's authorizer.
+    /// The token's verdict on one call: the revocation list, then Biscuit's authorizer, then the cap.
     ///
     /// The caller's own modes, and the calls that never cross projects, are for [`Request::decide`](super::Request).
     pub fn decide(&self, call: &Call, revoked: &(impl RevocationList + ?Sized), now: Timestamp) -> Result<(), Denial> {
@@ -226,21 +304,45 @@ impl VerifiedGrant {
         now: Timestamp,
     ) -> Result<(), Denial> {
         self.check_live(revoked, now)?;
-        // Time is only ever checked against an end, and none has passed, so the verdict holds for any such `now`.
-        let key = (self.0.serial, call.clone());
-        let verdict = match self.0.verdicts.get(&key) {
-            Some(verdict) => verdict,
-            None => {
-                let verdict = self.authorize(limit, call, now)?;
-                self.0.verdicts.insert(key, verdict);
-                verdict
-            }
+        let verdict = match &self.0.biscuit {
+            Some(biscuit) => self.cached_verdict(biscuit, limit, call, now)?,
+            None => self.first_failing_check(call),
         };
-        verdict
-            .map_or(Ok(()), |(block, index)| Err(Denial::Caveat { block, caveat: self.blocks()[block][index].clone() }))
+        if let Some((block, index)) = verdict {
+            return Err(Denial::Caveat { block, caveat: self.blocks()[block][index].clone() });
+        }
+        self.cap().and_then(|cap| cap.broken_by(call.facts())).map_or(Ok(()), |limit| Err(Denial::Limit(limit)))
     }
 
-    fn authorize(&self, max_time: Duration, call: &Call, now: Timestamp) -> Result<Verdict, Denial> {
+    /// What `authorize` gives for a token that has not expired, from the decoded checks.
+    fn first_failing_check(&self, call: &Call) -> Verdict {
+        let (name, value) = call.facts().into_iter().find(|&(name, value)| !self.token_scope().admits(name, value))?;
+        let fails = |check: &Caveat| match check {
+            Caveat::Is(bound, only) => *bound == name && only != value,
+            Caveat::In(bound, values) => *bound == name && !values.contains(value),
+            Caveat::Before(_) => false,
+        };
+        self.blocks().iter().enumerate().find_map(|(block, checks)| Some((block, checks.iter().position(fails)?)))
+    }
+
+    fn cached_verdict(
+        &self,
+        biscuit: &Biscuit,
+        limit: Duration,
+        call: &Call,
+        now: Timestamp,
+    ) -> Result<Verdict, Denial> {
+        // Time is only ever checked against an end, and none has passed, so the verdict holds for any such `now`.
+        let key = (self.0.serial, call.clone());
+        if let Some(verdict) = self.0.verdicts.get(&key) {
+            return Ok(verdict);
+        }
+        let verdict = self.authorize(biscuit, limit, call, now)?;
+        self.0.verdicts.insert(key, verdict);
+        Ok(verdict)
+    }
+
+    fn authorize(&self, biscuit: &Biscuit, max_time: Duration, call: &Call, now: Timestamp) -> Result<Verdict, Denial> {
         let run = || {
             let mut builder = AuthorizerBuilder::new()
                 .set_limits(AuthorizerLimits { max_time, ..AuthorizerLimits::default() })
@@ -249,7 +351,7 @@ impl VerifiedGrant {
             for (name, value) in call.facts() {
                 builder = builder.fact(Fact::new(name.as_str().into(), [Term::Str(value.into())]))?;
             }
-            builder.build(&self.0.biscuit)?.authorize()
+            builder.build(biscuit)?.authorize()
         };
         let failed = match run() {
             Ok(_) => return Ok(None),

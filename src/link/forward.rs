@@ -85,7 +85,7 @@ impl Links {
             }
         }
         service.read(|tx| remote.count_refused(tx, refusal.code))?;
-        Err(refusal)
+        Err(RemoteCall::name_limits(service, refusal))
     }
 
     async fn call_remote(&self, remote: &RemoteCall, call: &Call) -> Result<Value, Failed> {

@@ -13,12 +13,15 @@ use crate::{
 const LEFT_OPEN: &str = "Every confined agent can use the outside network. So it can send out whatever it reads, and two \
                          agents that agree on a place there can pass words with no grant.";
 
-pub(super) fn findings(tx: ReadTx) -> Result<Vec<Finding>> {
+pub(super) fn overlaps(tx: ReadTx) -> Result<Vec<Overlap>> {
     let host = Host::new(tx.context.folder.path(), &tx.db.all(&PROJECTS).into_vec()?, "");
     // Where there is no home folder, no confined agent starts.
-    let overlaps = host.map(|host| host.confining(tx.context.config.agents.confine).overlaps()).unwrap_or_default();
+    Ok(host.map(|host| host.confining(tx.context.config.agents.confine).overlaps()).unwrap_or_default())
+}
+
+pub(super) fn findings(tx: ReadTx) -> Result<Vec<Finding>> {
     let (mut found, mut repositories) = (Vec::new(), BTreeMap::<_, BTreeSet<String>>::new());
-    for Overlap { project, other, through } in overlaps {
+    for Overlap { project, other, through } in overlaps(tx)? {
         let reason = match through {
             Through::Repository(common) => {
                 repositories.entry(common).or_default().extend([project.to_string(), other.to_string()]);

@@ -1,9 +1,9 @@
 //! What only several grants together allow: cycles, and reach that nobody was granted.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::{
-    graph::{Edge, End, Flow, Graph, Ground, Node, Place, Way},
+    graph::{Area, Edge, End, Flow, Graph, Ground, Node, Way},
     paths::{self, Effect, Hop, Path},
 };
 
@@ -53,44 +53,62 @@ pub(super) fn cycles(graph: &Graph) -> Vec<Cycle> {
     cycles
 }
 
-/// Each way in which a thread of another project can put `holder` to work, itself or through one of its neighbours.
-fn ways_to(graph: &Graph, holder: Node) -> impl Iterator<Item = (usize, Node, Vec<Hop>)> {
+/// A relay that is no finding only because its sender may message the far project itself.
+pub(super) struct Masked {
+    /// The sender's edge towards the holder.
+    pub first: Edge,
+    pub holder: Node,
+    pub area: Area,
+}
+
+/// Each send by which a thread of another project can put `holder` to work, and the step to it from the neighbour that
+/// the send goes to, if it goes to one.
+fn ways_to(graph: &Graph, holder: Node) -> impl Iterator<Item = (usize, &Edge, Option<&Edge>)> {
     let class = graph.class(holder);
     let inner =
         move |edge: &&Edge| edge.flow == Flow::Send && edge.ground == Ground::OwnProject && Some(edge.from) != class;
     let neighbours = class.into_iter().flat_map(move |class| graph.at(class, Way::Backward).filter(inner));
-    let doors = class
-        .map(|class| (class, holder, None))
-        .into_iter()
-        .chain(neighbours.map(move |edge| (edge.from, graph.first(edge.from), Some((*edge, Way::Forward, holder)))));
-    doors.flat_map(move |(class, door, last): (End, Node, Option<Hop>)| {
-        granted(graph.at(class, Way::Backward)).map(move |(grant, edge)| {
-            (grant, graph.first(edge.from), [(*edge, Way::Forward, door)].into_iter().chain(last).collect())
-        })
+    let entries = class.map(|class| (class, None)).into_iter().chain(neighbours.map(|edge| (edge.from, Some(edge))));
+    entries.flat_map(move |(class, last): (End, Option<&Edge>)| {
+        granted(graph.at(class, Way::Backward)).map(move |(grant, edge)| (grant, edge, last))
     })
 }
 
-/// At most one for each grant that is passed on. `wanted` picks among pairs of grants.
-pub(super) fn relays(graph: &Graph, wanted: impl Fn([usize; 2]) -> bool) -> Vec<Relay> {
-    let area = |end| graph.place(graph.first(end)).area();
+/// At most one for each grant that is passed on, and by sender the masked ones of the other grants. `wanted` picks
+/// among pairs of grants.
+pub(super) fn relays(graph: &Graph, wanted: impl Fn([usize; 2]) -> bool) -> (Vec<Relay>, HashMap<Node, Vec<Masked>>) {
     let own: HashSet<_> =
-        granted(graph.edges().iter()).map(|(_, edge)| (graph.first(edge.from), area(edge.to))).collect();
-    let mut relays = BTreeMap::new();
+        granted(graph.edges().iter()).map(|(_, edge)| (graph.first(edge.from), graph.area(edge.to))).collect();
+    let (mut relays, mut masked) = (BTreeMap::new(), Vec::new());
     for (grant, edge) in granted(graph.edges().iter()) {
         if relays.contains_key(&grant) {
             continue;
         }
-        let (to, abroad) = (area(edge.to), &graph.place(graph.first(edge.to)).environment_id);
-        // Another environment needs no help to reach its own projects.
-        let at_home = |from: &Place| from.area() == to || (abroad.is_some() && from.environment_id == *abroad);
-        let gains = |sender: Node| !at_home(graph.place(sender)) && !own.contains(&(sender, to.clone()));
-        let way =
-            ways_to(graph, graph.first(edge.from)).find(|&(first, sender, _)| wanted([first, grant]) && gains(sender));
-        if let Some((first, sender, mut hops)) = way {
+        let (holder, area) = (graph.first(edge.from), graph.area(edge.to));
+        let abroad = &graph.area_place(area).environment_id;
+        for (first, entry, last) in ways_to(graph, holder) {
+            let sender = graph.first(entry.from);
+            // Another environment needs no help to reach its own projects.
+            let at_home =
+                graph.area(entry.from) == area || (abroad.is_some() && graph.place(sender).environment_id == *abroad);
+            if at_home || !wanted([first, grant]) {
+                continue;
+            }
+            if own.contains(&(sender, area)) {
+                masked.push((grant, sender, Masked { first: *entry, holder, area }));
+                continue;
+            }
+            let mut hops: Vec<Hop> = vec![(*entry, Way::Forward, last.map_or(holder, |last| graph.first(last.from)))];
+            hops.extend(last.map(|last| (*last, Way::Forward, holder)));
             hops.push((*edge, Way::Forward, graph.first(edge.to)));
             relays
                 .insert(grant, Relay { grants: [first, grant], path: paths::path(graph, sender, Effect::Work, hops) });
+            break;
         }
     }
-    relays.into_values().collect()
+    let mut by_sender = HashMap::<_, Vec<_>>::new();
+    for (_, sender, relay) in masked.into_iter().filter(|(grant, ..)| !relays.contains_key(grant)) {
+        by_sender.entry(sender).or_default().push(relay);
+    }
+    (relays.into_values().collect(), by_sender)
 }

@@ -2,11 +2,12 @@
 
 use super::{
     graph::{End, Flow, Ground, Node},
+    load::Snapshot,
     world::{Class, World},
 };
 use crate::{
-    grant::{Action, Allowed, Basis, Claim, Party, Request, Target, VerifiedGrant},
-    model::{Address, EnvironmentId, GrantId, InteractionMode, Modes, ProjectId, RuntimeMode},
+    grant::{Action, Allowed, Basis, Party, Target, VerifiedGrant},
+    model::{Address, EnvironmentId, InteractionMode, Modes, ProjectId, RuntimeMode, ThreadId},
     service::{
         ReadTx, Result,
         access::{self, AccessRequest, GrantSelector},
@@ -19,209 +20,297 @@ use crate::{
 
 const SEND: Action = Action::Send(None);
 
-/// Who is asked about a grant.
-pub(super) enum Judge {
-    /// The access check, as for any call that names the grant.
-    Stored(GrantId),
-    /// The rules that the access check asks, for a grant that is not stored or that another environment decides.
-    Token(VerifiedGrant),
+/// The access check, for calls under one grant or under none.
+#[derive(Clone, Copy)]
+struct Check<'a> {
+    tx: ReadTx<'a>,
+    /// The one that decides.
+    environment: &'a EnvironmentId,
+    grant: Option<&'a VerifiedGrant>,
+    ground: Ground,
+    /// Two ids that no thread has, under which a class is put to the access check.
+    probes: &'a [ThreadId; 2],
 }
 
-impl Judge {
-    /// `environment` is the one that decides.
-    fn ask(&self, tx: ReadTx, environment: &EnvironmentId, request: AccessRequest) -> Result<Option<Allowed>> {
-        match self {
-            Self::Stored(id) => ask(tx, &AccessRequest { using: GrantSelector::Id(id.to_string()), ..request }),
-            Self::Token(grant) => {
-                let claim = if request.vouched_reply { Claim::replier } else { Claim::holder };
-                let request = Request::new(environment.clone(), request.caller, request.action, request.target);
-                unless_refused(request.decide([Ok(claim(grant.clone()))], &tx, tx.now))
-            }
+/// One side of the calls that are tried: the same threads as callers and as targets, where their modes may differ.
+struct Side {
+    end: End,
+    caller: Party,
+    target: Target,
+    archived: bool,
+}
+
+impl Check<'_> {
+    /// A fault fails the review, which would otherwise leave an edge out.
+    fn decide(&self, request: &AccessRequest) -> Result<Option<Allowed>> {
+        unless_refused(match self.grant {
+            Some(grant) => request.decide_under(self.tx, self.environment, grant),
+            None => request.decide_unpaused(self.tx),
+        })
+    }
+
+    fn call(&self, caller: &Party, action: Action, target: &Target) -> Result<Option<Allowed>> {
+        self.decide(&AccessRequest::new(caller.clone(), action, target.clone()))
+    }
+
+    /// A reply or a question to a sender whose message may not have been sent yet.
+    fn call_back(&self, caller: &Party, action: Action, sender: &Target) -> Result<Option<Allowed>> {
+        let request = AccessRequest::new(caller.clone(), action, sender.clone());
+        self.decide(&AccessRequest { vouched_reply: self.grant.is_some(), ..request })
+    }
+
+    /// A thread that stands for all those of `project` in `modes`.
+    fn probe(&self, which: usize, project: &ProjectId, modes: Modes) -> Party {
+        Party::new(Address::new(self.environment.clone(), self.probes[which].clone()), project.clone(), modes)
+    }
+
+    fn class(&self, which: usize, project: &ProjectId, class: &Class) -> Side {
+        let (caller, target) =
+            (self.probe(which, project, class.sender_modes), self.probe(which, project, class.modes));
+        Side { end: class.end, caller, target: Target::Thread(target), archived: class.archived }
+    }
+
+    /// The flows from `far` to `near` that need no message.
+    fn readings(&self, near: &Party, far: &Target) -> Result<impl Iterator<Item = Flow> + use<>> {
+        let flow = |action, flow| self.call(near, action, far).map(|allowed| allowed.map(|_| flow));
+        Ok([flow(Action::Read, Flow::Read)?, flow(Action::Wait, Flow::Wait)?].into_iter().flatten())
+    }
+
+    /// The flows from `far` to `near` once `near` has sent it a message.
+    fn returns(&self, near: &Side, far: &Side) -> Result<Vec<Flow>> {
+        let mut flows = Vec::new();
+        // Within a project, a reply is a message like any other.
+        if self.grant.is_some() {
+            flows.extend(self.call_back(&far.caller, SEND, &near.target)?.and_then(|it| message_flow(&it, near)));
         }
+        let expected = self.call(&near.caller, Action::send(None, true), &far.target)?.is_some();
+        flows.extend(expected.then_some(Flow::Result));
+        if let Some(allowed) = self.call_back(&far.caller, Action::Ask, &near.target)? {
+            flows.extend(
+                starts_work(Candidate::question(&allowed, expected), near).filter(|&it| it).map(|_| Flow::Question),
+            );
+        }
+        Ok(flows)
     }
 }
 
-/// A fault fails the review, which would otherwise leave an edge out.
-fn ask(tx: ReadTx, request: &AccessRequest) -> Result<Option<Allowed>> {
-    unless_refused(request.decide_unpaused(tx))
+/// Whether a message starts work in an idle thread, or is held. None if that thread takes no message.
+fn starts_work(message: Candidate, to: &Side) -> Option<bool> {
+    // Another environment holds a message, or not, by modes that are not known here.
+    let modes = if let Target::Thread(recipient) = &to.target { recipient.modes } else { Modes::NARROWEST };
+    let planned = plan(message, Trigger::Arrived(None), &Mailbox { archived: to.archived, ..Mailbox::empty(modes) });
+    planned.ok().map(|plan| !matches!(plan, Plan::Hold(_)))
 }
 
-fn call(caller: &Party, action: Action, target: &Party) -> AccessRequest {
-    AccessRequest::new(caller.clone(), action, Target::Thread(target.clone()))
-}
-
-/// A reply to a message that may not have been sent yet.
-fn reply(replier: &Party, sender: &Party) -> AccessRequest {
-    AccessRequest { vouched_reply: true, ..call(replier, SEND, sender) }
-}
-
-/// What an allowed message does in an idle thread that has `modes`. None if that thread takes no message.
-fn message_flow(allowed: &Allowed, modes: Modes, archived: bool) -> Option<Flow> {
-    let planned =
-        plan(Candidate::sent(allowed), Trigger::Arrived(None), &Mailbox { archived, ..Mailbox::empty(modes) });
-    Some(match (planned.ok()?, &allowed.basis) {
-        (Plan::Hold(_), _) => Flow::HeldReply,
-        (_, Basis::Reply(_)) => Flow::Reply,
-        _ => Flow::Send,
+fn message_flow(allowed: &Allowed, to: &Side) -> Option<Flow> {
+    Some(match (starts_work(Candidate::sent(allowed), to)?, &allowed.basis) {
+        (false, _) => Flow::HeldReply,
+        (true, Basis::Reply(_)) => Flow::Reply,
+        (true, _) => Flow::Send,
     })
 }
 
-/// The modes of a reply's recipient. Another environment holds a reply, or not, by modes that are not known here.
-fn recipient_modes(request: &AccessRequest) -> Modes {
-    if let Target::Thread(recipient) = &request.target { recipient.modes } else { Modes::NARROWEST }
-}
-
 impl World {
-    /// A thread that stands for all those of `project` in `modes`.
-    fn probe(&self, which: usize, environment: &EnvironmentId, project: &ProjectId, modes: Modes) -> Party {
-        Party::new(Address::new(environment.clone(), self.probes[which].clone()), project.clone(), modes)
+    pub fn of(tx: ReadTx, snapshot: Snapshot) -> Result<Self> {
+        let (mut world, probes) = (Self::without_edges(snapshot)?, [ThreadId::generate(), ThreadId::generate()]);
+        let check = Check {
+            tx,
+            environment: &tx.context.environment,
+            grant: None,
+            ground: Ground::OwnProject,
+            probes: &probes,
+        };
+        // Starts come first, since the threads that they make can then be reached like any other.
+        world.add_own_starts(check)?;
+        world.for_each_grant(check, Self::add_starts)?;
+        world.add_own_projects(check)?;
+        world.add_attachments(check)?;
+        world.for_each_grant(check, Self::add_grant_edges)?;
+        Ok(world)
     }
 
-    fn caller(&self, tx: ReadTx, node: Node) -> Party {
-        access::caller_party(tx, &self.threads[node])
+    fn for_each_grant(&mut self, check: Check, add: fn(&mut Self, Check, usize) -> Result<()>) -> Result<()> {
+        for position in 0..self.grants.len() {
+            let (token, there) =
+                (self.grants[position].token.clone(), self.grants[position].summary.environment_id.clone());
+            let environment = there.as_ref().unwrap_or(check.environment);
+            add(self, Check { environment, grant: Some(&token), ground: Ground::Grant(position), ..check }, position)?;
+        }
+        Ok(())
     }
 
-    pub fn add_own_projects(&mut self, tx: ReadTx) -> Result<()> {
-        let here = &tx.context.environment;
-        for (project, classes) in &self.classes {
-            for (from, to) in
-                classes.iter().filter(|it| !it.archived).flat_map(|it| classes.iter().map(move |to| (it, to)))
-            {
-                let (caller, target) =
-                    (self.probe(0, here, project, from.modes), self.probe(1, here, project, to.modes));
-                let allowed = ask(tx, &call(&caller, SEND, &target))?;
-                if let Some(flow) = allowed.and_then(|it| message_flow(&it, to.modes, to.archived)) {
-                    self.graph.add_edge(from.end, to.end, flow, Ground::OwnProject);
-                }
-                for (action, flow) in [(Action::Read, Flow::Read), (Action::Wait, Flow::Wait)] {
-                    if ask(tx, &call(&caller, action, &target))?.is_some() {
-                        self.graph.add_edge(to.end, from.end, flow, Ground::OwnProject);
-                    }
-                }
+    fn thread(&self, tx: ReadTx, node: Node) -> Side {
+        let thread = &self.threads[node];
+        let (caller, target) = (access::caller_party(tx, thread), Target::Thread(access::party(tx, thread)));
+        Side { end: End::One(node), caller, target, archived: thread.archived }
+    }
+
+    fn holder(&self, check: Check, grant: usize, project: &ProjectId) -> Side {
+        let node = self.grants[grant].node;
+        let Holder::Environment(source) = &self.grants[grant].holder else { return self.thread(check.tx, node) };
+        // It vouches for its own threads' modes, so it can claim any.
+        let caller = Check { environment: source, ..check }.probe(0, project, Modes::BROADEST);
+        Side { end: End::One(node), target: Target::Unknown(caller.address.clone()), caller, archived: false }
+    }
+
+    fn add_start(&mut self, check: Check, near: &Side, project: &ProjectId) -> Result<()> {
+        if let Some(allowed) = check.call(&near.caller, Action::Start, &Target::Project(project.clone()))? {
+            let started = self.started(project, allowed.ceiling);
+            self.graph.add_edge(near.end, started, Flow::Start, check.ground);
+        }
+        Ok(())
+    }
+
+    fn add_own_starts(&mut self, check: Check) -> Result<()> {
+        for node in 0..self.threads.len() {
+            let near = self.thread(check.tx, node);
+            if !near.archived {
+                self.add_start(check, &near, &near.caller.project)?;
             }
         }
         Ok(())
     }
 
-    pub fn add_attachments(&mut self, tx: ReadTx) -> Result<()> {
+    fn add_starts(&mut self, check: Check, grant: usize) -> Result<()> {
+        if self.lists(grant, Action::Start) && self.grants[grant].summary.environment_id.is_none() {
+            for project in &self.grants[grant].summary.terms.target_project_ids.clone() {
+                self.add_start(check, &self.holder(check, grant, project), project)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A grant's terms only say where it is worth asking.
+    fn lists(&self, grant: usize, action: Action) -> bool {
+        action.needs().iter().all(|it| self.grants[grant].summary.terms.operations.contains(it))
+    }
+
+    fn add_own_projects(&mut self, check: Check) -> Result<()> {
+        for (project, classes) in self.classes.clone() {
+            for class in classes.iter().filter(|class| !class.archived) {
+                self.add_project(check, &check.class(0, &project, class), &project)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The edges between `near` and the threads of `project`.
+    fn add_project(&mut self, check: Check, near: &Side, project: &ProjectId) -> Result<()> {
+        let may_cancel = matches!(check.ground, Ground::Grant(grant) if self.lists(grant, Action::Cancel));
+        for class in self.classes.get(project).into_iter().flatten() {
+            let far = check.class(1, project, class);
+            for flow in check.readings(&near.caller, &far.target)? {
+                self.graph.add_edge(far.end, near.end, flow, check.ground);
+            }
+            let sent = check.call(&near.caller, SEND, &far.target)?;
+            let Some(flow) = sent.and_then(|it| message_flow(&it, &far)) else { continue };
+            self.graph.add_edge(near.end, far.end, flow, check.ground);
+            if may_cancel && check.call(&near.caller, Action::Cancel, &far.target)?.is_some() {
+                self.graph.add_edge(near.end, far.end, Flow::Cancel, check.ground);
+            }
+            for flow in check.returns(near, &far)? {
+                self.graph.add_edge(far.end, near.end, flow, check.ground);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_attachments(&mut self, check: Check) -> Result<()> {
         for (reader, thread) in self.threads.iter().enumerate().filter(|(_, thread)| !thread.archived) {
-            let mut attached = tx.db.scan(&ATTACHMENTS, &thread.id).into_vec()?;
+            let mut attached = check.tx.db.scan(&ATTACHMENTS, &thread.id).into_vec()?;
             attached.dedup();
             for &read in attached.iter().filter_map(|id| self.nodes.get(id)) {
-                let allowed =
-                    ask(tx, &call(&self.caller(tx, reader), Action::Read, &access::party(tx, &self.threads[read])))?;
+                let (near, far) = (self.thread(check.tx, reader), self.thread(check.tx, read));
+                let allowed = check.call(&near.caller, Action::Read, &far.target)?;
                 if allowed.is_some_and(|allowed| matches!(allowed.basis, Basis::Attachment)) {
-                    self.graph.add_edge(End::One(read), End::One(reader), Flow::Read, Ground::Attachment);
+                    self.graph.add_edge(far.end, near.end, Flow::Read, Ground::Attachment);
                 }
             }
         }
         Ok(())
     }
 
-    /// The edges of the grant at this position. Its scope only says where to ask.
-    pub fn add_edges(&mut self, tx: ReadTx, grant: usize, judge: &Judge) -> Result<()> {
-        let (holder, node) = (self.grants[grant].holder.clone(), self.grants[grant].node);
+    fn add_grant_edges(&mut self, check: Check, grant: usize) -> Result<()> {
+        let is_remote = self.grants[grant].summary.environment_id.is_some();
         for project in &self.grants[grant].summary.terms.target_project_ids.clone() {
-            match &holder {
-                Holder::Thread(_) => self.add_project(tx, grant, judge, &self.caller(tx, node), project)?,
-                // It vouches for its own threads' modes, so it can claim any.
-                Holder::Environment(source) => {
-                    self.add_project(tx, grant, judge, &self.probe(0, source, project, Modes::BROADEST), project)?;
-                }
-                Holder::Remote { environment, .. } => self.add_remote(tx, grant, judge, environment, project)?,
+            let near = self.holder(check, grant, project);
+            if is_remote {
+                self.add_remote(check, grant, &near, project)?
+            } else {
+                self.add_project(check, &near, project)?
             }
         }
-        match (judge, holder) {
-            (Judge::Stored(id), Holder::Thread(_) | Holder::Environment(_)) => self.add_rights(tx, grant, id),
-            _ => Ok(()),
-        }
-    }
-
-    fn add_project(
-        &mut self,
-        tx: ReadTx,
-        grant: usize,
-        judge: &Judge,
-        caller: &Party,
-        project: &ProjectId,
-    ) -> Result<()> {
-        let (here, holder, ground) = (&tx.context.environment, End::One(self.grants[grant].node), Ground::Grant(grant));
-        for &Class { end, modes, archived } in self.classes.get(project).into_iter().flatten() {
-            let target = self.probe(1, here, project, modes);
-            for (action, flow) in [(Action::Read, Flow::Read), (Action::Wait, Flow::Wait)] {
-                if judge.ask(tx, here, call(caller, action, &target))?.is_some() {
-                    self.graph.add_edge(end, holder, flow, ground);
-                }
-            }
-            let allowed = judge.ask(tx, here, call(caller, SEND, &target))?;
-            let Some(flow) = allowed.and_then(|it| message_flow(&it, modes, archived)) else { continue };
-            self.graph.add_edge(holder, end, flow, ground);
-            let mut request = reply(&target, caller);
-            if caller.address.environment != *here {
-                request.target = Target::Unknown(caller.address.clone());
-            }
-            let modes = recipient_modes(&request);
-            if let Some(flow) = judge.ask(tx, here, request)?.and_then(|it| message_flow(&it, modes, false)) {
-                self.graph.add_edge(end, holder, flow, ground);
-            }
-        }
-        Ok(())
+        if is_remote { Ok(()) } else { self.add_rights(check, grant) }
     }
 
     /// Rights to reply that messages have given already. They outlast the right to send.
-    fn add_rights(&mut self, tx: ReadTx, grant: usize, id: &GrantId) -> Result<()> {
-        let holder = self.grants[grant].node;
-        for messaged in tx.db.scan(&MESSAGED, id) {
+    fn add_rights(&mut self, check: Check, grant: usize) -> Result<()> {
+        let Some(id) = self.grants[grant].summary.id.clone() else { return Ok(()) };
+        for messaged in check.tx.db.scan(&MESSAGED, &id) {
             let messaged = messaged?;
-            let Some(&replier) = self.nodes.get(&messaged.thread).filter(|&&node| !self.threads[node].archived) else {
-                continue;
-            };
-            let sender = self.threads.get(holder).map(|thread| Target::Thread(access::party(tx, thread)));
-            let request =
-                AccessRequest::new(self.caller(tx, replier), SEND, sender.unwrap_or(Target::Unknown(messaged.sender)));
-            let request = AccessRequest { using: GrantSelector::Id(id.to_string()), ..request };
-            if let Some(flow) = ask(tx, &request)?.and_then(|it| message_flow(&it, recipient_modes(&request), false)) {
-                self.graph.add_edge(End::One(replier), End::One(holder), flow, Ground::Grant(grant));
+            let far = self.nodes.get(&messaged.thread).map(|&node| self.thread(check.tx, node));
+            let Some(far) = far.filter(|far| !far.archived) else { continue };
+            let mut near = self.holder(check, grant, &far.caller.project);
+            if let Target::Unknown(sender) = &mut near.target {
+                *sender = messaged.sender;
+            }
+            // The store knows which rights have ended, and the token at hand what a preview supposes.
+            let request = AccessRequest::new(far.caller.clone(), SEND, near.target.clone());
+            let stored = AccessRequest { using: GrantSelector::Id(id.to_string()), ..request };
+            let allowed = unless_refused(stored.decide_unpaused(check.tx))?.and(check.call_back(
+                &far.caller,
+                SEND,
+                &near.target,
+            )?);
+            if let Some(flow) = allowed.and_then(|it| message_flow(&it, &near)) {
+                self.graph.add_edge(far.end, near.end, flow, check.ground);
             }
         }
         Ok(())
     }
 
     /// The threads over there are not known, so one of each kind is supposed.
-    fn add_remote(
-        &mut self,
-        tx: ReadTx,
-        grant: usize,
-        judge: &Judge,
-        there: &EnvironmentId,
-        project: &ProjectId,
-    ) -> Result<()> {
-        let (node, ground) = (self.grants[grant].node, Ground::Grant(grant));
-        let (caller, broadest) = (self.caller(tx, node), self.probe(1, there, project, Modes::BROADEST));
-        for (action, flow) in [(Action::Read, Flow::Read), (Action::Wait, Flow::Wait)] {
-            if judge.ask(tx, there, call(&caller, action, &broadest))?.is_some() {
-                let read = self.project_abroad(there, project, None);
-                self.graph.add_edge(End::One(read), End::One(node), flow, ground);
-            }
+    fn add_remote(&mut self, check: Check, grant: usize, near: &Side, project: &ProjectId) -> Result<()> {
+        let (there, target) = (check.environment, |modes| Target::Thread(check.probe(1, project, modes)));
+        for flow in check.readings(&near.caller, &target(Modes::BROADEST))? {
+            let read = self.project_abroad(there, project, None);
+            self.graph.add_edge(End::One(read), near.end, flow, check.ground);
         }
         let kinds =
             RuntimeMode::ALL.iter().flat_map(|&it| InteractionMode::ALL.iter().map(move |&to| Modes::new(it, to)));
-        let mut messaged = self.grants[grant].summary.id.as_ref().map_or(Ok(false), |id| collect::was_used(tx, id))?;
+        let id = self.grants[grant].summary.id.as_ref();
+        let mut messaged = id.map_or(Ok(false), |id| collect::was_used(check.tx, id))?;
         for modes in kinds.rev() {
-            if judge.ask(tx, there, call(&caller, SEND, &self.probe(1, there, project, modes)))?.is_some() {
-                let target = self.project_abroad(there, project, Some(modes));
-                self.graph.add_edge(End::One(node), End::One(target), Flow::Send, ground);
-                messaged = true;
-                break;
+            if check.call(&near.caller, SEND, &target(modes))?.is_none() {
+                continue;
             }
+            let far = End::One(self.project_abroad(there, project, Some(modes)));
+            for (action, target, flow) in [
+                (SEND, target(modes), Flow::Send),
+                (Action::Start, Target::Project(project.clone()), Flow::Start),
+                (Action::Cancel, target(modes), Flow::Cancel),
+            ] {
+                // No thread that an agent started may start another, which only this side can know.
+                let barred = flow == Flow::Start && self.threads[self.grants[grant].node].started.is_some();
+                if !barred && check.call(&near.caller, action, &target)?.is_some() {
+                    self.graph.add_edge(near.end, far, flow, check.ground);
+                }
+            }
+            messaged = true;
+            break;
         }
-        // The other side says who replies and in which modes, so it can claim the broadest that is believed.
-        let Judge::Token(token) = judge else { return Ok(()) };
-        let replier = self.probe(1, there, project, access::believed_modes(token, Modes::BROADEST));
-        let allowed = judge.ask(tx, there, reply(&replier, &caller))?.filter(|_| messaged);
-        if let Some(flow) = allowed.and_then(|it| message_flow(&it, caller.modes, false)) {
-            let whole = self.environment(there);
-            self.graph.add_edge(End::One(whole), End::One(node), flow, ground);
+        if messaged {
+            // The other side says who replies and in which modes, so it can claim the broadest that is believed.
+            let caller = check.probe(1, project, access::believed_modes(&self.grants[grant].token, Modes::BROADEST));
+            let far = Side {
+                end: End::One(self.environment(there)),
+                caller,
+                target: target(Modes::NARROWEST),
+                archived: false,
+            };
+            for flow in check.returns(near, &far)? {
+                self.graph.add_edge(far.end, near.end, flow, check.ground);
+            }
         }
         Ok(())
     }

@@ -1,9 +1,12 @@
-//! What a finding is: its kinds, their titles and their severities.
+//! What a finding is: its kinds, their titles, their severities and its fix.
 
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::model::{GrantId, ThreadId, string_enum};
+use crate::{
+    model::{GrantId, ProjectId, RuntimeMode, ThreadId, string_enum},
+    service::grants::Terms,
+};
 
 string_enum! {
     pub(crate) enum Severity {
@@ -19,6 +22,7 @@ string_enum! {
         BroadCeiling = "broad-ceiling",
         UnconfinedAgent = "unconfined-agent",
         SharedBoundary = "shared-boundary",
+        AllowedCommands = "allowed-commands",
         Cycle = "cycle",
         IndirectReach = "indirect-reach",
         NoExpiry = "no-expiry",
@@ -43,18 +47,45 @@ pub(crate) struct Finding {
     /// The thread that it is about, or that holds the grant.
     pub thread_id: Option<ThreadId>,
     pub reason: String,
-    /// The command that fixes it. It holds only ids and fixed words, so it is safe to paste; `AGENT` is yours to
-    /// fill in.
-    pub fix: Option<String>,
+    /// Null where no command can fix it. The reason then says what to do.
+    #[serde(flatten, serialize_with = "fix_or_nulls")]
+    pub fix: Option<Fix>,
+}
+
+fn fix_or_nulls<S: serde::Serializer>(fix: &Option<Fix>, to: S) -> Result<S::Ok, S::Error> {
+    let (command, effect) = fix.as_ref().map(|fix| (&fix.command, &fix.effect)).unzip();
+    to.collect_map([("fix", command), ("fixEffect", effect)])
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub(crate) struct Fix {
+    /// It runs as it stands, and holds only ids and fixed words.
+    #[serde(rename = "fix")]
+    pub command: String,
+    /// All that it takes away.
+    #[serde(rename = "fixEffect")]
+    pub effect: String,
+    #[serde(skip)]
+    pub change: Change,
+}
+
+/// What a fix's command does.
+#[derive(Clone, Debug)]
+pub(crate) enum Change {
+    Narrow(GrantId, Terms),
+    Revoke(GrantId),
+    Confine(ProjectId),
+    SetMode(ThreadId, RuntimeMode),
 }
 
 impl FindingKind {
     pub fn title(self) -> &'static str {
         match self {
-            Self::BreaksLimit => "Breaks a limit",
+            Self::BreaksLimit => "Beyond a limit",
             Self::BroadCeiling => "Broad ceiling",
             Self::UnconfinedAgent => "Unconfined agent",
             Self::SharedBoundary => "Shared boundary",
+            Self::AllowedCommands => "Commands run unasked",
             Self::Cycle => "Cycle",
             Self::IndirectReach => "Reach through others",
             Self::NoExpiry => "No expiry",
@@ -71,15 +102,15 @@ impl FindingKind {
 
     fn severity(self) -> Severity {
         match self {
-            Self::BreaksLimit | Self::BroadCeiling | Self::UnconfinedAgent => Severity::High,
-            Self::SharedBoundary => Severity::Medium,
+            Self::BroadCeiling | Self::UnconfinedAgent => Severity::High,
+            Self::BreaksLimit | Self::SharedBoundary | Self::AllowedCommands => Severity::Medium,
             Self::Cycle | Self::IndirectReach | Self::NoExpiry | Self::Unused => Severity::Medium,
             Self::InboundLink | Self::UnmatchedLimit | Self::UnverifiedModes => Severity::Medium,
             Self::UnusedProjects | Self::UnusedOperations | Self::OutboundLink | Self::DeclaredModes => Severity::Low,
         }
     }
 
-    pub(super) fn finding(self, thread: Option<&ThreadId>, reason: String, fix: Option<String>) -> Finding {
+    pub(super) fn finding(self, thread: Option<&ThreadId>, reason: String, fix: Option<Fix>) -> Finding {
         Finding { severity: self.severity(), kind: self, grant_id: None, thread_id: thread.cloned(), reason, fix }
     }
 }

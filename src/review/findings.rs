@@ -1,99 +1,87 @@
-//! What a reviewer should look at, each with its reason and the command that mends it.
+//! What a reviewer should look at in the grants, each with its reason and its fix.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::HashMap};
 
 use super::{
     agents, boundaries,
     chains::{self, Cycle, Relay},
-    finding_kind::{Finding, FindingKind},
-    graph::{End, Flow, Graph, Ground, Way},
+    finding_kind::{Finding, FindingKind, Fix},
+    fixes::{Fixer, is_broad},
+    graph::{End, Flow, Ground, Way},
+    limited,
     text::listed,
-    world::{Live, World},
+    world::World,
 };
 use crate::{
-    model::{GrantId, Operation, RuntimeMode, period::Period, text},
-    service::{
-        ReadTx, Result,
-        grants::limits::{self, Breach},
-    },
-    store::tables::{Holder, PROJECTS},
+    model::{GrantId, Operation, RuntimeMode, period::Period},
+    service::{ReadTx, Result},
+    store::tables::Holder,
 };
 
-/// What a grant with no expiry is told to take, unless the limit is shorter.
+/// What a grant with no expiry is told to take.
 const SUGGESTED_LIFETIME: Period = Period::days(7);
 
-/// The flag that narrows a grant to these, or none if nothing is left.
-fn only(flag: &str, kept: impl IntoIterator<Item: ToString>) -> Option<String> {
-    let kept: Vec<_> = kept.into_iter().map(|it| it.to_string()).collect();
-    (!kept.is_empty()).then(|| format!("--{flag} {}", kept.join(",")))
-}
-
-impl Live {
-    /// A finding that narrowing with `flags` mends, or without them revoking.
-    fn finding(&self, kind: FindingKind, reason: String, flags: Option<String>) -> Finding {
-        let fix = self.summary.id.as_ref().map(|id| match flags {
-            Some(flags) => format!("hallpass grant narrow {id} {flags}"),
-            None => format!("hallpass grant revoke {id}"),
-        });
-        Finding { grant_id: self.summary.id.clone(), ..kind.finding(self.holder.thread(), reason, fix) }
-    }
-
-    /// The flag that stops the grant from starting work, and leaves it the rest.
-    fn without_send(&self) -> Option<String> {
-        let passive = |operation: &&Operation| !matches!(operation, Operation::Send | Operation::Reply);
-        only("operations", self.summary.terms.operations.iter().filter(passive))
-    }
-
-    fn is_broad(&self) -> bool {
-        let terms = &self.summary.terms;
-        terms.operations.contains(&Operation::Send) && terms.max_runtime_mode >= RuntimeMode::Auto
+impl Fixer<'_> {
+    fn finding(&self, kind: FindingKind, reason: String, fix: Option<Fix>) -> Finding {
+        Finding { grant_id: self.grant.summary.id.clone(), ..kind.finding(self.grant.holder.thread(), reason, fix) }
     }
 
     /// A right to reply outlasts a narrower ceiling, and a thread can be broadened after it was messaged.
-    fn on_replies(&self, graph: &Graph, position: usize) -> Option<Finding> {
-        let mode = graph.modes(self.node)?.runtime;
-        let mut replies = graph.at(End::One(self.node), Way::Backward);
-        let reply = replies.find(|it| (it.flow, it.ground) == (Flow::Reply, Ground::Grant(position)));
-        let replier = graph.place(graph.first(reply.filter(|_| mode >= RuntimeMode::Auto && !self.is_broad())?.from));
+    fn on_replies(&self) -> Option<Finding> {
+        let reply = self.unasked_replies().next().filter(|_| !is_broad(&self.grant.summary.terms))?;
+        let (replier, mode) =
+            (self.graph.place(self.graph.first(reply.from)), self.graph.modes(self.grant.node)?.runtime);
         let reason = format!(
             "{replier} was messaged under the grant of {}, so its reply starts work there in {mode}, where nobody is asked.",
-            self.summary.holder
+            self.grant.summary.holder
         );
-        let rest = self.summary.terms.operations.iter().filter(|&&it| it != Operation::Reply);
-        Some(self.finding(FindingKind::BroadCeiling, reason, only("operations", rest)))
+        Some(self.finding(
+            FindingKind::BroadCeiling,
+            reason,
+            self.narrow(|to| to.operations.retain(|&it| it != Operation::Reply)),
+        ))
     }
 
-    fn on_terms(&self, tx: ReadTx, found: &mut Vec<Finding>) -> Result<()> {
-        let (holder, terms) = (&self.summary.holder, &self.summary.terms);
-        for breach in limits::breaches(tx, &self.holder, terms)? {
-            let flags = match &breach {
-                Breach::Projects(barred) => {
-                    only("to", terms.target_project_ids.iter().filter(|&id| barred.iter().all(|it| it.id != *id)))
-                }
-                Breach::RuntimeMode(most) => Some(format!("--max-mode {most}")),
-                Breach::InteractionMode(most) => Some(format!("--max-interaction-mode {most}")),
-                Breach::Lifetime(most) => Some(format!("--expires {most}")),
-            };
-            let reason = format!("The grant of {holder} breaks [limits] in hallpass.toml: {breach}.");
-            found.push(self.finding(FindingKind::BreaksLimit, reason, flags));
+    fn on_commands(&self) -> Option<Finding> {
+        let (graph, ground) = (self.graph, Ground::Grant(self.position));
+        let sends =
+            graph.at(End::One(self.grant.node), Way::Forward).filter(|it| (it.flow, it.ground) == (Flow::Send, ground));
+        let target = sends.map(|edge| graph.first(edge.to)).find(|&target| graph.commands(target) > 0)?;
+        let reason = format!(
+            "A message under the grant of {} can have {} run the commands that you allowed for good there, of which \
+             there are {}. `hallpass approval commands` lists them, and you can forget each.",
+            self.grant.summary.holder,
+            graph.place(target),
+            graph.commands(target)
+        );
+        Some(self.finding(FindingKind::AllowedCommands, reason, self.stop_sending()))
+    }
+
+    fn on_terms(&self, tx: ReadTx, found: &mut Vec<Finding>) {
+        let summary = &self.grant.summary;
+        let (holder, terms) = (&summary.holder, &summary.terms);
+        if !summary.taken_by_limits.is_empty() {
+            let taken = listed(&summary.taken_by_limits);
+            let reason =
+                format!("The grant of {holder} gets less than you gave it, by [limits] in hallpass.toml: {taken}.");
+            found.push(self.finding(FindingKind::BreaksLimit, reason, self.keep_limits()));
         }
-        let limits = &tx.context.config.limits;
-        if self.is_broad() {
+        if is_broad(terms) {
             let reason = format!(
                 "The grant of {holder} reaches threads in {}, where a message runs commands and nobody is asked.",
                 terms.max_runtime_mode
             );
-            let most = limits.max_runtime_mode.unwrap_or(RuntimeMode::FullAccess).min(RuntimeMode::AutoAcceptEdits);
-            found.push(self.finding(FindingKind::BroadCeiling, reason, Some(format!("--max-mode {most}"))));
+            let fix = self.narrow(|to| to.max_runtime_mode = RuntimeMode::AutoAcceptEdits);
+            found.push(self.finding(FindingKind::BroadCeiling, reason, fix));
         }
-        // Under a longest lifetime, this was found above.
-        if terms.expires_at.is_none() && limits.max_lifetime.is_none() {
+        found.extend(self.on_commands());
+        if terms.expires_at.is_none() {
             let reason =
                 format!("The grant of {holder} never expires, so it will outlive the work that it was made for.");
-            found.push(self.finding(FindingKind::NoExpiry, reason, Some(format!("--expires {SUGGESTED_LIFETIME}"))));
+            found.push(self.finding(FindingKind::NoExpiry, reason, self.expire_in(SUGGESTED_LIFETIME, tx.now)));
         }
         let projects = || listed(&terms.target_project_ids);
-        match &self.holder {
+        match &self.grant.holder {
             Holder::Thread(_) => {}
             Holder::Environment(source) => {
                 let reason = format!(
@@ -101,7 +89,7 @@ impl Live {
                      whoever controls it has all of the grant.",
                     projects()
                 );
-                found.push(self.finding(FindingKind::InboundLink, reason, None));
+                found.push(self.finding(FindingKind::InboundLink, reason, self.revoke()));
             }
             Holder::Remote { environment, .. } => {
                 let reason = format!(
@@ -109,96 +97,87 @@ impl Live {
                      comes back was written there, by threads that this review cannot see.",
                     projects()
                 );
-                found.push(self.finding(FindingKind::OutboundLink, reason, None));
+                found.push(self.finding(FindingKind::OutboundLink, reason, self.revoke()));
             }
         }
-        Ok(())
     }
 
     fn on_use(&self, tx: ReadTx, unused_for: Period, found: &mut Vec<Finding>) {
-        let (holder, terms, used) = (&self.summary.holder, &self.summary.terms, &self.usage);
-        let since = used.last_used_at.unwrap_or(self.summary.created_at);
+        let summary = &self.grant.summary;
+        let (holder, used, since) =
+            (&summary.holder, &summary.used, summary.last_used_at.unwrap_or(summary.created_at));
         if unused_for.fits_between(since, tx.now) {
-            let what = if used.last_used_at.is_some() { "was last used" } else { "has never been used, and was made" };
+            let what =
+                if summary.last_used_at.is_some() { "was last used" } else { "has never been used, and was made" };
             let reason = format!("The grant of {holder} {what} at {since:.0}, more than {unused_for} ago.");
-            return found.push(self.finding(FindingKind::Unused, reason, None));
+            return found.push(self.finding(FindingKind::Unused, reason, self.revoke()));
         }
-        if used.last_used_at.is_none() {
+        if summary.last_used_at.is_none() {
             return;
         }
-        // Only the other environment knows in which of its projects a call landed.
-        if self.summary.environment_id.is_none() && !terms.target_project_ids.is_subset(&used.projects) {
-            let idle = listed(terms.target_project_ids.difference(&used.projects));
-            let flags = only("to", terms.target_project_ids.intersection(&used.projects));
-            let reason = format!("The grant of {holder} has never been used in {idle}.");
-            found.push(self.finding(FindingKind::UnusedProjects, reason, flags));
+        if !used.unused_project_ids.is_empty() {
+            let reason = format!("The grant of {holder} has never been used in {}.", listed(&used.unused_project_ids));
+            let fix = self.narrow(|to| to.target_project_ids.clone_from(&used.used_project_ids));
+            found.push(self.finding(FindingKind::UnusedProjects, reason, fix));
         }
-        if !terms.operations.is_subset(&used.operations) {
-            let idle = listed(terms.operations.difference(&used.operations));
-            let flags = only("operations", terms.operations.intersection(&used.operations));
-            let reason = format!("The grant of {holder} has never been used to {idle}.");
-            found.push(self.finding(FindingKind::UnusedOperations, reason, flags));
+        if !used.unused_operations.is_empty() {
+            let reason = format!("The grant of {holder} has never been used to {}.", listed(&used.unused_operations));
+            let fix = self.narrow(|to| to.operations.clone_from(&used.used_operations));
+            found.push(self.finding(FindingKind::UnusedOperations, reason, fix));
         }
     }
-}
 
-fn on_cycle(world: &World, cycle: &Cycle) -> Finding {
-    let ids =
-        cycle.grants.iter().map(|&at| world.grants[at].summary.id.as_ref().map_or("the new grant", GrantId::as_str));
-    let reason =
-        format!("Messages can go round under {} until the loop limit holds them: {}.", listed(ids), cycle.path.words);
-    let newest = &world.grants[cycle.newest];
-    newest.finding(FindingKind::Cycle, reason, newest.without_send())
-}
-
-fn on_relay(world: &World, Relay { grants: [_, passed_on], path }: &Relay) -> Finding {
-    let reason = format!("{} may not message {}, but can start work there: {}.", path.from, path.to.area(), path.words);
-    let grant = &world.grants[*passed_on];
-    grant.finding(FindingKind::IndirectReach, reason, grant.without_send())
-}
-
-/// A misspelt project would otherwise go unprotected in silence.
-fn on_limits(tx: ReadTx, found: &mut Vec<Finding>) -> Result<()> {
-    let projects = tx.db.all(&PROJECTS).into_vec()?;
-    for name in &tx.context.config.limits.never_grant {
-        if projects.iter().try_fold(false, |found, it| limits::names(tx, name, it).map(|names| found || names))? {
-            continue;
-        }
+    fn on_cycle(&self, cycle: &Cycle) -> Finding {
+        let ids =
+            cycle.grants.iter().map(|&at| self.graph.grant_ids[at].as_ref().map_or("the new grant", GrantId::as_str));
         let reason = format!(
-            "never_grant in hallpass.toml lists \"{}\", which is no project's id or name, so it protects nothing. \
-             Put the project's id there, and restart the server.",
-            text::one_line(name)
+            "Messages can go round under {} until the loop limit holds them: {}.",
+            listed(ids),
+            cycle.path.words
         );
-        found.push(FindingKind::UnmatchedLimit.finding(None, reason, Some("hallpass project list".into())));
+        self.finding(FindingKind::Cycle, reason, self.stop_sending())
     }
-    Ok(())
+
+    fn on_relay(&self, Relay { path, .. }: &Relay) -> Finding {
+        let reason =
+            format!("{} may not message {}, but can start work there: {}.", path.from, path.to.area(), path.words);
+        self.finding(FindingKind::IndirectReach, reason, self.stop_sending())
+    }
 }
 
 fn ranked(mut found: Vec<Finding>) -> Vec<Finding> {
-    found.sort_by_key(|finding| (Reverse(finding.severity), finding.kind));
+    found.sort_by_cached_key(|finding| (Reverse(finding.severity), finding.kind));
     found
 }
 
-pub(super) fn all(tx: ReadTx, world: &World, unused_for: Period) -> Result<Vec<Finding>> {
-    let mut found = Vec::new();
-    for (position, grant) in world.grants.iter().enumerate() {
-        grant.on_terms(tx, &mut found)?;
-        found.extend(grant.on_replies(&world.graph, position));
+/// It also gives each grant's summary the fix that narrows it to its use.
+pub(super) fn all(tx: ReadTx, world: &mut World, unused_for: Period) -> Result<Vec<Finding>> {
+    let ((relays, masked), mut found, mut to_use) = (chains::relays(&world.graph, |_| true), Vec::new(), Vec::new());
+    let fixer = |position| Fixer::new(world, position, &masked);
+    for grant in (0..world.grants.len()).map(fixer) {
+        grant.on_terms(tx, &mut found);
+        found.extend(grant.on_replies());
         grant.on_use(tx, unused_for, &mut found);
+        to_use.push(grant.narrow_to_use());
     }
-    found.extend(chains::cycles(&world.graph).iter().map(|cycle| on_cycle(world, cycle)));
-    found.extend(chains::relays(&world.graph, |_| true).iter().map(|relay| on_relay(world, relay)));
+    found.extend(chains::cycles(&world.graph).iter().map(|cycle| fixer(cycle.newest).on_cycle(cycle)));
+    found.extend(relays.iter().map(|relay| fixer(relay.grants[1]).on_relay(relay)));
     found.extend(agents::findings(tx, world)?);
     found.extend(boundaries::findings(tx)?);
-    on_limits(tx, &mut found)?;
+    found.extend(limited::findings(tx, world)?);
+    world.grants.iter_mut().zip(to_use).for_each(|(grant, fix)| grant.summary.narrow_to_use = fix);
     Ok(ranked(found))
 }
 
 /// The findings that the grant at this position has a part in.
-pub(super) fn of_supposed(tx: ReadTx, world: &World, grant: usize) -> Result<Vec<Finding>> {
-    let mut found = Vec::new();
-    world.grants[grant].on_terms(tx, &mut found)?;
-    found.extend(chains::cycles(&world.graph).iter().filter(|it| it.newest == grant).map(|it| on_cycle(world, it)));
-    found.extend(chains::relays(&world.graph, |grants| grants.contains(&grant)).iter().map(|it| on_relay(world, it)));
-    Ok(ranked(found.into_iter().map(|finding| Finding { grant_id: None, fix: None, ..finding }).collect()))
+pub(super) fn of_supposed(tx: ReadTx, world: &World, grant: usize) -> Vec<Finding> {
+    let (mut found, masked) = (Vec::new(), HashMap::new());
+    let fixer = |position| Fixer::new(world, position, &masked);
+    fixer(grant).on_terms(tx, &mut found);
+    found.extend(
+        chains::cycles(&world.graph).iter().filter(|it| it.newest == grant).map(|it| fixer(grant).on_cycle(it)),
+    );
+    let (relays, _) = chains::relays(&world.graph, |grants| grants.contains(&grant));
+    found.extend(relays.iter().map(|relay| fixer(relay.grants[1]).on_relay(relay)));
+    ranked(found.into_iter().map(|finding| Finding { grant_id: None, fix: None, ..finding }).collect())
 }

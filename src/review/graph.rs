@@ -8,31 +8,40 @@ use std::{
     fmt,
 };
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::model::{EnvironmentId, GrantId, Modes, ProjectId, ThreadId};
 
 pub(super) type Node = usize;
+/// Stands for `Place::area`, and is cheaper to compare.
+pub(super) type Area = usize;
 
 /// A thread here, a project of another environment, or any thread of one.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Place {
     /// Null for this environment.
     pub environment_id: Option<EnvironmentId>,
     pub project_id: Option<ProjectId>,
     pub thread_id: Option<ThreadId>,
+    /// Given for a thread of the project that does not exist yet, and that an agent may start.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub new_thread: bool,
 }
 
 impl Place {
     pub fn abroad(environment: &EnvironmentId, project: Option<&ProjectId>) -> Self {
-        Self { environment_id: Some(environment.clone()), project_id: project.cloned(), thread_id: None }
+        Self { environment_id: Some(environment.clone()), project_id: project.cloned(), ..Self::default() }
+    }
+
+    pub fn project(id: &ProjectId) -> Self {
+        Self { project_id: Some(id.clone()), ..Self::default() }
     }
 
     /// The project that this is in.
     pub fn area(&self) -> Self {
-        Self { thread_id: None, ..self.clone() }
+        Self { environment_id: self.environment_id.clone(), project_id: self.project_id.clone(), ..Self::default() }
     }
 }
 
@@ -42,6 +51,7 @@ impl fmt::Display for Place {
             (Some(environment), Some(project), _) => write!(f, "{project} of {environment}"),
             (Some(environment), None, _) => write!(f, "any thread of {environment}"),
             (None, Some(project), Some(thread)) => write!(f, "{project}/{thread}"),
+            (None, Some(project), None) if self.new_thread => write!(f, "a new thread in {project}"),
             (None, Some(project), None) => write!(f, "{project}"),
             (None, None, _) => Ok(()),
         }
@@ -55,10 +65,16 @@ pub(super) enum End {
 }
 
 /// How words get from an edge's start to its end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Flow {
+    /// The start makes the end, and gives it its first message.
+    Start,
     Send,
     Reply,
+    /// The result of a run that the end asked for. No ceiling holds it.
+    Result,
+    /// A question during such a run, which starts work at the end.
+    Question,
     /// A reply to a broader thread, which starts nothing until the user releases it.
     HeldReply,
     /// The end reads the start.
@@ -67,10 +83,12 @@ pub(super) enum Flow {
     Wait,
     /// Within another environment, which cannot be seen from here.
     Assumed,
+    /// The start stops a run that it sent. No words pass.
+    Cancel,
 }
 
 /// What allows an edge.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Ground {
     OwnProject,
     Attachment,
@@ -97,6 +115,8 @@ struct Point {
     place: Place,
     modes: Option<Modes>,
     class: Option<usize>,
+    area: Area,
+    commands: usize,
 }
 
 #[derive(Default)]
@@ -104,7 +124,11 @@ pub(super) struct Graph {
     points: Vec<Point>,
     classes: Vec<Vec<Node>>,
     edges: Vec<Edge>,
-    leaving: HashMap<(End, Way), Vec<usize>>,
+    /// The edges at each node and each class, forward and backward.
+    at_node: Vec<[Vec<usize>; 2]>,
+    at_class: Vec<[Vec<usize>; 2]>,
+    area_numbers: HashMap<Place, Area>,
+    areas: Vec<Place>,
     /// By position. A grant that is only supposed has none.
     pub grant_ids: Vec<Option<GrantId>>,
 }
@@ -137,22 +161,40 @@ impl Tree {
 }
 
 impl Graph {
-    pub fn add_node(&mut self, place: Place, modes: Option<Modes>) -> Node {
-        self.points.push(Point { place, modes, class: None });
+    pub fn add_node(&mut self, place: Place, modes: Option<Modes>, commands: usize) -> Node {
+        let area = self.add_area(place.area());
+        self.points.push(Point { place, modes, class: None, area, commands });
+        self.at_node.push(Default::default());
         self.points.len() - 1
+    }
+
+    pub fn add_area(&mut self, place: Place) -> Area {
+        *self.area_numbers.entry(place).or_insert_with_key(|place| {
+            self.areas.push(place.clone());
+            self.areas.len() - 1
+        })
     }
 
     pub fn add_class(&mut self, members: Vec<Node>) -> End {
         members.iter().for_each(|&member| self.points[member].class = Some(self.classes.len()));
         self.classes.push(members);
+        self.at_class.push(Default::default());
         End::Class(self.classes.len() - 1)
     }
 
     pub fn add_edge(&mut self, from: End, to: End, flow: Flow, ground: Ground) {
-        for key in [(from, Way::Forward), (to, Way::Backward)] {
-            self.leaving.entry(key).or_default().push(self.edges.len());
+        for (end, way) in [(from, Way::Forward), (to, Way::Backward)] {
+            let at = match end {
+                End::One(node) => &mut self.at_node[node],
+                End::Class(class) => &mut self.at_class[class],
+            };
+            at[way as usize].push(self.edges.len());
         }
         self.edges.push(Edge { from, to, flow, ground });
+    }
+
+    pub fn find(&self, place: &Place) -> Option<Node> {
+        self.points.iter().position(|point| point.place == *place)
     }
 
     pub fn place(&self, node: Node) -> &Place {
@@ -162,6 +204,19 @@ impl Graph {
     /// A thread's modes, or for a project abroad the broadest that can be sent to. None where they are not known.
     pub fn modes(&self, node: Node) -> Option<Modes> {
         self.points[node].modes
+    }
+
+    /// How many commands it runs unasked although its modes would have it ask.
+    pub fn commands(&self, node: Node) -> usize {
+        self.points[node].commands
+    }
+
+    pub fn area(&self, end: End) -> Area {
+        self.points[self.first(end)].area
+    }
+
+    pub fn area_place(&self, area: Area) -> &Place {
+        &self.areas[area]
     }
 
     pub fn class(&self, node: Node) -> Option<End> {
@@ -186,7 +241,16 @@ impl Graph {
 
     /// The edges that start at exactly this end, or going backward finish there.
     pub fn at(&self, end: End, way: Way) -> impl Iterator<Item = &Edge> {
-        self.leaving.get(&(end, way)).into_iter().flatten().map(|&edge| &self.edges[edge])
+        let at = match end {
+            End::One(node) => &self.at_node[node],
+            End::Class(class) => &self.at_class[class],
+        };
+        at[way as usize].iter().map(|&edge| &self.edges[edge])
+    }
+
+    /// The edges that start at the node or its class, or going backward finish there.
+    pub fn around(&self, node: Node, way: Way) -> impl Iterator<Item = &Edge> {
+        [Some(End::One(node)), self.class(node)].into_iter().flatten().flat_map(move |end| self.at(end, way))
     }
 
     /// The nodes one step from `node`, but for those that `seen` has been given already.

@@ -1,24 +1,42 @@
-//! Builds a `World` from a snapshot's threads and live grants.
+//! What a review reads from the store, and the changes to it that a preview supposes.
 
-use super::{edges::Judge, world::World};
+use std::collections::HashMap;
+
 use crate::{
     grant::{Denial, Keyring, Refused, RootKey, Scope, VerifiedGrant, Verifier},
-    model::GrantId,
+    model::{GrantId, ProjectId, Thread, Timestamp},
     service::{
         ReadTx, Refusal, Result,
         audit::usage_counters,
         context::{counters::Usage, unless_refused},
         grants::{self, Terms},
+        requests::allowed_commands,
     },
     store::tables::{GRANT_ORDER, GRANTS, Holder, THREADS},
 };
 
-impl World {
+#[derive(Clone)]
+pub(super) struct Loaded {
+    /// None for a grant that is only supposed.
+    pub id: Option<GrantId>,
+    pub holder: Holder,
+    pub token: VerifiedGrant,
+    pub created_at: Timestamp,
+    pub usage: Usage,
+}
+
+#[derive(Clone)]
+pub(super) struct Snapshot {
+    pub threads: Vec<Thread>,
+    /// The live ones, oldest first.
+    pub grants: Vec<Loaded>,
+    /// How many commands each project allows for good.
+    pub commands: HashMap<ProjectId, usize>,
+}
+
+impl Snapshot {
     pub fn load(tx: ReadTx) -> Result<Self> {
-        let mut world = Self::of_threads(tx.db.all(&THREADS).into_vec()?);
-        world.add_own_projects(tx)?;
-        world.add_attachments(tx)?;
-        // One grant's questions come together, so its token is verified once however few the verifier keeps.
+        let (mut live, mut commands) = (Vec::new(), HashMap::new());
         for id in tx.db.all(&GRANT_ORDER) {
             if tx.context.stopping.is_cancelled() {
                 return Err(Refusal::stopping());
@@ -27,35 +45,51 @@ impl World {
             if record.revoked_at.is_some() {
                 continue;
             }
-            let live = |grant: VerifiedGrant| Ok(grant.check_live(&tx, tx.now).map(|()| grant)?);
-            let Some(grant) = unless_refused(grants::usable(tx, &record).and_then(live))? else { continue };
-            let (terms, usage) = (Terms::of(grant.scope()), usage_counters::usage(tx, &record.id)?);
-            let judge = match record.holder {
-                Holder::Remote { .. } => Judge::Token(grant),
-                _ => Judge::Stored(record.id.clone()),
-            };
-            let at = world.add_grant(Some(record.id), record.holder, terms, record.created_at, usage)?;
-            world.add_edges(tx, at, &judge)?;
+            let Some(token) = unless_refused(grants::live(tx, &record))? else { continue };
+            let usage = usage_counters::usage(tx, &record.id)?;
+            live.push(Loaded {
+                id: Some(record.id),
+                holder: record.holder,
+                token,
+                created_at: record.created_at,
+                usage,
+            });
         }
-        Ok(world)
+        for allowed in allowed_commands::all(tx) {
+            *commands.entry(allowed?.project_id).or_default() += 1;
+        }
+        Ok(Self { threads: tx.db.all(&THREADS).into_vec()?, grants: live, commands })
     }
 
-    /// Adds a grant that is not stored, and gives its position. Its token is signed with a key that is thrown away.
-    pub fn suppose(&mut self, tx: ReadTx, holder: Holder, terms: Terms) -> Result<usize> {
-        let here = &tx.context.environment;
-        let scope = match &holder {
-            Holder::Thread(thread) => Scope::for_environment(here, here, []).with_source_thread(thread),
-            Holder::Environment(source) => Scope::for_environment(source, here, []),
-            Holder::Remote { thread, environment, .. } => {
-                Scope::for_environment(here, environment, []).with_source_thread(thread)
-            }
-        };
-        let key = RootKey::generate(0);
-        let verifier = Verifier::new(Keyring::default().with(key.id(), key.public()));
-        let grant = key.mint(&GrantId::generate(), &terms.bound(scope)).and_then(|token| verifier.verify(&token));
-        let judge = Judge::Token(grant.map_err(|cause| Refused::from(Denial::from(cause)))?);
-        let at = self.add_grant(None, holder, terms, tx.now, Usage::default())?;
-        self.add_edges(tx, at, &judge)?;
-        Ok(at)
+    /// With one more grant, which comes last.
+    pub fn with_grant(mut self, tx: ReadTx, holder: Holder, terms: &Terms) -> Result<Self> {
+        let token = supposed_token(tx, &holder, terms)?;
+        self.grants.push(Loaded { id: None, holder, token, created_at: tx.now, usage: Usage::default() });
+        Ok(self)
     }
+
+    /// With the grant at `position` on other terms or, with none, revoked.
+    pub fn with_terms(mut self, tx: ReadTx, position: usize, terms: Option<&Terms>) -> Result<Self> {
+        match terms {
+            Some(terms) => self.grants[position].token = supposed_token(tx, &self.grants[position].holder, terms)?,
+            None => drop(self.grants.remove(position)),
+        }
+        Ok(self)
+    }
+}
+
+/// It is signed with a key that is thrown away.
+fn supposed_token(tx: ReadTx, holder: &Holder, terms: &Terms) -> Result<VerifiedGrant> {
+    let here = &tx.context.environment;
+    let scope = match holder {
+        Holder::Thread(thread) => Scope::for_environment(here, here, []).with_source_thread(thread),
+        Holder::Environment(source) => Scope::for_environment(source, here, []),
+        Holder::Remote { thread, environment, .. } => {
+            Scope::for_environment(here, environment, []).with_source_thread(thread)
+        }
+    };
+    let key = RootKey::generate(0);
+    let verifier = Verifier::new(Keyring::default().with(key.id(), key.public()));
+    let token = key.mint(&GrantId::generate(), &terms.bound(scope)).and_then(|it| verifier.verify_for_analysis(&it));
+    Ok(token.map_err(|cause| Refused::from(Denial::from(cause)))?)
 }

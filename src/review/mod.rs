@@ -9,12 +9,17 @@ mod edges;
 mod explain;
 mod finding_kind;
 mod findings;
+mod fixes;
 mod graph;
+mod limited;
 mod load;
 mod map;
 mod names;
 mod paths;
+mod preview;
+mod summary;
 mod text;
+mod ways;
 mod world;
 
 use std::sync::Arc;
@@ -23,12 +28,17 @@ use serde::Serialize;
 use tokio::sync::Semaphore;
 use utoipa::ToSchema;
 
-use self::world::World;
+use self::{
+    graph::{End, Ground, Way},
+    load::Snapshot,
+    ways::{Bypass, Unasked, WayIn},
+    world::World,
+};
 use crate::{
-    model::{ProjectId, ThreadId, Timestamp, period::Period},
+    model::{GrantId, Modes, ProjectId, ThreadId, Timestamp, period::Period},
     service::{
         ReadTx, Refusal, Result, Service,
-        context::{keyring, projects, threads},
+        context::{projects, threads},
         grants::NewGrant,
     },
     store::tables::PAUSE,
@@ -36,12 +46,13 @@ use crate::{
 
 pub(crate) use self::{
     explain::{Explanation, Query, Verb},
-    finding_kind::{Finding, Severity},
+    finding_kind::{Change, Finding, FindingKind, Fix, Severity},
     graph::Place,
     map::Arrow,
     names::Names,
-    paths::{Effect, Path, Step, Via},
-    world::Summary,
+    paths::{Effect, Path, Step},
+    preview::{FixPreview, Preview},
+    summary::Summary,
 };
 
 /// A grant that has gone this long without a call is a finding, unless the reviewer gives another length.
@@ -63,10 +74,23 @@ pub(crate) struct Report {
     pub findings: Vec<Finding>,
     /// What the threads of one project can do in another, in one step.
     pub arrows: Vec<Arrow>,
+    /// Those that are not archived.
+    pub threads: Vec<ReviewedThread>,
     /// What confined agents can reach with no grant.
     pub sandbox_leaves_open: Vec<String>,
     #[serde(skip)]
     pub names: Names,
+}
+
+/// What decides a thread's reach, besides the grants.
+#[derive(Debug, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ReviewedThread {
+    pub thread: Place,
+    #[serde(flatten)]
+    pub modes: Modes,
+    /// The threads of other projects that you attached for it to read.
+    pub attached: Vec<Place>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -83,56 +107,82 @@ pub(crate) struct Reach {
     /// A shortest path to each thread that it can read, or have read by a thread that it can put to work.
     pub reads: Vec<Path>,
     #[serde(skip)]
+    pub arrows: Vec<Arrow>,
+    #[serde(skip)]
     pub names: Names,
 }
 
+/// What can reach a project, or one thread of it.
 #[derive(Debug, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Who {
     pub project_id: ProjectId,
+    /// Null for a whole project.
+    pub thread_id: Option<ThreadId>,
     pub paused: bool,
-    /// The live grants that name it. They also cover threads that are made later, which no path can name.
+    /// Null if nothing there takes messages.
+    pub unasked: Option<Unasked>,
+    /// The live grants that name the project. They also cover threads that are made later, which no path can name.
     pub grants: Vec<Summary>,
-    /// From each thread outside it, a shortest path to the broadest thread inside that its words can reach.
+    /// Every single step in from outside.
+    pub ways_in: Vec<WayIn>,
+    pub bypasses: Vec<Bypass>,
+    /// From each thread outside, a shortest path to the broadest thread inside that its words can reach.
     pub influenced_by: Vec<Path>,
-    /// From each thread outside it that can read it, or have it read, a shortest path.
+    /// From each thread outside that can read it, or have it read, a shortest path.
     pub read_by: Vec<Path>,
     /// A shortest path to each other thread that its words can get to, as by a read of one of its readers.
     pub spreads_to: Vec<Path>,
     #[serde(skip)]
+    pub arrows: Vec<Arrow>,
+    #[serde(skip)]
     pub names: Names,
 }
 
-/// What a grant would add, if it were minted now.
-#[derive(Debug, Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-#[schema(as = GrantPreview)]
-pub(crate) struct Preview {
-    /// It has no id.
-    pub grant: Summary,
-    /// Those that the grant would have. They come with no command, since there is nothing to mend yet.
-    pub findings: Vec<Finding>,
-    /// The paths of the holder's reach that are new.
-    pub influences: Vec<Path>,
-    pub reads: Vec<Path>,
-    /// The new paths that lead to the holder.
-    pub influenced_by: Vec<Path>,
-    /// The threads that can put the holder to work already, and so gain all that it does.
-    pub shared_with: Vec<Path>,
-    #[serde(skip)]
-    pub names: Names,
+fn who(tx: ReadTx, project: ProjectId, thread: Option<ThreadId>) -> Result<Who> {
+    let world = World::of(tx, Snapshot::load(tx)?)?;
+    let inside = match &thread {
+        Some(thread) => vec![world.node(thread)?],
+        None => world.members(&project).collect(),
+    };
+    let (influenced_by, read_by) = (paths::influenced_by(&world.graph, &inside), paths::read_by(&world.graph, &inside));
+    Ok(Who {
+        names: Names::of(tx, &world)?,
+        paused: tx.db.has(&PAUSE, &())?,
+        unasked: ways::unasked(tx, &world, &inside)?,
+        grants: world.summaries(|it| it.environment_id.is_none() && it.terms.target_project_ids.contains(&project)),
+        ways_in: ways::into(&world.graph, &inside),
+        bypasses: ways::bypasses(tx, &world, &project, &inside)?,
+        spreads_to: paths::spreads_to(&world.graph, &inside, &read_by),
+        arrows: map::among(&world, influenced_by.iter().chain(&read_by)),
+        influenced_by,
+        read_by,
+        project_id: project,
+        thread_id: thread,
+    })
+}
+
+fn reviewed_threads(World { threads, graph, .. }: &World) -> Vec<ReviewedThread> {
+    let open = threads.iter().enumerate().filter(|(_, thread)| !thread.archived);
+    let reviewed = open.map(|(node, thread)| {
+        let attachments = graph.at(End::One(node), Way::Backward).filter(|edge| edge.ground == Ground::Attachment);
+        let attached = attachments.map(|edge| graph.place(graph.first(edge.from)).clone()).collect();
+        ReviewedThread { thread: graph.place(node).clone(), modes: thread.modes, attached }
+    });
+    reviewed.collect()
 }
 
 impl Service {
     pub async fn review(self: &Arc<Self>, unused_for: Option<Period>) -> Result<Report> {
         self.analyse(move |tx| {
-            let world = World::load(tx)?;
+            let mut world = World::of(tx, Snapshot::load(tx)?)?;
             Ok(Report {
                 names: Names::of(tx, &world)?,
                 at: tx.now,
                 paused: tx.db.has(&PAUSE, &())?,
-                findings: findings::all(tx, &world, unused_for.unwrap_or(UNUSED_FOR))?,
+                findings: findings::all(tx, &mut world, unused_for.unwrap_or(UNUSED_FOR))?,
                 arrows: map::arrows(&world),
+                threads: reviewed_threads(&world),
                 sandbox_leaves_open: boundaries::left_open(tx)?,
                 grants: world.grants.into_iter().map(|grant| grant.summary).collect(),
             })
@@ -143,66 +193,44 @@ impl Service {
     pub async fn reach(self: &Arc<Self>, thread: ThreadId) -> Result<Reach> {
         self.analyse(move |tx| {
             threads::find(tx, &thread)?;
-            let world = World::load(tx)?;
+            let world = World::of(tx, Snapshot::load(tx)?)?;
             let (graph, start) = (&world.graph, world.node(&thread)?);
+            let (influences, reads) = (paths::influences(graph, start), paths::reads(graph, start));
             Ok(Reach {
                 names: Names::of(tx, &world)?,
                 thread: graph.place(start).clone(),
                 paused: tx.db.has(&PAUSE, &())?,
                 grants: world.summaries(|grant| grant.holder.thread_id.as_ref() == Some(&thread)),
                 direct: paths::direct(graph, start),
-                influences: paths::influences(graph, start),
-                reads: paths::reads(graph, start),
+                arrows: map::among(&world, influences.iter().chain(&reads)),
+                influences,
+                reads,
             })
         })
         .await
     }
 
     pub async fn who(self: &Arc<Self>, project: ProjectId) -> Result<Who> {
-        self.analyse(move |tx| {
-            projects::find(tx, &project)?;
-            let world = World::load(tx)?;
-            let inside: Vec<_> = world.members(&project).collect();
-            let read_by = paths::read_by(&world.graph, &inside);
-            Ok(Who {
-                names: Names::of(tx, &world)?,
-                paused: tx.db.has(&PAUSE, &())?,
-                grants: world
-                    .summaries(|it| it.environment_id.is_none() && it.terms.target_project_ids.contains(&project)),
-                influenced_by: paths::influenced_by(&world.graph, &inside),
-                spreads_to: paths::spreads_to(&world.graph, &inside, &read_by),
-                read_by,
-                project_id: project,
-            })
-        })
-        .await
+        self.analyse(move |tx| who(tx, projects::find(tx, &project)?.id, None)).await
     }
 
-    /// It refuses what minting would refuse, and stores nothing.
+    pub async fn who_reaches_thread(self: &Arc<Self>, thread: ThreadId) -> Result<Who> {
+        self.analyse(move |tx| who(tx, threads::find(tx, &thread)?.project, Some(thread))).await
+    }
+
+    /// It refuses what minting would refuse.
     pub async fn preview_grant(self: &Arc<Self>, new: NewGrant) -> Result<Preview> {
-        self.analyse(move |tx| {
-            let (holder, terms) = new.terms(tx)?;
-            let mut world = World::load(tx)?;
-            let start = world.node(&new.source_thread_id)?;
-            let around = |graph: &graph::Graph| {
-                [paths::influences(graph, start), paths::reads(graph, start), paths::influenced_by(graph, &[start])]
-            };
-            let [influenced, read, mut shared_with] = around(&world.graph);
-            let grant = world.suppose(tx, holder, terms)?;
-            let [influences, reads, influenced_by] = around(&world.graph);
-            let influenced_by = paths::added(&shared_with, influenced_by);
-            shared_with.retain(|path| path.effect == Effect::Work);
-            Ok(Preview {
-                names: Names::of(tx, &world)?,
-                findings: findings::of_supposed(tx, &world, grant)?,
-                grant: world.grants[grant].summary.clone(),
-                influences: paths::added(&influenced, influences),
-                reads: paths::added(&read, reads),
-                influenced_by,
-                shared_with,
-            })
-        })
-        .await
+        self.analyse(move |tx| preview::grant(tx, &new)).await
+    }
+
+    /// For the grant's finding of this kind or, with none, for narrowing it to what it has used.
+    pub async fn preview_fix(
+        self: &Arc<Self>,
+        grant: GrantId,
+        kind: Option<FindingKind>,
+        unused_for: Option<Period>,
+    ) -> Result<FixPreview> {
+        self.analyse(move |tx| preview::fix(tx, &grant, kind, unused_for.unwrap_or(UNUSED_FOR))).await
     }
 
     /// Runs `work` on a snapshot, away from the threads that answer calls.
@@ -214,11 +242,7 @@ impl Service {
         let done = tokio::task::spawn_blocking(move || {
             // Held here, since the work goes on when the one who asked has gone.
             let _turn = turn;
-            service.read(|tx| {
-                // Going through every token would push the callers' own out of the shared verifier.
-                let verifier = keyring::new_verifier(tx.db)?;
-                work(ReadTx { verifier: Some(&verifier), ..tx })
-            })
+            service.read(|tx| work(ReadTx { for_analysis: true, ..tx }))
         });
         done.await.unwrap_or_else(|_| Err(Refusal::stopping()))
     }

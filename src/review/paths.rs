@@ -19,6 +19,8 @@ string_enum! {
     pub(crate) enum Effect {
         /// Start work there, with no help from the user.
         Work = "work",
+        /// Start work there with a result or a question, if a thread on the way sends a task and asks for its result.
+        Result = "result",
         /// Get its words there, if a thread on the way reads or waits.
         Text = "text",
         /// The same as either, once the user has released a held reply.
@@ -31,8 +33,13 @@ string_enum! {
 string_enum! {
     /// What one place on a path does to the next.
     pub(crate) enum Via {
+        Start = "start",
         Send = "send",
         Reply = "reply",
+        /// The result of a task that the next sent it. No ceiling holds it.
+        Result = "result",
+        /// A question about such a task.
+        Question = "question",
         /// A reply to a broader thread. It starts nothing unless the user releases it.
         HeldReply = "held-reply",
         Read = "read",
@@ -43,6 +50,8 @@ string_enum! {
         WaitedOnBy = "waited-on-by",
         /// Within another environment, which cannot be seen from here.
         Assumed = "assumed",
+        /// It stops a run that it sent.
+        Cancel = "cancel",
     }
 }
 
@@ -60,6 +69,9 @@ string_enum! {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Step {
     pub to: Place,
+    /// The modes of `to`, as for a path's end.
+    pub runtime_mode: Option<RuntimeMode>,
+    pub interaction_mode: Option<InteractionMode>,
     pub via: Via,
     pub basis: StepBasis,
     /// Null also for a grant that is being previewed.
@@ -76,6 +88,8 @@ pub(crate) struct Path {
     /// The modes in which the end works. In another environment, the broadest that can be sent to, or null.
     pub runtime_mode: Option<RuntimeMode>,
     pub interaction_mode: Option<InteractionMode>,
+    /// How many commands that you allowed for good the end runs unasked, though its modes would have it ask.
+    pub allowed_commands: usize,
     /// How many steps it has.
     pub length: usize,
     /// At most 32: of a longer path, the first and the last 16.
@@ -86,8 +100,12 @@ pub(crate) struct Path {
 /// One step of a walk: the edge, whether it is walked against its flow, and where that leads.
 pub(super) type Hop = (Edge, Way, Node);
 
-fn step(graph: &Graph, &(edge, way, to): &Hop) -> Step {
+pub(super) fn step(graph: &Graph, &(edge, way, to): &Hop) -> Step {
     let via = match (edge.flow, way) {
+        (Flow::Start, _) => Via::Start,
+        (Flow::Result, _) => Via::Result,
+        (Flow::Question, _) => Via::Question,
+        (Flow::Cancel, _) => Via::Cancel,
         (Flow::Send, _) => Via::Send,
         (Flow::Reply, _) => Via::Reply,
         (Flow::HeldReply, _) => Via::HeldReply,
@@ -103,13 +121,27 @@ fn step(graph: &Graph, &(edge, way, to): &Hop) -> Step {
         Ground::Grant(grant) => (StepBasis::Grant, graph.grant_ids[grant].clone()),
         Ground::Unseen => (StepBasis::Unseen, None),
     };
-    Step { to: graph.place(to).clone(), via, basis, grant_id }
+    let (runtime_mode, interaction_mode) = graph.modes(to).map(|modes| (modes.runtime, modes.interaction)).unzip();
+    Step { to: graph.place(to).clone(), runtime_mode, interaction_mode, via, basis, grant_id }
 }
 
 impl Step {
+    pub(super) fn basis_words(&self) -> &str {
+        match self.basis {
+            StepBasis::OwnProject => "own project",
+            StepBasis::Attachment => "attached",
+            StepBasis::Grant => self.grant_id.as_ref().map_or("the new grant", GrantId::as_str),
+            StepBasis::Unseen => "cannot be seen from here",
+        }
+    }
+
     /// What `from` does, as the rest of a sentence.
     fn words(&self, from: Option<&Place>) -> String {
         let verb = match self.via {
+            Via::Start => "starts",
+            Via::Result => "returns a result to",
+            Via::Question => "puts a question to",
+            Via::Cancel => "cancels its own runs in",
             Via::Send => "messages",
             Via::Reply | Via::HeldReply => "replies to",
             Via::Read => "reads",
@@ -118,14 +150,9 @@ impl Step {
             Via::WaitedOnBy => "gives its results to",
             Via::Assumed => "may reach",
         };
-        let basis = match self.basis {
-            StepBasis::OwnProject => "own project",
-            StepBasis::Attachment => "attached",
-            StepBasis::Grant => self.grant_id.as_ref().map_or("the new grant", GrantId::as_str),
-            StepBasis::Unseen => "cannot be seen from here",
-        };
+        let basis = self.basis_words();
         match self.via {
-            _ if from == Some(&self.to) => "can tell what it holds".into(),
+            Via::Read if from == Some(&self.to) => "can tell what it holds".into(),
             Via::HeldReply => format!("{verb} {} ({basis}; held until you release it)", self.to),
             _ => format!("{verb} {} ({basis})", self.to),
         }
@@ -155,6 +182,7 @@ pub(super) fn path(graph: &Graph, from: Node, effect: Effect, mut hops: Vec<Hop>
         effect,
         runtime_mode: modes.map(|modes| modes.runtime),
         interaction_mode: modes.map(|modes| modes.interaction),
+        allowed_commands: graph.commands(to),
         length,
         steps,
         words,
@@ -174,21 +202,41 @@ fn hops_from(tree: &Tree, node: Node) -> Vec<Hop> {
 }
 
 fn works(edge: &Edge) -> bool {
-    matches!(edge.flow, Flow::Send | Flow::Reply | Flow::Assumed)
+    effect(edge.flow) == Some(Effect::Work)
+}
+
+/// What one step lets its start do to its end.
+pub(super) fn effect(flow: Flow) -> Option<Effect> {
+    match flow {
+        Flow::Start | Flow::Send | Flow::Reply | Flow::Assumed => Some(Effect::Work),
+        Flow::Result | Flow::Question => Some(Effect::Result),
+        Flow::Read | Flow::Wait => Some(Effect::Text),
+        Flow::HeldReply => Some(Effect::Release),
+        Flow::Cancel => None,
+    }
+}
+
+/// Takes the edges that start work, and those with one of `effects`.
+fn works_or(effects: &[Effect]) -> impl Fn(&Edge) -> bool {
+    move |edge| effect(edge.flow).is_some_and(|it| it == Effect::Work || effects.contains(&it))
 }
 
 fn is_read(edge: &Edge) -> bool {
     edge.flow == Flow::Read
 }
 
-/// Calls `found` for each node that words can pass to from the seeds, or from to them. Where work cannot start, a path
-/// that needs a reader and one that needs a release are both given, since neither implies the other.
+/// Calls `found` for each node that words can pass to from the seeds, or from to them. Where work cannot start, the
+/// paths that need a task, a reader and a release are all given, since none implies another.
 fn spread(graph: &Graph, seeds: &[Node], way: Way, mut found: impl FnMut(Node, Effect, &Tree)) {
     let work = graph.search(seeds, way, works);
-    let text = graph.search(seeds, way, |edge| edge.flow != Flow::HeldReply);
-    let release = graph.search(seeds, way, |edge| works(edge) || edge.flow == Flow::HeldReply);
-    let both = graph.search(seeds, way, |_| true);
+    let [result, text, release] =
+        [Effect::Result, Effect::Text, Effect::Release].map(|it| graph.search(seeds, way, works_or(&[it])));
+    // Whoever gets a result may also wait for it, so no node is found by results alone.
+    let both = graph.search(seeds, way, works_or(&[Effect::Text, Effect::Release]));
     for &node in &both.order[seeds.len()..] {
+        if result.has(node) && !work.has(node) {
+            found(node, Effect::Result, &result);
+        }
         match (work.has(node), text.has(node), release.has(node)) {
             (true, ..) => found(node, Effect::Work, &work),
             (_, false, false) => found(node, Effect::Release, &both),
@@ -273,17 +321,20 @@ fn is_implied(graph: &Graph, tree: &Tree, node: Node) -> bool {
 pub(super) fn influenced_by(graph: &Graph, inside: &[Node]) -> Vec<Path> {
     let mut by_breadth = BTreeMap::<_, Vec<_>>::new();
     for (&node, modes) in inside.iter().filter_map(|node| Some((node, graph.modes(*node)?))) {
-        by_breadth.entry((modes.runtime, modes.interaction)).or_default().push(node);
+        by_breadth.entry((modes.runtime, modes.interaction, graph.commands(node))).or_default().push(node);
     }
     let inside: HashSet<_> = inside.iter().collect();
-    let (mut paths, mut given) = (Vec::new(), HashMap::<Node, Vec<(Effect, Modes)>>::new());
-    for ((runtime, interaction), seeds) in by_breadth.into_iter().rev() {
+    let (mut paths, mut given) = (Vec::new(), HashMap::<Node, Vec<(Effect, Modes, usize)>>::new());
+    for ((runtime, interaction, commands), seeds) in by_breadth.into_iter().rev() {
         let modes = Modes::new(runtime, interaction);
         spread(graph, &seeds, Way::Backward, |node, effect, tree| {
             let given = given.entry(node).or_default();
-            let outdone = given.iter().any(|&(it, most)| (it == effect || it == Effect::Work) && modes.within(most));
+            let outdone = given.iter().any(|&(it, most, runs)| {
+                let runs_as_much = runs >= commands || most.runtime >= RuntimeMode::Auto;
+                (it == effect || it == Effect::Work) && modes.within(most) && runs_as_much
+            });
             if !outdone && !inside.contains(&node) && !is_implied(graph, tree, node) {
-                given.push((effect, modes));
+                given.push((effect, modes, commands));
                 paths.push(path(graph, node, effect, hops_from(tree, node)));
             }
         });
@@ -312,7 +363,7 @@ pub(super) fn read_by(graph: &Graph, inside: &[Node]) -> Vec<Path> {
 /// Where the words of `inside` can get to with no release, but for the readers of `read_by`.
 pub(super) fn spreads_to(graph: &Graph, inside: &[Node], read_by: &[Path]) -> Vec<Path> {
     let readers: HashSet<_> = read_by.iter().map(|path| &path.from).collect();
-    let tree = graph.search(inside, Way::Forward, |edge| edge.flow != Flow::HeldReply);
+    let tree = graph.search(inside, Way::Forward, works_or(&[Effect::Text]));
     let found = tree.order[inside.len()..]
         .iter()
         .filter(|&&node| is_in_reach(graph, node) && !readers.contains(graph.place(node)));

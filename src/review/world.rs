@@ -1,53 +1,42 @@
-//! One snapshot's threads and live grants, with the graph that the access check makes of them.
+//! A snapshot's threads and live grants as the nodes of a graph. `edges` joins them.
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde::Serialize;
-use utoipa::ToSchema;
-
 use super::{
-    graph::{End, Flow, Graph, Ground, Node, Place},
-    text::listed,
+    graph::{Area, End, Flow, Graph, Ground, Node, Place},
+    load::{Loaded, Snapshot},
+    summary::{self, Summary, Use},
 };
 use crate::{
-    model::{EnvironmentId, GrantId, Modes, Operation, ProjectId, Thread, ThreadId, Timestamp},
-    service::{Result, context::counters::Usage, grants::Terms},
+    grant::VerifiedGrant,
+    model::{EnvironmentId, InteractionMode, Modes, ProjectId, RuntimeMode, Thread, ThreadId},
+    service::{
+        Result,
+        grants::{Terms, limits},
+    },
     store::tables::Holder,
 };
-
-/// A live grant, as its token has it.
-#[derive(Clone, Debug, Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-#[schema(as = ReviewedGrant)]
-pub(crate) struct Summary {
-    pub id: Option<GrantId>,
-    pub holder: Place,
-    /// The environment that the projects are in. Null for this one.
-    pub environment_id: Option<EnvironmentId>,
-    #[serde(flatten)]
-    pub terms: Terms,
-    pub created_at: Timestamp,
-    pub last_used_at: Option<Timestamp>,
-    /// All of the above as a sentence.
-    pub words: String,
-}
 
 pub(super) struct Live {
     pub summary: Summary,
     pub holder: Holder,
+    pub token: VerifiedGrant,
     pub node: Node,
-    pub usage: Usage,
+    /// Its projects, in the order of its terms.
+    pub areas: Vec<Area>,
 }
 
-/// The threads of one project that have the same modes and are alike in being archived.
+/// Threads of one project that neither the access check nor the reviewer can tell apart.
 #[derive(Clone, Copy)]
 pub(super) struct Class {
     pub end: End,
     pub modes: Modes,
+    pub sender_modes: Modes,
     /// It can be read, but takes no messages and makes no calls.
     pub archived: bool,
 }
 
+#[derive(Default)]
 pub(super) struct World {
     /// By node.
     pub threads: Vec<Thread>,
@@ -55,46 +44,55 @@ pub(super) struct World {
     pub graph: Graph,
     pub classes: BTreeMap<ProjectId, Vec<Class>>,
     pub nodes: HashMap<ThreadId, Node>,
+    commands: HashMap<ProjectId, usize>,
     abroad: HashMap<(Place, Option<Modes>), Node>,
-    /// Two ids that no thread has, under which a class is put to the access check.
-    pub probes: [ThreadId; 2],
+    startable: HashMap<(ProjectId, Modes), End>,
 }
 
 impl World {
-    pub fn of_threads(threads: Vec<Thread>) -> Self {
-        let (mut graph, mut nodes, mut alike) = (Graph::default(), HashMap::new(), BTreeMap::<_, Vec<_>>::new());
-        for Thread { id, project, modes, archived, .. } in &threads {
-            let place = Place { environment_id: None, project_id: Some(project.clone()), thread_id: Some(id.clone()) };
-            let node = graph.add_node(place, Some(*modes));
-            nodes.insert(id.clone(), node);
-            alike.entry((project.clone(), *archived, modes.runtime, modes.interaction)).or_default().push(node);
+    pub fn without_edges(Snapshot { threads, grants, commands }: Snapshot) -> Result<Self> {
+        let (mut world, mut alike) = (Self { commands, ..Self::default() }, BTreeMap::<_, Vec<_>>::new());
+        for thread in &threads {
+            let (modes, sender) = (thread.modes, thread.sender_modes());
+            // Only an agent that hallpass runs is answered from that list.
+            let commands = if thread.host.agent().is_none() { 0 } else { world.commands_in(&thread.project, modes) };
+            let place = Place { thread_id: Some(thread.id.clone()), ..Place::project(&thread.project) };
+            let node = world.graph.add_node(place, Some(modes), commands);
+            world.nodes.insert(thread.id.clone(), node);
+            let kind = [modes, sender].map(|modes| (modes.runtime, modes.interaction));
+            alike.entry((&thread.project, thread.archived, kind, commands)).or_default().push(node);
         }
-        let mut classes = BTreeMap::<_, Vec<_>>::new();
-        for ((project, archived, runtime, interaction), members) in alike {
-            let class = Class { end: graph.add_class(members), modes: Modes::new(runtime, interaction), archived };
-            classes.entry(project).or_default().push(class);
+        for ((project, archived, kind, _), members) in alike {
+            let [modes, sender_modes] = kind.map(|(runtime, interaction)| Modes::new(runtime, interaction));
+            let class = Class { end: world.graph.add_class(members), modes, sender_modes, archived };
+            world.classes.entry(project.clone()).or_default().push(class);
         }
-        let probes = [ThreadId::generate(), ThreadId::generate()];
-        Self { threads, grants: Vec::new(), graph, classes, nodes, abroad: HashMap::new(), probes }
+        world.threads = threads;
+        grants.into_iter().try_for_each(|grant| world.add_grant(grant))?;
+        Ok(world)
     }
 
-    pub fn add_grant(
-        &mut self,
-        id: Option<GrantId>,
-        holder: Holder,
-        terms: Terms,
-        created_at: Timestamp,
-        usage: Usage,
-    ) -> Result<usize> {
+    /// How many allowed commands count for a thread in `modes`. In `plan` none is run, and from `auto` up any is.
+    fn commands_in(&self, project: &ProjectId, modes: Modes) -> usize {
+        let asks = modes.interaction != InteractionMode::Plan && modes.runtime < RuntimeMode::Auto;
+        self.commands.get(project).copied().filter(|_| asks).unwrap_or(0)
+    }
+
+    fn add_grant(&mut self, Loaded { id, holder, token, created_at, usage }: Loaded) -> Result<()> {
         let (node, environment_id) = match &holder {
             Holder::Thread(thread) => (self.node(thread)?, None),
             Holder::Environment(source) => (self.environment(source), None),
             Holder::Remote { thread, environment, .. } => (self.node(thread)?, Some(environment.clone())),
         };
-        let place = self.graph.place(node).clone();
+        let (place, terms) = (self.graph.place(node).clone(), Terms::of(token.scope()));
+        let area = |id| self.graph.add_area(Place { environment_id: environment_id.clone(), ..Place::project(id) });
+        let areas = terms.target_project_ids.iter().map(area).collect();
         self.graph.grant_ids.push(id.clone());
         let summary = Summary {
-            words: sentence(&place, environment_id.as_ref(), &terms),
+            words: summary::sentence(&place, environment_id.as_ref(), &terms),
+            used: Use::of(&terms, &usage, environment_id.is_some()),
+            narrow_to_use: None,
+            taken_by_limits: limits::taken(&token),
             last_used_at: usage.last_used_at,
             holder: place,
             id,
@@ -102,8 +100,8 @@ impl World {
             terms,
             created_at,
         };
-        self.grants.push(Live { summary, holder, node, usage });
-        Ok(self.grants.len() - 1)
+        self.grants.push(Live { summary, holder, token, node, areas });
+        Ok(())
     }
 
     /// The node of a thread that a stored row names.
@@ -111,10 +109,22 @@ impl World {
         Ok(self.nodes.get(thread).copied().ok_or(crate::store::Error::Damaged("threads"))?)
     }
 
+    /// The class of the threads that an agent may start in `project` with `modes`. One node stands for them all.
+    pub fn started(&mut self, project: &ProjectId, modes: Modes) -> End {
+        let commands = self.commands_in(project, modes);
+        *self.startable.entry((project.clone(), modes)).or_insert_with(|| {
+            let node =
+                self.graph.add_node(Place { new_thread: true, ..Place::project(project) }, Some(modes), commands);
+            let class = Class { end: self.graph.add_class(vec![node]), modes, sender_modes: modes, archived: false };
+            self.classes.entry(project.clone()).or_default().push(class);
+            class.end
+        })
+    }
+
     /// The node for any thread of another environment.
     pub fn environment(&mut self, id: &EnvironmentId) -> Node {
         let place = Place::abroad(id, None);
-        *self.abroad.entry((place.clone(), None)).or_insert_with(|| self.graph.add_node(place, None))
+        *self.abroad.entry((place.clone(), None)).or_insert_with(|| self.graph.add_node(place, None, 0))
     }
 
     /// The node for the threads of a project abroad: those up to `modes` that are sent to, or else those that are read.
@@ -122,7 +132,7 @@ impl World {
     pub fn project_abroad(&mut self, environment: &EnvironmentId, project: &ProjectId, modes: Option<Modes>) -> Node {
         let (whole, place) = (End::One(self.environment(environment)), Place::abroad(environment, Some(project)));
         *self.abroad.entry((place.clone(), modes)).or_insert_with(|| {
-            let node = self.graph.add_node(place, modes);
+            let node = self.graph.add_node(place, modes, 0);
             let (from, to) = if modes.is_some() { (End::One(node), whole) } else { (whole, End::One(node)) };
             self.graph.add_edge(from, to, Flow::Assumed, Ground::Unseen);
             node
@@ -136,25 +146,4 @@ impl World {
     pub fn summaries(&self, keep: impl Fn(&Summary) -> bool) -> Vec<Summary> {
         self.grants.iter().map(|grant| &grant.summary).filter(|summary| keep(summary)).cloned().collect()
     }
-}
-
-fn sentence(holder: &Place, environment: Option<&EnvironmentId>, terms: &Terms) -> String {
-    let lists = |operation| terms.operations.contains(&operation);
-    let mut deeds = listed(terms.operations.iter().filter(|&&operation| operation != Operation::Reply));
-    if deeds.is_empty() {
-        deeds = "start nothing".into();
-    }
-    // A reviewer needs every project, however many there are.
-    let projects = terms.target_project_ids.iter().map(ProjectId::as_str).collect::<Vec<_>>().join(", ");
-    let mut words = format!("{holder} may {deeds} in {projects}");
-    words.extend(environment.map(|environment| format!(" of {environment}")));
-    words += &terms.expires_at.map_or(", with no expiry.".into(), |end| format!(", until {end}."));
-    if lists(Operation::Send) {
-        words +=
-            &format!(" It may message threads up to {} and {}.", terms.max_runtime_mode, terms.max_interaction_mode);
-    }
-    if lists(Operation::Reply) {
-        words += " Those that it has messaged may reply.";
-    }
-    words
 }

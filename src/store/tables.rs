@@ -157,6 +157,12 @@ pub(crate) struct GrantRecord {
     pub renews: Option<GrantId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renewed_as: Option<GrantId>,
+    /// When it last got a whole new token. `max_lifetime` counts from then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edited_at: Option<Timestamp>,
+    /// When `max_lifetime` ended it. Lifting the limit does not bring it back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outlived_at: Option<Timestamp>,
 }
 
 impl Holder {

@@ -81,6 +81,10 @@ fn one_exact_command_can_be_allowed_for_one_project_and_taken_back() {
     assert_eq!(s.answer("worker"), "hi");
     s.restart();
     assert_eq!(s.ask("peer", "Run echo hi"), "hi");
+    s.grant("stranger", &["api"]);
+    assert_eq!(s.get("/review/into/peer")["unasked"]["allowedCommands"], json!(["echo hi"]));
+    assert_eq!(s.get("/review/who/api")["influencedBy"][0]["allowedCommands"], 1);
+    assert!(s.get("/review")["findings"].each("kind").contains(&"allowed-commands".into()));
 
     let asks = |thread: &str, order: &str| {
         s.say(thread, order);

@@ -56,3 +56,20 @@ fn a_trace_outlives_its_threads_and_takes_any_id() {
     assert_eq!(shape(&trace), ["0 planner>worker send"]);
     assert_eq!(trace["messages"][0]["excerpt"], Value::Null);
 }
+
+#[test]
+fn a_trace_has_results_that_were_waited_for_and_says_where_it_stops() {
+    let w = World::new();
+    w.grant(&w.planner, &["api"]);
+    w.planner.send_with(&w.worker, "work", json!({"correlationId": "job"})).unwrap();
+    let run = w.worker.take();
+    w.worker.send(&w.peer, "this leads nowhere else").unwrap();
+    w.worker.finish(&run, &"x".repeat(201)).unwrap();
+    w.planner.wait(&w.worker).unwrap();
+    let trace = w.cli("--json trace job").json();
+    assert_eq!(shape(&trace), ["0 planner>worker send", "1 worker>peer send", "1 worker>planner result"]);
+    let result = &trace["messages"][2];
+    assert_eq!((&result["notSent"], &result["excerptCut"], &trace["gaps"]), (&json!(true), &json!(true), &json!([])));
+    w.delete("/threads/worker");
+    assert!(w.cli("trace job").ok().contains("The thread worker was deleted"));
+}

@@ -79,6 +79,8 @@ async function fill(w, vm, t) {
     ["review", "/review"],
     ["reach", "/review/reach/planner"],
     ["who", "/review/who/api"],
+    ["into", "/review/into/worker"],
+    ["use", "/review/grants"],
     ["trace", `/trace?id=${encodeURIComponent(t("orders"))}`],
     ["links", "/links"],
     ["invite", "/links", press("Invite…")],

@@ -20,6 +20,13 @@ const PROJECTS: [&str; 4] = ["p0", "p1", "p2", "p3"];
 const RUNTIME: [&str; 4] = ["approval-required", "auto-accept-edits", "auto", "full-access"];
 const INTERACTION: [&str; 2] = ["plan", "default"];
 
+const LIMITS: [&str; 4] = [
+    "limits.never_grant = ['p1']",
+    "limits.max_runtime_mode = 'approval-required'",
+    "limits.max_thread_runtime_mode = 'approval-required'",
+    "limits.max_interaction_mode = 'plan'",
+];
+
 /// Who does it, and to whom.
 type Pairs = BTreeSet<(String, String)>;
 
@@ -50,6 +57,9 @@ impl Random {
             world.server.expire(&expired);
         }
         (0..8).for_each(|_| world.change());
+        if seed % 4 == 1 {
+            world.server.reconfigure(LIMITS[seed as usize / 4 % LIMITS.len()]);
+        }
         world
     }
 
@@ -137,7 +147,28 @@ impl Random {
             let senders = to.drain().into_iter().filter_map(|text| text.strip_prefix("from ").map(String::from));
             real.works.extend(senders.map(|from| (from, to.id.clone())));
         }
+        let named =
+            self.grants.iter().flat_map(|(grant, from)| self.threads.iter().map(move |to| (from, to, json!(grant))));
+        for (from, to, grant) in named.chain(self.pairs().map(|(from, to)| (from, to, Value::Null))) {
+            for wants_result in [true, false] {
+                self.hand_off(from, to, json!({"grantId": grant, "replyWhenDone": wants_result}), &mut real);
+            }
+        }
         real
+    }
+
+    /// Sends a task, and sees whether a question and the result then start work in the sender.
+    fn hand_off(&self, from: &Thread, to: &Thread, arguments: Value, real: &mut Edges) {
+        if !from.send_with(to, "task", arguments).is_ok_and(|receipt| receipt["heldReason"].is_null()) {
+            return;
+        }
+        let (run, back) = (to.take(), (to.id.clone(), from.id.clone()));
+        drop(to.call("handoff_ask", json!({"message": "question", "timeoutMs": 0})));
+        to.finish(&run, "result").unwrap();
+        let texts = from.drain();
+        real.questions.extend(texts.iter().any(|it| it == "question").then(|| back.clone()));
+        real.results.extend(texts.iter().any(|it| it == "result").then_some(back));
+        to.drain();
     }
 }
 
@@ -149,6 +180,9 @@ struct Edges {
     works: Pairs,
     /// A message was taken, and waits for the user.
     held: Pairs,
+    /// One of these started work in the sender of a task.
+    results: Pairs,
+    questions: Pairs,
 }
 
 fn id(place: &Value) -> String {
@@ -156,19 +190,34 @@ fn id(place: &Value) -> String {
 }
 
 impl Edges {
+    fn add(&mut self, from: String, via: &str, to: String) {
+        match via {
+            "read" => self.reads.insert((from, to)),
+            "read-by" => self.reads.insert((to, from)),
+            "wait" => self.waits.insert((from, to)),
+            "waited-on-by" => self.waits.insert((to, from)),
+            "send" | "reply" => self.works.insert((from, to)),
+            "held-reply" => self.held.insert((from, to)),
+            "result" => self.results.insert((from, to)),
+            "question" => self.questions.insert((from, to)),
+            other => panic!("no thread here can {other}"),
+        };
+    }
+
+    fn reported_inward(intos: &[Value]) -> Self {
+        let mut edges = Self::default();
+        for way in intos.iter().flat_map(|into| into["waysIn"].list()) {
+            way["via"].list().iter().for_each(|via| edges.add(id(&way["from"]), via.text(), id(&way["to"])));
+        }
+        edges
+    }
+
     fn reported(reaches: &[Value]) -> Self {
         let mut edges = Self::default();
         for (reach, step) in
             reaches.iter().flat_map(|reach| reach["direct"].list().iter().map(move |step| (reach, step)))
         {
-            let kind = match step["via"].text() {
-                "read" => &mut edges.reads,
-                "wait" => &mut edges.waits,
-                "send" | "reply" => &mut edges.works,
-                "held-reply" => &mut edges.held,
-                other => panic!("a thread cannot {other} by itself"),
-            };
-            kind.insert((id(&reach["thread"]), id(&step["to"])));
+            edges.add(id(&reach["thread"]), step["via"].text(), id(&step["to"]));
         }
         edges
     }
@@ -178,6 +227,8 @@ impl Edges {
         match via {
             "send" | "reply" => self.works.contains(&forth),
             "held-reply" => self.held.contains(&forth),
+            "result" => self.results.contains(&forth),
+            "question" => self.questions.contains(&forth),
             "read" => from == to || self.reads.contains(&forth),
             "read-by" => self.reads.contains(&back),
             "waited-on-by" => self.waits.contains(&back),
@@ -195,7 +246,14 @@ impl Edges {
         // A thread that can be put to work can read itself.
         let read = &(&self.reads | &work) | &joined(&work, &self.reads);
         let release = &(&released - &work) | &(&all - &text);
-        BTreeMap::from([("text", &text - &work), ("release", release), ("read", read), ("work", work)])
+        let result = &closure(&(&(&self.works | &self.results) | &self.questions)) - &work;
+        BTreeMap::from([
+            ("result", result),
+            ("text", &text - &work),
+            ("release", release),
+            ("read", read),
+            ("work", work),
+        ])
     }
 }
 
@@ -218,6 +276,7 @@ fn all_paths<'a>(answers: &'a [Value], keys: [&'a str; 2]) -> impl Iterator<Item
 fn check(seed: u64) -> BTreeSet<String> {
     let world = Random::new(seed);
     let reaches: Vec<_> = world.threads.iter().map(|thread| world.server.reach(thread)).collect();
+    let intos: Vec<_> = world.threads.iter().map(|thread| world.server.ways_into(thread)).collect();
     let whos = PROJECTS.map(|project| world.server.who(project));
     let explained = |(from, to): &(&Thread, &Thread)| {
         world.server.get(&format!("/review/explain?caller={}&operation=read&target={}", from.id, to.id))["allowed"]
@@ -227,6 +286,7 @@ fn check(seed: u64) -> BTreeSet<String> {
 
     let real = world.try_everything();
     assert_eq!(Edges::reported(&reaches), real, "seed {seed}: reported on the left, real on the right");
+    assert_eq!(Edges::reported_inward(&intos), real, "seed {seed}: ways in on the left, real on the right");
     assert_eq!(explained, real.reads, "seed {seed}: explain");
 
     let (forward, backward) = (["influences", "reads"], ["influencedBy", "readBy"]);
@@ -236,9 +296,11 @@ fn check(seed: u64) -> BTreeSet<String> {
     for (effect, expected) in &closures {
         let found = all_paths(&reaches, forward).filter(|path| path["effect"] == *effect).map(ends);
         assert_eq!(found.collect::<Pairs>(), *expected, "seed {seed}: reach, {effect}");
+        let found = all_paths(&intos, backward).filter(|path| path["effect"] == *effect).map(ends);
+        assert_eq!(found.collect::<Pairs>(), *expected, "seed {seed}: into, {effect}");
     }
     // `who` gives only the paths to the broadest threads, and none that starts no work where another does.
-    for effects in [&["work"][..], &["work", "text"], &["work", "text", "release"], &["read"]] {
+    for effects in [&["work"][..], &["work", "result"], &["work", "text"], &["work", "text", "release"], &["read"]] {
         let expected =
             effects.iter().flat_map(|effect| &closures[effect]).filter(|(a, b)| world.project[a] != world.project[b]);
         let found = all_paths(&whos, backward).filter(|path| effects.contains(&path["effect"].text())).map(ends);
@@ -279,8 +341,7 @@ fn an_edge_is_reported_if_and_only_if_the_real_call_succeeds() {
     let range = |text: &str| text.split_once("..").map(|(from, to)| from.parse().unwrap()..to.parse().unwrap());
     let seen: BTreeSet<_> = given.as_deref().and_then(range).unwrap_or(SEEDS).flat_map(check).collect();
     // Or the worlds were too plain to show anything.
-    let wanted =
-        "send,reply,held-reply,read,read-by,waited-on-by,attachment,grant,own-project,work in 3,text in 2,release in 2";
+    let wanted = "send,reply,result,held-reply,read,read-by,waited-on-by,attachment,grant,own-project,work in 3,text in 2,release in 2";
     for kind in wanted.split(',').filter(|_| given.is_none()) {
         assert!(seen.contains(kind), "no world had {kind}: {seen:?}");
     }
@@ -292,7 +353,7 @@ fn a_preview_shows_exactly_the_paths_that_minting_then_adds() {
         paths.list().iter().map(|path| (id(&path["to"]), path["effect"].text().to_owned())).collect()
     };
     let mut added = 0;
-    for seed in [1, 2, 3, 5, 6, 7] {
+    for seed in [2, 3, 6, 7, 10, 11] {
         let mut world = Random::new(seed);
         let holder = world.thread();
         world.server.change(&holder, json!({"archived": false}));

@@ -199,9 +199,9 @@ fn a_right_to_reply_that_outlasts_a_broad_ceiling_is_found_and_mended() {
     for thread in [&w.planner, &w.worker] {
         w.change(thread, mode("full-access"));
     }
-    w.grant_with(&w.planner, &["api"], soon());
+    let grant = w.grant_with(&w.planner, &["api"], soon());
     w.planner.send(&w.worker, "work").unwrap();
-    w.mend(&w.finding("broad-ceiling"));
+    w.attenuate(&grant, json!({"maxRuntimeMode": "auto-accept-edits"}));
     let left = w.finding("broad-ceiling");
     assert_mentions(left["reason"].text(), &["api/worker", "reply", "full-access"]);
     w.mend(&left);

@@ -76,28 +76,140 @@ fn limits_hold_at_both_ends_of_a_link() {
     assert_eq!(vm.items("/links").list().len(), 1);
 }
 
-#[test]
-fn an_older_grant_that_breaks_a_limit_still_works_and_is_a_finding_that_its_command_mends() {
-    let w = World::new();
-    let grants = breaches().map(|(breach, _)| w.grant_with(&w.planner, &[], merged(within(), breach)));
-    w.grant_with(&w.aide, &[], within());
-    let barred = w.grant_with(&w.aide, &[], merged(within(), json!({"targetProjectIds": ["web"]})));
-    fs::write(w.data.join("hallpass.toml"), LIMITS).unwrap();
-    w.restart();
-    w.planner.read(&w.stranger).unwrap();
+#[track_caller]
+fn assert_refused(answer: Answer, code: &str, limit: &str) {
+    assert_eq!(answer.code(), code);
+    assert_mentions(&format!("{answer:?}"), &[limit]);
+}
 
-    let found = w.findings("breaks-limit");
-    assert_eq!(json!(found).each("grantId"), [&grants[..], std::slice::from_ref(&barred)].concat());
-    for (finding, (_, key)) in found.iter().zip(breaches()) {
-        assert_mentions(finding["reason"].text(), &[key]);
+#[test]
+fn an_older_grant_gets_only_what_the_limits_allow_until_they_are_lifted() {
+    let w = World::new();
+    for thread in [&w.planner, &w.worker] {
+        w.change(thread, mode("auto"));
     }
-    assert_eq!(w.cli("review --fail-on high").code, Some(3));
-    found.iter().for_each(|finding| w.mend(finding));
-    w.cli("review --fail-on high").ok();
-    assert_eq!(
-        (grants.map(|grant| w.state(&grant)), w.state(&barred)),
-        (["active"; 5].map(String::from), "revoked".into())
-    );
+    let planning = w.thread_with("planning", "api", json!({"interactionMode": "plan"}));
+    let grant = w.grant(&w.planner, &["api", "web"]);
+    w.planner.send(&w.stranger, "before").unwrap();
+    w.reconfigure(LIMITS);
+
+    assert_refused(w.planner.read(&w.stranger), "capability_denied", "never_grant");
+    assert_refused(w.stranger.send(&w.planner, "a reply"), "capability_denied", "never_grant");
+    assert_refused(w.planner.send(&w.worker, "work"), "runtime_mode_escalation_denied", "max_runtime_mode");
+    assert_refused(w.planner.send(&w.peer, "work"), "interaction_mode_escalation_denied", "max_interaction_mode");
+    w.planner.send(&planning, "work").unwrap();
+    assert!(!w.planner.sees().contains(&w.stranger.id));
+    let shown = w.get(&format!("/grants/{grant}"));
+    assert_eq!((&shown["targetProjectIds"], shown["maxRuntimeMode"].text()), (&json!(["api"]), "auto-accept-edits"));
+    let limits = ["never_grant", "max_runtime_mode", "max_interaction_mode", "max_lifetime"];
+    assert_eq!(shown["takenByLimits"].each("limit"), limits);
+    assert_mentions(w.finding("breaks-limit")["reason"].text(), &limits);
+    assert_eq!(w.who("web")["waysIn"], json!([]));
+
+    w.reconfigure("");
+    w.planner.read(&w.stranger).unwrap();
+    w.planner.send(&w.worker, "work").unwrap();
+
+    // Its fix writes the limits into the token.
+    w.reconfigure(LIMITS);
+    w.mend(&w.finding("breaks-limit"));
+    assert!(w.findings("breaks-limit").is_empty());
+    w.reconfigure("");
+    assert_eq!(w.get(&format!("/grants/{grant}"))["expiresAt"], shown["expiresAt"]);
+    assert_eq!(w.planner.read(&w.stranger).code(), "thread_not_found");
+}
+
+#[test]
+fn max_lifetime_ends_an_older_grant_for_good() {
+    let w = World::new();
+    let grant = w.grant(&w.planner, &["api"]);
+    w.reconfigure("limits.max_lifetime = '1s'");
+    eventually("the grant has ended", || (w.state(&grant) == "expired").then_some(()));
+    assert_refused(w.planner.read(&w.worker), "grant_expired", "max_lifetime");
+    // A write that comes after the one which stores the end.
+    w.project("later");
+    w.reconfigure("");
+    assert_refused(w.planner.read(&w.worker), "grant_expired", "max_lifetime");
+}
+
+#[test]
+fn max_thread_runtime_mode_lowers_managed_threads_and_shuts_off_broader_external_ones() {
+    let w = Server::with().config(IDLE_AGENT).world();
+    w.allow_starts("api");
+    w.create_thread("managed", "api", json!({"agent": "idle", "runtimeMode": "full-access"}));
+    for thread in [&w.worker, &w.peer] {
+        w.change(thread, mode("auto"));
+    }
+    w.reconfigure(&format!("limits.max_thread_runtime_mode = 'auto-accept-edits'\n{IDLE_AGENT}"));
+    for id in ["managed", "worker"] {
+        let shown = w.get(&format!("/threads/{id}"));
+        assert_eq!(shown["runtimeMode"], "auto-accept-edits");
+        assert_mentions(shown["limited"].text(), &["max_thread_runtime_mode"]);
+    }
+    assert_refused(w.worker.send(&w.peer, "work"), "runtime_mode_escalation_denied", "max_thread_runtime_mode");
+    w.worker.send("managed", "work").unwrap();
+    let started = w.worker.call("handoff_start", json!({"projectId": "api", "message": "work"})).unwrap();
+    assert_eq!(w.get(&format!("/threads/{}", started["threadId"].text()))["limited"], Value::Null);
+    for refused in [
+        w.api("PATCH", "/threads/planner", mode("auto")),
+        w.api("POST", "/threads", json!({"projectId": "api", "title": "New", "runtimeMode": "auto"})),
+        w.api("POST", "/threads/planner/join", json!({"confinement": "confined", "runtimeMode": "auto"})),
+    ] {
+        assert_mentions(refused.problem(&[400])["detail"].text(), &["max_thread_runtime_mode"]);
+    }
+    assert_eq!(json!(w.findings("breaks-limit")).each("threadId"), ["peer", "worker", "managed"]);
+
+    w.reconfigure(IDLE_AGENT);
+    assert_eq!(w.get("/threads/managed")["runtimeMode"], "full-access");
+}
+
+#[test]
+fn require_confinement_overrules_every_choice_against_it() {
+    let w = Server::with().config(IDLE_AGENT).world();
+    w.allow_starts("api");
+    w.patch("/projects/api", json!({"confine": false}));
+    w.create_thread("managed", "api", json!({"agent": "idle"}));
+    let shown = || (w.get("/projects/api")["confine"].take(), w.get("/threads/managed")["confinement"].take());
+
+    w.reconfigure(&format!("limits.require_confinement = true\n[agents]\nconfine = false\n{IDLE_AGENT}"));
+    assert_eq!(shown(), (json!(true), json!("confined")));
+    assert_mentions(w.finding("breaks-limit")["reason"].text(), &["api", "require_confinement"]);
+    for refused in [
+        w.api("PATCH", "/projects/web", json!({"confine": false})),
+        w.api("POST", "/projects", json!({"name": "New", "confine": false})),
+        w.api("POST", "/threads/planner/join", json!({"confinement": "unconfined"})),
+    ] {
+        assert_mentions(refused.problem(&[400])["detail"].text(), &["require_confinement"]);
+    }
+    w.reconfigure(IDLE_AGENT);
+    assert_eq!(shown(), (json!(false), json!("unconfined")));
+}
+
+#[test]
+fn the_limits_of_either_end_bind_an_older_grant_over_a_link() {
+    let (desk, vm) = (World::new(), listening().world());
+    for (server, thread) in [(&desk, "planner"), (&vm, "worker")] {
+        server.change(thread, mode("auto"));
+    }
+    let invite = vm.invite(json!({"targetProjectIds": ["api"], "maxRuntimeMode": "auto"}));
+    desk.post("/links", json!({"invite": invite, "name": "vm"}));
+    let remote = json!({"environmentId": vm.environment_id()});
+    desk.grant_with(&desk.planner, &["api"], remote.clone());
+    let send = || desk.planner.send_with("worker", "work", remote.clone());
+    send().unwrap();
+
+    let limit = "limits.max_runtime_mode = 'approval-required'";
+    desk.reconfigure(limit);
+    assert_refused(send(), "runtime_mode_escalation_denied", "max_runtime_mode");
+    desk.reconfigure("");
+
+    let (mut vm, address) = (vm, desk.items("/links")[0]["address"].text().replace("https://", ""));
+    vm.setup = Server::with().flags(&["--link-listen", &address]);
+    fs::write(vm.data.join("hallpass.toml"), limit).unwrap();
+    vm.crash();
+    eventually("the listener has its port back", || vm.launch(vm.serve_command(0)).ok());
+    let answer = eventually("the link is back", || Some(send()).filter(|it| it.code() != "environment_unreachable"));
+    assert_eq!(answer.code(), "runtime_mode_escalation_denied");
 }
 
 #[test]

@@ -5,10 +5,13 @@
 mod exact;
 mod explain;
 mod findings;
+mod fixes;
 mod inspect;
+mod into;
 mod limits;
 mod links;
 mod reach;
+mod since;
 #[path = "../support/mod.rs"]
 mod support;
 #[cfg(unix)]
@@ -37,6 +40,16 @@ impl Server {
 
     fn reach(&self, thread: impl AsRef<str>) -> Value {
         self.get(&format!("/review/reach/{}", thread.as_ref()))
+    }
+
+    fn ways_into(&self, thread: impl AsRef<str>) -> Value {
+        self.get(&format!("/review/into/{}", thread.as_ref()))
+    }
+
+    /// Starts again with this `hallpass.toml`.
+    fn reconfigure(&self, config: &str) {
+        std::fs::write(self.data.join("hallpass.toml"), config).unwrap();
+        self.restart();
     }
 
     fn who(&self, project: &str) -> Value {

@@ -2,14 +2,20 @@
 
 mod explain;
 mod report;
+mod since;
 mod token;
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 pub(super) use report::dry_run;
 use reqwest::Method;
 
 use super::{Context, Exit, describe::LinkNames, responses::Typed};
-use crate::review::Severity;
+use crate::{
+    model::GrantId,
+    review::{FindingKind, Severity},
+};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -30,6 +36,15 @@ pub(super) struct Options {
     /// How long a grant may go without a call before that is a finding [default: 30d]
     #[arg(long, value_name = "TIME")]
     unused_for: Option<String>,
+    /// Show every way into this thread, and the most that it can do unasked
+    #[arg(long, value_name = "THREAD", conflicts_with_all = ["fail_on", "unused_for", "since"])]
+    into: Option<String>,
+    /// With --into, show every path. Otherwise, of those that start no work, each project gets one
+    #[arg(long, requires = "into")]
+    all: bool,
+    /// Show only the reach that is new since this file was saved with `hallpass review --json`; exits 3 if there is any
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["fail_on", "unused_for"])]
+    since: Option<PathBuf>,
     #[command(subcommand)]
     query: Option<Query>,
 }
@@ -50,17 +65,49 @@ enum Query {
         #[command(flatten)]
         detail: report::Detail,
     },
+    /// What each grant has used and never has, with the command that narrows it to that
+    Use,
+    /// What a fix of a grant would end, resolve and raise; changes nothing
+    Preview {
+        /// The grant's id
+        grant: GrantId,
+        /// The kind of its finding [default: narrowing it to what it has used]
+        kind: Option<FindingKind>,
+    },
 }
 
-async fn review(context: &Context, Options { fail_on, unused_for, query }: Options) -> Result<()> {
-    // Otherwise a script could mistake an ignored --fail-on for a check that passed.
+async fn review(context: &Context, Options { fail_on, unused_for, into, all, since, query }: Options) -> Result<()> {
+    // Otherwise a script could mistake an ignored option for a check that passed.
+    let takes_unused_for = matches!(query, Some(Query::Preview { .. }));
     anyhow::ensure!(
-        query.is_none() || (fail_on.is_none() && unused_for.is_none()),
-        "--fail-on and --unused-for are about findings, which reach and who do not give; leave them out"
+        query.is_none()
+            || (fail_on.is_none() && into.is_none() && since.is_none() && (unused_for.is_none() || takes_unused_for)),
+        "--fail-on, --unused-for, --into and --since do not go with this subcommand; leave them out"
     );
+    let saved = since.as_deref().map(since::read).transpose()?;
     let (api, out) = (context.client()?, context.out);
     let names = LinkNames::fetch(&api, out).await?;
+    if let Some(saved) = saved {
+        let found = since::compare(&saved, &*api.get_as("/review").await?);
+        let printed = out.say(&found, &names.apply(&found.to_string()));
+        return if found.new_reach.is_empty() { printed } else { Err(Exit::BAD_VERDICT.into()) };
+    }
+    if let Some(thread) = into {
+        let who: Typed<report::Who> = api.get_as(&format!("/review/into/{}", api.thread(&thread).await?)).await?;
+        return out.say(&who, &names.apply(&report::who(&who, report::Detail { all })));
+    }
     match query {
+        Some(Query::Use) => {
+            let review: Typed<report::Review> = api.get_as("/review").await?;
+            out.say(&review, &names.apply(&report::usage(&review)))
+        }
+        Some(Query::Preview { grant, kind }) => {
+            let request = api.request(Method::GET, &format!("/review/fix/{grant}"));
+            let preview: Typed<report::FixPreview> = api
+                .fetch(request.query(&[("kind", kind.map(|kind| kind.to_string())), ("unusedFor", unused_for)]))
+                .await?;
+            out.say(&preview, &names.apply(&report::fix(&preview)))
+        }
         Some(Query::Reach { thread, detail }) => {
             let reach: Typed<report::Reach> =
                 api.get_as(&format!("/review/reach/{}", api.thread(&thread).await?)).await?;

@@ -14,7 +14,7 @@ use crate::{
 pub(super) struct Detail {
     /// Show every path. Otherwise, of those that start no work, each project gets one
     #[arg(long, short)]
-    all: bool,
+    pub all: bool,
 }
 
 #[derive(Deserialize)]
@@ -37,6 +37,10 @@ pub(super) struct Reach {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Who {
+    thread_id: Option<String>,
+    unasked: Option<Unasked>,
+    ways_in: Vec<Sentence>,
+    bypasses: Vec<Sentence>,
     paused: bool,
     grants: Vec<Grant>,
     influenced_by: Vec<Path>,
@@ -56,9 +60,57 @@ struct Preview {
 }
 
 #[derive(Deserialize)]
+pub(super) struct FixPreview {
+    #[serde(flatten)]
+    fix: Fix,
+    ends: Vec<Sentence>,
+    resolves: Vec<Finding>,
+    raises: Vec<Finding>,
+}
+
+#[derive(Deserialize)]
+struct Sentence {
+    words: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Unasked {
+    allowed_commands: Vec<String>,
+    words: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Grant {
     id: Option<String>,
     words: String,
+    #[serde(rename = "use")]
+    used: Use,
+    narrow_to_use: Option<Fix>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Use {
+    used_operations: Vec<String>,
+    unused_operations: Vec<String>,
+    used_project_ids: Vec<String>,
+    unused_project_ids: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Fix {
+    fix: Option<String>,
+    fix_effect: Option<String>,
+}
+
+impl Fix {
+    fn lines(&self, indent: &str) -> Vec<String> {
+        let command = self.fix.iter().map(|command| format!("{indent}$ {command}"));
+        command.chain(self.fix_effect.iter().map(|effect| format!("{indent}  {effect}"))).collect()
+    }
 }
 
 #[derive(Deserialize)]
@@ -66,7 +118,8 @@ pub(super) struct Finding {
     pub severity: Severity,
     kind: String,
     reason: String,
-    fix: Option<String>,
+    #[serde(flatten)]
+    fix: Fix,
 }
 
 #[derive(Deserialize)]
@@ -77,6 +130,7 @@ struct Path {
     effect: Effect,
     runtime_mode: Option<RuntimeMode>,
     interaction_mode: Option<InteractionMode>,
+    allowed_commands: usize,
     words: String,
 }
 
@@ -108,12 +162,11 @@ fn grants(grants: &[Grant], if_none: &str) -> Option<String> {
     section("Live grants", lines).or(Some(if_none.into()))
 }
 
-fn findings(findings: &[Finding]) -> Option<String> {
+fn findings(heading: &str, findings: &[Finding]) -> Option<String> {
     let lines = findings.iter().flat_map(|Finding { severity, kind, reason, fix }| {
-        let fix = fix.as_ref().map(|fix| format!("        $ {fix}"));
-        [format!("{:6}  {kind}: {reason}", severity.as_str().to_uppercase())].into_iter().chain(fix)
+        [format!("{:6}  {kind}: {reason}", severity.as_str().to_uppercase())].into_iter().chain(fix.lines("        "))
     });
-    section("Findings", lines)
+    section(heading, lines)
 }
 
 pub(super) fn review(review: &Review) -> String {
@@ -121,18 +174,56 @@ pub(super) fn review(review: &Review) -> String {
     let counts: Vec<_> = Severity::ALL.iter().rev().map(|&level| format!("{} {level}", count(level))).collect();
     let total = Some(format!("Findings: {}.", counts.join(", ")));
     let open = section("What the sandbox leaves open", review.sandbox_leaves_open.iter().map(|it| one_line(it).into()));
-    page(review.paused, [grants(&review.grants, "No live grants."), open, findings(&review.findings), total])
+    page(
+        review.paused,
+        [grants(&review.grants, "No live grants."), open, findings("Findings", &review.findings), total],
+    )
+}
+
+pub(super) fn usage(review: &Review) -> String {
+    let lines = review.grants.iter().flat_map(|Grant { id, words, used, narrow_to_use }| {
+        let line = |label: &str, operations: &[String], projects: &[String]| {
+            let parts = [operations.join(", "), projects.join(", ")];
+            let parts = Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty()));
+            format!("  {label} {}", if parts.is_empty() { "nothing".into() } else { parts.join("; ") })
+        };
+        let record = [
+            format!("{}  {words}", id.as_deref().unwrap_or_default()),
+            line("used:      ", &used.used_operations, &used.used_project_ids),
+            line("never used:", &used.unused_operations, &used.unused_project_ids),
+        ];
+        record.into_iter().chain(narrow_to_use.iter().flat_map(|fix| fix.lines("  ")))
+    });
+    section("What each live grant has used", lines).unwrap_or_else(|| "No live grants.".into())
+}
+
+pub(super) fn fix(preview: &FixPreview) -> String {
+    let sections = [
+        Some(preview.fix.lines("").join("\n")),
+        sentences("It would end", &preview.ends),
+        findings("It would resolve", &preview.resolves),
+        findings("It would raise", &preview.raises).or(Some("It would raise no finding.".into())),
+        Some("Nothing was changed.".into()),
+    ];
+    page(false, sections)
+}
+
+fn sentences(heading: &str, all: &[Sentence]) -> Option<String> {
+    section(heading, all.iter().map(|it| it.words.clone()))
 }
 
 /// The paths that have `effect`, grouped by the project at their `end`.
 fn paths(heading: &str, paths: &[Path], effect: Effect, end: End, detail: Detail) -> Option<String> {
     let (paths, mut lines) = (Vec::from_iter(paths.iter().filter(|path| path.effect == effect)), Vec::new());
     for group in paths.chunk_by(|a, b| end(a) == end(b)) {
-        let shown = if detail.all || effect == Effect::Work { group.len() } else { 1 };
+        let shown = if detail.all || effect <= Effect::Result { group.len() } else { 1 };
         let Place { project_id, environment_id } = end(group[0]);
         lines.push(Vec::from_iter(project_id.iter().chain(environment_id).map(String::as_str)).join(" of "));
         lines.extend(group[..shown].iter().map(|path| match path.runtime_mode.zip(path.interaction_mode) {
             _ if effect == Effect::Read => format!("  {}", path.words),
+            Some((runtime, interaction)) if path.allowed_commands > 0 => {
+                format!("  in {runtime} and {interaction}, with commands allowed for good: {}", path.words)
+            }
             Some((runtime, interaction)) => format!("  in {runtime} and {interaction}: {}", path.words),
             None => format!("  in modes that cannot be seen from here: {}", path.words),
         }));
@@ -141,9 +232,9 @@ fn paths(heading: &str, paths: &[Path], effect: Effect, end: End, detail: Detail
     section(heading, lines)
 }
 
-/// One section for each effect. `headings` are for work, text and release.
-fn influence(headings: [&str; 3], all: &[Path], end: End, detail: Detail) -> Vec<Option<String>> {
-    let effects = headings.into_iter().zip([Effect::Work, Effect::Text, Effect::Release]);
+/// One section for each effect. `headings` are for work, result, text and release.
+fn influence(headings: [&str; 4], all: &[Path], end: End, detail: Detail) -> Vec<Option<String>> {
+    let effects = headings.into_iter().zip([Effect::Work, Effect::Result, Effect::Text, Effect::Release]);
     effects.map(|(heading, effect)| paths(heading, all, effect, end, detail)).collect()
 }
 
@@ -155,6 +246,7 @@ fn or_else(sections: Vec<Option<String>>, otherwise: &str) -> Vec<Option<String>
 pub(super) fn reach(reach: &Reach, detail: Detail) -> String {
     let headings = [
         "It can start work in",
+        "Its results and questions can start work, if a thread on the way asks for them, in",
         "Its words can reach, if a thread on the way reads or waits",
         "It can reach, if you release a held reply",
     ];
@@ -167,14 +259,27 @@ pub(super) fn reach(reach: &Reach, detail: Detail) -> String {
 pub(super) fn who(who: &Who, detail: Detail) -> String {
     let headings = [
         "Work can be started there from",
+        "Results and questions can start work there, if a thread on the way asks for them, from",
         "Words can get there, if a thread on the way reads or waits, from",
         "It can be reached, if you release a held reply, from",
     ];
-    let mut sections = influence(headings, &who.influenced_by, FROM, detail);
+    let mut sections = vec![sentences("Ways in", &who.ways_in)];
+    sections.extend(influence(headings, &who.influenced_by, FROM, detail));
     sections.push(paths("It can be read from", &who.read_by, Effect::Read, FROM, detail));
     sections.push(paths("Its words can also get to", &who.spreads_to, Effect::Text, TO, detail));
-    let sections = or_else(sections, "No thread outside the project reaches one in it.");
-    page(who.paused, [grants(&who.grants, "No live grant names it.")].into_iter().chain(sections))
+    let (none, no_grant) = match who.thread_id {
+        Some(_) => ("No other thread reaches it through hallpass.", "No live grant names its project."),
+        None => ("No thread outside the project reaches one in it.", "No live grant names it."),
+    };
+    let unasked = who.unasked.as_ref().map(|unasked| {
+        let commands = unasked.allowed_commands.iter().map(|command| format!("\n  {}", one_line(command)));
+        unasked.words.clone() + &commands.collect::<String>()
+    });
+    let around = sentences("Ways in that need no call to hallpass", &who.bypasses);
+    page(
+        who.paused,
+        [unasked, grants(&who.grants, no_grant)].into_iter().chain(or_else(sections, none)).chain([around]),
+    )
 }
 
 /// Shows what the grant in `body` would add, and mints nothing.
@@ -182,11 +287,13 @@ pub(in crate::cli) async fn dry_run(api: &Client, out: Output, body: Value) -> R
     let (preview, detail) = (api.post_as::<Preview>("/review/preview", body).await?, Detail::default());
     let gains = [
         "It could newly start work in",
+        "Its results and questions could newly start work, if a thread on the way asks for them, in",
         "Its words could newly reach, if a thread on the way reads or waits",
         "It could newly reach, if you release a held reply",
     ];
     let exposure = [
         "Work could newly be started in it from",
+        "Results and questions could newly start work in it, if a thread on the way asks for them, from",
         "Words could newly get to it, if a thread on the way reads or waits, from",
         "It could newly be reached, if you release a held reply, from",
     ];
@@ -197,7 +304,10 @@ pub(in crate::cli) async fn dry_run(api: &Client, out: Output, body: Value) -> R
     let sections = [Some(format!("Would grant: {}", preview.grant.words))]
         .into_iter()
         .chain(or_else(added, "It would reach no more of today's threads than it does now."))
-        .chain([paths(shared, &preview.shared_with, Effect::Work, FROM, detail), findings(&preview.findings)])
+        .chain([
+            paths(shared, &preview.shared_with, Effect::Work, FROM, detail),
+            findings("Findings", &preview.findings),
+        ])
         .chain([Some("Nothing was granted. Leave out --dry-run to grant it.".into())]);
     out.say(&preview, &LinkNames::fetch(api, out).await?.apply(&page(false, sections)))
 }

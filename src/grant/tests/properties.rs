@@ -147,6 +147,8 @@ proptest! {
                 let (grant, expected) = (verifier.verify(token).unwrap(), fresh(token, &call, now));
                 prop_assert_eq!(grant.decide(&call, &none(), now).is_ok(), expected);
                 prop_assert_eq!(in_scope(grant.scope(), &call, now), expected);
+                let analysed = verifier.verify_for_analysis(token).unwrap();
+                prop_assert_eq!(analysed.decide(&call, &none(), now), grant.decide(&call, &none(), now));
             }
         }
     }

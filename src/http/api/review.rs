@@ -10,8 +10,8 @@ use crate::{
         App,
         extract::{Body, Path, Query},
     },
-    model::{ProjectId, ThreadId, period::Period},
-    review::{self, Explanation, Preview, Reach, Report, Who},
+    model::{GrantId, ProjectId, ThreadId, period::Period},
+    review::{self, Explanation, FindingKind, FixPreview, Preview, Reach, Report, Who},
     service::{Result, grants::NewGrant},
 };
 
@@ -20,6 +20,8 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(review_grants))
         .routes(routes!(review_reach))
         .routes(routes!(review_who))
+        .routes(routes!(review_into))
+        .routes(routes!(preview_fix))
         .routes(routes!(preview_grant))
         .routes(routes!(explain_call))
 }
@@ -49,6 +51,34 @@ async fn review_reach(State(app): State<App>, Path(id): Path<ThreadId>) -> Resul
 #[utoipa::path(get, path = "/review/who/{id}", responses((status = OK, body = Who)))]
 async fn review_who(State(app): State<App>, Path(id): Path<ProjectId>) -> Result<Json<Who>> {
     app.who(id).await.map(Json)
+}
+
+/// Every way into a thread, and the most that it can do unasked
+#[utoipa::path(get, path = "/review/into/{id}", responses((status = OK, body = Who)))]
+async fn review_into(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Json<Who>> {
+    app.who_reaches_thread(id).await.map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct WhichFix {
+    /// The kind of the grant's finding. Without it, the fix that narrows the grant to what it has used.
+    #[param(inline)]
+    kind: Option<FindingKind>,
+    /// As for the whole review.
+    #[param(value_type = Option<String>)]
+    unused_for: Option<Period>,
+}
+
+/// What a fix of a grant would change, without running it
+#[utoipa::path(get, path = "/review/fix/{id}", params(WhichFix), responses((status = OK, body = FixPreview)))]
+async fn preview_fix(
+    State(app): State<App>,
+    Path(id): Path<GrantId>,
+    Query(which): Query<WhichFix>,
+) -> Result<Json<FixPreview>> {
+    app.preview_fix(id, which.kind, which.unused_for).await.map(Json)
 }
 
 /// What a grant would add, without minting it

@@ -108,6 +108,7 @@ fn row(tx: ReadTx, grant: &GrantView) -> Result<Markup> {
                 }
                 p.byline {
                     (describe::state(grant.state, &terms))
+                    @if !grant.taken_by_limits.is_empty() { (ui::pill(ui::Tone::Warn, "limited")) }
                     span {
                         @if grant.state == GrantState::Active { (describe::time_left(tx.now, grant.terms.expires_at)) " · " }
                         (last_use(tx, grant)) " · " (describe::summary(&terms))
@@ -207,6 +208,7 @@ async fn page(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Page> {
                         }
                     }
                     @if live { dt { "Replies" } dd { (describe::replies(&terms)) } }
+                    @for taken in &grant.taken_by_limits { dt { "Limit" } dd { (taken.to_string()) "." } }
                     @if let Some(old) = &grant.renews_grant_id { dt { "Renews" } dd { (names::grant(old, "An expired grant")) } }
                     @if let Some(new) = &grant.renewed_as_grant_id { dt { "Renewed as" } dd { (names::grant(new, "A newer grant")) } }
                     dt { "Last use" } dd { (last_use(tx, &grant)) }

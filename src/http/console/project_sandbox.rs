@@ -8,7 +8,10 @@ use crate::{
     http::{App, extract::Path},
     model::{Project, ProjectId},
     sandbox::Host,
-    service::{ReadTx, Result, context::preconditions::Tagged},
+    service::{
+        ReadTx, Result,
+        context::{limited, preconditions::Tagged},
+    },
     store::tables::PROJECTS,
 };
 
@@ -21,6 +24,7 @@ pub(super) fn section(tx: ReadTx, project: &Project) -> Result<Markup> {
                 h2.grow { "Sandbox" }
                 button.button data-dialog={ "/projects/" (project.id) "/sandbox" } { "Change…" }
             }
+            @if let Some(taken) = limited::taken_from_project(tx, &project.id)? { p.note { (taken) } }
             @if !config.confine {
                 p.note.warn { "hallpass.toml has confine = false, so every agent can do all that you can." }
             } @else if !project.sandbox.confine {

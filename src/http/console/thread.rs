@@ -27,7 +27,7 @@ use crate::{
     service::{
         self, ReadTx, Result,
         admin::queue,
-        context::threads,
+        context::{limited, threads},
         grants::index,
         hosts::agent_trust::{self, Confinement},
         requests::grant_requests,
@@ -52,6 +52,7 @@ fn menu(thread: &Thread, plain: bool) -> Markup {
         div #menu .menu popover {
             @if !thread.archived { (opens("grant", Icon::Key, "Grant access…")) }
             a.entry href={ "#/review/reach/" (id) } { (ui::icon(Icon::Shield)) "What it can reach" }
+            a.entry href={ "#/review/into/" (id) } { (ui::icon(Icon::Shield)) "What can reach it" }
             a.entry href={ "#/handoffs?thread=" (id) } { (ui::icon(Icon::Arrow)) "Its hand-offs" }
             hr;
             button.entry data-set={ "plain=" (!plain) } {
@@ -94,6 +95,9 @@ fn header(tx: ReadTx, thread: &Thread, plain: bool) -> Result<Markup> {
                     a.clip href={ "#/projects/" (thread.project) } { (names::project(tx, None, &thread.project)?) }
                     span class={ "dot " (tone.class()) } {}
                     span #status { @if thread.archived { "archived" } @else { (status) } }
+                    @if limited::taken_from_thread(tx, thread)?.is_some() {
+                        button #limited .pill.warn data-dialog={ "/threads/" (thread.id) "/settings" } { "limited" }
+                    }
                     @if let Some(warning) = warning {
                         button #standing .pill.warn data-dialog={ "/threads/" (thread.id) "/settings" } { (warning) }
                     }

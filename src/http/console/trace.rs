@@ -49,9 +49,10 @@ fn card(tx: ReadTx, it: &TracedMessage) -> Result<Markup> {
     Ok(html! {
         div.card {
             p { (noun(it.kind)) " from " @if let Some(from) = from { (from.render(tx)?) } @else { b { "you" } } " to " (to.render(tx)?) }
-            @if let Some(excerpt) = &it.excerpt { (ui::excerpt(excerpt)) }
+            @if let Some(excerpt) = &it.excerpt { (ui::excerpt(&format!("{excerpt}{}", if it.excerpt_cut { "…" } else { "" }))) }
             p.byline {
                 @if let Some(status) = it.status { (names::run_state(status, it.held_reason)) }
+                @if it.not_sent { span { "kept for a wait or a read, and not sent" } }
                 (ui::ago(tx.now, it.at))
                 @if let Some(grant) = &it.grant_id { (names::grant(grant, "Grant")) }
             }
@@ -92,7 +93,7 @@ async fn page(State(app): State<App>, Query(Chain { id }): Query<Chain>) -> Resu
         Some(trace) => {
             let trace = trace?;
             html! {
-                @if trace.truncated { p.note.warn { "The chain is longer. These are its newest messages." } }
+                @for gap in &trace.gaps { p.note.warn { (ui::name(gap)) } }
                 (app.read(|tx| branch(tx, &trace.messages, 0))?)
             }
         }

@@ -1,11 +1,11 @@
 //! Deciding a request, and counting the verdict for the audit log.
 
-use std::iter;
+use std::{collections::BTreeSet, iter};
 
 use super::request::AccessRequest;
 use crate::{
-    grant::{Action, Allowed, Basis, Denial, Refused, Request},
-    model::{GrantId, Operation},
+    grant::{Action, Allowed, Basis, Claim, Denial, Limit, Refused, Request, VerifiedGrant},
+    model::{EnvironmentId, GrantId, Operation},
     service::{Code, ReadTx, Refusal, Result, context::counters::Counted},
     store::tables::{PAUSE, PROJECTS, THREADS},
 };
@@ -22,14 +22,36 @@ impl AccessRequest {
 
     /// The verdict as it would be if the user had not paused.
     pub fn decide_unpaused(&self, tx: ReadTx) -> Result<Allowed, Refused> {
-        let environment = tx.context.environment.clone();
-        let mut request = Request::new(environment, self.caller.clone(), self.action, self.target.clone());
-        request = request.attached(self.is_attached(tx)?);
+        let mut request = self.for_rules(tx, &tx.context.environment).attached(self.is_attached(tx)?);
         if let Some(named) = self.named(tx) {
             request = request.naming(named);
         }
         // Lazily, since most calls are decided by the first claim or by none.
-        let allowed = request.decide(iter::once(()).flat_map(|()| self.claims(tx)), &tx, tx.now)?;
+        let verdict = request.decide(iter::once(()).flat_map(|()| self.claims(tx)), &tx, tx.now);
+        self.unless_start_denied(tx, verdict.map_err(|refused| blame_thread_limit(tx, refused))?)
+    }
+
+    /// As `decide_unpaused`, if `grant` were the only one, and `environment` decided. The grant need not be stored, and
+    /// the caller vouches that it has not been revoked.
+    pub fn decide_under(
+        &self,
+        tx: ReadTx,
+        environment: &EnvironmentId,
+        grant: &VerifiedGrant,
+    ) -> Result<Allowed, Refused> {
+        let claim = if self.vouched_reply { Claim::replier } else { Claim::holder };
+        let allowed = self.for_rules(tx, environment).decide([Ok(claim(grant.clone()))], &BTreeSet::new(), tx.now)?;
+        // Only another environment knows which agents its projects have.
+        if *environment == tx.context.environment { self.unless_start_denied(tx, allowed) } else { Ok(allowed) }
+    }
+
+    fn for_rules(&self, tx: ReadTx, environment: &EnvironmentId) -> Request {
+        let mut caller = self.caller.clone();
+        caller.modes = tx.context.config.limits.cap_thread(caller.modes);
+        Request::new(environment.clone(), caller, self.action, self.target.clone())
+    }
+
+    fn unless_start_denied(&self, tx: ReadTx, allowed: Allowed) -> Result<Allowed, Refused> {
         match self.start_denial(tx)? {
             Some(denial) => Err(Refused { grant: allowed.grant().map(|grant| grant.id().clone()), ..denial.into() }),
             None => Ok(allowed),
@@ -94,5 +116,15 @@ impl AccessRequest {
         } else {
             refused.into()
         }
+    }
+}
+
+/// Names `max_thread_runtime_mode` where it keeps every caller from the target.
+fn blame_thread_limit(tx: ReadTx, refused: Refused) -> Refused {
+    match (&refused.denial, tx.context.config.limits.max_thread_runtime_mode) {
+        (Denial::RuntimeEscalation(mode), Some(most)) if *mode > most => {
+            Refused { denial: Denial::Limit(Limit::ThreadRuntimeMode(most)), ..refused }
+        }
+        _ => refused,
     }
 }

@@ -101,7 +101,8 @@ pub(in crate::service) fn permit_collected<'tx>(
     let Some(token) = unless_refused(grants::usable(tx, &record))? else { return Ok(None) };
 
     let address = Address::new(environment.clone(), from.thread_id.clone());
-    let remote = Party::new(address.clone(), from.project_id.clone(), believed_modes(&token, from.modes));
+    let modes = tx.context.config.limits.cap_thread(believed_modes(&token, from.modes));
+    let remote = Party::new(address.clone(), from.project_id.clone(), modes);
     let (own, is_result) = (party(tx, &thread), kind == MessageKind::Result);
     let (request, claim) = if is_result {
         (Request::new(environment.clone(), own, Action::Wait, Target::Thread(remote)), Claim::holder(token))

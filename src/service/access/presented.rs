@@ -44,7 +44,7 @@ pub(super) fn current_copy(
 ) -> Result<VerifiedGrant, Refused> {
     let stored = grants::usable(tx, record)?;
     if presented.descends_from(&stored) {
-        return Ok(presented);
+        return Ok(presented.capped(stored.cap().cloned().unwrap_or_default()));
     }
     let denial = stored.check_live(&tx, tx.now).err().unwrap_or(Denial::Superseded);
     Err(Refused::under(record.id.clone(), denial))

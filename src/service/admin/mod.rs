@@ -7,6 +7,7 @@ pub(crate) mod evaluation;
 mod grants;
 pub(crate) mod handoffs;
 pub(crate) mod keys;
+mod limits;
 mod maintenance;
 pub(crate) mod pause;
 pub(crate) mod projects;

@@ -14,6 +14,7 @@ use crate::{
         audit::Event,
         context::{
             input,
+            limited::CONFINED,
             page::{Page, Paging},
             preconditions::IfMatch,
             projects,
@@ -98,6 +99,7 @@ pub(super) fn save(tx: &mut WriteTx, actor: &str, kind: &str, project: Project) 
 /// Deletes a project that has no threads.
 pub(super) fn remove(tx: &mut WriteTx, actor: &str, id: &ProjectId) -> Result<()> {
     tx.db.remove(&PROJECTS, id)?;
+    tx.db.remove(&CONFINED, id)?;
     allowed_commands::forget_project(tx, id)?;
     tx.db.put(&DELETED_PROJECTS, id, &())?;
     tx.db.announce(Change::Projects);
@@ -107,6 +109,7 @@ pub(super) fn remove(tx: &mut WriteTx, actor: &str, id: &ProjectId) -> Result<()
 impl Service {
     pub async fn create_project(self: &Arc<Self>, new: NewProject) -> Result<Project> {
         let NewProject { confine, read_paths, write_paths, local_ports, pass_env, .. } = new;
+        self.config.limits.check_confined(confine != Some(false))?;
         let (name, path) = (input::name("name", &new.name)?, folder(new.path)?);
         let sandbox = SandboxChange { confine, read_paths, write_paths, local_ports, pass_env };
         let sandbox =
@@ -142,6 +145,7 @@ impl Service {
         if_match: IfMatch,
     ) -> Result<Project> {
         let ProjectChange { confine, read_paths, write_paths, local_ports, pass_env, .. } = change;
+        self.config.limits.check_confined(confine != Some(false))?;
         let (old, path) = (self.project(&id)?, change.path.clone().map(folder).transpose()?);
         let confines_anew = confine.unwrap_or(old.sandbox.confine && path.is_some());
         let sandbox = SandboxChange { confine, read_paths, write_paths, local_ports, pass_env };
@@ -154,6 +158,9 @@ impl Service {
             }
             if confine == Some(true) && !project.sandbox.confine && tx.context.config.agents.confine {
                 confinement::stop_unconfined_agents(tx, &project)?;
+            }
+            if confine == Some(true) {
+                tx.db.remove(&CONFINED, &id)?;
             }
             project.sandbox = sandbox.apply(project.sandbox);
             if let Some(name) = change.name {

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use serde_json::json;
 
 use super::{
-    backup,
+    backup, limits,
     pause::{self, PauseState},
 };
 use crate::{
@@ -89,10 +89,11 @@ impl Service {
             if files::record_if_changed(tx, Event::by_user("admin.token_replaced"), &token_file)? {
                 sessions::sign_out(tx, None, "server")?;
             }
-            let limits = json!({ "limits": tx.context.config.limits });
-            files::record_if_changed(tx, Event::by_user("config.changed").detail(limits), &config_file)?;
+            let detail = json!({ "limits": tx.context.config.limits });
+            files::record_if_changed(tx, Event::by_user("config.changed").detail(detail), &config_file)?;
             backup::secure_if_restored(tx)?;
             threads::index_all(tx)?;
+            limits::apply(tx)?;
             managed::interrupt_all(tx)?;
             pause::state(tx.read())
         });

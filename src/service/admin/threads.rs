@@ -14,6 +14,7 @@ use crate::{
         ReadTx, Refusal, Result, Service, WriteTx,
         context::{
             CHUNK, input,
+            limited::{self, LOWERED},
             page::{Page, Paging},
             preconditions::{self, IfMatch, Tagged},
             projects, threads,
@@ -72,8 +73,14 @@ pub(crate) struct ThreadView {
     pub id: ThreadId,
     pub project_id: ProjectId,
     pub title: String,
+    /// What it gets within the limits.
     #[serde(flatten)]
     pub modes: Modes,
+    #[serde(skip)]
+    stored_modes: Modes,
+    /// What the limits take from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limited: Option<String>,
     /// Given while the modes above follow a joined agent that is or may be broader. It sends within these.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub declared_modes: Option<Modes>,
@@ -105,7 +112,7 @@ pub(crate) struct ThreadView {
 
 impl Tagged for ThreadView {
     fn settings(&self) -> impl Serialize {
-        preconditions::thread_settings(&self.title, self.modes, self.agent.as_deref(), self.archived)
+        preconditions::thread_settings(&self.title, self.stored_modes, self.agent.as_deref(), self.archived)
     }
 }
 
@@ -122,10 +129,12 @@ pub(crate) fn describe(tx: ReadTx, thread: Thread) -> Result<ThreadView> {
         status: thread.status_word().into(),
         agent_status: AgentStatus::for_user(&thread),
         declared_modes: thread.declared_modes,
+        limited: limited::taken_from_thread(tx, &thread)?,
         id: thread.id,
         project_id: thread.project,
         title: thread.title,
-        modes: thread.modes,
+        modes: tx.context.config.limits.cap_thread(thread.modes),
+        stored_modes: thread.modes,
         host: thread.host.as_str().into(),
         agent: thread.host.agent().map(Into::into),
         archived: thread.archived,
@@ -161,6 +170,7 @@ pub(super) fn remove(tx: &mut WriteTx, mut thread: Thread, actor: &str, why: &st
     tx.db.remove(&THREADS, &id)?;
     tx.db.remove(&THREADS_BY_PROJECT, &(thread.project.clone(), id.clone()))?;
     managed::forget(tx, &id)?;
+    tx.db.remove(&LOWERED, &id)?;
     t3::rows::forget(tx, &thread)?;
     tx.db.put(&DELETED_THREADS, &id, &())?;
     tx.db.put(&PURGES, &id, &id)?;
@@ -199,6 +209,7 @@ impl Service {
                 check_title_free(tx.read(), &project, &title)?;
             }
             let modes = Modes::new(new.runtime_mode.unwrap_or_default(), new.interaction_mode.unwrap_or_default());
+            tx.context.config.limits.check_thread_mode(modes.runtime)?;
             let host = host_for(tx.read(), &project, new.agent)?;
             registry::create(tx, Thread::new(id, project, title, modes, host, tx.now), "user")
         });
@@ -239,6 +250,10 @@ impl Service {
             if let Some(title) = change.title {
                 thread.title = input::name("title", &title)?;
             }
+            if let Some(mode) = change.runtime_mode {
+                tx.context.config.limits.check_thread_mode(mode)?;
+                tx.db.remove(&LOWERED, &id)?;
+            }
             if change.runtime_mode.is_some() || change.interaction_mode.is_some() {
                 (thread.modes, thread.declared_modes) = (thread.sender_modes(), None);
             }
@@ -255,6 +270,8 @@ impl Service {
                 }
                 thread.host = host_for(tx.read(), &thread.project, agent)?;
                 managed::reset(tx, &mut thread)?;
+                tx.context.config.limits.check_thread_mode(thread.sender_modes().runtime)?;
+                tx.db.remove(&LOWERED, &id)?;
                 // Whoever ran the thread until now must not go on speaking for it.
                 credentials::end_thread_token(tx, &mut thread)?;
             }

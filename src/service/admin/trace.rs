@@ -1,7 +1,7 @@
 //! A chain of hand-offs and replies as a tree: each message stands under the one that its sender was working on.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -19,15 +19,16 @@ use crate::{
             Entry,
             search::{self, AuditFilter},
         },
+        grants::linked,
         mailbox::timeline,
     },
-    store::tables::{self, RUNS, THREADS},
+    store::tables::{self, RUNS, THREADS, THREADS_BY_PROJECT},
 };
 
 const MAX_MESSAGES: usize = 1000;
 const EXCERPT_CHARS: usize = 200;
-/// How many of a thread's newest runs are searched for the one during which it messaged a neighbour.
-const MAX_RUNS_SEARCHED: usize = 200;
+/// How many of a thread's newest runs are searched for messages from its own project, which the log does not hold.
+const MAX_RUNS_SEARCHED: usize = 1000;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -35,8 +36,10 @@ pub(crate) struct Trace {
     pub correlation_id: String,
     /// Depth first, and oldest first among siblings.
     pub messages: Vec<TracedMessage>,
-    /// Whether only the newest 1,000 are given.
+    /// Whether it has more than the 1,000 messages that are given.
     pub truncated: bool,
+    /// Each place where it stops though the chain may go on, as a sentence.
+    pub gaps: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -63,7 +66,11 @@ pub(crate) struct TracedMessage {
     /// As they are now. They are null once the thread is deleted.
     pub status: Option<RunStatus>,
     pub held_reason: Option<HeldReason>,
+    /// Its first 200 characters, and whether there are more.
     pub excerpt: Option<String>,
+    pub excerpt_cut: bool,
+    /// A run's result that was not sent as a message. Its sender may have waited for it or read it.
+    pub not_sent: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -104,6 +111,8 @@ impl TracedMessage {
             sender_run_id: detail.sender_run_id,
             status: run.as_ref().map(|run| run.status),
             held_reason: run.and_then(|run| run.held),
+            excerpt_cut: whole.as_ref().is_some_and(|whole| text::clip(whole, EXCERPT_CHARS).len() < whole.len()),
+            not_sent: false,
             excerpt: whole.map(|whole| text::clip(&whole, EXCERPT_CHARS).into()),
         })
     }
@@ -129,6 +138,40 @@ impl TracedMessage {
         let detail = Detail { run_id: Some(run.id), sender_run_id, sender_project_id };
         let message = Self::new(tx, run.message.kind, run.requested_at, from, tx.context.address(thread), detail)?;
         Ok(Self { grant_id: run.message.grant, ..message })
+    }
+
+    /// The result of the run that it started, as an answer to its sender.
+    fn result(&self, tx: ReadTx) -> Result<Option<Self>> {
+        let (MessageKind::Send, None, Some(id), Some(sender)) =
+            (self.kind, &self.environment_id, &self.run_id, &self.sender_thread_id)
+        else {
+            return Ok(None);
+        };
+        // The status is null once the thread is deleted.
+        let run = self.status.map(|_| tables::run(tx.db, &self.thread_id, id)).transpose()?.flatten();
+        let Some((result, at)) = run.and_then(|run| run.result.zip(run.completed_at)) else { return Ok(None) };
+        let whole = timeline::text(tx, &self.thread_id, result)?;
+        let excerpt = text::clip(&whole, EXCERPT_CHARS);
+        Ok(Some(Self {
+            depth: 0,
+            seq: None,
+            kind: MessageKind::Result,
+            at,
+            sender_thread_id: Some(self.thread_id.clone()),
+            sender_project_id: self.project_id.clone(),
+            sender_environment_id: None,
+            thread_id: sender.clone(),
+            project_id: self.sender_project_id.clone(),
+            environment_id: self.sender_environment_id.clone(),
+            grant_id: self.grant_id.clone(),
+            run_id: None,
+            sender_run_id: Some(id.clone()),
+            status: None,
+            held_reason: None,
+            excerpt_cut: excerpt.len() < whole.len(),
+            excerpt: Some(excerpt.into()),
+            not_sent: true,
+        }))
     }
 
     /// The run during which it was sent, if that is stored here.
@@ -161,7 +204,7 @@ fn active_at(tx: ReadTx, thread: &ThreadId, time: Timestamp) -> Result<Option<Ru
 fn add_causes(tx: ReadTx, correlation_id: &str, messages: &mut Vec<TracedMessage>) -> Result<()> {
     let mut known: HashSet<_> = messages.iter().filter_map(|message| message.run_id.clone()).collect();
     let mut next = 0;
-    while let Some(message) = messages.get(next).filter(|_| messages.len() < MAX_MESSAGES) {
+    while let Some(message) = messages.get(next).filter(|_| messages.len() <= MAX_MESSAGES) {
         next += 1;
         if message.sender_run_id.as_ref().is_some_and(|id| known.insert(id.clone()))
             && let Some((thread, run)) = message.cause(tx)?
@@ -173,9 +216,62 @@ fn add_causes(tx: ReadTx, correlation_id: &str, messages: &mut Vec<TracedMessage
     Ok(())
 }
 
+/// Adds the chain's other messages within each project that it touched. Gives the threads that had too many runs to search.
+fn add_neighbours(tx: ReadTx, correlation_id: &str, messages: &mut Vec<TracedMessage>) -> Result<Vec<ThreadId>> {
+    let known: HashSet<_> = messages.iter().filter_map(|message| message.run_id.clone()).collect();
+    let start = messages.iter().map(|message| message.at).min().unwrap_or(tx.now);
+    let senders = messages.iter().filter(|it| it.sender_environment_id.is_none()).map(|it| &it.sender_project_id);
+    let projects: BTreeSet<_> = messages.iter().map(|it| &it.project_id).chain(senders).flatten().cloned().collect();
+    let mut unsearched = Vec::new();
+    for thread in projects.iter().flat_map(|project| tx.db.scan(&THREADS_BY_PROJECT, project)) {
+        let thread = thread?;
+        for (index, run) in tx.db.scan(&RUNS, &thread).rev().enumerate() {
+            let run = run?;
+            if run.requested_at < start || messages.len() > MAX_MESSAGES {
+                break;
+            } else if index == MAX_RUNS_SEARCHED {
+                unsearched.push(thread.clone());
+                break;
+            } else if run.message.correlation_id == correlation_id && !known.contains(&run.id) {
+                messages.push(TracedMessage::unlogged(tx, &thread, run)?);
+            }
+        }
+    }
+    Ok(unsearched)
+}
+
+/// Adds the results that no message carried.
+fn add_results(tx: ReadTx, messages: &mut Vec<TracedMessage>) -> Result<()> {
+    let sent: HashSet<_> =
+        messages.iter().filter(|it| it.kind == MessageKind::Result).map(|it| &it.sender_run_id).collect();
+    let unsent = messages.iter().filter(|it| !sent.contains(&it.run_id)).filter_map(|it| it.result(tx).transpose());
+    let unsent = unsent.collect::<Result<Vec<_>>>()?;
+    messages.extend(unsent);
+    Ok(())
+}
+
+/// Where these messages lead that cannot be seen from here.
+fn unseen(tx: ReadTx, messages: &[TracedMessage]) -> Result<Vec<String>> {
+    let environments: BTreeSet<_> =
+        messages.iter().flat_map(|it| [&it.environment_id, &it.sender_environment_id]).flatten().collect();
+    let mut gaps = Vec::new();
+    for id in environments {
+        gaps.push(format!(
+            "It goes on in {}. Trace it there for that part, and for results that were waited for.",
+            linked::name_of(tx, id)?
+        ));
+    }
+    let deleted = messages.iter().filter(|it| it.environment_id.is_none() && it.project_id.is_none());
+    let deleted: BTreeSet<_> = deleted.map(|it| &it.thread_id).collect();
+    gaps.extend(
+        deleted.into_iter().map(|id| format!("The thread {id} was deleted, and with it its texts and results.")),
+    );
+    Ok(gaps)
+}
+
 /// Puts messages in depth-first order. It does not recurse, since a chain can be as deep as it is long.
 fn as_tree(mut messages: Vec<TracedMessage>) -> Vec<TracedMessage> {
-    messages.sort_by_key(|message| (message.at, message.seq));
+    messages.sort_by_key(|message| (message.at, message.not_sent, message.seq));
     let (mut earlier, mut children) = (HashMap::new(), HashMap::<Option<usize>, Vec<usize>>::new());
     for (index, message) in messages.iter().enumerate() {
         // A parent is always earlier, so no circle can hide a message.
@@ -206,10 +302,22 @@ impl Service {
                                shows those that have";
                 return Err(Refusal::new(Code::NotFound, message));
             }
+            add_causes(tx, &correlation_id, &mut messages)?;
+            let unsearched = add_neighbours(tx, &correlation_id, &mut messages)?;
             let truncated = messages.len() > MAX_MESSAGES;
             messages.truncate(MAX_MESSAGES);
-            add_causes(tx, &correlation_id, &mut messages)?;
-            Ok(Trace { correlation_id, messages: as_tree(messages), truncated })
+            let mut gaps = unseen(tx, &messages)?;
+            if truncated {
+                gaps.push(format!(
+                    "It has more than {MAX_MESSAGES} messages. The newest that crossed projects come first; `hallpass audit \
+                     list` has all of those."
+                ));
+            }
+            gaps.extend(unsearched.iter().map(|id| {
+                format!("Only the newest {MAX_RUNS_SEARCHED} runs of {id} were searched for messages from its own project.")
+            }));
+            add_results(tx, &mut messages)?;
+            Ok(Trace { correlation_id, messages: as_tree(messages), truncated, gaps })
         })
         .await
     }

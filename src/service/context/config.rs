@@ -2,16 +2,14 @@
 
 use std::{io, path::PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::{
     agent_config::{AgentConfig, CommandLine},
+    limits::Limits,
     refusal::Result,
 };
-use crate::{
-    model::{InteractionMode, RuntimeMode, period::Period},
-    store::Folder,
-};
+use crate::store::Folder;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -65,7 +63,9 @@ impl Config {
             },
             Err(error) => Err(error.to_string()),
         };
-        parsed.map_err(|cause| ConfigError { path, cause })
+        let mut config = parsed.map_err(|cause| ConfigError { path, cause })?;
+        config.agents.confine |= config.limits.require_confinement;
+        Ok(config)
     }
 }
 
@@ -84,18 +84,6 @@ fn parse(text: &str) -> Result<Config, String> {
     }
     serde_path_to_error::deserialize(toml::Deserializer::from(document))
         .map_err(|error| explain(error.inner(), Some(error.path().to_string())))
-}
-
-/// `[limits]`: what no new grant may exceed.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Limits {
-    /// Counted from the moment of minting or editing.
-    pub max_lifetime: Option<Period>,
-    pub max_runtime_mode: Option<RuntimeMode>,
-    pub max_interaction_mode: Option<InteractionMode>,
-    /// Projects of this environment, each by its id or its name, in any case.
-    pub never_grant: Vec<String>,
 }
 
 /// `[audit]`: how long the log is kept.

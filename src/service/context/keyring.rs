@@ -32,7 +32,7 @@ pub(crate) struct Keys {
 }
 
 /// A verifier for this environment's tokens, with empty caches.
-pub(crate) fn new_verifier(db: &dyn Read) -> Result<Verifier> {
+fn new_verifier(db: &dyn Read) -> Result<Verifier> {
     Ok(Verifier::new(db.all(&KEYS).into_vec()?.into_iter().map(|key| (key.id, key.public_key)).collect()))
 }
 

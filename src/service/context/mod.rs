@@ -6,6 +6,8 @@ pub(crate) mod counters;
 mod digest;
 pub(crate) mod input;
 pub(crate) mod keyring;
+pub(crate) mod limited;
+pub(crate) mod limits;
 pub(crate) mod page;
 pub(crate) mod preconditions;
 pub(crate) mod presence;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    grant::{Denial, Refused},
+    grant::{Denial, Limit, Refused},
     model::string_enum,
     store,
 };
@@ -127,6 +127,8 @@ impl From<Refused> for Refusal {
         const ASK: &str = "Ask the user for a new grant (grant_request); do not retry.";
         const RENEW: &str = "Ask the user to renew the grant, which also delivers withheld results; do not retry.";
         const SEE: &str = "grant_list shows what this thread may do; only the user can widen that (grant_request).";
+        const LIMITED: &str =
+            "No grant can allow it. Only the user can change [limits] in hallpass.toml; do not retry.";
         const NARROWER: &str = "Choose a narrower thread, or ask the user to change the modes or the grant.";
         let (code, next) = match &denial {
             Denial::OutOfReach => return Self::no_such_thread(),
@@ -150,6 +152,12 @@ impl From<Refused> for Refusal {
             Denial::ToItself => (Code::ThreadNotSendable, "Choose another thread from t3_thread_list."),
             Denial::RuntimeEscalation(_) => (Code::RuntimeModeEscalationDenied, NARROWER),
             Denial::InteractionEscalation(_) => (Code::InteractionModeEscalationDenied, NARROWER),
+            Denial::Limit(Limit::Lifetime(_)) => (Code::GrantExpired, ASK),
+            Denial::Limit(Limit::NeverGrant) => (Code::CapabilityDenied, LIMITED),
+            Denial::Limit(Limit::RuntimeMode(_) | Limit::ThreadRuntimeMode(_)) => {
+                (Code::RuntimeModeEscalationDenied, LIMITED)
+            }
+            Denial::Limit(Limit::InteractionMode(_)) => (Code::InteractionModeEscalationDenied, LIMITED),
             Denial::Paused => (Code::Paused, "Try again after the user resumes them."),
             Denial::Unavailable(_) => (Code::Unavailable, "Try again."),
         };

@@ -36,7 +36,7 @@ impl Service {
     /// Runs `work` on the newest durable state. It blocks no writer.
     pub fn read<T>(&self, work: impl FnOnce(ReadTx<'_>) -> Result<T>) -> Result<T> {
         let snapshot = self.store.snapshot()?;
-        work(ReadTx { db: snapshot.db(), context: self, now: self.now(), verifier: None })
+        work(ReadTx { db: snapshot.db(), context: self, now: self.now(), for_analysis: false })
     }
 
     /// As `read`, on a thread where it delays no call.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::{refusal::Result, state::Context};
 use crate::{
-    grant::{LookupError, RevocationId, RevocationList, Verifier},
+    grant::{LookupError, RevocationId, RevocationList},
     model::{GrantId, Run, ThreadId, Timestamp},
     store::{Read, Write, tables::REVOKED},
 };
@@ -18,8 +18,8 @@ pub(crate) struct ReadTx<'tx> {
     pub db: &'tx dyn Read,
     pub context: &'tx Context,
     pub now: Timestamp,
-    /// Verifies stored tokens in place of the verifier that calls share.
-    pub verifier: Option<&'tx Verifier>,
+    /// The review is asking what calls would get, and none is being allowed.
+    pub for_analysis: bool,
 }
 
 impl RevocationList for ReadTx<'_> {
@@ -57,7 +57,7 @@ impl<'tx> WriteTx<'tx> {
 
     /// The state with this request's writes so far.
     pub fn read(&self) -> ReadTx<'_> {
-        ReadTx { db: &*self.db, context: self.context, now: self.now, verifier: None }
+        ReadTx { db: &*self.db, context: self.context, now: self.now, for_analysis: false }
     }
 
     pub fn emit(&mut self, event: DomainEvent) {

@@ -19,8 +19,9 @@ use crate::{
 /// Stores a grant's current token, and records what it now allows.
 pub(crate) fn save(tx: &mut WriteTx, record: &GrantRecord, actor: &str, kind: &str) -> Result<()> {
     let grant = stored::verified(tx.read(), record)?;
-    index::add(tx, record, grant.scope())?;
-    let detail = json!({ "holder": record.holder, "terms": Terms::of(grant.scope()), "keyId": grant.root_key_id() });
+    index::add(tx, record, &grant)?;
+    let detail =
+        json!({ "holder": record.holder, "terms": Terms::of(grant.token_scope()), "keyId": grant.root_key_id() });
     store(tx, record, Event::by(actor, kind).detail(detail))
 }
 
@@ -35,7 +36,7 @@ pub(crate) fn revoke(tx: &mut WriteTx, mut record: GrantRecord, actor: &str, why
     tx.db.put(&REVOKED, id, &tx.now)?;
     (record.revoked_at, record.revoked_seq) = (Some(tx.now), audit::length(tx.read())? + 1);
     record.revoked = Some(Revoked { by: actor.into(), reason: Some(why.into()) });
-    index::end(tx, &record, grant.scope())?;
+    index::end(tx, &record, &grant)?;
     let detail = json!({ "revocationId": id.to_string(), "reason": why });
     store(tx, &record, Event::by(actor, "grant.revoked").detail(detail)).map(|()| record)
 }

@@ -1,11 +1,11 @@
 //! Where each thread's grants and rights to reply lead, so that no call scans a table. The index only finds candidates:
-//! the token decides.
+//! the token decides. It follows the token alone, since the limits can differ from one start to the next.
 
 use std::{collections::BTreeSet, iter, ops::Bound};
 
 use super::{expiry, stored, terms::GrantState};
 use crate::{
-    grant::{Name, Scope},
+    grant::{Name, Scope, VerifiedGrant},
     model::{Address, GrantId, ThreadId, Timestamp},
     service::{ReadTx, Result, WriteTx, context::CHUNK},
     store::{
@@ -61,7 +61,8 @@ fn reached(record: &GrantRecord, reach: &Reach) -> Reached {
     Reached { reach: reach.clone(), grant: record.id.clone(), serial: record.serial, ended: None }
 }
 
-pub(super) fn add(tx: &mut WriteTx, record: &GrantRecord, scope: &Scope) -> Result<()> {
+pub(super) fn add(tx: &mut WriteTx, record: &GrantRecord, grant: &VerifiedGrant) -> Result<()> {
+    let scope = grant.token_scope();
     for (thread, reach) in rows(record, scope) {
         tx.db.put(&REACH, &(thread, reach.clone(), record.serial), &reached(record, &reach))?;
     }
@@ -72,7 +73,8 @@ pub(super) fn add(tx: &mut WriteTx, record: &GrantRecord, scope: &Scope) -> Resu
 }
 
 /// Takes out what `add` put in, before the grant gets another token. Rights to reply carry on.
-pub(crate) fn remove(tx: &mut WriteTx, record: &GrantRecord, scope: &Scope) -> Result<()> {
+pub(crate) fn remove(tx: &mut WriteTx, record: &GrantRecord, grant: &VerifiedGrant) -> Result<()> {
+    let scope = grant.token_scope();
     for (thread, reach) in rows(record, scope) {
         tx.db.remove(&REACH, &(thread, reach, record.serial))?;
     }
@@ -83,8 +85,9 @@ pub(crate) fn remove(tx: &mut WriteTx, record: &GrantRecord, scope: &Scope) -> R
 }
 
 /// Keeps of an ended grant only what is needed to say why a call is refused.
-pub(super) fn end(tx: &mut WriteTx, record: &GrantRecord, scope: &Scope) -> Result<()> {
-    remove(tx, record, scope)?;
+pub(super) fn end(tx: &mut WriteTx, record: &GrantRecord, grant: &VerifiedGrant) -> Result<()> {
+    remove(tx, record, grant)?;
+    let scope = grant.token_scope();
     let mut reached_last = rows(record, scope);
     for Messaged { thread, sender, .. } in tx.db.scan(&MESSAGED, &record.id).into_vec()? {
         let reach = Reach::Sender(sender);
@@ -94,7 +97,7 @@ pub(super) fn end(tx: &mut WriteTx, record: &GrantRecord, scope: &Scope) -> Resu
             reached_last.push((thread, reach));
         }
     }
-    let ended = stored::end_of(record, scope);
+    let ended = stored::end_of(record, grant.scope());
     for key in reached_last {
         // An expiry is stored after it happens, and by then a grant that lasted longer may have been revoked.
         if tx.db.get(&ENDED_REACH, &key)?.is_none_or(|known| known.ended <= ended) {
@@ -134,7 +137,7 @@ pub(crate) fn drop_expired(tx: &mut WriteTx) -> Result<bool> {
     for id in &due {
         let record = tx.db.need(&GRANTS, id)?;
         let grant = stored::verified(tx.read(), &record)?;
-        end(tx, &record, grant.scope())?;
+        end(tx, &record, &grant)?;
     }
     Ok(due.len() == CHUNK / 10)
 }
@@ -142,9 +145,14 @@ pub(crate) fn drop_expired(tx: &mut WriteTx) -> Result<bool> {
 /// Takes out of the index a grant that was seen to have expired at `expired_at`, whatever the clock says now.
 pub(crate) fn store_expiry(tx: &mut WriteTx, id: &GrantId, expired_at: Timestamp) -> Result<()> {
     // A link's token, at the source, has no record.
-    let Some(record) = tx.db.get(&GRANTS, id)? else { return Ok(()) };
-    if tx.db.has(&EXPIRIES, &expiry::key(&record, expired_at))? {
-        end(tx, &record, stored::verified(tx.read(), &record)?.scope())?;
+    let Some(mut record) = tx.db.get(&GRANTS, id)? else { return Ok(()) };
+    let grant = stored::verified(tx.read(), &record)?;
+    let ends_by_limit = grant.cap().is_some_and(|cap| cap.ends_at == Some(expired_at));
+    if ends_by_limit && record.outlived_at.is_none() && record.revoked_at.is_none() {
+        record.outlived_at = Some(expired_at);
+        tx.db.put(&GRANTS, id, &record)?;
+    } else if !tx.db.has(&EXPIRIES, &expiry::key(&record, expired_at))? {
+        return Ok(());
     }
-    Ok(())
+    end(tx, &record, &grant)
 }

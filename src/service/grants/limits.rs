@@ -1,14 +1,18 @@
-//! Checks a grant against `[limits]` in `hallpass.toml`.
+//! Grants under `[limits]` in `hallpass.toml`: a new one is refused past them, and a stored one is capped.
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
 use super::terms::Terms;
 use crate::{
-    model::{InteractionMode, Project, ProjectId, RuntimeMode, period::Period},
+    grant::{Cap, Scope, VerifiedGrant},
+    model::{InteractionMode, Project, ProjectId, RuntimeMode, Timestamp, period::Period},
     service::{ReadTx, Refusal, Result, WriteTx, context::input},
     store::{
         Table,
-        tables::{Holder, PROJECTS},
+        tables::{GrantRecord, Holder, PROJECTS},
     },
 };
 
@@ -36,7 +40,7 @@ pub(crate) fn is_never_granted(tx: ReadTx, project: &Project) -> Result<bool> {
 
 /// One way in which a grant exceeds the limits, with the limit.
 #[derive(Debug)]
-pub(crate) enum Breach {
+enum Breach {
     Projects(Vec<Project>),
     RuntimeMode(RuntimeMode),
     InteractionMode(InteractionMode),
@@ -68,26 +72,78 @@ impl Breach {
     }
 }
 
-/// Why a grant on these terms could not be minted now.
-pub(crate) fn breaches(tx: ReadTx, holder: &Holder, terms: &Terms) -> Result<Vec<Breach>> {
-    let limits = &tx.context.config.limits;
+/// Those of `projects` that `never_grant` keeps from `holder`. It names no project of another environment.
+fn barred(tx: ReadTx, holder: &Holder, projects: impl FnOnce() -> Vec<ProjectId>) -> Result<Vec<Project>> {
     let mut barred = Vec::new();
-    if !limits.never_grant.is_empty() && !matches!(holder, Holder::Remote { .. }) {
-        for id in &terms.target_project_ids {
-            if let Some(project) = tx.db.get(&PROJECTS, id)?
+    if !tx.context.config.limits.never_grant.is_empty() && !matches!(holder, Holder::Remote { .. }) {
+        for id in projects() {
+            if let Some(project) = tx.db.get(&PROJECTS, &id)?
                 && is_never_granted(tx, &project)?
             {
                 barred.push(project);
             }
         }
     }
-    let too_long =
-        |most: &Period| terms.expires_at.is_none_or(|end| most.is_outlasted(tx.now, end, tx.context.time_zone.clone()));
+    Ok(barred)
+}
+
+/// `max_lifetime`, if a grant from `start` to `end` lasts longer.
+fn outlasted(tx: ReadTx, start: Timestamp, end: Option<Timestamp>) -> Option<Period> {
+    let too_long = |most: &Period| end.is_none_or(|end| most.is_outlasted(start, end, tx.context.time_zone.clone()));
+    tx.context.config.limits.max_lifetime.filter(too_long)
+}
+
+/// What the limits leave of a stored grant whose token has `scope`.
+pub(super) fn cap(tx: ReadTx, record: &GrantRecord, scope: &Scope) -> Result<Cap> {
+    let start = record.edited_at.unwrap_or(record.created_at);
+    let end = outlasted(tx, start, scope.expires_at()).and_then(|most| start.checked_add(most.length()).ok());
+    Ok(Cap {
+        barred: barred(tx, &record.holder, || scope.projects())?.into_iter().map(|project| project.id).collect(),
+        ceiling: tx.context.config.limits.grant_ceiling(),
+        ends_at: record.outlived_at.or(Scope::default().with_expiry(end).expires_at()),
+    })
+}
+
+/// Something that a grant's token allows, and a limit does not.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = TakenByLimit)]
+pub(crate) struct Taken {
+    /// The key under `[limits]`.
+    pub limit: String,
+    /// What it does to the grant, as the rest of a sentence.
+    pub effect: String,
+}
+
+impl fmt::Display for Taken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.limit, self.effect)
+    }
+}
+
+/// What the limits take from a grant.
+pub(crate) fn taken(grant: &VerifiedGrant) -> Vec<Taken> {
+    let Some(cap) = grant.cap() else { return Vec::new() };
+    let (own, left) = (Terms::of(grant.token_scope()), Terms::of(grant.scope()));
+    let lowers = |from: &str, to: &str| (from != to).then(|| format!("lowers its ceiling from {from} to {to}"));
+    let barred = Vec::from_iter(cap.barred.iter().map(ProjectId::as_str));
+    let effects = [
+        ("never_grant", (!barred.is_empty()).then(|| format!("takes away {}", barred.join(", ")))),
+        ("max_runtime_mode", lowers(own.max_runtime_mode.as_str(), left.max_runtime_mode.as_str())),
+        ("max_interaction_mode", lowers(own.max_interaction_mode.as_str(), left.max_interaction_mode.as_str())),
+        ("max_lifetime", cap.ends_at.map(|end| format!("ends it at {end}"))),
+    ];
+    effects.into_iter().filter_map(|(limit, effect)| Some(Taken { limit: limit.into(), effect: effect? })).collect()
+}
+
+/// Why a grant on these terms could not be minted now.
+fn breaches(tx: ReadTx, holder: &Holder, terms: &Terms) -> Result<Vec<Breach>> {
+    let limits = &tx.context.config.limits;
+    let barred = barred(tx, holder, || terms.target_project_ids.iter().cloned().collect())?;
     let found = [
         (!barred.is_empty()).then_some(Breach::Projects(barred)),
         limits.max_runtime_mode.filter(|&most| terms.max_runtime_mode > most).map(Breach::RuntimeMode),
         limits.max_interaction_mode.filter(|&most| terms.max_interaction_mode > most).map(Breach::InteractionMode),
-        limits.max_lifetime.filter(too_long).map(Breach::Lifetime),
+        outlasted(tx, tx.now, terms.expires_at).map(Breach::Lifetime),
     ];
     Ok(found.into_iter().flatten().collect())
 }

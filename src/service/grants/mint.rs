@@ -50,6 +50,7 @@ impl NewGrant {
             max_interaction_mode: self.max_interaction_mode,
             expires_at: self.expires_at.map(Some),
         };
+        let own_modes = tx.context.config.limits.cap_thread(source.sender_modes());
         let (holder, defaults) = match self.environment_id.as_ref().filter(|id| **id != tx.context.environment) {
             Some(environment) => {
                 let (holder, most) = linked::offer(tx, source.id.clone(), environment)?;
@@ -61,11 +62,11 @@ impl NewGrant {
                             .copied()
                             .filter(|it| most.operations.contains(it))
                             .collect(),
-                        ..Terms::defaults(source.sender_modes().meet(most.ceiling()))
+                        ..Terms::defaults(own_modes.meet(most.ceiling()))
                     },
                 )
             }
-            None => (Holder::Thread(source.id.clone()), Terms::defaults(source.sender_modes())),
+            None => (Holder::Thread(source.id.clone()), Terms::defaults(own_modes)),
         };
         let terms = checked(tx, &holder, &defaults, &change)?;
         Ok((holder, terms))
@@ -129,6 +130,8 @@ pub(crate) fn mint(tx: &mut WriteTx, holder: Holder, terms: &Terms) -> Result<Gr
         revoked: None,
         renews: None,
         renewed_as: None,
+        edited_at: None,
+        outlived_at: None,
     };
     tx.db.put(&GRANT_ORDER, &serial, &record.id)?;
     if let Some(thread) = record.holder.thread() {
@@ -152,7 +155,7 @@ fn replace(
         _ => Refusal::conflict(format!("{ended}, so it cannot be changed; make a new one")),
     })?;
     if_match.check(&view::describe(tx.read(), record.clone())?)?;
-    index::remove(tx, &record, grant.scope())?;
+    index::remove(tx, &record, &grant)?;
     record.token = next(tx.read(), &mut record, Terms::of(grant.scope()))?.expose().into();
     changes::save(tx, &record, "user", kind)?;
     view::describe_with_token(tx.read(), record)
@@ -196,6 +199,7 @@ impl Service {
     ) -> Result<GrantView> {
         self.write(move |tx| {
             replace(tx, &id, &if_match, "grant.edited", |tx, record, old| {
+                record.edited_at = Some(tx.now);
                 sign(tx, &record.id, &record.holder, &checked(tx, &record.holder, &old, &change)?)
             })
         })

@@ -1,12 +1,12 @@
 //! A stored grant: its token, verified, and whether it has ended.
 
 use super::{
-    expiry,
+    expiry, limits,
     linked::{self, OUTBOUND},
     terms::GrantState,
 };
 use crate::{
-    grant::{Denial, Refused, Scope, VerifiedGrant},
+    grant::{Denial, Limit, Refused, Scope, VerifiedGrant, Verifier},
     model::{GrantId, Timestamp},
     service::{Code, ReadTx, Refusal, Result, context::Revoke},
     store::tables::{EXPIRIES, GRANT_ORDER, GRANTS, GrantRecord, Holder},
@@ -18,24 +18,29 @@ pub(crate) fn find(tx: ReadTx, id: &GrantId) -> Result<GrantRecord> {
     })
 }
 
-/// The stored token, verified. It may have ended.
+/// The stored token, verified and within the limits. It may have ended.
 pub(crate) fn verified(tx: ReadTx, record: &GrantRecord) -> Result<VerifiedGrant, Refused> {
     let verified = match &record.holder {
         Holder::Remote { environment, .. } => tx.db.need(&OUTBOUND, environment)?.verify(tx.context, &record.token),
         Holder::Thread(_) | Holder::Environment(_) => {
-            record.token.parse().and_then(|token| tx.verifier.unwrap_or(&tx.context.keys.verifier()).verify(&token))
+            let verifier = tx.context.keys.verifier();
+            let verify = if tx.for_analysis { Verifier::verify_for_analysis } else { Verifier::verify };
+            record.token.parse().and_then(|token| verify(&verifier, &token))
         }
     };
-    verified.map_err(|invalid| Refused::under(record.id.clone(), invalid.into()))
+    let grant = verified.map_err(|invalid| Refused::under(record.id.clone(), invalid.into()))?;
+    let cap = limits::cap(tx, record, grant.token_scope()).map_err(|fault| Denial::Unavailable(fault.message))?;
+    Ok(grant.capped(cap))
 }
 
 /// As `verified`, but it refuses a grant that expired before the clock was set back.
 fn unless_expired_earlier(tx: ReadTx, record: &GrantRecord) -> Result<VerifiedGrant, Refused> {
     let grant = verified(tx, record)?;
     if let (Some(end), None) = (grant.scope().expires_at(), record.revoked_at) {
-        let stored_as_expired = !tx.db.has(&EXPIRIES, &expiry::key(record, end))?;
+        let indexed = grant.token_scope().expires_at().map(|own| tx.db.has(&EXPIRIES, &expiry::key(record, own)));
+        let stored_as_expired = record.outlived_at.is_some() || indexed.transpose()? == Some(false);
         if (stored_as_expired || expiry::has_passed(tx, &record.id, end)) && tx.now < end {
-            return Err(Refused::under(record.id.clone(), Denial::Expired(end)));
+            return Err(Refused::under(record.id.clone(), grant.expired(end)));
         }
     }
     Ok(grant)
@@ -78,7 +83,7 @@ pub(crate) fn state(tx: ReadTx, record: &GrantRecord) -> Result<GrantState> {
     match unless_expired_earlier(tx, record).and_then(|grant| Ok(grant.check_live(&tx, tx.now)?)) {
         Ok(()) => Ok(GrantState::Active),
         Err(Refused { denial: Denial::Revoked, .. }) => Ok(GrantState::Revoked),
-        Err(Refused { denial: Denial::Expired(_), .. }) => Ok(GrantState::Expired),
+        Err(Refused { denial: Denial::Expired(_) | Denial::Limit(Limit::Lifetime(_)), .. }) => Ok(GrantState::Expired),
         Err(fault) => Err(fault.into()),
     }
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
+    limits::{self, Taken},
     stored,
     terms::{GrantState, Terms},
 };
@@ -33,8 +34,12 @@ pub(crate) struct GrantView {
     pub source_environment_id: EnvironmentId,
     /// The environment that the projects are in.
     pub environment_id: EnvironmentId,
+    /// What it gets within the limits.
     #[serde(flatten)]
     pub terms: Terms,
+    /// What its token allows beyond that.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub taken_by_limits: Vec<Taken>,
     pub created_at: Timestamp,
     pub revoked_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -70,9 +75,11 @@ pub(crate) fn describe(tx: ReadTx, record: GrantRecord) -> Result<GrantView> {
         Holder::Environment(source) => (source.clone(), here()),
         Holder::Remote { environment, .. } => (here(), environment.clone()),
     };
+    let grant = stored::verified(tx, &record)?;
     Ok(GrantView {
         state: stored::state(tx, &record)?,
-        terms: Terms::of(stored::verified(tx, &record)?.scope()),
+        terms: Terms::of(grant.scope()),
+        taken_by_limits: limits::taken(&grant),
         last_used_at: usage_counters::usage(tx, &record.id)?.last_used_at,
         source_thread_id: record.holder.thread().cloned(),
         source_environment_id,

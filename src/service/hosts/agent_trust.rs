@@ -162,6 +162,7 @@ impl Service {
             if thread.archived {
                 return Err(Refusal::conflict(format!("{id} is archived; unarchive it, or name a new thread")));
             }
+            tx.context.config.limits.check_confined(confinement == Confinement::Confined)?;
             joined::declare(tx, &mut thread, modes)?;
             let token = credentials::replace_thread_token(tx, &mut thread)?;
             threads::save(tx, &mut thread)?;

@@ -21,6 +21,7 @@ pub(crate) struct DeclaredModes {
 
 /// The caller saves the thread.
 pub(super) fn declare(tx: &mut WriteTx, thread: &mut Thread, declared: DeclaredModes) -> Result<()> {
+    declared.runtime_mode.map_or(Ok(()), |mode| tx.context.config.limits.check_thread_mode(mode))?;
     let (before, own) = ((thread.modes, thread.declared_modes), thread.sender_modes());
     let own =
         Modes::new(declared.runtime_mode.unwrap_or(own.runtime), declared.interaction_mode.unwrap_or(own.interaction));

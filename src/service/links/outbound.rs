@@ -254,7 +254,7 @@ pub(super) fn follow(tx: &mut WriteTx, link: &mut Outbound, status: &LinkStatus)
             continue;
         };
         (*first_block, record.token) = (grant.blocks().len(), token.expose().into());
-        index::remove(tx, &record, before.scope())?;
+        index::remove(tx, &record, &before)?;
         grants::save(tx, &record, &actor, "grant.rebased")?;
     }
     announce(tx, &environment);

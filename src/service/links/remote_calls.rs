@@ -8,7 +8,7 @@ use crate::{
     grant::{Action, Denial, Refused},
     model::{Address, EnvironmentId, GrantId, Operation, ProjectId, RemoteThread, RunId, ThreadId, random_suffix},
     service::{
-        Code, ReadTx, Result, WriteTx,
+        Code, ReadTx, Refusal, Result, WriteTx,
         access::presented::Presented,
         audit::Event,
         context::{Context, counters::Counted, digest},
@@ -108,9 +108,30 @@ impl RemoteCall {
         if self.action.starts() && thread.started.is_some() {
             return Err(Refused::from(Denial::StartedByAgent).into());
         }
-        let (caller, project_name) = (RemoteThread::from(&thread), tx.db.need(&PROJECTS, &thread.project)?.name);
+        // The destination knows nothing of the limits here, but sends no further than the caller's own modes.
+        let limits = &tx.context.config.limits;
+        let modes = limits.cap_thread(thread.sender_modes()).meet(limits.grant_ceiling());
+        let caller = RemoteThread { modes, ..RemoteThread::from(&thread) };
+        let project_name = tx.db.need(&PROJECTS, &thread.project)?.name;
         let grants = self.selection().select(tx)??;
         Ok(Prepared { link: tx.db.need(&OUTBOUND, &self.environment)?, caller, project_name, grants })
+    }
+
+    /// The destination's refusal, with any limit here that narrowed the caller's ceiling.
+    pub fn name_limits(context: &Context, refusal: Refusal) -> Refusal {
+        let limits = &context.config.limits;
+        let in_force = match refusal.code {
+            Code::RuntimeModeEscalationDenied => vec![
+                limits.max_runtime_mode.map(|most| format!("max_runtime_mode is {most}")),
+                limits.max_thread_runtime_mode.map(|most| format!("max_thread_runtime_mode is {most}")),
+            ],
+            Code::InteractionModeEscalationDenied => {
+                vec![limits.max_interaction_mode.map(|most| format!("max_interaction_mode is {most}"))]
+            }
+            _ => Vec::new(),
+        };
+        let notes: String = in_force.into_iter().flatten().map(|note| format!(" Here, the limit {note}.")).collect();
+        Refusal::new(refusal.code, refusal.message + &notes)
     }
 
     /// Counts an answered call for this side's audit log, and notes the use of `grant`.

@@ -81,9 +81,14 @@ pub(in crate::service) fn admit<'tx>(
 ) -> Result<Receipt> {
     let (crosses_projects, sender) = (permit.grant_id().is_some(), permit.author.sender());
     let kind = if draft.is_answer { MessageKind::Answer } else { permit.kind };
-    // Like a result, a question that the recipient had to expect may start work there.
-    let ceiling = permit.ceiling.filter(|_| !draft.expected);
-    let candidate = Candidate { kind, crosses_projects, ceiling, steered: draft.steered, may_run_unconfined: false };
+    let candidate = Candidate {
+        kind,
+        crosses_projects,
+        ceiling: permit.ceiling,
+        steered: draft.steered,
+        may_run_unconfined: false,
+    }
+    .expected(draft.expected);
     let correlation_id = draft.correlation_id.take().unwrap_or_else(runs::new_correlation_id);
     let mut receipt = Receipt {
         thread_id: permit.to.thread.clone(),
@@ -141,7 +146,7 @@ pub(in crate::service) fn admit<'tx>(
         question: draft.question,
     };
 
-    let mut run = queue::new_run(tx, thread, message, ceiling, subscriber);
+    let mut run = queue::new_run(tx, thread, message, candidate.ceiling, subscriber);
     match plan {
         Plan::Steer => (run, receipt.delivery) = (runs::steer(tx, thread, run)?, Delivery::Steered),
         Plan::Restart => {

@@ -23,6 +23,7 @@ pub(in crate::service) fn release(tx: &mut WriteTx, thread: &mut Thread, run: &m
     if reason == HeldReason::ModeCeiling {
         run.ceiling = Some(thread.modes);
     }
+    tx.context.config.limits.check_confined(reason != HeldReason::Unconfined)?;
     run.may_run_unconfined |= reason == HeldReason::Unconfined;
     let released = plan_again(tx, thread, run, Trigger::Released)?;
     if reason == HeldReason::Steered {

@@ -37,6 +37,16 @@ impl Candidate {
         Self { kind, crosses_projects, ceiling: Some(allowed.ceiling), steered: false, may_run_unconfined: false }
     }
 
+    /// An allowed question.
+    pub fn question(allowed: &Allowed, expected: bool) -> Self {
+        Self { kind: MessageKind::Question, ..Self::sent(allowed) }.expected(expected)
+    }
+
+    /// Like a result, a question that the recipient had to expect may start work there.
+    pub(super) fn expected(self, expected: bool) -> Self {
+        Self { ceiling: self.ceiling.filter(|_| !expected), ..self }
+    }
+
     pub(super) fn stored(run: &Run) -> Self {
         let (kind, crosses_projects) = (run.message.kind, run.message.grant.is_some());
         Self {
@@ -87,6 +97,8 @@ pub(crate) struct Mailbox {
     pub paused: bool,
     /// It is a T3 Code thread whose agent would run outside the sandbox, which the user has not chosen.
     pub unconfined: bool,
+    /// `require_confinement` overrules a release from before it was set.
+    pub confinement_required: bool,
     /// Its agent is blocked, and the next try is not yet due.
     pub agent_blocked: bool,
 }
@@ -151,6 +163,7 @@ pub(crate) fn plan(message: Candidate, trigger: Trigger, mailbox: &Mailbox) -> R
         Trigger::Due if mailbox.paused && message.crosses_projects => return Ok(Plan::Queue),
         Trigger::Due => Plan::Start,
     };
+    let may_run_unconfined = message.may_run_unconfined && !mailbox.confinement_required;
     let counts_now = message.is_counted() && matches!(trigger, Trigger::Arrived(_) | Trigger::Continued);
     Ok(if message.ceiling.is_some_and(|ceiling| !mailbox.modes.within(ceiling)) {
         Plan::Hold(HeldReason::ModeCeiling)
@@ -158,7 +171,7 @@ pub(crate) fn plan(message: Candidate, trigger: Trigger, mailbox: &Mailbox) -> R
         Plan::Hold(HeldReason::LoopLimit)
     } else if message.steered {
         Plan::Hold(HeldReason::Steered)
-    } else if mailbox.unconfined && message.kind != MessageKind::User && !message.may_run_unconfined {
+    } else if mailbox.unconfined && message.kind != MessageKind::User && !may_run_unconfined {
         Plan::Hold(HeldReason::Unconfined)
     } else if mailbox.agent_blocked {
         Plan::Hold(HeldReason::AgentBlocked)
@@ -182,6 +195,7 @@ impl Mailbox {
             foreign_count: thread.foreign_count,
             local_count: thread.local_count,
             loop_limit: tx.context.settings.loop_limit,
+            confinement_required: tx.context.config.limits.require_confinement,
             paused: tx.db.has(&PAUSE, &())?,
             unconfined: matches!(&thread.host, Host::T3(host) if host.unconfined.is_some())
                 && projects::is_confined(tx, &thread.project)?,

@@ -74,6 +74,10 @@ pub(crate) fn all(tx: ReadTx<'_>) -> impl Iterator<Item = Result<AllowedCommand>
     tx.db.all(&ALLOWED).map(|row| Ok(row?))
 }
 
+pub(crate) fn in_project(tx: ReadTx, project: &ProjectId) -> Result<Vec<String>> {
+    tx.db.scan(&ALLOWED, project).map(|row| Ok(row?.command)).collect()
+}
+
 pub(super) fn find(tx: ReadTx, project: &ProjectId, command: &str) -> Result<Option<AllowedCommand>> {
     Ok(tx.db.get(&ALLOWED, &(project.clone(), digest(command)))?)
 }

@@ -56,6 +56,7 @@ pub(super) fn effective(tx: ReadTx, grant: &GrantView) -> Result<Terms> {
         }
     }
     let holder = grant.source_thread_id.as_ref().map(|id| threads::find(tx, id)).transpose()?;
+    terms.max_runtime_mode = tx.context.config.limits.cap_thread(terms.ceiling()).runtime;
     Ok(capped(terms, holder.as_ref()))
 }
 

@@ -166,11 +166,7 @@ pub(super) fn ceilings(ceiling: Option<Modes>, widest: &Terms) -> Markup {
 
 /// Every operation, and the broadest ceiling that the limits allow.
 pub(in crate::http::console) fn broadest(tx: ReadTx) -> Terms {
-    let limits = &tx.context.config.limits;
-    let ceiling = Modes::new(
-        limits.max_runtime_mode.unwrap_or(Modes::BROADEST.runtime),
-        limits.max_interaction_mode.unwrap_or(Modes::BROADEST.interaction),
-    );
+    let ceiling = tx.context.config.limits.grant_ceiling();
     Terms { operations: Operation::ALL.iter().copied().collect(), ..Terms::defaults(ceiling) }
 }
 

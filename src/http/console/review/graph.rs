@@ -10,11 +10,11 @@ use petgraph::{
     visit::{DfsPostOrder, Visitable},
 };
 
-use super::parts::{Side, label, mode_tone};
+use super::parts::{label, mode_tone};
 use crate::{
     http::console::ui::{self, Tone},
     model::RuntimeMode,
-    review::{Arrow, Effect, Names, Path, Place, Via},
+    review::{Arrow, Names, Place},
 };
 
 /// A row's height in pixels, as in `review.css`.
@@ -28,63 +28,56 @@ const MAX_ARCS: usize = 1000;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Stroke {
     Idle,
-    Held,
     Read,
     Work,
     Unasked,
 }
 
 impl Stroke {
-    fn of(mode: RuntimeMode) -> Self {
-        if mode_tone(mode) == Tone::Bad { Self::Unasked } else { Self::Work }
+    fn of(mode: RuntimeMode, commands: usize) -> Self {
+        if mode_tone(mode, commands) == Tone::Bad { Self::Unasked } else { Self::Work }
     }
 
     /// Its class, and what it means.
     fn style(self) -> (&'static str, &'static str) {
         match self {
-            Self::Unasked => ("unasked", "starts work in auto or full-access"),
+            Self::Unasked => ("unasked", "starts work that runs commands unasked"),
             Self::Work => ("work", "starts work"),
             Self::Read => ("read", "reads or waits"),
-            Self::Held => ("held", "replies, held until you release it"),
             Self::Idle => ("idle", "has a grant, but messages and reads no thread"),
         }
     }
 }
 
-/// By who acts and on whom, with whether a reply can start work in the first.
+/// By who acts and on whom, with whether a reply, a result or a question can start work in the first.
 type Arcs = BTreeMap<(Place, Place), (Stroke, bool)>;
 
-pub(super) fn overview(names: &Names, arrows: &[Arrow]) -> Markup {
-    let arc = |arrow: &Arrow| {
-        let stroke = arrow.runtime_mode.map_or(if arrow.reads { Stroke::Read } else { Stroke::Idle }, Stroke::of);
-        ((arrow.from.clone(), arrow.to.clone()), (stroke, arrow.replies))
-    };
-    draw(names, &arrows.iter().map(arc).collect(), None)
-}
-
-/// The steps between projects on `paths`, which lead from `focus` or to it.
-pub(super) fn around<'a>(names: &Names, focus: &Place, paths: impl Iterator<Item = &'a Path>, far: Side) -> Markup {
+/// `focus` is the project that the page is about.
+pub(super) fn section(names: &Names, heading: &str, arrows: &[Arrow], focus: Option<&Place>) -> Markup {
     let mut arcs = Arcs::new();
-    // A path that is cut short has a gap among its steps.
-    for path in paths.filter(|path| path.steps.len() == path.length) {
-        let mut at = path.from.area();
-        for step in &path.steps {
-            let from = std::mem::replace(&mut at, step.to.area());
-            let mode = path.runtime_mode.filter(|_| path.effect == Effect::Work && step.to == path.to);
-            let (ends, stroke) = match step.via {
-                Via::Send | Via::Reply | Via::Assumed => ((from, at.clone()), mode.map_or(Stroke::Work, Stroke::of)),
-                Via::HeldReply => ((from, at.clone()), Stroke::Held),
-                Via::Read | Via::Wait => ((from, at.clone()), Stroke::Read),
-                Via::ReadBy | Via::WaitedOnBy => ((at.clone(), from), Stroke::Read),
-            };
-            if ends.0 != ends.1 {
-                let known = &mut arcs.entry(ends).or_insert((stroke, false)).0;
-                *known = stroke.max(*known);
+    let mut add = |from: &Place, to: &Place, stroke: Stroke, returns: bool| {
+        let known = arcs.entry((from.clone(), to.clone())).or_insert((stroke, returns));
+        *known = (stroke.max(known.0), returns || known.1);
+    };
+    for arrow in arrows {
+        let otherwise = if arrow.reads { Stroke::Read } else { Stroke::Idle };
+        let stroke = arrow.runtime_mode.map_or(otherwise, |mode| Stroke::of(mode, arrow.allowed_commands));
+        let back = arrow.back_runtime_mode.map(|mode| Stroke::of(mode, arrow.back_allowed_commands));
+        add(&arrow.from, &arrow.to, stroke, arrow.replies || back.is_some());
+        // A dot would understate it.
+        if back == Some(Stroke::Unasked) {
+            add(&arrow.to, &arrow.from, Stroke::Unasked, false);
+        }
+    }
+    html! {
+        @if !arcs.is_empty() {
+            section #review-graph {
+                h2 { (heading) }
+                p.muted { "Choose a project to see every path into it, through other threads too." }
+                (draw(names, &arcs, focus))
             }
         }
     }
-    let heading = if far == Side::To { "From its project" } else { "Into the project" };
-    html! { @if !arcs.is_empty() { section #review-graph { h2 { (heading) } (draw(names, &arcs, Some(focus))) } } }
 }
 
 /// Each project after those that reach it, so arcs are short and only one that closes a cycle points up.
@@ -165,7 +158,7 @@ fn draw(names: &Names, arcs: &Arcs, focus: Option<&Place>) -> Markup {
                     span { svg class=(class) aria-hidden="true" { path.arc d="M0 6h20" {} path.tip d="M26 6l-8 -4v8z" {} } (meaning) }
                 }
                 @if arcs.values().any(|&(_, replies)| replies) {
-                    span { svg.work aria-hidden="true" { circle.tip cx="20" cy="6" r="3" {} } "a reply can start work at this end" }
+                    span { svg.work aria-hidden="true" { circle.tip cx="20" cy="6" r="3" {} } "a reply, a result or a question can start work at this end" }
                 }
             }
         }

@@ -1,14 +1,17 @@
 //! The review's lists.
 
+use std::cmp::Reverse;
+
 use maud::{Markup, html};
 
 use crate::{
     http::console::ui::{self, Tone},
     model::{GrantId, ProjectId, RuntimeMode, ThreadId},
-    review::{Effect, Finding, Names, Path, Place, Severity, Summary},
+    review::{Effect, Names, Path, Place, Severity, Summary},
 };
 
-/// The rows of one list. The command line gives all of them.
+/// The rows of one list that are shown at first, and at most. The command line gives all of them.
+const FIRST_ROWS: usize = 6;
 const MAX_ROWS: usize = 200;
 
 /// The end of a path that is away from what the page is about.
@@ -24,6 +27,10 @@ impl Side {
     }
 }
 
+pub(super) fn paused(paused: bool) -> Markup {
+    html! { @if paused { p.note.warn { "Calls across projects are paused. This is what holds once you resume them." } } }
+}
+
 pub(super) fn tone(severity: Severity) -> Tone {
     match severity {
         Severity::High => Tone::Bad,
@@ -32,8 +39,8 @@ pub(super) fn tone(severity: Severity) -> Tone {
     }
 }
 
-pub(super) fn mode_tone(mode: RuntimeMode) -> Tone {
-    if mode >= RuntimeMode::Auto { Tone::Bad } else { Tone::Accent }
+pub(super) fn mode_tone(mode: RuntimeMode, allowed_commands: usize) -> Tone {
+    if mode >= RuntimeMode::Auto || allowed_commands > 0 { Tone::Bad } else { Tone::Accent }
 }
 
 /// A project, as the user calls it.
@@ -75,40 +82,29 @@ pub(super) fn prose(names: &Names, sentence: &str, linked: bool) -> Markup {
     }
 }
 
-fn rows<T>(items: &[T], command: &str, row: impl Fn(&T) -> Markup) -> Markup {
+pub(super) fn rows<T>(items: &[T], command: &str, row: impl Fn(&T) -> Markup) -> Markup {
+    let (first, rest) = items.split_at(items.len().min(FIRST_ROWS));
     html! {
-        ul.rows.card {
-            @for item in items.iter().take(MAX_ROWS) { li { (row(item)) } }
-            @if items.len() > MAX_ROWS {
-                li.muted { span { "And " (items.len() - MAX_ROWS) " more, which " code { (command) } " gives." } }
+        ul.rows.card { @for item in first { li { (row(item)) } } }
+        @if !rest.is_empty() {
+            details.fold {
+                summary { (rest.len()) " more" }
+                ul.rows.card {
+                    @for item in rest.iter().take(MAX_ROWS - FIRST_ROWS) { li { (row(item)) } }
+                    @if items.len() > MAX_ROWS {
+                        li.muted { span { "And " (items.len() - MAX_ROWS) " more, which " code { (command) } " gives." } }
+                    }
+                }
             }
         }
     }
 }
 
-pub(super) fn findings(names: &Names, all: &[Finding]) -> Markup {
-    let row = |finding: &&Finding| {
-        html! {
-            div.finding.grow {
-                div.row { (ui::pill(tone(finding.severity), finding.severity.as_str())) b { (finding.kind.title()) } }
-                p { (prose(names, &finding.reason, true)) }
-                @if let Some(fix) = &finding.fix { (ui::command(fix)) }
-            }
-        }
-    };
-    let of = |severity| Vec::from_iter(all.iter().filter(|finding| finding.severity == severity));
-    html! {
-        section #findings {
-            h2 { "Findings" }
-            @if all.is_empty() { p.note.good { "None." } }
-            @for (severity, found) in Severity::ALL.iter().rev().map(|&it| (it, of(it))).filter(|(_, found)| !found.is_empty()) {
-                details.fold id={ "findings-" (severity) } open[severity > Severity::Low] {
-                    summary { (found.len()) " " (severity) }
-                    (rows(&found, "hallpass review", row))
-                }
-            }
-        }
-    }
+/// A section of sentences, or nothing if there are none.
+pub(super) fn sentences<'a>(names: &Names, id: &str, heading: &str, all: impl Iterator<Item = &'a String>) -> Markup {
+    let all = Vec::from_iter(all);
+    let row = |words: &&String| html! { p.grow { (prose(names, words, true)) } };
+    html! { @if !all.is_empty() { section id=(id) { h2 { (heading) } (rows(&all, "hallpass review", row)) } } }
 }
 
 pub(super) fn grants(names: &Names, heading: &str, all: &[Summary]) -> Markup {
@@ -128,18 +124,20 @@ pub(super) fn paths<'a>(
     effect: Effect,
     side: Side,
 ) -> Markup {
-    let found = Vec::from_iter(all.filter(|path| path.effect == effect));
+    let mut found = Vec::from_iter(all.filter(|path| path.effect == effect));
+    found.sort_by_key(|path| Reverse((path.interaction_mode, path.runtime_mode, path.allowed_commands)));
     let row = |path: &&Path| {
         html! {
             b.far { (ui::name(&label(names, side.of(path)))) }
             p.grow { (prose(names, &path.words, true)) }
-            @if let (Some(runtime), Some(interaction), Effect::Work) = (path.runtime_mode, path.interaction_mode, effect) {
-                (ui::pill(mode_tone(runtime), &format!("{runtime}, {interaction}")))
+            @if let (Some(runtime), Some(interaction), Effect::Work | Effect::Result) = (path.runtime_mode, path.interaction_mode, effect) {
+                @let commands = if path.allowed_commands > 0 { format!(", {}", ui::count(path.allowed_commands, "allowed command")) } else { String::new() };
+                (ui::pill(mode_tone(runtime, path.allowed_commands), &format!("{runtime}, {interaction}{commands}")))
             }
         }
     };
     let command = if side == Side::To { "hallpass review reach --all" } else { "hallpass review who --all" };
     html! {
-        @if !found.is_empty() { section id={ "paths-" (effect) } { h2 { (heading) } (rows(&found, command, row)) } }
+        @if !found.is_empty() { section id={ "paths-" (effect) @if side == Side::From { "-from" } } { h2 { (heading) } (rows(&found, command, row)) } }
     }
 }

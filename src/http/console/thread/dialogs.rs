@@ -22,7 +22,7 @@ use crate::{
     model::{InteractionMode, Modes, ProjectId, RuntimeMode, Thread, ThreadId},
     service::{
         ReadTx, Result,
-        context::{preconditions::Tagged, projects, threads},
+        context::{limited, preconditions::Tagged, projects, threads},
         hosts::agent_trust,
         mailbox::{runs, timeline},
     },
@@ -135,6 +135,7 @@ fn rename(_: ReadTx, thread: &Thread) -> Result<Markup> {
 
 fn settings(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     let body = html! {
+        @if let Some(taken) = limited::taken_from_thread(tx, &thread)? { p.note.warn { (taken) } }
         (agent_and_modes(tx, thread.host.agent(), thread.modes))
         @for warning in agent_trust::of(tx, thread)?.warnings { p.note.warn { (ui::name(&warning)) } }
     };

@@ -1,0 +1,53 @@
+//! Findings about `[limits]`: what they take from threads and projects, and entries that protect nothing.
+
+use super::{
+    finding_kind::{Finding, FindingKind, Severity},
+    fixes,
+    world::World,
+};
+use crate::{
+    model::text,
+    service::{
+        ReadTx, Result,
+        context::limited::{taken_from_project, taken_from_thread},
+        grants::limits,
+    },
+    store::tables::PROJECTS,
+};
+
+pub(super) fn findings(tx: ReadTx, world: &World) -> Result<Vec<Finding>> {
+    let (projects, mut found) = (tx.db.all(&PROJECTS).into_vec()?, Vec::new());
+    for (node, thread) in world.threads.iter().enumerate().filter(|(_, thread)| !thread.archived) {
+        let Some(taken) = taken_from_thread(tx, thread)? else { continue };
+        let reason = format!("{} is broader than [limits] in hallpass.toml allows. {taken}", world.graph.place(node));
+        let finding = FindingKind::BreaksLimit.finding(Some(&thread.id), reason, None);
+        found.push(if tx.context.config.limits.cap_thread(thread.modes) == thread.modes {
+            Finding { fix: Some(fixes::keep_mode(&thread.id, thread.modes.runtime)), ..finding }
+        } else {
+            Finding { severity: Severity::High, ..finding }
+        });
+    }
+    for project in &projects {
+        if let Some(taken) = taken_from_project(tx, &project.id)? {
+            let reason = format!("{} is confined by [limits] in hallpass.toml. {taken}", project.id);
+            found.push(FindingKind::BreaksLimit.finding(
+                None,
+                reason,
+                Some(fixes::confine(&project.id, fixes::KEEPS_LIMIT)),
+            ));
+        }
+    }
+    // A misspelt project would otherwise go unprotected in silence.
+    for name in &tx.context.config.limits.never_grant {
+        if projects.iter().try_fold(false, |found, it| limits::names(tx, name, it).map(|names| found || names))? {
+            continue;
+        }
+        let reason = format!(
+            "never_grant in hallpass.toml lists \"{}\", which is no project's id or name, so it protects nothing. \
+             Put an id from `hallpass project list` there, and restart the server.",
+            text::one_line(name)
+        );
+        found.push(FindingKind::UnmatchedLimit.finding(None, reason, None));
+    }
+    Ok(found)
+}

@@ -1,0 +1,207 @@
+//! Every single step into a thread or a project, with or without hallpass, and the most that it can do there unasked.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{
+    boundaries,
+    graph::{Edge, Flow, Graph, Node, Place, Way},
+    paths::{self, Effect, StepBasis, Via},
+    text::listed,
+    world::World,
+};
+use crate::{
+    model::{GrantId, Host, InteractionMode, ProjectId, RuntimeMode, string_enum, text},
+    sandbox::{Overlap, Through},
+    service::{
+        ReadTx, Result,
+        context::projects,
+        hosts::agent_trust::{self, Confinement},
+        requests::allowed_commands,
+    },
+};
+
+/// How one thread, or a linked environment, gets to another on one basis.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct WayIn {
+    pub from: Place,
+    pub to: Place,
+    pub via: Vec<Via>,
+    pub basis: StepBasis,
+    pub grant_id: Option<GrantId>,
+    /// The most that any of them does. Null if it can only cancel.
+    pub effect: Option<Effect>,
+    pub words: String,
+}
+
+string_enum! {
+    pub(crate) enum BypassKind {
+        SharedFolder = "shared-folder",
+        UnconfinedAgent = "unconfined-agent",
+    }
+}
+
+/// A way in that needs no call to hallpass, so that no grant or limit closes it.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub(crate) struct Bypass {
+    pub kind: BypassKind,
+    pub from: Place,
+    pub words: String,
+}
+
+/// The most that work can do once it has started.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Unasked {
+    /// Of a project, its broadest thread.
+    pub thread: Place,
+    pub runtime_mode: RuntimeMode,
+    pub interaction_mode: InteractionMode,
+    /// Those that you allowed for good, if its modes would have it ask.
+    pub allowed_commands: Vec<String>,
+    pub words: String,
+}
+
+fn noun(flow: Flow) -> &'static str {
+    match flow {
+        Flow::Start => "starting it",
+        Flow::Send => "message",
+        Flow::Reply => "reply",
+        Flow::Result => "result",
+        Flow::Question => "question",
+        Flow::HeldReply => "a reply that is held",
+        Flow::Read => "being read",
+        Flow::Wait => "being waited on",
+        Flow::Assumed => "ways that cannot be seen",
+        Flow::Cancel => "cancelling its own runs",
+    }
+}
+
+/// Each edge at `node`, with the nodes that it goes from and to.
+pub(super) fn steps_at(graph: &Graph, node: Node, way: Way) -> impl Iterator<Item = (Node, &Edge, Node)> {
+    graph.around(node, way).flat_map(move |edge| {
+        let others = graph.members(if way == Way::Forward { &edge.to } else { &edge.from });
+        let step = move |&other| if way == Way::Forward { (node, edge, other) } else { (other, edge, node) };
+        others.iter().filter(move |&&other| other != node).map(step)
+    })
+}
+
+/// The strongest first, and among equals those from other projects.
+pub(super) fn grouped<'a>(graph: &Graph, steps: impl Iterator<Item = (Node, &'a Edge, Node)>) -> Vec<WayIn> {
+    let mut groups = BTreeMap::<_, BTreeMap<Flow, &Edge>>::new();
+    for (from, edge, to) in steps {
+        groups.entry((from, to, edge.ground)).or_default().insert(edge.flow, edge);
+    }
+    let ways = groups.into_iter().map(|((from, to, _), edges)| {
+        let steps = Vec::from_iter(edges.values().map(|&&edge| paths::step(graph, &(edge, Way::Forward, to))));
+        let (from, first) = (graph.place(from).clone(), &steps[0]);
+        let link = if from.environment_id.is_some() { "over a link, " } else { "" };
+        let by = listed(edges.keys().copied().map(noun));
+        WayIn {
+            words: format!("{from} reaches {} by {by} ({link}{})", first.to, first.basis_words()),
+            to: first.to.clone(),
+            via: steps.iter().map(|step| step.via).collect(),
+            basis: first.basis,
+            grant_id: first.grant_id.clone(),
+            effect: edges.keys().copied().filter_map(paths::effect).min(),
+            from,
+        }
+    });
+    let mut ways = Vec::from_iter(ways);
+    ways.sort_by_key(|way| (way.effect.is_none(), way.effect, way.basis == StepBasis::OwnProject));
+    ways
+}
+
+/// Every step from outside `inside` into it.
+pub(super) fn into(graph: &Graph, inside: &[Node]) -> Vec<WayIn> {
+    let own: BTreeSet<_> = inside.iter().collect();
+    let steps = inside.iter().flat_map(|&node| steps_at(graph, node, Way::Backward));
+    grouped(graph, steps.filter(|(from, ..)| !own.contains(from)))
+}
+
+/// `inside` are threads of `project`.
+pub(super) fn bypasses(tx: ReadTx, world: &World, project: &ProjectId, inside: &[Node]) -> Result<Vec<Bypass>> {
+    let mut found = Vec::new();
+    let outside = |node: &Node| !inside.contains(node) && world.threads.get(*node).is_none_or(|it| !it.archived);
+    for node in world.classes.keys().flat_map(|id| world.members(id)).filter(outside) {
+        if is_unconfined(tx, world, node)? {
+            let from = world.graph.place(node).clone();
+            let words = format!(
+                "The agent of {from} is not confined, so it can do all that you can, for whoever puts it to work."
+            );
+            found.push(Bypass { kind: BypassKind::UnconfinedAgent, from, words });
+        }
+    }
+    let mut folders = BTreeMap::new();
+    if projects::find(tx, project)?.path.is_some() && world.members(project).any(|node| outside(&node)) {
+        folders.insert(project.clone(), "work in the same folder".to_owned());
+    }
+    for Overlap { project: entering, other, through } in boundaries::overlaps(tx)? {
+        let from = match &through {
+            _ if entering == *project => other,
+            // Reading the project's files puts nothing in them.
+            Through::Path { writable: false, .. } => continue,
+            _ if other == *project => entering,
+            _ => continue,
+        };
+        folders.entry(from).or_insert(match through {
+            Through::Repository(_) => "share a git repository with it".into(),
+            Through::Nesting => "work in a folder that nests with its own".into(),
+            Through::Path { path, .. } => format!("share {} with it", text::one_line(&path.to_string_lossy())),
+        });
+    }
+    found.extend(folders.into_iter().map(|(from, how)| Bypass {
+        kind: BypassKind::SharedFolder,
+        words: format!("The agents of {from} {how}, so it may read or run what they write."),
+        from: Place::project(&from),
+    }));
+    Ok(found)
+}
+
+fn is_unconfined(tx: ReadTx, world: &World, node: Node) -> Result<bool> {
+    match (world.threads.get(node), &world.graph.place(node).project_id) {
+        (Some(thread), _) if thread.host == Host::External && thread.credential.is_none() => Ok(false),
+        (Some(thread), _) => Ok(agent_trust::of(tx, thread)?.confinement == Confinement::Unconfined),
+        (None, Some(project)) => Ok(!projects::is_confined(tx, project)?),
+        (None, None) => Ok(false),
+    }
+}
+
+/// For the broadest of `inside` that takes messages, if any does.
+pub(super) fn unasked(tx: ReadTx, world: &World, inside: &[Node]) -> Result<Option<Unasked>> {
+    let graph = &world.graph;
+    let open = inside.iter().filter(|&&node| world.threads.get(node).is_none_or(|thread| !thread.archived));
+    let broadest = open.filter_map(|&node| Some((node, graph.modes(node)?))).max_by_key(|&(node, modes)| {
+        (modes.interaction, modes.runtime >= RuntimeMode::Auto, graph.commands(node), modes.runtime)
+    });
+    let Some((node, modes)) = broadest else { return Ok(None) };
+    let thread = graph.place(node).clone();
+    let project = thread.project_id.as_ref().filter(|_| graph.commands(node) > 0);
+    let allowed_commands = project.map(|id| allowed_commands::in_project(tx, id)).transpose()?.unwrap_or_default();
+    let deeds = match (modes.interaction, modes.runtime) {
+        (InteractionMode::Plan, _) => "read and plan",
+        (_, RuntimeMode::ApprovalRequired) => "read",
+        (_, RuntimeMode::AutoAcceptEdits) => "read, and edit its project's files",
+        (_, RuntimeMode::Auto | RuntimeMode::FullAccess) => "read, edit files and run any command",
+    };
+    let mut words = format!("Unasked, {thread} can {deeds} ({} and {}).", modes.runtime, modes.interaction);
+    if !allowed_commands.is_empty() {
+        words += " It can also run the commands that you allowed for good.";
+    }
+    if is_unconfined(tx, world, node)? {
+        words += " It is not confined, so that goes for all that you can reach.";
+    }
+    if world.threads.get(node).map(|it| agent_trust::of(tx, it)).transpose()?.is_some_and(|it| !it.modes_verified) {
+        words += " hallpass cannot verify that it keeps to its modes.";
+    }
+    Ok(Some(Unasked {
+        thread,
+        runtime_mode: modes.runtime,
+        interaction_mode: modes.interaction,
+        allowed_commands,
+        words,
+    }))
+}

@@ -1,0 +1,80 @@
+//! Brings what is stored within the limits when the server starts, and gives back what a lifted limit had taken.
+
+use super::projects;
+use crate::{
+    model::{Project, Thread},
+    service::{
+        Result, WriteTx,
+        audit::search::{self, AuditFilter},
+        context::{
+            limited::{CONFINED, LOWERED},
+            threads,
+        },
+        hosts::registry,
+    },
+    store::{
+        Table,
+        tables::{GRANTS, PROJECTS, THREADS},
+    },
+};
+
+/// Present once the grants that were edited before `edited_at` was stored have it.
+static EDITS_DATED: Table<(), ()> = Table::new("grant_edits_dated");
+
+pub(super) fn apply(tx: &mut WriteTx) -> Result<()> {
+    for thread in tx.db.all(&THREADS).into_vec()? {
+        // hallpass sets the modes of no other agent. The access check bounds what those may send.
+        if thread.host.agent().is_some() {
+            bind_thread(tx, thread)?;
+        }
+    }
+    for project in tx.db.all(&PROJECTS).into_vec()? {
+        bind_project(tx, project)?;
+    }
+    date_edits(tx)
+}
+
+fn bind_thread(tx: &mut WriteTx, mut thread: Thread) -> Result<()> {
+    let current = thread.sender_modes().runtime;
+    let chosen = tx.db.get(&LOWERED, &thread.id)?.unwrap_or(current);
+    let allowed = tx.context.config.limits.max_thread_runtime_mode.map_or(chosen, |most| most.min(chosen));
+    if allowed == current {
+        return Ok(());
+    }
+    if allowed < chosen {
+        tx.db.put(&LOWERED, &thread.id, &chosen)?;
+    } else {
+        tx.db.remove(&LOWERED, &thread.id)?;
+    }
+    thread.declared_modes.as_mut().unwrap_or(&mut thread.modes).runtime = allowed;
+    thread.observe_modes(thread.modes);
+    threads::save(tx, &mut thread)?;
+    registry::record(tx, "server", "thread.changed", &thread)
+}
+
+fn bind_project(tx: &mut WriteTx, mut project: Project) -> Result<()> {
+    let required = tx.context.config.limits.require_confinement;
+    if required && !project.sandbox.confine {
+        tx.db.put(&CONFINED, &project.id, &())?;
+    } else if required || !tx.db.remove(&CONFINED, &project.id)? {
+        return Ok(());
+    }
+    project.sandbox.confine = required;
+    projects::save(tx, "server", "project.changed", project).map(drop)
+}
+
+/// A lifetime counts from the last edit, which an older database has only in its audit log.
+fn date_edits(tx: &mut WriteTx) -> Result<()> {
+    if tx.context.config.limits.max_lifetime.is_none() || tx.db.has(&EDITS_DATED, &())? {
+        return Ok(());
+    }
+    let filter = AuditFilter { kind: Some("grant.edited".into()), ..AuditFilter::default() };
+    for entry in search::find(tx.read(), &filter, None, |entries| entries.collect::<Result<Vec<_>>>())? {
+        let record = entry.event.grant_id.map(|id| tx.db.get(&GRANTS, &id)).transpose()?.flatten();
+        if let Some(mut record) = record.filter(|record| record.edited_at.is_none()) {
+            record.edited_at = Some(entry.at);
+            tx.db.put(&GRANTS, &record.id, &record)?;
+        }
+    }
+    Ok(tx.db.put(&EDITS_DATED, &(), &())?)
+}

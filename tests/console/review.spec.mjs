@@ -1,0 +1,27 @@
+// The review's fixes can be clicked, and its pages stay short.
+import { button, confirm, dialog, expect, test } from "./world.mjs";
+
+test("one click narrows a grant to what it has used", async ({ page, w }) => {
+  const grant = await w.grant("planner", ["api", "web"]);
+  await w.planner.call("t3_thread_read", { threadId: "worker" });
+  await w.open(page, "/review/grants");
+  await button(page, "Narrow to what it has used").click();
+  await expect(page.locator(`#${grant.id}`)).not.toContainText("Never used");
+  expect(await w.items("/grants")).toMatchObject([{ targetProjectIds: ["api"], operations: ["read"] }]);
+});
+
+test("a fix is previewed, and findings are grouped and can be searched", async ({ page, w }) => {
+  for (let n = 0; n < 40; n++) await w.grant("worker", ["web"]);
+  const broad = await w.grant("planner", ["api"], { maxRuntimeMode: "auto" });
+  await w.open(page, "/review");
+  const row = page.locator(`#broad-ceiling-${broad.id}`);
+  await expect(row).toBeInViewport();
+  expect(await page.locator("#findings").evaluate((it) => it.offsetHeight)).toBeLessThan(1500);
+  await row.getByRole("button", { name: "Preview…" }).click();
+  await expect(dialog(page)).toContainText("It raises no new finding.");
+  await confirm(page, "Narrow");
+  await expect(row).toHaveCount(0);
+
+  await page.getByLabel("Find in the review").fill(broad.id);
+  await expect(page.locator("#findings-medium-no-expiry summary")).toContainText("(1)");
+});
