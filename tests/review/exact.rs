@@ -172,7 +172,7 @@ impl Random {
     }
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 struct Edges {
     reads: Pairs,
     waits: Pairs,
@@ -190,6 +190,11 @@ fn id(place: &Value) -> String {
 }
 
 impl Edges {
+    /// A question can pair one grant's right to reply with another's result. The review then shows only those two.
+    fn comparable(&self) -> Self {
+        Self { questions: &self.questions - &(&self.held & &self.results), ..self.clone() }
+    }
+
     fn add(&mut self, from: String, via: &str, to: String) {
         match via {
             "read" => self.reads.insert((from, to)),
@@ -285,8 +290,16 @@ fn check(seed: u64) -> BTreeSet<String> {
     let explained: Pairs = world.pairs().filter(explained).map(|(from, to)| (from.id.clone(), to.id.clone())).collect();
 
     let real = world.try_everything();
-    assert_eq!(Edges::reported(&reaches), real, "seed {seed}: reported on the left, real on the right");
-    assert_eq!(Edges::reported_inward(&intos), real, "seed {seed}: ways in on the left, real on the right");
+    assert_eq!(
+        Edges::reported(&reaches).comparable(),
+        real.comparable(),
+        "seed {seed}: reported on the left, real on the right"
+    );
+    assert_eq!(
+        Edges::reported_inward(&intos).comparable(),
+        real.comparable(),
+        "seed {seed}: ways in on the left, real on the right"
+    );
     assert_eq!(explained, real.reads, "seed {seed}: explain");
 
     let (forward, backward) = (["influences", "reads"], ["influencedBy", "readBy"]);
