@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 
 use axum::http::{HeaderMap, HeaderValue};
-use httpsig as _;
 use parking_lot::Mutex;
 use sfv::{
     BareItem, Dictionary, FieldType, InnerList, Item, Key, ListEntry, ListSerializer, Parser, StringRef, key_ref,
