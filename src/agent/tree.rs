@@ -66,6 +66,11 @@ impl Tree {
     pub(crate) async fn terminate(&self) {
         if cfg!(target_os = "linux") {
             self.terminate_except(&[]).await;
+            // A scan misses the child of a process that forks and exits while it runs.
+            self.terminate_except(&[]).await;
+            if let Some(group) = self.group {
+                send_to_group(group, Signal::Kill);
+            }
         } else if let Some(group) = self.group
             && send_to_group(group, Signal::Terminate)
         {
