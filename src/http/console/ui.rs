@@ -188,9 +188,9 @@ pub(super) fn exact_duration(length: SignedDuration) -> String {
     let (minutes, hours) = (seconds.div_ceil(60), seconds.div_ceil(3600));
     match minutes {
         _ if seconds < 60 => "under a minute".into(),
-        ..60 => format!("{minutes} min"),
-        ..2880 if minutes % 60 == 0 => count(hours, "hour"),
-        ..2880 => format!("{} h {} min", minutes / 60, minutes % 60),
+        0..60 => format!("{minutes} min"),
+        60..2880 if minutes % 60 == 0 => count(hours, "hour"),
+        60..2880 => format!("{} h {} min", minutes / 60, minutes % 60),
         _ if hours % 24 == 0 => count(hours / 24, "day"),
         _ => format!("{} {} h", count(hours / 24, "day"), hours % 24),
     }
