@@ -46,10 +46,11 @@ pub(crate) struct RemoteRun {
     pub held_reason: Option<HeldReason>,
 }
 
-impl From<&Thread> for RemoteThread {
-    fn from(thread: &Thread) -> Self {
-        let Thread { id, project, title, modes, .. } = thread;
-        Self { thread_id: id.clone(), project_id: project.clone(), title: title.clone(), modes: *modes }
+impl RemoteThread {
+    /// `modes` are the broadest in which the thread may start work, which can be narrower than its own.
+    pub fn new(thread: &Thread, modes: Modes) -> Self {
+        let Thread { id, project, title, .. } = thread;
+        Self { thread_id: id.clone(), project_id: project.clone(), title: title.clone(), modes }
     }
 }
 

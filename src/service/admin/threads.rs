@@ -29,6 +29,7 @@ use crate::{
         mailbox::{
             activity::ACTIVITY,
             answers::{ASKED, HAS_ASKED},
+            handoffs,
         },
     },
     store::{
@@ -188,6 +189,7 @@ pub(super) fn purge_deleted(tx: &mut WriteTx) -> Result<bool> {
         + tx.db.purge(&ACTIVITY, &id, CHUNK)?
         + tx.db.purge(&ASKED, &id, CHUNK)?
         + tx.db.purge(&HAS_ASKED, &id, CHUNK)?
+        + handoffs::purge(tx, &id)?
         + tx.db.purge(&SENT, &id, CHUNK)?
         + tx.db.purge(&ATTACHMENTS, &id, CHUNK)?
         + tx.db.purge(&REACH, &id, CHUNK)?

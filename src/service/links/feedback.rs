@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     protocol::{self, Fate, Feedback, MAX_BATCH},
-    selection::Selection,
+    selection::{self, Selection},
 };
 use crate::{
     grant::{Action, Denial, Refused},
-    model::{Address, EnvironmentId, HeldReason, MessageKind, RemoteThread, Run, RunId, ThreadId, text},
+    model::{Address, EnvironmentId, HeldReason, MessageKind, Run, RunId, ThreadId, text},
     service::{
         ReadTx, Result, WriteTx,
         access::{self, Actor, Caller},
@@ -86,7 +86,7 @@ fn fate(tx: ReadTx, destination: &EnvironmentId, unsent: &Unsent) -> Result<Opti
     let selection = Selection { thread: &thread.id, environment: destination, grant: None, action: Action::Send(None) };
     Ok(match (answers::result_as_answer(tx, &thread.id, &run)?, selection.select(tx)?) {
         (Some(text), Ok(grants)) => Some(Fate::Answered {
-            caller: RemoteThread::from(&thread),
+            caller: selection::caller(tx, &thread),
             grants,
             text,
             correlation_id: run.message.correlation_id,

@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{remote_handoffs, selection::Selection};
+use super::{
+    remote_handoffs,
+    selection::{self, Selection},
+};
 use crate::{
     grant::{Action, Denial, Refused},
     model::{Address, EnvironmentId, GrantId, Operation, ProjectId, RemoteThread, RunId, ThreadId, random_suffix},
@@ -108,10 +111,7 @@ impl RemoteCall {
         if self.action.starts() && thread.started.is_some() {
             return Err(Refused::from(Denial::StartedByAgent).into());
         }
-        // The destination knows nothing of the limits here, but sends no further than the caller's own modes.
-        let limits = &tx.context.config.limits;
-        let modes = limits.cap_thread(thread.sender_modes()).meet(limits.grant_ceiling());
-        let caller = RemoteThread { modes, ..RemoteThread::from(&thread) };
+        let caller = selection::caller(tx, &thread);
         let project_name = tx.db.need(&PROJECTS, &thread.project)?.name;
         let grants = self.selection().select(tx)??;
         Ok(Prepared { link: tx.db.need(&OUTBOUND, &self.environment)?, caller, project_name, grants })

@@ -3,7 +3,7 @@
 use super::protocol::MAX_BATCH;
 use crate::{
     grant::{Action, Denial, Name, Refused},
-    model::{EnvironmentId, GrantId, ThreadId},
+    model::{EnvironmentId, GrantId, RemoteThread, Thread, ThreadId},
     service::{
         ReadTx, Result,
         access::presented::Presented,
@@ -11,6 +11,13 @@ use crate::{
     },
     store::tables::{GRANTS, GrantRecord, PAUSE, Reach},
 };
+
+/// `thread` as a destination is told of it. That knows nothing of the limits here, but starts no work in modes broader than
+/// the caller's.
+pub(super) fn caller(tx: ReadTx, thread: &Thread) -> RemoteThread {
+    let limits = &tx.context.config.limits;
+    RemoteThread::new(thread, limits.cap_thread(thread.sender_modes()).meet(limits.grant_ceiling()))
+}
 
 pub(super) struct Selection<'a> {
     pub thread: &'a ThreadId,

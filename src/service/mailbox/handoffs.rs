@@ -107,6 +107,23 @@ pub(crate) fn newest_first<'a>(
     rows.rev().map(|row| Ok(row?))
 }
 
+/// Drops some of a deleted sender's hand-offs, and says how many. One whose thread may still exist stays in the user's
+/// list.
+///
+/// A hand-off outlives the thread that it was sent to, since its row's absence would tell the sender of the deletion.
+pub(in crate::service) fn purge(tx: &mut WriteTx, sender: &ThreadId) -> Result<usize> {
+    let sender = tx.context.address(sender);
+    let sent = newest_first(tx.read(), Some(&sender), None).take(CHUNK).collect::<Result<Vec<_>>>()?;
+    for handoff in &sent {
+        tx.db.remove(&BY_SENDER, &(sender.clone(), handoff.number))?;
+        tx.db.remove(&NUMBERS, &(sender.clone(), handoff.run.clone()))?;
+        if handoff.remote.is_none() && !tx.db.has(&THREADS, &handoff.thread)? {
+            tx.db.remove(&HANDOFFS, &handoff.number)?;
+        }
+    }
+    Ok(sent.len())
+}
+
 /// Indexes the runs of some threads of a database from format 1, and says whether there are more.
 pub(in crate::service) fn upgrade(tx: &mut WriteTx) -> Result<bool> {
     let mut last = match tx.db.get(&UPGRADE, &())? {

@@ -83,7 +83,7 @@ pub(super) fn post(
     tx.db.put(&INBOUND, source, &link)?;
     let message = OutboxMessage {
         number: link.last_number,
-        from: RemoteThread::from(&from),
+        from: RemoteThread::new(&from, tx.context.config.limits.cap_thread(from.sender_modes())),
         to: permit.to.thread.clone(),
         grant_id: origin.grant_id.clone(),
         text: text.into(),

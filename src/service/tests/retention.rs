@@ -23,7 +23,9 @@ async fn deleting_a_thread_frees_its_messages() {
 
     rig.service.delete_thread(parsed("worker"), IfMatch::default()).await.unwrap();
     assert_eq!((holding(&rig, "doomed"), holding(&rig, "kept")), (vec![], vec!["texts".to_owned()]));
-    assert_eq!(holding(&rig, "worker"), ["audit", "deleted_threads", "messaged"]);
+    assert_eq!(holding(&rig, "worker"), ["audit", "deleted_threads", "handoffs", "handoffs_by_sender", "messaged"]);
+    rig.service.delete_thread(parsed("planner"), IfMatch::default()).await.unwrap();
+    assert!(holding(&rig, "planner").iter().all(|table| !table.starts_with("handoff")));
     rig.service.close().await;
 }
 
