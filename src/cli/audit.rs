@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::{
     Context, Exit,
     client::{Client, given},
-    describe::LinkNames,
+    describe::Names,
     output::{self, Column, Output, cell},
     responses::{Page, Typed},
     time,
@@ -152,7 +152,7 @@ async fn list(api: &Client, out: Output, filter: &Filter) -> Result<()> {
     if out.json {
         return Output::print_json(&json!({ "items": items, "nextCursor": cursor }));
     }
-    let (here, names) = (format!("{}/", api.info.environment_id), LinkNames::fetch(api, out).await?);
+    let (here, names) = (format!("{}/", api.info.environment_id), Names::fetch(api, out).await?);
     for entry in &mut items {
         entry["detail"] = names.apply(&summary(entry)).into();
         for key in ["actor", "thread"] {
@@ -271,7 +271,7 @@ struct TracedMessage {
 }
 
 impl TracedMessage {
-    fn line(&self, names: &LinkNames) -> String {
+    fn line(&self, names: &Names) -> String {
         let party = |environment: &Option<EnvironmentId>, project: &Option<String>, thread: &Option<String>| {
             let parts = [environment.as_ref().map(|id| names.of(id)), project.as_deref(), thread.as_deref()];
             Some(Vec::from_iter(parts.into_iter().flatten()).join("/")).filter(|path| !path.is_empty())
@@ -314,7 +314,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Audit(Audit::Verify { file, keys, checkpoints }) => verify(out, &file, &keys, &checkpoints),
         Command::Trace { correlation_id } => {
             let api = context.client()?;
-            let names = LinkNames::fetch(&api, out).await?;
+            let names = Names::fetch(&api, out).await?;
             let trace: Typed<Trace> =
                 api.fetch(api.request(Method::GET, "/trace").query(&[("correlationId", correlation_id)])).await?;
             let gaps = trace.gaps.iter().map(|gap| text::one_line(gap).into_owned());

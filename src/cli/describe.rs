@@ -1,4 +1,5 @@
-//! Grants and authors in words, with each linked environment under the name that the user gave its link.
+//! Grants and authors in words, with each linked environment under the name that the user gave its link, and each of
+//! T3 Code's projects and threads, whose ids are UUIDs, under its name or title.
 
 use std::collections::HashMap;
 
@@ -6,19 +7,46 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{
-    client::Client,
+    client::{self, Client},
     output::{self, Output, joined},
     responses::{Author, Grant, Link, RevokedGrants, Typed},
 };
-use crate::model::{EnvironmentId, ProjectId};
+use crate::model::{EnvironmentId, ProjectId, text};
 
 #[derive(Default)]
-pub(super) struct LinkNames(HashMap<EnvironmentId, String>);
+pub(super) struct Names {
+    links: HashMap<EnvironmentId, String>,
+    by_uuid: HashMap<String, String>,
+}
 
-impl LinkNames {
+fn is_uuid(id: &str) -> bool {
+    id.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+}
+
+/// An agent may have chosen a title, so each is quoted, and has the start of its id beside it.
+async fn names_by_uuid(api: &Client) -> Result<HashMap<String, String>> {
+    let mut names = HashMap::new();
+    for (path, field) in [("/projects", "name"), ("/threads", "title")] {
+        for item in api.items(path, &[]).await? {
+            let (id, name) = (client::text(&item, "id"), text::clip(client::text(&item, field), 60));
+            if is_uuid(id) {
+                names.insert(id.into(), format!("{name:?} ({})", text::clip(id, 8)));
+            }
+        }
+        if names.is_empty() {
+            break;
+        }
+    }
+    Ok(names)
+}
+
+impl Names {
     /// JSON keeps the ids, so with `--json` nothing is fetched.
     pub async fn fetch(api: &Client, out: Output) -> Result<Self> {
-        let links: Vec<Link> = if out.json { Vec::new() } else { api.items_as("/links", &[]).await? };
+        if out.json {
+            return Ok(Self::default());
+        }
+        let links: Vec<Link> = api.items_as("/links", &[]).await?;
         // A name that has since gone to a link with another environment would mislead.
         let is_reused = |link: &Link| {
             let rival = |other: &Link| other.name == link.name && other.environment_id != link.environment_id;
@@ -26,25 +54,44 @@ impl LinkNames {
         };
         let mut named = Vec::from_iter(links.iter().filter(|link| !is_reused(link)));
         named.sort_by_key(|link| (link.is_active(), link.is_outbound()));
-        Ok(Self(named.into_iter().map(|link| (link.environment_id.clone(), link.name.clone())).collect()))
+        let links = named.into_iter().map(|link| (link.environment_id.clone(), link.name.clone())).collect();
+        Ok(Self { links, by_uuid: names_by_uuid(api).await? })
+    }
+
+    /// A project or a thread: its name if its id is a UUID, else that id.
+    pub fn readable<'a>(&'a self, id: &'a str) -> &'a str {
+        self.by_uuid.get(id).map_or(id, String::as_str)
+    }
+
+    /// A line with a command keeps its ids, so that it can be pasted.
+    fn name_uuids(&self, line: &str) -> String {
+        if self.by_uuid.is_empty() || line.contains("$ hallpass") || line.contains("`hallpass") {
+            return line.into();
+        }
+        let ends_id = |it: char| !it.is_ascii_alphanumeric() && it != '-';
+        let words = line.split_inclusive(ends_id).map(|word| word.split_at(word.trim_end_matches(ends_id).len()));
+        words.flat_map(|(id, rest)| [self.readable(id), rest]).collect()
     }
 
     /// The link's name, else the id.
     pub fn of<'a>(&'a self, environment: &'a EnvironmentId) -> &'a str {
-        self.0.get(environment).map_or(environment.as_str(), String::as_str)
+        self.links.get(environment).map_or(environment.as_str(), String::as_str)
     }
 
     /// Puts names into text that the server wrote. Only ids of the generated form are replaced: another environment
     /// chooses its own id, and could pick an ordinary word.
     pub fn apply(&self, text: &str) -> String {
         let length = EnvironmentId::generate().as_str().len();
-        let generated = self.0.iter().filter(|(id, _)| id.as_str().starts_with("env_") && id.as_str().len() == length);
-        generated.fold(text.into(), |text, (id, name)| text.replace(id.as_str(), name))
+        let generated =
+            self.links.iter().filter(|(id, _)| id.as_str().starts_with("env_") && id.as_str().len() == length);
+        let text = generated.fold(String::from(text), |text, (id, name)| text.replace(id.as_str(), name));
+        text.split_inclusive('\n').map(|line| self.name_uuids(line)).collect()
     }
 
     pub fn author(&self, author: &Author) -> String {
-        let project = author.sender_project_id.as_ref().map_or("-", ProjectId::as_str);
-        match (author.created_by.as_str(), &author.sender_thread_id, &author.sender_environment_id) {
+        let project = self.readable(author.sender_project_id.as_ref().map_or("-", ProjectId::as_str));
+        let thread = author.sender_thread_id.as_ref().map(|id| self.readable(id.as_str()));
+        match (author.created_by.as_str(), thread, &author.sender_environment_id) {
             ("user", ..) => "you".into(),
             ("server", None, _) => "hallpass".into(),
             (_, None, _) => "its agent".into(),
@@ -55,13 +102,13 @@ impl LinkNames {
 
     fn holder(&self, grant: &Grant) -> String {
         let any = || format!("any thread on {}", self.of(&grant.source_environment_id));
-        grant.source_thread_id.as_ref().map_or_else(any, ToString::to_string)
+        grant.source_thread_id.as_ref().map_or_else(any, |id| self.readable(id.as_str()).into())
     }
 
     fn projects(&self, grant: &Grant) -> Vec<String> {
         let is_remote = grant.source_thread_id.is_some() && grant.environment_id != grant.source_environment_id;
         let link = if is_remote { format!("{}/", self.of(&grant.environment_id)) } else { String::new() };
-        grant.target_project_ids.iter().map(|project| format!("{link}{project}")).collect()
+        grant.target_project_ids.iter().map(|project| format!("{link}{}", self.readable(project.as_str()))).collect()
     }
 
     /// A grant for a table, with its holder and its projects as the user would write them.
@@ -89,5 +136,21 @@ pub(super) fn revoked(answer: &RevokedGrants) -> String {
     match &answer.revoked_grant_ids[..] {
         [] => "There was no live grant to revoke.".into(),
         ids => format!("Revoked {}.", joined(ids)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_uuid_is_named_except_in_a_command() {
+        let id = "2b6fda91-0000-4000-8000-000000000000";
+        let names = Names { by_uuid: [(id.into(), "Plan".into())].into(), ..Names::default() };
+        let command = format!("  $ hallpass thread edit {id}");
+        assert_eq!(
+            names.apply(&format!("é hq/{id} reads {id}.\n{command}")),
+            format!("é hq/Plan reads Plan.\n{command}")
+        );
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     Context,
     client::{Client, given, only},
-    describe::{self, LinkNames},
+    describe::{self, Names},
     grant_request,
     output::{self, Column, Output},
     responses::{Grant, RevokedGrants, Thread, Typed},
@@ -163,7 +163,7 @@ async fn targets(api: &Client, names: &[String]) -> Result<(Option<EnvironmentId
 /// Says what a new or changed grant allows, and warns of what keeps it from doing all of that now.
 async fn report(api: &Client, out: Output, verb: &str, grant: Typed<Grant>) -> Result<()> {
     let is_local = grant.environment_id == grant.source_environment_id;
-    let names = if is_local { LinkNames::default() } else { LinkNames::fetch(api, out).await? };
+    let names = if is_local { Names::default() } else { Names::fetch(api, out).await? };
     out.say(&grant, &format!("{verb} {}: {}", grant.id, names.grant_sentence(&grant)))?;
     if let Some(thread) = &grant.source_thread_id {
         let own = api.get_as::<Thread>(&format!("/threads/{thread}")).await?.runtime_mode;
@@ -239,7 +239,7 @@ impl Change {
             ensure!(
                 environment.is_none_or(|it| it == grant.environment_id),
                 "the grant reaches {}, and cannot move; write a linked project as LINK/PROJECT",
-                LinkNames::fetch(api, out).await?.of(&grant.environment_id)
+                Names::fetch(api, out).await?.of(&grant.environment_id)
             );
             body["targetProjectIds"] = projects.into();
         }
@@ -267,7 +267,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             };
             let query = [thread.as_deref().map(|id| ("sourceThreadId", id)), (!all).then_some(("state", "active"))];
             let grants = api.items_as::<Typed<Grant>>("/grants", &Vec::from_iter(query.into_iter().flatten())).await?;
-            let names = LinkNames::fetch(api, out).await?;
+            let names = Names::fetch(api, out).await?;
             let rows = grants.into_iter().map(|grant| if out.json { grant.json } else { names.grant_row(grant) });
             let none =
                 "No grants. Make one with `hallpass grant create THREAD --to PROJECT`; --all shows those that ended.";
@@ -280,7 +280,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                 return Output::print_json(&grant);
             }
             let blocks = grant.datalog.clone();
-            out.record(&LinkNames::fetch(api, out).await?.grant_row(grant), FIELDS)?;
+            out.record(&Names::fetch(api, out).await?.grant_row(grant), FIELDS)?;
             for (index, checks) in blocks.iter().enumerate() {
                 output::print(&format!("\n// block {index}"))?;
                 checks.iter().try_for_each(|check| output::print(&format!("{check};")))?;

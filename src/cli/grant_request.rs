@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{
     client::Client,
-    describe::LinkNames,
+    describe::Names,
     output::{self, Output, joined},
     responses::Typed,
 };
@@ -14,13 +14,13 @@ use crate::{
 };
 
 /// The project that approving would grant, as the user would write it.
-fn granted(project: &RequestedProject, names: &LinkNames) -> Option<String> {
+fn granted(project: &RequestedProject, names: &Names) -> Option<String> {
     let link = project.environment_id.as_ref().map(|id| format!("{}/", names.of(id))).unwrap_or_default();
     project.project_id.as_ref().map(|id| format!("{link}{id}"))
 }
 
 /// The first line holds none of the agent's words, and says what approving gives.
-pub(super) fn print(request: &GrantRequestView, names: &LinkNames, indent: &str) -> Result<()> {
+pub(super) fn print(request: &GrantRequestView, names: &Names, indent: &str) -> Result<()> {
     let GrantRequestView { id, thread_id, project_id, projects, operations, reason, .. } = request;
     let operations = joined(operations.as_deref().unwrap_or(Operation::DEFAULT));
     let found = Vec::from_iter(projects.iter().filter_map(|project| granted(project, names)));
@@ -39,6 +39,6 @@ pub(super) async fn list(api: &Client, out: Output) -> Result<()> {
     if out.json || requests.is_empty() {
         return out.table(requests.into_iter().map(|it| it.json).collect(), &[], "No thread asks for a grant.");
     }
-    let names = LinkNames::fetch(api, out).await?;
+    let names = Names::fetch(api, out).await?;
     requests.iter().try_for_each(|request| print(request, &names, ""))
 }

@@ -8,7 +8,7 @@ use super::{
     Context,
     agents::approval,
     client::Client,
-    describe::LinkNames,
+    describe::Names,
     output::{self, Column, Output, local_time},
     responses::{Page, Typed},
     time,
@@ -85,17 +85,12 @@ impl Options {
 }
 
 /// `PROJECT/THREAD`, after the link's name if it is on another machine.
-fn place(
-    names: &LinkNames,
-    environment: Option<&EnvironmentId>,
-    project: Option<&ProjectId>,
-    thread: &ThreadId,
-) -> String {
+fn place(names: &Names, environment: Option<&EnvironmentId>, project: Option<&ProjectId>, thread: &ThreadId) -> String {
     let parts = [environment.map(|id| names.of(id)), project.map(ProjectId::as_str), Some(thread.as_str())];
     Vec::from_iter(parts.into_iter().flatten()).join("/")
 }
 
-fn ends(names: &LinkNames, it: &HandoffView) -> (String, String) {
+fn ends(names: &Names, it: &HandoffView) -> (String, String) {
     (
         place(names, it.sender_environment_id.as_ref(), it.sender_project_id.as_ref(), &it.sender_thread_id),
         place(names, it.environment_id.as_ref(), it.project_id.as_ref(), &it.thread_id),
@@ -118,7 +113,7 @@ fn excerpt(whole: Option<&str>) -> Option<String> {
     Some(if start.len() < whole.len() { format!("{start}…") } else { start.into() })
 }
 
-pub(super) fn print_table<'a>(handoffs: impl Iterator<Item = &'a HandoffView>, names: &LinkNames) -> Result<()> {
+pub(super) fn print_table<'a>(handoffs: impl Iterator<Item = &'a HandoffView>, names: &Names) -> Result<()> {
     let row = |it: &HandoffView| {
         let (from, to) = ends(names, it);
         json!({
@@ -129,7 +124,7 @@ pub(super) fn print_table<'a>(handoffs: impl Iterator<Item = &'a HandoffView>, n
     Output { json: false }.table(handoffs.map(row).collect(), COLUMNS, "No hand-offs.")
 }
 
-fn print_long(it: &HandoffView, names: &LinkNames) -> Result<()> {
+fn print_long(it: &HandoffView, names: &Names) -> Result<()> {
     let (from, to) = ends(names, it);
     output::print(&format!("{}  {from} to {to}: {}", it.run_id, status(it)))?;
     let activity = it.activity.clone().unwrap_or_default();
@@ -172,7 +167,7 @@ pub(super) async fn run(context: &Context, options: Options) -> Result<()> {
         handoffs.truncate(limit);
         output::warn(&format!("these are the newest {limit}; --limit shows more"));
     }
-    let names = LinkNames::fetch(api, out).await?;
+    let names = Names::fetch(api, out).await?;
     if out.json {
         out.table(handoffs.into_iter().map(|it| it.json).collect(), COLUMNS, "")
     } else if options.long && !handoffs.is_empty() {

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{
     Context,
     client::{Client, given},
-    describe::{self, LinkNames},
+    describe::{self, Names},
     output::{self, Output},
     responses::{Grant, RevokedGrants},
 };
@@ -59,7 +59,7 @@ async fn confirm(api: &Client, out: Output, id: u32, yes: bool) -> Result<()> {
         return Ok(());
     }
     output::note(&format!("Retiring key {id} ends these grants for good:"));
-    let names = LinkNames::fetch(api, out).await?;
+    let names = Names::fetch(api, out).await?;
     grants.iter().for_each(|grant| output::note(&format!("  {}: {}", grant.id, names.grant_sentence(grant))));
     if yes {
         return Ok(());

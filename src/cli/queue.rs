@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     Context,
-    describe::LinkNames,
+    describe::Names,
     output::Column,
     responses::{Author, QueueEffect, Typed},
     thread,
@@ -62,7 +62,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
         Command::List { thread } => {
             let mut items = api.items_as::<Typed<Author>>(&queue(&thread).await?, &[]).await?;
-            let names = LinkNames::fetch(&api, out).await?;
+            let names = Names::fetch(&api, out).await?;
             items.iter_mut().filter(|_| !out.json).for_each(|item| item.json["from"] = names.author(item).into());
             out.table(items.into_iter().map(|item| item.json).collect(), COLUMNS, "The queue is empty.")
         }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Context, agents::approval, describe::LinkNames, grant_request, output, responses::Typed};
+use super::{Context, agents::approval, describe::Names, grant_request, output, responses::Typed};
 use crate::{
     model::text,
     service::admin::attention::{AttentionItem, AttentionKind},
@@ -14,6 +14,7 @@ fn heading(kind: AttentionKind) -> &'static str {
         AttentionKind::Approval => "Approvals",
         AttentionKind::GrantRequest => "Requests for grants",
         AttentionKind::AgentBlocked => "Blocked agents",
+        AttentionKind::GrantExpired => "Expired grants",
         AttentionKind::LinkDown => "Links that are down",
         AttentionKind::Hold => "Held messages",
     }
@@ -28,11 +29,12 @@ fn next_step(item: &AttentionItem) -> Option<String> {
         AttentionKind::Approval => Some(format!("hallpass approval allow {id}    (or refuse)")),
         AttentionKind::GrantRequest => Some(format!("hallpass grant approve {id}    (or refuse)")),
         AttentionKind::Hold => Some(format!("hallpass queue release {} {id}    (or cancel)", item.thread_id.as_ref()?)),
+        AttentionKind::GrantExpired => Some(format!("hallpass grant renew {id} --expires 12h    (or revoke)")),
         AttentionKind::AgentBlocked => None,
     }
 }
 
-fn print(item: &AttentionItem, names: &LinkNames) -> Result<()> {
+fn print(item: &AttentionItem, names: &Names) -> Result<()> {
     match (&item.approval, &item.grant_request) {
         (Some(waiting), _) => approval::print(&json!(waiting), names, "  ")?,
         (_, Some(request)) => grant_request::print(request, names, "  ")?,
@@ -53,7 +55,7 @@ pub(super) async fn run(context: &Context) -> Result<()> {
         count => format!("{count} things wait"),
     };
     output::print(&format!("The server runs at {}. {count} for you.", api.info.url))?;
-    let names = LinkNames::fetch(api, out).await?;
+    let names = Names::fetch(api, out).await?;
     // The server sorts them by kind.
     for group in items.chunk_by(|one, next| one.kind == next.kind) {
         output::print(&format!("\n{}", heading(group[0].kind)))?;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{
     Context,
     client::{self, Client, given},
-    describe::LinkNames,
+    describe::Names,
     output::{self, Column, cell, field},
     responses::{Author, QueueEffect, Secret, Thread, Typed},
 };
@@ -202,7 +202,7 @@ struct TimelineItem {
     author: Author,
 }
 
-fn print_timeline(items: &[TimelineItem], names: &LinkNames) -> Result<()> {
+fn print_timeline(items: &[TimelineItem], names: &Names) -> Result<()> {
     for item in items {
         let title = item.title.as_ref().map(|title| format!(": {}", one_line(title))).unwrap_or_default();
         let why = item.refusal_reason.as_ref().map(|why| format!(": {}", one_line(why))).unwrap_or_default();
@@ -246,7 +246,9 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             };
             let query = project.as_deref().map(|id| ("projectId", id));
             let threads = api.items_as::<Typed<Thread>>("/threads", query.as_slice()).await?;
+            let names = Names::fetch(&api, out).await?;
             let rows = threads.into_iter().filter(|thread| all || !thread.archived).map(|mut thread| {
+                thread.json["projectId"] = names.readable(thread.project_id.as_str()).into();
                 if let Some(agent) = thread.agent.clone().filter(|_| !out.json && !thread.modes_verified) {
                     thread.json["agent"] = format!("{agent} (modes not verified)").into();
                 }
@@ -267,9 +269,12 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             }
             show(api.patch(&path(&thread, "").await?, body).await?)
         }
-        Command::Archive { thread } => {
-            archive(&thread, true, "is archived, and its grants, its run and its queue have ended.").await
-        }
+        Command::Archive { thread } => archive(
+            &thread,
+            true,
+            "is archived, and its grants, its run and its queue have ended. A worktree with uncommitted work is kept.",
+        )
+        .await,
         Command::Unarchive { thread } => {
             archive(&thread, false, "is not archived. The grants that archiving revoked stay revoked.").await
         }
@@ -306,7 +311,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         }
         Command::Timeline { thread } => {
             let items = api.items_as(&path(&thread, "/timeline").await?, &[]).await?;
-            print_timeline(&items, &LinkNames::fetch(&api, out).await?)
+            print_timeline(&items, &Names::fetch(&api, out).await?)
         }
         Command::Interrupt { thread, cancel_queued } => {
             let effect = api

@@ -68,7 +68,7 @@ impl Fixer<'_> {
         }
         if is_broad(terms) {
             let reason = format!(
-                "The grant of {holder} reaches threads in {}, where a message runs commands and nobody is asked.",
+                "The grant of {holder} has the ceiling {}. Between threads in that mode, a message runs commands unasked.",
                 terms.max_runtime_mode
             );
             let fix = self.narrow(|to| to.max_runtime_mode = RuntimeMode::AutoAcceptEdits);

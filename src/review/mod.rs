@@ -35,7 +35,7 @@ use self::{
     world::World,
 };
 use crate::{
-    model::{GrantId, Modes, ProjectId, ThreadId, Timestamp, period::Period},
+    model::{EnvironmentId, GrantId, Modes, ProjectId, ThreadId, Timestamp, period::Period},
     service::{
         ReadTx, Refusal, Result, Service,
         context::{projects, threads},
@@ -91,6 +91,8 @@ pub(crate) struct ReviewedThread {
     pub modes: Modes,
     /// The threads of other projects that you attached for it to read.
     pub attached: Vec<Place>,
+    /// Given if a thread of this environment started it.
+    pub started_by_thread_id: Option<ThreadId>,
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -162,12 +164,14 @@ fn who(tx: ReadTx, project: ProjectId, thread: Option<ThreadId>) -> Result<Who> 
     })
 }
 
-fn reviewed_threads(World { threads, graph, .. }: &World) -> Vec<ReviewedThread> {
+fn reviewed_threads(World { threads, graph, .. }: &World, environment: &EnvironmentId) -> Vec<ReviewedThread> {
     let open = threads.iter().enumerate().filter(|(_, thread)| !thread.archived);
     let reviewed = open.map(|(node, thread)| {
         let attachments = graph.at(End::One(node), Way::Backward).filter(|edge| edge.ground == Ground::Attachment);
         let attached = attachments.map(|edge| graph.place(graph.first(edge.from)).clone()).collect();
-        ReviewedThread { thread: graph.place(node).clone(), modes: thread.modes, attached }
+        let starter = thread.started.as_ref().map(|started| &started.by);
+        let started_by_thread_id = starter.filter(|by| by.environment == *environment).map(|by| by.thread.clone());
+        ReviewedThread { thread: graph.place(node).clone(), modes: thread.modes, attached, started_by_thread_id }
     });
     reviewed.collect()
 }
@@ -182,7 +186,7 @@ impl Service {
                 paused: tx.db.has(&PAUSE, &())?,
                 findings: findings::all(tx, &mut world, unused_for.unwrap_or(UNUSED_FOR))?,
                 arrows: map::arrows(&world),
-                threads: reviewed_threads(&world),
+                threads: reviewed_threads(&world, &tx.context.environment),
                 sandbox_leaves_open: boundaries::left_open(tx)?,
                 grants: world.grants.into_iter().map(|grant| grant.summary).collect(),
             })

@@ -30,7 +30,7 @@ fn an_export_verifies_offline_however_it_was_saved() {
     let report = w.cli(&format!("--json audit verify '{}' {key}", file.display())).json();
     assert_eq!(report["lastSeq"], lines[lines.len() - 2]["seq"]);
     let changed = export.replacen("\"web\"", "\"api\"", 1);
-    let entry = export.lines().position(|line| line.contains("\"web\"")).unwrap() + 1;
+    let entry = &lines[export.lines().position(|line| line.contains("\"web\"")).unwrap()]["seq"];
     assert!(verify(&w, &changed, &key).failure().contains(&format!("entry {entry} was changed")));
     assert!(verify(&w, "", &key).failure().contains("entry 1 and any after it were cut off"));
 }

@@ -158,17 +158,20 @@ fn every_tool_has_a_refusal_of_its_own_and_refuses_an_archived_caller() {
     let w = World::new();
     let others = w.peer.engage(&w.worker);
     let arguments = json!({"projectId": "api", "threadId": "worker", "message": "task", "runId": others["runId"],
-                           "result": "done", "timeoutMs": 0});
+                           "result": "done", "timeoutMs": 0, "projects": ["api"], "reason": "to help"});
     w.change(&w.aide, json!({"archived": true}));
     let tools = w.planner.rpc("tools/list", json!({})).send().ok()["result"]["tools"].each("name");
     assert!(tools.len() >= 8);
     for tool in tools {
         let wanted = match tool.as_str() {
-            "t3_thread_list" => "project_not_found",
-            "t3_thread_read" | "t3_thread_send" | "t3_thread_wait" | "t3_thread_interrupt" => "thread_not_found",
+            "t3_thread_list" | "handoff_start" => "project_not_found",
+            "t3_thread_read" | "t3_thread_send" | "t3_thread_wait" | "t3_thread_interrupt" | "handoff_cancel" => {
+                "thread_not_found"
+            }
             "thread_finish" => "run_not_found",
-            // These two take no target: they show the caller only what is its own.
-            "grant_list" | "thread_inbox" => "allowed",
+            "handoff_ask" => "invalid_request",
+            // These take no target: they show the caller only what is its own.
+            "grant_list" | "thread_inbox" | "handoff_list" | "grant_request" => "allowed",
             _ => panic!("{tool} has no refusal test: add one here"),
         };
         assert_eq!(w.planner.call(&tool, arguments.clone()).code(), wanted, "{tool}");

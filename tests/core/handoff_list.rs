@@ -79,7 +79,11 @@ fn a_renewed_grant_takes_over_and_delivers_what_was_withheld_once() {
     assert_eq!(w.planner.inbox(), None);
     assert_eq!(w.planner.handoffs(json!({})).each("status"), ["withheld", "withheld"]);
 
+    assert_mentions(&w.cli("status").ok(), &[&format!("hallpass grant renew {grant}")]);
+
     let renewed = w.renew(&grant);
+    assert_eq!(w.items("/attention"), json!([]));
+    assert!(w.get(&format!("/grants/{renewed}"))["lastUsedAt"].is_string(), "its record of use goes on");
     assert_eq!((w.state(&grant), w.state(&renewed)), ("expired".into(), "active".into()));
     assert_eq!(w.peer.send(&w.planner, "a reply").unwrap()["grantId"], renewed);
     w.peer.finish(&open, "afterwards").unwrap();

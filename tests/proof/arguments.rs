@@ -61,14 +61,16 @@ fn anything(words: Vec<String>) -> impl Strategy<Value = Value> {
 
 #[test]
 fn no_arguments_make_a_tool_fail() {
-    let w = World::new();
+    let w = Server::with().config(IDLE_AGENT).world();
+    w.allow_starts("hq");
     let grant = w.grant(&w.planner, &["api"]);
     w.say(&w.stranger, SECRET);
     w.stranger.take();
     let done = w.planner.send(&w.worker, "größe 😀 task").unwrap();
     w.worker.finish(&w.worker.take(), "größe 😀 answer").unwrap();
-    w.say(&w.planner, "größe 😀 order");
+    w.aide.send(&w.planner, "größe 😀 order").unwrap();
     let (own, item) = (w.planner.take(), w.timeline(&w.worker)[0]["itemId"].take());
+    let asked = w.planner.ask("größe 😀 question").unwrap();
     let words = "planner aide worker stranger hq api web auto queue steer restart activity idle running failed true";
     let ids = [&grant, &w.environment_id(), done["runId"].text(), own["runId"].text(), item.text()].map(String::from);
     let value = anything(words.split(' ').map(String::from).chain(ids).collect());
@@ -81,8 +83,13 @@ fn no_arguments_make_a_tool_fail() {
     let outcome = TestRunner::new(config).run(&call, |(tool, target, changes)| {
         // A call that works, with a few arguments changed, gets further than one that is all noise.
         let mut arguments = json!({"threadId": target, "message": "task", "result": "done", "timeoutMs": 0});
-        if tool["name"] == "thread_finish" {
-            arguments["runId"] = own["runId"].clone();
+        match tool["name"].text() {
+            "thread_finish" => arguments["runId"] = own["runId"].clone(),
+            "handoff_cancel" => arguments["runId"] = done["runId"].clone(),
+            "handoff_start" => arguments["projectId"] = json!("hq"),
+            "handoff_ask" => arguments["questionRunId"] = asked["questionRunId"].clone(),
+            "grant_request" => arguments = json!({"projects": ["web"], "reason": "to help"}),
+            _ => {}
         }
         let names = Vec::from_iter(tool["inputSchema"]["properties"].as_object().unwrap().keys());
         for (name, value) in changes {

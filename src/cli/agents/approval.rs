@@ -7,7 +7,7 @@ use crate::{
     cli::{
         Context,
         client::text,
-        describe::LinkNames,
+        describe::Names,
         output::{self, Column, field},
     },
     model::ThreadId,
@@ -53,7 +53,7 @@ pub(crate) enum Command {
     },
 }
 
-pub(in crate::cli) fn print(approval: &Value, names: &LinkNames, indent: &str) -> Result<()> {
+pub(in crate::cli) fn print(approval: &Value, names: &Names, indent: &str) -> Result<()> {
     let line = |line: String| output::print(&format!("{indent}{line}"));
     let [id, thread, project, kind, title] =
         ["id", "threadId", "projectId", "kind", "title"].map(|key| field(approval, key));
@@ -78,7 +78,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::List => match api.items("/approvals", &[]).await? {
             items if out.json || items.is_empty() => out.table(items, &[], "Nothing waits for you."),
             items => {
-                let names = LinkNames::fetch(&api, out).await?;
+                let names = Names::fetch(&api, out).await?;
                 items.iter().try_for_each(|approval| print(approval, &names, ""))
             }
         },

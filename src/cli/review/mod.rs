@@ -11,7 +11,7 @@ use anyhow::Result;
 pub(super) use report::dry_run;
 use reqwest::Method;
 
-use super::{Context, Exit, describe::LinkNames, responses::Typed};
+use super::{Context, Exit, describe::Names, responses::Typed};
 use crate::{
     model::GrantId,
     review::{FindingKind, Severity},
@@ -86,7 +86,7 @@ async fn review(context: &Context, Options { fail_on, unused_for, into, all, sin
     );
     let saved = since.as_deref().map(since::read).transpose()?;
     let (api, out) = (context.client()?, context.out);
-    let names = LinkNames::fetch(&api, out).await?;
+    let names = Names::fetch(&api, out).await?;
     if let Some(saved) = saved {
         let found = since::compare(&saved, &*api.get_as("/review").await?);
         let printed = out.say(&found, &names.apply(&found.to_string()));

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    cli::{client::Client, describe::LinkNames, output::Output},
+    cli::{client::Client, describe::Names, output::Output},
     model::{InteractionMode, RuntimeMode, text::one_line},
     review::{Effect, Severity},
 };
@@ -309,5 +309,5 @@ pub(in crate::cli) async fn dry_run(api: &Client, out: Output, body: Value) -> R
             findings("Findings", &preview.findings),
         ])
         .chain([Some("Nothing was granted. Leave out --dry-run to grant it.".into())]);
-    out.say(&preview, &LinkNames::fetch(api, out).await?.apply(&page(false, sections)))
+    out.say(&preview, &Names::fetch(api, out).await?.apply(&page(false, sections)))
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{EnvironmentId, Modes, Operation, RuntimeMode, Timestamp, text::one_line},
+    model::{EnvironmentId, Modes, Operation, RuntimeMode, ThreadId, Timestamp, text::one_line},
     review::{FindingKind, Place},
     service::grants::Terms,
 };
@@ -51,11 +51,13 @@ struct Arrow {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Thread {
     thread: Place,
     #[serde(flatten)]
     modes: Modes,
     attached: Vec<Place>,
+    started_by_thread_id: Option<ThreadId>,
 }
 
 #[derive(Deserialize)]
@@ -170,12 +172,15 @@ fn threads(old: &Review, new: &Review) -> Vec<String> {
     let earlier: HashMap<_, _> = old.threads.iter().map(|it| (&it.thread, it)).collect();
     let connected: HashSet<_> = new.arrows.iter().flat_map(|arrow| [&arrow.from, &arrow.to]).collect();
     let mut lines = Vec::new();
-    for Thread { thread, modes, attached } in &new.threads {
+    for Thread { thread, modes, attached, started_by_thread_id: starter } in &new.threads {
         let (was, area) = (earlier.get(thread), thread.area());
-        // A new thread that is like an earlier one of its project adds no step to those that the project had.
+        // A new thread that is like an earlier one of its project adds no step to those that the project had. Nor
+        // does one that an earlier thread started within its own modes: a new right to start is reported by itself.
+        let is_like = |it: &Thread| it.modes == *modes && it.thread.project_id == thread.project_id;
+        let started_it = |it: &Thread| starter.is_some() && it.thread.thread_id == *starter && modes.within(it.modes);
         let is_known = match was {
             Some(was) => modes.within(was.modes),
-            None => old.threads.iter().any(|it| it.modes == *modes && it.thread.project_id == thread.project_id),
+            None => old.threads.iter().any(|it| is_like(it) || started_it(it)),
         };
         if !is_known && connected.contains(&area) {
             let Modes { runtime, interaction } = modes;

@@ -13,7 +13,7 @@ use url::Url;
 use super::status;
 use crate::{
     cli::{context::Context, output},
-    t3::{Change, Status},
+    t3::{Change, Status, T3State},
 };
 
 #[derive(clap::Args)]
@@ -77,8 +77,12 @@ pub(super) async fn connect(context: &Context, args: Args) -> Result<()> {
 
 pub(super) async fn disconnect(context: &Context) -> Result<()> {
     let api = context.client()?;
+    let before = status::fetch(&api).await?;
     let answer = api.delete("/t3").await?;
     let changes = describe(&Status::deserialize(&answer)?.changes);
+    if before.state == T3State::Disconnected && changes.is_empty() {
+        return context.out.say(&answer, "T3 Code is not connected to this server, so its settings were not changed.");
+    }
     let sentence = format!(
         "Disconnected. T3 Code's threads are archived here, and their grants are revoked.{changes}\n\
          What agents remember of turns under hallpass stays in their projects' homes, until you connect again.\n\

@@ -65,7 +65,10 @@ pub(in crate::cli) fn headline(status: &Status) -> String {
 
 pub(super) fn agent_problems(status: &Status) -> impl Iterator<Item = String> {
     status.agents.iter().filter_map(|agent| {
-        Some(format!("{} gets no hallpass tools and is unconfined: {}.", agent.id, agent.problem.as_ref()?))
+        let (id, problem) = (&agent.id, agent.problem.as_ref()?);
+        Some(format!(
+            "{id} gets no hallpass tools and is unconfined: {problem}. Turn it off in T3 if you do not use it."
+        ))
     })
 }
 

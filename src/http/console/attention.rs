@@ -90,6 +90,10 @@ pub(super) fn card(tx: ReadTx, group: &[AttentionItem]) -> Result<Markup> {
     if item.kind == AttentionKind::AgentBlocked {
         return Ok(frame(tx, item, html! { (subject) " cannot work" }, thread::agent::state(tx, &thread)));
     }
+    if item.kind == AttentionKind::GrantExpired {
+        let body = html! { p.pad { a.button href={ "#/grants/" (item.id) } { "Renew or revoke it" } } };
+        return Ok(frame(tx, item, html! { (subject) " gets no results, since its grant has expired" }, body));
+    }
     let continues = group.iter().any(|it| matches!(it.held_reason, Some(HeldReason::LoopLimit | HeldReason::Restored)));
     let body = html! {
         ul.rows {

@@ -13,15 +13,16 @@ use crate::{
             page::{Page, Paging},
             threads,
         },
-        grants::GrantState,
+        grants::{self, GrantState},
         hosts::{agent_status::AgentStatus, failures},
         links::{self, view::LinkView},
-        mailbox::runs,
+        mailbox::{results, runs},
         requests::{
             approvals::{self, Approval},
             grant_requests::{self, GrantRequestView},
         },
     },
+    store::tables::THREADS,
 };
 
 string_enum! {
@@ -29,6 +30,7 @@ string_enum! {
         Approval = "approval",
         GrantRequest = "grant_request",
         AgentBlocked = "agent_blocked",
+        GrantExpired = "grant_expired",
         LinkDown = "link_down",
         Hold = "hold",
     }
@@ -39,7 +41,7 @@ string_enum! {
 #[schema(as = Attention)]
 pub(crate) struct AttentionItem {
     pub kind: AttentionKind,
-    /// Of the approval, the request, the thread, the link or the held run. For a linked machine, of the run there.
+    /// Of the approval, the request, the thread, the grant, the link or the held run. For a linked machine, of the run there.
     pub id: String,
     /// One line. It may hold an agent's words: show it as untrusted text.
     pub summary: String,
@@ -107,6 +109,15 @@ pub(crate) fn all(tx: ReadTx) -> Result<Vec<AttentionItem>> {
     }
     for thread in threads::stuck(tx) {
         add_thread(tx, &thread?, &mut items)?;
+    }
+    for (id, since) in results::awaiting_renewal(tx)? {
+        let grant = grants::find(tx, &id)?;
+        let holder = grant.holder.thread().map(|id| tx.db.get(&THREADS, id)).transpose()?.flatten();
+        if let Some(holder) = holder.filter(|it| !it.archived && grant.revoked_at.is_none()) {
+            let summary = format!("Results for {} are withheld until you renew its expired grant {id}", holder.id);
+            let item = AttentionItem::new(AttentionKind::GrantExpired, &id, &summary);
+            items.push(AttentionItem { since: Some(since), ..item.in_thread(&holder.id, &holder.project, None) });
+        }
     }
     for link in links::view::all(tx)?.into_iter().filter(|link| link.state == GrantState::Active) {
         add_link(link, &mut items);

@@ -10,7 +10,7 @@ use crate::{
     model::{EnvironmentId, GrantId, ThreadId, Timestamp},
     service::{
         ReadTx, Refusal, Result, Service, WriteTx,
-        audit::Event,
+        audit::{Event, usage_counters},
         grants::{self, GrantState, GrantView, NewGrant, Terms, index},
         hosts::started,
         links::{collect, outbound},
@@ -64,6 +64,8 @@ fn renew(tx: &mut WriteTx, id: &GrantId, expires_at: Timestamp) -> Result<GrantV
     for Messaged { thread, sender, .. } in tx.db.scan(&MESSAGED, id).into_vec()? {
         index::add_reply_right(tx, &new.id, &thread, &sender, None)?;
     }
+    usage_counters::carry_over(tx, id, &new.id)?;
+    results::mark_renewed(tx, id)?;
     started::move_to_grant(tx, id, &new.id)?;
     runs::move_to_grant(tx, id, &new.id)?;
     let mut earlier = Some(id.clone());

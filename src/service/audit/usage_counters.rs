@@ -75,3 +75,8 @@ pub(crate) fn usage(tx: ReadTx, grant: &GrantId) -> Result<Usage> {
     tx.context.counters.add_unstored(grant, &mut usage);
     Ok(usage)
 }
+
+/// Starts the record of `new` with what `old`, which it renews, was used for.
+pub(crate) fn carry_over(tx: &mut WriteTx, old: &GrantId, new: &GrantId) -> Result<()> {
+    Ok(tx.db.put(&USAGE, new, &usage(tx.read(), old)?)?)
+}

@@ -21,7 +21,7 @@ use crate::{
             self, GrantState,
             linked::{Backlog, OUTBOUND, Outbound},
         },
-        mailbox::{self, Draft, Receipt, outbox::OutboxMessage},
+        mailbox::{self, Draft, Receipt, outbox::OutboxMessage, results},
     },
     store::{Change, Table},
 };
@@ -59,6 +59,7 @@ fn accept(tx: &mut WriteTx, environment: &EnvironmentId, message: &OutboxMessage
         if let (MessageKind::Result, Some(((_, ticket), _))) = (kind, asked)
             && grants::state_of(tx.read(), Some(grant))? == Some(GrantState::Expired)
         {
+            results::note_withheld(tx, grant)?;
             tx.db.put(&WITHHELD, &(grant.clone(), ticket), &OutboxMessage { text: text.into(), ..message.clone() })?;
         }
         return Ok(None);

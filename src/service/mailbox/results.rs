@@ -7,10 +7,11 @@ use super::{
     queue, timeline,
 };
 use crate::{
-    model::{Address, GrantId, Message, Run, RunStatus, Subscriber, Thread, ThreadId},
+    model::{Address, GrantId, Message, Run, RunStatus, Subscriber, Thread, ThreadId, Timestamp},
     service::{
         ReadTx, Result, WriteTx,
         access::{self, Actor},
+        grants::{self, GrantState},
     },
     store::{
         Change, Table,
@@ -22,6 +23,9 @@ const MAX_FOLLOW_UPS: u32 = 5;
 
 /// Results that their subscribers could no longer wait on, by the run's grant, its thread and its ordinal.
 static WITHHELD: Table<(GrantId, ThreadId, u64), Withheld> = Table::new("withheld_results");
+
+/// The expired grants under which a result was withheld, here or from a link, each with the time of the last.
+static AWAITING_RENEWAL: Table<GrantId, (GrantId, Timestamp)> = Table::new("grants_awaiting_renewal");
 
 #[derive(Serialize, Deserialize)]
 struct Withheld {
@@ -126,6 +130,23 @@ pub(super) fn release(tx: &mut WriteTx, result: &Message) -> Result<()> {
     remote.map_or(Ok(()), |subscriber| send(tx, worker, &run, subscriber, false))
 }
 
+/// Puts `grant` before the user, if renewing it would deliver the result that has just been withheld.
+pub(in crate::service) fn note_withheld(tx: &mut WriteTx, grant: &GrantId) -> Result<()> {
+    if grants::state_of(tx.read(), Some(grant))? == Some(GrantState::Expired) {
+        tx.db.put(&AWAITING_RENEWAL, grant, &(grant.clone(), tx.now))?;
+    }
+    Ok(())
+}
+
+pub(in crate::service) fn mark_renewed(tx: &mut WriteTx, grant: &GrantId) -> Result<()> {
+    Ok(tx.db.remove(&AWAITING_RENEWAL, grant).map(drop)?)
+}
+
+/// The grants that `note_withheld` noted and that were not renewed. They may have been revoked since.
+pub(in crate::service) fn awaiting_renewal(tx: ReadTx) -> Result<Vec<(GrantId, Timestamp)>> {
+    Ok(tx.db.all(&AWAITING_RENEWAL).into_vec()?)
+}
+
 /// Tries again to send the results that were withheld under `grant`, oldest first, now that it was renewed.
 pub(in crate::service) fn send_withheld(tx: &mut WriteTx, grant: &GrantId) -> Result<()> {
     let mut ended = Vec::new();
@@ -147,6 +168,7 @@ fn send(tx: &mut WriteTx, worker: &ThreadId, run: &Run, to: &Subscriber, steered
             return Ok(());
         };
         let withheld = Withheld { worker: worker.id.clone(), ordinal: run.ordinal, to: to.clone(), steered };
+        note_withheld(tx, &grant)?;
         return Ok(tx.db.put(&WITHHELD, &(grant, worker.id, run.ordinal), &withheld)?);
     };
     let draft = Draft {
