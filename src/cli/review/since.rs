@@ -155,9 +155,9 @@ fn arrows(old: &Review, new: &Review) -> Vec<String> {
             lines.push(format!("What comes back from {to} can start work in {from} in {mode}."));
         }
         let gains = [
-            (now.starts > was.starts, from, "can start threads in", to),
-            (now.reads > was.reads, from, "can read or wait on", to),
-            (now.replies > was.replies, to, "can start work with a reply in", from),
+            (now.starts && !was.starts, from, "can start threads in", to),
+            (now.reads && !was.reads, from, "can read or wait on", to),
+            (now.replies && !was.replies, to, "can start work with a reply in", from),
             (now.allowed_commands > was.allowed_commands, from, "can have more commands run unasked in", to),
             (now.back_allowed_commands > was.back_allowed_commands, to, "can have more commands run unasked in", from),
         ];
