@@ -56,6 +56,7 @@ impl RemoteThread {
 
 /// Who revoked a grant or a link, and why.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = RevokedBy)]
 pub(crate) struct Revoked {
     /// As the audit log names an actor: `user`, `server` or `environment:ID`.
     pub by: String,

@@ -49,12 +49,22 @@ pub(crate) struct Finding {
     pub reason: String,
     /// Null where no command can fix it. The reason then says what to do.
     #[serde(flatten, serialize_with = "fix_or_nulls")]
+    #[schema(value_type = FixOrNulls)]
     pub fix: Option<Fix>,
 }
 
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct FixOrNulls {
+    /// A command that runs as it stands. Null where none can fix it: the reason then says what to do.
+    fix: Option<String>,
+    /// All that it takes away.
+    fix_effect: Option<String>,
+}
+
 fn fix_or_nulls<S: serde::Serializer>(fix: &Option<Fix>, to: S) -> Result<S::Ok, S::Error> {
-    let (command, effect) = fix.as_ref().map(|fix| (&fix.command, &fix.effect)).unzip();
-    to.collect_map([("fix", command), ("fixEffect", effect)])
+    let (fix, fix_effect) = fix.as_ref().map(|fix| (fix.command.clone(), fix.effect.clone())).unzip();
+    FixOrNulls { fix, fix_effect }.serialize(to)
 }
 
 #[derive(Clone, Debug, Serialize, ToSchema)]

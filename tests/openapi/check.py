@@ -1,5 +1,6 @@
 """No request made from the API's description gets a 5xx, a panic, or an answer that the description does not allow."""
 
+import itertools
 import os
 import sys
 import zlib
@@ -10,8 +11,8 @@ import schemathesis
 from schemathesis.cli import schemathesis as command
 from server import Server
 
-# These two make the server connect to an address that the request gives.
-LEFT_OUT = ["POST /api/v1/links", "PATCH /api/v1/links/{id}"]
+# These make the server connect to an address that the request gives, or to this user's T3 Code.
+LEFT_OUT = ["POST /api/v1/links", "PATCH /api/v1/links/{id}", "POST /api/v1/t3"]
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 # A run in which these never succeeded has tested little but the refusals.
 MUST_SUCCEED = [
@@ -31,6 +32,7 @@ class Aim:
     def __init__(self, server):
         self.server = server
         self.things = None
+        self.numbers = itertools.count()
         self.sent = Counter()
         self.succeeded = set()
 
@@ -38,14 +40,14 @@ class Aim:
         def new(path, **body):
             return self.server.api("POST", path, body)
 
-        home, away = (new("/projects", name=name)["id"] for name in ("home", "away"))
+        home, away = (new("/projects", name=f"project {next(self.numbers)}")["id"] for _ in range(2))
         source, target = (new("/threads", projectId=project, title="thread")["id"] for project in (home, away))
         grant = new("/grants", sourceThreadId=source, targetProjectIds=[away])["id"]
         run = new(f"/threads/{source}/messages", text="task", attachedThreadIds=[target])["runId"]
         return {
-            **dict.fromkeys(["threads", "reach", "threadId", "sourceThreadId", "caller"], source),
+            **dict.fromkeys(["threads", "reach", "into", "threadId", "sourceThreadId", "caller"], source),
             **dict.fromkeys(["projects", "who", "projectId"], away),
-            **dict.fromkeys(["grants", "grantId"], grant),
+            **dict.fromkeys(["grants", "fix", "grantId"], grant),
             **dict.fromkeys(["target", "attachedId"], target),
             "targetProjectIds": [away],
             "attachedThreadIds": [target],
