@@ -20,7 +20,11 @@ fn worked(s: &Server, planner: &Thread, task: &str) -> (String, PathBuf) {
 
 #[track_caller]
 fn until_removed(s: &Server, repository: &Path, worktree: &Path) {
-    let is_listed = || s.shell(repository, "git worktree list").contains(worktree.to_str().unwrap());
+    // The list fails if it is read while an entry is being removed.
+    let is_listed = || {
+        let list = s.shell(repository, "git worktree list 2>&1 || echo busy");
+        list.ends_with("busy") || list.contains(worktree.to_str().unwrap())
+    };
     eventually("the worktree is gone", || (!worktree.exists() && !is_listed()).then_some(()));
 }
 
