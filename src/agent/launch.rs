@@ -56,7 +56,7 @@ fn bypass_proxy(command: &mut Command, server_url: &str) {
 /// The canonical folder in which a project's agents work.
 pub(super) fn folder_of(project: &Project) -> Result<PathBuf, String> {
     let path = project.path.as_ref().ok_or_else(|| format!("The project {} has no path. Give it one.", project.id))?;
-    let folder = Path::new(path).canonicalize().and_then(|folder| folder.read_dir().map(|_| folder));
+    let folder = dunce::canonicalize(path).and_then(|folder| folder.read_dir().map(|_| folder));
     folder.map_err(|error| format!("The project's folder {path} cannot be used: {error}. Make it, or change the path."))
 }
 
@@ -134,7 +134,7 @@ impl Launch {
         let (service, config) = (&runner.service, &runner.service.config.agents);
         let profile = config.profile(name).ok_or_else(|| format!("The agent {name} is no longer in hallpass.toml."))?;
         let data_dir =
-            service.folder.path().canonicalize().map_err(|error| format!("The data folder is gone: {error}."))?;
+            dunce::canonicalize(service.folder.path()).map_err(|error| format!("The data folder is gone: {error}."))?;
         if folder.starts_with(&data_dir) {
             return Err(
                 "The project's folder is inside hallpass's data folder, which no agent may see. Move it.".into()
@@ -161,8 +161,9 @@ impl Launch {
         let mut sandbox = host.sandbox(project, access).map_err(|error| not_started(name, error))?;
         sandbox.conversation = conversation;
         // No setting switches off Codex's allow rules.
-        let rules =
-            users_codex_home.filter(|_| boundary.restricts).and_then(|home| home.join("rules").canonicalize().ok());
+        let rules = users_codex_home
+            .filter(|_| boundary.restricts)
+            .and_then(|home| dunce::canonicalize(home.join("rules")).ok());
         sandbox.hidden.extend(rules);
         launch.confined(&profile, sandbox)
     }

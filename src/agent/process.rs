@@ -21,6 +21,9 @@ use crate::model::{random_suffix, text};
 const EXIT_WITHIN: Duration = Duration::from_secs(2);
 /// How many bytes are kept from the end of its standard error.
 const TAIL: usize = 2000;
+/// Keeps the console's Ctrl-C from the child, so that the server ends it in order.
+#[cfg(windows)]
+const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
 
 pub(super) struct Process {
     child: Box<dyn ChildWrapper>,
@@ -48,7 +51,7 @@ impl Process {
         #[cfg(unix)]
         command.wrap(process_wrap::tokio::ProcessGroup::leader());
         #[cfg(windows)]
-        command.wrap(process_wrap::tokio::JobObject);
+        command.wrap(process_wrap::tokio::CreationFlags(CREATE_NEW_PROCESS_GROUP)).wrap(process_wrap::tokio::JobObject);
         let mut child = command.wrap(KillOnDrop).spawn()?;
         let parts = (child.id(), child.stdin().take(), child.stdout().take(), child.stderr().take());
         let (Some(group), Some(stdin), Some(stdout), Some(stderr)) = parts else {

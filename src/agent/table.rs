@@ -80,11 +80,11 @@ fn readings(named: &str, folder: &Path) -> Vec<Option<PathBuf>> {
     [folder.join(named)].into_iter().chain(at_home).flat_map(read).collect()
 }
 
-/// Where `path` leads, spelt as a canonical path is: in the disk's own letter case, and with Windows's prefix.
+/// Where `path` leads, spelt as a canonical path is: in the disk's own letter case, and with no short names.
 fn reached(path: &Path) -> Option<PathBuf> {
     let real = paths::resolve(path).ok()?.real;
     real.ancestors().find_map(|above| {
-        let mut canonical = above.canonicalize().ok()?;
+        let mut canonical = dunce::canonicalize(above).ok()?;
         canonical.extend(real.strip_prefix(above).ok()?);
         Some(canonical)
     })
@@ -92,7 +92,10 @@ fn reached(path: &Path) -> Option<PathBuf> {
 
 /// Whether `path` is in the project, and is none of its controls under any name.
 fn is_ordinary(path: &Path, folder: &Path) -> bool {
-    let is_control = |name: &OsStr| CONTROLS.iter().any(|control| name.eq_ignore_ascii_case(control));
+    // On Windows, `NAME::$DATA` is the file NAME.
+    let is_stream = |name: &OsStr| cfg!(windows) && name.as_encoded_bytes().contains(&b':');
+    let is_control =
+        |name: &OsStr| is_stream(name) || CONTROLS.iter().any(|control| name.eq_ignore_ascii_case(control));
     let folders_above = path.ancestors().skip(1).take_while(|above| above.starts_with(folder));
     let mut controls = folders_above.flat_map(|above| CONTROLS.iter().map(|control| above.join(control)));
     path.strip_prefix(folder).is_ok_and(|inside| !inside.iter().any(is_control))
@@ -129,7 +132,7 @@ mod tests {
     use super::{Verdict::*, *};
 
     fn verdict(root: &Path, modes: Modes, kind: ActionKind, paths: &[&str]) -> Verdict {
-        let root = root.canonicalize().unwrap();
+        let root = dunce::canonicalize(root).unwrap();
         let paths = paths.iter().map(|path| path.replace('@', root.to_str().unwrap())).collect();
         let action =
             Action { kind, title: String::new(), command: None, paths, detail: String::new(), choices: Vec::new() };

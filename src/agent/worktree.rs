@@ -103,7 +103,7 @@ impl<'a> Job<'a> {
         }
         let folder = &self.worktree.folder;
         // An agent could have put a link on the way.
-        ensure!(folder.canonicalize().is_ok_and(|real| real == *folder), "{} is not a folder", folder.display());
+        ensure!(dunce::canonicalize(folder).is_ok_and(|real| real == *folder), "{} is not a folder", folder.display());
         Ok(())
     }
 

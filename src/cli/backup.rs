@@ -9,7 +9,6 @@ use anyhow::{Context as _, Result, bail, ensure};
 use indicatif::HumanBytes;
 use reqwest::Method;
 use serde_json::json;
-use tempfile::NamedTempFile;
 
 use super::{
     Context, client,
@@ -18,7 +17,7 @@ use super::{
 use crate::{
     model::{Project, Timestamp},
     sandbox::{Folders, Host},
-    store::sync_folder,
+    store::{private, sync_folder},
 };
 
 #[derive(clap::Subcommand)]
@@ -44,8 +43,8 @@ async fn refuse_if_agents_can_read(context: &Context, folder: &Path) -> Result<(
     } else {
         context.folder.projects(Timestamp::now())?
     };
-    let (folder, next) = (folder.canonicalize()?, "a backup holds the secret keys, so choose another folder");
-    let contains = |path: &String| Path::new(path).canonicalize().is_ok_and(|path| folder.starts_with(path));
+    let (folder, next) = (dunce::canonicalize(folder)?, "a backup holds the secret keys, so choose another folder");
+    let contains = |path: &String| dunce::canonicalize(path).is_ok_and(|path| folder.starts_with(path));
     if let Some(project) = projects.iter().find(|project| project.path.as_ref().is_some_and(contains)) {
         bail!("{} is in the folder of the project {}, whose agents can read it; {next}", folder.display(), project.id);
     }
@@ -70,7 +69,7 @@ async fn back_up(context: &Context, path: &Path) -> Result<()> {
     ensure!(folder.is_dir(), "there is no folder {}; make it first", folder.display());
     refuse_if_agents_can_read(context, parent).await?;
     // The file is renamed last, so a file with the final name is complete.
-    let mut draft = NamedTempFile::new_in(parent).with_context(unwritable)?;
+    let mut draft = private::temporary_file(parent).with_context(unwritable)?;
     if context.folder.is_served() {
         let api = context.client()?;
         let mut response = api.send(api.request(Method::POST, "/backup")).await?;

@@ -96,7 +96,7 @@ pub(super) enum Command {
 
 fn folder(path: Option<PathBuf>) -> Result<Option<String>> {
     let resolve =
-        |path: &Path| std::fs::canonicalize(path).with_context(|| format!("cannot use the folder {}", path.display()));
+        |path: &Path| dunce::canonicalize(path).with_context(|| format!("cannot use the folder {}", path.display()));
     path.map(|path| resolve(&path)?.to_str().map(Into::into).context("the folder's path is not UTF-8")).transpose()
 }
 

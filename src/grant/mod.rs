@@ -28,6 +28,8 @@
 //! # }
 //! ```
 
+mod authorizer;
+mod call;
 mod cap;
 mod caveat;
 mod denial;
@@ -37,8 +39,10 @@ mod revocation;
 mod rules;
 mod scope;
 mod token;
+mod verified;
 mod verifier;
 
+pub use call::Call;
 pub use cap::Cap;
 pub use caveat::{Caveat, Name};
 pub use denial::{Denial, InvalidToken, Limit, Refused};
@@ -47,7 +51,8 @@ pub use revocation::{LookupError, RevocationId, RevocationList};
 pub use rules::{Action, Allowed, Basis, Claim, Party, Request, Target};
 pub use scope::Scope;
 pub use token::Token;
-pub use verifier::{Call, VerifiedGrant, Verifier};
+pub use verified::VerifiedGrant;
+pub use verifier::Verifier;
 
 #[cfg(test)]
 mod tests;

@@ -1,9 +1,6 @@
 //! What a block, or a whole token, lets through.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, btree_map::Entry},
-    str::FromStr,
-};
+use std::{collections::BTreeSet, str::FromStr};
 
 use super::{Caveat, Name};
 use crate::model::{
@@ -16,9 +13,13 @@ use crate::model::{
 /// authorizer does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Scope {
-    bounds: BTreeMap<Name, BTreeSet<String>>,
+    /// In the order of `Name::ALL`.
+    bounds: [Option<Values>; 7],
     expires_at: Option<Timestamp>,
 }
+
+/// Sorted, with no value twice. A verifier keeps thousands of scopes, and a `BTreeSet` takes several times the room.
+type Values = Box<[Box<str>]>;
 
 impl Scope {
     /// A whole grant from `source` to `projects` of its own environment: the default operations, the default modes as the
@@ -74,18 +75,19 @@ impl Scope {
     }
 
     fn with(mut self, name: Name, values: impl IntoIterator<Item: ToString>) -> Self {
-        self.bounds.insert(name, values.into_iter().map(|value| value.to_string()).collect());
+        let values = BTreeSet::from_iter(values.into_iter().map(|value| value.to_string()));
+        self.bounds[name as usize] = Some(values.into_iter().map(Box::from).collect());
         self
     }
 
     /// Whether the bound on `name`, if there is one, lets `value` through.
     pub fn admits(&self, name: Name, value: &str) -> bool {
-        self.bounds.get(&name).is_none_or(|values| values.contains(value))
+        self.bounds[name as usize].as_ref().is_none_or(|values| values.binary_search_by(|it| (**it).cmp(value)).is_ok())
     }
 
     /// The values that the bound on `name` lets through, or none where there is no bound.
     pub fn values(&self, name: Name) -> Option<impl Iterator<Item = &str>> {
-        self.bounds.get(&name).map(|values| values.iter().map(String::as_str))
+        self.bounds[name as usize].as_ref().map(|values| values.iter().map(Box::as_ref))
     }
 
     /// The projects named by the bound on them. Every verified token has that bound.
@@ -114,18 +116,17 @@ impl Scope {
 
     /// The checks that a block made from this scope holds.
     pub fn caveats(&self) -> Vec<Caveat> {
-        let bounds = self.bounds.iter().map(|(&name, values)| match values.first() {
-            Some(value) if name <= Name::SourceThread && values.len() == 1 => Caveat::Is(name, value.clone()),
-            _ => Caveat::In(name, values.clone()),
+        let bounds = Name::ALL.iter().filter_map(|&name| match &**self.bounds[name as usize].as_ref()? {
+            [only] if name <= Name::SourceThread => Some(Caveat::Is(name, only.to_string())),
+            values => Some(Caveat::In(name, values.iter().map(ToString::to_string).collect())),
         });
         bounds.chain(self.expires_at.map(Caveat::Before)).collect()
     }
 
-    fn narrow(&mut self, name: Name, values: BTreeSet<String>) {
-        match self.bounds.entry(name) {
-            Entry::Vacant(bound) => drop(bound.insert(values)),
-            Entry::Occupied(mut bound) => bound.get_mut().retain(|value| values.contains(value)),
-        }
+    /// `values` are in order.
+    fn narrow<'a>(&mut self, name: Name, values: impl IntoIterator<Item = &'a String>) {
+        let left = values.into_iter().filter(|value| self.admits(name, value));
+        self.bounds[name as usize] = Some(left.map(|value| value.as_str().into()).collect());
     }
 }
 
@@ -135,8 +136,8 @@ impl<'a> FromIterator<&'a Caveat> for Scope {
         let mut scope = Self::default();
         for caveat in caveats {
             match caveat {
-                Caveat::Is(name, value) => scope.narrow(*name, BTreeSet::from([value.clone()])),
-                Caveat::In(name, values) => scope.narrow(*name, values.clone()),
+                Caveat::Is(name, value) => scope.narrow(*name, [value]),
+                Caveat::In(name, values) => scope.narrow(*name, values),
                 Caveat::Before(end) => scope.expires_at = Some(scope.expires_at.map_or(*end, |old| old.min(*end))),
             }
         }

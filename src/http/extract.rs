@@ -23,7 +23,7 @@ pub(super) struct Path<T>(pub T);
 pub(super) struct Query<T>(pub T);
 
 /// A struct that must be written as a JSON object. By itself, serde also takes an array of the fields' values.
-pub(super) struct Object<T>(T);
+pub(super) struct Object<T>(pub T);
 
 impl<T> Deref for Object<T> {
     type Target = T;

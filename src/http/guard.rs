@@ -10,7 +10,7 @@ use axum::{
     extract::{MatchedPath, Request, State},
     http::{HeaderMap, HeaderValue, Uri, header, uri::Authority},
     middleware::Next,
-    response::Response,
+    response::{IntoResponse, Response},
 };
 use tracing::Instrument;
 
@@ -75,21 +75,32 @@ impl Hosts {
     }
 }
 
-pub(super) async fn check_host(
+/// For the main listener. It is one layer, since axum clones and boxes each layer for each request.
+pub(super) async fn log_and_check_host(
     State((service, hosts)): State<(App, Arc<Hosts>)>,
     request: Request,
     next: Next,
-) -> Result<Response> {
-    hosts.check(request.headers()).inspect_err(|refusal| service.count_turned_away(None, "connect", refusal.code))?;
-    Ok(next.run(request).await)
+) -> Response {
+    let serve = async |request: Request| match hosts.check(request.headers()) {
+        Ok(()) => next.run(request).await,
+        Err(refusal) => {
+            service.count_turned_away(None, "connect", refusal.code);
+            refusal.into_response()
+        }
+    };
+    logged(request, serve).await
+}
+
+pub(super) async fn log(request: Request, next: Next) -> Response {
+    logged(request, |request| next.run(request)).await
 }
 
 /// Logs the route's pattern, and nothing that the caller wrote.
-pub(super) async fn log(request: Request, next: Next) -> Response {
+async fn logged<F: Future<Output = Response>>(request: Request, serve: impl FnOnce(Request) -> F) -> Response {
     let (id, start) = (random_suffix(), Instant::now());
     let route = request.extensions().get::<MatchedPath>().cloned();
     let (method, span) = (request.method().clone(), tracing::info_span!("request", %id));
-    let mut response = next.run(request).instrument(span.clone()).await;
+    let mut response = serve(request).instrument(span.clone()).await;
     let (status, route) = (response.status().as_u16(), route.as_ref().map_or("none", MatchedPath::as_str));
     let micros = start.elapsed().as_micros();
     // Reads and tool calls can be many thousands a second; the audit log has those that matter.

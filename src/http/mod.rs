@@ -36,6 +36,5 @@ pub(crate) fn router(service: &App, links: &Arc<Links>, t3: &Arc<Connector>, add
         .fallback(problem::no_route)
         .method_not_allowed_fallback(problem::no_method)
         .with_state(Arc::clone(service))
-        .layer(middleware::from_fn_with_state((Arc::clone(service), hosts), guard::check_host))
-        .layer(middleware::from_fn(guard::log))
+        .layer(middleware::from_fn_with_state((Arc::clone(service), hosts), guard::log_and_check_host))
 }

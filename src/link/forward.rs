@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Links, exchange::Failed};
@@ -18,7 +17,7 @@ use crate::{
         links::remote_calls::{self, Outgoing, RemoteCall},
         mailbox::{Receipt, questions},
         tools::{
-            self, Call, Route,
+            self, Answer, Call, Route,
             thread_list::{Listing, ThreadList, Unreachable},
             thread_send::ThreadSend,
             thread_wait::{ThreadWait, Waited},
@@ -50,7 +49,7 @@ fn action_of(call: &Call) -> Option<(Action, Option<ThreadId>)> {
 impl Links {
     /// Answers a thread's call, here or across a link. The remote paths are boxed, so that local calls do not carry
     /// their state.
-    pub async fn answer(&self, credential: &ThreadCredential, route: Route, call: Call) -> Result<Value> {
+    pub async fn answer(&self, credential: &ThreadCredential, route: Route, call: Call) -> Result<Answer> {
         let (service, caller) = (&self.service, Caller::Thread(credential.clone()));
         let Some((action, target)) = action_of(&call) else { return call.answer(service, caller, route).await };
         let to = |environment| {
@@ -59,10 +58,10 @@ impl Links {
         };
         let remote = match (route.environment.clone(), &call) {
             (None, Call::List(list)) if list.project_id.is_none() => {
-                return Ok(json!(Box::pin(self.list_everywhere(&caller, &route, list, to)).await?));
+                return tools::answer(&Box::pin(self.list_everywhere(&caller, &route, list, to)).await?);
             }
             (_, Call::Handoffs(list)) => {
-                return Ok(json!(Box::pin(self.list_handoffs(credential, &route, list)).await?));
+                return tools::answer(&Box::pin(self.list_handoffs(credential, &route, list)).await?);
             }
             (Some(environment), _) if environment != service.environment => to(environment),
             _ => return call.answer(service, caller, route).await,
@@ -88,20 +87,29 @@ impl Links {
         Err(RemoteCall::name_limits(service, refusal))
     }
 
-    async fn call_remote(&self, remote: &RemoteCall, call: &Call) -> Result<Value, Failed> {
+    async fn call_remote(&self, remote: &RemoteCall, call: &Call) -> Result<Answer, Failed> {
         let (answer, grant) = match call {
             Call::List(list) => {
                 let (listing, grant) = self.fetch(remote, list, Duration::ZERO).await?;
                 let first = ThreadList { cursor: 0, ..list.clone() }.page(listing);
                 let next = list.cursor.saturating_add(first.threads.len());
                 let next_cursor = (next < first.total && !first.threads.is_empty()).then_some(next);
-                (json!(Listing { current_thread_id: remote.credential.thread().clone(), next_cursor, ..first }), grant)
+                (
+                    tools::answer(&Listing {
+                        current_thread_id: remote.credential.thread().clone(),
+                        next_cursor,
+                        ..first
+                    }),
+                    grant,
+                )
             }
-            Call::Read(read) => self.fetch(remote, read, Duration::ZERO).await.map(|(it, grant)| (json!(it), grant))?,
-            Call::Wait(wait) => self.wait(remote, wait.clone()).await.map(|it| (json!(it), it.grant_id))?,
-            Call::Send(send) => return self.forward_send(remote, send).await.map(|receipt| json!(receipt)),
-            Call::Start(start) => return self.forward_start(remote, start).await.map(|receipt| json!(receipt)),
-            Call::Cancel(cancel) => return self.forward_cancel(remote, cancel).await.map(|cancelled| json!(cancelled)),
+            Call::Read(read) => {
+                self.fetch(remote, read, Duration::ZERO).await.map(|(it, grant)| (tools::answer(&it), grant))?
+            }
+            Call::Wait(wait) => self.wait(remote, wait.clone()).await.map(|it| (tools::answer(&it), it.grant_id))?,
+            Call::Send(send) => return Ok(tools::answer(&self.forward_send(remote, send).await?)?),
+            Call::Start(start) => return Ok(tools::answer(&self.forward_start(remote, start).await?)?),
+            Call::Cancel(cancel) => return Ok(tools::answer(&self.forward_cancel(remote, cancel).await?)?),
             // No grant allows the rest, and `prepare` says why.
             _ => {
                 return Err(self
@@ -113,7 +121,7 @@ impl Links {
             }
         };
         remote.count_allowed(&self.service, grant);
-        Ok(answer)
+        Ok(answer?)
     }
 
     async fn wait(&self, remote: &RemoteCall, mut wait: ThreadWait) -> Result<Waited, Failed> {

@@ -221,7 +221,7 @@ impl Sandbox<'_> {
         create_private(&folders.worktrees(project))?;
         mounts.set(folders.worktrees(project), if self.access == Access::Write { Mount::Write } else { Mount::Read });
         for (file, substitute) in [("/etc/resolv.conf", "resolv.conf"), ("/etc/ssh/ssh_config.d", "ssh_config.d")] {
-            if let Ok(real) = Path::new(file).canonicalize() {
+            if let Ok(real) = dunce::canonicalize(file) {
                 mounts.set(real, Mount::Substitute(folders.etc().join(substitute)));
             }
         }

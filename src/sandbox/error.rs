@@ -8,9 +8,11 @@ use crate::model::ProjectId;
 pub(super) const OR_UNCONFINED: &str = "To run agents with all of your own access instead, set `confine = false` under \
                                         [agents] in hallpass.toml, or run `hallpass project edit NAME --no-confine`";
 
+const LINUX_HERE: &str = if cfg!(windows) { "WSL 2" } else { "a Linux virtual machine" };
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
-    #[error("the sandbox needs Linux. Run hallpass in a Linux virtual machine or in WSL 2. {OR_UNCONFINED}")]
+    #[error("the sandbox needs Linux. Run hallpass in {LINUX_HERE}. {OR_UNCONFINED}")]
     Unsupported,
     #[error(
         "bwrap is not on PATH, outside the folders that agents can write. Install the package bubblewrap with apt, \

@@ -124,7 +124,7 @@ impl Guard<'_> {
     fn checkouts(&mut self, top: &Path, depth: usize) {
         let Some(depth) = depth.checked_sub(1) else { return };
         for path in Config::read(&top.join(".gitmodules")).values("submodule", "path") {
-            let checkout = top.join(path).canonicalize().ok().filter(|it| it.starts_with(top) && it != top);
+            let checkout = dunce::canonicalize(top.join(path)).ok().filter(|it| it.starts_with(top) && it != top);
             if let Some(checkout) = checkout.filter(|checkout| is_folder(&checkout.join(".git"))) {
                 self.git_dir(&checkout.join(".git"), &[checkout], depth);
             }
@@ -133,7 +133,7 @@ impl Guard<'_> {
 
     /// Guards what `path` leads to, unless that is a git folder or the top of a worktree.
     fn existing(&mut self, path: &Path) {
-        let Ok(real) = path.canonicalize() else { return };
+        let Ok(real) = dunce::canonicalize(path) else { return };
         if self.mounts.is_writable(&real) && !real.join("HEAD").exists() && !real.join(".git").exists() {
             self.mounts.set(real, Mount::Read);
         }
@@ -157,12 +157,13 @@ pub(super) fn worktree_dirs(common: &Path) -> impl Iterator<Item = PathBuf> + us
 
 /// Where the `.git` file in `top` points.
 pub(super) fn git_dir_of(top: &Path) -> Option<PathBuf> {
-    top.join(read_text(&top.join(".git"))?.strip_prefix("gitdir: ")?.trim_end_matches(['\r', '\n'])).canonicalize().ok()
+    let text = read_text(&top.join(".git"))?;
+    dunce::canonicalize(top.join(text.strip_prefix("gitdir: ")?.trim_end_matches(['\r', '\n']))).ok()
 }
 
 /// The worktree that a linked worktree's git folder names, truly or not.
 pub(super) fn claimed_worktree(git_dir: &Path) -> Option<PathBuf> {
-    git_dir.join(read_text(&git_dir.join("gitdir"))?.trim_end()).parent()?.canonicalize().ok()
+    dunce::canonicalize(git_dir.join(read_text(&git_dir.join("gitdir"))?.trim_end()).parent()?).ok()
 }
 
 /// The linked worktree whose git folder this is.
@@ -174,7 +175,7 @@ fn worktree_of(git_dir: &Path) -> Option<PathBuf> {
 /// The checkout of the submodule whose git folder this is.
 fn checkout_of(git_dir: &Path) -> Option<PathBuf> {
     let config = Config::read(&git_dir.join("config"));
-    let top = git_dir.join(config.values("core", "worktree").last()?).canonicalize().ok()?;
+    let top = dunce::canonicalize(git_dir.join(config.values("core", "worktree").last()?)).ok()?;
     (git_dir_of(&top)? == git_dir).then_some(top)
 }
 

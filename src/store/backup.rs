@@ -9,20 +9,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use redb::{
-    Builder, CompactionMode, Database, DatabaseError, ReadableDatabase, ReadableTable, TableHandle,
-    backends::FileBackend,
-};
+use redb::{Builder, CompactionMode, Database, DatabaseError, backends::FileBackend};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Error, Folder, KeyFile, OpenError, Snapshot, Store, Table,
+    batch::commit,
     folder::sync_folder,
-    open::{builder, check_format, inspect, private_file},
+    open::{builder, check_format, inspect},
+    private,
     table::Definition,
     tables::{ENVIRONMENT, PROJECTS},
-    transaction::commit,
 };
 use crate::model::{EnvironmentId, Project, Timestamp};
 
@@ -71,21 +69,20 @@ pub(crate) enum CopyError {
 impl Snapshot {
     /// Writes every row into a new database in the empty `file`. Free pages, and the deleted text in them, stay behind.
     fn copy(&self, file: File) -> Result<Database, Error> {
-        let copy = || {
-            let database = Builder::new().set_cache_size(CACHE_BYTES).create_with_backend(FileBackend::new(file))?;
-            let transaction = database.begin_write()?;
-            for table in self.transaction.list_tables()?.filter(|table| table.name() != FILES.handle.name) {
-                let definition = Definition::new(table.name());
-                let mut to = transaction.open_table(definition)?;
-                for row in self.transaction.open_table(definition)?.iter()? {
+        let database = Builder::new().set_cache_size(CACHE_BYTES).create_with_backend(FileBackend::new(file));
+        let database = database.map_err(Error::database)?;
+        let transaction = database.begin_write().map_err(Error::database)?;
+        self.each_table(|name, rows| {
+            if name != FILES.handle.name {
+                let mut to = transaction.open_table(Definition::new(name)).map_err(Error::database)?;
+                for row in rows {
                     let (key, value) = row?;
-                    to.insert(key.value(), value.value())?;
+                    to.insert(&*key, &*value).map_err(Error::database)?;
                 }
             }
-            transaction.commit()?;
-            Ok::<_, redb::Error>(database)
-        };
-        copy().map_err(Error::database)
+            Ok(())
+        })?;
+        transaction.commit().map(|()| database).map_err(Error::database)
     }
 
     /// Writes a backup, all but its keys, into the empty `file`.
@@ -101,10 +98,6 @@ impl Snapshot {
 fn shrink(mut database: Database) -> Result<(), Error> {
     database.compact(CompactionMode::Balanced).map_err(Error::database)?;
     database.close().map_err(Error::database)
-}
-
-fn snapshot(database: &impl ReadableDatabase) -> Result<Snapshot, Error> {
-    database.begin_read().map(Snapshot::new).map_err(Error::database)
 }
 
 fn describe(snapshot: &Snapshot) -> Result<Backup, Error> {
@@ -164,7 +157,7 @@ impl Folder {
         };
         let [root, identity] = [root, identity].map(|key| hex::encode(key.expose_secret()));
         commit(&database, |tx| tx.put(&FILES, &(), &Files { identity, root, config }))?;
-        let backup = describe(&snapshot(&database)?)?;
+        let backup = describe(&Snapshot::load(&database)?)?;
         shrink(database)?;
         Ok(backup)
     }
@@ -176,7 +169,7 @@ impl Folder {
             DatabaseError::RepairAborted => unreadable("it is cut off or damaged".into()),
             error => unreadable(error.to_string()),
         })?;
-        let source = snapshot(&source).map(|snapshot| (snapshot, source));
+        let source = Snapshot::load(&source).map(|snapshot| (snapshot, source));
         let (source, _database) = source.map_err(|error| unreadable(error.to_string()))?;
         let files = source.db().get(&FILES, &()).map_err(|error| unreadable(error.to_string()))?;
         let files = files.ok_or_else(|| unreadable("it has no keys".into()))?;
@@ -216,7 +209,7 @@ impl Folder {
 
     fn draft(&self, source: &Snapshot) -> Result<(), CopyError> {
         let path = self.draft_path();
-        let file = private_file(&path).map_err(OpenError::at(&path))?;
+        let file = private::file(&path).map_err(OpenError::at(&path))?;
         // A disk that had no room for the copy must not be left full.
         Ok(source.copy(file).and_then(shrink).inspect_err(|_| drop(fs::remove_file(&path)))?)
     }

@@ -9,7 +9,7 @@ use std::{
 use secrecy::{ExposeSecret, SecretBox, SecretString, zeroize::Zeroizing};
 use serde::{Deserialize, Serialize};
 
-use super::OpenError;
+use super::{OpenError, private};
 use crate::{grant::RootKey, model::EnvironmentId};
 
 /// `server.json`, by which the command line finds the running server.
@@ -71,8 +71,9 @@ impl Folder {
 
     /// Makes the folder if need be, and keeps other servers out of it for as long as the file is held.
     pub fn lock(&self) -> Result<File, OpenError> {
-        let file = private_folder(&self.0)
-            .and_then(|()| File::options().create(true).append(true).open(self.lock_path()))
+        // Windows does not lock a file that is open only for appending.
+        let file = private::folder(&self.0)
+            .and_then(|()| File::options().create(true).write(true).truncate(false).open(self.lock_path()))
             .map_err(OpenError::at(&self.0))?;
         // `is_served` holds the lock for a moment, so one failure proves nothing.
         for _ in 0..10 {
@@ -105,7 +106,7 @@ impl Folder {
 
     pub(super) fn write_key(&self, file: KeyFile, text: &str) -> Result<(), OpenError> {
         let path = self.key_path(file);
-        private_folder(&self.keys()).and_then(|()| Self::write(&path, text.as_bytes())).map_err(OpenError::at(&path))
+        private::folder(&self.keys()).and_then(|()| Self::write(&path, text.as_bytes())).map_err(OpenError::at(&path))
     }
 
     pub fn read_key(&self, file: KeyFile) -> Result<RootKey, OpenError> {
@@ -127,7 +128,7 @@ impl Folder {
     /// Replaces a file at once and durably. Only its owner can read it, from its first byte on.
     pub fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
         let folder = path.parent().unwrap_or(Path::new("."));
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        let mut file = private::temporary_file(folder)?;
         file.write_all(bytes)?;
         file.as_file().sync_all()?;
         file.persist(path)?;
@@ -142,13 +143,6 @@ impl KeyFile {
             Self::Identity => 0,
         }
     }
-}
-
-fn private_folder(path: &Path) -> io::Result<()> {
-    fs::create_dir_all(path)?;
-    #[cfg(unix)]
-    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
-    Ok(())
 }
 
 /// Makes a new or renamed entry durable. Windows cannot open a folder as a file, and journals its entries.

@@ -1,18 +1,15 @@
 //! Making a new environment's database, and refusing to open one that is not whole.
 
-use std::{
-    fs::{self, File},
-    io,
-    path::Path,
-};
+use std::{fs, path::Path};
 
 use redb::{Builder, Database, DatabaseError, ReadableDatabase};
 
 use super::{
     Error, Folder, KeyFile, OpenError, Opener, Read, Snapshot, Store,
+    batch::commit,
     folder::sync_folder,
+    private,
     tables::{ENVIRONMENT, Environment, FORMAT, KEYS, KeyRecord, KeyState},
-    transaction::commit,
 };
 use crate::{
     grant::{PublicKey, RootKey},
@@ -94,7 +91,7 @@ pub(super) fn inspect(
     database: &impl ReadableDatabase,
 ) -> Result<(Environment, RootKey, RootKey), OpenError> {
     let path = folder.database();
-    let snapshot = Snapshot::new(database.begin_read().map_err(OpenError::database(&path))?);
+    let snapshot = Snapshot::load(database).map_err(OpenError::database(&path))?;
     let db = snapshot.db();
     check_format(&path, db)?;
     let records = || {
@@ -117,7 +114,7 @@ fn create(folder: &Folder, now: Timestamp) -> Result<(), OpenError> {
     if folder.key_path(KeyFile::Identity).exists() && !draft.exists() {
         return Err(OpenError::NoDatabase(folder.path().into()));
     }
-    private_file(&draft).and_then(|_| sync_folder(folder.path())).map_err(OpenError::at(&draft))?;
+    private::file(&draft).and_then(|_| sync_folder(folder.path())).map_err(OpenError::at(&draft))?;
     let (root, identity) = (folder.create_key(KeyFile::Root(1))?, folder.create_key(KeyFile::Identity)?);
     let environment = Environment { id: EnvironmentId::generate(), identity: identity.public(), root_key: root.id() };
     let key = KeyRecord { id: root.id(), public_key: root.public(), state: KeyState::Active, created_at: now };
@@ -133,11 +130,4 @@ fn create(folder: &Folder, now: Timestamp) -> Result<(), OpenError> {
     };
     fill().map_err(OpenError::database(&draft))?;
     fs::rename(&draft, &path).and_then(|()| sync_folder(folder.path())).map_err(OpenError::at(&path))
-}
-
-pub(super) fn private_file(path: &Path) -> io::Result<File> {
-    let mut options = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.read(true).write(true).create(true).truncate(true).open(path)
 }

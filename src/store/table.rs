@@ -2,6 +2,7 @@
 
 use std::{
     marker::PhantomData,
+    ops::Bound,
     sync::{
         OnceLock,
         atomic::{AtomicUsize, Ordering},
@@ -16,7 +17,9 @@ use crate::{
 /// The most tables that the program may declare. A transaction keeps each open in a slot of its own.
 pub(super) const SLOTS: usize = 96;
 
-pub(super) type Definition<'a> = redb::TableDefinition<'a, &'static [u8], &'static [u8]>;
+pub(super) type Bytes = &'static [u8];
+pub(super) type Span = (Bound<Vec<u8>>, Bound<Vec<u8>>);
+pub(super) type Definition<'a> = redb::TableDefinition<'a, Bytes, Bytes>;
 
 /// A table's name, whatever its types.
 pub(crate) struct Handle {

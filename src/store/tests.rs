@@ -1,6 +1,12 @@
 //! The writer's promises, the order of keys, and the folders that must be refused untouched.
 
-use std::{collections::BTreeMap, fs, ops::Bound, path::PathBuf, sync::mpsc};
+use std::{
+    collections::BTreeMap,
+    fs,
+    ops::{Bound, RangeBounds},
+    path::PathBuf,
+    sync::mpsc,
+};
 
 use proptest::prelude::*;
 use tempfile::TempDir;
@@ -120,6 +126,79 @@ proptest! {
     }
 }
 
+/// What a request writes: a key's number and a value's length, or none to remove the row. Some fill the journal.
+fn writes() -> impl Strategy<Value = Vec<(u64, Option<usize>)>> {
+    let length = prop_oneof![12 => 0..9_usize, 1 => Just(50_000)];
+    prop::collection::vec((0..12_u64, prop::option::weighted(0.7, length)), 0..8)
+}
+
+fn bound() -> impl Strategy<Value = Bound<(String, u64)>> {
+    let key = || (0..12_u64).prop_map(|number| ("a".to_owned(), number));
+    prop_oneof![key().prop_map(Bound::Included), key().prop_map(Bound::Excluded), Just(Bound::Unbounded)]
+}
+
+type Reading = ((Bound<(String, u64)>, Bound<(String, u64)>), u16);
+
+/// Reads the span from the ends that the bits of `ends` pick, and each key.
+fn assert_reads(db: &dyn Read, map: &BTreeMap<(String, u64), String>, (span, ends): &Reading) {
+    let mut rows = db.range(&ROWS, span.0.as_ref(), span.1.as_ref()).map(Result::unwrap);
+    let mut wanted = map.iter().filter(|(key, _)| span.contains(*key)).map(|(_, value)| value.clone());
+    for bit in 0..16 {
+        if ends >> bit & 1 == 0 {
+            assert_eq!(rows.next(), wanted.next());
+        } else {
+            assert_eq!(rows.next_back(), wanted.next_back());
+        }
+        let key = ("a".to_owned(), bit);
+        assert_eq!(db.get(&ROWS, &key).unwrap().as_ref(), map.get(&key));
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(48))]
+
+    /// In a request, after its commit, in a backup, and in the file as a crash would leave it.
+    #[test]
+    #[cfg_attr(windows, ignore = "Windows lets nobody read the file while it is locked")]
+    fn rows_read_as_a_map_does_whether_or_not_they_are_in_the_journal(
+        requests in prop::collection::vec((writes(), prop::bool::weighted(0.8), ((bound(), bound()), any::<u16>())), 1..24),
+    ) {
+        let ((scratch, folder, store), mut map) = (fresh(), BTreeMap::new());
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        for (step, (writes, is_kept, reading)) in requests.into_iter().enumerate() {
+            let (mut changed, within) = (map.clone(), reading.clone());
+            let outcome = runtime.block_on(store.write(move |tx| {
+                for (number, length) in writes {
+                    let key = ("a".to_owned(), number);
+                    if let Some(length) = length {
+                        let value = format!("{step} {number} {}", "x".repeat(length));
+                        tx.put(&ROWS, &key, &value)?;
+                        changed.insert(key, value);
+                    } else {
+                        assert_eq!(tx.remove(&ROWS, &key)?, changed.remove(&key).is_some());
+                    }
+                }
+                assert_reads(&**tx, &changed, &within);
+                if is_kept { Ok(changed) } else { Err(Error::Closed) }
+            }));
+            match outcome {
+                Ok(changed) => map = changed,
+                Err(error) => assert!(!is_kept && matches!(error, Error::Closed), "{error}"),
+            }
+            assert_reads(store.snapshot().unwrap().db(), &map, &reading);
+        }
+        let (crashed, backup) = (fs::read(folder.database()).unwrap(), scratch.path().join("backup"));
+        store.snapshot().unwrap().back_up(private::file(&backup).unwrap(), Timestamp::UNIX_EPOCH).unwrap();
+        store.close();
+        for file in [crashed, fs::read(backup).unwrap(), fs::read(folder.database()).unwrap()] {
+            fs::write(folder.database(), file).unwrap();
+            let store = open(&folder).unwrap();
+            assert_eq!(rows(&store), Vec::from_iter(map.values().cloned()));
+            store.close();
+        }
+    }
+}
+
 /// The name of every table in the source, in order.
 fn declared_tables() -> Vec<String> {
     let (mut paths, mut names) = (vec![PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/src"))], Vec::new());
@@ -224,13 +303,14 @@ fn one_server_holds_a_folder() {
 impl Snapshot {
     /// The names of the tables that have `text` in a key or a value.
     pub(crate) fn tables_holding(&self, text: &str) -> Vec<String> {
-        use redb::{ReadableTable, TableHandle};
         let holds = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains(text);
-        let names = self.transaction.list_tables().unwrap().map(|table| table.name().to_owned());
-        let found = |name: &String| {
-            let table = self.transaction.open_table(table::Definition::new(name)).unwrap();
-            table.iter().unwrap().map(Result::unwrap).any(|(key, value)| holds(key.value()) || holds(value.value()))
+        let mut names = Vec::new();
+        let look = |name: &str, rows: journal::Merged| {
+            names
+                .extend(rows.map(Result::unwrap).any(|(key, value)| holds(&key) || holds(&value)).then(|| name.into()));
+            Ok(())
         };
-        names.filter(found).collect()
+        self.each_table(look).unwrap();
+        names
     }
 }

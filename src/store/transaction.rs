@@ -1,28 +1,19 @@
 //! Reading and writing typed tables, over a snapshot or the writer's open transaction.
 
-use std::{
-    cell::OnceCell,
-    ops::{Bound, Deref},
-    sync::OnceLock,
-};
+use std::ops::{Bound, Deref};
 
-use redb::{AccessGuard, Database, ReadOnlyTable, ReadTransaction, ReadableTable, TableError, WriteTransaction};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     Change, Error, Key, Table,
-    table::{Handle, Prefix, SLOTS},
+    journal::{Merged, Raw},
+    table::{Handle, Prefix, Span},
 };
-
-type Bytes = &'static [u8];
-type Span = (Bound<Vec<u8>>, Bound<Vec<u8>>);
-type RawTable = ReadOnlyTable<Bytes, Bytes>;
-type RawRows<'a> = redb::Range<'a, Bytes, Bytes>;
 
 /// What a snapshot and an open write have in common. Use the typed methods of `dyn Read`.
 pub(crate) trait Read {
-    fn raw_get(&self, table: &Handle, key: &[u8]) -> Result<Option<AccessGuard<'_, Bytes>>, Error>;
-    fn raw_range(&self, table: &Handle, span: &Span) -> Result<Option<RawRows<'_>>, Error>;
+    fn raw_get(&self, table: &Handle, key: &[u8]) -> Result<Option<Raw<'_>>, Error>;
+    fn raw_range(&self, table: &Handle, span: &Span) -> Result<Option<Merged<'_>>, Error>;
 }
 
 fn decode<V: DeserializeOwned>(table: &Handle, bytes: &[u8]) -> Result<V, Error> {
@@ -37,7 +28,7 @@ fn under(prefix: Vec<u8>) -> Span {
 
 impl dyn Read + '_ {
     pub fn get<K: Key, V: DeserializeOwned>(&self, table: &Table<K, V>, key: &K) -> Result<Option<V>, Error> {
-        self.raw_get(&table.handle, &key.to_bytes())?.map(|row| decode(&table.handle, row.value())).transpose()
+        self.raw_get(&table.handle, &key.to_bytes())?.map(|row| decode(&table.handle, &row)).transpose()
     }
 
     /// A row that another row points to.
@@ -91,7 +82,7 @@ impl dyn Read + '_ {
 
 /// Values in key order. A failure to start is given as the first item.
 pub(crate) struct Rows<'a, V> {
-    raw: Option<RawRows<'a>>,
+    raw: Option<Merged<'a>>,
     failure: Option<Error>,
     table: &'static Handle,
     decode: fn(&Handle, &[u8]) -> Result<V, Error>,
@@ -100,13 +91,13 @@ pub(crate) struct Rows<'a, V> {
 impl<'a, V> Rows<'a, V> {
     fn step(
         &mut self,
-        advance: impl FnOnce(&mut RawRows<'a>) -> Option<<RawRows<'a> as Iterator>::Item>,
+        advance: impl FnOnce(&mut Merged<'a>) -> Option<<Merged<'a> as Iterator>::Item>,
     ) -> Option<Result<V, Error>> {
         if let Some(error) = self.failure.take() {
             return Some(Err(error));
         }
         let row = advance(self.raw.as_mut()?)?;
-        Some(row.map_err(Error::database).and_then(|(_, value)| (self.decode)(self.table, value.value())))
+        Some(row.and_then(|(_, value)| (self.decode)(self.table, &value)))
     }
 
     pub fn first(mut self) -> Result<Option<V>, Error> {
@@ -129,49 +120,6 @@ impl<V> Iterator for Rows<'_, V> {
 impl<V> DoubleEndedIterator for Rows<'_, V> {
     fn next_back(&mut self) -> Option<Self::Item> {
         self.step(DoubleEndedIterator::next_back)
-    }
-}
-
-fn range<'a>(table: &'a impl ReadableTable<Bytes, Bytes>, span: &Span) -> Result<RawRows<'a>, Error> {
-    table.range((span.0.as_ref().map(Vec::as_slice), span.1.as_ref().map(Vec::as_slice))).map_err(Error::database)
-}
-
-/// The store as of one commit. All readers share the newest, so each table is opened once a commit.
-pub(crate) struct Snapshot {
-    tables: [OnceLock<Option<Box<RawTable>>>; SLOTS],
-    pub(super) transaction: ReadTransaction,
-}
-
-impl Snapshot {
-    pub(super) fn new(transaction: ReadTransaction) -> Self {
-        Self { tables: [const { OnceLock::new() }; SLOTS], transaction }
-    }
-
-    pub fn db(&self) -> &dyn Read {
-        self
-    }
-
-    fn table(&self, handle: &Handle) -> Result<Option<&RawTable>, Error> {
-        let slot = &self.tables[handle.slot()];
-        if let Some(table) = slot.get() {
-            return Ok(table.as_deref());
-        }
-        let table = match self.transaction.open_table(handle.definition()) {
-            Ok(table) => Some(Box::new(table)),
-            Err(TableError::TableDoesNotExist(_)) => None,
-            Err(error) => return Err(Error::database(error)),
-        };
-        Ok(slot.get_or_init(|| table).as_deref())
-    }
-}
-
-impl Read for Snapshot {
-    fn raw_get(&self, table: &Handle, key: &[u8]) -> Result<Option<AccessGuard<'_, Bytes>>, Error> {
-        self.table(table)?.map_or(Ok(None), |table| table.get(key).map_err(Error::database))
-    }
-
-    fn raw_range(&self, table: &Handle, span: &Span) -> Result<Option<RawRows<'_>>, Error> {
-        self.table(table)?.map(|table| range(table, span)).transpose()
     }
 }
 
@@ -211,106 +159,7 @@ impl dyn Write + '_ {
         most: usize,
     ) -> Result<usize, Error> {
         let rows = self.raw_range(&table.handle, &under(prefix.to_bytes()))?.into_iter().flatten().take(most);
-        let keys = rows.map(|row| row.map(|(key, _)| key.value().to_vec()));
-        let keys: Vec<_> = keys.collect::<Result<_, _>>().map_err(Error::database)?;
+        let keys: Vec<_> = rows.map(|row| row.map(|(key, _)| key.to_vec())).collect::<Result<_, _>>()?;
         keys.into_iter().try_fold(0, |count, key| self.raw_set(&table.handle, key, None).map(|_| count + 1))
-    }
-}
-
-/// One transaction on a database that has no writer thread.
-pub(super) fn commit(database: &Database, work: impl FnOnce(&mut dyn Write) -> Result<(), Error>) -> Result<(), Error> {
-    let transaction = database.begin_write().map_err(Error::database)?;
-    let mut batch = Batch::new(&transaction);
-    work(&mut batch)?;
-    batch.keep();
-    let wrote = batch.wrote;
-    drop(batch);
-    if wrote { transaction.commit().map_err(Error::database) } else { transaction.abort().map_err(Error::database) }
-}
-
-struct Undo {
-    table: &'static Handle,
-    key: Vec<u8>,
-    value: Option<Vec<u8>>,
-}
-
-/// One redb transaction that several requests share. Each request's writes are logged, so that it can be taken back
-/// without the others.
-pub(super) struct Batch<'t> {
-    transaction: &'t WriteTransaction,
-    tables: Vec<OnceCell<Box<redb::Table<'t, Bytes, Bytes>>>>,
-    undo: Vec<Undo>,
-    announced: Vec<Change>,
-    /// What the requests that were kept have announced, and whether any of them wrote.
-    pub changes: Vec<Change>,
-    pub wrote: bool,
-}
-
-impl<'t> Batch<'t> {
-    pub fn new(transaction: &'t WriteTransaction) -> Self {
-        let tables = std::iter::repeat_with(OnceCell::new).take(SLOTS).collect();
-        Self { transaction, tables, undo: Vec::new(), announced: Vec::new(), changes: Vec::new(), wrote: false }
-    }
-
-    /// Keeps what was done since the last `keep` or `take_back`.
-    pub fn keep(&mut self) {
-        self.wrote |= !self.undo.is_empty();
-        self.undo.clear();
-        self.changes.append(&mut self.announced);
-    }
-
-    /// If this fails, the whole batch must be given up.
-    pub fn take_back(&mut self) -> Result<(), Error> {
-        self.announced.clear();
-        while let Some(Undo { table, key, value }) = self.undo.pop() {
-            self.set(table, &key, value.as_deref())?;
-        }
-        Ok(())
-    }
-
-    fn table(&self, handle: &Handle) -> Result<&redb::Table<'t, Bytes, Bytes>, Error> {
-        let slot = &self.tables[handle.slot()];
-        if let Some(table) = slot.get() {
-            return Ok(table);
-        }
-        let table = self.transaction.open_table(handle.definition()).map_err(Error::database)?;
-        Ok(slot.get_or_init(|| Box::new(table)))
-    }
-
-    fn set(&mut self, handle: &Handle, key: &[u8], value: Option<&[u8]>) -> Result<Option<Vec<u8>>, Error> {
-        self.table(handle)?;
-        let table = self.tables[handle.slot()].get_mut().ok_or(Error::Damaged(handle.name))?;
-        let old = match value {
-            Some(value) => table.insert(key, value),
-            None => table.remove(key),
-        };
-        Ok(old.map_err(Error::database)?.map(|old| old.value().to_vec()))
-    }
-}
-
-impl Read for Batch<'_> {
-    fn raw_get(&self, table: &Handle, key: &[u8]) -> Result<Option<AccessGuard<'_, Bytes>>, Error> {
-        self.table(table)?.get(key).map_err(Error::database)
-    }
-
-    fn raw_range(&self, table: &Handle, span: &Span) -> Result<Option<RawRows<'_>>, Error> {
-        range(self.table(table)?, span).map(Some)
-    }
-}
-
-impl Write for Batch<'_> {
-    fn raw_set(&mut self, table: &'static Handle, key: Vec<u8>, value: Option<&[u8]>) -> Result<bool, Error> {
-        let old = self.set(table, &key, value)?;
-        let existed = old.is_some();
-        if old.as_deref() != value {
-            self.undo.push(Undo { table, key, value: old });
-        }
-        Ok(existed)
-    }
-
-    fn announce(&mut self, change: Change) {
-        if !self.announced.contains(&change) {
-            self.announced.push(change);
-        }
     }
 }

@@ -11,7 +11,11 @@ use parking_lot::{Mutex, RwLock};
 use redb::{Database, DatabaseError, ReadableDatabase};
 use tokio::sync::{broadcast, oneshot};
 
-use super::{Change, Error, Snapshot, Watch, Write, change::Signals, transaction::Batch};
+use super::{
+    Change, Error, Snapshot, Watch, Write,
+    batch::{self, Batch},
+    change::Signals,
+};
 use crate::model::ThreadId;
 
 /// The most requests in one transaction, which bounds how long a revoke waits behind others.
@@ -120,7 +124,7 @@ impl Store {
 }
 
 fn snapshot(database: &Database) -> Result<Arc<Snapshot>, Error> {
-    Ok(Arc::new(Snapshot::new(database.begin_read().map_err(Error::database)?)))
+    Snapshot::load(database).map(Arc::new)
 }
 
 struct Writer {
@@ -155,26 +159,27 @@ impl Writer {
             requests.into_iter().for_each(|request| request.answer(outcome.clone()));
         }
         *self.shared.snapshot.write() = Err(Error::Closed);
+        // If this fails, the next start empties the journal.
+        let _ = self.database.and_then(|database| batch::commit(&database, |_| Ok(())));
     }
 
     fn commit(&self, requests: &mut Requests) -> Result<(), Error> {
         let database = self.database.as_ref().map_err(Error::clone)?;
-        let mut transaction = database.begin_write().map_err(Error::database)?;
-        // Agents choose much of what is stored, and the checksums of a one-phase commit are not cryptographic.
-        transaction.set_two_phase_commit(true);
-        let mut batch = Batch::new(&transaction);
+        let transaction = batch::begin(database)?;
+        let journal = self.shared.snapshot.read().as_ref().map_err(Error::clone)?.journal.clone();
+        let mut batch = Batch::new(&transaction, journal);
         for request in requests {
             match catch_unwind(AssertUnwindSafe(|| request.run(&mut batch))) {
                 Ok(true) => batch.keep(),
                 Ok(false) | Err(_) => batch.take_back()?,
             }
         }
-        let (wrote, changes) = (batch.wrote, std::mem::take(&mut batch.changes));
-        drop(batch);
-        if wrote {
+        let changes = std::mem::take(&mut batch.changes);
+        if let Some(journal) = batch.finish()? {
             transaction.commit().map_err(Error::database)?;
-            let newest = snapshot(database)?;
-            *self.shared.snapshot.write() = Ok(newest);
+            let newest = Arc::new(Snapshot::new(database.begin_read().map_err(Error::database)?, journal));
+            // The old one is dropped after the lock, which every reader takes, is released.
+            let _old = std::mem::replace(&mut *self.shared.snapshot.write(), Ok(newest));
         } else {
             transaction.abort().map_err(Error::database)?;
         }

@@ -26,6 +26,11 @@ pub(super) struct Runtime {
 impl Runtime {
     /// After a crash the file names a port that anyone may have taken since, so its process must be alive.
     pub fn read(state: &Path) -> Result<Self> {
+        if cfg!(windows) {
+            return Err(Failure::Unreachable(
+                "its agents' wrapper is a shell script; run both programs in WSL 2".into(),
+            ));
+        }
         let file = fs::read(state.join("server-runtime.json")).ok();
         let runtime = file.and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
         runtime.filter(|it| is_alive(it.pid)).ok_or_else(|| Failure::Unreachable("it is not running".into()))
@@ -38,7 +43,6 @@ fn is_alive(pid: u32) -> bool {
     pid.is_some_and(|pid| rustix::process::test_kill_process(pid).is_ok())
 }
 
-/// The wrapper is a shell script, so no server on another system can be connected.
 #[cfg(not(unix))]
 fn is_alive(_: u32) -> bool {
     false
@@ -49,7 +53,7 @@ pub(super) fn home(given: Option<PathBuf>) -> Result<PathBuf, Refusal> {
     let default = || std::env::var_os("T3CODE_HOME").map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(".t3")));
     let home = given.or_else(default).filter(|home| home.is_absolute());
     let home = home.ok_or_else(|| Refusal::invalid("baseDir must be the absolute path of T3 Code's home folder"))?;
-    Ok(home.canonicalize().unwrap_or(home))
+    Ok(dunce::canonicalize(&home).unwrap_or(home))
 }
 
 /// The state folder of the one server that runs under `home`, at `url` if that is given.

@@ -112,7 +112,7 @@ impl SettingsFile {
         for change in changes {
             set(&mut self.settings, &change.setting, change.to.as_deref());
         }
-        let target = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
+        let target = dunce::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone());
         Folder::write(&target, format!("{:#}\n", self.settings).as_bytes())
             .map_err(|error| Refusal::conflict(format!("cannot write {}: {error}", self.path.display())))
     }

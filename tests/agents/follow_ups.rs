@@ -39,7 +39,6 @@ fn a_late_answer_is_checked_as_a_result_is() {
     assert_eq!(planner.inbox(), None);
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn a_late_answer_that_may_be_about_the_users_own_work_goes_to_no_other_thread() {
     let s = with_agent(BUILDER, "");
@@ -65,7 +64,6 @@ fn a_run_has_five_follow_ups_at_most() {
     assert_eq!(planner.drain().last().unwrap(), "Follow-up: Late 5.");
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn a_server_that_the_agent_left_running_outlasts_the_idle_time_and_its_end_is_in_the_timeline() {
     let s = setup("", "idle_seconds = 0\nbackground_seconds = 2").start();

@@ -1,6 +1,6 @@
 //! Managed and joined threads, with the scripted agent in place of a real one. `tests/real-agents` has those.
 
-#![cfg(unix)]
+#![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers fail their test by panicking")]
 
 mod answers;
@@ -59,7 +59,7 @@ fn assert_says(text: &str, words: &str) {
 impl Server {
     /// The folder of `project`, which is created if it is missing.
     fn folder(&self, project: &str) -> PathBuf {
-        let folder = self.scratch.path().canonicalize().unwrap().join(project);
+        let folder = dunce::canonicalize(self.scratch.path()).unwrap().join(project);
         if fs::create_dir(&folder).is_ok() {
             self.post("/projects", json!({"id": project, "name": project, "path": folder}));
         }
@@ -140,9 +140,9 @@ impl Server {
         self.api("POST", &format!("/approvals/{}/{verdict}", approval["id"].text()), Value::Null)
     }
 
-    /// How many processes work in one of this server's project folders. Only Linux can tell.
+    /// How many processes work in one of this server's project folders.
     fn processes(&self) -> usize {
-        let scratch = self.scratch.path().canonicalize().unwrap();
+        let scratch = dunce::canonicalize(self.scratch.path()).unwrap();
         let folders = fs::read_dir("/proc")
             .into_iter()
             .flatten()

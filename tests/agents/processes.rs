@@ -1,7 +1,5 @@
 //! Stopped means that nothing of the run goes on.
 
-#![cfg(target_os = "linux")]
-
 use rustix::process::Signal;
 
 use super::*;

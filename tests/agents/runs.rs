@@ -161,7 +161,6 @@ fn eight_agents_work_at_once_by_default() {
     s.until("t8", "completed");
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn no_more_agents_stay_up_while_idle_than_may_work() {
     let s = setup("", "max_working = 2\nconfine = false").start();
@@ -213,7 +212,6 @@ fn a_sender_hears_once_of_a_run_that_the_user_ends() {
     }
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn a_hundred_idle_threads_hold_no_process_and_little_memory() {
     let s = setup("", "idle_seconds = 0").start();

@@ -56,7 +56,6 @@ fn a_missing_folder_changes_nothing() {
     assert!(!s.data.exists());
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn the_service_is_installed_only_when_asked_and_an_edited_unit_is_kept() {
     let s = server();

@@ -1,7 +1,5 @@
 //! Many hand-offs to agents that crash, hang, hit limits and print noise, while the server is killed now and then.
 
-#![cfg(target_os = "linux")]
-
 use std::{
     collections::{BTreeMap, HashMap},
     time::{Duration, Instant},

@@ -7,7 +7,7 @@ use super::*;
 #[test]
 fn join_creates_the_thread_and_its_project_and_passes_on_the_exit_status() {
     let s = server();
-    let folder = s.scratch.path().canonicalize().unwrap().join("My App");
+    let folder = dunce::canonicalize(s.scratch.path()).unwrap().join("My App");
     fs::create_dir_all(folder.join("src")).unwrap();
     let join = |thread: &str, from: &str| {
         let agent = ["sh", "-c", "echo $HALLPASS_THREAD_TOKEN $HALLPASS_MCP_URL; exit 3"];

@@ -21,6 +21,7 @@ mod lifecycle;
 mod loops;
 mod matrix;
 mod paging;
+mod platforms;
 mod protocol;
 mod questions;
 mod reach;

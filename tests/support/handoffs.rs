@@ -13,7 +13,7 @@ impl Server {
     /// Gives the project a folder, and lets `idle` be started there.
     #[track_caller]
     pub fn allow_starts(&self, project: &str) {
-        let folder = self.scratch.path().canonicalize().unwrap().join(project);
+        let folder = dunce::canonicalize(self.scratch.path()).unwrap().join(project);
         std::fs::create_dir_all(&folder).unwrap();
         self.patch(&format!("/projects/{project}"), json!({"path": folder, "agents": ["idle"]}));
     }

@@ -1,6 +1,6 @@
 //! hallpass in front of a stand-in for T3 Code, in both protocols. `real/` has the checks against T3 itself.
 
-#![cfg(unix)]
+#![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers fail their test by panicking")]
 
 mod connecting;

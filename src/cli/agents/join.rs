@@ -98,7 +98,7 @@ async fn project_with_folder(context: &Context, api: &Client, thread: &ThreadId)
     if projects.get(&id)?.path.is_some() || !projects.is_confined(&id)? {
         return Ok((projects, id));
     }
-    let here = std::env::current_dir()?.canonicalize()?;
+    let here = dunce::canonicalize(".")?;
     let overlaps = |path: &String| here.starts_with(path) || Path::new(path).starts_with(&here);
     if let Some(other) = projects.all.iter().find(|project| project.path.as_ref().is_some_and(overlaps)) {
         bail!(
@@ -126,7 +126,7 @@ async fn thread_here(api: &Client, name: &str) -> Result<ThreadId> {
         ));
         return Ok(id.parse()?);
     }
-    let project = project_of(api, &std::env::current_dir()?.canonicalize()?).await?;
+    let project = project_of(api, &dunce::canonicalize(".")?).await?;
     let id = name.parse::<ThreadId>().ok();
     let thread = create(api, "/threads", json!({ "id": id, "projectId": project, "title": name })).await?;
     output::warn(&format!("made the thread {thread} in the project {project}"));
@@ -137,7 +137,7 @@ async fn thread_here(api: &Client, name: &str) -> Result<ThreadId> {
 pub(super) async fn project_of(api: &Client, folder: &Path) -> Result<String> {
     let projects = api.items("/projects", &[]).await?;
     let around = projects.iter().filter_map(|project| {
-        let path = Path::new(project["path"].as_str()?).canonicalize().ok()?;
+        let path = dunce::canonicalize(project["path"].as_str()?).ok()?;
         folder.starts_with(&path).then(|| (path.components().count(), text(project, "id")))
     });
     if let Some((_, id)) = around.max() {

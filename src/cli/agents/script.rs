@@ -130,8 +130,7 @@ impl Turn {
     async fn shell(&self, line: &str) -> Result<String> {
         let call = ToolCall::new(random_suffix(), line).kind(ToolKind::Execute).raw_input(json!({"command": line}));
         self.act(call, async {
-            let mut shell = tokio::process::Command::new("sh");
-            let output = shell.args(["-c", line]).stdin(Stdio::null()).kill_on_drop(true).output().await?;
+            let output = shell(line).stdin(Stdio::null()).kill_on_drop(true).output().await?;
             Ok(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).trim().into())
         })
         .await
@@ -196,4 +195,18 @@ fn quoted_text(prompt: &str) -> Option<(&str, &str)> {
     let (header, rest) = prompt.strip_prefix("[hallpass] ")?.split_once("\n--- begin ")?;
     let (boundary, rest) = rest.split_once('\n')?;
     Some((header, rest.split_once(&format!("\n--- end {boundary}"))?.0))
+}
+
+#[cfg(unix)]
+fn shell(line: &str) -> tokio::process::Command {
+    let mut shell = tokio::process::Command::new("sh");
+    shell.args(["-c", line]);
+    shell
+}
+
+#[cfg(windows)]
+fn shell(line: &str) -> tokio::process::Command {
+    let mut shell = tokio::process::Command::new("cmd");
+    shell.raw_arg(format!("/d /s /c \"{line}\""));
+    shell
 }

@@ -62,7 +62,8 @@ impl World {
         let git = |arguments: &[&str]| {
             let mut git = Command::new("git");
             // None of the user's settings, such as signing, applies.
-            git.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).current_dir(self.folder(project));
+            let needed = ["PATH", "SystemRoot"].map(|name| std::env::var_os(name).map(|value| (name, value)));
+            git.env_clear().envs(needed.into_iter().flatten()).current_dir(self.folder(project));
             git.args(["-c", "user.name=Demo", "-c", "user.email=demo@example.com"]).args(arguments);
             git.output().is_ok_and(|output| output.status.success())
         };

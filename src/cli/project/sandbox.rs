@@ -112,7 +112,9 @@ pub(super) async fn shell(projects: &Projects, id: &str, agent: Option<BuiltIn>,
     sandbox.agent = agent.map(|agent| agent.to_string());
     sandbox.shows_arguments = false;
     let mut words = words.into_iter();
-    let mut command = Command::new(words.next().or_else(|| env::var_os("SHELL")).unwrap_or("sh".into()));
+    let mut command = Command::new(
+        words.next().or_else(|| env::var_os(if cfg!(windows) { "COMSPEC" } else { "SHELL" })).unwrap_or("sh".into()),
+    );
     command.args(words);
     if let Some(here) = env::current_dir().ok().filter(|here| sandbox.holds(here)) {
         command.current_dir(here);

@@ -55,7 +55,7 @@ async fn prepare(context: &Context, agent: Agent, program: &Path, invocation: &I
         None => None,
     };
     let mut projects = Projects::load(context, &api).await?;
-    let mut folder = std::env::current_dir()?.canonicalize()?;
+    let mut folder = dunce::canonicalize(".")?;
     let project = match started.as_ref().map(|it| it.project_id.clone()).or_else(|| project_at(&projects, &folder)) {
         Some(project) => project,
         None if invocation.t3_token.is_some() => {

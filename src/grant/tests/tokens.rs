@@ -157,16 +157,29 @@ fn tokens_with_one_id_share_no_verdict() {
 }
 
 #[test]
-fn a_small_token_that_decodes_to_megabytes_is_not_kept() {
-    let kept = |token: &Token| {
-        let verifier = verifier();
-        let [first, second] = [(); 2].map(|()| verifier.verify(token).unwrap());
-        std::ptr::eq(first.scope(), second.scope())
-    };
-    assert!(kept(&mint(&scope())));
+fn a_token_is_kept_without_its_checks_which_may_decode_to_megabytes() {
     // A token holds each string once, however many checks use it.
     let checks = vec![Caveat::Is(Name::TargetProject, "p".repeat(16_000)); 200];
-    assert!(!kept(&mint(&scope()).append(&checks).unwrap()));
+    let (verifier, token) = (verifier(), mint(&scope()).append(&checks).unwrap());
+    let [first, second] = [(); 2].map(|()| verifier.verify(&token).unwrap());
+    assert!(std::ptr::eq(first.scope(), second.scope()) && !std::ptr::eq(first.blocks(), second.blocks()));
+    assert!(first.blocks()[1] == checks && second.blocks()[1] == checks);
+}
+
+#[test]
+fn more_tokens_than_stay_parsed_get_their_own_verdicts() {
+    let verifier = verifier();
+    let projects = |number: usize| (0..60).map(move |n| id(&format!("{number}-{n}-{}", "p".repeat(100))));
+    let tokens = Vec::from_iter((0..80).map(|number| mint(&scope().with_projects(projects(number)))));
+    tokens.iter().for_each(|token| drop(verifier.verify(token).unwrap()));
+    for (number, token) in tokens.iter().enumerate() {
+        let verdict = |of| {
+            let project = projects(of).next().unwrap();
+            let read = Call::new(id("env_a"), address("planner"), Operation::Read, project, Modes::default());
+            failed(&verifier.verify(token).unwrap(), &read)
+        };
+        assert_eq!((verdict(number), verdict(number + 1)), (None, Some((0, Some(Name::TargetProject)))));
+    }
 }
 
 #[test]

@@ -93,6 +93,10 @@ impl Refusal {
         Self::new(self.code, format!("{self} {what}; if it fails again, stop the server."))
     }
 
+    pub fn unwritable(error: &serde_json::Error) -> Self {
+        Self::new(Code::Unavailable, format!("hallpass could not write its answer: {error}. Report this as a fault."))
+    }
+
     pub fn stopping() -> Self {
         Self::new(Code::Unavailable, "The server is stopping. Call again once it is back; nothing queued is lost.")
     }

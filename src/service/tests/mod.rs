@@ -133,7 +133,7 @@ impl Rig {
         let tool = DEFINITIONS.iter().find(|tool| tool.name == name || tool.link_name == Some(name)).unwrap();
         let Parsed { call, route, .. } =
             tool.parse(parsed(merged(json!({"timeoutMs": 0, "grantId": grant}), arguments)))?;
-        call.answer(&self.service, Caller::Thread(caller.clone()), route).await
+        call.answer(&self.service, Caller::Thread(caller.clone()), route).await.map(|answer| json!(answer))
     }
 
     /// The run that the inbox offers, or null.

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
-use super::{call::DEFINITIONS, tool::Route};
+use super::{
+    call::{Answer, DEFINITIONS},
+    tool::Route,
+};
 use crate::{
     grant::Denial,
     model::EnvironmentId,
@@ -28,7 +29,7 @@ impl Service {
         self: &Arc<Self>,
         source: &EnvironmentId,
         forwarded: Forwarded,
-    ) -> Result<Outcome<Value>> {
+    ) -> Result<Outcome<Answer>> {
         let Forwarded { caller, project_name, grants, call } = forwarded;
         let project = caller.project_id.clone();
         protocol::check_caller(&caller, &grants)?;

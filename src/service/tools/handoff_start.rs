@@ -22,8 +22,7 @@ use crate::{
             started::{self, NewWorker},
             worktrees,
         },
-        mailbox,
-        mailbox::{Receipt, retry::Retry},
+        mailbox::{self, Receipt, retry::Retry},
     },
 };
 

@@ -21,6 +21,6 @@ pub(crate) mod thread_send;
 pub(crate) mod thread_wait;
 mod tool;
 
-pub(crate) use call::{Call, DEFINITIONS, INSTRUCTIONS, Parsed};
+pub(crate) use call::{Answer, Call, DEFINITIONS, INSTRUCTIONS, Parsed, answer};
 pub(crate) use handoff_rows::{Destinations, HandoffRow};
 pub(crate) use tool::{Definition, Effect, Route, Tool, timeout};

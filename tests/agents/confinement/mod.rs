@@ -2,8 +2,6 @@
 //!
 //! Each attempt is also made with `confine = false`, where it has to succeed, so that none fails for a wrong reason.
 
-#![cfg(target_os = "linux")]
-
 mod files;
 mod git;
 mod logins;
@@ -36,7 +34,7 @@ impl Account {
 
     fn with(confined: bool, setup: Setup) -> Self {
         let mut s = setup.prepare();
-        let home = s.scratch.path().canonicalize().unwrap().join("home");
+        let home = dunce::canonicalize(s.scratch.path()).unwrap().join("home");
         let [api, web] = ["api", "web"].map(|name| home.join("code").join(name));
         let path = format!("{0}/.local/bin:{0}/tools/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin", home.display());
         let usual = [("HOME".into(), home.clone().into()), ("PATH".into(), path.into())];

@@ -1,7 +1,5 @@
 //! Threads that a planner starts: their worktrees, the user's commands, and a day's work. They need git and bubblewrap.
 
-#![cfg(target_os = "linux")]
-
 mod cli;
 mod day;
 mod worktrees;
@@ -61,7 +59,7 @@ impl Server {
     }
 
     fn worktree(&self, project: &str, started: &Value) -> PathBuf {
-        let projects = self.scratch.path().canonicalize().unwrap().join("data-sandboxes/projects");
+        let projects = dunce::canonicalize(self.scratch.path()).unwrap().join("data-sandboxes/projects");
         projects.join(project).join("worktrees").join(started["threadId"].text())
     }
 }

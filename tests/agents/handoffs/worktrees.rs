@@ -125,7 +125,7 @@ fn a_link_in_a_worktrees_place_is_neither_worked_in_nor_deleted_through() {
 #[test]
 fn a_project_that_is_part_of_a_repository_works_in_the_same_part_of_its_worktree() {
     let s = machine(setup("", ""));
-    let top = s.scratch.path().canonicalize().unwrap().join("all");
+    let top = dunce::canonicalize(s.scratch.path()).unwrap().join("all");
     fs::create_dir_all(top.join("services/api")).unwrap();
     s.shell(&top, "git init -q; touch README; git add .; git commit -qm Begin");
     s.post("/projects", json!({"id": "api", "name": "api", "path": top.join("services/api"), "agents": ["scripted"]}));

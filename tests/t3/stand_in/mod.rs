@@ -39,7 +39,7 @@ pub struct StandIn {
 impl StandIn {
     /// A running server in the scratch folder of `server`, not connected to it yet.
     pub fn start(server: &Server, protocol: Protocol) -> Self {
-        let home = server.scratch.path().canonicalize().unwrap().join("t3");
+        let home = dunce::canonicalize(server.scratch.path()).unwrap().join("t3");
         let folder = home.join(if protocol == Protocol::V1 { "userdata" } else { "userdata-v2" });
         fs::create_dir_all(folder.join("secrets")).unwrap();
         fs::write(folder.join("secrets/signing-key"), "T3's own secret").unwrap();

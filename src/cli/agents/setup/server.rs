@@ -11,11 +11,17 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use tokio::time::{Instant, sleep};
 
-use crate::{cli::client::Client, model::text, store::Folder};
+use crate::{
+    cli::client::Client,
+    model::text,
+    store::{Folder, private},
+};
 
 const UNIT: &str = include_str!("../../../../examples/hallpass.service");
 const START_WITHIN: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(50);
+#[cfg(windows)]
+const CREATE_NO_WINDOW: u32 = 0x0800_0000;
 
 pub(super) struct Server<'a> {
     pub folder: &'a Folder,
@@ -81,11 +87,8 @@ impl Server<'_> {
     }
 
     pub async fn start_in_background(&self) -> Result<String> {
-        let mut folder = fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
         let log_path = self.folder.path().join("server.log");
-        let log = folder.recursive(true).create(self.folder.path()).and_then(|()| fs::File::create(&log_path));
+        let log = private::folder(self.folder.path()).and_then(|()| fs::File::create(&log_path));
         let log = log.with_context(|| format!("cannot write {}", log_path.display()))?;
         let words = self.command_line()?;
         let mut command = process_wrap::tokio::CommandWrap::with_new(&words[0], |command| {
@@ -96,9 +99,11 @@ impl Server<'_> {
                 .stdout(Stdio::null())
                 .stderr(log);
         });
-        // In a session of its own, it outlives this terminal.
+        // In a session or a console of its own, it outlives this terminal.
         #[cfg(unix)]
         command.wrap(process_wrap::tokio::ProcessSession);
+        #[cfg(windows)]
+        command.wrap(process_wrap::tokio::CreationFlags(CREATE_NO_WINDOW));
         let mut server = command.spawn()?;
         self.until_ready(|| match server.try_wait()? {
             Some(_) => bail!("the server did not start: {}", text::one_line(fs::read_to_string(&log_path)?.trim())),

@@ -88,7 +88,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
 }
 
 fn existing(folder: &Path) -> Result<PathBuf> {
-    let found = folder.canonicalize().with_context(|| format!("cannot use the folder {}", folder.display()))?;
+    let found = dunce::canonicalize(folder).with_context(|| format!("cannot use the folder {}", folder.display()))?;
     ensure!(found.is_dir(), "{} is not a folder", folder.display());
     Ok(found)
 }

@@ -1,13 +1,8 @@
-//! `/mcp`: stateless Streamable HTTP that answers in JSON, so clients carry on across a restart.
+//! The protocol as rmcp serves it: the handshake, the list of tools, every error, and any call that `direct` leaves.
 
 use std::sync::{Arc, LazyLock};
 
-use axum::{
-    Router,
-    extract::Request,
-    http::{HeaderValue, header, request::Parts},
-    routing::any,
-};
+use axum::http::request::Parts;
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
     model::{
@@ -19,37 +14,26 @@ use rmcp::{
         StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
     },
 };
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
-use super::{App, body::MAX_BODY};
+use super::tools::{Server, failure_text};
 use crate::{
-    link::Links,
+    http::body::MAX_BODY,
     service::{
-        Code, Refusal,
-        identity::credentials::{Identity, ThreadCredential},
-        tools::{DEFINITIONS, Definition, Effect, INSTRUCTIONS, Parsed},
+        Refusal,
+        identity::credentials::Identity,
+        tools::{DEFINITIONS, Definition, Effect, INSTRUCTIONS},
     },
 };
 
-pub(super) fn router(service: &App, links: &Arc<Links>) -> Router<App> {
+pub(super) fn transport(server: Server) -> StreamableHttpService<Server, NeverSessionManager> {
     // `Host` and `Origin` are checked for every route, in `guard`.
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)
         .with_max_request_body_bytes(MAX_BODY)
         .disable_allowed_hosts();
-    let server = Server(Arc::clone(service), Arc::clone(links));
-    let transport = Arc::new(StreamableHttpService::new(
-        move || Ok(server.clone()),
-        Arc::new(NeverSessionManager::default()),
-        config,
-    ));
-    let handle = async move |mut request: Request| {
-        // Every answer is JSON, so a client need not say that it takes event streams.
-        request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        Box::pin(transport.handle(request)).await
-    };
-    Router::new().route("/mcp", any(handle))
+    StreamableHttpService::new(move || Ok(server.clone()), Arc::default(), config)
 }
 
 static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| DEFINITIONS.iter().map(describe).collect());
@@ -63,27 +47,6 @@ fn describe(tool: &Definition) -> Tool {
     Tool::new(tool.name, tool.schema.description(), tool.schema.published())
         .with_title(tool.title)
         .with_annotations(annotations)
-}
-
-#[derive(Clone)]
-struct Server(App, Arc<Links>);
-
-impl Server {
-    async fn call(
-        &self,
-        credential: &ThreadCredential,
-        tool: &Definition,
-        arguments: Map<String, Value>,
-    ) -> Result<Value, Refusal> {
-        let Self(service, links) = self;
-        service.presence.note_call(credential.thread(), service.now())?;
-        let Parsed { call, route, ignored } = tool.parse(arguments)?;
-        let mut answer = links.answer(credential, route, call).await?;
-        if !ignored.is_empty() {
-            answer["ignoredArguments"] = ignored.into();
-        }
-        Ok(answer)
-    }
 }
 
 impl ServerHandler for Server {
@@ -127,15 +90,8 @@ impl ServerHandler for Server {
         // A cancel ends a wait. It cannot undo a write, which the writer finishes either way.
         let answer = context.ct.run_until_cancelled(call).await;
         let result = match answer.unwrap_or_else(|| Err(Refusal::stopping())) {
-            Ok(value) => CallToolResult::structured(value),
-            Err(Refusal { code, message }) => {
-                // The access check counts its own refusals.
-                if matches!(code, Code::RateLimited | Code::QueueFull | Code::ParentNotActive) {
-                    self.0.count_thread_refusal(credential.thread(), "call", code);
-                }
-                let failure = json!({ "_tag": "OrchestratorMcpFailure", "code": code, "message": message });
-                CallToolResult::error(vec![ContentBlock::text(failure.to_string())])
-            }
+            Ok(answer) => CallToolResult::structured(json!(answer)),
+            Err(refusal) => CallToolResult::error(vec![ContentBlock::text(failure_text(&refusal))]),
         };
         Ok(result.into())
     }
