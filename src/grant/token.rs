@@ -75,7 +75,7 @@ impl FromStr for Token {
     type Err = InvalidToken;
 
     fn from_str(text: &str) -> Result<Self, InvalidToken> {
-        // Every call parses a stored token, and this test, unlike the split, is vectorized.
+        // Every call of an embedded verifier parses a token, and this test is much faster than the split.
         let clean = text.bytes().fold(true, |clean, byte| clean & byte.is_ascii_graphic());
         let text = text.trim_start();
         let text = text.strip_prefix("biscuit:").unwrap_or(text);

@@ -57,8 +57,10 @@ impl VerifiedGrant {
         Self { blocks: Arc::new(blocks).into(), ..self }
     }
 
+    /// For asking what very many calls would get, and never for allowing one. It answers from its decoded checks, which
+    /// the property tests hold equal to the authorizer.
     #[cfg(any(test, feature = "server"))]
-    pub(super) fn for_analysis(self) -> Self {
+    pub(crate) fn for_analysis(self) -> Self {
         // Now, so that its clones share them.
         self.blocks();
         Self { for_analysis: true, ..self }

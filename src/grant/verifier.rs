@@ -75,11 +75,10 @@ impl Verifier {
         Ok(VerifiedGrant::new(verified).with_blocks(form.blocks))
     }
 
-    /// As `verify`, for asking what very many calls would get, and never for allowing one. The grant answers from its
-    /// decoded checks, which the property tests hold equal to the authorizer.
-    #[cfg(any(test, feature = "server"))]
-    pub(crate) fn verify_for_analysis(&self, token: &Token) -> Result<VerifiedGrant, InvalidToken> {
-        self.verify(token).map(VerifiedGrant::for_analysis)
+    /// As `verify`, for the text of a token as it is stored. A known one is not parsed again.
+    #[cfg(feature = "server")]
+    pub(crate) fn verify_stored(&self, text: &str) -> Result<VerifiedGrant, InvalidToken> {
+        self.tokens.get(text).map_or_else(|| self.verify(&text.parse()?), |known| Ok(VerifiedGrant::new(known)))
     }
 }
 

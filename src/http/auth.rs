@@ -4,13 +4,18 @@ use std::sync::Arc;
 
 use axum::{
     Router,
+    body::Bytes,
     extract::{Request, State},
-    http::{HeaderMap, header},
+    http::{HeaderMap, header, request::Parts},
     middleware::{self, Next},
     response::{IntoResponse, Response},
 };
 
-use super::{App, body, capacity::CAPACITY, listen::Connection};
+use super::{
+    App, body,
+    capacity::{CAPACITY, Slot},
+    listen::{Busy, Connection},
+};
 use crate::service::{Code, Refusal, Result, identity::credentials::Identity};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,24 +68,44 @@ pub(super) fn bearer_token(headers: &HeaderMap) -> Option<&str> {
 fn share_of(identity: &Identity) -> Option<String> {
     match identity {
         Identity::Admin | Identity::Browser(_) => None,
-        Identity::Thread(credential) => Some(format!("thread:{}", credential.thread())),
-        Identity::Verifier(id) => Some(format!("verifier:{id}")),
+        Identity::Thread(credential) => Some(["thread:", credential.thread().as_str()].concat()),
+        Identity::Verifier(id) => Some(["verifier:", id].concat()),
     }
 }
 
-async fn authenticate(
-    State((service, kind)): State<(App, CredentialKind)>,
-    request: Request,
-    next: Next,
-) -> Result<Response> {
-    let (mut parts, body) = request.into_parts();
+async fn authenticate(State((service, kind)): State<(App, CredentialKind)>, request: Request, next: Next) -> Response {
+    match admit(&service, kind, request).await {
+        Ok(Admitted { mut parts, body, identity, _in_progress }) => {
+            parts.extensions.insert(identity);
+            next.run(Request::from_parts(parts, body.into())).await
+        }
+        Err(refused) => *refused,
+    }
+}
+
+/// A request with the right kind of credential. It counts as in progress until it is dropped.
+pub(super) struct Admitted {
+    pub parts: Parts,
+    pub body: Bytes,
+    pub identity: Identity,
+    _in_progress: (Option<Slot<'static>>, Option<Busy>),
+}
+
+impl From<Refusal> for Box<Response> {
+    fn from(refusal: Refusal) -> Self {
+        refusal.into_response().into()
+    }
+}
+
+pub(super) async fn admit(service: &App, kind: CredentialKind, request: Request) -> Result<Admitted, Box<Response>> {
+    let (parts, body) = request.into_parts();
     let token = bearer_token(&parts.headers);
     // RFC 6750, section 3.1: a request that brought no token gets no error code.
     let refuse = |identity, code, error: Option<&str>, message: String| {
         service.count_turned_away(identity, kind.audit_action(), code);
         let challenge =
             error.map(|error| [(header::WWW_AUTHENTICATE, format!(r#"Bearer realm="hallpass", error="{error}""#))]);
-        Ok((challenge, Refusal::new(code, message)).into_response())
+        Err((challenge, Refusal::new(code, message)).into_response().into())
     };
     let Some(identity) = token.map(|token| service.authenticate(token)).transpose()?.flatten() else {
         let message =
@@ -97,7 +122,6 @@ async fn authenticate(
     if kind == CredentialKind::Thread {
         body::check_value_count(&body)?;
     }
-    let _busy = parts.extensions.get::<Connection>().map(Connection::mark_busy);
-    parts.extensions.insert(identity);
-    Ok(next.run(Request::from_parts(parts, body.into())).await)
+    let busy = parts.extensions.get::<Connection>().map(Connection::mark_busy);
+    Ok(Admitted { parts, body, identity, _in_progress: (slot, busy) })
 }

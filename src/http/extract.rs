@@ -5,7 +5,7 @@ use std::{fmt, marker::PhantomData, ops::Deref, sync::Arc};
 use axum::{
     body::Bytes,
     extract::{self, FromRequest, FromRequestParts, Request},
-    http::request::Parts,
+    http::{HeaderMap, header, request::Parts},
 };
 use serde::de::{Deserialize, DeserializeOwned, Deserializer, MapAccess, Visitor, value::MapAccessDeserializer};
 
@@ -53,8 +53,13 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
 }
 
 /// Parsers quote what they were given, which may be long.
-fn brief(error: impl ToString) -> String {
+pub(super) fn brief(error: impl ToString) -> String {
     text::clip(&error.to_string(), 400).into()
+}
+
+pub(super) fn is_json(headers: &HeaderMap) -> bool {
+    let media = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+    media.is_some_and(|media| media.trim().eq_ignore_ascii_case("application/json"))
 }
 
 pub(super) fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Refusal> {

@@ -1,24 +1,24 @@
-//! Middleware for every request: its log line, and the check of `Host` and `Origin` that keeps other sites out.
+//! What every request gets: its log line, and the check of `Host` and `Origin` that keeps other sites out.
 
 use std::{
     net::{IpAddr, SocketAddr},
-    sync::Arc,
     time::Instant,
 };
 
 use axum::{
-    extract::{MatchedPath, Request, State},
-    http::{HeaderMap, HeaderValue, Uri, header, uri::Authority},
+    extract::{MatchedPath, Request},
+    http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header, uri::Authority},
     middleware::Next,
-    response::{IntoResponse, Response},
+    response::Response,
 };
 use tracing::Instrument;
 
-use super::App;
 use crate::{
     model::random_suffix,
     service::{Code, Refusal, Result},
 };
+
+pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 pub(super) struct Hosts {
     configured: Vec<Authority>,
@@ -47,7 +47,7 @@ impl Hosts {
             .map(Authority::port_u16)
     }
 
-    fn check(&self, headers: &HeaderMap) -> Result<()> {
+    pub fn check(&self, headers: &HeaderMap) -> Result<()> {
         let mut hosts = headers.get_all(header::HOST).iter().map(|host| Authority::try_from(host.as_bytes()).ok());
         let host = hosts.next().flatten().filter(|host| hosts.next().is_none() && !host.as_str().contains('@'));
         let known = |host: &Authority| {
@@ -75,43 +75,37 @@ impl Hosts {
     }
 }
 
-/// For the main listener. It is one layer, since axum clones and boxes each layer for each request.
-pub(super) async fn log_and_check_host(
-    State((service, hosts)): State<(App, Arc<Hosts>)>,
-    request: Request,
-    next: Next,
+/// Logs the route's pattern, and nothing that the caller wrote. `call_route` is given for agents' and other servers'
+/// calls, of which there can be many thousands a second. A router leaves its `MatchedPath` on the response.
+pub(super) async fn logged(
+    method: Method,
+    call_route: Option<&str>,
+    serve: impl Future<Output = Response>,
 ) -> Response {
-    let serve = async |request: Request| match hosts.check(request.headers()) {
-        Ok(()) => next.run(request).await,
-        Err(refusal) => {
-            service.count_turned_away(None, "connect", refusal.code);
-            refusal.into_response()
-        }
-    };
-    logged(request, serve).await
-}
-
-pub(super) async fn log(request: Request, next: Next) -> Response {
-    logged(request, |request| next.run(request)).await
-}
-
-/// Logs the route's pattern, and nothing that the caller wrote.
-async fn logged<F: Future<Output = Response>>(request: Request, serve: impl FnOnce(Request) -> F) -> Response {
     let (id, start) = (random_suffix(), Instant::now());
-    let route = request.extensions().get::<MatchedPath>().cloned();
-    let (method, span) = (request.method().clone(), tracing::info_span!("request", %id));
-    let mut response = serve(request).instrument(span.clone()).await;
-    let (status, route) = (response.status().as_u16(), route.as_ref().map_or("none", MatchedPath::as_str));
-    let micros = start.elapsed().as_micros();
-    // Reads and tool calls can be many thousands a second; the audit log has those that matter.
+    let span = match call_route {
+        Some(_) => tracing::debug_span!("request", %id),
+        None => tracing::info_span!("request", %id),
+    };
+    let mut response = serve.instrument(span).await;
+    let route = call_route.or_else(|| response.extensions().get().map(MatchedPath::as_str)).unwrap_or("none");
+    let (status, micros) = (response.status().as_u16(), start.elapsed().as_micros());
+    // The audit log has the reads and calls that matter.
     if status >= 500 || (status < 400 && !method.is_safe() && route.starts_with("/api/")) {
-        tracing::info!(parent: &span, %method, route, status, micros);
+        tracing::info!(%id, %method, route, status, micros, "request");
     } else {
-        tracing::debug!(parent: &span, %method, route, status, micros);
+        tracing::debug!(%id, %method, route, status, micros, "request");
     }
     let headers = response.headers_mut();
-    headers.entry("x-request-id").or_insert_with(|| id.try_into().unwrap_or(HeaderValue::from_static("")));
+    headers.entry(REQUEST_ID).or_insert_with(|| id.try_into().unwrap_or(HeaderValue::from_static("")));
     headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+pub(super) async fn note_route(request: Request, next: Next) -> Response {
+    let route = request.extensions().get::<MatchedPath>().cloned();
+    let mut response = next.run(request).await;
+    route.map(|route| response.extensions_mut().insert(route));
     response
 }

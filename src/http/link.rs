@@ -3,14 +3,18 @@
 use std::sync::Arc;
 
 use axum::{
-    Json, Router,
-    extract::{Request, State},
+    Json,
+    extract::Request,
     http::{Method, header},
-    middleware,
     response::{IntoResponse, Response},
 };
 
-use super::{App, body, capacity::CAPACITY, extract, guard, listen::Connection};
+use super::{
+    App, body,
+    capacity::CAPACITY,
+    extract, guard,
+    listen::{Connection, Handler},
+};
 use crate::{
     link::signature::{EPOCH, Incoming, ROUTES, Rejection, ReplayGuard},
     model::Direction,
@@ -19,10 +23,16 @@ use crate::{
 
 const MAX_REDEEM_BODY: usize = 4096;
 
-pub(crate) fn router(service: &App) -> Router {
-    let replays = Arc::new(ReplayGuard::new(service.environment.clone()));
-    // A fallback, since a proxy may or may not leave its own prefix on the path.
-    Router::new().fallback(serve).with_state((Arc::clone(service), replays)).layer(middleware::from_fn(guard::log))
+pub(crate) fn handler(service: &App) -> Handler {
+    let (service, replays) = (Arc::clone(service), Arc::new(ReplayGuard::new(service.environment.clone())));
+    Arc::new(move |request| {
+        let method = request.method().clone();
+        Box::pin(guard::logged(
+            method,
+            Some(ROUTES),
+            Box::pin(serve(Arc::clone(&service), Arc::clone(&replays), request)),
+        ))
+    })
 }
 
 enum Refused {
@@ -42,7 +52,7 @@ impl From<Refusal> for Refused {
     }
 }
 
-async fn serve(State((service, replays)): State<(App, Arc<ReplayGuard>)>, request: Request) -> Response {
+async fn serve(service: App, replays: Arc<ReplayGuard>, request: Request) -> Response {
     match answer(&service, &replays, request).await {
         Ok(response) => response,
         Err(Refused::Other(refusal)) => {
@@ -67,6 +77,7 @@ async fn answer(service: &App, replays: &ReplayGuard, request: Request) -> Resul
     if parts.headers.contains_key(header::ORIGIN) {
         return Err(Refusal::new(Code::Forbidden, "no web page may call the link listener").into());
     }
+    // A proxy may or may not leave its own prefix on the path.
     let route = parts
         .uri
         .path()

@@ -15,10 +15,10 @@ pub struct UnknownWord {
 /// The position of `text` in `choices`, whatever its case, outer spaces, or `_` for `-`.
 pub(crate) fn position(text: &str, choices: &'static [&'static str]) -> Result<usize, UnknownWord> {
     let fold = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
-    choices
-        .iter()
-        .position(|choice| choice.bytes().map(fold).eq(text.trim().bytes().map(fold)))
-        .ok_or_else(|| UnknownWord { given: text.chars().take(64).collect(), choices })
+    let is_meant = |choice: &&str| choice.bytes().map(fold).eq(text.trim().bytes().map(fold));
+    // Every stored row has the exact words.
+    let found = choices.iter().position(|choice| *choice == text).or_else(|| choices.iter().position(is_meant));
+    found.ok_or_else(|| UnknownWord { given: text.chars().take(64).collect(), choices })
 }
 
 /// Parses a string without copying it. Every stored row is full of ids and enums.

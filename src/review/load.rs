@@ -90,6 +90,6 @@ fn supposed_token(tx: ReadTx, holder: &Holder, terms: &Terms) -> Result<Verified
     };
     let key = RootKey::generate(0);
     let verifier = Verifier::new(Keyring::default().with(key.id(), key.public()));
-    let token = key.mint(&GrantId::generate(), &terms.bound(scope)).and_then(|it| verifier.verify_for_analysis(&it));
-    Ok(token.map_err(|cause| Refused::from(Denial::from(cause)))?)
+    let token = key.mint(&GrantId::generate(), &terms.bound(scope)).and_then(|it| verifier.verify(&it));
+    Ok(token.map(VerifiedGrant::for_analysis).map_err(|cause| Refused::from(Denial::from(cause)))?)
 }

@@ -11,18 +11,18 @@ use std::{
     sync::Arc,
 };
 
-use redb::{AccessGuard, ReadTransaction, ReadableTable, TableDefinition, TableError, WriteTransaction};
+use redb::{AccessGuard, ReadTransaction, ReadableTable, TableError, Value, WriteTransaction};
 
 use super::{
     Error,
-    table::{Bytes, Span},
+    table::{Bytes, Definition, Span},
 };
 
 /// A table's name, a key, and the value, or none for a row that was removed.
 type EntryRow<'a> = (&'a str, &'a [u8], Option<&'a [u8]>);
 
-/// One entry for each commit, in order.
-pub(super) const JOURNAL: TableDefinition<u64, Vec<EntryRow>> = TableDefinition::new("journal");
+/// One entry for each commit, by its number. An entry is a `Vec<EntryRow>`, as redb encodes that.
+pub(super) const JOURNAL: Definition = Definition::new("journal");
 
 /// About thirty sends. It bounds the memory, and how long the commit that empties the journal takes.
 const MAX_BYTES: usize = 128 << 10;
@@ -45,11 +45,11 @@ impl Journal {
             opened => opened.map_err(Error::database)?,
         };
         for entry in table.iter().map_err(Error::database)? {
-            let (number, rows) = entry.map_err(Error::database)?;
-            for (table, key, value) in rows.value() {
+            let (_, rows) = entry.map_err(Error::database)?;
+            for (table, key, value) in <Vec<EntryRow>>::from_bytes(rows.value()) {
                 journal.set(table, key, value);
             }
-            journal.entries = number.value() + 1;
+            journal.entries += 1;
         }
         Ok(journal)
     }
@@ -72,7 +72,8 @@ impl Journal {
     ) -> Result<(), Error> {
         let rows = Vec::from_iter(keys.filter_map(|(table, key)| Some((table, key, self.find(table, key)?))));
         let mut table = transaction.open_table(JOURNAL).map_err(Error::database)?;
-        table.insert(self.entries, rows).map_err(Error::database)?;
+        let entry = <Vec<EntryRow>>::as_bytes(&rows);
+        table.insert(&self.entries.to_be_bytes()[..], &entry[..]).map_err(Error::database)?;
         self.entries += 1;
         Ok(())
     }

@@ -3,6 +3,7 @@
 mod backup;
 mod batch;
 mod change;
+mod decoder;
 mod error;
 mod folder;
 mod journal;

@@ -9,6 +9,9 @@ use std::{
     },
 };
 
+use serde::de::DeserializeOwned;
+
+use super::decoder::Decoder;
 use crate::{
     grant::RevocationId,
     model::{Address, EnvironmentId, GrantId, ProjectId, RunId, ThreadId},
@@ -41,12 +44,21 @@ impl Handle {
 /// Declare one as a `static`. A table that was never written to reads as empty, so a new one needs no migration.
 pub(crate) struct Table<K, V> {
     pub(super) handle: Handle,
-    types: PhantomData<fn(K, V)>,
+    pub(super) decoder: Decoder<V>,
+    key: PhantomData<fn(K)>,
 }
 
-impl<K, V> Table<K, V> {
+impl<K, V: DeserializeOwned> Table<K, V> {
     pub const fn new(name: &'static str) -> Self {
-        Self { handle: Handle { name, slot: OnceLock::new() }, types: PhantomData }
+        Self { handle: Handle { name, slot: OnceLock::new() }, decoder: Decoder::new(name), key: PhantomData }
+    }
+
+    /// For a table that most calls read. Up to `rows` of them are decoded once for each change, not for each read.
+    pub const fn keeping_decoded(name: &'static str, rows: usize) -> Self
+    where
+        V: Clone + Send + Sync + 'static,
+    {
+        Self { handle: Handle { name, slot: OnceLock::new() }, decoder: Decoder::keeping(name, rows), key: PhantomData }
     }
 }
 
@@ -70,8 +82,10 @@ impl<A: Key, B: Key, C> Prefix<(A, B, C)> for (A, B) {}
 /// Text ends with a zero byte. One within it is written as the two bytes of overlong UTF-8, which no text holds.
 impl Key for str {
     fn encode(&self, out: &mut Vec<u8>) {
-        for byte in self.bytes() {
-            if byte == 0 { out.extend([0xc0, 0x80]) } else { out.push(byte) }
+        if self.as_bytes().contains(&0) {
+            out.extend(Vec::from_iter(self.split('\0').map(str::as_bytes)).join(&[0xc0, 0x80][..]));
+        } else {
+            out.extend_from_slice(self.as_bytes());
         }
         out.push(0);
     }

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use super::{tables::FORMAT, *};
 use crate::model::Timestamp;
 
-static ROWS: Table<(String, u64), String> = Table::new("test_rows");
+static ROWS: Table<(String, u64), String> = Table::keeping_decoded("test_rows", 64);
 
 fn open(folder: &Folder) -> Result<Store, OpenError> {
     Store::open(folder, Timestamp::UNIX_EPOCH).map(|opened| opened.store)
@@ -205,7 +205,8 @@ fn declared_tables() -> Vec<String> {
     while let Some(path) = paths.pop() {
         paths.extend(fs::read_dir(&path).into_iter().flatten().map(|entry| entry.unwrap().path()));
         let source = fs::read_to_string(path).unwrap_or_default();
-        names.extend(source.split("Table::new(\"").skip(1).map(|rest| rest.split('"').next().unwrap().to_owned()));
+        let declared = ["Table::new(\"", "Table::keeping_decoded(\""].map(|start| source.split(start).skip(1));
+        names.extend(declared.into_iter().flatten().map(|rest| rest.split('"').next().unwrap().to_owned()));
     }
     names.sort();
     names

@@ -2,10 +2,11 @@
 
 use std::ops::{Bound, Deref};
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
 
 use super::{
     Change, Error, Key, Table,
+    decoder::Decoder,
     journal::{Merged, Raw},
     table::{Handle, Prefix, Span},
 };
@@ -16,10 +17,6 @@ pub(crate) trait Read {
     fn raw_range(&self, table: &Handle, span: &Span) -> Result<Option<Merged<'_>>, Error>;
 }
 
-fn decode<V: DeserializeOwned>(table: &Handle, bytes: &[u8]) -> Result<V, Error> {
-    serde_json::from_slice(bytes).map_err(|_| Error::Damaged(table.name))
-}
-
 /// Every key that begins with `prefix`.
 fn under(prefix: Vec<u8>) -> Span {
     let end = prefix.iter().rposition(|&byte| byte != u8::MAX).map(|at| [&prefix[..at], &[prefix[at] + 1]].concat());
@@ -27,12 +24,13 @@ fn under(prefix: Vec<u8>) -> Span {
 }
 
 impl dyn Read + '_ {
-    pub fn get<K: Key, V: DeserializeOwned>(&self, table: &Table<K, V>, key: &K) -> Result<Option<V>, Error> {
-        self.raw_get(&table.handle, &key.to_bytes())?.map(|row| decode(&table.handle, &row)).transpose()
+    pub fn get<K: Key, V>(&self, table: &Table<K, V>, key: &K) -> Result<Option<V>, Error> {
+        let key = key.to_bytes();
+        self.raw_get(&table.handle, &key)?.map(|row| table.decoder.decode(&key, &row)).transpose()
     }
 
     /// A row that another row points to.
-    pub fn need<K: Key, V: DeserializeOwned>(&self, table: &Table<K, V>, key: &K) -> Result<V, Error> {
+    pub fn need<K: Key, V>(&self, table: &Table<K, V>, key: &K) -> Result<V, Error> {
         self.get(table, key)?.ok_or(Error::Damaged(table.handle.name))
     }
 
@@ -41,12 +39,12 @@ impl dyn Read + '_ {
     }
 
     /// The rows whose key begins with `prefix`, in key order.
-    pub fn scan<K, V: DeserializeOwned>(&self, table: &'static Table<K, V>, prefix: &impl Prefix<K>) -> Rows<'_, V> {
+    pub fn scan<K, V>(&self, table: &'static Table<K, V>, prefix: &impl Prefix<K>) -> Rows<'_, V> {
         self.rows(table, &under(prefix.to_bytes()))
     }
 
     /// As `scan`, from the key `from` on.
-    pub fn scan_from<K: Key, V: DeserializeOwned>(
+    pub fn scan_from<K: Key, V>(
         &self,
         table: &'static Table<K, V>,
         prefix: &impl Prefix<K>,
@@ -58,25 +56,20 @@ impl dyn Read + '_ {
     }
 
     /// The rows between two keys.
-    pub fn range<K: Key, V: DeserializeOwned>(
-        &self,
-        table: &'static Table<K, V>,
-        from: Bound<&K>,
-        to: Bound<&K>,
-    ) -> Rows<'_, V> {
+    pub fn range<K: Key, V>(&self, table: &'static Table<K, V>, from: Bound<&K>, to: Bound<&K>) -> Rows<'_, V> {
         self.rows(table, &(from.map(Key::to_bytes), to.map(Key::to_bytes)))
     }
 
-    pub fn all<K, V: DeserializeOwned>(&self, table: &'static Table<K, V>) -> Rows<'_, V> {
+    pub fn all<K, V>(&self, table: &'static Table<K, V>) -> Rows<'_, V> {
         self.rows(table, &(Bound::Unbounded, Bound::Unbounded))
     }
 
-    fn rows<K, V: DeserializeOwned>(&self, table: &'static Table<K, V>, span: &Span) -> Rows<'_, V> {
+    fn rows<K, V>(&self, table: &'static Table<K, V>, span: &Span) -> Rows<'_, V> {
         let (raw, failure) = match self.raw_range(&table.handle, span) {
             Ok(raw) => (raw, None),
             Err(error) => (None, Some(error)),
         };
-        Rows { raw, failure, table: &table.handle, decode }
+        Rows { raw, failure, table: &table.decoder }
     }
 }
 
@@ -84,8 +77,7 @@ impl dyn Read + '_ {
 pub(crate) struct Rows<'a, V> {
     raw: Option<Merged<'a>>,
     failure: Option<Error>,
-    table: &'static Handle,
-    decode: fn(&Handle, &[u8]) -> Result<V, Error>,
+    table: &'a Decoder<V>,
 }
 
 impl<'a, V> Rows<'a, V> {
@@ -97,7 +89,7 @@ impl<'a, V> Rows<'a, V> {
             return Some(Err(error));
         }
         let row = advance(self.raw.as_mut()?)?;
-        Some(row.and_then(|(_, value)| (self.decode)(self.table, &value)))
+        Some(row.and_then(|(key, value)| self.table.decode(&key, &value)))
     }
 
     pub fn first(mut self) -> Result<Option<V>, Error> {

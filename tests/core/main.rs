@@ -29,6 +29,7 @@ mod removal;
 mod replies;
 mod results;
 mod retries;
+mod rmcp_answers;
 mod runs;
 mod serving;
 mod waits;

@@ -49,64 +49,6 @@ fn revision_2026_07_28_is_served_with_no_handshake() {
     assert_eq!(read.header("mcp-name", "grant_list").send().status, 400);
 }
 
-/// rmcp ignores a session id, and gets every request that has one.
-#[test]
-fn a_tool_call_gets_the_same_answer_as_from_rmcp_however_it_is_written() {
-    let (w, _) = granted();
-    const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
-    const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
-    let wait = json!({"name": "t3_thread_wait", "arguments": {"threadId": "worker"}});
-    let params = [
-        json!({}),
-        json!({"arguments": {"threadId": "no \"such\" thread"}}),
-        json!({"arguments": {"threadId": "worker", "colour": "é\n"}}),
-        json!({"arguments": null}),
-        json!({"arguments": ["worker"]}),
-        json!({"name": "T3_thread_wait"}),
-        json!({"task": {}}),
-    ];
-    let metas = [
-        json!({"progressToken": 7}),
-        json!({VERSION: "2026-07-28", CAPABILITIES: {}}),
-        json!({VERSION: "2026-07-28", CAPABILITIES: {}, "io.modelcontextprotocol/clientInfo": 5}),
-        json!({VERSION: "2026-07-28", CAPABILITIES: 5}),
-        json!({VERSION: "2026-07-28"}),
-        json!({VERSION: "2025-06-18"}),
-        json!({VERSION: 5}),
-        json!({CAPABILITIES: {}}),
-        json!(null),
-    ];
-    let envelopes = [json!({"id": "a\"b"}), json!({"id": null}), json!({"id": 1.5}), json!({"jsonrpc": "1.0"})];
-    let stateless = merged(wait.clone(), json!({"_meta": metas[1]}));
-    let body = |params| json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
-    let mut bodies =
-        vec![json!(["2.0", 1, "tools/call", wait]), body(json!(["t3_thread_wait", {"threadId": "worker"}]))];
-    for base in [wait.clone(), stateless] {
-        bodies.extend(params.iter().map(|change| body(merged(base.clone(), change.clone()))));
-        bodies.extend(envelopes.iter().map(|change| merged(body(base.clone()), change.clone())));
-    }
-    bodies.extend(metas.map(|meta| body(merged(wait.clone(), json!({"_meta": meta})))));
-
-    let plain = w.planner.rpc("", json!({}));
-    let revision = |revision| plain.clone().header("mcp-protocol-version", revision);
-    let named = revision("2026-07-28").header("mcp-method", "tools/call").header("mcp-name", "t3_thread_wait");
-    let mut requests =
-        Vec::from(["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2099-01-01", ""].map(revision));
-    requests.extend([plain.clone().without("mcp-protocol-version"), named.clone(), named.clone().without("mcp-name")]);
-    requests.extend([named.clone().header("mcp-method", "ping"), named.header("mcp-name", "grant_list")]);
-    let mut answered = 0;
-    for (request, body) in requests.iter().flat_map(|request| bodies.iter().map(move |body| (request, body))) {
-        let [own, rmcps] = [request.clone(), request.clone().header("mcp-session-id", "1")].map(|request| {
-            let response = request.json(body).send();
-            let json = response.header("content-type").starts_with("application/json").then(|| response.json());
-            (response.status, json)
-        });
-        assert_eq!(own, rmcps, "{body} with {:?}", request.headers);
-        answered += usize::from(own.1.is_some_and(|json| json["result"]["isError"] == false));
-    }
-    assert!(answered >= 20, "{answered}");
-}
-
 #[test]
 fn any_accept_header_that_admits_json_gets_json() {
     let w = World::new();

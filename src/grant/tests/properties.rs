@@ -147,7 +147,7 @@ proptest! {
                 let (grant, expected) = (verifier.verify(token).unwrap(), fresh(token, &call, now));
                 prop_assert_eq!(grant.decide(&call, &none(), now).is_ok(), expected);
                 prop_assert_eq!(in_scope(grant.scope(), &call, now), expected);
-                let analysed = verifier.verify_for_analysis(token).unwrap();
+                let analysed = verifier.verify(token).unwrap().for_analysis();
                 prop_assert_eq!(analysed.decide(&call, &none(), now), grant.decide(&call, &none(), now));
             }
         }

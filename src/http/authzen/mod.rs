@@ -3,12 +3,10 @@
 mod request;
 
 use axum::{
-    Extension, Json, Router,
-    extract::{Request, State},
-    http::{HeaderMap, header},
-    middleware::{self, Next},
+    Json, Router,
+    http::{HeaderMap, HeaderValue},
     response::{IntoResponse, Response},
-    routing::{get, post},
+    routing::get,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -16,8 +14,9 @@ use serde_json::{Value, json};
 use self::request::{Action, Complete, Context, Entity, Item};
 use super::{
     App,
-    auth::{self, CredentialKind},
-    extract::{Body, Object},
+    auth::Admitted,
+    extract::{self, Object},
+    guard::REQUEST_ID,
 };
 use crate::{
     model::string_enum,
@@ -28,16 +27,14 @@ use crate::{
     },
 };
 
-const EVALUATION: &str = "/access/v1/evaluation";
-const EVALUATIONS: &str = "/access/v1/evaluations";
-const REQUEST_ID: &str = "x-request-id";
+pub(super) const EVALUATION: &str = "/access/v1/evaluation";
+pub(super) const EVALUATIONS: &str = "/access/v1/evaluations";
 const MAX_BATCH: usize = 1000;
 
-pub(super) fn router(service: &App) -> Router<App> {
-    let decisions = Router::new().route(EVALUATION, post(evaluate)).route(EVALUATIONS, post(evaluate_batch));
-    auth::require(decisions, service, CredentialKind::Verifier)
-        .route("/.well-known/authzen-configuration", get(describe))
-        .layer(middleware::from_fn(echo_request_id))
+/// The discovery document, which needs no credential.
+pub(super) fn router() -> Router<App> {
+    let describe = async |headers: HeaderMap| with_request_id(request_id(&headers), describe(&headers).into_response());
+    Router::new().route("/.well-known/authzen-configuration", get(describe))
 }
 
 #[derive(Deserialize)]
@@ -90,37 +87,30 @@ fn decide(tx: ReadTx, asker: &str, complete: Result<Complete>) -> Decision {
 }
 
 /// The caller as the audit log names it. Refuses a request that is not JSON, as the specification demands.
-fn asker(identity: &Identity, headers: &HeaderMap) -> Result<String> {
-    let media = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
-    if !media.is_some_and(|media| media.trim().eq_ignore_ascii_case("application/json")) {
+fn asker(request: &Admitted) -> Result<String> {
+    if !extract::is_json(&request.parts.headers) {
         return Err(Refusal::invalid("an evaluation is JSON; send `Content-Type: application/json`"));
     }
-    Ok(if let Identity::Verifier(id) = identity { format!("verifier:{id}") } else { "user".into() })
+    Ok(if let Identity::Verifier(id) = &request.identity { ["verifier:", id].concat() } else { "user".into() })
 }
 
-fn decide_one(app: &App, asker: &str, item: &Item) -> Result<Json<Decision>> {
+fn decide_one(app: &App, asker: &str, item: &Item) -> Result<Response> {
     let complete = item.with_defaults(item)?;
-    app.read(|tx| Ok(Json(decide(tx, asker, Ok(complete)))))
+    app.read(|tx| Ok(Json(decide(tx, asker, Ok(complete))).into_response()))
 }
 
-async fn evaluate(
-    State(app): State<App>,
-    Extension(identity): Extension<Identity>,
-    headers: HeaderMap,
-    Body(item): Body<Item>,
-) -> Result<Json<Decision>> {
-    decide_one(&app, &asker(&identity, &headers)?, &item)
+pub(super) fn evaluate(app: &App, request: &Admitted) -> Result<Response> {
+    // Keeping track of the path to an error takes as long as parsing, so it is done only once there is an error.
+    let item =
+        serde_json::from_slice(&request.body).map(|Object(item)| item).or_else(|_| extract::json(&request.body))?;
+    decide_one(app, &asker(request)?, &item)
 }
 
-async fn evaluate_batch(
-    State(app): State<App>,
-    Extension(identity): Extension<Identity>,
-    headers: HeaderMap,
-    Body(Batch { subject, action, resource, context, evaluations, options }): Body<Batch>,
-) -> Result<Response> {
-    let (asker, defaults) = (asker(&identity, &headers)?, Item { subject, action, resource, context });
+pub(super) async fn evaluate_batch(app: &App, request: &Admitted) -> Result<Response> {
+    let Batch { subject, action, resource, context, evaluations, options } = extract::json(&request.body)?;
+    let (asker, defaults) = (asker(request)?, Item { subject, action, resource, context });
     let Some(items) = evaluations.filter(|items| !items.is_empty()) else {
-        return decide_one(&app, &asker, &defaults).map(IntoResponse::into_response);
+        return decide_one(&app, &asker, &defaults);
     };
     if items.len() > MAX_BATCH {
         return Err(Refusal::invalid(format!("a batch has at most {MAX_BATCH} evaluations; split it")));
@@ -148,7 +138,7 @@ async fn evaluate_batch(
 
 /// A client must refuse a document that names another base than the one it asked, so the base comes from the request,
 /// whose `Host` the guard has checked.
-async fn describe(headers: HeaderMap) -> Json<Value> {
+fn describe(headers: &HeaderMap) -> Json<Value> {
     let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let secure = text("x-forwarded-proto").split(',').next().is_some_and(|it| it.trim().eq_ignore_ascii_case("https"));
     let base = format!("{}://{}", if secure { "https" } else { "http" }, text("host"));
@@ -159,10 +149,12 @@ async fn describe(headers: HeaderMap) -> Json<Value> {
     }))
 }
 
-/// Applied outside the authentication layer, so that a refusal carries the id too.
-async fn echo_request_id(request: Request, next: Next) -> Response {
-    let id = request.headers().get(REQUEST_ID).cloned();
-    let mut response = next.run(request).await;
+pub(super) fn request_id(headers: &HeaderMap) -> Option<HeaderValue> {
+    headers.get(REQUEST_ID).cloned()
+}
+
+/// The specification demands the caller's id on every answer, a refusal too.
+pub(super) fn with_request_id(id: Option<HeaderValue>, mut response: Response) -> Response {
     if let Some(id) = id {
         response.headers_mut().insert(REQUEST_ID, id);
     }

@@ -1,36 +1,66 @@
-//! A tool call, whichever way it was read.
+//! `tools/list` and `tools/call`
 
-use std::sync::Arc;
+use axum::{http::StatusCode, response::Response};
+use serde::Serialize;
+use serde_json::{Map, Value, json, value::RawValue};
 
-use serde_json::{Map, Value, json};
-
+use super::{
+    message::Params,
+    rpc::{self, Error, INVALID_PARAMS},
+};
 use crate::{
-    http::App,
     link::Links,
     service::{
-        Code, Refusal, Result,
+        Code, Refusal, Result, Service,
         identity::credentials::ThreadCredential,
-        tools::{self, Answer, Definition, Parsed},
+        tools::{self, Answer, DEFINITIONS, Definition, Effect, Parsed},
     },
 };
 
-#[derive(Clone)]
-pub(super) struct Server {
-    pub service: App,
-    pub links: Arc<Links>,
+pub(super) fn list() -> Value {
+    let describe = |tool: &Definition| {
+        json!({
+            "name": tool.name,
+            "title": tool.title,
+            "description": tool.schema.description(),
+            "inputSchema": tool.schema.published(),
+            "annotations": {
+                "readOnlyHint": tool.effect == Effect::ReadOnly,
+                "destructiveHint": tool.effect == Effect::Destructive,
+                "idempotentHint": tool.effect != Effect::Destructive,
+                "openWorldHint": false,
+            },
+        })
+    };
+    DEFINITIONS.iter().map(describe).collect()
 }
 
-impl Server {
-    pub async fn call(
-        &self,
-        credential: &ThreadCredential,
-        tool: &Definition,
-        arguments: Map<String, Value>,
-    ) -> Result<Answer> {
+pub(super) struct ToolCall {
+    tool: &'static Definition,
+    arguments: Map<String, Value>,
+}
+
+impl ToolCall {
+    pub fn new(Params { name, arguments, .. }: Params) -> Result<Self, Error> {
+        let invalid = |message: String| Error::new(INVALID_PARAMS, message).with_status(StatusCode::OK);
+        let name = name.as_str().unwrap_or_default().trim();
+        let tool = DEFINITIONS.iter().find(|tool| tool.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+            let names = Vec::from_iter(DEFINITIONS.iter().map(|tool| tool.name)).join(", ");
+            invalid(format!("no such tool; there are {names}"))
+        })?;
+        match arguments {
+            Value::Object(arguments) => Ok(Self { tool, arguments }),
+            Value::Null => Ok(Self { tool, arguments: Map::new() }),
+            _ => Err(invalid("arguments must be an object".into())),
+        }
+    }
+
+    /// A caller that hangs up drops this future, which ends a wait. The writer finishes a write either way.
+    pub async fn answer(self, service: &Service, links: &Links, credential: &ThreadCredential) -> Result<Answer> {
         let answer = async {
-            self.service.presence.note_call(credential.thread(), self.service.now())?;
-            let Parsed { call, route, ignored } = tool.parse(arguments)?;
-            let answer = self.links.answer(credential, route, call).await?;
+            service.presence.note_call(credential.thread(), service.now())?;
+            let Parsed { call, route, ignored } = self.tool.parse(self.arguments)?;
+            let answer = links.answer(credential, route, call).await?;
             if ignored.is_empty() {
                 return Ok(answer);
             }
@@ -41,12 +71,40 @@ impl Server {
         answer.await.inspect_err(|refusal| {
             // The access check counts its own refusals.
             if matches!(refusal.code, Code::RateLimited | Code::QueueFull | Code::ParentNotActive) {
-                self.service.count_thread_refusal(credential.thread(), "call", refusal.code);
+                service.count_thread_refusal(credential.thread(), "call", refusal.code);
             }
         })
     }
 }
 
-pub(super) fn failure_text(Refusal { code, message }: &Refusal) -> String {
-    json!({ "_tag": "OrchestratorMcpFailure", "code": code, "message": message }).to_string()
+/// Some agents show their model only the text, and others only the structure, so a result has both.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ToolResult<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result_type: Option<&'a str>,
+    content: [Text<'a>; 1],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    structured_content: Option<&'a RawValue>,
+    is_error: bool,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "text")]
+struct Text<'a> {
+    text: &'a str,
+}
+
+pub(super) fn respond(id: &Value, answer: Result<Answer>, is_stateless: bool) -> Response {
+    let answer = answer.map_err(|Refusal { code, message }| {
+        json!({ "_tag": "OrchestratorMcpFailure", "code": code, "message": message }).to_string()
+    });
+    let text = answer.as_ref().map_or_else(String::as_str, |answer| answer.get());
+    let result = ToolResult {
+        result_type: is_stateless.then_some("complete"),
+        content: [Text { text }],
+        structured_content: answer.as_deref().ok(),
+        is_error: answer.is_err(),
+    };
+    rpc::respond(id, result, text.len() * 5 / 2)
 }

@@ -6,7 +6,7 @@ use super::{
     terms::GrantState,
 };
 use crate::{
-    grant::{Denial, Limit, Refused, Scope, VerifiedGrant, Verifier},
+    grant::{Denial, Limit, Refused, Scope, VerifiedGrant},
     model::{GrantId, Timestamp},
     service::{Code, ReadTx, Refusal, Result, context::Revoke},
     store::tables::{EXPIRIES, GRANT_ORDER, GRANTS, GrantRecord, Holder},
@@ -23,9 +23,8 @@ pub(crate) fn verified(tx: ReadTx, record: &GrantRecord) -> Result<VerifiedGrant
     let verified = match &record.holder {
         Holder::Remote { environment, .. } => tx.db.need(&OUTBOUND, environment)?.verify(tx.context, &record.token),
         Holder::Thread(_) | Holder::Environment(_) => {
-            let verifier = tx.context.keys.verifier();
-            let verify = if tx.for_analysis { Verifier::verify_for_analysis } else { Verifier::verify };
-            record.token.parse().and_then(|token| verify(&verifier, &token))
+            let grant = tx.context.keys.verifier().verify_stored(&record.token);
+            if tx.for_analysis { grant.map(VerifiedGrant::for_analysis) } else { grant }
         }
     };
     let grant = verified.map_err(|invalid| Refused::under(record.id.clone(), invalid.into()))?;
