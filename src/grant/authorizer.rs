@@ -13,7 +13,6 @@ use quick_cache::{OptionsBuilder, Weighter, sync::Cache};
 use super::{
     Call, Denial, InvalidToken, Keyring,
     caveat::{TIME, date},
-    verified::Verified,
 };
 use crate::model::Timestamp;
 
@@ -68,23 +67,22 @@ impl Authorizer {
         Ok(biscuit)
     }
 
-    /// None if the call is allowed. The caller has found that the token has not expired at `now`.
+    /// None if the call is allowed. The caller has found that the token has not expired at `now`. `parse` is
+    /// for a token that is no longer parsed.
     pub fn verdict(
         &self,
-        token: &Verified,
+        serial: u64,
+        parse: impl FnOnce() -> Result<Arc<Biscuit>, InvalidToken>,
         call: &Call,
         now: Timestamp,
         max_time: Duration,
     ) -> Result<Option<Failed>, Denial> {
         // Time is only ever checked against an end, and none has passed, so the verdict holds for any such `now`.
-        let key = (token.serial, call.clone());
+        let key = (serial, call.clone());
         if let Some(verdict) = self.verdicts.get(&key) {
             return Ok(verdict);
         }
-        let biscuit = match self.parsed.get(&token.serial) {
-            Some((biscuit, _)) => biscuit,
-            None => self.check_signatures(token.serial, &token.bytes()?, token.key_id)?,
-        };
+        let biscuit = self.parsed.get(&serial).map_or_else(parse, |(biscuit, _)| Ok(biscuit))?;
         let verdict = authorize(&biscuit, call, now, max_time)?;
         self.verdicts.insert(key, verdict.clone());
         Ok(verdict)

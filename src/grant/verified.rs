@@ -28,7 +28,7 @@ pub(super) struct Verified {
 }
 
 impl Verified {
-    pub fn bytes(&self) -> Result<Vec<u8>, InvalidToken> {
+    fn bytes(&self) -> Result<Vec<u8>, InvalidToken> {
         self.text.parse::<Token>()?.to_bytes()
     }
 }
@@ -155,7 +155,9 @@ impl VerifiedGrant {
         let failed = if self.for_analysis {
             self.first_failing_check(call).map(|check| [check].into())
         } else {
-            self.token.authorizer.verdict(&self.token, call, now, limit)?
+            let Verified { authorizer, serial, key_id, .. } = &*self.token;
+            let parse = || authorizer.check_signatures(*serial, &self.token.bytes()?, *key_id);
+            authorizer.verdict(*serial, parse, call, now, limit)?
         };
         if let Some(failed) = failed {
             // Of several failures, name the most basic one: who calls, then where, then what, then in which mode.

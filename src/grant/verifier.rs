@@ -75,9 +75,9 @@ impl Verifier {
         Ok(VerifiedGrant::new(verified).with_blocks(form.blocks))
     }
 
-    /// As `verify`, for the text of a token as it is stored. A known one is not parsed again.
+    /// As `verify`, for a token that is still text. A known one is not parsed again.
     #[cfg(feature = "server")]
-    pub(crate) fn verify_stored(&self, text: &str) -> Result<VerifiedGrant, InvalidToken> {
+    pub(crate) fn verify_text(&self, text: &str) -> Result<VerifiedGrant, InvalidToken> {
         self.tokens.get(text).map_or_else(|| self.verify(&text.parse()?), |known| Ok(VerifiedGrant::new(known)))
     }
 }

@@ -146,7 +146,7 @@ impl Fixer<'_> {
 }
 
 fn ranked(mut found: Vec<Finding>) -> Vec<Finding> {
-    found.sort_by_cached_key(|finding| (Reverse(finding.severity), finding.kind));
+    found.sort_by_key(|finding| (Reverse(finding.severity), finding.kind));
     found
 }
 

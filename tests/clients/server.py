@@ -12,12 +12,15 @@ import httpx2
 class Server:
     """Has a planner in project `hq` and a worker in `api`, and an empty project `web`."""
 
-    def __init__(self, binary, *flags):
+    def __init__(self, binary, *flags, config=""):
         self.binary = binary
         self.flags = flags
         self.port = 0
         self.scratch = tempfile.TemporaryDirectory(prefix="hallpass-")
         self.data = Path(self.scratch.name, "data")
+        self.data.mkdir(mode=0o700)
+        (self.data / "hallpass.toml").write_text(config)
+        self.http = httpx2.Client(timeout=30)
 
     def __enter__(self):
         self.start()
@@ -35,6 +38,7 @@ class Server:
 
     def __exit__(self, *_):
         self.crash()
+        self.http.close()
         self.scratch.cleanup()
 
     def start(self):
@@ -60,9 +64,9 @@ class Server:
 
     def api(self, method, path, body=None):
         headers = {"Authorization": f"Bearer {(self.data / 'admin.token').read_text().strip()}"}
-        response = httpx2.request(method, f"{self.url}/api/v1{path}", json=body, headers=headers, timeout=30)
+        response = self.http.request(method, f"{self.url}/api/v1{path}", json=body, headers=headers)
         assert response.is_success, f"{method} {path}: {response.text}"
-        return response.json()
+        return response.json() if response.content else None
 
     def grant(self, *projects):
         return self.api("POST", "/grants", {"sourceThreadId": "planner", "targetProjectIds": projects})

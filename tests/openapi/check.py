@@ -1,104 +1,86 @@
 """No request made from the API's description gets a 5xx, a panic, or an answer that the description does not allow."""
 
-import itertools
+import json
 import os
 import sys
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import schemathesis
 from schemathesis.cli import schemathesis as command
 from server import Server
+from things import Things
 
-# These make the server connect to an address that the request gives, or to this user's T3 Code.
-LEFT_OUT = ["POST /api/v1/links", "PATCH /api/v1/links/{id}", "POST /api/v1/t3"]
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-# A run in which these never succeeded has tested little but the refusals.
-MUST_SUCCEED = [
-    "POST /api/v1/grants",
-    "PATCH /api/v1/grants/{id}",
-    "POST /api/v1/grants/{id}/attenuate",
-    "POST /api/v1/threads/{id}/messages",
-    "DELETE /api/v1/threads/{id}/queue/{runId}",
-    "POST /api/v1/invites",
-    "GET /api/v1/review/explain",
-]
+# Every other operation must succeed at least once. tests/t3 has these two.
+NEED_T3 = {"POST /api/v1/t3", "POST /api/v1/t3/agents"}
 
 
 class Aim:
     """Random ids name nothing. This puts real ones into most requests, so that they get past the look-up."""
 
-    def __init__(self, server):
-        self.server = server
-        self.things = None
-        self.numbers = itertools.count()
-        self.sent = Counter()
-        self.succeeded = set()
+    def __init__(self, things):
+        self.things = things
+        self.statuses = defaultdict(Counter)
 
-    def make_things(self):
-        def new(path, **body):
-            return self.server.api("POST", path, body)
-
-        home, away = (new("/projects", name=f"project {next(self.numbers)}")["id"] for _ in range(2))
-        source, target = (new("/threads", projectId=project, title="thread")["id"] for project in (home, away))
-        grant = new("/grants", sourceThreadId=source, targetProjectIds=[away])["id"]
-        run = new(f"/threads/{source}/messages", text="task", attachedThreadIds=[target])["runId"]
-        return {
-            **dict.fromkeys(["threads", "reach", "into", "threadId", "sourceThreadId", "caller"], source),
-            **dict.fromkeys(["projects", "who", "projectId"], away),
-            **dict.fromkeys(["grants", "fix", "grantId"], grant),
-            **dict.fromkeys(["target", "attachedId"], target),
-            "targetProjectIds": [away],
-            "attachedThreadIds": [target],
-            "runId": run,
-        }
+    def keep_at_home(self, body):
+        """No request makes the server start a program, or connect to anything but the second server."""
+        peer = json.loads((self.things.peer.data / "server.json").read_text())["linkUrl"]
+        safe = {"agent": lambda text: text + "?", "invite": lambda text: "?" + text}
+        safe |= dict.fromkeys(["address", "url"], lambda _: peer) | {"baseDir": lambda _: os.environ["T3CODE_HOME"]}
+        for name in safe.keys() & body.keys():
+            if isinstance(body[name], str):
+                body[name] = safe[name](body[name])
 
     def before(self, case):
-        # A thread that named an agent on offer would have its program started.
-        if isinstance(case.body, dict) and isinstance(case.body.get("agent"), str):
-            case.body["agent"] += "?"
-        if zlib.crc32(repr((case.path_parameters, case.query, case.body)).encode()) % 4 == 0:
+        is_aimed = zlib.crc32(repr((case.path_parameters, case.query, case.body)).encode()) % 4 != 0
+        if isinstance(case.body, dict):
+            self.keep_at_home(case.body)
+        if not is_aimed:
             return
-        self.things = self.things or self.make_things()
-        for part in case.path_parameters, case.query, case.body:
-            for name, value in part.items() if isinstance(part, dict) else ():
-                in_path = name == "id" and part is case.path_parameters
-                real = self.things.get(case.path.split("/{id}")[0].split("/")[-1] if in_path else name)
-                if value and type(value) is type(real):
+        for name in case.path_parameters or {}:
+            case.path_parameters[name] = str(self.things.in_path(case.operation.label, name))
+        for part in case.query, case.body:
+            for name, value in list(part.items()) if isinstance(part, dict) else ():
+                if name == "environmentId":
+                    del part[name]
+                elif value and type(value) is type(real := self.things.in_field(name)):
                     part[name] = real
 
     def after(self, case, response):
-        self.sent[case.operation.label] += 1
-        if response.status_code < 300:
-            self.succeeded.add(case.operation.label)
-            if case.method == "DELETE" or "revoke" in case.path or "archived" in repr(case.body):
-                self.things = None
+        self.statuses[case.operation.label][response.status_code] += 1
+        if response.status_code < 300 and case.method.upper() != "GET":
+            self.things.forget()
 
 
 def main(binary, *arguments):
-    # With nothing on its PATH, the server could not start a program even so.
-    os.environ["PATH"] = os.devnull
-    with Server(binary, "--link-listen", "127.0.0.1:0") as server:
-        aim = Aim(server)
+    agent = json.dumps([binary, "scripted-agent"])
+    config = f"[agents]\nconfine = false\nprofiles.scripted = {{ command = {agent}, env.PATH = {os.defpath!r} }}\n"
+    flags = "--link-listen", "127.0.0.1:0", "--loop-limit", "1", "--rate-limit", "0"
+    # With nothing on its PATH and no T3 Code, the server could start no other program even so.
+    os.environ["PATH"], os.environ["T3CODE_HOME"] = os.devnull, str(Path("no-t3").absolute())
+    with Server(binary, *flags, config=config) as server, Server(binary, *flags) as peer:
+        aim = Aim(Things(server, peer))
         schemathesis.hook("before_call")(lambda context, case, kwargs: aim.before(case))
         schemathesis.hook("after_call")(lambda context, case, response: aim.after(case, response))
         token = (server.data / "admin.token").read_text().strip()
         options = ["--header", f"Authorization: Bearer {token}", "--checks", CHECKS, "--max-redirects", "0"]
         options += ["--seed", "1", "--max-examples", "20", "--generation-database", "none", "--no-shrink"]
         options += ["--phases", "coverage,fuzzing", "--suppress-health-check", "all", "--request-timeout", "60"]
-        options += [word for name in LEFT_OUT for word in ("--exclude-name", name)]
         try:
             command.main(["run", f"{server.url}/api/v1/openapi.json", *options, *arguments])
         except SystemExit as end:
             status = end.code
+        paths = server.api("GET", "/openapi.json")["paths"]
         log = Path(server.scratch.name, "log").read_text()
         assert server.process.poll() is None and "panicked" not in log, log[-4000:]
 
-    print(f"{aim.sent.total()} requests to {len(aim.sent)} operations, of which {len(aim.succeeded)} also succeeded.")
-    print("Only refused:", ", ".join(sorted(set(aim.sent) - aim.succeeded)))
-    assert not set(LEFT_OUT) & set(aim.sent)
-    assert aim.succeeded >= set(MUST_SUCCEED), set(MUST_SUCCEED) - aim.succeeded
+    operations = {f"{method.upper()} {path}" for path in paths for method in paths[path] if method != "parameters"}
+    refused = {name: aim.statuses[name] for name in operations if min(aim.statuses[name], default=404) >= 300}
+    total = sum(statuses.total() for statuses in aim.statuses.values())
+    print(f"{total} requests to {len(operations)} operations. These were only refused: {refused}")
+    assert refused.keys() == NEED_T3 and all(statuses.keys() - {404} for statuses in refused.values())
     sys.exit(status)
 
 

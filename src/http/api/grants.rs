@@ -3,9 +3,8 @@
 use axum::{Json, extract::State};
 use serde::Deserialize;
 use utoipa::IntoParams;
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, Stop, created};
+use super::{Created, Stop, created, routes::routes};
 use crate::{
     http::{
         App,
@@ -24,14 +23,7 @@ use crate::{
     },
 };
 
-pub(super) fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new()
-        .routes(routes!(create_grant, list_grants))
-        .routes(routes!(get_grant, edit_grant))
-        .routes(routes!(attenuate_grant))
-        .routes(routes!(revoke_grant))
-        .routes(routes!(renew_grant))
-}
+routes!(create_grant, list_grants, get_grant, edit_grant, attenuate_grant, revoke_grant, renew_grant);
 
 #[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -3,9 +3,8 @@
 use axum::{Json, extract::State};
 use serde::Deserialize;
 use utoipa::IntoParams;
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, Paged, agents::Refusing, created};
+use super::{Created, Paged, agents::Refusing, created, routes::routes};
 use crate::{
     http::{
         App,
@@ -24,14 +23,7 @@ use crate::{
     },
 };
 
-pub(super) fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new()
-        .routes(routes!(list_handoffs))
-        .routes(routes!(list_attention))
-        .routes(routes!(list_grant_requests))
-        .routes(routes!(approve_grant_request))
-        .routes(routes!(refuse_grant_request))
-}
+routes!(list_handoffs, list_attention, list_grant_requests, approve_grant_request, refuse_grant_request);
 
 #[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

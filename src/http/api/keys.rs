@@ -3,9 +3,8 @@
 use axum::{Json, extract::State};
 use serde::Deserialize;
 use utoipa::ToSchema;
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, Stop, created};
+use super::{Created, Stop, created, routes::routes};
 use crate::{
     http::{
         App,
@@ -24,16 +23,7 @@ use crate::{
     store::tables::KeyRecord,
 };
 
-pub(super) fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new()
-        .routes(routes!(list_keys))
-        .routes(routes!(rotate_key))
-        .routes(routes!(list_key_grants))
-        .routes(routes!(retire_key))
-        .routes(routes!(get_pause, pause_calls))
-        .routes(routes!(resume_calls))
-        .routes(routes!(revoke_all_grants))
-}
+routes!(list_keys, rotate_key, list_key_grants, retire_key, get_pause, pause_calls, resume_calls, revoke_all_grants);
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

@@ -6,9 +6,8 @@ use axum::{Extension, Json, extract::State};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, Stop, created};
+use super::{Created, Stop, created, routes::routes};
 use crate::{
     http::{
         App,
@@ -27,13 +26,7 @@ use crate::{
     },
 };
 
-pub(super) fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new()
-        .routes(routes!(create_invite, list_invites))
-        .routes(routes!(add_link, list_links))
-        .routes(routes!(get_link, change_link))
-        .routes(routes!(revoke_link))
-}
+routes!(create_invite, list_invites, add_link, list_links, get_link, change_link, revoke_link);
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]

@@ -11,75 +11,40 @@ mod links;
 mod projects;
 mod queue;
 mod review;
+mod routes;
 mod sessions;
 mod t3;
+#[cfg(test)]
+mod tests;
 mod threads;
 mod verifiers;
 
 use axum::{Router, routing::get};
-use utoipa::{
-    OpenApi,
-    openapi::{
-        self, Content, ObjectBuilder, Ref, Required, ResponseBuilder, Type,
-        path::{ParameterBuilder, ParameterIn},
-        security::{Http, HttpAuthScheme, SecurityScheme},
-    },
-};
-use utoipa_axum::router::OpenApiRouter;
 
 use self::common::{Created, Paged, Stop, created};
-use super::{App, problem};
+use super::App;
 
-#[derive(OpenApi)]
-#[openapi(
-    info(title = "hallpass", description = "The user's API. Send the token in the data folder's admin.token as a bearer."),
-    security(("admin" = [])),
-    components(schemas(problem::Problem))
-)]
-struct Description;
+/// The code that generates it would be a twentieth of the program, so only a test has that.
+const DESCRIPTION: &str = include_str!("openapi.json");
 
 pub(super) fn router() -> Router<App> {
-    let routes = [
-        projects::routes(),
-        threads::routes(),
-        queue::routes(),
-        grants::routes(),
-        handoffs::routes(),
-        keys::routes(),
-        agents::routes(),
-        sessions::routes(),
-        links::routes(),
-        review::routes(),
-        audit::routes(),
-        backup::routes(),
-        verifiers::routes(),
-        t3::routes(),
+    let routers = [
+        projects::router(),
+        threads::router(),
+        queue::router(),
+        grants::router(),
+        handoffs::router(),
+        keys::router(),
+        agents::router(),
+        sessions::router(),
+        links::router(),
+        review::router(),
+        audit::router(),
+        backup::router(),
+        verifiers::router(),
+        t3::router(),
     ];
-    let routes = routes.into_iter().fold(OpenApiRouter::new(), OpenApiRouter::merge);
-    let (router, description) =
-        OpenApiRouter::with_openapi(Description::openapi()).nest("/api/v1", routes).split_for_parts();
-    let description = axum::body::Bytes::from(finish(description).to_json().unwrap_or_default());
-    router.route("/api/v1/openapi.json", get(async || ([("content-type", "application/json")], description)))
-}
-
-/// Adds what is the same for every route: the credential, the ids in its path, and the form of a refusal.
-fn finish(mut description: openapi::OpenApi) -> openapi::OpenApi {
-    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    description.components.get_or_insert_default().add_security_scheme("admin", bearer);
-    let problem = Content::new(Some(Ref::from_schema_name("Problem")));
-    let refusal = ResponseBuilder::new().description("A refusal").content(problem::CONTENT_TYPE, problem).build();
-    let id = |name: &str| {
-        let parameter = ParameterBuilder::new().name(name).parameter_in(ParameterIn::Path).required(Required::True);
-        parameter.schema(Some(ObjectBuilder::new().schema_type(Type::String))).build().into()
-    };
-    for (template, path) in &mut description.paths.paths {
-        let names = template.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
-        path.parameters = Some(names.map(id).collect());
-        for operation in
-            [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete].into_iter().flatten()
-        {
-            operation.responses.responses.insert("default".into(), refusal.clone().into());
-        }
-    }
-    description
+    let description = get(async || ([("content-type", "application/json")], DESCRIPTION));
+    let api = routers.into_iter().fold(Router::new(), Router::merge).route("/openapi.json", description);
+    Router::new().nest("/api/v1", api)
 }

@@ -1,9 +1,8 @@
 //! `/projects`
 
 use axum::{Json, extract::State, http::StatusCode};
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, Paged, created};
+use super::{Created, Paged, created, routes::routes};
 use crate::{
     http::{
         App,
@@ -18,13 +17,7 @@ use crate::{
     },
 };
 
-pub(super) fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(create_project, list_projects)).routes(routes!(
-        get_project,
-        change_project,
-        delete_project
-    ))
-}
+routes!(create_project, list_projects, get_project, change_project, delete_project);
 
 /// Create a project
 #[utoipa::path(post, path = "/projects", request_body = NewProject, responses((status = CREATED, body = Project)))]

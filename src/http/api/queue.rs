@@ -1,9 +1,8 @@
 //! `/threads/{id}`: the user's messages, the queue, and stopping a run.
 
 use axum::{Json, extract::State};
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, Paged, Stop, created};
+use super::{Created, Paged, Stop, created, routes::routes};
 use crate::{
     http::{
         App,
@@ -18,15 +17,7 @@ use crate::{
     },
 };
 
-pub(super) fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new()
-        .routes(routes!(say))
-        .routes(routes!(list_queue, clear_queue))
-        .routes(routes!(cancel_run))
-        .routes(routes!(release_run))
-        .routes(routes!(interrupt_thread))
-        .routes(routes!(continue_thread))
-}
+routes!(say, list_queue, clear_queue, cancel_run, release_run, interrupt_thread, continue_thread);
 
 /// Send a thread a message as the user, which also resets its loop count
 #[utoipa::path(post, path = "/threads/{id}/messages", params(("Idempotency-Key" = Option<String>, Header)), request_body = UserMessage, responses((status = CREATED, body = Said)))]

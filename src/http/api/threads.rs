@@ -4,9 +4,8 @@ use axum::{Json, extract::State, http::StatusCode};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, Paged, created};
+use super::{Created, Paged, created, routes::routes};
 use crate::{
     http::{
         App,
@@ -25,15 +24,17 @@ use crate::{
     },
 };
 
-pub(super) fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new()
-        .routes(routes!(create_thread, list_threads))
-        .routes(routes!(get_thread, change_thread, delete_thread))
-        .routes(routes!(issue_thread_token))
-        .routes(routes!(get_timeline))
-        .routes(routes!(list_attachments))
-        .routes(routes!(detach))
-}
+routes!(
+    create_thread,
+    list_threads,
+    get_thread,
+    change_thread,
+    delete_thread,
+    issue_thread_token,
+    get_timeline,
+    list_attachments,
+    detach
+);
 
 #[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

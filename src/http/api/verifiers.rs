@@ -4,9 +4,8 @@ use axum::{Json, extract::State, http::StatusCode};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, Paged, created};
+use super::{Created, Paged, created, routes::routes};
 use crate::{
     http::{
         App,
@@ -15,9 +14,7 @@ use crate::{
     service::{Result, context::page::Page, identity::verifiers::Verifier},
 };
 
-pub(super) fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(add_verifier, list_verifiers)).routes(routes!(remove_verifier))
-}
+routes!(add_verifier, list_verifiers, remove_verifier);
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

@@ -52,8 +52,7 @@ pub(super) fn current_copy(
 
 /// A token that `source` presents, if it is made from the current token of a grant that `source` holds.
 pub(crate) fn verify(tx: ReadTx, source: &EnvironmentId, presented: &Presented) -> Result<VerifiedGrant, Refused> {
-    let token =
-        presented.token.parse().and_then(|token| tx.context.keys.verifier().verify(&token)).map_err(Denial::from)?;
+    let token = tx.context.keys.verifier().verify_text(&presented.token).map_err(Denial::from)?;
     let record = tx.db.get(&GRANTS, token.id())?.filter(|record| record.holder == Holder::Environment(source.clone()));
     let record = record.ok_or(Denial::UnknownGrant)?;
     if tx.db.get(&ORIGINS, &(record.id.clone(), presented.grant_id.clone()))?.is_some_and(|origin| origin.revoked) {

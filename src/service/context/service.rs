@@ -11,6 +11,8 @@ use super::{
 };
 use crate::{model::Timestamp, store::Store};
 
+type Work<T> = Box<dyn FnOnce(&mut WriteTx<'_>) -> Result<T> + Send>;
+
 /// One environment: its [`Context`], to which it dereferences, and its store.
 pub(crate) struct Service {
     context: Context,
@@ -45,7 +47,9 @@ impl Service {
         work: impl FnOnce(ReadTx<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let service = Arc::clone(self);
-        tokio::task::spawn_blocking(move || service.read(work)).await.unwrap_or_else(|_| Err(Refusal::stopping()))
+        // Boxed, or the compiler would copy tokio's task code for each caller.
+        let read: Box<dyn FnOnce() -> Result<T> + Send> = Box::new(move || service.read(work));
+        tokio::task::spawn_blocking(read).await.unwrap_or_else(|_| Err(Refusal::stopping()))
     }
 
     /// Runs `work` in the single writer, with all that follows from it. The answer comes once that is durable, and a
@@ -55,6 +59,11 @@ impl Service {
         F: FnOnce(&mut WriteTx<'_>) -> Result<T> + Send + 'static,
         T: Send + 'static,
     {
+        self.write_boxed(Box::new(work))
+    }
+
+    /// The compiler makes one copy of this for each type of answer, and not for each caller.
+    fn write_boxed<T: Send + 'static>(self: &Arc<Self>, work: Work<T>) -> impl Future<Output = Result<T>> + use<T> {
         let (service, span) = (Arc::clone(self), tracing::Span::current());
         self.store.write(move |db| {
             let _entered = span.enter();

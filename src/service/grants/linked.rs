@@ -20,8 +20,8 @@ use crate::{
 };
 
 /// There is at most one link each way between two environments. A new one takes the place of one that has ended.
-pub(crate) static INBOUND: Table<EnvironmentId, Inbound> = Table::new("links_inbound");
-pub(crate) static OUTBOUND: Table<EnvironmentId, Outbound> = Table::new("links_outbound");
+pub(crate) static INBOUND: Table<EnvironmentId, Inbound> = Table::keeping_decoded("links_inbound", 256);
+pub(crate) static OUTBOUND: Table<EnvironmentId, Outbound> = Table::keeping_decoded("links_outbound", 256);
 
 /// The other end of a link.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -117,9 +117,8 @@ pub(crate) struct Backlog {
 impl Outbound {
     /// Verifies a token that the destination minted.
     pub fn verify(&self, context: &Context, token: &str) -> Result<VerifiedGrant, InvalidToken> {
-        let token = token.parse()?;
-        context.keys.verifier_for(&self.peer.environment, &self.root_keys).verify(&token).or_else(|invalid| {
-            let verify = |(id, key): &(u32, String)| keyring::foreign_verifier([(id, key)]).verify(&token).ok();
+        context.keys.verifier_for(&self.peer.environment, &self.root_keys).verify_text(token).or_else(|invalid| {
+            let verify = |(id, key): &(u32, String)| keyring::foreign_verifier([(id, key)]).verify_text(token).ok();
             self.replaced_root_keys.iter().find_map(verify).ok_or(invalid)
         })
     }

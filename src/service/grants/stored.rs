@@ -23,7 +23,7 @@ pub(crate) fn verified(tx: ReadTx, record: &GrantRecord) -> Result<VerifiedGrant
     let verified = match &record.holder {
         Holder::Remote { environment, .. } => tx.db.need(&OUTBOUND, environment)?.verify(tx.context, &record.token),
         Holder::Thread(_) | Holder::Environment(_) => {
-            let grant = tx.context.keys.verifier().verify_stored(&record.token);
+            let grant = tx.context.keys.verifier().verify_text(&record.token);
             if tx.for_analysis { grant.map(VerifiedGrant::for_analysis) } else { grant }
         }
     };

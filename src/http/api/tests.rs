@@ -1,0 +1,69 @@
+//! Generates `openapi.json` from the handlers. `HALLPASS_REWRITE_OPENAPI=1 cargo test --lib openapi` writes it.
+
+use utoipa::{
+    OpenApi,
+    openapi::{
+        self, Content, ObjectBuilder, Ref, Required, ResponseBuilder, Type,
+        path::{ParameterBuilder, ParameterIn},
+        security::{Http, HttpAuthScheme, SecurityScheme},
+    },
+};
+
+use super::*;
+use crate::http::problem;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "hallpass", description = "The user's API. Send the token in the data folder's admin.token as a bearer."),
+    security(("admin" = [])),
+    components(schemas(problem::Problem))
+)]
+struct Description;
+
+/// Adds what is the same for every route: the credential, the ids in its path, and the form of a refusal.
+fn finish(mut description: openapi::OpenApi) -> openapi::OpenApi {
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    description.components.get_or_insert_default().add_security_scheme("admin", bearer);
+    let problem = Content::new(Some(Ref::from_schema_name("Problem")));
+    let refusal = ResponseBuilder::new().description("A refusal").content(problem::CONTENT_TYPE, problem).build();
+    let id = |name: &str| {
+        let parameter = ParameterBuilder::new().name(name).parameter_in(ParameterIn::Path).required(Required::True);
+        parameter.schema(Some(ObjectBuilder::new().schema_type(Type::String))).build().into()
+    };
+    for (template, path) in &mut description.paths.paths {
+        let names = template.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+        path.parameters = Some(names.map(id).collect());
+        for operation in
+            [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete].into_iter().flatten()
+        {
+            operation.responses.responses.insert("default".into(), refusal.clone().into());
+        }
+    }
+    description
+}
+
+#[test]
+fn openapi_json_is_what_the_handlers_declare() {
+    let parts = [
+        projects::Description::openapi(),
+        threads::Description::openapi(),
+        queue::Description::openapi(),
+        grants::Description::openapi(),
+        handoffs::Description::openapi(),
+        keys::Description::openapi(),
+        agents::Description::openapi(),
+        sessions::Description::openapi(),
+        links::Description::openapi(),
+        review::Description::openapi(),
+        audit::Description::openapi(),
+        backup::Description::openapi(),
+        verifiers::Description::openapi(),
+        t3::Description::openapi(),
+    ];
+    let whole = parts.into_iter().fold(Description::openapi(), |whole, part| whole.nest("/api/v1", part));
+    let generated = finish(whole).to_json().unwrap() + "\n";
+    if std::env::var_os("HALLPASS_REWRITE_OPENAPI").is_some() {
+        return std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/src/http/api/openapi.json"), generated).unwrap();
+    }
+    assert!(generated == DESCRIPTION, "run `HALLPASS_REWRITE_OPENAPI=1 cargo test --lib openapi`, and commit the file");
+}
