@@ -3,8 +3,8 @@
 //! The public API is [`model`] and [`grant`]. With `default-features = false` they are the whole crate: a verifier
 //! with no I/O and no runtime, which takes the time and the revocation list from its caller.
 
-// The unit tests also see the dependencies of every other test.
-#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+// The unit tests also see the dependencies of every other test, and `tests/platforms/windows` those of `std`.
+#![cfg_attr(not(any(test, windows)), warn(unused_crate_dependencies))]
 // `println!` and `eprintln!` panic on a closed stream.
 #![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
 

@@ -102,15 +102,20 @@ impl Process {
     pub async fn exited(&mut self) {
         let _ = self.child.inner_mut().wait().await;
         self.tree.signal_group();
+        self.end_job();
+    }
+
+    fn end_job(&mut self) {
+        if cfg!(windows) {
+            let _ = self.child.start_kill();
+        }
     }
 
     /// Ends the process, whose input has been closed, and all that it started.
     pub async fn stop(mut self) -> Exit {
         let status = timeout(EXIT_WITHIN, self.child.inner_mut().wait()).await.ok().and_then(Result::ok);
         self.tree.terminate().await;
-        if cfg!(windows) {
-            let _ = self.child.start_kill();
-        }
+        self.end_job();
         if let Some((mut watchdog, _input)) = self.watchdog.take() {
             let _ = watchdog.kill().await;
         }

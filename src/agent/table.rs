@@ -45,7 +45,7 @@ pub(super) struct Place<'a> {
 pub(super) fn decide(modes: Modes, action: &Action, place: &Place) -> Verdict {
     let files: Vec<Option<PathBuf>> = action.paths.iter().flat_map(|path| readings(path, place.folder)).collect();
     // This is all that stands between an unconfined agent's file tools and the admin token.
-    if files.iter().flatten().any(|path| path.starts_with(place.data_dir)) {
+    if files.iter().flatten().any(|path| paths::is_within(path, place.data_dir)) {
         return Verdict::Refuse;
     }
     let all = |test: &dyn Fn(&Path) -> bool| files.iter().all(|path| path.as_deref().is_some_and(test));
@@ -71,23 +71,13 @@ pub(super) fn decide(modes: Modes, action: &Action, place: &Place) -> Verdict {
 /// expand `~`, and in whether they apply `..` before or after following links.
 fn readings(named: &str, folder: &Path) -> Vec<Option<PathBuf>> {
     let named = Path::new(named.strip_prefix("file://").unwrap_or(named));
-    let at_home = named.strip_prefix("~").ok().and_then(|rest| Some(dirs::home_dir()?.join(rest)));
+    let reached = |path: &Path| Some(paths::resolve(path).ok()?.real);
     let read = |path: PathBuf| {
         // In a sandbox, a link outside the project may lead elsewhere than it does here.
         let as_named = cfg!(target_os = "linux").then(|| Some(without_dots(&path)));
         [reached(&path), reached(&without_dots(&path))].into_iter().chain(as_named)
     };
-    [folder.join(named)].into_iter().chain(at_home).flat_map(read).collect()
-}
-
-/// Where `path` leads, spelt as a canonical path is: in the disk's own letter case, and with no short names.
-fn reached(path: &Path) -> Option<PathBuf> {
-    let real = paths::resolve(path).ok()?.real;
-    real.ancestors().find_map(|above| {
-        let mut canonical = dunce::canonicalize(above).ok()?;
-        canonical.extend(real.strip_prefix(above).ok()?);
-        Some(canonical)
-    })
+    [folder.join(named)].into_iter().chain(paths::at_home(named)).flat_map(read).collect()
 }
 
 /// Whether `path` is in the project, and is none of its controls under any name.

@@ -1,4 +1,4 @@
-//! `hallpass audit` and `hallpass trace`
+//! `hallpass audit`
 
 use std::{
     fs::{self, File},
@@ -18,32 +18,17 @@ use super::{
     client::{Client, given},
     describe::Names,
     output::{self, Column, Output, cell},
-    responses::{Page, Typed},
+    responses::Page,
     time,
 };
 use crate::{
     grant::PublicKey,
-    model::{EnvironmentId, ThreadId, text},
+    model::ThreadId,
     service::audit::{chain::Checkpoint, verify},
 };
 
-/// A chain that goes deeper is not indented further, and each line says its depth.
-const MAX_INDENT: usize = 12;
-
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Read, export and verify the audit log
-    #[command(subcommand)]
-    Audit(Audit),
-    /// Show a chain of hand-offs and replies as a tree
-    Trace {
-        /// The chain's id, which each message and audit entry shows
-        correlation_id: String,
-    },
-}
-
-#[derive(clap::Subcommand)]
-pub(super) enum Audit {
     /// List entries, newest first
     #[command(alias = "ls")]
     List(Filter),
@@ -245,65 +230,13 @@ fn verify(out: Output, path: &Path, keys: &[PublicKey], checkpoints: &[PathBuf])
     out.say(&found, &lines.join("\n"))
 }
 
-#[derive(Deserialize)]
-struct Trace {
-    messages: Vec<TracedMessage>,
-    gaps: Vec<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct TracedMessage {
-    not_sent: bool,
-    depth: usize,
-    at: Timestamp,
-    kind: Option<String>,
-    sender_environment_id: Option<EnvironmentId>,
-    sender_project_id: Option<String>,
-    sender_thread_id: Option<String>,
-    environment_id: Option<EnvironmentId>,
-    project_id: Option<String>,
-    thread_id: Option<String>,
-    grant_id: Option<String>,
-    status: Option<String>,
-    held_reason: Option<String>,
-    excerpt: Option<String>,
-}
-
-impl TracedMessage {
-    fn line(&self, names: &Names) -> String {
-        let party = |environment: &Option<EnvironmentId>, project: &Option<String>, thread: &Option<String>| {
-            let parts = [environment.as_ref().map(|id| names.of(id)), project.as_deref(), thread.as_deref()];
-            Some(Vec::from_iter(parts.into_iter().flatten()).join("/")).filter(|path| !path.is_empty())
-        };
-        let from = party(&self.sender_environment_id, &self.sender_project_id, &self.sender_thread_id);
-        let from = from.unwrap_or_else(|| if self.kind.as_deref() == Some("user") { "you" } else { "hallpass" }.into());
-        let to = party(&self.environment_id, &self.project_id, &self.thread_id).unwrap_or_default();
-        let facts = [&self.kind, &self.grant_id, &self.status, &self.held_reason].map(Option::as_deref);
-        let facts = facts.into_iter().flatten().chain(self.not_sent.then_some("kept for a wait"));
-        let facts = Vec::from_iter(facts.filter(|&fact| fact != "user")).join(", ");
-        let branch = match self.depth {
-            0 => String::new(),
-            depth @ 1..=MAX_INDENT => format!("{}└ ", "  ".repeat(depth - 1)),
-            depth => format!("{}└ ({depth}) ", "  ".repeat(MAX_INDENT - 1)),
-        };
-        let excerpt = self.excerpt.as_ref().map_or_else(String::new, |whole| {
-            let start = text::clip(whole, 60);
-            format!("  {start:?}{}", if start.len() < whole.len() { "…" } else { "" })
-        });
-        format!("{}  {branch}{from} → {to} ({facts}){excerpt}", output::local_time(self.at))
-    }
-}
-
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let out = context.out;
     match command {
-        Command::Audit(Audit::List(filter)) => list(&context.client()?, out, &filter).await,
-        Command::Audit(Audit::Export) => export(&context.client()?).await,
-        Command::Audit(Audit::Checkpoint) => {
-            output::print(&context.client()?.get("/audit/checkpoint").await?.to_string())
-        }
-        Command::Audit(Audit::Salt { seq }) => {
+        Command::List(filter) => list(&context.client()?, out, &filter).await,
+        Command::Export => export(&context.client()?).await,
+        Command::Checkpoint => output::print(&context.client()?.get("/audit/checkpoint").await?.to_string()),
+        Command::Salt { seq } => {
             #[derive(Deserialize)]
             struct Salt {
                 salt: String,
@@ -311,15 +244,6 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             let found = context.client()?.get_as::<Salt>(&format!("/audit/{seq}/salt")).await?;
             out.say(&found, &found.salt)
         }
-        Command::Audit(Audit::Verify { file, keys, checkpoints }) => verify(out, &file, &keys, &checkpoints),
-        Command::Trace { correlation_id } => {
-            let api = context.client()?;
-            let names = Names::fetch(&api, out).await?;
-            let trace: Typed<Trace> =
-                api.fetch(api.request(Method::GET, "/trace").query(&[("correlationId", correlation_id)])).await?;
-            let gaps = trace.gaps.iter().map(|gap| text::one_line(gap).into_owned());
-            let lines = trace.messages.iter().map(|message| message.line(&names)).chain(gaps);
-            out.say(&trace, &lines.collect::<Vec<_>>().join("\n"))
-        }
+        Command::Verify { file, keys, checkpoints } => verify(out, &file, &keys, &checkpoints),
     }
 }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     model::{Project, Timestamp},
-    sandbox::{Folders, Host},
+    sandbox::{Folders, Host, paths},
     store::{private, sync_folder},
 };
 
@@ -44,7 +44,7 @@ async fn refuse_if_agents_can_read(context: &Context, folder: &Path) -> Result<(
         context.folder.projects(Timestamp::now())?
     };
     let (folder, next) = (dunce::canonicalize(folder)?, "a backup holds the secret keys, so choose another folder");
-    let contains = |path: &String| dunce::canonicalize(path).is_ok_and(|path| folder.starts_with(path));
+    let contains = |path: &String| dunce::canonicalize(path).is_ok_and(|path| paths::is_within(&folder, &path));
     if let Some(project) = projects.iter().find(|project| project.path.as_ref().is_some_and(contains)) {
         bail!("{} is in the folder of the project {}, whose agents can read it; {next}", folder.display(), project.id);
     }
@@ -68,8 +68,10 @@ async fn back_up(context: &Context, path: &Path) -> Result<()> {
     let folder = if path.to_string_lossy().ends_with(std::path::is_separator) { &path } else { parent };
     ensure!(folder.is_dir(), "there is no folder {}; make it first", folder.display());
     refuse_if_agents_can_read(context, parent).await?;
-    // The file is renamed last, so a file with the final name is complete.
-    let mut draft = private::temporary_file(parent).with_context(unwritable)?;
+    // The file is moved out of a private folder last, so a file with the final name is complete.
+    let scratch = tempfile::tempdir_in(parent).with_context(unwritable)?;
+    let draft = private::folder(scratch.path()).and_then(|()| tempfile::NamedTempFile::new_in(&scratch));
+    let mut draft = draft.with_context(unwritable)?;
     if context.folder.is_served() {
         let api = context.client()?;
         let mut response = api.send(api.request(Method::POST, "/backup")).await?;

@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 
 use super::{
     Context,
-    client::{Client, given, only},
+    client::{Client, given},
     describe::{self, Names},
     grant_request,
     output::{self, Column, Output},
+    resolve::only,
     responses::{Grant, RevokedGrants, Thread, Typed},
     time::{self, Expiry},
 };

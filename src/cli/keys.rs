@@ -1,4 +1,4 @@
-//! `hallpass keys`, `pause` and `resume`
+//! `hallpass keys`
 
 use anyhow::{Result, bail};
 use serde::Deserialize;
@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     Context,
-    client::{Client, given},
+    client::Client,
     describe::{self, Names},
     output::{self, Output},
     responses::{Grant, RevokedGrants},
@@ -22,21 +22,6 @@ struct Key {
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Manage the keys that sign grants
-    #[command(subcommand, alias = "key")]
-    Keys(Keys),
-    /// Stop all calls across projects, and the delivery of what they queued, until `resume`
-    Pause {
-        /// A note for whoever finds the server paused
-        #[arg(long)]
-        reason: Option<String>,
-    },
-    /// Lift the pause
-    Resume,
-}
-
-#[derive(clap::Subcommand)]
-pub(super) enum Keys {
     /// List the public keys
     #[command(alias = "ls")]
     List,
@@ -73,16 +58,16 @@ async fn confirm(api: &Client, out: Output, id: u32, yes: bool) -> Result<()> {
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let (api, out) = (context.client()?, context.out);
     match command {
-        Command::Keys(Keys::List) => {
+        Command::List => {
             let columns = [("ID", "id"), ("STATE", "state"), ("CREATED", "createdAt"), ("PUBLIC KEY", "publicKey")];
             out.table(api.items("/keys", &[]).await?, &columns, "There are no keys.")
         }
-        Command::Keys(Keys::Rotate) => {
+        Command::Rotate => {
             let key = api.post_as::<Key>("/keys/rotate", json!({})).await?;
             let next = "Older grants work until you run `hallpass keys retire` on their key.";
             out.say(&key, &format!("Key {} now signs new grants: {}\n{next}", key.id, key.public_key))
         }
-        Command::Keys(Keys::Retire { id, yes }) => {
+        Command::Retire { id, yes } => {
             // The server refuses to retire the active key, so there is nothing to confirm for it.
             if api.items_as::<Key>("/keys", &[]).await?.iter().any(|key| key.id == id && key.state != "active") {
                 confirm(&api, out, id, yes).await?;
@@ -90,11 +75,5 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             let retired = api.post_as::<RevokedGrants>(&format!("/keys/{id}/retire"), json!({})).await?;
             out.say(&retired, &format!("Retired key {id}. {}", describe::revoked(&retired)))
         }
-        Command::Pause { reason } => out.say(
-            &api.post("/pause", given(json!({ "reason": reason }))).await?,
-            "Paused. Calls across projects are refused, and what they queued waits, until `hallpass resume`.\n\
-             Runs that have started go on; `hallpass thread interrupt` stops one.",
-        ),
-        Command::Resume => out.say(&api.post("/resume", json!({})).await?, "Calls across projects are allowed."),
     }
 }

@@ -18,8 +18,10 @@ mod keys;
 mod link;
 mod logging;
 mod output;
+mod pause;
 mod project;
 mod queue;
+mod resolve;
 mod responses;
 mod review;
 mod serve;
@@ -27,6 +29,7 @@ mod status;
 mod t3;
 mod thread;
 mod time;
+mod trace;
 mod verifier;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -87,10 +90,19 @@ enum Command {
     Link(link::Command),
     #[command(flatten)]
     Review(review::Command),
-    #[command(flatten)]
+    /// Read, export and verify the audit log
+    #[command(subcommand)]
     Audit(audit::Command),
-    #[command(flatten)]
+    /// Show a chain of hand-offs and replies as a tree
+    Trace {
+        /// The chain's id, which each message and audit entry shows
+        correlation_id: String,
+    },
+    /// Manage the keys that sign grants
+    #[command(subcommand, alias = "key")]
     Keys(keys::Command),
+    #[command(flatten)]
+    Pause(pause::Command),
     #[command(flatten)]
     Backup(backup::Command),
     #[command(flatten)]
@@ -122,6 +134,8 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Review(command) => review::run(context, command).await,
         Command::Audit(command) => audit::run(context, command).await,
         Command::Keys(command) => keys::run(context, command).await,
+        Command::Trace { correlation_id } => trace::run(context, &correlation_id).await,
+        Command::Pause(command) => pause::run(context, command).await,
         Command::Backup(command) => backup::run(context, command).await,
         Command::Verifier(command) => verifier::run(context, command).await,
         Command::Completions { shell } => {

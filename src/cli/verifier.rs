@@ -5,8 +5,9 @@ use serde_json::json;
 
 use super::{
     Context,
-    client::{only, text},
+    client::text,
     output,
+    resolve::only,
     responses::{Named, Typed},
 };
 

@@ -45,6 +45,15 @@ pub enum Target {
     Nothing,
 }
 
+impl Target {
+    pub(crate) fn address(&self) -> Option<&Address> {
+        match self {
+            Self::Thread(Party { address, .. }) | Self::Unknown(address) => Some(address),
+            Self::Project(_) | Self::Nothing => None,
+        }
+    }
+}
+
 /// What a call does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -305,13 +314,6 @@ impl Request {
         }
     }
 
-    fn target_address(&self) -> Option<&Address> {
-        match &self.target {
-            Target::Thread(Party { address, .. }) | Target::Unknown(address) => Some(address),
-            Target::Project(_) | Target::Nothing => None,
-        }
-    }
-
     fn in_own_project(&self) -> bool {
         self.caller.address.environment == self.environment
             && self.place().is_some_and(|(project, _)| *project == self.caller.project)
@@ -323,7 +325,7 @@ impl Request {
 
     fn own_project(&self) -> Result<Allowed, Denial> {
         if self.action.sends() {
-            if self.target_address() == Some(&self.caller.address) {
+            if self.target.address() == Some(&self.caller.address) {
                 return Err(Denial::ToItself);
             }
             self.within(self.caller.modes)?;
@@ -352,7 +354,7 @@ impl Request {
                 self.place().map(|(project, modes)| (&self.caller.address, project, modes))?
             }
             Role::Replier if self.caller.address.environment == self.environment => {
-                (self.target_address()?, &self.caller.project, Modes::NARROWEST)
+                (self.target.address()?, &self.caller.project, Modes::NARROWEST)
             }
             _ => return None,
         };

@@ -1,24 +1,10 @@
-//! What every request gets: its log line, and the check of `Host` and `Origin` that keeps other sites out.
+//! The check of `Host` and `Origin` that keeps other sites out.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    time::Instant,
-};
+use std::net::{IpAddr, SocketAddr};
 
-use axum::{
-    extract::{MatchedPath, Request},
-    http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header, uri::Authority},
-    middleware::Next,
-    response::Response,
-};
-use tracing::Instrument;
+use axum::http::{HeaderMap, HeaderValue, Uri, header, uri::Authority};
 
-use crate::{
-    model::random_suffix,
-    service::{Code, Refusal, Result},
-};
-
-pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+use crate::service::{Code, Refusal, Result};
 
 pub(super) struct Hosts {
     configured: Vec<Authority>,
@@ -73,39 +59,4 @@ impl Hosts {
         let message = "a page of another origin may not call this server; for a proxy, add its name to allowed_hosts in hallpass.toml";
         Err(Refusal::new(Code::Forbidden, message))
     }
-}
-
-/// Logs the route's pattern, and nothing that the caller wrote. `call_route` is given for agents' and other servers'
-/// calls, of which there can be many thousands a second. A router leaves its `MatchedPath` on the response.
-pub(super) async fn logged(
-    method: Method,
-    call_route: Option<&str>,
-    serve: impl Future<Output = Response>,
-) -> Response {
-    let (id, start) = (random_suffix(), Instant::now());
-    let span = match call_route {
-        Some(_) => tracing::debug_span!("request", %id),
-        None => tracing::info_span!("request", %id),
-    };
-    let mut response = serve.instrument(span).await;
-    let route = call_route.or_else(|| response.extensions().get().map(MatchedPath::as_str)).unwrap_or("none");
-    let (status, micros) = (response.status().as_u16(), start.elapsed().as_micros());
-    // The audit log has the reads and calls that matter.
-    if status >= 500 || (status < 400 && !method.is_safe() && route.starts_with("/api/")) {
-        tracing::info!(%id, %method, route, status, micros, "request");
-    } else {
-        tracing::debug!(%id, %method, route, status, micros, "request");
-    }
-    let headers = response.headers_mut();
-    headers.entry(REQUEST_ID).or_insert_with(|| id.try_into().unwrap_or(HeaderValue::from_static("")));
-    headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
-    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    response
-}
-
-pub(super) async fn note_route(request: Request, next: Next) -> Response {
-    let route = request.extensions().get::<MatchedPath>().cloned();
-    let mut response = next.run(request).await;
-    route.map(|route| response.extensions_mut().insert(route));
-    response
 }

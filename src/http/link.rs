@@ -12,8 +12,9 @@ use axum::{
 use super::{
     App, body,
     capacity::CAPACITY,
-    extract, guard,
+    extract,
     listen::{Connection, Handler},
+    log,
 };
 use crate::{
     link::signature::{EPOCH, Incoming, ROUTES, Rejection, ReplayGuard},
@@ -27,7 +28,7 @@ pub(crate) fn handler(service: &App) -> Handler {
     let (service, replays) = (Arc::clone(service), Arc::new(ReplayGuard::new(service.environment.clone())));
     Arc::new(move |request| {
         let method = request.method().clone();
-        Box::pin(guard::logged(
+        Box::pin(log::logged(
             method,
             Some(ROUTES),
             Box::pin(serve(Arc::clone(&service), Arc::clone(&replays), request)),

@@ -11,6 +11,7 @@ mod extract;
 mod guard;
 pub(crate) mod link;
 pub(crate) mod listen;
+mod log;
 mod mcp;
 mod problem;
 mod routes;

@@ -17,9 +17,9 @@ use super::{
     App, api,
     auth::{self, CredentialKind},
     authzen, console,
-    guard::{self, Hosts},
+    guard::Hosts,
     listen::Handler,
-    mcp, problem, t3_gate,
+    log, mcp, problem, t3_gate,
 };
 use crate::{link::Links, service::identity::credentials::Identity, t3::Connector};
 
@@ -43,14 +43,14 @@ pub(crate) fn handler(service: &App, links: &Arc<Links>, t3: &Arc<Connector>, ad
         .merge(console::router(service))
         .fallback(problem::no_route)
         .method_not_allowed_fallback(problem::no_method)
-        .layer(middleware::from_fn(guard::note_route))
+        .layer(middleware::from_fn(log::note_route))
         .with_state(Arc::clone(service));
     let hosts = Hosts::new(&service.config.allowed_hosts, address);
     let routes = Arc::new(Routes { service: Arc::clone(service), links: Arc::clone(links), hosts, router });
     Arc::new(move |request| {
         let call_route = CALL_ROUTES.into_iter().find(|&route| route == request.uri().path());
         let method = request.method().clone();
-        Box::pin(guard::logged(method, call_route, Box::pin(Arc::clone(&routes).serve(call_route, request))))
+        Box::pin(log::logged(method, call_route, Box::pin(Arc::clone(&routes).serve(call_route, request))))
     })
 }
 

@@ -25,6 +25,7 @@ impl Default for SandboxSettings {
 
 impl SandboxSettings {
     /// Whether these give a project's agents all that `earlier` gave them.
+    #[cfg(target_os = "linux")]
     pub fn allows_all_of(&self, earlier: &Self) -> bool {
         let may_read = |path| self.read_paths.contains(path) || self.write_paths.contains(path);
         !self.confine

@@ -148,6 +148,11 @@ impl Thread {
         self.started.as_ref()?.branch.as_deref()
     }
 
+    /// A thread that an agent started may start no other.
+    pub fn may_start_threads(&self) -> bool {
+        self.started.is_none()
+    }
+
     pub fn new(id: ThreadId, project: ProjectId, title: String, modes: Modes, host: Host, now: Timestamp) -> Self {
         Self {
             id,

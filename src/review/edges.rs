@@ -290,8 +290,8 @@ impl World {
                 (Action::Start, Target::Project(project.clone()), Flow::Start),
                 (Action::Cancel, target(modes), Flow::Cancel),
             ] {
-                // No thread that an agent started may start another, which only this side can know.
-                let barred = flow == Flow::Start && self.threads[self.grants[grant].node].started.is_some();
+                // Only this side can know that.
+                let barred = flow == Flow::Start && !self.threads[self.grants[grant].node].may_start_threads();
                 if !barred && check.call(&near.caller, action, &target)?.is_some() {
                     self.graph.add_edge(near.end, far, flow, check.ground);
                 }

@@ -11,7 +11,7 @@ const MAX_LINKS: usize = 40;
 const MAX_TEXT_BYTES: u64 = 1 << 20;
 
 pub(crate) struct Resolved {
-    /// Has no link in it. Its end need not exist.
+    /// Has no link in it, and is spelt as on the disk. Its end need not exist.
     pub real: PathBuf,
     /// Where each link on the way lies.
     pub links: Vec<PathBuf>,
@@ -22,7 +22,7 @@ pub(crate) fn resolve(path: &Path) -> io::Result<Resolved> {
     let (mut real, mut links, mut rest) = (PathBuf::new(), Vec::new(), std::path::absolute(path)?);
     loop {
         let mut parts = rest.components();
-        let Some(part) = parts.next() else { return Ok(Resolved { real, links }) };
+        let Some(part) = parts.next() else { return Ok(Resolved { real: as_on_disk(real), links }) };
         let mut after = parts.as_path().to_owned();
         match part {
             Component::CurDir => {}
@@ -38,6 +38,29 @@ pub(crate) fn resolve(path: &Path) -> io::Result<Resolved> {
         }
         rest = after;
     }
+}
+
+/// On macOS and Windows a name may be given in any letter case, and on Windows in a short form.
+fn as_on_disk(path: PathBuf) -> PathBuf {
+    if cfg!(target_os = "linux") {
+        return path;
+    }
+    let canonical = path.ancestors().find_map(|above| {
+        let mut canonical = dunce::canonicalize(above).ok()?;
+        canonical.extend(path.strip_prefix(above).ok()?);
+        Some(canonical)
+    });
+    canonical.unwrap_or(path)
+}
+
+/// For canonical paths. On Windows a long one has a prefix that its folder's lacks.
+pub(crate) fn is_within(path: &Path, folder: &Path) -> bool {
+    path.ancestors().any(|above| dunce::simplified(above) == folder)
+}
+
+/// What `path` means if it begins with `~`.
+pub(crate) fn at_home(path: &Path) -> Option<PathBuf> {
+    path.strip_prefix("~").ok().and_then(|rest| Some(dirs::home_dir()?.join(rest)))
 }
 
 /// Where `path` leads, or `path` itself if it leads nowhere.

@@ -128,10 +128,12 @@ impl Folder {
     /// Replaces a file at once and durably. Only its owner can read it, from its first byte on.
     pub fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
         let folder = path.parent().unwrap_or(Path::new("."));
-        let mut file = private::temporary_file(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
         file.write_all(bytes)?;
         file.as_file().sync_all()?;
-        file.persist(path)?;
+        // On Windows `persist` fails while someone reads the old file, and `rename` does not.
+        let draft = file.into_temp_path().keep()?;
+        fs::rename(&draft, path).inspect_err(|_| drop(fs::remove_file(&draft)))?;
         sync_folder(folder)
     }
 }

@@ -6,8 +6,6 @@ use std::{
     path::Path,
 };
 
-use tempfile::NamedTempFile;
-
 /// Makes the folder if need be, and closes it to other accounts. On Windows, what it holds inherits that.
 pub(crate) fn folder(path: &Path) -> io::Result<()> {
     fs::create_dir_all(path)?;
@@ -23,14 +21,6 @@ pub(super) fn file(path: &Path) -> io::Result<File> {
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options.read(true).write(true).create(true).truncate(true).open(path)
-}
-
-/// A new, empty file in any folder.
-pub(crate) fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
-    let file = NamedTempFile::new_in(folder)?;
-    #[cfg(windows)]
-    allow_only_owner(file.path())?;
-    Ok(file)
 }
 
 #[cfg(windows)]

@@ -272,6 +272,7 @@ async fn a_damaged_or_empty_file_is_refused_and_never_replaced() {
 }
 
 #[tokio::test]
+#[cfg_attr(windows, ignore = "Windows lets nobody read the file while it is locked")]
 async fn damage_after_a_crash_is_refused_and_not_rolled_back() {
     let (_scratch, folder, store) = fresh();
     store.write(|tx| put(tx, "a", 1, "the commit before")).await.unwrap();

@@ -192,8 +192,9 @@ impl Writer {
         *self.shared.snapshot.write() = Err(recovering.clone());
         // The old handle must let go of the file first.
         self.database = Err(recovering);
-        self.database = (self.reopen)().map_err(Error::database);
-        *self.shared.snapshot.write() = self.database.as_ref().map_err(Error::clone).and_then(snapshot);
+        let reopened = (self.reopen)().map_err(Error::database).and_then(|it| Ok((snapshot(&it)?, it)));
+        *self.shared.snapshot.write() = reopened.as_ref().map(|(newest, _)| Arc::clone(newest)).map_err(Error::clone);
+        self.database = reopened.map(|(_, database)| database);
         // A commit that failed may still have become durable.
         self.shared.signals.publish(Change::Authority);
     }

@@ -10,11 +10,13 @@ fn a_verifiers_token_works_until_it_is_removed_and_is_stored_hashed() {
     let ask = |token: &str| w.request("POST", ROUTES[0]).bearer(token).json(&question("planner read aide")).send();
     let token = w.cli("verifier add ' T3 Code '").ok();
     let other = w.cli("--json verifier add other").json();
-    w.restart();
+    w.crash();
+    let stored = std::fs::read(w.data.join("hallpass.redb")).unwrap();
+    w.start();
     assert_eq!(ask(token.trim()).ok()["decision"], true);
 
     let listed = w.cli("--json verifier list").ok();
-    let (stored, secret) = (std::fs::read(w.data.join("hallpass.redb")).unwrap(), token.trim());
+    let secret = token.trim();
     assert!(listed.contains("\"T3 Code\""));
     for text in [listed, w.cli("audit export").ok(), w.log(), String::from_utf8_lossy(&stored).into()] {
         assert!(!text.contains(secret));

@@ -133,6 +133,12 @@ fn a_request_gets_the_answer_that_rmcp_gives() {
     for revision in ["2024-11-05", "2025-06-18", "2025-11-25", "2026-07-28", "1999"] {
         compare(&request("initialize", hello(revision)), &[]);
     }
+    for method in ["initialize", "ping"] {
+        compare(
+            &request("initialize", hello("2026-07-28")),
+            &[("mcp-protocol-version", "2026-07-28"), ("mcp-method", method)],
+        );
+    }
     for body in [
         "",
         "{",

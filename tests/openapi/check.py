@@ -45,7 +45,7 @@ class Aim:
             for name, value in list(part.items()) if isinstance(part, dict) else ():
                 if name == "environmentId":
                     del part[name]
-                elif value and type(value) is type(real := self.things.in_field(name)):
+                elif type(value) is type(real := self.things.in_field(name)):
                     part[name] = real
 
     def after(self, case, response):

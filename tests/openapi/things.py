@@ -11,15 +11,16 @@ def in_seconds(seconds):
 
 
 class Things:
-    """`peer` is a second server, for links. The only agent is the scripted one, and it gets one order: to run `true`."""
+    """`peer` is a second server, for links. The only agent is the scripted one, and it is told to run `true`."""
 
     def __init__(self, server, peer):
         self.server, self.peer = server, peer
-        self.names = (f"thing {number}" for number in itertools.count())
+        self.names = (f"thing-{number}" for number in itertools.count())
         self.expired_grants = []
         folder = server.data.parent / "managed"
         folder.mkdir()
-        project = self.new("/projects", name="managed", path=str(folder))["id"]
+        self.folder = str(folder)
+        project = self.new("/projects", name="managed", path=self.folder)["id"]
         self.asking_thread, self.managed_thread = (self.new_thread(project, agent="scripted") for _ in range(2))
 
     def forget(self):
@@ -139,14 +140,18 @@ class Things:
 
     @cached_property
     def link(self):
-        link = self.new("/links", invite=self.invite, name=next(self.names).replace(" ", "-"))["id"]
+        link = self.new("/links", invite=self.invite, name=next(self.names))["id"]
         del self.invite
         return link
 
     def in_path(self, operation, name):
         """What the parameter `name` of a path stands for."""
         method, route = operation.replace("/api/v1", "").split()
-        named = {"runId": lambda: self.held["runId"], "attachedId": lambda: self.attached, "seq": lambda: self.salted_entry}
+        named = {
+            "runId": lambda: self.held["runId"],
+            "attachedId": lambda: self.attached,
+            "seq": lambda: self.salted_entry,
+        }
         if name in named:
             return named[name]()
         special = {
@@ -172,6 +177,10 @@ class Things:
         """What a field of a query or a body stands for, if it names something."""
         fields = {
             **dict.fromkeys(["threadId", "sourceThreadId", "caller"], lambda: self.source),
+            **dict.fromkeys(["name", "title"], lambda: next(self.names)),
+            **dict.fromkeys(["readPaths", "writePaths"], lambda: [self.folder]),
+            "path": lambda: self.folder,
+            "agents": lambda: ["scripted"],
             "target": lambda: self.target,
             "projectId": lambda: self.project,
             "targetProjectIds": lambda: [self.project],

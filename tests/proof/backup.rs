@@ -152,6 +152,7 @@ fn a_backup_is_private_replaces_nothing_and_needs_no_server() {
 
     let copy = restored(&backup);
     assert_eq!(copy.queue(&w.worker).each("text"), ["kept"]);
+    copy.crash();
     assert!(!holds(&copy.data.join("hallpass.redb"), &secret));
     w.start();
     assert_eq!(w.get("/pause")["paused"], false);

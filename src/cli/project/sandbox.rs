@@ -78,7 +78,7 @@ impl Options {
 
 /// Links are kept, so that a program finds the file under the name that the user gave.
 fn absolute(path: &Path) -> Result<String> {
-    let at_home = path.strip_prefix("~").ok().and_then(|rest| Some(dirs::home_dir()?.join(rest)));
+    let at_home = paths::at_home(path);
     let path = paths::without_dots(&std::path::absolute(at_home.as_deref().unwrap_or(path))?);
     path.to_str().map(Into::into).context("the path is not UTF-8")
 }

@@ -16,7 +16,7 @@ use super::{
     App,
     auth::Admitted,
     extract::{self, Object},
-    guard::REQUEST_ID,
+    log::REQUEST_ID,
 };
 use crate::{
     model::string_enum,
@@ -110,7 +110,7 @@ pub(super) async fn evaluate_batch(app: &App, request: &Admitted) -> Result<Resp
     let Batch { subject, action, resource, context, evaluations, options } = extract::json(&request.body)?;
     let (asker, defaults) = (asker(request)?, Item { subject, action, resource, context });
     let Some(items) = evaluations.filter(|items| !items.is_empty()) else {
-        return decide_one(&app, &asker, &defaults);
+        return decide_one(app, &asker, &defaults);
     };
     if items.len() > MAX_BATCH {
         return Err(Refusal::invalid(format!("a batch has at most {MAX_BATCH} evaluations; split it")));

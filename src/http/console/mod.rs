@@ -8,6 +8,7 @@ mod events;
 mod form;
 mod grants;
 mod handoffs;
+mod icons;
 mod links;
 mod listing;
 mod markdown;

@@ -65,7 +65,7 @@ impl AccessRequest {
             tx.db.get(&THREADS, &self.caller.address.thread)?.filter(|_| tx.context.is_local(&self.caller.address));
         let has_agents = tx.db.get(&PROJECTS, project)?.is_some_and(|project| !project.agents.is_empty());
         Ok(caller
-            .and_then(|it| it.started)
+            .filter(|it| !it.may_start_threads())
             .map(|_| Denial::StartedByAgent)
             .or((!has_agents).then_some(Denial::NoStartableAgent)))
     }
@@ -100,7 +100,7 @@ impl AccessRequest {
         let counted = Counted {
             caller: Some(self.caller.address.clone()),
             action: if self.vouched_reply && self.action != Action::Ask { "reply" } else { self.action.name() },
-            thread: self.target_address().cloned(),
+            thread: self.target.address().cloned(),
             project: self.target_project().cloned(),
             asker: asker.map(Into::into),
             grant,

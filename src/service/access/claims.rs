@@ -21,7 +21,7 @@ impl AccessRequest {
     pub(super) fn is_attached(&self, tx: ReadTx) -> Result<bool, store::Error> {
         let here = |address: &&Address| address.environment == tx.context.environment;
         let (Some(caller), Some(target)) =
-            (Some(&self.caller.address).filter(here), self.target_address().filter(here))
+            (Some(&self.caller.address).filter(here), self.target.address().filter(here))
         else {
             return Ok(false);
         };
@@ -68,7 +68,7 @@ impl AccessRequest {
             return Ok(Claim::holder);
         }
         let messaged = tx.db.scan(&MESSAGED, &(record.id.clone(), caller.thread.clone())).into_vec()?;
-        match messaged.iter().any(|it| Some(&it.sender) == self.target_address()) {
+        match messaged.iter().any(|it| Some(&it.sender) == self.target.address()) {
             _ if messaged.is_empty() || !here => Err(Denial::UnknownGrant.into()),
             true => Ok(Claim::replier),
             false => Ok(Claim::elsewhere),
@@ -76,13 +76,13 @@ impl AccessRequest {
     }
 
     fn target_environment<'a>(&'a self, tx: ReadTx<'a>) -> &'a EnvironmentId {
-        self.target_address().map_or(&tx.context.environment, |address| &address.environment)
+        self.target.address().map_or(&tx.context.environment, |address| &address.environment)
     }
 
     /// If the target messaged the caller over the link `record`: the tokens of the source's grants that it used, with
     /// the ended ones first.
     fn remote_rights(&self, tx: ReadTx, record: &GrantRecord) -> Result<Vec<Presented>, Refused> {
-        let (Holder::Environment(source), Some(target)) = (&record.holder, self.target_address()) else {
+        let (Holder::Environment(source), Some(target)) = (&record.holder, self.target.address()) else {
             return Ok(Vec::new());
         };
         let messaged =
@@ -111,13 +111,13 @@ impl AccessRequest {
         let here = |address: &&Address| address.environment == tx.context.environment;
         let caller = Some(&self.caller.address).filter(here).map(|address| address.thread.clone());
         let (held, owed) = if self.vouched_reply {
-            let sender = self.target_address().filter(here).map(|address| address.thread.clone());
+            let sender = self.target.address().filter(here).map(|address| address.thread.clone());
             (None, sender.zip(Some(Reach::Project(self.caller.project.clone()))))
         } else {
             let project = self.target_project().cloned();
             (
                 caller.clone().zip(project.map(Reach::Project)),
-                caller.zip(self.target_address().cloned().map(Reach::Sender)),
+                caller.zip(self.target.address().cloned().map(Reach::Sender)),
             )
         };
         let records = move |key: Option<_>| {
@@ -146,7 +146,7 @@ impl AccessRequest {
     fn holder_claim(&self, tx: ReadTx, record: &GrantRecord, grant: VerifiedGrant) -> Result<Option<Claim>, Refused> {
         let ended =
             grants::end_of(record, grant.scope()).filter(|&(at, _)| at <= tx.now || record.revoked_at.is_some());
-        if let (Some(ended), Some(target)) = (ended, self.target_address())
+        if let (Some(ended), Some(target)) = (ended, self.target.address())
             && tx.db.get(&THREADS, &target.thread)?.is_some_and(|it| (it.created_at, it.created_seq) > ended)
         {
             return Ok(None);

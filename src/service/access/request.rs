@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::presented::Presented;
 use crate::{
     grant::{Action, Party, Target, Token},
-    model::{Address, ProjectId, Thread},
+    model::{ProjectId, Thread},
     service::ReadTx,
 };
 
@@ -36,13 +36,6 @@ pub(crate) struct AccessRequest {
 impl AccessRequest {
     pub fn new(caller: Party, action: Action, target: Target) -> Self {
         Self { caller, action, target, using: GrantSelector::Any, vouched_reply: false }
-    }
-
-    pub(super) fn target_address(&self) -> Option<&Address> {
-        match &self.target {
-            Target::Thread(Party { address, .. }) | Target::Unknown(address) => Some(address),
-            _ => None,
-        }
     }
 
     pub(super) fn target_project(&self) -> Option<&ProjectId> {

@@ -85,7 +85,7 @@ fn list<T: PartialEq>(field: &str, given: Option<Vec<T>>, clean: impl Fn(T) -> R
 pub(super) fn absolute_path(field: &str, typed: &str) -> Result<String> {
     input::bounded(field, typed.trim(), MAX_PATH_CHARS)?;
     let path = Path::new(typed.trim());
-    let at_home = path.strip_prefix("~").ok().and_then(|rest| Some(dirs::home_dir()?.join(rest)));
+    let at_home = crate::sandbox::paths::at_home(path);
     let path =
         at_home.as_deref().unwrap_or(path).to_str().filter(|it| Path::new(it).is_absolute() && !it.contains('\0'));
     path.map(Into::into).ok_or_else(|| Refusal::invalid(format!("{field} must be an absolute path, or start with ~/")))

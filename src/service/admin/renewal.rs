@@ -42,16 +42,8 @@ fn check_renewable(tx: ReadTx, old: &GrantRecord) -> Result<(ThreadId, Option<En
 fn renew(tx: &mut WriteTx, id: &GrantId, expires_at: Timestamp) -> Result<GrantView> {
     let mut old = grants::find(tx.read(), id)?;
     let (source_thread_id, environment_id) = check_renewable(tx.read(), &old)?;
-    let terms = Terms::of(grants::verified(tx.read(), &old)?.scope());
-    let new = NewGrant {
-        source_thread_id,
-        environment_id: environment_id.clone(),
-        target_project_ids: terms.target_project_ids.into_iter().collect(),
-        operations: Some(terms.operations.into_iter().collect()),
-        max_runtime_mode: Some(terms.max_runtime_mode),
-        max_interaction_mode: Some(terms.max_interaction_mode),
-        expires_at: Some(expires_at),
-    };
+    let terms = Terms { expires_at: Some(expires_at), ..Terms::of(grants::verified(tx.read(), &old)?.scope()) };
+    let new = NewGrant::with_terms(source_thread_id, environment_id.clone(), terms);
     let (holder, terms) = new.terms(tx.read())?;
     let new = GrantRecord { renews: Some(id.clone()), ..grants::mint(tx, holder, &terms)? };
     old.renewed_as = Some(new.id.clone());

@@ -37,6 +37,18 @@ pub(crate) struct NewGrant {
 }
 
 impl NewGrant {
+    pub fn with_terms(source_thread_id: ThreadId, environment_id: Option<EnvironmentId>, terms: Terms) -> Self {
+        Self {
+            source_thread_id,
+            environment_id,
+            target_project_ids: terms.target_project_ids.into_iter().collect(),
+            operations: Some(terms.operations.into_iter().collect()),
+            max_runtime_mode: Some(terms.max_runtime_mode),
+            max_interaction_mode: Some(terms.max_interaction_mode),
+            expires_at: terms.expires_at,
+        }
+    }
+
     /// Who would hold the grant, and on which terms. It refuses whatever minting would.
     pub fn terms(&self, tx: ReadTx) -> Result<(Holder, Terms)> {
         let source = threads::find(tx, &self.source_thread_id)?;

@@ -108,7 +108,7 @@ impl RemoteCall {
 
     pub fn prepare(&self, tx: ReadTx) -> Result<Prepared> {
         let thread = self.credential.active_thread(tx)?;
-        if self.action.starts() && thread.started.is_some() {
+        if self.action.starts() && !thread.may_start_threads() {
             return Err(Refused::from(Denial::StartedByAgent).into());
         }
         let caller = selection::caller(tx, &thread);

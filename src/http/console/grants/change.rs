@@ -29,7 +29,7 @@ use crate::{
         ReadTx, Result,
         context::preconditions::{IfMatch, Tagged},
         context::threads,
-        grants::{self, GrantChange, GrantView, Terms, linked},
+        grants::{self, GrantChange, GrantView, NewGrant, Terms, linked},
     },
 };
 
@@ -161,6 +161,6 @@ async fn preview_edit(
         return Ok(ui::fragment(outcome));
     };
     // What the edit adds is what a second grant with the new terms would add.
-    let widened = preview::as_new(source_thread_id, grant.environment_id, terms);
+    let widened = NewGrant::with_terms(source_thread_id, Some(grant.environment_id), terms);
     Ok(ui::fragment(html! { (outcome) (review::preview(&app.preview_grant(widened).await?)) }))
 }

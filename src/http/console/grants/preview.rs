@@ -11,7 +11,7 @@ use crate::{
             ui::{self, Fragment},
         },
     },
-    model::{EnvironmentId, Operation, Thread, ThreadId},
+    model::{EnvironmentId, Operation, Thread},
     service::{
         ReadTx, Result,
         context::threads,
@@ -25,19 +25,6 @@ const MAX_NAMED: usize = 8;
 /// Where the script shows the preview.
 pub(super) fn slot() -> Markup {
     html! { div.stack data-result aria-live="polite" {} }
-}
-
-/// A new grant with exactly these terms.
-pub(super) fn as_new(source_thread_id: ThreadId, environment: EnvironmentId, terms: Terms) -> NewGrant {
-    NewGrant {
-        source_thread_id,
-        environment_id: Some(environment),
-        target_project_ids: terms.target_project_ids.into_iter().collect(),
-        operations: Some(terms.operations.into_iter().collect()),
-        max_runtime_mode: Some(terms.max_runtime_mode),
-        max_interaction_mode: Some(terms.max_interaction_mode),
-        expires_at: terms.expires_at,
-    }
 }
 
 /// What a new grant would allow, and what it would reach through other threads.

@@ -26,7 +26,7 @@ use crate::{
     service::{
         Refusal, Result,
         admin::renewal::Renewal,
-        grants::{GrantState, GrantView, Terms},
+        grants::{GrantState, GrantView, NewGrant, Terms},
     },
 };
 
@@ -66,5 +66,5 @@ async fn preview(State(app): State<App>, Path(id): Path<GrantId>, Form(renewal):
     let thread =
         grant.source_thread_id.ok_or_else(|| Refusal::invalid("a link cannot be renewed; make a new invite"))?;
     let terms = Terms { expires_at: Some(renewal.expires_at), ..grant.terms };
-    preview::of_new(&app, preview::as_new(thread, grant.environment_id, terms)).await
+    preview::of_new(&app, NewGrant::with_terms(thread, Some(grant.environment_id), terms)).await
 }

@@ -1,0 +1,30 @@
+//! `hallpass pause` and `resume`
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{Context, client::given};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Stop all calls across projects, and the delivery of what they queued, until `resume`
+    Pause {
+        /// A note for whoever finds the server paused
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Lift the pause
+    Resume,
+}
+
+pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
+    let (api, out) = (context.client()?, context.out);
+    match command {
+        Command::Pause { reason } => out.say(
+            &api.post("/pause", given(json!({ "reason": reason }))).await?,
+            "Paused. Calls across projects are refused, and what they queued waits, until `hallpass resume`.\n\
+             Runs that have started go on; `hallpass thread interrupt` stops one.",
+        ),
+        Command::Resume => out.say(&api.post("/resume", json!({})).await?, "Calls across projects are allowed."),
+    }
+}
