@@ -60,6 +60,7 @@ fn a_retry_starts_no_second_thread() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "its agents stay at work only in the sandbox")]
 fn a_grant_has_at_most_twenty_started_threads_at_work() {
     let (w, _) = startable(json!({}));
     let started = Vec::from_iter((0..20).map(|_| w.planner.start_worker("api", json!({})).unwrap()));

@@ -72,10 +72,7 @@ fn only_the_user_can_open_the_data_folder_and_a_backup() {
     for path in [s.data.clone(), s.data.join("admin.token"), s.data.join("keys"), backup] {
         let descriptor = GetNamedSecurityInfo(&path, SE_FILE_OBJECT, SecurityInformation::Dacl).unwrap();
         let list = descriptor.dacl().unwrap();
-        let mut accounts =
-            Vec::from_iter((0..list.len()).map(|at| list.get_ace(at).unwrap().sid().unwrap().to_string()));
-        // Wine keeps a Unix mode in place of the list, and always adds the system itself.
-        accounts.retain(|account| account != "S-1-5-18");
+        let accounts = Vec::from_iter((0..list.len()).map(|at| list.get_ace(at).unwrap().sid().unwrap().to_string()));
         assert_eq!(accounts, [current_process_sid().unwrap().to_string()], "{}", path.display());
     }
 }

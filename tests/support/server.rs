@@ -55,10 +55,9 @@ impl Setup {
         let scratch = tempfile::Builder::new().prefix("hallpass-").tempdir().unwrap();
         let data = scratch.path().join("data");
         if let Some(config) = &self.config {
-            let mut folder = fs::DirBuilder::new();
+            fs::create_dir(&data).unwrap();
             #[cfg(unix)]
-            std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
-            folder.create(&data).unwrap();
+            fs::set_permissions(&data, std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
             fs::write(data.join("hallpass.toml"), config).unwrap();
         }
         Server { process: Mutex::new(None), endpoint: Endpoint::default(), setup: self, data, scratch }

@@ -22,7 +22,7 @@ async fn a_grant_that_was_seen_to_expire_stays_expired_when_the_clock_goes_back(
 #[tokio::test]
 async fn a_started_thread_starts_none_and_is_archived_after_an_idle_week() {
     let (rig, planner, _) = handoff().await;
-    let change = parsed(json!({"path": "/hq", "confine": false, "agents": ["claude"]}));
+    let change = parsed(json!({"path": std::path::absolute("/hq").unwrap(), "confine": false, "agents": ["claude"]}));
     rig.service.change_project(parsed("hq"), change, IfMatch::default()).await.unwrap();
     let start = json!({"projectId": "hq", "message": "task"});
     let started = rig.call(&planner, "handoff_start", start, None).await.unwrap();

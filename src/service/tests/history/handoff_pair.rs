@@ -17,7 +17,8 @@ impl Pair {
     /// No agent is launched here, so the folder need not exist.
     pub async fn allow_starts(&self) {
         for project in (0..STARTABLE).map(project_id) {
-            let change = parsed(json!({"path": format!("/{project}"), "confine": false, "agents": ["claude"]}));
+            let path = std::path::absolute(format!("/{project}")).unwrap();
+            let change = parsed(json!({"path": path, "confine": false, "agents": ["claude"]}));
             self.rig.service.change_project(parsed(project), change, IfMatch::default()).await.unwrap();
         }
     }
