@@ -130,10 +130,7 @@ impl Output {
         if self.json || items.is_empty() {
             return self.say(&json!({ "items": items, "nextCursor": null }), if_empty);
         }
-        let short = |cell: String| match text::clip(&cell, MAX_CELL_CHARS) {
-            start if start.len() < cell.len() => format!("{start}…"),
-            _ => cell,
-        };
+        let short = |cell: String| text::shorten(&cell, MAX_CELL_CHARS).into_owned();
         let mut table = Table::new();
         table.set_header(columns.iter().map(|(heading, _)| heading));
         table.add_rows(items.iter().map(|item| columns.iter().map(|(_, key)| short(field(item, key)))));

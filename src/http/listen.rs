@@ -120,7 +120,7 @@ pub(crate) async fn serve<S, F>(
                 handler(request.map(Body::new)).map(Ok::<_, Infallible>)
             });
             let mut builder = http1::Builder::new();
-            builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(MAX_HEAD);
+            builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(MAX_HEAD).writev(false);
             let mut served = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
             if stopping.run_until_cancelled(served.as_mut()).await.is_none() {
                 served.as_mut().graceful_shutdown();

@@ -2,7 +2,6 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
 /// Text that is not an id.
@@ -19,9 +18,9 @@ fn is_id(text: &str) -> bool {
 
 /// Sixty random bits, in letters and digits that are hard to misread.
 pub(crate) fn random_suffix() -> String {
-    const ALPHABET: &[u8] = b"0123456789abcdefghjkmnpqrstvwxyz";
-    let mut rng = rand::thread_rng();
-    (0..12).filter_map(|_| ALPHABET.choose(&mut rng)).map(|&byte| char::from(byte)).collect()
+    const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+    let bits: u64 = rand::random();
+    (0..12).map(|place| char::from(ALPHABET[(bits >> (5 * place)) as usize % 32])).collect()
 }
 
 macro_rules! id {

@@ -13,6 +13,12 @@ pub(crate) fn disguises(c: char) -> bool {
             | '\u{e0000}'..='\u{e0fff}')
 }
 
+/// As `clip`, with an ellipsis where something is left out.
+pub(crate) fn shorten(text: &str, most: usize) -> Cow<'_, str> {
+    let start = clip(text, most);
+    if start.len() < text.len() { format!("{start}…").into() } else { text.into() }
+}
+
 /// Whether `c` is a joiner or an emoji selector with nothing to act on. Emoji and several scripts need them, but a run
 /// of them can carry a hidden message.
 fn is_stray_modifier(previous: char, c: char) -> bool {

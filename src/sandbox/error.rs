@@ -6,7 +6,7 @@ use crate::model::ProjectId;
 
 /// Ends the messages whose cause the user may be unable to remove.
 pub(super) const OR_UNCONFINED: &str = "To run agents with all of your own access instead, set `confine = false` under \
-                                        [agents] in hallpass.toml, or run `hallpass project edit NAME --no-confine`";
+                                        [agents] in hallpass.toml and restart, or run `hallpass project edit NAME --no-confine`";
 
 const LINUX_HERE: &str = if cfg!(windows) { "WSL 2" } else { "a Linux virtual machine" };
 

@@ -18,7 +18,8 @@ use crate::{
 
 /// Raise this, and migrate, when an older program would misread the file or miss a restriction in it.
 const FORMAT_VERSION: u32 = 2;
-const CACHE_BYTES: usize = 32 << 20;
+/// Resident memory grows by about three times this, since the allocator keeps freed pages for each thread.
+const CACHE_BYTES: usize = 16 << 20;
 
 /// An environment's store, with the keys that it depends on.
 pub(crate) struct Opened {

@@ -26,11 +26,6 @@ pub(super) struct Runtime {
 impl Runtime {
     /// After a crash the file names a port that anyone may have taken since, so its process must be alive.
     pub fn read(state: &Path) -> Result<Self> {
-        if cfg!(windows) {
-            return Err(Failure::Unreachable(
-                "its agents' wrapper is a shell script; run both programs in WSL 2".into(),
-            ));
-        }
         let file = fs::read(state.join("server-runtime.json")).ok();
         let runtime = file.and_then(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
         runtime.filter(|it| is_alive(it.pid)).ok_or_else(|| Failure::Unreachable("it is not running".into()))
@@ -50,6 +45,11 @@ fn is_alive(_: u32) -> bool {
 
 /// T3's home folder: the one given, else the one that T3 itself would use.
 pub(super) fn home(given: Option<PathBuf>) -> Result<PathBuf, Refusal> {
+    if cfg!(windows) {
+        return Err(Refusal::conflict(
+            "T3 Code cannot be connected on Windows, since its agents' wrapper is a shell script. Run both programs in WSL 2",
+        ));
+    }
     let default = || std::env::var_os("T3CODE_HOME").map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(".t3")));
     let home = given.or_else(default).filter(|home| home.is_absolute());
     let home = home.ok_or_else(|| Refusal::invalid("baseDir must be the absolute path of T3 Code's home folder"))?;

@@ -36,7 +36,12 @@ fn it_starts_a_server_says_what_is_missing_and_can_be_run_again() {
     let first = run(setup_command(&s, &[("codex", "")]).args(["shop", "--listen", "127.0.0.1:0"]), "");
     let _server = Background(&s);
     let first = first.ok();
-    for words in ["npm install -g @agentclientprotocol/codex-acp", "Run `codex login`", "until an agent is installed"] {
+    for words in [
+        "npm install -g @agentclientprotocol/codex-acp",
+        "Run `codex login`",
+        "until an agent is installed",
+        "Install the package bubblewrap",
+    ] {
         assert_says(&first, words);
     }
 

@@ -55,6 +55,9 @@ fn with_no_sandbox_no_agent_starts_and_the_error_gives_both_remedies() {
     let linux = if cfg!(windows) { "WSL 2" } else { "a Linux virtual machine" };
     assert_mentions(cause.text(), &["`confine = false`", linux]);
     assert_mentions(&s.cli("doctor").stdout, &["`confine = false`", linux]);
+    for command in [&["project", "show", "api"][..], &["setup", folder.to_str().unwrap()]] {
+        assert_mentions(&run(s.command().args(command), "").ok(), &["agent can start", linux]);
+    }
     assert!(!folder.join("started").exists());
 }
 

@@ -88,7 +88,12 @@ pub(super) fn show(projects: &Projects, id: &str) -> Result<()> {
     if !projects.is_confined(id)? {
         return output::print("\nIt is not confined, so its agents can do all that you can.");
     }
-    let rows = match projects.host.summary(projects.get(id)?) {
+    let rows = if cfg!(target_os = "linux") {
+        projects.host.summary(projects.get(id)?)
+    } else {
+        Err(crate::sandbox::Error::Unsupported)
+    };
+    let rows = match rows {
         Ok(rows) => rows,
         Err(why) => return output::print(&format!("\nNo agent can start: {}.", one_line(&why.to_string()))),
     };
@@ -103,18 +108,18 @@ pub(super) fn show(projects: &Projects, id: &str) -> Result<()> {
 }
 
 pub(super) async fn shell(projects: &Projects, id: &str, agent: Option<BuiltIn>, words: Vec<OsString>) -> Result<()> {
+    anyhow::ensure!(
+        cfg!(target_os = "linux"),
+        "this opens a project's sandbox, which only Linux has. Use your own shell"
+    );
     if !projects.is_confined(id)? {
-        output::warn(
-            "this project is not confined: its agents see all that you do, and this shell what they would if it were",
-        );
+        output::warn("this project's agents are not confined. This shell shows what they would see if they were");
     }
     let mut sandbox = projects.host.sandbox(projects.get(id)?, Access::Write)?;
     sandbox.agent = agent.map(|agent| agent.to_string());
     sandbox.shows_arguments = false;
     let mut words = words.into_iter();
-    let mut command = Command::new(
-        words.next().or_else(|| env::var_os(if cfg!(windows) { "COMSPEC" } else { "SHELL" })).unwrap_or("sh".into()),
-    );
+    let mut command = Command::new(words.next().or_else(|| env::var_os("SHELL")).unwrap_or("sh".into()));
     command.args(words);
     if let Some(here) = env::current_dir().ok().filter(|here| sandbox.holds(here)) {
         command.current_dir(here);

@@ -73,6 +73,9 @@ impl TryFrom<Words> for CommandLine {
 
     fn try_from(words: Words) -> Result<Self, String> {
         let mut words = match words {
+            Words::Line(line) if cfg!(windows) && line.contains('\\') => {
+                return Err("in one string a backslash is an escape; give this command as a list of strings".into());
+            }
             Words::Line(line) => shell_words::split(&line).map_err(|error| format!("in this command: {error}"))?,
             Words::List(list) => list,
         }

@@ -111,7 +111,8 @@ impl Server<'_> {
         })
         .await?;
         let id = server.id().unwrap_or_default();
-        Ok(format!("started as process {id}, until you stop it or the machine. Its log is {}", log_path.display()))
+        let stop = if cfg!(windows) { "taskkill /F /PID" } else { "kill" };
+        Ok(format!("started as process {id}, until you stop it with `{stop} {id}`. Its log is {}", log_path.display()))
     }
 
     async fn until_ready(&self, mut is_alive: impl FnMut() -> Result<()>) -> Result<()> {

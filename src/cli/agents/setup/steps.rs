@@ -18,6 +18,7 @@ use crate::{
         Context,
         agents::join::{create, project_of},
         client::{self, Client, text},
+        confined::Projects,
         output::{self, Output},
     },
     model::ThreadId,
@@ -57,12 +58,6 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     let started = start_server(context, &args, asks).await?;
     let api = context.client()?;
     say(format!("server    {}: {started}.", api.info.url))?;
-    let offered = api.items("/agents", &[]).await?;
-    let mut warnings =
-        offered.iter().filter_map(|agent| agent["warnings"].as_array()).flatten().filter_map(Value::as_str);
-    let sandbox = warnings.find(|warning| !warning.starts_with("modes"));
-    sandbox.map(|problem| say(format!("sandbox   {problem}. `hallpass doctor` says more."))).transpose()?;
-
     let default = found.iter().filter(|agent| agent.can_manage).min_by_key(|agent| agent.login.is_none());
     let agent = args.agent.as_deref().or(default.map(|agent| agent.name.as_str()));
     let mut projects = Vec::new();
@@ -73,6 +68,8 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         say(format!("project   {project}: {}. Threads: {list}.", folder.display()))?;
         projects.push(json!({"id": project, "path": folder.to_string_lossy(), "threadIds": threads}));
     }
+    let sandbox = sandbox_problem(context, &api, &projects).await?;
+    sandbox.iter().try_for_each(|problem| say(format!("sandbox   {problem}. `hallpass doctor` says more.")))?;
     if context.out.json {
         return Output::print_json(
             &json!({"url": api.info.url, "agents": found, "sandboxProblem": sandbox, "projects": projects}),
@@ -85,6 +82,21 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
          Then, in another terminal:               hallpass grant create planner --to {} --expires 8h",
         if targets.is_empty() { "PROJECT" } else { &targets }
     ))
+}
+
+/// Why agents are not confined, or why those of the first of `projects` could not start.
+async fn sandbox_problem(context: &Context, api: &Client, projects: &[Value]) -> Result<Option<String>> {
+    let offered = api.items("/agents", &[]).await?;
+    let mut warnings =
+        offered.iter().filter_map(|agent| agent["warnings"].as_array()).flatten().filter_map(Value::as_str);
+    if let Some(unconfined) = warnings.find(|warning| !warning.starts_with("modes")) {
+        return Ok(Some(unconfined.into()));
+    }
+    let Some(first) = projects.first() else { return Ok(None) };
+    let checked = Projects::load(context, api)
+        .await
+        .and_then(|all| Ok(all.sandbox(text(first, "id"))?.map(|it| it.check()).transpose()?));
+    Ok(checked.err().map(|why| format!("no agent can start: {why}")))
 }
 
 fn existing(folder: &Path) -> Result<PathBuf> {
