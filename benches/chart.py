@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draws docs/decisions.svg from the first table of docs/performance.md."""
+"""Draws docs/decisions.svg from the table of engines in docs/performance.md."""
 
 from math import log10
 from pathlib import Path
@@ -11,7 +11,7 @@ LEAST = 0.3
 
 
 def main() -> None:
-    table = next(part for part in (DOCS / "performance.md").read_text().split("\n\n") if part.startswith("|"))
+    table = next(part for part in (DOCS / "performance.md").read_text().split("\n\n") if part.startswith("| µs"))
     head, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
     shapes: list[str] = []
     y = 0

@@ -90,7 +90,7 @@ pub fn compare() {
         let rounds = rounds(|_| (time(&large, call), time(&small, call)));
         report(&format!("{} on the large store, beside a near-empty one", call.0), "µs", &rounds, |it| it.median);
     }
-    // More tokens than the cache holds, so nearly every call verifies one.
+    // Their rows lie on more pages than redb keeps.
     let wait = |n: usize| json!({"threadId": all[(n + 1) % threads].id, "timeoutMs": 0});
     let waits: Vec<_> = (0..threads).map(|n| raw(&all[n].tool_request("t3_thread_wait", wait(n)))).collect();
     let rounds = rounds(|_| (load(large.port(), 1, threads, "timedOut", |n| &waits[n]), time(&small, calls[0])));
