@@ -18,7 +18,7 @@ use crate::{
 
 /// Raise this, and migrate, when an older program would misread the file or miss a restriction in it.
 const FORMAT_VERSION: u32 = 2;
-/// Resident memory grows by about three times this, since the allocator keeps freed pages for each thread.
+/// Resident memory grows by about twice this, since the allocator keeps freed pages for each thread.
 const CACHE_BYTES: usize = 16 << 20;
 
 /// An environment's store, with the keys that it depends on.
