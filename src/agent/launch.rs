@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     model::{InteractionMode, Project, ProjectId, SandboxSettings, Thread, ThreadId},
-    sandbox::{Access, Folders, Sandbox},
+    sandbox::{Access, Folders, Sandbox, paths},
     service::context::agent_config::{BuiltIn, Profile},
     service::hosts::own_rules,
 };
@@ -135,7 +135,7 @@ impl Launch {
         let profile = config.profile(name).ok_or_else(|| format!("The agent {name} is no longer in hallpass.toml."))?;
         let data_dir =
             dunce::canonicalize(service.folder.path()).map_err(|error| format!("The data folder is gone: {error}."))?;
-        if folder.starts_with(&data_dir) {
+        if paths::is_within(&folder, &data_dir) {
             return Err(
                 "The project's folder is inside hallpass's data folder, which no agent may see. Move it.".into()
             );

@@ -290,7 +290,7 @@ impl World {
                 (Action::Start, Target::Project(project.clone()), Flow::Start),
                 (Action::Cancel, target(modes), Flow::Cancel),
             ] {
-                // Only this side can know that.
+                // Only this side knows whether the holder may start threads.
                 let barred = flow == Flow::Start && !self.threads[self.grants[grant].node].may_start_threads();
                 if !barred && check.call(&near.caller, action, &target)?.is_some() {
                     self.graph.add_edge(near.end, far, flow, check.ground);

@@ -71,12 +71,10 @@ impl<'a> Message<'a> {
         let header = single(headers, "mcp-protocol-version")?;
         // Its own parameter names the revision, which is negotiated.
         if self.method == "initialize" {
-            let is_repeated = single(headers, "Mcp-Method")?.is_some();
-            return if is_repeated {
-                check_repeats(headers, "Mcp-Method", &self.method).map(|()| false)
-            } else {
-                Ok(false)
-            };
+            if single(headers, "Mcp-Method")?.is_some() {
+                check_repeats(headers, "Mcp-Method", &self.method)?;
+            }
+            return Ok(false);
         }
         let named = params.meta["io.modelcontextprotocol/protocolVersion"].as_str().filter(|_| self.id.is_some());
         if named.is_some() && named != header {
