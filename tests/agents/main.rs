@@ -22,7 +22,10 @@ mod steering;
 mod support;
 mod terminal;
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use support::*;
 
@@ -140,14 +143,17 @@ impl Server {
         self.api("POST", &format!("/approvals/{}/{verdict}", approval["id"].text()), Value::Null)
     }
 
-    /// How many processes work in one of this server's project folders.
+    /// How many processes work in one of this server's project folders, or supervise one of its sandboxes. A supervisor
+    /// outlives its agent, and then still sets aside what is written to the project's git settings.
     fn processes(&self) -> usize {
         let scratch = dunce::canonicalize(self.scratch.path()).unwrap();
-        let folders = fs::read_dir("/proc")
-            .into_iter()
-            .flatten()
-            .filter_map(|each| each.ok()?.path().join("cwd").read_link().ok());
-        folders.filter(|folder| folder.starts_with(&scratch)).count()
+        let works_here = |process: &Path| process.join("cwd").read_link().is_ok_and(|it| it.starts_with(&scratch));
+        let is_our_plan = |it: &str| it.starts_with("HALLPASS_SANDBOX_PLAN=") && it.contains(scratch.to_str().unwrap());
+        let supervises = |process: &Path| {
+            fs::read_to_string(process.join("environ")).is_ok_and(|it| it.split('\0').any(is_our_plan))
+        };
+        let all = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
+        all.filter(|process| works_here(process) || supervises(process)).count()
     }
 
     #[track_caller]
@@ -158,5 +164,5 @@ impl Server {
 
 #[track_caller]
 fn until_exists(path: PathBuf) {
-    eventually("the agent makes its file", || path.exists().then_some(()));
+    eventually(&format!("{} exists", path.display()), || path.exists().then_some(()));
 }
