@@ -107,6 +107,8 @@ fn a_request_gets_the_answer_that_rmcp_gives() {
         described.clone(),
         json!({VERSION: "2026-07-28", CAPABILITIES: 5}),
         json!({VERSION: "2026-07-28"}),
+        json!({VERSION: "2025-11-25", CAPABILITIES: {}}),
+        json!({VERSION: "2025-11-25"}),
         json!({VERSION: 5}),
     ];
     for method in ["ping", "tools/list", "server/discover", "prompts/list", "grants/create", "tools/call"] {

@@ -41,6 +41,18 @@ pub(super) struct Params {
     meta: Value,
 }
 
+impl Params {
+    /// The revision that a request names for itself, in place of one that `initialize` agreed.
+    pub fn named_revision(&self) -> Option<&str> {
+        self.meta["io.modelcontextprotocol/protocolVersion"].as_str()
+    }
+
+    /// Whether it names a revision without the capabilities that must come with one.
+    pub fn lacks_capabilities(&self) -> bool {
+        self.named_revision().is_some() && !self.meta["io.modelcontextprotocol/clientCapabilities"].is_object()
+    }
+}
+
 impl<'a> Message<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, Error> {
         let invalid = |cause: &str| {
@@ -76,7 +88,7 @@ impl<'a> Message<'a> {
             }
             return Ok(false);
         }
-        let named = params.meta["io.modelcontextprotocol/protocolVersion"].as_str().filter(|_| self.id.is_some());
+        let named = params.named_revision().filter(|_| self.id.is_some());
         if named.is_some() && named != header {
             return Err(Error::new(HEADER_MISMATCH, "MCP-Protocol-Version must give the version that _meta gives"));
         }
@@ -91,7 +103,7 @@ impl<'a> Message<'a> {
                 check_repeats(headers, "Mcp-Name", name)?;
             }
         }
-        let is_described = named.is_some() && params.meta["io.modelcontextprotocol/clientCapabilities"].is_object();
+        let is_described = named.is_some() && !params.lacks_capabilities();
         if (is_stateless || self.method == "server/discover") && self.id.is_some() && !is_described {
             let message =
                 "give io.modelcontextprotocol/protocolVersion and io.modelcontextprotocol/clientCapabilities in _meta";

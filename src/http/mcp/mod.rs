@@ -69,7 +69,9 @@ fn describe(method: &str, params: &Params, is_stateless: bool) -> Result<Value, 
         "ping" if !is_stateless => json!({}),
         _ => {
             let error = Error::new(METHOD_NOT_FOUND, "there is no such method; this server has only tools");
-            return Err(error.with_status(if is_stateless { StatusCode::NOT_FOUND } else { StatusCode::OK }));
+            // To a client that began with `initialize`, 404 would say that its session has ended.
+            let status = if params.named_revision().is_some() { StatusCode::NOT_FOUND } else { StatusCode::OK };
+            return Err(error.with_status(status));
         }
     };
     if is_stateless || method == "server/discover" {

@@ -41,8 +41,10 @@ pub(super) struct ToolCall {
 }
 
 impl ToolCall {
-    pub fn new(Params { name, arguments, .. }: Params) -> Result<Self, Error> {
-        let invalid = |message: String| Error::new(INVALID_PARAMS, message).with_status(StatusCode::OK);
+    pub fn new(params: Params) -> Result<Self, Error> {
+        let status = if params.lacks_capabilities() { StatusCode::BAD_REQUEST } else { StatusCode::OK };
+        let invalid = |message: String| Error::new(INVALID_PARAMS, message).with_status(status);
+        let Params { name, arguments, .. } = params;
         let name = name.as_str().unwrap_or_default().trim();
         let tool = DEFINITIONS.iter().find(|tool| tool.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
             let names = Vec::from_iter(DEFINITIONS.iter().map(|tool| tool.name)).join(", ");
