@@ -252,12 +252,15 @@ fn spread(graph: &Graph, seeds: &[Node], way: Way, mut found: impl FnMut(Node, E
     }
 }
 
-/// By effect, then by the project at the far end, broadest and shortest first.
+/// By effect, then by the project at the far end, broadest and shortest first. A place that is not one thread has a node
+/// for each of its modes, so several paths can say the same. One of those is kept.
 fn sorted(mut paths: Vec<Path>, far: fn(&Path) -> &Place) -> Vec<Path> {
     paths.sort_by_cached_key(|path| {
         let breadth = Reverse((path.runtime_mode, path.interaction_mode));
-        (path.effect, far(path).area(), breadth, path.length, far(path).clone())
+        (path.effect, far(path).area(), breadth, path.length, far(path).clone(), path.words.clone())
     });
+    let outcome = |path: &Path| (path.effect, path.runtime_mode, path.interaction_mode, path.allowed_commands);
+    paths.dedup_by(|a, b| a.words == b.words && outcome(a) == outcome(b));
     paths
 }
 

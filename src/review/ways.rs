@@ -91,13 +91,14 @@ pub(super) fn steps_at(graph: &Graph, node: Node, way: Way) -> impl Iterator<Ite
 
 /// The strongest first, and among equals those from other projects.
 pub(super) fn grouped<'a>(graph: &Graph, steps: impl Iterator<Item = (Node, &'a Edge, Node)>) -> Vec<WayIn> {
-    let mut groups = BTreeMap::<_, BTreeMap<Flow, &Edge>>::new();
-    for (from, edge, to) in steps {
-        groups.entry((from, to, edge.ground)).or_default().insert(edge.flow, edge);
+    let mut groups = BTreeMap::<_, BTreeMap<Flow, _>>::new();
+    for (from, &edge, to) in steps {
+        let group = groups.entry((graph.place(from), graph.place(to), edge.ground)).or_default();
+        group.insert(edge.flow, (edge, Way::Forward, to));
     }
-    let ways = groups.into_iter().map(|((from, to, _), edges)| {
-        let steps = Vec::from_iter(edges.values().map(|&&edge| paths::step(graph, &(edge, Way::Forward, to))));
-        let (from, first) = (graph.place(from).clone(), &steps[0]);
+    let ways = groups.into_iter().map(|((from, ..), edges)| {
+        let steps = Vec::from_iter(edges.values().map(|hop| paths::step(graph, hop)));
+        let (from, first) = (from.clone(), &steps[0]);
         let link = if from.environment_id.is_some() { "over a link, " } else { "" };
         let by = listed(edges.keys().copied().map(noun));
         WayIn {
@@ -126,10 +127,10 @@ pub(super) fn into(graph: &Graph, inside: &[Node]) -> Vec<WayIn> {
 
 /// `inside` are threads of `project`.
 pub(super) fn bypasses(tx: ReadTx, world: &World, project: &ProjectId, inside: &[Node]) -> Result<Vec<Bypass>> {
-    let mut found = Vec::new();
+    let (mut found, mut unconfined) = (Vec::new(), BTreeSet::new());
     let outside = |node: &Node| !inside.contains(node) && world.threads.get(*node).is_none_or(|it| !it.archived);
     for node in world.classes.keys().flat_map(|id| world.members(id)).filter(outside) {
-        if is_unconfined(tx, world, node)? {
+        if is_unconfined(tx, world, node)? && unconfined.insert(world.graph.place(node)) {
             let from = world.graph.place(node).clone();
             let words = format!(
                 "The agent of {from} is not confined, so it can do all that you can, for whoever puts it to work."

@@ -56,3 +56,22 @@ fn a_project_whose_folder_nests_with_its_own_is_a_way_in() {
     w.patch("/projects/web", json!({"path": inner}));
     assert!(shares());
 }
+
+#[test]
+fn threads_that_could_be_started_in_several_modes_are_one_way_in() {
+    let w = Server::with().config(IDLE_AGENT).world();
+    w.allow_starts("api");
+    w.patch("/projects/api", json!({"confine": false}));
+    w.change(&w.planner, mode("auto"));
+    for starter in [&w.planner, &w.stranger] {
+        w.grant_with(starter, &["api"], json!({"operations": ["send", "start", "read", "wait"]}));
+    }
+    for thread in ["worker", "planner"] {
+        let shown = w.cli(&format!("review --into {thread} --all")).ok();
+        assert_mentions(&shown, &["a new thread in api reaches", "The agent of a new thread in api"]);
+        for section in shown.split("\n\n") {
+            let lines = std::collections::BTreeSet::from_iter(section.lines());
+            assert_eq!(lines.len(), section.lines().count(), "{section}");
+        }
+    }
+}
