@@ -133,9 +133,14 @@ impl Sandbox<'_> {
 
     /// Sets the sandbox up and runs its probe, with nothing else in it.
     pub fn check(&self) -> Result<(), Error> {
-        let tried = self.confine(Command::new(host_program()?).arg("--version"))?.stdin(Stdio::null()).output()?;
+        let tried = self.trial()?.stdin(Stdio::null()).output()?;
         let cause = String::from_utf8_lossy(&tried.stderr);
         if tried.status.success() { Ok(()) } else { Err(Error::Failed(cause.trim().into())) }
+    }
+
+    /// A confined command that does nothing. Making it fails for the causes that would stop any agent.
+    pub(super) fn trial(&self) -> Result<Command, Error> {
+        self.confine(Command::new(host_program()?).arg("--version"))
     }
 
     /// The hidden paths that lie in what it shows. A sandbox that was started before one of them was hidden shows it.

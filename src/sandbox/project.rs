@@ -66,9 +66,10 @@ impl Host {
         })
     }
 
-    /// What the project's agents see, under labels for a person.
+    /// What the project's agents see, under labels for a person, or why none can start.
     pub fn summary(&self, project: &Project) -> Result<Vec<(&'static str, Vec<String>)>, Error> {
         let (sandbox, settings) = (self.sandbox(project, Access::Write)?, &project.sandbox);
+        sandbox.trial()?;
         let shown = |paths: &[PathBuf]| paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>();
         let given = settings.read_paths.iter().chain(&settings.write_paths);
         let ports: Vec<String> = settings.local_ports.iter().map(ToString::to_string).collect();

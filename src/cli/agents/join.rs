@@ -48,14 +48,19 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
         .ok()
         .with_context(|| format!("{} is not on PATH; install it, or give its path", args.program.display()))?;
     let agent = args.program.file_stem().and_then(|name| name.to_str()?.parse().ok());
-    let thread = thread_here(&api, args.thread.trim()).await?;
-    let (projects, project) = project_with_folder(context, &api, &thread).await?;
+    let name = args.thread.trim();
+    let (known, project) = thread_and_project(&api, name).await?;
+    let projects = projects_with_folder(context, &api, &project).await?;
     let sandbox = projects.sandbox(&project)?;
     let own_home = Folders::new(context.folder.path()).home(&projects.get(&project)?.id);
     let own_home = sandbox.is_some().then_some(own_home.as_path());
     let declared = modes::detect(agent, &args.arguments, &std::env::current_dir()?, own_home)?.declare(args.mode);
-    // Before the token is replaced, which would cut off an agent that has it.
+    // Before a thread is made, or its token is replaced, which would cut off an agent that has it.
     sandbox.as_ref().map(Sandbox::check).transpose()?;
+    let thread = match known {
+        Some(thread) => thread,
+        None => create_thread(&api, name, &project).await?,
+    };
     let confinement = if sandbox.is_some() { Confinement::Confined } else { Confinement::Unconfined };
     let _presence = presence::claim(&context.folder, &thread, args.replace)?;
     let mut joining = json!(declared);
@@ -91,12 +96,11 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     confined::run_in_foreground(command).await
 }
 
-/// The thread's project. A sandbox needs a folder, so a confined project that has none gets this one.
-async fn project_with_folder(context: &Context, api: &Client, thread: &ThreadId) -> Result<(Projects, String)> {
-    let id = text(&api.get(&format!("/threads/{thread}")).await?, "projectId").to_owned();
+/// All projects. A sandbox needs a folder, so if `id` is confined and has none, it gets this one.
+async fn projects_with_folder(context: &Context, api: &Client, id: &str) -> Result<Projects> {
     let projects = Projects::load(context, api).await?;
-    if projects.get(&id)?.path.is_some() || !projects.is_confined(&id)? {
-        return Ok((projects, id));
+    if projects.get(id)?.path.is_some() || !projects.is_confined(id)? {
+        return Ok(projects);
     }
     let here = dunce::canonicalize(".")?;
     let overlaps = |path: &String| here.starts_with(path) || Path::new(path).starts_with(&here);
@@ -110,23 +114,25 @@ async fn project_with_folder(context: &Context, api: &Client, thread: &ThreadId)
     projects.host.check_shareable(&here)?;
     api.patch(&format!("/projects/{id}"), json!({ "path": here })).await?;
     output::warn(&format!("the project {id} had no folder, and now has this one"));
-    Ok((Projects::load(context, api).await?, id))
+    Projects::load(context, api).await
 }
 
 fn mcp_url(api: &Client) -> String {
     format!("{}/mcp", api.info.url)
 }
 
-async fn thread_here(api: &Client, name: &str) -> Result<ThreadId> {
-    if name.contains('/') || !api.named("/threads", "title", name).await?.is_empty() {
-        let id = api.thread(name).await?;
-        output::warn(&format!(
-            "joining the thread {id} of the project {}",
-            text(&api.get(&format!("/threads/{id}")).await?, "projectId")
-        ));
-        return Ok(id.parse()?);
+/// The thread of that name and its project or, if there is no such thread, this folder's project.
+async fn thread_and_project(api: &Client, name: &str) -> Result<(Option<ThreadId>, String)> {
+    if !name.contains('/') && api.named("/threads", "title", name).await?.is_empty() {
+        return Ok((None, project_of(api, &dunce::canonicalize(".")?).await?));
     }
-    let project = project_of(api, &dunce::canonicalize(".")?).await?;
+    let id = api.thread(name).await?;
+    let project = text(&api.get(&format!("/threads/{id}")).await?, "projectId").to_owned();
+    output::warn(&format!("joining the thread {id} of the project {project}"));
+    Ok((Some(id.parse()?), project))
+}
+
+async fn create_thread(api: &Client, name: &str, project: &str) -> Result<ThreadId> {
     let id = name.parse::<ThreadId>().ok();
     let thread = create(api, "/threads", json!({ "id": id, "projectId": project, "title": name })).await?;
     output::warn(&format!("made the thread {thread} in the project {project}"));

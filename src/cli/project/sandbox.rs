@@ -88,12 +88,7 @@ pub(super) fn show(projects: &Projects, id: &str) -> Result<()> {
     if !projects.is_confined(id)? {
         return output::print("\nIt is not confined, so its agents can do all that you can.");
     }
-    let rows = if cfg!(target_os = "linux") {
-        projects.host.summary(projects.get(id)?)
-    } else {
-        Err(crate::sandbox::Error::Unsupported)
-    };
-    let rows = match rows {
+    let rows = match projects.host.summary(projects.get(id)?) {
         Ok(rows) => rows,
         Err(why) => return output::print(&format!("\nNo agent can start: {}.", one_line(&why.to_string()))),
     };

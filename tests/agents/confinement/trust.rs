@@ -25,6 +25,8 @@ impl Account {
 fn without_bubblewrap_no_agent_starts_until_the_user_chooses_that() {
     let a = Account::with(true, setup("", "").env("PATH", "/nowhere"));
     a.starts_nothing(&["Install the package bubblewrap", "confine = false"]);
+    run(a.hallpass(&["join", "new", "--", "true"]).current_dir(&a.api), "").failure();
+    assert_eq!(a.s.api("GET", "/threads/new", Value::Null).status, 404);
     a.allow(json!({"confine": false}));
     assert_eq!(a.s.ask("worker", "Repeat"), "Repeat");
     assert_eq!(a.s.get("/threads/worker")["confinement"], "unconfined");
@@ -94,7 +96,9 @@ fn a_notify_command_that_an_agent_can_write_is_never_run() {
 #[test]
 fn a_project_that_could_change_hallpass_or_its_settings_starts_no_agent() {
     let a = Account::new();
-    a.allow(json!({"writePaths": [Path::new(HALLPASS).parent()]}));
+    let folder = Path::new(HALLPASS).parent().unwrap().to_str().unwrap();
+    let edited = run(&mut a.hallpass(&["project", "edit", "api", "--write-path", folder]), "").ok();
+    assert_mentions(&edited, &["No agent can start: hallpass runs or trusts"]);
     a.starts_nothing(&["hallpass runs or trusts", HALLPASS]);
     a.allow(json!({"writePaths": []}));
     a.user(&format!("mv {0}/hallpass.toml .; ln -s $PWD/hallpass.toml {0}", a.s.data.display()));
