@@ -81,7 +81,7 @@ impl TryFrom<Words> for CommandLine {
         }
         .into_iter();
         let named = words.next().ok_or("a command must name a program")?;
-        let at_home = named.strip_prefix("~/").and_then(|rest| dirs::home_dir()?.join(rest).to_str().map(Into::into));
+        let at_home = crate::sandbox::paths::at_home(named.as_ref()).and_then(|path| path.to_str().map(Into::into));
         Ok(Self { program: at_home.unwrap_or(named), arguments: words.collect() })
     }
 }
