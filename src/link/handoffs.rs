@@ -103,14 +103,11 @@ impl Links {
         remote: &RemoteCall,
         cancel: &HandoffCancel,
     ) -> Result<<HandoffCancel as Tool>::Output, Failed> {
-        let may_send = self.service.read(|tx| Ok(remote.prepare(tx).is_ok()))?;
-        let remote =
-            RemoteCall { action: if may_send { Action::CancelQueued } else { Action::Cancel }, ..remote.clone() };
-        let (cancelled, grant) = self.fetch(&remote, cancel, Duration::ZERO).await?;
+        let (cancelled, grant) = self.fetch(remote, cancel, Duration::ZERO).await?;
         remote.count_allowed(&self.service, grant);
         if cancelled.status == RunStatus::Interrupted {
             let (caller, run) = (remote.credential.thread().clone(), cancelled.run_id.clone());
-            let asker = Address::new(remote.environment, cancel.thread_id.clone());
+            let asker = Address::new(remote.environment.clone(), cancel.thread_id.clone());
             self.service.write(move |tx| answers::withdraw(tx, &caller, &asker, &run)).await?;
         }
         Ok(cancelled)

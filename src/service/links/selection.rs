@@ -49,8 +49,11 @@ impl Selection<'_> {
     /// which knows the target, decides.
     fn could_allow(&self, tx: ReadTx, record: &GrantRecord) -> Result<(), Refused> {
         let grant = grants::live(tx, record)?;
-        let missing = self.action.needs().iter().find(|it| !grant.scope().admits(Name::Operation, it.as_str()));
-        let denial = match missing {
+        let missing =
+            |action: Action| action.needs().iter().find(|it| !grant.scope().admits(Name::Operation, it.as_str()));
+        // Only the destination knows whether a run has started, and so which of the two a cancel needs.
+        let may_cancel_started = self.action == Action::CancelQueued && missing(Action::Cancel).is_none();
+        let denial = match missing(self.action).filter(|_| !may_cancel_started) {
             _ if self.action.needs().is_empty() => Denial::CuttingIn,
             Some(&operation) => Denial::OperationNotListed(operation),
             None if tx.db.has(&PAUSE, &())? => Denial::Paused,
