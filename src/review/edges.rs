@@ -202,12 +202,13 @@ impl World {
             for flow in check.readings(&near.caller, &far.target)? {
                 self.graph.add_edge(far.end, near.end, flow, check.ground);
             }
+            // The run may have been sent under another grant, or under one that has ended.
+            if may_cancel && !far.archived && check.call(&near.caller, Action::Cancel, &far.target)?.is_some() {
+                self.graph.add_edge(near.end, far.end, Flow::Cancel, check.ground);
+            }
             let sent = check.call(&near.caller, SEND, &far.target)?;
             let Some(flow) = sent.and_then(|it| message_flow(&it, &far)) else { continue };
             self.graph.add_edge(near.end, far.end, flow, check.ground);
-            if may_cancel && check.call(&near.caller, Action::Cancel, &far.target)?.is_some() {
-                self.graph.add_edge(near.end, far.end, Flow::Cancel, check.ground);
-            }
             for flow in check.returns(near, &far)? {
                 self.graph.add_edge(far.end, near.end, flow, check.ground);
             }
@@ -278,26 +279,28 @@ impl World {
         }
         let kinds =
             RuntimeMode::ALL.iter().flat_map(|&it| InteractionMode::ALL.iter().map(move |&to| Modes::new(it, to)));
+        let broadest = |action| -> Result<Option<Modes>> {
+            let allowed = |modes| Ok(check.call(&near.caller, action, &target(modes))?.map(|_| modes));
+            kinds.clone().rev().map(allowed).find_map(Result::transpose).transpose()
+        };
+        if self.lists(grant, Action::Cancel)
+            && let Some(modes) = broadest(Action::Cancel)?
+        {
+            let far = End::One(self.project_abroad(there, project, Some(modes)));
+            self.graph.add_edge(near.end, far, Flow::Cancel, check.ground);
+        }
         let id = self.grants[grant].summary.id.as_ref();
         let mut messaged = id.map_or(Ok(false), |id| collect::was_used(check.tx, id))?;
-        for modes in kinds.rev() {
-            if check.call(&near.caller, SEND, &target(modes))?.is_none() {
-                continue;
-            }
+        if let Some(modes) = broadest(SEND)? {
             let far = End::One(self.project_abroad(there, project, Some(modes)));
-            for (action, target, flow) in [
-                (SEND, target(modes), Flow::Send),
-                (Action::Start, Target::Project(project.clone()), Flow::Start),
-                (Action::Cancel, target(modes), Flow::Cancel),
-            ] {
-                // Only this side knows whether the holder may start threads.
-                let barred = flow == Flow::Start && !self.threads[self.grants[grant].node].may_start_threads();
-                if !barred && check.call(&near.caller, action, &target)?.is_some() {
-                    self.graph.add_edge(near.end, far, flow, check.ground);
-                }
+            self.graph.add_edge(near.end, far, Flow::Send, check.ground);
+            // Only this side knows whether the holder may start threads.
+            if self.threads[self.grants[grant].node].may_start_threads()
+                && check.call(&near.caller, Action::Start, &Target::Project(project.clone()))?.is_some()
+            {
+                self.graph.add_edge(near.end, far, Flow::Start, check.ground);
             }
             messaged = true;
-            break;
         }
         if messaged {
             // The other side says who replies and in which modes, so it can claim the broadest that is believed.

@@ -86,3 +86,23 @@ fn the_destination_sees_the_whole_source_as_one_caller_and_how_far_it_gets() {
     vm.mend(&link);
     assert!(!vm.cli("review who vault").ok().contains(&source));
 }
+
+#[test]
+fn a_cancel_is_reported_though_another_grant_sent_the_run() {
+    let (desk, vm) = (World::new(), listening().start());
+    let builder = vm.thread("builder", "ci");
+    let invite = vm.invite(json!({"targetProjectIds": ["ci"], "operations": ["send", "cancel"]}));
+    desk.post("/links", json!({"invite": invite, "name": "vm"}));
+    let abroad = json!({"environmentId": vm.environment_id()});
+    let [_, cancelling] = ["send", "cancel"]
+        .map(|only| desk.grant_with(&desk.planner, &["ci"], merged(json!({"operations": [only]}), abroad.clone())));
+    let sent = desk.planner.send_with("builder", "work", abroad.clone()).unwrap();
+    let by_name = json!({"threadId": "builder", "runId": sent["runId"], "grantId": cancelling});
+    let while_queued = desk.planner.call("handoff_cancel", merged(by_name, abroad.clone()));
+    assert_eq!(while_queued.code(), "capability_denied");
+    builder.take();
+    assert_eq!(desk.planner.cancel(&merged(sent, abroad)).unwrap()["status"], "interrupted");
+    let reach = desk.reach(&desk.planner);
+    let cancel = reach["direct"].list().iter().find(|step| step["via"] == "cancel");
+    assert_eq!(cancel.unwrap()["grantId"], cancelling);
+}

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a helper fails its test by panicking")]
 
 mod exact;
+mod exact_handoffs;
 mod explain;
 mod findings;
 mod fixes;
@@ -10,6 +11,7 @@ mod inspect;
 mod into;
 mod limits;
 mod links;
+mod random;
 mod reach;
 mod since;
 #[path = "../support/mod.rs"]
