@@ -280,8 +280,9 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             if out.json {
                 return Output::print_json(&grant);
             }
-            let blocks = grant.datalog.clone();
+            let (blocks, taken) = (grant.datalog.clone(), grant.taken_by_limits.clone());
             out.record(&Names::fetch(api, out).await?.grant_row(grant), FIELDS)?;
+            taken.iter().try_for_each(|taken| output::print(&format!("The limit {taken}.")))?;
             for (index, checks) in blocks.iter().enumerate() {
                 output::print(&format!("\n// block {index}"))?;
                 checks.iter().try_for_each(|check| output::print(&format!("{check};")))?;

@@ -5,7 +5,10 @@ use std::ops::Deref;
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::model::{EnvironmentId, GrantId, InteractionMode, Operation, ProjectId, RuntimeMode, ThreadId, Timestamp};
+use crate::{
+    model::{EnvironmentId, GrantId, InteractionMode, Operation, ProjectId, RuntimeMode, ThreadId, Timestamp},
+    service::grants::limits::Taken,
+};
 
 /// A response, parsed as `T`. It also keeps the whole JSON, which tables and `--json` print.
 #[derive(Serialize)]
@@ -52,6 +55,8 @@ pub(super) struct Grant {
     pub max_interaction_mode: InteractionMode,
     pub expires_at: Option<Timestamp>,
     pub renewed_as_grant_id: Option<GrantId>,
+    #[serde(default)]
+    pub taken_by_limits: Vec<Taken>,
     /// Each block's checks. Lists leave it out.
     #[serde(default)]
     pub datalog: Vec<Vec<String>>,
@@ -63,6 +68,7 @@ pub(super) struct Thread {
     pub id: ThreadId,
     pub project_id: ProjectId,
     pub runtime_mode: RuntimeMode,
+    pub limited: Option<String>,
     pub agent: Option<String>,
     pub modes_verified: bool,
     pub archived: bool,

@@ -33,6 +33,9 @@ const FIELDS: &[Column] = &[
     ("LAST SEEN", "lastSeenAt"),
 ];
 
+/// Too long for a list.
+const NOTES: &[Column] = &[("LIMITED", "limited"), ("WARNINGS", "warnings"), ("NEXT STEP", "nextStep")];
+
 #[derive(clap::Args)]
 pub(super) struct Settings {
     /// What its agent may do unasked [default for a new thread: approval-required]
@@ -189,6 +192,14 @@ async fn create(
     }
 }
 
+/// Warns if the thread's agent is known to be unable to start.
+async fn warn_of_agent(api: &Client, thread: &Thread) -> Result<()> {
+    let Some(name) = thread.agent.as_deref() else { return Ok(()) };
+    let agents = api.items("/agents", &[]).await?;
+    agents.iter().filter(|it| it["name"] == name).filter_map(|it| it["problem"].as_str()).for_each(output::warn);
+    Ok(())
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct TimelineItem {
@@ -219,10 +230,11 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let (api, out) = (context.client()?, context.out);
     let path = async |name: &str, rest: &str| api.thread(name).await.map(|id| format!("/threads/{id}{rest}"));
     let show = |thread: Value| {
-        out.record(
-            &thread,
-            &[FIELDS, &[("CAUSE", "agentCause"), ("NEXT STEP", "nextStep"), ("WARNINGS", "warnings")]].concat(),
-        )
+        out.record(&thread, &[FIELDS, NOTES].concat())?;
+        match thread["agentCause"].as_str().filter(|_| !out.json) {
+            Some(cause) => output::print("\nThe cause of its agent's state:").and_then(|()| output::quote("  ", cause)),
+            None => Ok(()),
+        }
     };
     let archive = async |name: &str, archived, what| {
         let thread = api.patch(&path(name, "").await?, json!({ "archived": archived })).await?;
@@ -231,12 +243,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
         Command::Create { title, project, id, settings } => {
             let thread = create(&api, &title, &project, id, &settings).await?;
-            let agents = if settings.agent.is_some() { api.items("/agents", &[]).await? } else { Vec::new() };
-            agents
-                .iter()
-                .filter(|it| it["name"].as_str() == thread.agent.as_deref())
-                .filter_map(|it| it["problem"].as_str())
-                .for_each(output::warn);
+            warn_of_agent(&api, &thread).await?;
             out.say(&thread, &format!("Created the thread {} in {}.", thread.id, thread.project_id))
         }
         Command::List { project, all } => {
@@ -251,6 +258,9 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                 thread.json["projectId"] = names.readable(thread.project_id.as_str()).into();
                 if let Some(agent) = thread.agent.clone().filter(|_| !out.json && !thread.modes_verified) {
                     thread.json["agent"] = format!("{agent} (modes not verified)").into();
+                }
+                if thread.limited.is_some() && !out.json {
+                    thread.json["runtimeMode"] = format!("{} (limited)", thread.runtime_mode).into();
                 }
                 thread.json
             });
@@ -328,7 +338,10 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             out.say(&effect, "Its next message begins a new conversation.")
         }
         Command::Continue { thread } => {
-            let effect = api.post_as::<QueueEffect>(&path(&thread, "/continue").await?, json!({})).await?;
+            let path = path(&thread, "").await?;
+            let thread = api.get_as::<Thread>(&path).await?;
+            warn_of_agent(&api, &thread).await?;
+            let effect = api.post_as::<QueueEffect>(&format!("{path}/continue"), json!({})).await?;
             out.say(&effect, &format!("Reset the loop count, and released {} held.", effect.released))
         }
     }

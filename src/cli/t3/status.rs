@@ -33,7 +33,7 @@ pub(super) fn print(context: &Context, answer: &Value) -> Result<()> {
     let status = Status::deserialize(answer)?;
     let mut lines = vec![headline(&status)];
     let wrapped = status.agents.iter().filter(|agent| agent.problem.is_none());
-    lines.extend(wrapped.map(|agent| format!("{} starts under the wrapper.", agent.id)));
+    lines.extend(wrapped.map(|agent| format!("T3 is set to start {} under the wrapper.", agent.id)));
     lines.extend(warnings(&status));
     context.out.say(answer, &lines.join("\n"))?;
     if matches!(status.state, T3State::Connected | T3State::Connecting) {
