@@ -104,8 +104,10 @@ impl Links {
         cancel: &HandoffCancel,
     ) -> Result<<HandoffCancel as Tool>::Output, Failed> {
         let (cancelled, grant) = self.fetch(remote, cancel, Duration::ZERO).await?;
-        remote.count_allowed(&self.service, grant);
-        if cancelled.status == RunStatus::Interrupted {
+        let had_started = cancelled.status == RunStatus::Interrupted;
+        let action = if had_started { Action::Cancel } else { Action::CancelQueued };
+        RemoteCall { action, ..remote.clone() }.count_allowed(&self.service, grant);
+        if had_started {
             let (caller, run) = (remote.credential.thread().clone(), cancelled.run_id.clone());
             let asker = Address::new(remote.environment.clone(), cancel.thread_id.clone());
             self.service.write(move |tx| answers::withdraw(tx, &caller, &asker, &run)).await?;

@@ -50,7 +50,7 @@ pub(crate) use self::{
     graph::Place,
     map::Arrow,
     names::Names,
-    paths::{Effect, Path, Step},
+    paths::{Effect, Path, Step, Via},
     preview::{FixPreview, Preview},
     summary::Summary,
 };

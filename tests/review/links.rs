@@ -99,10 +99,15 @@ fn a_cancel_is_reported_though_another_grant_sent_the_run() {
     let sent = desk.planner.send_with("builder", "work", abroad.clone()).unwrap();
     let by_name = json!({"threadId": "builder", "runId": sent["runId"], "grantId": cancelling});
     let while_queued = desk.planner.call("handoff_cancel", merged(by_name, abroad.clone()));
-    assert_eq!(while_queued.code(), "capability_denied");
+    assert_mentions(&while_queued.unwrap_err().message, &["vm says: Refused: the grant does not list \"send\""]);
     builder.take();
     assert_eq!(desk.planner.cancel(&merged(sent, abroad)).unwrap()["status"], "interrupted");
     let reach = desk.reach(&desk.planner);
     let cancel = reach["direct"].list().iter().find(|step| step["via"] == "cancel");
     assert_eq!(cancel.unwrap()["grantId"], cancelling);
+    let section = format!("It can cancel its own runs in\n  ci of vm ({cancelling})");
+    assert_mentions(&desk.cli("review reach planner").ok(), &[&section]);
+    let used = |grant: &Value| grant["use"]["usedOperations"].clone();
+    let used = Vec::from_iter(reach["grants"].list().iter().map(used));
+    assert!(used.contains(&json!(["send"])) && used.contains(&json!(["cancel"])), "{used:?}");
 }

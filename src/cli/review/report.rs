@@ -1,5 +1,7 @@
 //! The review's responses as text.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use serde::Deserialize;
 use serde_json::Value;
@@ -7,7 +9,7 @@ use serde_json::Value;
 use crate::{
     cli::{client::Client, describe::Names, output::Output},
     model::{InteractionMode, RuntimeMode, text::one_line},
-    review::{Effect, Severity},
+    review::{Effect, Place, Severity, Via},
 };
 
 #[derive(Clone, Copy, Default, clap::Args)]
@@ -30,6 +32,7 @@ pub(super) struct Review {
 pub(super) struct Reach {
     paused: bool,
     grants: Vec<Grant>,
+    direct: Vec<Step>,
     influences: Vec<Path>,
     reads: Vec<Path>,
 }
@@ -134,11 +137,12 @@ struct Path {
     words: String,
 }
 
-#[derive(Deserialize, PartialEq)]
+#[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Place {
-    project_id: Option<String>,
-    environment_id: Option<String>,
+struct Step {
+    to: Place,
+    via: Via,
+    grant_id: Option<String>,
 }
 
 /// The end of a path by which a section is grouped.
@@ -215,10 +219,9 @@ fn sentences(heading: &str, all: &[Sentence]) -> Option<String> {
 /// The paths that have `effect`, grouped by the project at their `end`.
 fn paths(heading: &str, paths: &[Path], effect: Effect, end: End, detail: Detail) -> Option<String> {
     let (paths, mut lines) = (Vec::from_iter(paths.iter().filter(|path| path.effect == effect)), Vec::new());
-    for group in paths.chunk_by(|a, b| end(a) == end(b)) {
+    for group in paths.chunk_by(|a, b| end(a).area() == end(b).area()) {
         let shown = if detail.all || effect <= Effect::Result { group.len() } else { 1 };
-        let Place { project_id, environment_id } = end(group[0]);
-        lines.push(Vec::from_iter(project_id.iter().chain(environment_id).map(String::as_str)).join(" of "));
+        lines.push(end(group[0]).area().to_string());
         lines.extend(group[..shown].iter().map(|path| match path.runtime_mode.zip(path.interaction_mode) {
             _ if effect == Effect::Read => format!("  {}", path.words),
             Some((runtime, interaction)) if path.allowed_commands > 0 => {
@@ -252,6 +255,9 @@ pub(super) fn reach(reach: &Reach, detail: Detail) -> String {
     ];
     let mut sections = influence(headings, &reach.influences, TO, detail);
     sections.push(paths("It can read, itself or through others", &reach.reads, Effect::Read, TO, detail));
+    let cancels = reach.direct.iter().filter(|step| step.via == Via::Cancel);
+    let cancels = cancels.map(|step| format!("{} ({})", step.to, step.grant_id.as_deref().unwrap_or_default()));
+    sections.push(section("It can cancel its own runs in", BTreeSet::from_iter(cancels)));
     let sections = or_else(sections, "It reaches no other thread.");
     page(reach.paused, [grants(&reach.grants, "It holds no live grant.")].into_iter().chain(sections))
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, iter};
 
-use super::request::AccessRequest;
+use super::request::{AccessRequest, GrantSelector};
 use crate::{
     grant::{Action, Allowed, Basis, Claim, Denial, Limit, Refused, Request, VerifiedGrant},
     model::{EnvironmentId, GrantId, Operation},
@@ -113,6 +113,9 @@ impl AccessRequest {
     pub fn refusal(&self, refused: Refused) -> Refusal {
         if self.action.is_on_project() && refused.denial == Denial::OutOfReach {
             Refusal::no_such_project()
+        } else if matches!(self.using, GrantSelector::Presented(_)) {
+            // The id is the link's, and the cause may lie in what the source added to its token.
+            Refused { grant: None, ..refused }.into()
         } else {
             refused.into()
         }
