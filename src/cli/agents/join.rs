@@ -59,7 +59,7 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     sandbox.as_ref().map(Sandbox::check).transpose()?;
     let thread = match known {
         Some(thread) => thread,
-        None => create_thread(&api, name, &project).await?,
+        None => create_thread(&api, name, &project, declared.runtime_mode).await?,
     };
     let confinement = if sandbox.is_some() { Confinement::Confined } else { Confinement::Unconfined };
     let _presence = presence::claim(&context.folder, &thread, args.replace)?;
@@ -132,9 +132,11 @@ async fn thread_and_project(api: &Client, name: &str) -> Result<(Option<ThreadId
     Ok((Some(id.parse()?), project))
 }
 
-async fn create_thread(api: &Client, name: &str, project: &str) -> Result<ThreadId> {
+/// The server refuses a `mode` that is above its limit.
+async fn create_thread(api: &Client, name: &str, project: &str, mode: Option<RuntimeMode>) -> Result<ThreadId> {
     let id = name.parse::<ThreadId>().ok();
-    let thread = create(api, "/threads", json!({ "id": id, "projectId": project, "title": name })).await?;
+    let thread =
+        create(api, "/threads", json!({ "id": id, "projectId": project, "title": name, "runtimeMode": mode })).await?;
     output::warn(&format!("made the thread {thread} in the project {project}"));
     Ok(thread.parse()?)
 }
@@ -159,7 +161,9 @@ pub(super) async fn project_of(api: &Client, folder: &Path) -> Result<String> {
         name = format!("{}-{name}", last(above));
     }
     let id = name.to_lowercase().replace(' ', "-").parse::<ProjectId>().ok();
-    create(api, "/projects", json!({ "id": id, "name": name, "path": path })).await
+    let project = create(api, "/projects", json!({ "id": id, "name": name, "path": path })).await?;
+    output::warn(&format!("made the project {project} for {path}"));
+    Ok(project)
 }
 
 /// Creates something under the id in `body` if that is free, else under a new one, and gives its id.
