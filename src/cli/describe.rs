@@ -113,7 +113,11 @@ impl Names {
 
     /// A grant for a table, with its holder and its projects as the user would write them.
     pub fn grant_row(&self, grant: Typed<Grant>) -> Value {
+        let is_limited = !grant.taken_by_limits.is_empty();
         let (holder, projects, mut row) = (self.holder(&grant), self.projects(&grant), grant.json);
+        if is_limited {
+            row["state"] = format!("{} (limited)", client::text(&row, "state")).into();
+        }
         (row["sourceThreadId"], row["targetProjectIds"]) = (json!(holder), json!(projects));
         row
     }

@@ -111,7 +111,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let (api, out) = (context.client()?, context.out);
     let path_of = async |name: &str| api.project(name).await.map(|id| format!("/projects/{id}"));
     let show = async |project: Value| {
-        out.record(&project, COLUMNS)?;
+        out.record(&project, &[COLUMNS, &[("READ PATHS", "readPaths"), ("WRITE PATHS", "writePaths")]].concat())?;
         if out.json || project["path"].is_null() {
             return Ok(());
         }

@@ -260,7 +260,8 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                     thread.json["agent"] = format!("{agent} (modes not verified)").into();
                 }
                 if thread.limited.is_some() && !out.json {
-                    thread.json["runtimeMode"] = format!("{} (limited)", thread.runtime_mode).into();
+                    let note = if thread.agent.is_some() { "limited" } else { "limited; its agent may be broader" };
+                    thread.json["runtimeMode"] = format!("{} ({note})", thread.runtime_mode).into();
                 }
                 thread.json
             });

@@ -41,7 +41,7 @@ pub(crate) enum Error {
     UntrustedLink(PathBuf),
     #[error(
         "hallpass runs or trusts {}, and the agents of the project {project} can change it. Move it out of that \
-         project's folder and writePaths",
+         project's folder, or take its folder from writePaths with `hallpass project edit {project} --remove PATH`",
         path.display()
     )]
     AgentWritable { path: PathBuf, project: ProjectId },

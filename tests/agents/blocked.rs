@@ -196,4 +196,5 @@ fn a_cause_of_several_lines_is_shown_as_the_agents_words() {
     queue_five(&planner, &folder);
     s.until_agent("worker", "blocked");
     assert_says(&s.cli("thread show worker").ok(), "Too Many Requests\n  | NEXT STEP  forged");
+    assert_says(&s.cli("status").ok(), "Too Many Requests NEXT STEP forged");
 }

@@ -104,6 +104,7 @@ fn an_older_grant_gets_only_what_the_limits_allow_until_they_are_lifted() {
     let limits = ["never_grant", "max_runtime_mode", "max_interaction_mode", "max_lifetime"];
     assert_eq!(shown["takenByLimits"].each("limit"), limits);
     assert_mentions(&w.cli(&format!("grant show {grant}")).ok(), &limits);
+    assert_mentions(&w.cli("grant list").ok(), &["active (limited)"]);
     assert_mentions(w.finding("breaks-limit")["reason"].text(), &limits);
     assert_eq!(w.who("web")["waysIn"], json!([]));
 
@@ -148,7 +149,8 @@ fn max_thread_runtime_mode_lowers_managed_threads_and_shuts_off_broader_external
         assert_mentions(shown["limited"].text(), &["max_thread_runtime_mode"]);
         assert_mentions(&w.cli(&format!("thread show {id}")).ok(), &[shown["limited"].text()]);
     }
-    assert_eq!(w.cli("thread list").ok().matches("auto-accept-edits (limited)").count(), 3);
+    let list = w.cli("thread list").ok();
+    assert_eq!(["(limited)", "(limited; its agent may be broader)"].map(|note| list.matches(note).count()), [1, 2]);
     assert_refused(w.worker.send(&w.peer, "work"), "runtime_mode_escalation_denied", "max_thread_runtime_mode");
     w.worker.send("managed", "work").unwrap();
     let started = w.worker.call("handoff_start", json!({"projectId": "api", "message": "work"})).unwrap();

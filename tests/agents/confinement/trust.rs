@@ -98,7 +98,7 @@ fn a_project_that_could_change_hallpass_or_its_settings_starts_no_agent() {
     let a = Account::new();
     let folder = Path::new(HALLPASS).parent().unwrap().to_str().unwrap();
     let edited = run(&mut a.hallpass(&["project", "edit", "api", "--write-path", folder]), "").ok();
-    assert_mentions(&edited, &["No agent can start: hallpass runs or trusts"]);
+    assert_mentions(&edited, &[&format!("WRITE PATHS  {folder}"), "No agent can start: hallpass runs or trusts"]);
     a.starts_nothing(&["hallpass runs or trusts", HALLPASS]);
     a.allow(json!({"writePaths": []}));
     a.user(&format!("mv {0}/hallpass.toml .; ln -s $PWD/hallpass.toml {0}", a.s.data.display()));
