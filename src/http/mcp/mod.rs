@@ -43,7 +43,8 @@ pub(super) async fn serve(service: &Service, links: &Links, caller: &ThreadCrede
             let answer = ToolCall::new(params)?.answer(service, links, caller).await;
             return Ok(tools::respond(id, answer, is_stateless));
         }
-        describe(&message.method, &params, is_stateless).map(|result| rpc::respond(id, result, 0))
+        let result = describe(&message.method, &params, is_stateless)?;
+        Ok(rpc::respond(id, 0, |body| serde_json::to_writer(body, &result)))
     };
     answer.await.unwrap_or_else(|error: Error| error.respond(message.id()))
 }

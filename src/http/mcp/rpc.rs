@@ -4,7 +4,6 @@ use axum::{
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
-use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::service::Refusal;
@@ -46,16 +45,19 @@ impl Error {
     }
 }
 
-/// `size` is the room that the result is expected to take.
-pub(super) fn respond(id: &Value, result: impl Serialize, size: usize) -> Response {
-    #[derive(Serialize)]
-    struct Success<'a, T> {
-        jsonrpc: &'a str,
-        id: &'a Value,
-        result: T,
-    }
+/// `write_result` appends the result's JSON, which is expected to take `size` bytes.
+pub(super) fn respond(
+    id: &Value,
+    size: usize,
+    write_result: impl FnOnce(&mut Vec<u8>) -> serde_json::Result<()>,
+) -> Response {
     let mut body = Vec::with_capacity(size + 128);
-    match serde_json::to_writer(&mut body, &Success { jsonrpc: "2.0", id, result }) {
+    body.extend_from_slice(br#"{"jsonrpc":"2.0","id":"#);
+    let written = serde_json::to_writer(&mut body, id).and_then(|()| {
+        body.extend_from_slice(br#","result":"#);
+        write_result(&mut body).map(|()| body.push(b'}'))
+    });
+    match written {
         Ok(()) => {
             let mut response = Response::new(body.into());
             response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));

@@ -1,8 +1,7 @@
 //! `tools/list` and `tools/call`
 
 use axum::{http::StatusCode, response::Response};
-use serde::Serialize;
-use serde_json::{Map, Value, json, value::RawValue};
+use serde_json::{Map, Value, json};
 
 use super::{
     message::Params,
@@ -80,33 +79,20 @@ impl ToolCall {
 }
 
 /// Some agents show their model only the text, and others only the structure, so a result has both.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct ToolResult<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    result_type: Option<&'a str>,
-    content: [Text<'a>; 1],
-    #[serde(skip_serializing_if = "Option::is_none")]
-    structured_content: Option<&'a RawValue>,
-    is_error: bool,
-}
-
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "text")]
-struct Text<'a> {
-    text: &'a str,
-}
-
 pub(super) fn respond(id: &Value, answer: Result<Answer>, is_stateless: bool) -> Response {
     let answer = answer.map_err(|Refusal { code, message }| {
         json!({ "_tag": "OrchestratorMcpFailure", "code": code, "message": message }).to_string()
     });
-    let text = answer.as_ref().map_or_else(String::as_str, |answer| answer.get());
-    let result = ToolResult {
-        result_type: is_stateless.then_some("complete"),
-        content: [Text { text }],
-        structured_content: answer.as_deref().ok(),
-        is_error: answer.is_err(),
-    };
-    rpc::respond(id, result, text.len() * 5 / 2)
+    let text = answer.as_ref().map_or_else(String::as_str, Answer::as_json);
+    rpc::respond(id, text.len() * 5 / 2, |body| {
+        body.extend_from_slice(br#"{"content":[{"type":"text","text":"#);
+        serde_json::to_writer(&mut *body, text)?;
+        let outcome =
+            if answer.is_ok() { [r#""isError":false,"structuredContent":"#, text] } else { [r#""isError":true"#, ""] };
+        let result_type = if is_stateless { r#""resultType":"complete","# } else { "" };
+        ["}],", result_type, outcome[0], outcome[1], "}"]
+            .iter()
+            .for_each(|part| body.extend_from_slice(part.as_bytes()));
+        Ok(())
+    })
 }

@@ -21,7 +21,7 @@ use crate::{
             timeline::Cut,
         },
     },
-    store::tables::{self, THREADS},
+    store::tables::{self, DELETED_THREADS},
 };
 
 string_enum! {
@@ -199,7 +199,7 @@ struct LocalRows<'tx> {
 impl LocalRows<'_> {
     fn row(&mut self, tx: ReadTx, handoff: &Handoff) -> Result<HandoffRow> {
         let mut row = HandoffRow::withheld(handoff);
-        if !tx.db.has(&THREADS, &handoff.thread)? || !self.may_wait(tx, handoff)? {
+        if tx.db.has(&DELETED_THREADS, &handoff.thread)? || !self.may_wait(tx, handoff)? {
             return Ok(row);
         }
         let Some(run) = tables::run(tx.db, &handoff.thread, &handoff.run)? else { return Ok(row) };
