@@ -54,7 +54,8 @@ fn try_cancels(world: &Random) -> (Steps, Steps) {
         let Some(sent) = from.send(to, "task").ok().filter(|receipt| receipt["heldReason"].is_null()) else { continue };
         let (run, step) = (to.take(), (from.id.clone(), "cancel".to_owned(), to.id.clone()));
         assert_eq!(run["runId"], sent["runId"]);
-        tried.insert(step.clone());
+        // A reply is no task, and cannot be cancelled.
+        tried.extend((run["messageKind"] != "reply").then(|| step.clone()));
         match from.cancel(&sent) {
             Ok(_) => drop(done.insert(step)),
             Err(_) => drop(to.finish(&run, "done").unwrap()),
