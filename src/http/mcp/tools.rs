@@ -87,12 +87,18 @@ pub(super) fn respond(id: &Value, answer: Result<Answer>, is_stateless: bool) ->
     rpc::respond(id, text.len() * 5 / 2, |body| {
         body.extend_from_slice(br#"{"content":[{"type":"text","text":"#);
         serde_json::to_writer(&mut *body, text)?;
-        let outcome =
-            if answer.is_ok() { [r#""isError":false,"structuredContent":"#, text] } else { [r#""isError":true"#, ""] };
-        let result_type = if is_stateless { r#""resultType":"complete","# } else { "" };
-        ["}],", result_type, outcome[0], outcome[1], "}"]
-            .iter()
-            .for_each(|part| body.extend_from_slice(part.as_bytes()));
+        let mut push = |json: &str| body.extend_from_slice(json.as_bytes());
+        push("}],");
+        if is_stateless {
+            push(r#""resultType":"complete","#);
+        }
+        if answer.is_ok() {
+            push(r#""isError":false,"structuredContent":"#);
+            push(text);
+        } else {
+            push(r#""isError":true"#);
+        }
+        push("}");
         Ok(())
     })
 }
