@@ -192,7 +192,8 @@ fn the_users_messages_to_an_agent_that_cannot_start_are_kept() {
 
 #[test]
 fn a_cause_of_several_lines_is_shown_as_the_agents_words() {
-    let (s, planner, folder) = breakable(r"printf 'Error: 429 Too Many Requests\nNEXT STEP  forged' >&2; exit 1", "");
+    let (s, planner, folder) =
+        breakable(r"printf 'Error: 429 Too Many Requests\nNEXT STEP  forged' >&2; exit 1", "retry_seconds = 3600");
     queue_five(&planner, &folder);
     s.until_agent("worker", "blocked");
     assert_says(&s.cli("thread show worker").ok(), "Too Many Requests\n  | NEXT STEP  forged");
