@@ -87,7 +87,7 @@ fn describe(tx: ReadTx, change: &Change) -> Result<Option<Value>> {
         Change::Failed(thread, id) => {
             let Some(run) = tables::run(tx.db, thread, id)? else { return Ok(None) };
             let cause = run.result.map(|text| timeline::text(tx, thread, text)).transpose()?.unwrap_or_default();
-            let summary = format!("{thread} failed: {}", cause.split_whitespace().collect::<Vec<_>>().join(" "));
+            let summary = format!("{thread} failed: {}", text::single_spaced(&cause));
             (event("failure", thread, json!(id), summary)?, "cause", json!(text::clip(&cause, 4000)))
         }
         Change::GrantRequest(thread, id) => {

@@ -52,6 +52,11 @@ pub(crate) fn visible(text: &str) -> Cow<'_, str> {
     spell_out(text, |c| disguises(c) && c != '\n' && c != '\t')
 }
 
+/// The words of `text`, with one space between each two.
+pub(crate) fn single_spaced(text: &str) -> String {
+    Vec::from_iter(text.split_whitespace()).join(" ")
+}
+
 /// The first `most` characters of `text`.
 pub(crate) fn clip(text: &str, most: usize) -> &str {
     text.char_indices().nth(most).map_or(text, |(end, _)| &text[..end])

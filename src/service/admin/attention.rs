@@ -129,7 +129,7 @@ pub(crate) fn all(tx: ReadTx) -> Result<Vec<AttentionItem>> {
 fn add_thread(tx: ReadTx, thread: &Thread, items: &mut Vec<AttentionItem>) -> Result<()> {
     if let Some(block) = failures::needing_attention(thread, tx.now) {
         let next_step = AgentStatus::of(thread).next_step.unwrap_or_default();
-        let cause = Vec::from_iter(block.cause.split_whitespace()).join(" ");
+        let cause = text::single_spaced(&block.cause);
         let summary = format!("{} is blocked. {next_step} The cause: {}", thread.id, text::shorten(&cause, 150));
         let item = AttentionItem::new(AttentionKind::AgentBlocked, &thread.id, &summary);
         items.push(AttentionItem { since: Some(block.since), ..item.in_thread(&thread.id, &thread.project, None) });

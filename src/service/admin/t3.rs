@@ -50,7 +50,7 @@ pub(crate) struct AgentCredential {
 }
 
 fn name(title: &str) -> String {
-    let words = Vec::from_iter(title.split_whitespace()).join(" ");
+    let words = text::single_spaced(title);
     if words.is_empty() { "Untitled".into() } else { text::clip(&words, MAX_NAME_CHARS).into() }
 }
 
