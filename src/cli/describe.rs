@@ -53,7 +53,7 @@ impl Names {
             links.iter().any(|other| rival(other) && (other.is_active() || !link.is_active()))
         };
         let mut named = Vec::from_iter(links.iter().filter(|link| !is_reused(link)));
-        tiny_sort::stable::sort_by_key(&mut named, |link| (link.is_active(), link.is_outbound()));
+        named.sort_by_key(|link| (link.is_active(), link.is_outbound()));
         let links = named.into_iter().map(|link| (link.environment_id.clone(), link.name.clone())).collect();
         Ok(Self { links, by_uuid: names_by_uuid(api).await? })
     }

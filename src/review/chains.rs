@@ -49,7 +49,7 @@ pub(super) fn cycles(graph: &Graph) -> Vec<Cycle> {
         Cycle { grants, newest, path: paths::path(graph, holder, Effect::Work, hops) }
     });
     let mut cycles: Vec<_> = cycles.collect();
-    tiny_sort::stable::sort_by_key(&mut cycles, |cycle| cycle.newest);
+    cycles.sort_by_key(|cycle| cycle.newest);
     cycles
 }
 

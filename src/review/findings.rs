@@ -146,7 +146,7 @@ impl Fixer<'_> {
 }
 
 fn ranked(mut found: Vec<Finding>) -> Vec<Finding> {
-    tiny_sort::stable::sort_by_key(&mut found, |finding| (Reverse(finding.severity), finding.kind));
+    found.sort_by_key(|finding| (Reverse(finding.severity), finding.kind));
     found
 }
 

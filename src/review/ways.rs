@@ -112,9 +112,7 @@ pub(super) fn grouped<'a>(graph: &Graph, steps: impl Iterator<Item = (Node, &'a 
         }
     });
     let mut ways = Vec::from_iter(ways);
-    tiny_sort::stable::sort_by_key(&mut ways, |way| {
-        (way.effect.is_none(), way.effect, way.basis == StepBasis::OwnProject)
-    });
+    ways.sort_by_key(|way| (way.effect.is_none(), way.effect, way.basis == StepBasis::OwnProject));
     ways
 }
 

@@ -17,7 +17,8 @@ use super::{
     Error, Folder, KeyFile, OpenError, Snapshot, Store, Table,
     batch::commit,
     folder::sync_folder,
-    open::{builder, check_format, inspect},
+    migrations,
+    open::{builder, inspect},
     private,
     table::Definition,
     tables::{ENVIRONMENT, PROJECTS},
@@ -76,8 +77,8 @@ impl Snapshot {
             if name != FILES.handle.name {
                 let mut to = transaction.open_table(Definition::new(name)).map_err(Error::database)?;
                 for row in rows {
-                    let (key, value) = row?;
-                    to.insert(&*key, &*value).map_err(Error::database)?;
+                    let (key, value) = row.map_err(Error::database)?;
+                    to.insert(key.value(), value.value()).map_err(Error::database)?;
                 }
             }
             Ok(())
@@ -150,14 +151,17 @@ impl Folder {
     /// here, so that no route of the server gives out a secret key.
     pub fn complete_backup(&self, path: &Path) -> Result<Backup, CopyError> {
         let database = builder().open(path).map_err(Error::database)?;
-        let (_, root, identity) = inspect(self, &database)?;
+        let snapshot = Snapshot::load(&database)?;
+        migrations::format(path, snapshot.db())?;
+        let (_, root, identity) = inspect(self, snapshot.db())?;
+        let backup = describe(&snapshot)?;
+        drop(snapshot);
         let config = match fs::read_to_string(self.config()) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             read => Some(read.map_err(OpenError::at(&self.config()))?),
         };
         let [root, identity] = [root, identity].map(|key| hex::encode(key.expose_secret()));
         commit(&database, |tx| tx.put(&FILES, &(), &Files { identity, root, config }))?;
-        let backup = describe(&Snapshot::load(&database)?)?;
         shrink(database)?;
         Ok(backup)
     }
@@ -173,7 +177,7 @@ impl Folder {
         let (source, _database) = source.map_err(|error| unreadable(error.to_string()))?;
         let files = source.db().get(&FILES, &()).map_err(|error| unreadable(error.to_string()))?;
         let files = files.ok_or_else(|| unreadable("it has no keys".into()))?;
-        check_format(path, source.db())?;
+        migrations::format(path, source.db())?;
         let (backup, root) = (describe(&source)?, KeyFile::Root(source.db().need(&ENVIRONMENT, &())?.root_key));
 
         let _lock = self.lock_unserved()?;

@@ -3,10 +3,9 @@
 mod backup;
 mod batch;
 mod change;
-mod decoder;
 mod error;
 mod folder;
-mod journal;
+mod migrations;
 mod open;
 pub(crate) mod private;
 mod snapshot;

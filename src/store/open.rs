@@ -1,14 +1,14 @@
 //! Making a new environment's database, and refusing to open one that is not whole.
 
-use std::{fs, path::Path};
+use std::fs;
 
-use redb::{Builder, Database, DatabaseError, ReadableDatabase};
+use redb::{Builder, Database, DatabaseError};
 
 use super::{
     Error, Folder, KeyFile, OpenError, Opener, Read, Snapshot, Store,
     batch::commit,
     folder::sync_folder,
-    private,
+    migrations, private,
     tables::{ENVIRONMENT, Environment, FORMAT, KEYS, KeyRecord, KeyState},
 };
 use crate::{
@@ -16,8 +16,6 @@ use crate::{
     model::{EnvironmentId, Timestamp},
 };
 
-/// Raise this, and migrate, when an older program would misread the file or miss a restriction in it.
-const FORMAT_VERSION: u32 = 2;
 /// Resident memory grows by about twice this, since the allocator keeps freed pages for each thread.
 const CACHE_BYTES: usize = 16 << 20;
 
@@ -62,39 +60,31 @@ fn prepare(folder: &Folder, now: Timestamp) -> Result<bool, OpenError> {
         create(folder, now)?;
     }
     folder.read_key(KeyFile::Identity)?;
-    match builder().open_read_only(&path) {
-        Ok(database) => inspect(folder, &database).map(|_| true),
-        Err(DatabaseError::RepairAborted) => Ok(false),
-        Err(error) => Err(OpenError::database(&path)(error)),
+    let database = match builder().open_read_only(&path) {
+        Ok(database) => database,
+        Err(DatabaseError::RepairAborted) => return Ok(false),
+        Err(error) => return Err(OpenError::database(&path)(error)),
+    };
+    let snapshot = Snapshot::load(&database).map_err(OpenError::database(&path))?;
+    migrations::format(&path, snapshot.db())?;
+    // A journal may name a newer root key than the tables do. The keys are then checked after the migration.
+    if !migrations::has_journal(&snapshot.transaction).map_err(OpenError::database(&path))? {
+        inspect(folder, snapshot.db())?;
     }
+    Ok(true)
 }
 
 fn start(folder: &Folder, database: Result<Database, DatabaseError>, reopen: Opener) -> Result<Opened, OpenError> {
     let path = folder.database();
     let database = database.map_err(OpenError::database(&path))?;
-    let (environment, root, identity) = inspect(folder, &database)?;
-    // Format 2 only adds tables and fields with defaults, so raising the number is the whole migration.
-    commit(&database, |tx| tx.put(&FORMAT, &(), &FORMAT_VERSION)).map_err(OpenError::database(&path))?;
+    let (environment, root, identity) = migrations::upgrade(&path, &database, |db| inspect(folder, db))?;
     let store = Store::start(database, reopen).map_err(OpenError::database(&path))?;
     Ok(Opened { store, environment, root, identity })
 }
 
-pub(super) fn check_format(path: &Path, db: &dyn Read) -> Result<(), OpenError> {
-    match db.need(&FORMAT, &()).map_err(OpenError::database(path))? {
-        ..=FORMAT_VERSION => Ok(()),
-        found => Err(OpenError::Newer { path: path.into(), found, supported: FORMAT_VERSION }),
-    }
-}
-
 /// The environment, with its root key and its identity key, which must be in `folder`.
-pub(super) fn inspect(
-    folder: &Folder,
-    database: &impl ReadableDatabase,
-) -> Result<(Environment, RootKey, RootKey), OpenError> {
+pub(super) fn inspect(folder: &Folder, db: &dyn Read) -> Result<(Environment, RootKey, RootKey), OpenError> {
     let path = folder.database();
-    let snapshot = Snapshot::load(database).map_err(OpenError::database(&path))?;
-    let db = snapshot.db();
-    check_format(&path, db)?;
     let records = || {
         let environment = db.need(&ENVIRONMENT, &())?;
         Ok::<_, Error>((db.need(&KEYS, &environment.root_key.into())?, environment))
@@ -123,7 +113,7 @@ fn create(folder: &Folder, now: Timestamp) -> Result<(), OpenError> {
     let fill = || {
         let database = builder().create(&draft).map_err(Error::database)?;
         commit(&database, |tx| {
-            tx.put(&FORMAT, &(), &FORMAT_VERSION)?;
+            tx.put(&FORMAT, &(), &migrations::CURRENT)?;
             tx.put(&ENVIRONMENT, &(), &environment)?;
             tx.put(&KEYS, &key.id.into(), &key)
         })?;

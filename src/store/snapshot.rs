@@ -1,13 +1,13 @@
 //! The store as of one commit.
 
-use std::{ops::Bound, sync::OnceLock};
+use std::sync::OnceLock;
 
-use redb::{ReadOnlyTable, ReadTransaction, ReadableDatabase, TableError, TableHandle};
+use redb::{ReadOnlyTable, ReadTransaction, ReadableDatabase, ReadableTable, TableError, TableHandle};
 
 use super::{
     Error, Read,
-    journal::{JOURNAL, Journal, Merged, Raw},
-    table::{Bytes, Definition, Handle, SLOTS, Span},
+    table::{Bytes, Definition, Handle, RawRows, RawValue, SLOTS, Span},
+    transaction::rows_in,
 };
 
 type RawTable = ReadOnlyTable<Bytes, Bytes>;
@@ -15,19 +15,13 @@ type RawTable = ReadOnlyTable<Bytes, Bytes>;
 /// All readers share the newest, so each table is opened once a commit.
 pub(crate) struct Snapshot {
     tables: [OnceLock<Option<Box<RawTable>>>; SLOTS],
-    transaction: ReadTransaction,
-    pub(super) journal: Journal,
+    pub(super) transaction: ReadTransaction,
 }
 
 impl Snapshot {
     pub(super) fn load(database: &impl ReadableDatabase) -> Result<Self, Error> {
         let transaction = database.begin_read().map_err(Error::database)?;
-        Journal::load(&transaction).map(|journal| Self::new(transaction, journal))
-    }
-
-    /// `journal` must be that of the commit which `transaction` reads.
-    pub(super) fn new(transaction: ReadTransaction, journal: Journal) -> Self {
-        Self { tables: [const { OnceLock::new() }; SLOTS], transaction, journal }
+        Ok(Self { tables: [const { OnceLock::new() }; SLOTS], transaction })
     }
 
     pub fn db(&self) -> &dyn Read {
@@ -35,18 +29,15 @@ impl Snapshot {
     }
 
     /// Gives `visit` the name and the rows of every table in the file.
-    pub(super) fn each_table(&self, mut visit: impl FnMut(&str, Merged) -> Result<(), Error>) -> Result<(), Error> {
+    pub(super) fn each_table(&self, mut visit: impl FnMut(&str, RawRows) -> Result<(), Error>) -> Result<(), Error> {
         for table in self.transaction.list_tables().map_err(Error::database)? {
-            let name = table.name();
-            if name != JOURNAL.name() {
-                let stored = self.transaction.open_table(Definition::new(name)).map_err(Error::database)?;
-                visit(name, self.journal.range(name, &stored, &(Bound::Unbounded, Bound::Unbounded))?)?;
-            }
+            let stored = self.transaction.open_table(Definition::new(table.name())).map_err(Error::database)?;
+            visit(table.name(), stored.iter().map_err(Error::database)?)?;
         }
         Ok(())
     }
 
-    /// None if nothing was ever written to it, not even in the journal.
+    /// None if nothing was ever written to it.
     fn table(&self, handle: &Handle) -> Result<Option<&RawTable>, Error> {
         let slot = &self.tables[handle.slot()];
         if let Some(table) = slot.get() {
@@ -62,11 +53,11 @@ impl Snapshot {
 }
 
 impl Read for Snapshot {
-    fn raw_get(&self, table: &Handle, key: &[u8]) -> Result<Option<Raw<'_>>, Error> {
-        self.table(table)?.map_or(Ok(None), |stored| self.journal.get(table.name, stored, key))
+    fn raw_get(&self, table: &Handle, key: &[u8]) -> Result<Option<RawValue<'_>>, Error> {
+        self.table(table)?.map_or(Ok(None), |stored| stored.get(key).map_err(Error::database))
     }
 
-    fn raw_range(&self, table: &Handle, span: &Span) -> Result<Option<Merged<'_>>, Error> {
-        self.table(table)?.map(|stored| self.journal.range(table.name, stored, span)).transpose()
+    fn raw_range(&self, table: &Handle, span: &Span) -> Result<Option<RawRows<'_>>, Error> {
+        self.table(table)?.map(|stored| rows_in(stored, span)).transpose()
     }
 }

@@ -1,17 +1,10 @@
 //! Typed names for redb tables. Every table maps ordered bytes to JSON, so that a record can gain a field.
 
-use std::{
-    marker::PhantomData,
-    ops::Bound,
-    sync::{
-        OnceLock,
-        atomic::{AtomicUsize, Ordering},
-    },
-};
+use std::{marker::PhantomData, ops::Bound, sync::OnceLock};
 
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-use super::decoder::Decoder;
 use crate::{
     grant::RevocationId,
     model::{Address, EnvironmentId, GrantId, ProjectId, RunId, ThreadId},
@@ -22,6 +15,8 @@ pub(super) const SLOTS: usize = 96;
 
 pub(super) type Bytes = &'static [u8];
 pub(super) type Span = (Bound<Vec<u8>>, Bound<Vec<u8>>);
+pub(super) type RawValue<'a> = redb::AccessGuard<'a, Bytes>;
+pub(super) type RawRows<'a> = redb::Range<'a, Bytes, Bytes>;
 pub(super) type Definition<'a> = redb::TableDefinition<'a, Bytes, Bytes>;
 
 /// A table's name, whatever its types.
@@ -31,9 +26,16 @@ pub(crate) struct Handle {
 }
 
 impl Handle {
+    /// Handles with one name share a slot, so that a migration can read a table under the types that it had.
     pub(super) fn slot(&self) -> usize {
-        static NEXT: AtomicUsize = AtomicUsize::new(0);
-        *self.slot.get_or_init(|| NEXT.fetch_add(1, Ordering::Relaxed))
+        static NAMES: Mutex<Vec<&str>> = Mutex::new(Vec::new());
+        *self.slot.get_or_init(|| {
+            let mut names = NAMES.lock();
+            names.iter().position(|name| *name == self.name).unwrap_or_else(|| {
+                names.push(self.name);
+                names.len() - 1
+            })
+        })
     }
 
     pub(super) fn definition(&self) -> Definition<'static> {
@@ -44,21 +46,12 @@ impl Handle {
 /// Declare one as a `static`. A table that was never written to reads as empty, so a new one needs no migration.
 pub(crate) struct Table<K, V> {
     pub(super) handle: Handle,
-    pub(super) decoder: Decoder<V>,
-    key: PhantomData<fn(K)>,
+    types: PhantomData<fn(K) -> V>,
 }
 
 impl<K, V: DeserializeOwned> Table<K, V> {
     pub const fn new(name: &'static str) -> Self {
-        Self { handle: Handle { name, slot: OnceLock::new() }, decoder: Decoder::new(name), key: PhantomData }
-    }
-
-    /// For a table that most calls read. Up to `rows` of them are decoded once for each change, not for each read.
-    pub const fn keeping_decoded(name: &'static str, rows: usize) -> Self
-    where
-        V: Clone + Send + Sync + 'static,
-    {
-        Self { handle: Handle { name, slot: OnceLock::new() }, decoder: Decoder::keeping(name, rows), key: PhantomData }
+        Self { handle: Handle { name, slot: OnceLock::new() }, types: PhantomData }
     }
 }
 

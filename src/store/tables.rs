@@ -19,14 +19,14 @@ pub(crate) static KEYS: Table<u64, KeyRecord> = Table::new("keys");
 pub(crate) static PAUSE: Table<(), Pause> = Table::new("pause");
 
 pub(crate) static PROJECTS: Table<ProjectId, Project> = Table::new("projects");
-pub(crate) static THREADS: Table<ThreadId, Thread> = Table::keeping_decoded("threads", 16_384);
+pub(crate) static THREADS: Table<ThreadId, Thread> = Table::new("threads");
 pub(crate) static THREADS_BY_PROJECT: Table<(ProjectId, ThreadId), ThreadId> = Table::new("threads_by_project");
 /// An id is never used again, or a token would reach the newcomer.
 pub(crate) static DELETED_PROJECTS: Table<ProjectId, ()> = Table::new("deleted_projects");
 pub(crate) static DELETED_THREADS: Table<ThreadId, ()> = Table::new("deleted_threads");
 
 /// By thread and ordinal.
-pub(crate) static RUNS: Table<(ThreadId, u64), Run> = Table::keeping_decoded("runs", 2048);
+pub(crate) static RUNS: Table<(ThreadId, u64), Run> = Table::new("runs");
 /// By thread and position.
 pub(crate) static ITEMS: Table<(ThreadId, u64), Item> = Table::new("items");
 /// By thread and serial number.

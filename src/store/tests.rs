@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use super::{tables::FORMAT, *};
 use crate::model::Timestamp;
 
-static ROWS: Table<(String, u64), String> = Table::keeping_decoded("test_rows", 64);
+static ROWS: Table<(String, u64), String> = Table::new("test_rows");
 
 fn open(folder: &Folder) -> Result<Store, OpenError> {
     Store::open(folder, Timestamp::UNIX_EPOCH).map(|opened| opened.store)
@@ -126,7 +126,7 @@ proptest! {
     }
 }
 
-/// What a request writes: a key's number and a value's length, or none to remove the row. Some fill the journal.
+/// What a request writes: a key's number and a value's length, or none to remove the row. Some take several pages.
 fn writes() -> impl Strategy<Value = Vec<(u64, Option<usize>)>> {
     let length = prop_oneof![12 => 0..9_usize, 1 => Just(50_000)];
     prop::collection::vec((0..12_u64, prop::option::weighted(0.7, length)), 0..8)
@@ -160,7 +160,7 @@ proptest! {
     /// In a request, after its commit, in a backup, and in the file as a crash would leave it.
     #[test]
     #[cfg_attr(windows, ignore = "Windows lets nobody read the file while it is locked")]
-    fn rows_read_as_a_map_does_whether_or_not_they_are_in_the_journal(
+    fn rows_read_as_a_map_does(
         requests in prop::collection::vec((writes(), prop::bool::weighted(0.8), ((bound(), bound()), any::<u16>())), 1..24),
     ) {
         let ((scratch, folder, store), mut map) = (fresh(), BTreeMap::new());
@@ -199,14 +199,17 @@ proptest! {
     }
 }
 
-/// The name of every table in the source, in order.
+/// The name of every table in the source, in order. Migrations declare some again, with their old types.
 fn declared_tables() -> Vec<String> {
     let (mut paths, mut names) = (vec![PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/src"))], Vec::new());
     while let Some(path) = paths.pop() {
+        if path.file_stem().is_some_and(|name| name == "migrations") {
+            continue;
+        }
         paths.extend(fs::read_dir(&path).into_iter().flatten().map(|entry| entry.unwrap().path()));
         let source = fs::read_to_string(path).unwrap_or_default();
-        let declared = ["Table::new(\"", "Table::keeping_decoded(\""].map(|start| source.split(start).skip(1));
-        names.extend(declared.into_iter().flatten().map(|rest| rest.split('"').next().unwrap().to_owned()));
+        let declared = source.split("Table::new(\"").skip(1);
+        names.extend(declared.map(|rest| rest.split('"').next().unwrap().to_owned()));
     }
     names.sort();
     names
@@ -222,9 +225,62 @@ fn every_table_has_a_name_and_a_slot_of_its_own() {
 #[tokio::test]
 async fn a_newer_format_is_refused() {
     let (_scratch, folder, store) = fresh();
-    store.write(|tx| tx.put(&FORMAT, &(), &3)).await.unwrap();
+    store.write(|tx| tx.put(&FORMAT, &(), &4)).await.unwrap();
     store.close();
-    assert!(matches!(refusal(&folder), OpenError::Newer { found: 3, .. }));
+    assert!(matches!(refusal(&folder), OpenError::Newer { found: 4, .. }));
+}
+
+/// Leaves `folder` as format 2 did after a crash: `commits` are in the journal alone.
+fn journal(folder: &Folder, commits: &[migrations::JournalEntry]) {
+    let database = redb::Database::open(folder.database()).unwrap();
+    batch::commit(&database, |tx| tx.put(&FORMAT, &(), &2)).unwrap();
+    let transaction = database.begin_write().unwrap();
+    for (number, rows) in (0_u64..).zip(commits) {
+        let entry = <migrations::JournalEntry as redb::Value>::as_bytes(rows);
+        transaction.open_table(migrations::JOURNAL).unwrap().insert(&number.to_be_bytes()[..], &entry[..]).unwrap();
+    }
+    transaction.commit().unwrap();
+}
+
+#[tokio::test]
+async fn a_journal_is_replayed_in_order_and_once() {
+    let (_scratch, folder, store) = fresh();
+    store.write(|tx| (1..4).try_for_each(|number| put(tx, "a", number, "stored"))).await.unwrap();
+    store.close();
+    let keys = [1, 2, 4].map(|number: u64| ("a".to_owned(), number).to_bytes());
+    let row = |key: usize, value: Option<&'static str>| ("test_rows", &keys[key][..], value.map(str::as_bytes));
+    let first = vec![row(0, Some("\"first\"")), row(1, None), row(2, Some("\"added\""))];
+    journal(&folder, &[first, vec![row(0, Some("\"second\""))]]);
+
+    let store = open(&folder).unwrap();
+    assert_eq!(rows(&store), ["second", "stored", "added"]);
+    let snapshot = store.snapshot().unwrap();
+    assert_eq!(snapshot.db().need(&FORMAT, &()).unwrap(), 3);
+    assert_eq!(snapshot.tables_holding("second"), ["test_rows"]);
+}
+
+#[test]
+fn the_root_key_that_a_journal_names_is_needed_and_a_refused_folder_keeps_its_format() {
+    let (_scratch, folder, store) = fresh();
+    let mut environment = store.snapshot().unwrap().db().need(&tables::ENVIRONMENT, &()).unwrap();
+    let mut record = store.snapshot().unwrap().db().need(&tables::KEYS, &1).unwrap();
+    store.close();
+    environment.root_key = 2;
+    record.id = 2;
+    record.public_key = folder.create_key(KeyFile::Root(2)).unwrap().public();
+    let (environment, record) = (serde_json::to_vec(&environment).unwrap(), serde_json::to_vec(&record).unwrap());
+    journal(&folder, &[vec![("environment", &[], Some(&environment)), ("keys", &2_u64.to_bytes(), Some(&record))]]);
+    fs::remove_file(folder.key_path(KeyFile::Root(1))).unwrap();
+
+    let (key, aside) = (folder.key_path(KeyFile::Root(2)), folder.path().join("aside"));
+    fs::rename(&key, &aside).unwrap();
+    assert!(matches!(open(&folder), Err(OpenError::Key { path, .. }) if path == key));
+    let database = redb::Database::open(folder.database()).unwrap();
+    assert_eq!(Snapshot::load(&database).unwrap().db().need(&FORMAT, &()).unwrap(), 2);
+    drop(database);
+
+    fs::rename(&aside, &key).unwrap();
+    assert_eq!(Store::open(&folder, Timestamp::UNIX_EPOCH).unwrap().root.id(), 2);
 }
 
 #[test]
@@ -307,9 +363,12 @@ impl Snapshot {
     pub(crate) fn tables_holding(&self, text: &str) -> Vec<String> {
         let holds = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains(text);
         let mut names = Vec::new();
-        let look = |name: &str, rows: journal::Merged| {
-            names
-                .extend(rows.map(Result::unwrap).any(|(key, value)| holds(&key) || holds(&value)).then(|| name.into()));
+        let look = |name: &str, rows: table::RawRows| {
+            names.extend(
+                rows.map(Result::unwrap)
+                    .any(|(key, value)| holds(key.value()) || holds(value.value()))
+                    .then(|| name.into()),
+            );
             Ok(())
         };
         self.each_table(look).unwrap();

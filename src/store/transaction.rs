@@ -1,20 +1,32 @@
 //! Reading and writing typed tables, over a snapshot or the writer's open transaction.
 
-use std::ops::{Bound, Deref};
+use std::{
+    marker::PhantomData,
+    ops::{Bound, Deref},
+};
 
-use serde::Serialize;
+use redb::ReadableTable;
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     Change, Error, Key, Table,
-    decoder::Decoder,
-    journal::{Merged, Raw},
-    table::{Handle, Prefix, Span},
+    table::{Bytes, Handle, Prefix, RawRows, RawValue, Span},
 };
 
 /// What a snapshot and an open write have in common. Use the typed methods of `dyn Read`.
 pub(crate) trait Read {
-    fn raw_get(&self, table: &Handle, key: &[u8]) -> Result<Option<Raw<'_>>, Error>;
-    fn raw_range(&self, table: &Handle, span: &Span) -> Result<Option<Merged<'_>>, Error>;
+    fn raw_get(&self, table: &Handle, key: &[u8]) -> Result<Option<RawValue<'_>>, Error>;
+    fn raw_range(&self, table: &Handle, span: &Span) -> Result<Option<RawRows<'_>>, Error>;
+}
+
+pub(super) fn rows_in<'a>(table: &'a impl ReadableTable<Bytes, Bytes>, span: &Span) -> Result<RawRows<'a>, Error> {
+    let from = span.0.as_ref().map(Vec::as_slice);
+    let to = span.1.as_ref().map(Vec::as_slice);
+    table.range((from, to)).map_err(Error::database)
+}
+
+fn decode<V: DeserializeOwned>(table: &Handle, bytes: &[u8]) -> Result<V, Error> {
+    serde_json::from_slice(bytes).map_err(|_| Error::Damaged(table.name))
 }
 
 /// Every key that begins with `prefix`.
@@ -24,13 +36,13 @@ fn under(prefix: Vec<u8>) -> Span {
 }
 
 impl dyn Read + '_ {
-    pub fn get<K: Key, V>(&self, table: &Table<K, V>, key: &K) -> Result<Option<V>, Error> {
-        let key = key.to_bytes();
-        self.raw_get(&table.handle, &key)?.map(|row| table.decoder.decode(&key, &row)).transpose()
+    pub fn get<K: Key, V: DeserializeOwned>(&self, table: &Table<K, V>, key: &K) -> Result<Option<V>, Error> {
+        let row = self.raw_get(&table.handle, &key.to_bytes())?;
+        row.map(|row| decode(&table.handle, row.value())).transpose()
     }
 
     /// A row that another row points to.
-    pub fn need<K: Key, V>(&self, table: &Table<K, V>, key: &K) -> Result<V, Error> {
+    pub fn need<K: Key, V: DeserializeOwned>(&self, table: &Table<K, V>, key: &K) -> Result<V, Error> {
         self.get(table, key)?.ok_or(Error::Damaged(table.handle.name))
     }
 
@@ -69,27 +81,28 @@ impl dyn Read + '_ {
             Ok(raw) => (raw, None),
             Err(error) => (None, Some(error)),
         };
-        Rows { raw, failure, table: &table.decoder }
+        Rows { raw, failure, table: &table.handle, values: PhantomData }
     }
 }
 
 /// Values in key order. A failure to start is given as the first item.
 pub(crate) struct Rows<'a, V> {
-    raw: Option<Merged<'a>>,
+    raw: Option<RawRows<'a>>,
     failure: Option<Error>,
-    table: &'a Decoder<V>,
+    table: &'static Handle,
+    values: PhantomData<fn() -> V>,
 }
 
-impl<'a, V> Rows<'a, V> {
+impl<'a, V: DeserializeOwned> Rows<'a, V> {
     fn step(
         &mut self,
-        advance: impl FnOnce(&mut Merged<'a>) -> Option<<Merged<'a> as Iterator>::Item>,
+        advance: impl FnOnce(&mut RawRows<'a>) -> Option<<RawRows<'a> as Iterator>::Item>,
     ) -> Option<Result<V, Error>> {
         if let Some(error) = self.failure.take() {
             return Some(Err(error));
         }
         let row = advance(self.raw.as_mut()?)?;
-        Some(row.and_then(|(key, value)| self.table.decode(&key, &value)))
+        Some(row.map_err(Error::database).and_then(|(_, value)| decode(self.table, value.value())))
     }
 
     pub fn first(mut self) -> Result<Option<V>, Error> {
@@ -101,7 +114,7 @@ impl<'a, V> Rows<'a, V> {
     }
 }
 
-impl<V> Iterator for Rows<'_, V> {
+impl<V: DeserializeOwned> Iterator for Rows<'_, V> {
     type Item = Result<V, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -109,7 +122,7 @@ impl<V> Iterator for Rows<'_, V> {
     }
 }
 
-impl<V> DoubleEndedIterator for Rows<'_, V> {
+impl<V: DeserializeOwned> DoubleEndedIterator for Rows<'_, V> {
     fn next_back(&mut self) -> Option<Self::Item> {
         self.step(DoubleEndedIterator::next_back)
     }
@@ -151,7 +164,8 @@ impl dyn Write + '_ {
         most: usize,
     ) -> Result<usize, Error> {
         let rows = self.raw_range(&table.handle, &under(prefix.to_bytes()))?.into_iter().flatten().take(most);
-        let keys: Vec<_> = rows.map(|row| row.map(|(key, _)| key.to_vec())).collect::<Result<_, _>>()?;
+        let keys = rows.map(|row| row.map(|(key, _)| key.value().to_vec()));
+        let keys: Vec<_> = keys.collect::<Result<_, _>>().map_err(Error::database)?;
         keys.into_iter().try_fold(0, |count, key| self.raw_set(&table.handle, key, None).map(|_| count + 1))
     }
 }

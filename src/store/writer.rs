@@ -8,12 +8,12 @@ use std::{
 };
 
 use parking_lot::{Mutex, RwLock};
-use redb::{Database, DatabaseError, ReadableDatabase};
+use redb::{Database, DatabaseError};
 use tokio::sync::{broadcast, oneshot};
 
 use super::{
     Change, Error, Snapshot, Watch, Write,
-    batch::{self, Batch},
+    batch::{self, Batch, Kept},
     change::Signals,
 };
 use crate::model::ThreadId;
@@ -159,25 +159,22 @@ impl Writer {
             requests.into_iter().for_each(|request| request.answer(outcome.clone()));
         }
         *self.shared.snapshot.write() = Err(Error::Closed);
-        // If this fails, the next start empties the journal.
-        let _ = self.database.and_then(|database| batch::commit(&database, |_| Ok(())));
     }
 
     fn commit(&self, requests: &mut Requests) -> Result<(), Error> {
         let database = self.database.as_ref().map_err(Error::clone)?;
         let transaction = batch::begin(database)?;
-        let journal = self.shared.snapshot.read().as_ref().map_err(Error::clone)?.journal.clone();
-        let mut batch = Batch::new(&transaction, journal);
+        let mut batch = Batch::new(&transaction);
         for request in requests {
             match catch_unwind(AssertUnwindSafe(|| request.run(&mut batch))) {
                 Ok(true) => batch.keep(),
                 Ok(false) | Err(_) => batch.take_back()?,
             }
         }
-        let changes = std::mem::take(&mut batch.changes);
-        if let Some(journal) = batch.finish()? {
+        let Kept { changes, wrote } = batch.finish();
+        if wrote {
             transaction.commit().map_err(Error::database)?;
-            let newest = Arc::new(Snapshot::new(database.begin_read().map_err(Error::database)?, journal));
+            let newest = snapshot(database)?;
             // The old one is dropped after the lock, which every reader takes, is released.
             let _old = std::mem::replace(&mut *self.shared.snapshot.write(), Ok(newest));
         } else {

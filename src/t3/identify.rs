@@ -33,7 +33,7 @@ pub(super) async fn thread(client: &Client, token: &SecretString, marker: &str) 
 async fn by_marker(client: &Client, marker: &str) -> Result<Option<String>> {
     loop {
         let mut threads = client.shell().await?.threads;
-        tiny_sort::stable::sort_by_key(&mut threads, |thread| Reverse(thread.session_changed_at()));
+        threads.sort_by_key(|thread| Reverse(thread.session_changed_at()));
         for thread in threads.into_iter().take(MAX_CANDIDATES) {
             if client.has_notice(&thread.id, marker).await? {
                 return Ok(Some(thread.id));

@@ -51,9 +51,7 @@ pub(super) fn groups(tx: ReadTx, window: Window, find: &str, current: Option<&st
         threads.retain(|it| {
             (project_matches && !it.archived) || (!find.is_empty() && matches([&it.title, it.id.as_str()]))
         });
-        tiny_sort::stable::sort_by_key(&mut threads, |it| {
-            Reverse((current == Some(it.id.as_str()), urgency(it), it.updated_at))
-        });
+        threads.sort_by_key(|it| Reverse((current == Some(it.id.as_str()), urgency(it), it.updated_at)));
         let shown = threads.len().min(if find.is_empty() { MAX_EACH } else { MAX_FOUND_EACH });
         let omitted = threads.drain(shown..).count();
         // Activity decides which are shown, but not their order, so that rows stay where they are.

@@ -138,9 +138,7 @@ async fn page(State(app): State<App>, Path(id): Path<ProjectId>, Query(window): 
     app.read(|tx| {
         let project = projects::find(tx, &id)?;
         let mut threads = listing::threads_of(tx, &project).collect::<Result<Vec<_>>>()?;
-        tiny_sort::stable::sort_by_key(&mut threads, |thread| {
-            (thread.archived, Reverse((listing::urgency(thread), thread.created_at)))
-        });
+        threads.sort_by_key(|thread| (thread.archived, Reverse((listing::urgency(thread), thread.created_at))));
         let (threads, more) = window.take_until_asked(threads.into_iter().map(Ok))?;
         let body = html! {
             section {

@@ -165,7 +165,7 @@ impl Service {
         self.read(|tx| {
             threads::find(tx, id)?;
             let mut all = runs::all_queued(tx, id)?;
-            tiny_sort::stable::sort_by_key(&mut all, |run| run.place);
+            all.sort_by_key(|run| run.place);
             let rest = all.into_iter().filter(|run| run.place > after).map(Ok::<_, Refusal>);
             paging.collect(rest, |run| run.place, |run| describe(tx, id, run))
         })

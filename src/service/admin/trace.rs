@@ -271,7 +271,7 @@ fn unseen(tx: ReadTx, messages: &[TracedMessage]) -> Result<Vec<String>> {
 
 /// Puts messages in depth-first order. It does not recurse, since a chain can be as deep as it is long.
 fn as_tree(mut messages: Vec<TracedMessage>) -> Vec<TracedMessage> {
-    tiny_sort::stable::sort_by_key(&mut messages, |message| (message.at, message.not_sent, message.seq));
+    messages.sort_by_key(|message| (message.at, message.not_sent, message.seq));
     let (mut earlier, mut children) = (HashMap::new(), HashMap::<Option<usize>, Vec<usize>>::new());
     for (index, message) in messages.iter().enumerate() {
         // A parent is always earlier, so no circle can hide a message.

@@ -51,7 +51,7 @@ fn store_batch(tx: &mut WriteTx) -> Result<u64> {
         tx.db.put(&USAGE, &grant, &usage)?;
     }
     let mut counts: Vec<_> = batch.counts.into_iter().collect();
-    tiny_sort::stable::sort_by_key(&mut counts, |&(_, (_, first))| first);
+    counts.sort_by_key(|&(_, (_, first))| first);
     let entries = counts.len() as u64;
     counts.into_iter().try_for_each(|(counted, (count, first))| event(counted, count, first).record(tx))?;
     checkpoints::store(tx, SIGN_AFTER).map(|()| entries)

@@ -20,8 +20,8 @@ use crate::{
 };
 
 /// There is at most one link each way between two environments. A new one takes the place of one that has ended.
-pub(crate) static INBOUND: Table<EnvironmentId, Inbound> = Table::keeping_decoded("links_inbound", 256);
-pub(crate) static OUTBOUND: Table<EnvironmentId, Outbound> = Table::keeping_decoded("links_outbound", 256);
+pub(crate) static INBOUND: Table<EnvironmentId, Inbound> = Table::new("links_inbound");
+pub(crate) static OUTBOUND: Table<EnvironmentId, Outbound> = Table::new("links_outbound");
 
 /// The other end of a link.
 #[derive(Clone, Debug, Serialize, Deserialize)]

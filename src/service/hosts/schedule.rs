@@ -121,7 +121,7 @@ fn line_up(tx: &mut WriteTx) -> Result<Vec<(Priority, Timestamp, Thread)>> {
         };
         line.push((priority, since, thread));
     }
-    tiny_sort::stable::sort_by_key(&mut line, |(priority, since, _)| (*priority, *since));
+    line.sort_by_key(|(priority, since, _)| (*priority, *since));
     Ok(line)
 }
 

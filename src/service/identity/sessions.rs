@@ -124,7 +124,7 @@ impl Service {
     pub async fn new_sign_in_link(self: &Arc<Self>) -> Result<SignInLink> {
         self.write(|tx| {
             let mut links = tx.db.all(&LINKS).into_vec()?;
-            tiny_sort::stable::sort_by_key(&mut links, |link| std::cmp::Reverse(link.expires_at));
+            links.sort_by_key(|link| std::cmp::Reverse(link.expires_at));
             for link in links.iter().skip(MAX_LINKS - 1) {
                 tx.db.remove(&LINKS, &link.digest)?;
             }
@@ -181,7 +181,7 @@ impl Service {
         self.read(|tx| {
             let all = tx.db.all(&BROWSERS).into_vec()?.into_iter().map(|stored| stored.browser);
             let mut live: Vec<_> = all.filter(|browser| tx.now < browser.expires_at).collect();
-            tiny_sort::stable::sort_by_key(&mut live, |browser| browser.created_at);
+            live.sort_by_key(|browser| browser.created_at);
             Ok(live)
         })
     }

@@ -104,7 +104,7 @@ pub(in crate::service) fn accept_withheld(
 ) -> Result<()> {
     let mut results = tx.db.scan(&WITHHELD, grant).into_vec()?;
     tx.db.purge(&WITHHELD, grant, usize::MAX)?;
-    tiny_sort::stable::sort_by_key(&mut results, |result| result.number);
+    results.sort_by_key(|result| result.number);
     results.iter().try_for_each(|result| accept(tx, environment, result).map(drop))
 }
 

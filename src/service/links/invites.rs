@@ -177,7 +177,7 @@ impl Service {
         self.read(|tx| {
             let mut open = tx.db.all(&INVITES).into_vec()?;
             open.retain(|invite| invite.redeemed.is_none() && tx.now < invite.expires_at);
-            tiny_sort::stable::sort_by_key(&mut open, |invite| invite.expires_at);
+            open.sort_by_key(|invite| invite.expires_at);
             let describe =
                 |it: StoredInvite| OpenInvite { name: it.name, terms: it.terms, invite_expires_at: it.expires_at };
             Ok(open.into_iter().map(describe).collect())

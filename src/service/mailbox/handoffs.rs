@@ -18,7 +18,7 @@ use crate::{
 /// By number, which is the microsecond of the request unless that was taken.
 static HANDOFFS: Table<u64, Handoff> = Table::new("handoffs");
 /// Each sender's, in order and by run.
-static BY_SENDER: Table<(Address, u64), Handoff> = Table::keeping_decoded("handoffs_by_sender", 2048);
+static BY_SENDER: Table<(Address, u64), Handoff> = Table::new("handoffs_by_sender");
 static NUMBERS: Table<(Address, RunId), u64> = Table::new("handoff_numbers");
 /// The last thread whose runs from format 1 were indexed, or none once all were.
 static UPGRADE: Table<(), Option<ThreadId>> = Table::new("handoffs_upgrade");

@@ -157,7 +157,7 @@ pub(in crate::service) fn send_withheld(tx: &mut WriteTx, grant: &GrantId) -> Re
         }
     }
     tx.db.purge(&WITHHELD, grant, usize::MAX)?;
-    tiny_sort::stable::sort_by_key(&mut ended, |(run, _)| run.completed_at);
+    ended.sort_by_key(|(run, _)| run.completed_at);
     ended.into_iter().try_for_each(|(run, it)| send(tx, &it.worker, &run, &it.to, it.steered))
 }
 

@@ -178,7 +178,7 @@ pub(crate) fn of_thread(tx: ReadTx, thread: &ThreadId) -> Result<Option<Approval
 pub(crate) fn pending(tx: ReadTx) -> Result<Vec<Approval>> {
     let mut all = tx.db.all(&PENDING).map(|pending| describe(tx, pending?)).collect::<Result<Vec<_>>>()?;
     // The sort is stable, so those of one millisecond stay in the order of their threads.
-    tiny_sort::stable::sort_by_key(&mut all, |approval| approval.created_at);
+    all.sort_by_key(|approval| approval.created_at);
     Ok(all)
 }
 

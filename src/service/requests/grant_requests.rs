@@ -165,7 +165,7 @@ pub(crate) fn find(tx: ReadTx, id: &str) -> Result<GrantRequestView> {
 /// Every open request, oldest first.
 pub(crate) fn all(tx: ReadTx) -> Result<Vec<GrantRequestView>> {
     let mut all = tx.db.all(&REQUESTS).into_vec()?;
-    tiny_sort::stable::sort_by_key(&mut all, |request| request.created_at);
+    all.sort_by_key(|request| request.created_at);
     all.into_iter().map(|request| describe(tx, request)).collect()
 }
 

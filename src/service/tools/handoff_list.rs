@@ -246,7 +246,7 @@ impl HandoffList {
             texts.extend(result.as_mut().map(|text| (text, cut.get_or_insert_default(), self.text_offset)));
             texts.extend(question.as_mut().map(|question| (&mut question.text, &mut question.cut, 0)));
         }
-        tiny_sort::stable::sort_by_key(&mut texts, |(text, ..)| text.len());
+        texts.sort_by_key(|(text, ..)| text.len());
         let count = texts.len();
         for (done, (text, cut, offset)) in texts.into_iter().enumerate() {
             let (shown, here) = budget.share(count - done, |part| part.excerpt(text, 0, usize::MAX));

@@ -188,9 +188,7 @@ impl ThreadList {
 
     /// Puts the threads in order, and keeps the page that was asked for.
     pub fn page(&self, mut listing: Listing) -> Listing {
-        tiny_sort::stable::sort_by(&mut listing.threads, |a, b| {
-            b.updated_at.cmp(&a.updated_at).then_with(|| a.thread_id.cmp(&b.thread_id))
-        });
+        listing.threads.sort_by(|a, b| b.updated_at.cmp(&a.updated_at).then_with(|| a.thread_id.cmp(&b.thread_id)));
         let mut budget = Budget::new();
         budget.spend(&listing.unreachable_environments);
         let page = listing.threads.into_iter().skip(self.cursor).take(self.page_size());

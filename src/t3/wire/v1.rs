@@ -129,7 +129,7 @@ impl Thread {
         let plans = self.proposed_plans.iter();
         let plans = plans.map(|it| (it.created_at, entry(&it.id, EntryKind::Plan, &it.plan_markdown)));
         let mut entries = Vec::from_iter(messages.chain(plans));
-        tiny_sort::stable::sort_by_key(&mut entries, |(at, _)| *at);
+        entries.sort_by_key(|(at, _)| *at);
         entries
     }
 

@@ -142,7 +142,7 @@ impl Projection {
         let plans = plans
             .filter_map(|it| Some(Entry { id: it.id.clone(), kind: EntryKind::Plan, text: it.markdown.clone()?.0 }));
         let mut entries = Vec::from_iter(messages.chain(plans));
-        tiny_sort::stable::sort_by_key(&mut entries, |entry| entry.id != run.user_message_id);
+        entries.sort_by_key(|entry| entry.id != run.user_message_id);
         let status = match run.status {
             Status::Queued => RunStatus::Queued,
             Status::Preparing | Status::Starting => RunStatus::Starting,

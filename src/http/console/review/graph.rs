@@ -91,7 +91,7 @@ fn order(arcs: &Arcs) -> Vec<&Place> {
     }
     let sources: BTreeSet<NodeIndex> = arcs.keys().map(|(from, _)| index[from]).collect();
     let mut starts: Vec<_> = graph.node_indices().collect();
-    tiny_sort::stable::sort_by_key(&mut starts, |node| sources.contains(node));
+    starts.sort_by_key(|node| sources.contains(node));
     let (mut walk, mut order) =
         (DfsPostOrder { stack: Vec::new(), discovered: graph.visit_map(), finished: graph.visit_map() }, Vec::new());
     for start in starts {

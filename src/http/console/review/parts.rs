@@ -125,9 +125,7 @@ pub(super) fn paths<'a>(
     side: Side,
 ) -> Markup {
     let mut found = Vec::from_iter(all.filter(|path| path.effect == effect));
-    tiny_sort::stable::sort_by_key(&mut found, |path| {
-        Reverse((path.interaction_mode, path.runtime_mode, path.allowed_commands))
-    });
+    found.sort_by_key(|path| Reverse((path.interaction_mode, path.runtime_mode, path.allowed_commands)));
     let row = |path: &&Path| {
         html! {
             b.far { (ui::name(&label(names, side.of(path)))) }

@@ -156,7 +156,7 @@ fn connect(_: ReadTx, thread: &Thread) -> Result<Markup> {
 fn attach(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     let mut others = tx.db.all(&THREADS).into_vec()?;
     others.retain(|other| other.id != thread.id);
-    tiny_sort::stable::sort_by_key(&mut others, |other| Reverse(other.updated_at));
+    others.sort_by_key(|other| Reverse(other.updated_at));
     let body = html! {
         p.muted { "Once you send the message, this thread may read the attached one until you take that back. It cannot message it." }
         input type="search" data-filter autofocus placeholder="Find a thread" aria-label="Find a thread to attach";

@@ -104,7 +104,7 @@ pub(super) fn queue(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     }
     let first = |held| runs::queued(tx, id, held).take(FIRST_ROWS);
     let mut shown = first(false).chain(first(true)).collect::<Result<Vec<_>>>()?;
-    tiny_sort::stable::sort_by_key(&mut shown, |run| run.place);
+    shown.sort_by_key(|run| run.place);
     let items = shown.into_iter().map(|run| queue::describe(tx, id, run)).collect::<Result<Vec<_>>>()?;
     let (resumable, stranded) = held_by_loop_limit(tx, id)?;
     Ok(html! {
