@@ -8,16 +8,21 @@ use std::{
 use anyhow::{Context as _, Result, bail, ensure};
 use indicatif::HumanBytes;
 use reqwest::Method;
+use serde::Serialize;
 use serde_json::json;
+use tempfile::NamedTempFile;
+use tokio::task::spawn_blocking;
 
 use super::{
     Context, client,
-    output::{self, field},
+    output::{self, Exit},
+    scratch::Scratch,
+    serve,
 };
 use crate::{
     model::{Project, Timestamp},
     sandbox::{Folders, Host, paths},
-    store::{private, sync_folder},
+    store::{Backup, sync_folder},
 };
 
 #[derive(clap::Subcommand)]
@@ -54,6 +59,30 @@ async fn refuse_if_agents_can_read(context: &Context, folder: &Path) -> Result<(
     Ok(())
 }
 
+/// Fills `draft`. The slow steps run on other threads, so that dropping this future ends it at once.
+async fn write(context: &Context, draft: &NamedTempFile, now: Timestamp) -> Result<Backup> {
+    let mut file = draft.reopen()?;
+    if context.folder.is_served() {
+        let api = context.client()?;
+        let mut response = api.send(api.request(Method::POST, "/backup")).await?;
+        while let Some(piece) = response.chunk().await.context("the backup was cut off; run it again")? {
+            file.write_all(&piece).context("cannot write the backup")?;
+        }
+    } else {
+        let folder = context.folder.clone();
+        spawn_blocking(move || folder.back_up(file, now)).await??;
+    }
+    let (folder, path) = (context.folder.clone(), draft.path().to_owned());
+    Ok(spawn_blocking(move || folder.complete_backup(&path)).await??)
+}
+
+#[derive(Serialize)]
+struct Written {
+    #[serde(flatten)]
+    backup: Backup,
+    path: String,
+}
+
 async fn back_up(context: &Context, path: &Path) -> Result<()> {
     ensure!(path != "-", "a backup holds secret keys, and is not printed; give a file or a folder");
     let (mut path, now) = (std::path::absolute(path)?, Timestamp::now());
@@ -68,31 +97,27 @@ async fn back_up(context: &Context, path: &Path) -> Result<()> {
     let folder = if path.to_string_lossy().ends_with(std::path::is_separator) { &path } else { parent };
     ensure!(folder.is_dir(), "there is no folder {}; make it first", folder.display());
     refuse_if_agents_can_read(context, parent).await?;
+    let stop = serve::stop_signal()?;
     // The file is moved out of a private folder last, so a file with the final name is complete.
-    let scratch = tempfile::tempdir_in(parent).with_context(unwritable)?;
-    let draft = private::folder(scratch.path()).and_then(|()| tempfile::NamedTempFile::new_in(&scratch));
-    let mut draft = draft.with_context(unwritable)?;
-    if context.folder.is_served() {
-        let api = context.client()?;
-        let mut response = api.send(api.request(Method::POST, "/backup")).await?;
-        while let Some(piece) = response.chunk().await.context("the backup was cut off; run it again")? {
-            draft.write_all(&piece).with_context(unwritable)?;
+    let scratch = Scratch::create(parent).with_context(unwritable)?;
+    let draft = NamedTempFile::new_in(scratch.path()).with_context(unwritable)?;
+    let backup = tokio::select! {
+        written = write(context, &draft, now) => written?,
+        () = stop => {
+            output::warn("the backup was stopped, and nothing was written");
+            return Err(Exit::INTERRUPTED.into());
         }
-    } else {
-        context.folder.back_up(draft.reopen()?, now)?;
-    }
-    let mut backup = json!(context.folder.complete_backup(draft.path())?);
+    };
     draft.persist_noclobber(&path).with_context(unwritable)?;
     sync_folder(parent).with_context(unwritable)?;
-    backup["path"] = path.to_string_lossy().into();
     let sentence = format!(
         "Backed up {} to {}.\nIt holds every message and the secret keys: keep it where no agent can read it.\n\
          It leaves out {}, which holds the agents' conversations and worktrees.",
-        field(&backup, "environmentId"),
+        backup.environment_id,
         path.display(),
         Folders::new(context.folder.path()).root().display()
     );
-    context.out.say(&backup, &sentence)
+    context.out.say(&Written { backup, path: path.to_string_lossy().into() }, &sentence)
 }
 
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
@@ -100,17 +125,17 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
         Command::Backup { path } => back_up(context, &path).await,
         Command::Restore { file } => {
-            let backup = json!(context.folder.restore(&file)?);
+            let backup = context.folder.restore(&file)?;
             let sentence = format!(
                 "Restored {} to {}, as it was at {}.\n\
                  It starts paused, since grants and links that ended after that are live again.\n\
                  Run `hallpass serve`, check `hallpass grant list`, end again what had ended, then `hallpass resume`.\n\
                  Thread tokens, browsers and verifiers must be renewed, and queued messages wait for you to release them.",
-                field(&backup, "environmentId"),
+                backup.environment_id,
                 context.folder.path().display(),
-                field(&backup, "takenAt"),
+                output::local_time(backup.taken_at),
             );
-            if backup["configDiffers"] == true {
+            if backup.config_differs {
                 output::warn("the hallpass.toml here was kept, and is not the backup's; check its limits");
             }
             context.out.say(&backup, &sentence)

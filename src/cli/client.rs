@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use reqwest::{Method, RequestBuilder, Response};
 use secrecy::{ExposeSecret, SecretString};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
@@ -13,6 +13,7 @@ use super::{
     responses::{Page, Typed},
 };
 use crate::{
+    http::problem::Problem,
     service::{Code, Refusal},
     store::{Folder, ServerInfo},
 };
@@ -87,13 +88,8 @@ impl Client {
         if status.is_success() {
             return Ok(response);
         }
-        #[derive(Deserialize)]
-        struct Problem {
-            code: Code,
-            detail: String,
-        }
         match response.json().await {
-            Ok(Problem { code, detail }) => Err(Refusal::new(code, detail).into()),
+            Ok(Problem { code, detail, .. }) => Err(Refusal::new(code, detail).into()),
             Err(_) => Err(anyhow!("the server answered {status}")),
         }
     }

@@ -24,6 +24,7 @@ mod queue;
 mod resolve;
 mod responses;
 mod review;
+mod scratch;
 mod serve;
 mod status;
 mod t3;

@@ -29,6 +29,8 @@ impl Exit {
     /// The answer is no: `--fail-on` was met, a call is refused, a token or a log is not valid. 1 and 2 mean that there
     /// was no answer.
     pub const BAD_VERDICT: Self = Self(3);
+    /// What a shell reports for a command that Ctrl-C ended.
+    pub const INTERRUPTED: Self = Self(130);
 }
 
 /// Prints a line. A reader that has gone, as `head` does, ends the command quietly.

@@ -10,7 +10,7 @@ pub(super) enum Command {
     /// Stop all calls across projects, and the delivery of what they queued, until `resume`
     Pause {
         /// A note for whoever finds the server paused
-        #[arg(long)]
+        #[arg(long, allow_hyphen_values = true)]
         reason: Option<String>,
     },
     /// Lift the pause

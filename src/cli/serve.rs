@@ -159,18 +159,18 @@ impl Running {
         if let (Some(listener), Some(address), Some(url)) = (link_listener, link_address, link_url) {
             tracing::info!("listening for links at {url}");
             service.link_listener.get_or_init(|| (!plain_links && !address.ip().is_unspecified()).then_some(url));
-            let (handler, stopping) = (http::link::handler(service), service.stopping.clone());
+            let (router, stopping) = (http::link::router(service), service.stopping.clone());
             match acceptor {
                 Some(tls) => {
-                    self.tasks.spawn(http::listen::serve(listener, handler, stopping, move |it| tls.accept(it)))
+                    self.tasks.spawn(http::listen::serve(listener, router, stopping, move |it| tls.accept(it)))
                 }
-                None => self.tasks.spawn(http::listen::serve(listener, handler, stopping, async |stream| Ok(stream))),
+                None => self.tasks.spawn(http::listen::serve(listener, router, stopping, async |stream| Ok(stream))),
             };
         }
         let links = Links::new(Arc::clone(service));
         let t3 = Connector::new(Arc::clone(service));
-        let handler = http::handler(service, &links, &t3, address);
-        self.tasks.spawn(http::listen::serve(listener, handler, service.stopping.clone(), async |stream| Ok(stream)));
+        let router = http::router(service, &links, &t3, address);
+        self.tasks.spawn(http::listen::serve(listener, router, service.stopping.clone(), async |stream| Ok(stream)));
         self.tasks.spawn(links.keep_in_touch());
         self.tasks.spawn(t3.run());
         self.tasks.spawn(Arc::clone(service).run_maintenance());

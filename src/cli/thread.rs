@@ -55,6 +55,7 @@ pub(super) enum Command {
     #[command(alias = "add")]
     Create {
         /// What to call the thread
+        #[arg(allow_hyphen_values = true)]
         title: String,
         /// The project's id or name
         #[arg(long, short)]
@@ -85,7 +86,7 @@ pub(super) enum Command {
         /// The thread's id or title, or PROJECT/TITLE
         thread: String,
         /// What to call the thread
-        #[arg(long)]
+        #[arg(long, allow_hyphen_values = true)]
         title: Option<String>,
         #[command(flatten)]
         settings: Settings,
@@ -120,6 +121,7 @@ pub(super) enum Command {
         /// The thread's id or title, or PROJECT/TITLE
         thread: String,
         /// The message, or - to read it from standard input
+        #[arg(allow_hyphen_values = true)]
         text: String,
         /// Let it read these threads
         #[arg(long, value_name = "THREAD", value_delimiter = ',')]

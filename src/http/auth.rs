@@ -4,18 +4,13 @@ use std::sync::Arc;
 
 use axum::{
     Router,
-    body::Bytes,
     extract::{Request, State},
-    http::{HeaderMap, header, request::Parts},
+    http::{HeaderMap, header},
     middleware::{self, Next},
     response::{IntoResponse, Response},
 };
 
-use super::{
-    App, body,
-    capacity::{CAPACITY, Slot},
-    listen::{Busy, Connection},
-};
+use super::{App, body, capacity::CAPACITY, listen::Connection};
 use crate::service::{Code, Refusal, Result, identity::credentials::Identity};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,39 +68,19 @@ fn share_of(identity: &Identity) -> Option<String> {
     }
 }
 
-async fn authenticate(State((service, kind)): State<(App, CredentialKind)>, request: Request, next: Next) -> Response {
-    match admit(&service, kind, request).await {
-        Ok(Admitted { mut parts, body, identity, _in_progress }) => {
-            parts.extensions.insert(identity);
-            next.run(Request::from_parts(parts, body.into())).await
-        }
-        Err(refused) => *refused,
-    }
-}
-
-/// A request with the right kind of credential. It counts as in progress until it is dropped.
-pub(super) struct Admitted {
-    pub parts: Parts,
-    pub body: Bytes,
-    pub identity: Identity,
-    _in_progress: (Option<Slot<'static>>, Option<Busy>),
-}
-
-impl From<Refusal> for Box<Response> {
-    fn from(refusal: Refusal) -> Self {
-        refusal.into_response().into()
-    }
-}
-
-pub(super) async fn admit(service: &App, kind: CredentialKind, request: Request) -> Result<Admitted, Box<Response>> {
-    let (parts, body) = request.into_parts();
+async fn authenticate(
+    State((service, kind)): State<(App, CredentialKind)>,
+    request: Request,
+    next: Next,
+) -> Result<Response> {
+    let (mut parts, body) = request.into_parts();
     let token = bearer_token(&parts.headers);
     // RFC 6750, section 3.1: a request that brought no token gets no error code.
     let refuse = |identity, code, error: Option<&str>, message: String| {
         service.count_turned_away(identity, kind.audit_action(), code);
         let challenge =
             error.map(|error| [(header::WWW_AUTHENTICATE, format!(r#"Bearer realm="hallpass", error="{error}""#))]);
-        Err((challenge, Refusal::new(code, message)).into_response().into())
+        Ok((challenge, Refusal::new(code, message)).into_response())
     };
     let Some(identity) = token.map(|token| service.authenticate(token)).transpose()?.flatten() else {
         let message =
@@ -122,6 +97,7 @@ pub(super) async fn admit(service: &App, kind: CredentialKind, request: Request)
     if kind == CredentialKind::Thread {
         body::check_value_count(&body)?;
     }
-    let busy = parts.extensions.get::<Connection>().map(Connection::mark_busy);
-    Ok(Admitted { parts, body, identity, _in_progress: (slot, busy) })
+    let _busy = parts.extensions.get::<Connection>().map(Connection::mark_busy);
+    parts.extensions.insert(identity);
+    Ok(next.run(Request::from_parts(parts, body.into())).await)
 }

@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use super::capacity::Slot;
 use crate::service::{Code, Refusal, Result};
 
-const MAX_BODY: usize = 2 << 20;
+pub(super) const MAX_BODY: usize = 2 << 20;
 /// A body that is too large is still read this far, or its sender would see a broken pipe and not the refusal.
 const MAX_DRAINED: usize = 32 << 20;
 const TIMEOUT: Duration = Duration::from_secs(30);

@@ -53,7 +53,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
 }
 
 /// Parsers quote what they were given, which may be long.
-pub(super) fn brief(error: impl ToString) -> String {
+fn brief(error: impl ToString) -> String {
     text::clip(&error.to_string(), 400).into()
 }
 

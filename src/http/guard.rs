@@ -1,9 +1,18 @@
 //! The check of `Host` and `Origin` that keeps other sites out.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
-use axum::http::{HeaderMap, HeaderValue, Uri, header, uri::Authority};
+use axum::{
+    extract::{Request, State},
+    http::{HeaderMap, HeaderValue, Uri, header, uri::Authority},
+    middleware::Next,
+    response::Response,
+};
 
+use super::App;
 use crate::service::{Code, Refusal, Result};
 
 pub(super) struct Hosts {
@@ -33,7 +42,7 @@ impl Hosts {
             .map(Authority::port_u16)
     }
 
-    pub fn check(&self, headers: &HeaderMap) -> Result<()> {
+    fn check(&self, headers: &HeaderMap) -> Result<()> {
         let mut hosts = headers.get_all(header::HOST).iter().map(|host| Authority::try_from(host.as_bytes()).ok());
         let host = hosts.next().flatten().filter(|host| hosts.next().is_none() && !host.as_str().contains('@'));
         let known = |host: &Authority| {
@@ -59,4 +68,13 @@ impl Hosts {
         let message = "a page of another origin may not call this server; for a proxy, add its name to allowed_hosts in hallpass.toml";
         Err(Refusal::new(Code::Forbidden, message))
     }
+}
+
+pub(super) async fn check_host(
+    State((service, hosts)): State<(App, Arc<Hosts>)>,
+    request: Request,
+    next: Next,
+) -> Result<Response> {
+    hosts.check(request.headers()).inspect_err(|refusal| service.count_turned_away(None, "connect", refusal.code))?;
+    Ok(next.run(request).await)
 }

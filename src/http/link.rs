@@ -3,19 +3,14 @@
 use std::sync::Arc;
 
 use axum::{
-    Json,
-    extract::Request,
+    Json, Router,
+    extract::{Request, State},
     http::{Method, header},
+    middleware,
     response::{IntoResponse, Response},
 };
 
-use super::{
-    App, body,
-    capacity::CAPACITY,
-    extract,
-    listen::{Connection, Handler},
-    log,
-};
+use super::{App, body, capacity::CAPACITY, extract, listen::Connection, log};
 use crate::{
     link::signature::{EPOCH, Incoming, ROUTES, Rejection, ReplayGuard},
     model::Direction,
@@ -24,16 +19,12 @@ use crate::{
 
 const MAX_REDEEM_BODY: usize = 4096;
 
-pub(crate) fn handler(service: &App) -> Handler {
-    let (service, replays) = (Arc::clone(service), Arc::new(ReplayGuard::new(service.environment.clone())));
-    Arc::new(move |request| {
-        let method = request.method().clone();
-        Box::pin(log::logged(
-            method,
-            Some(ROUTES),
-            Box::pin(serve(Arc::clone(&service), Arc::clone(&replays), request)),
-        ))
-    })
+pub(crate) fn router(service: &App) -> Router {
+    let replays = Arc::new(ReplayGuard::new(service.environment.clone()));
+    Router::new()
+        .fallback(serve)
+        .layer(middleware::from_fn(log::log_request))
+        .with_state((Arc::clone(service), replays))
 }
 
 enum Refused {
@@ -53,7 +44,7 @@ impl From<Refusal> for Refused {
     }
 }
 
-async fn serve(service: App, replays: Arc<ReplayGuard>, request: Request) -> Response {
+async fn serve(State((service, replays)): State<(App, Arc<ReplayGuard>)>, request: Request) -> Response {
     match answer(&service, &replays, request).await {
         Ok(response) => response,
         Err(Refused::Other(refusal)) => {

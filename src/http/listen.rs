@@ -1,9 +1,8 @@
 //! Accepting connections, within limits that idle and slow ones cannot use to keep the user out.
 
-use std::{collections::BTreeMap, convert::Infallible, io, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
-use axum::{body::Body, extract::Request, response::Response};
-use futures_util::{FutureExt, future::BoxFuture};
+use axum::{Router, extract::Request};
 use hyper::{body::Incoming, server::conn::http1};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
@@ -12,6 +11,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tower::ServiceExt;
 
 use super::capacity::CAPACITY;
 
@@ -20,9 +20,6 @@ const HEAD_TIME: Duration = Duration::from_secs(120);
 const MAX_HEAD: usize = 64 << 10;
 /// How long answers in progress may take once the server stops.
 const GRACE: Duration = Duration::from_secs(3);
-
-/// Answers the requests of one listener.
-pub(crate) type Handler = Arc<dyn Fn(Request) -> BoxFuture<'static, Response> + Send + Sync>;
 
 /// The connections with no authenticated request in progress, oldest first.
 #[derive(Default)]
@@ -86,7 +83,7 @@ impl Drop for Shared {
 /// Serves until `stopping` is cancelled. `secure` does the TLS handshake, where there is one.
 pub(crate) async fn serve<S, F>(
     listener: TcpListener,
-    handler: Handler,
+    router: Router,
     stopping: CancellationToken,
     secure: impl Fn(TcpStream) -> F,
 ) where
@@ -109,7 +106,7 @@ pub(crate) async fn serve<S, F>(
         let connection =
             Connection(Arc::new(Shared { idle: Arc::clone(&idle), key: Mutex::new(0), close: close.clone() }));
         connection.mark_idle();
-        let (handler, stopping) = (Arc::clone(&handler), stopping.clone());
+        let (router, stopping) = (router.clone(), stopping.clone());
         tasks.spawn(close.run_until_cancelled_owned(async move {
             let Some(Ok(Ok(stream))) = stopping.run_until_cancelled(tokio::time::timeout(HEAD_TIME, stream)).await
             else {
@@ -117,7 +114,7 @@ pub(crate) async fn serve<S, F>(
             };
             let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
                 request.extensions_mut().insert(connection.clone());
-                handler(request.map(Body::new)).map(Ok::<_, Infallible>)
+                router.clone().oneshot(request)
             });
             let mut builder = http1::Builder::new();
             builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(MAX_HEAD).writev(false);
@@ -153,12 +150,7 @@ mod tests {
             let (mut client, server) = tokio::io::duplex(64);
             let server = Mutex::new(Some(server));
             let secure = move |_| std::future::ready(Ok(server.lock().take().unwrap()));
-            tokio::spawn(serve(
-                listener,
-                Arc::new(|_| unreachable!("no head is whole")),
-                CancellationToken::new(),
-                secure,
-            ));
+            tokio::spawn(serve(listener, Router::new(), CancellationToken::new(), secure));
             client.write_all(sent.as_bytes()).await.unwrap();
             let start = Instant::now();
             assert_eq!(client.read(&mut [0]).await.unwrap(), 0);

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use axum::{
     extract::{MatchedPath, Request},
-    http::{HeaderName, HeaderValue, Method, header},
+    http::{HeaderName, HeaderValue, header},
     middleware::Next,
     response::Response,
 };
@@ -14,20 +14,13 @@ use crate::model::random_suffix;
 
 pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
-/// Logs the route's pattern, and nothing that the caller wrote. `call_route` is given for agents' and other servers'
-/// calls, of which there can be many thousands a second. A router leaves its `MatchedPath` on the response.
-pub(super) async fn logged(
-    method: Method,
-    call_route: Option<&str>,
-    serve: impl Future<Output = Response>,
-) -> Response {
+/// Logs the route's pattern, and nothing that the caller wrote.
+pub(super) async fn log_request(request: Request, next: Next) -> Response {
     let (id, start) = (random_suffix(), Instant::now());
-    let span = match call_route {
-        Some(_) => tracing::debug_span!("request", %id),
-        None => tracing::info_span!("request", %id),
-    };
-    let mut response = serve.instrument(span).await;
-    let route = call_route.or_else(|| response.extensions().get().map(MatchedPath::as_str)).unwrap_or("none");
+    let method = request.method().clone();
+    let route = request.extensions().get::<MatchedPath>().cloned();
+    let route = route.as_ref().map_or("none", MatchedPath::as_str);
+    let mut response = next.run(request).instrument(tracing::info_span!("request", %id)).await;
     let (status, micros) = (response.status().as_u16(), start.elapsed().as_micros());
     // The audit log has the reads and calls that matter.
     if status >= 500 || (status < 400 && !method.is_safe() && route.starts_with("/api/")) {
@@ -39,12 +32,5 @@ pub(super) async fn logged(
     headers.entry(REQUEST_ID).or_insert_with(|| id.try_into().unwrap_or(HeaderValue::from_static("")));
     headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    response
-}
-
-pub(super) async fn note_route(request: Request, next: Next) -> Response {
-    let route = request.extensions().get::<MatchedPath>().cloned();
-    let mut response = next.run(request).await;
-    route.map(|route| response.extensions_mut().insert(route));
     response
 }

@@ -1,5 +1,6 @@
 //! The HTTP surface: parse a request, call the service, render the answer.
 
+mod address;
 pub(crate) mod api;
 mod auth;
 mod authzen;
@@ -13,10 +14,10 @@ pub(crate) mod link;
 pub(crate) mod listen;
 mod log;
 mod mcp;
-mod problem;
+pub(crate) mod problem;
 mod routes;
 mod t3_gate;
 
 use self::extract::App;
 
-pub(crate) use routes::handler;
+pub(crate) use routes::router;

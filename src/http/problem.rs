@@ -5,19 +5,19 @@ use axum::{
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::service::{Code, Refusal};
 
 pub(super) const CONTENT_TYPE: &str = "application/problem+json";
 
-#[derive(Serialize, utoipa::ToSchema)]
-pub(super) struct Problem {
-    title: &'static str,
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+pub(crate) struct Problem {
+    title: String,
     status: u16,
-    code: Code,
+    pub code: Code,
     /// The cause, and the next step.
-    detail: String,
+    pub detail: String,
 }
 
 fn status(code: Code) -> StatusCode {
@@ -51,7 +51,7 @@ fn status(code: Code) -> StatusCode {
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let status = status(self.code);
-        let title = status.canonical_reason().unwrap_or_default();
+        let title = status.canonical_reason().unwrap_or_default().into();
         let problem = Problem { title, status: status.as_u16(), code: self.code, detail: self.message };
         let mut response = (status, [(header::CONTENT_TYPE, CONTENT_TYPE)], Json(problem)).into_response();
         if status == StatusCode::UNAUTHORIZED {

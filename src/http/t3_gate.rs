@@ -10,14 +10,17 @@ use axum::{
 };
 use serde_json::Value;
 
-use super::extract::{App, Body};
+use super::{
+    address,
+    extract::{App, Body},
+};
 use crate::{
     service::{Code, Refusal, Result, identity::credentials::Identity},
     t3::Connector,
 };
 
 pub(super) fn router(t3: &Arc<Connector>) -> Router<App> {
-    Router::new().route("/t3/mcp", post(call)).layer(Extension(Arc::clone(t3)))
+    address::route("/t3/mcp", post(call)).layer(Extension(Arc::clone(t3)))
 }
 
 async fn call(

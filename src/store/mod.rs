@@ -14,7 +14,7 @@ pub(crate) mod tables;
 mod transaction;
 mod writer;
 
-pub(crate) use backup::TAKEN;
+pub(crate) use backup::{Backup, TAKEN};
 pub(crate) use change::{Change, Watch};
 pub(crate) use error::{Error, OpenError};
 pub(crate) use folder::{Folder, KeyFile, ServerInfo, sync_folder};

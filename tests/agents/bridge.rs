@@ -1,6 +1,9 @@
 //! `hallpass mcp`
 
-use std::process::Command;
+use std::{
+    io::{BufRead, BufReader, Write},
+    process::{Command, Stdio},
+};
 
 use super::*;
 
@@ -68,4 +71,57 @@ fn an_agent_without_http_gets_the_bridge() {
     let s = with_agent(script, "");
     s.ask("worker", "work");
     assert_says(&fs::read_to_string(s.folder("api").join("heard")).unwrap(), r#""currentThreadId":"worker""#);
+}
+
+#[test]
+fn a_bad_line_gets_an_error_and_the_next_is_served() {
+    let w = World::new();
+    let call = |name: &str, value: &[u8]| {
+        let start = format!(r#"{{"jsonrpc":"2.0","method":"tools/call","params":{{"name":"{name}","arguments":{{"a":"#);
+        [start.as_bytes(), value, br#"}},"id":7}"#].concat()
+    };
+    let long = format!("\"{}\"", "a".repeat(17 << 20));
+    let wide = format!("[{}0]", "0,".repeat(500_000));
+    let cases = [
+        (call("grant_list", b"\"caf\xe9\""), json!(7), "not UTF-8"),
+        (call("grant_list", br#""cut \ud83d""#), json!(7), "Parse error"),
+        (call("grant_list", long.as_bytes()), Value::Null, "at most 16 MiB"),
+        (call("grant_list", wide.as_bytes()), json!(7), "at most 256 JSON values"),
+        (call("list\u{e9}\\n", b"0"), json!(7), "no such tool"),
+        (br#"{"jsonrpc":"2.0","id":7}"#.to_vec(), json!(7), "Invalid request"),
+        (b"7".to_vec(), Value::Null, "Invalid request"),
+    ];
+    for (line, id, cause) in cases {
+        let input = w.scratch.path().join("input");
+        fs::write(&input, [&line, &b"\n"[..], request(8, "ping", json!({})).as_bytes()].concat()).unwrap();
+        let output = bridge(&w).stdin(fs::File::open(input).unwrap()).output().unwrap();
+        assert!(output.status.success(), "{cause}: {output:?}");
+        let mut answers = Vec::from_iter(
+            serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().map(Result::unwrap),
+        );
+        answers.sort_by_key(|answer| answer["id"].as_u64());
+        let [error, pong] = &answers[..] else { panic!("{cause}: {answers:?}") };
+        assert_eq!((&error["id"], &pong["result"]), (&id, &json!({})), "{cause}");
+        assert_says(error["error"]["message"].text(), cause);
+    }
+}
+
+#[test]
+fn a_batch_passes_and_a_response_gets_no_answer() {
+    let w = World::new();
+    let meta = json!({"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}});
+    let mut bridge = bridge(&w).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut input, mut output) = (bridge.stdin.take().unwrap(), BufReader::new(bridge.stdout.take().unwrap()).lines());
+    let mut exchange = |lines: String| {
+        input.write_all(lines.as_bytes()).unwrap();
+        serde_json::from_str::<Value>(&output.next().unwrap().unwrap()).unwrap()
+    };
+    let unknown = exchange(request(1, "tools/call", json!({"name": "list\u{e9}", "_meta": meta})));
+    assert_says(unknown["error"]["message"].text(), "no such tool");
+    exchange(request(2, "initialize", json!({"protocolVersion": "2025-03-26"})));
+    let response = json!({"jsonrpc": "2.0", "id": 3, "result": {}});
+    let answers = exchange(format!("{response}\n[{}]\n", request(4, "ping", json!({})).trim()));
+    assert_eq!(answers, json!([{"jsonrpc": "2.0", "id": 4, "result": {}}]));
+    drop(input);
+    assert!(output.next().is_none() && bridge.wait().unwrap().success());
 }

@@ -241,3 +241,18 @@ fn creating_a_thing_twice_makes_no_twin() {
 fn completions_offer_the_modes() {
     assert_mentions(&run(hallpass().args(["completions", "bash"]), "").ok(), &["auto-accept-edits auto full-access"]);
 }
+
+#[test]
+fn text_that_starts_with_a_dash_is_text() {
+    let w = World::new();
+    for text in ["- fix the test\n- update the docs", "---\ntitle: spec\n---", "-1", "--force is broken", "-h is wrong"]
+    {
+        run(w.command().args(["thread", "send", "worker", text, "--json"]), "").json();
+        assert_eq!(w.worker.drain(), [text]);
+    }
+    assert_eq!(w.cli("pause --reason '- a leak' --json").json()["reason"], "- a leak");
+    assert_eq!(w.cli("thread edit worker --title '- spare -' --json").json()["title"], "- spare -");
+    assert_eq!(w.cli("thread create '- draft -' --project api --json").json()["title"], "- draft -");
+    assert_mentions(&w.cli("approval refuse ap_1 --reason '- use rg'").failure(), &["ap_1"]);
+    assert_mentions(&w.cli("thread send worker --help").ok(), &["Usage"]);
+}

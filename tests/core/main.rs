@@ -29,7 +29,6 @@ mod removal;
 mod replies;
 mod results;
 mod retries;
-mod rmcp_answers;
 mod runs;
 mod serving;
 mod waits;

@@ -146,3 +146,56 @@ fn the_list_of_tools_is_under_fourteen_kilobytes() {
     let listed = World::new().planner.rpc("tools/list", json!({})).send().ok();
     assert!(listed.to_string().len() < 14_000, "{} bytes", listed.to_string().len());
 }
+
+#[test]
+fn a_batch_is_answered_in_revision_2025_03_26_and_refused_in_later_ones() {
+    let w = World::new();
+    let post = |body: Value| w.planner.rpc("", json!({})).json(&body);
+    let ready = json!({"jsonrpc": "2.0", "method": "notifications/initialized"});
+    let send = json!({"name": "t3_thread_send", "arguments": {"threadId": "aide", "message": "task"}});
+    let batch = post(json!([
+        {"jsonrpc": "2.0", "id": "a", "method": "tools/call", "params": send}, ready, {"id": 2},
+        {"jsonrpc": "2.0", "id": 3, "method": "ping"},
+    ]));
+    assert_eq!(batch.clone().send().json()["error"]["code"], -32600);
+    assert!(w.aide.drain().is_empty());
+    for request in [batch.clone().without("mcp-protocol-version"), batch.header("mcp-protocol-version", "2025-03-26")] {
+        let answers = request.send().ok();
+        let [sent, invalid, pong] = answers.list() else { panic!("{answers}") };
+        assert_eq!((&sent["id"], &sent["result"]["isError"]), (&json!("a"), &json!(false)));
+        assert_eq!((&invalid["id"], &invalid["error"]["code"]), (&json!(2), &json!(-32600)));
+        assert_eq!(pong, &json!({"jsonrpc": "2.0", "id": 3, "result": {}}));
+        assert_eq!(w.aide.drain(), ["task"]);
+    }
+    assert_eq!(post(json!([ready])).without("mcp-protocol-version").send().status, 202);
+    assert_eq!(post(json!([])).without("mcp-protocol-version").send().json()["error"]["code"], -32600);
+}
+
+#[test]
+fn initialize_is_no_method_of_revision_2026_07_28() {
+    let meta = json!({"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}});
+    let w = World::new();
+    let request = w.planner.rpc("initialize", json!({"_meta": meta}));
+    let answer = request.header("mcp-protocol-version", "2026-07-28").header("mcp-method", "initialize").send();
+    assert_eq!((answer.status, &answer.json()["error"]["code"]), (404, &json!(-32601)));
+}
+
+#[test]
+fn a_client_may_leave_out_its_description_and_give_null_for_no_arguments() {
+    let w = World::new();
+    let greeting = w.planner.rpc("initialize", json!({"protocolVersion": REVISION})).send().ok();
+    assert_eq!(greeting["result"]["protocolVersion"], REVISION);
+    w.planner.tool_request("grant_list", Value::Null).send().answer().unwrap();
+}
+
+#[test]
+fn an_address_that_people_copy_may_end_in_a_slash_and_a_route_of_the_api_may_not() {
+    let w = World::new();
+    let list = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/list"});
+    let listed = w.request("POST", "/mcp/").bearer(&w.planner.token).json(&list).send().ok();
+    assert_eq!(listed["result"]["tools"], tools(&w.planner));
+    for path in ["/mcp/", "/t3/mcp/", "/access/v1/evaluation/", "/access/v1/evaluations/"] {
+        w.request("POST", path).json(&list).send().problem(&[401]);
+    }
+    w.request("DELETE", "/api/v1/browsers/").bearer(&w.admin_token()).send().problem(&[404]);
+}

@@ -274,3 +274,40 @@ fn a_backup_is_refused_wherever_an_agent_could_read_it() {
         w.crash();
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_backup_that_is_stopped_leaves_nothing_and_one_that_is_killed_is_cleared_by_the_next() {
+    use rustix::process::{Pid, Signal, kill_process};
+
+    let w = World::new();
+    let to = tempfile::tempdir().unwrap();
+    let names =
+        || Vec::from_iter(fs::read_dir(to.path()).unwrap().map(|it| it.unwrap().file_name().into_string().unwrap()));
+    let backup = || run(w.command().arg("backup").arg(to.path().join("whole.backup")), "");
+    // The command reads the configuration last. From a pipe that nobody writes to, that takes for ever.
+    let config = w.data.join("hallpass.toml");
+    let start_stuck = || {
+        let _ = fs::remove_file(&config);
+        run(std::process::Command::new("mkfifo").arg(&config), "").ok();
+        let child = w.command().arg("backup").arg(to.path()).spawn().unwrap();
+        let pipe = fs::File::options().write(true).open(&config).unwrap();
+        fs::remove_file(&config).unwrap();
+        (child, pipe)
+    };
+    for signal in [Signal::INT, Signal::TERM] {
+        let (mut child, _pipe) = start_stuck();
+        assert_eq!(names().len(), 1);
+        kill_process(Pid::from_child(&child), signal).unwrap();
+        assert_eq!((child.wait().unwrap().code(), names()), (Some(130), vec![]));
+    }
+
+    let (mut child, _pipe) = start_stuck();
+    backup().ok();
+    assert_eq!(names().len(), 2, "a backup in progress is left alone");
+    child.kill().unwrap();
+    child.wait().unwrap();
+    fs::remove_file(to.path().join("whole.backup")).unwrap();
+    assert_mentions(&backup().stderr, &["unfinished backup"]);
+    assert_eq!(names(), ["whole.backup"]);
+}

@@ -32,7 +32,7 @@ pub(crate) enum Command {
         #[arg(long)]
         always: bool,
         /// The number, id or name of your answer, if the agent asks a question
-        #[arg(long)]
+        #[arg(long, allow_hyphen_values = true)]
         choice: Option<String>,
     },
     /// Tell the agent no
@@ -41,7 +41,7 @@ pub(crate) enum Command {
         /// Its id, as the list shows it
         id: Id,
         /// Tell the agent why, or what to do instead
-        #[arg(long)]
+        #[arg(long, allow_hyphen_values = true)]
         reason: Option<String>,
     },
     /// List the commands that are always allowed

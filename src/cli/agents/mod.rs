@@ -3,6 +3,7 @@
 pub(super) mod approval;
 mod connect;
 mod doctor;
+mod envelope;
 mod join;
 mod joined;
 mod mcp;

@@ -1,11 +1,17 @@
 //! A client of the server's MCP endpoint, for the commands that act as a thread. It never reads the data folder.
 
-use anyhow::{Context, Result, anyhow, bail};
-use reqwest::StatusCode;
+use anyhow::{Context, Result, bail};
+use reqwest::{StatusCode, header};
+use rmcp::model::{CallToolResult, ErrorData};
 use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::agent::{TOKEN_VARIABLE, URL_VARIABLE};
+use super::envelope::Envelope;
+use crate::{
+    agent::{TOKEN_VARIABLE, URL_VARIABLE},
+    http::problem::Problem,
+};
 
 const REVISION: &str = "2025-06-18";
 
@@ -20,6 +26,21 @@ pub(crate) struct Tools {
 #[derive(Debug, thiserror::Error)]
 #[error("the thread's token has been replaced or ended; get a new one with `hallpass connect` or `hallpass join`")]
 pub(super) struct TokenEnded;
+
+/// What the server answers to a tool call.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Outcome {
+    Result { result: CallToolResult },
+    Error { error: ErrorData },
+}
+
+/// The text of a result that is an error.
+#[derive(Deserialize)]
+struct Failure {
+    code: String,
+    message: String,
+}
 
 impl Tools {
     /// The endpoint is stateless, so there is no handshake.
@@ -44,40 +65,37 @@ impl Tools {
     /// The tool's result. A refusal is an error that starts with its code.
     pub async fn call(&self, tool: &str, arguments: Value) -> Result<Value> {
         let params = json!({"name": tool, "arguments": arguments});
-        let request = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
-        let mut answer = self.exchange(&request).await?.unwrap_or_default();
-        let mut result =
-            answer.get_mut("result").map(Value::take).ok_or_else(|| anyhow!("{tool} failed: {}", answer["error"]))?;
-        if result["isError"] == true {
-            let refusal: Value = serde_json::from_str(result["content"][0]["text"].as_str().unwrap_or_default())?;
-            let field = |name: &str| refusal[name].as_str().unwrap_or_default().to_owned();
-            bail!("{}: {}", field("code"), field("message"));
+        let request = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).to_string();
+        let answer = self.exchange(&Envelope::parse(&request)?, request).await?;
+        let result = match serde_json::from_value(answer.unwrap_or_default())? {
+            Outcome::Result { result } => result,
+            Outcome::Error { error } => bail!("{tool} failed: {}", error.message),
+        };
+        if result.is_error == Some(true) {
+            let text = result.content.first().and_then(|block| block.as_text()).context("a refusal has no text")?;
+            let Failure { code, message } = serde_json::from_str(&text.text)?;
+            bail!("{code}: {message}");
         }
-        Ok(result["structuredContent"].take())
+        Ok(result.structured_content.unwrap_or_default())
     }
 
-    /// Posts one JSON-RPC message, and returns the server's answer if it has one.
-    pub async fn exchange(&self, message: &Value) -> Result<Option<Value>> {
-        let params = &message["params"];
-        let revision = params["_meta"]["io.modelcontextprotocol/protocolVersion"].as_str().unwrap_or(&self.revision);
-        let mut request = self.http.post(&self.url).bearer_auth(self.token.expose_secret()).json(message);
-        // From revision 2026-07-28, these headers must repeat the body. `initialize` has no revision yet.
-        let revision = Some(revision).filter(|_| message["method"] != "initialize");
-        let (method, name) = (message["method"].as_str(), params["name"].as_str());
-        for (header, value) in [("mcp-protocol-version", revision), ("mcp-method", method), ("mcp-name", name)] {
-            request = value.into_iter().fold(request, |request, value| request.header(header, value));
-        }
+    /// Posts a JSON-RPC message as it is written, and returns the server's answer if it has one.
+    pub(super) async fn exchange(&self, envelope: &Envelope, message: String) -> Result<Option<Value>> {
+        let request = self.http.post(&self.url).bearer_auth(self.token.expose_secret());
+        let request =
+            request.headers(envelope.headers(&self.revision)).header(header::CONTENT_TYPE, "application/json");
         let unreachable = || format!("no answer from hallpass at {}; is `hallpass serve` running?", self.url);
-        let response = request.send().await.with_context(unreachable)?;
+        let response = request.body(message).send().await.with_context(unreachable)?;
         let status = response.status();
-        match (status, response.json::<Value>().await) {
-            (StatusCode::ACCEPTED, _) => Ok(None),
-            (StatusCode::UNAUTHORIZED, _) => Err(TokenEnded.into()),
-            (_, Ok(answer)) if answer["id"] == message["id"] && answer.get("jsonrpc").is_some() => Ok(Some(answer)),
-            (_, answer) => {
-                let answer = answer.unwrap_or_default();
-                let detail = answer["detail"].as_str().or(answer["error"]["message"].as_str());
-                bail!("hallpass answered {status}: {}", detail.unwrap_or("no detail"))
+        let is_json_rpc = response.headers().get(header::CONTENT_TYPE).is_some_and(|it| it == "application/json");
+        match status {
+            StatusCode::ACCEPTED => Ok(None),
+            StatusCode::UNAUTHORIZED => Err(TokenEnded.into()),
+            _ if is_json_rpc => Ok(Some(response.json().await.with_context(unreachable)?)),
+            _ => {
+                let body = response.text().await.with_context(unreachable)?;
+                let detail = serde_json::from_str::<Problem>(&body).map_or(body, |problem| problem.detail);
+                bail!("hallpass answered {status}: {detail}")
             }
         }
     }

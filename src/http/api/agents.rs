@@ -4,8 +4,9 @@ use axum::{Json, extract::State, http::StatusCode};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, Paged, created, routes::routes};
+use super::{Created, Paged, created};
 use crate::{
     http::{
         App,
@@ -25,16 +26,17 @@ use crate::{
     },
 };
 
-routes!(
-    list_approvals,
-    allow,
-    refuse,
-    list_allowed_commands,
-    forget_command,
-    list_agents,
-    join_thread,
-    new_conversation
-);
+pub(super) fn router() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list_approvals))
+        .routes(routes!(allow))
+        .routes(routes!(refuse))
+        .routes(routes!(list_allowed_commands))
+        .routes(routes!(forget_command))
+        .routes(routes!(list_agents))
+        .routes(routes!(join_thread))
+        .routes(routes!(new_conversation))
+}
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

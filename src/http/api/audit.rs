@@ -3,8 +3,8 @@
 use axum::{Json, body, extract::State, http::header, response::IntoResponse};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::routes::routes;
 use crate::{
     http::{
         App,
@@ -19,7 +19,14 @@ use crate::{
     },
 };
 
-routes!(list_audit, export_audit, get_checkpoint, get_salt, get_trace);
+pub(super) fn router() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list_audit))
+        .routes(routes!(export_audit))
+        .routes(routes!(get_checkpoint))
+        .routes(routes!(get_salt))
+        .routes(routes!(get_trace))
+}
 
 #[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -2,11 +2,13 @@
 
 use axum::{body::Body, extract::State, http::header, response::IntoResponse};
 use tokio_util::io::ReaderStream;
+use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::routes::routes;
 use crate::{http::App, service::Result};
 
-routes!(back_up);
+pub(super) fn router() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(back_up))
+}
 
 /// Stream a copy of the database, to which `hallpass backup` adds the keys
 #[utoipa::path(post, path = "/backup", responses((status = OK, content_type = "application/octet-stream")))]

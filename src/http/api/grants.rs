@@ -3,8 +3,9 @@
 use axum::{Json, extract::State};
 use serde::Deserialize;
 use utoipa::IntoParams;
+use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, Stop, created, routes::routes};
+use super::{Created, Stop, created};
 use crate::{
     http::{
         App,
@@ -23,7 +24,16 @@ use crate::{
     },
 };
 
-routes!(create_grant, list_grants, get_grant, edit_grant, attenuate_grant, revoke_grant, renew_grant);
+pub(super) fn router() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(create_grant))
+        .routes(routes!(list_grants))
+        .routes(routes!(get_grant))
+        .routes(routes!(edit_grant))
+        .routes(routes!(attenuate_grant))
+        .routes(routes!(revoke_grant))
+        .routes(routes!(renew_grant))
+}
 
 #[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -3,8 +3,9 @@
 use axum::{Json, extract::State};
 use serde::Deserialize;
 use utoipa::IntoParams;
+use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, Paged, agents::Refusing, created, routes::routes};
+use super::{Created, Paged, agents::Refusing, created};
 use crate::{
     http::{
         App,
@@ -23,7 +24,14 @@ use crate::{
     },
 };
 
-routes!(list_handoffs, list_attention, list_grant_requests, approve_grant_request, refuse_grant_request);
+pub(super) fn router() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list_handoffs))
+        .routes(routes!(list_attention))
+        .routes(routes!(list_grant_requests))
+        .routes(routes!(approve_grant_request))
+        .routes(routes!(refuse_grant_request))
+}
 
 #[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -3,8 +3,9 @@
 use axum::{Json, extract::State};
 use serde::Deserialize;
 use utoipa::ToSchema;
+use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, Stop, created, routes::routes};
+use super::{Created, Stop, created};
 use crate::{
     http::{
         App,
@@ -23,7 +24,17 @@ use crate::{
     store::tables::KeyRecord,
 };
 
-routes!(list_keys, rotate_key, list_key_grants, retire_key, get_pause, pause_calls, resume_calls, revoke_all_grants);
+pub(super) fn router() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list_keys))
+        .routes(routes!(rotate_key))
+        .routes(routes!(list_key_grants))
+        .routes(routes!(retire_key))
+        .routes(routes!(get_pause))
+        .routes(routes!(pause_calls))
+        .routes(routes!(resume_calls))
+        .routes(routes!(revoke_all_grants))
+}
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

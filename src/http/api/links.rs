@@ -6,8 +6,9 @@ use axum::{Extension, Json, extract::State};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, Stop, created, routes::routes};
+use super::{Created, Stop, created};
 use crate::{
     http::{
         App,
@@ -26,7 +27,16 @@ use crate::{
     },
 };
 
-routes!(create_invite, list_invites, add_link, list_links, get_link, change_link, revoke_link);
+pub(super) fn router() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(create_invite))
+        .routes(routes!(list_invites))
+        .routes(routes!(add_link))
+        .routes(routes!(list_links))
+        .routes(routes!(get_link))
+        .routes(routes!(change_link))
+        .routes(routes!(revoke_link))
+}
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]

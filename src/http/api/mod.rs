@@ -4,6 +4,7 @@ mod agents;
 mod audit;
 mod backup;
 mod common;
+mod description;
 mod grants;
 mod handoffs;
 mod keys;
@@ -11,21 +12,19 @@ mod links;
 mod projects;
 mod queue;
 mod review;
-mod routes;
 mod sessions;
 mod t3;
-#[cfg(test)]
-mod tests;
 mod threads;
 mod verifiers;
 
-use axum::{Router, routing::get};
+use std::sync::Arc;
+
+use axum::{Json, Router, routing::get};
+use utoipa::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
 
 use self::common::{Created, Paged, Stop, created};
 use super::App;
-
-/// The code that generates it would be a twentieth of the program, so only a test has that.
-const DESCRIPTION: &str = include_str!("openapi.json");
 
 pub(super) fn router() -> Router<App> {
     let routers = [
@@ -44,7 +43,9 @@ pub(super) fn router() -> Router<App> {
         verifiers::router(),
         t3::router(),
     ];
-    let description = get(async || ([("content-type", "application/json")], DESCRIPTION));
-    let api = routers.into_iter().fold(Router::new(), Router::merge).route("/openapi.json", description);
-    Router::new().nest("/api/v1", api)
+    let api = routers.into_iter().fold(OpenApiRouter::new(), OpenApiRouter::merge);
+    let root = OpenApiRouter::with_openapi(description::Description::openapi());
+    let (router, description) = root.nest("/api/v1", api).split_for_parts();
+    let description = Arc::new(description::finish(description));
+    router.route("/api/v1/openapi.json", get(async move || Json(description)))
 }

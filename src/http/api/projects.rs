@@ -1,8 +1,9 @@
 //! `/projects`
 
 use axum::{Json, extract::State, http::StatusCode};
+use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, Paged, created, routes::routes};
+use super::{Created, Paged, created};
 use crate::{
     http::{
         App,
@@ -17,7 +18,14 @@ use crate::{
     },
 };
 
-routes!(create_project, list_projects, get_project, change_project, delete_project);
+pub(super) fn router() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(create_project))
+        .routes(routes!(list_projects))
+        .routes(routes!(get_project))
+        .routes(routes!(change_project))
+        .routes(routes!(delete_project))
+}
 
 /// Create a project
 #[utoipa::path(post, path = "/projects", request_body = NewProject, responses((status = CREATED, body = Project)))]

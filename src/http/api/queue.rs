@@ -1,8 +1,9 @@
 //! `/threads/{id}`: the user's messages, the queue, and stopping a run.
 
 use axum::{Json, extract::State};
+use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, Paged, Stop, created, routes::routes};
+use super::{Created, Paged, Stop, created};
 use crate::{
     http::{
         App,
@@ -17,7 +18,16 @@ use crate::{
     },
 };
 
-routes!(say, list_queue, clear_queue, cancel_run, release_run, interrupt_thread, continue_thread);
+pub(super) fn router() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(say))
+        .routes(routes!(list_queue))
+        .routes(routes!(clear_queue))
+        .routes(routes!(cancel_run))
+        .routes(routes!(release_run))
+        .routes(routes!(interrupt_thread))
+        .routes(routes!(continue_thread))
+}
 
 /// Send a thread a message as the user, which also resets its loop count
 #[utoipa::path(post, path = "/threads/{id}/messages", params(("Idempotency-Key" = Option<String>, Header)), request_body = UserMessage, responses((status = CREATED, body = Said)))]

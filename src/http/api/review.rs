@@ -3,8 +3,8 @@
 use axum::{Json, extract::State};
 use serde::Deserialize;
 use utoipa::IntoParams;
+use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::routes::routes;
 use crate::{
     http::{
         App,
@@ -15,7 +15,16 @@ use crate::{
     service::{Result, grants::NewGrant},
 };
 
-routes!(review_grants, review_reach, review_who, review_into, preview_fix, preview_grant, explain_call);
+pub(super) fn router() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(review_grants))
+        .routes(routes!(review_reach))
+        .routes(routes!(review_who))
+        .routes(routes!(review_into))
+        .routes(routes!(preview_fix))
+        .routes(routes!(preview_grant))
+        .routes(routes!(explain_call))
+}
 
 #[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -4,15 +4,22 @@ use axum::{Json, extract::State, http::StatusCode};
 use secrecy::ExposeSecret;
 use serde::Serialize;
 use utoipa::ToSchema;
+use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, created, routes::routes};
+use super::{Created, created};
 use crate::{
     http::{App, extract::Path},
     model::Timestamp,
     service::{Result, context::page::Page, identity::sessions::Browser},
 };
 
-routes!(create_sign_in_link, list_browsers, sign_out_all, sign_out);
+pub(super) fn router() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(create_sign_in_link))
+        .routes(routes!(list_browsers))
+        .routes(routes!(sign_out_all))
+        .routes(routes!(sign_out))
+}
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]

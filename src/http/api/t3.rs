@@ -3,17 +3,24 @@
 use std::sync::Arc;
 
 use axum::{Extension, Json};
+use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, created, routes::routes};
+use super::{Created, created};
 use crate::{
-    http::extract::Body,
+    http::{App, extract::Body},
     service::Result,
     t3::{AgentStart, Connect, Connector, StartedAgent, Status},
 };
 
 type T3 = Extension<Arc<Connector>>;
 
-routes!(t3_status, connect_t3, disconnect_t3, start_t3_agent);
+pub(super) fn router() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(t3_status))
+        .routes(routes!(connect_t3))
+        .routes(routes!(disconnect_t3))
+        .routes(routes!(start_t3_agent))
+}
 
 /// Show the connection to T3 Code
 #[utoipa::path(get, path = "/t3", responses((status = OK, body = Status)))]

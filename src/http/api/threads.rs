@@ -4,8 +4,9 @@ use axum::{Json, extract::State, http::StatusCode};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, Paged, created, routes::routes};
+use super::{Created, Paged, created};
 use crate::{
     http::{
         App,
@@ -24,17 +25,18 @@ use crate::{
     },
 };
 
-routes!(
-    create_thread,
-    list_threads,
-    get_thread,
-    change_thread,
-    delete_thread,
-    issue_thread_token,
-    get_timeline,
-    list_attachments,
-    detach
-);
+pub(super) fn router() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(create_thread))
+        .routes(routes!(list_threads))
+        .routes(routes!(get_thread))
+        .routes(routes!(change_thread))
+        .routes(routes!(delete_thread))
+        .routes(routes!(issue_thread_token))
+        .routes(routes!(get_timeline))
+        .routes(routes!(list_attachments))
+        .routes(routes!(detach))
+}
 
 #[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -4,8 +4,9 @@ use axum::{Json, extract::State, http::StatusCode};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, Paged, created, routes::routes};
+use super::{Created, Paged, created};
 use crate::{
     http::{
         App,
@@ -14,7 +15,9 @@ use crate::{
     service::{Result, context::page::Page, identity::verifiers::Verifier},
 };
 
-routes!(add_verifier, list_verifiers, remove_verifier);
+pub(super) fn router() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(add_verifier)).routes(routes!(list_verifiers)).routes(routes!(remove_verifier))
+}
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

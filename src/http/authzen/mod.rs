@@ -3,19 +3,21 @@
 mod request;
 
 use axum::{
-    Json, Router,
-    http::{HeaderMap, HeaderValue},
+    Extension, Json, Router,
+    extract::{Request, State},
+    http::HeaderMap,
+    middleware::{self, Next},
     response::{IntoResponse, Response},
-    routing::get,
+    routing::{get, post},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use self::request::{Action, Complete, Context, Entity, Item};
 use super::{
-    App,
-    auth::Admitted,
-    extract::{self, Object},
+    App, address,
+    auth::{self, CredentialKind},
+    extract::{self, Body, Object},
     log::REQUEST_ID,
 };
 use crate::{
@@ -27,14 +29,15 @@ use crate::{
     },
 };
 
-pub(super) const EVALUATION: &str = "/access/v1/evaluation";
-pub(super) const EVALUATIONS: &str = "/access/v1/evaluations";
+const EVALUATION: &str = "/access/v1/evaluation";
+const EVALUATIONS: &str = "/access/v1/evaluations";
 const MAX_BATCH: usize = 1000;
 
-/// The discovery document, which needs no credential.
-pub(super) fn router() -> Router<App> {
-    let describe = async |headers: HeaderMap| with_request_id(request_id(&headers), describe(&headers).into_response());
-    Router::new().route("/.well-known/authzen-configuration", get(describe))
+pub(super) fn router(service: &App) -> Router<App> {
+    let decisions = address::route(EVALUATION, post(evaluate)).merge(address::route(EVALUATIONS, post(evaluate_batch)));
+    auth::require(decisions, service, CredentialKind::Verifier)
+        .route("/.well-known/authzen-configuration", get(describe))
+        .layer(middleware::from_fn(echo_request_id))
 }
 
 #[derive(Deserialize)]
@@ -87,11 +90,11 @@ fn decide(tx: ReadTx, asker: &str, complete: Result<Complete>) -> Decision {
 }
 
 /// The caller as the audit log names it. Refuses a request that is not JSON, as the specification demands.
-fn asker(request: &Admitted) -> Result<String> {
-    if !extract::is_json(&request.parts.headers) {
+fn asker(identity: &Identity, headers: &HeaderMap) -> Result<String> {
+    if !extract::is_json(headers) {
         return Err(Refusal::invalid("an evaluation is JSON; send `Content-Type: application/json`"));
     }
-    Ok(if let Identity::Verifier(id) = &request.identity { ["verifier:", id].concat() } else { "user".into() })
+    Ok(if let Identity::Verifier(id) = identity { ["verifier:", id].concat() } else { "user".into() })
 }
 
 fn decide_one(app: &App, asker: &str, item: &Item) -> Result<Response> {
@@ -99,18 +102,26 @@ fn decide_one(app: &App, asker: &str, item: &Item) -> Result<Response> {
     app.read(|tx| Ok(Json(decide(tx, asker, Ok(complete))).into_response()))
 }
 
-pub(super) fn evaluate(app: &App, request: &Admitted) -> Result<Response> {
-    // Keeping track of the path to an error takes as long as parsing, so it is done only once there is an error.
-    let item =
-        serde_json::from_slice(&request.body).map(|Object(item)| item).or_else(|_| extract::json(&request.body))?;
-    decide_one(app, &asker(request)?, &item)
+async fn evaluate(
+    State(app): State<App>,
+    Extension(identity): Extension<Identity>,
+    headers: HeaderMap,
+    Body(item): Body<Item>,
+) -> Result<Response> {
+    decide_one(&app, &asker(&identity, &headers)?, &item)
 }
 
-pub(super) async fn evaluate_batch(app: &App, request: &Admitted) -> Result<Response> {
-    let Batch { subject, action, resource, context, evaluations, options } = extract::json(&request.body)?;
-    let (asker, defaults) = (asker(request)?, Item { subject, action, resource, context });
+async fn evaluate_batch(
+    State(app): State<App>,
+    Extension(identity): Extension<Identity>,
+    headers: HeaderMap,
+    Body(batch): Body<Batch>,
+) -> Result<Response> {
+    let asker = asker(&identity, &headers)?;
+    let Batch { subject, action, resource, context, evaluations, options } = batch;
+    let defaults = Item { subject, action, resource, context };
     let Some(items) = evaluations.filter(|items| !items.is_empty()) else {
-        return decide_one(app, &asker, &defaults);
+        return decide_one(&app, &asker, &defaults);
     };
     if items.len() > MAX_BATCH {
         return Err(Refusal::invalid(format!("a batch has at most {MAX_BATCH} evaluations; split it")));
@@ -138,7 +149,7 @@ pub(super) async fn evaluate_batch(app: &App, request: &Admitted) -> Result<Resp
 
 /// A client must refuse a document that names another base than the one it asked, so the base comes from the request,
 /// whose `Host` the guard has checked.
-fn describe(headers: &HeaderMap) -> Json<Value> {
+async fn describe(headers: HeaderMap) -> Json<Value> {
     let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let secure = text("x-forwarded-proto").split(',').next().is_some_and(|it| it.trim().eq_ignore_ascii_case("https"));
     let base = format!("{}://{}", if secure { "https" } else { "http" }, text("host"));
@@ -149,12 +160,10 @@ fn describe(headers: &HeaderMap) -> Json<Value> {
     }))
 }
 
-pub(super) fn request_id(headers: &HeaderMap) -> Option<HeaderValue> {
-    headers.get(REQUEST_ID).cloned()
-}
-
 /// The specification demands the caller's id on every answer, a refusal too.
-pub(super) fn with_request_id(id: Option<HeaderValue>, mut response: Response) -> Response {
+async fn echo_request_id(request: Request, next: Next) -> Response {
+    let id = request.headers().get(REQUEST_ID).cloned();
+    let mut response = next.run(request).await;
     if let Some(id) = id {
         response.headers_mut().insert(REQUEST_ID, id);
     }

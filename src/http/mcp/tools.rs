@@ -1,104 +1,115 @@
-//! `tools/list` and `tools/call`
+//! The MCP server: its description, `tools/list` and `tools/call`.
 
-use axum::{http::StatusCode, response::Response};
-use serde_json::{Map, Value, json};
+use std::sync::{Arc, LazyLock};
 
-use super::{
-    message::Params,
-    rpc::{self, Error, INVALID_PARAMS},
+use axum::http::request::Parts;
+use rmcp::{
+    ErrorData, RoleServer, ServerHandler,
+    model::{
+        CacheScope, CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, JsonObject,
+        ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
+    },
+    service::RequestContext,
 };
+use serde_json::{Value, json};
+
 use crate::{
+    http::App,
     link::Links,
     service::{
-        Code, Refusal, Result, Service,
-        identity::credentials::ThreadCredential,
-        tools::{self, Answer, DEFINITIONS, Definition, Effect, Parsed},
+        Code, Refusal, Result,
+        identity::credentials::{Identity, ThreadCredential},
+        tools::{DEFINITIONS, Definition, Effect, INSTRUCTIONS, Parsed},
     },
 };
 
-pub(super) fn list() -> Value {
-    let describe = |tool: &Definition| {
-        json!({
-            "name": tool.name,
-            "title": tool.title,
-            "description": tool.schema.description(),
-            "inputSchema": tool.schema.published(),
-            "annotations": {
-                "readOnlyHint": tool.effect == Effect::ReadOnly,
-                "destructiveHint": tool.effect == Effect::Destructive,
-                "idempotentHint": tool.effect != Effect::Destructive,
-                "openWorldHint": false,
-            },
-        })
-    };
-    DEFINITIONS.iter().map(describe).collect()
+static LISTED: LazyLock<Vec<Tool>> = LazyLock::new(|| DEFINITIONS.iter().map(describe).collect());
+
+fn describe(tool: &Definition) -> Tool {
+    let annotations = ToolAnnotations::new()
+        .read_only(tool.effect == Effect::ReadOnly)
+        .destructive(tool.effect == Effect::Destructive)
+        .idempotent(tool.effect != Effect::Destructive)
+        .open_world(false);
+    Tool::new(tool.name, tool.schema.description(), tool.schema.published())
+        .with_title(tool.title)
+        .with_annotations(annotations)
 }
 
-pub(super) struct ToolCall {
-    tool: &'static Definition,
-    arguments: Map<String, Value>,
-}
-
-impl ToolCall {
-    pub fn new(params: Params) -> Result<Self, Error> {
-        let status = if params.lacks_capabilities() { StatusCode::BAD_REQUEST } else { StatusCode::OK };
-        let invalid = |message: String| Error::new(INVALID_PARAMS, message).with_status(status);
-        let Params { name, arguments, .. } = params;
-        let name = name.as_str().unwrap_or_default().trim();
-        let tool = DEFINITIONS.iter().find(|tool| tool.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
-            let names = Vec::from_iter(DEFINITIONS.iter().map(|tool| tool.name)).join(", ");
-            invalid(format!("no such tool; there are {names}"))
-        })?;
-        match arguments {
-            Value::Object(arguments) => Ok(Self { tool, arguments }),
-            Value::Null => Ok(Self { tool, arguments: Map::new() }),
-            _ => Err(invalid("arguments must be an object".into())),
-        }
-    }
-
-    /// A caller that hangs up drops this future, which ends a wait. The writer finishes a write either way.
-    pub async fn answer(self, service: &Service, links: &Links, credential: &ThreadCredential) -> Result<Answer> {
-        let answer = async {
-            service.presence.note_call(credential.thread(), service.now())?;
-            let Parsed { call, route, ignored } = self.tool.parse(self.arguments)?;
-            let answer = links.answer(credential, route, call).await?;
-            if ignored.is_empty() {
-                return Ok(answer);
-            }
-            let mut answer = json!(answer);
-            answer["ignoredArguments"] = ignored.into();
-            tools::answer(&answer)
-        };
-        answer.await.inspect_err(|refusal| {
-            // The access check counts its own refusals.
-            if matches!(refusal.code, Code::RateLimited | Code::QueueFull | Code::ParentNotActive) {
-                service.count_thread_refusal(credential.thread(), "call", refusal.code);
-            }
-        })
-    }
-}
-
-/// Some agents show their model only the text, and others only the structure, so a result has both.
-pub(super) fn respond(id: &Value, answer: Result<Answer>, is_stateless: bool) -> Response {
-    let answer = answer.map_err(|Refusal { code, message }| {
-        json!({ "_tag": "OrchestratorMcpFailure", "code": code, "message": message }).to_string()
-    });
-    let text = answer.as_ref().map_or_else(String::as_str, Answer::as_json);
-    rpc::respond(id, text.len() * 5 / 2, |body| {
-        body.extend_from_slice(br#"{"content":[{"type":"text","text":"#);
-        serde_json::to_writer(&mut *body, text)?;
-        let mut push = |json: &str| body.extend_from_slice(json.as_bytes());
-        push("}],");
-        if is_stateless {
-            push(r#""resultType":"complete","#);
-        }
-        if answer.is_ok() {
-            push(r#""isError":false,"structuredContent":"#);
-            push(text);
-        } else {
-            push(r#""isError":true"#);
-        }
-        push("}");
-        Ok(())
+fn find(name: &str) -> Result<&'static Definition, ErrorData> {
+    DEFINITIONS.iter().find(|tool| tool.name.eq_ignore_ascii_case(name.trim())).ok_or_else(|| {
+        let names = Vec::from_iter(DEFINITIONS.iter().map(|tool| tool.name)).join(", ");
+        ErrorData::invalid_params(format!("no such tool; there are {names}"), None)
     })
+}
+
+#[derive(Clone)]
+pub(super) struct Tools {
+    pub service: App,
+    pub links: Arc<Links>,
+}
+
+impl Tools {
+    /// Some agents show their model only the text, and others only the structure, so a result has both.
+    async fn call(
+        &self,
+        caller: &ThreadCredential,
+        tool: &Definition,
+        arguments: JsonObject,
+    ) -> Result<CallToolResult> {
+        self.service.presence.note_call(caller.thread(), self.service.now())?;
+        let Parsed { call, route, ignored } = tool.parse(arguments)?;
+        let answer = self.links.answer(caller, route, call).await?;
+        let mut answer: Value = serde_json::from_str(answer.as_json()).map_err(|error| Refusal::unwritable(&error))?;
+        if !ignored.is_empty() {
+            answer["ignoredArguments"] = ignored.into();
+        }
+        Ok(CallToolResult::structured(answer))
+    }
+
+    /// A refusal is a result, and no error of the protocol, so that the model reads it.
+    fn refuse(&self, caller: &ThreadCredential, Refusal { code, message }: Refusal) -> CallToolResult {
+        // The access check counts its own refusals.
+        if matches!(code, Code::RateLimited | Code::QueueFull | Code::ParentNotActive) {
+            self.service.count_thread_refusal(caller.thread(), "call", code);
+        }
+        let failure = json!({ "_tag": "OrchestratorMcpFailure", "code": code, "message": message });
+        CallToolResult::error(vec![ContentBlock::text(failure.to_string())])
+    }
+}
+
+impl ServerHandler for Tools {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("hallpass", env!("CARGO_PKG_VERSION")))
+            .with_instructions(INSTRUCTIONS)
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let mut list = ListToolsResult::with_all_items(LISTED.clone());
+        list.ttl_ms = Some(0);
+        list.cache_scope = Some(CacheScope::Private);
+        Ok(list)
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let identity = context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get());
+        let Some(Identity::Thread(caller)) = identity else {
+            return Err(ErrorData::internal_error("the request has no thread", None));
+        };
+        let tool = find(&request.name)?;
+        // Boxed, since rmcp moves this future several times.
+        let call = Box::pin(self.call(caller, tool, request.arguments.unwrap_or_default()));
+        // A caller that hangs up ends a wait. The writer finishes a write either way.
+        let outcome = context.ct.run_until_cancelled(call).await.unwrap_or_else(|| Err(Refusal::stopping()));
+        Ok(outcome.unwrap_or_else(|refusal| self.refuse(caller, refusal)).into())
+    }
 }

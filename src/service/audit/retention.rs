@@ -1,5 +1,7 @@
 //! Dropping the oldest entries, a block at a time, and keeping the hash from which the rest follow.
 
+use std::ops::Bound;
+
 use serde_json::json;
 
 use super::{
@@ -9,6 +11,7 @@ use super::{
     search::{BLOCKS, Block},
 };
 use crate::{
+    model::Timestamp,
     service::{ReadTx, Result, WriteTx},
     store::Table,
 };
@@ -16,15 +19,36 @@ use crate::{
 /// The last entry that was dropped.
 pub(super) static PRUNED: Table<(), Link> = Table::new("audit_pruned");
 
-/// The oldest block, if all of it is past its time and the chain goes on after it.
-fn due(tx: ReadTx) -> Result<Option<Block>> {
-    let (days, head) = (tx.context.config.audit.keep_days, head(tx.db)?);
-    let old = |block: &Block| tx.now.as_second() - block.latest.as_second() > i64::from(days) * 86_400;
-    Ok(tx.db.all(&BLOCKS).first()?.filter(|block| days > 0 && old(block) && block.last < head.seq))
+/// The days on which the server has run, as its clock gave them, counted from 1970 in UTC.
+static DAYS_RUN: Table<u64, ()> = Table::new("audit_days_run");
+
+fn day(time: Timestamp) -> u64 {
+    time.as_second().max(0).unsigned_abs() / 86_400
 }
 
-/// Drops one block, and says whether there is more to drop.
+/// Whether the server has run on more than `days` days between that of `time` and today.
+///
+/// The clock alone cannot tell a long stop from a wrong date. Counted so, a clock that jumps ahead ages nothing.
+fn is_older(tx: ReadTx, time: Timestamp, days: usize) -> Result<bool> {
+    let (then, today) = (day(time), day(tx.now));
+    if then >= today {
+        return Ok(false);
+    }
+    let mut between = tx.db.range(&DAYS_RUN, Bound::Excluded(&then), Bound::Excluded(&today));
+    Ok(between.nth(days).transpose()?.is_some())
+}
+
+/// The oldest block, if all of it is past its time and the chain goes on after it.
+fn due(tx: ReadTx) -> Result<Option<Block>> {
+    let days = tx.context.config.audit.keep_days as usize;
+    let Some(block) = tx.db.all(&BLOCKS).first()? else { return Ok(None) };
+    let is_due = days > 0 && block.last < head(tx.db)?.seq && is_older(tx, block.latest, days)?;
+    Ok(is_due.then_some(block))
+}
+
+/// Notes that the server ran today. Drops one block, and says whether there is more to drop.
 pub(crate) fn prune(tx: &mut WriteTx) -> Result<bool> {
+    tx.db.put(&DAYS_RUN, &day(tx.now), &())?;
     let Some(block) = due(tx.read())? else { return Ok(false) };
     let last: Link = decode(tx.db.need(&AUDIT, &block.last))?;
     for seq in block.entries() {

@@ -46,6 +46,14 @@ impl Log {
         self.second.fetch_add(seconds, Ordering::Relaxed);
     }
 
+    /// Lets days pass, with a clean-up on each.
+    async fn run_for(&self, days: u32) {
+        for _ in 0..days {
+            self.pass(DAY);
+            self.service.clean_up().await.unwrap();
+        }
+    }
+
     /// Records the events, and signs the last.
     async fn add(&self, events: impl IntoIterator<Item = Event>) {
         let events = Vec::from_iter(events);
@@ -223,14 +231,12 @@ async fn retention_drops_only_old_blocks_and_says_so() {
     let early = log.service.audit_checkpoint().await.unwrap();
     log.fill(2 * BLOCK).await;
     let late = log.service.audit_checkpoint().await.unwrap();
-    log.pass(2 * DAY);
+    log.run_for(2).await;
     log.fill(BLOCK).await;
-    log.pass(28 * DAY);
-    log.service.clean_up().await.unwrap();
+    log.run_for(29).await;
     assert_eq!(log.verify(&log.export().await, std::slice::from_ref(&early)).unwrap().pruned, 0);
 
-    log.pass(1);
-    log.service.clean_up().await.unwrap();
+    log.run_for(1).await;
     let export = log.export().await;
     assert_eq!(log.verify(&export, &[late]).unwrap().pruned, 2 * BLOCK);
     assert!(matches!(log.verify(&export, &[early]), Err(Fault::Pruned { kept: 10, .. })));
@@ -242,12 +248,39 @@ async fn retention_drops_only_old_blocks_and_says_so() {
 }
 
 #[tokio::test]
+async fn a_clock_that_jumps_ahead_drops_nothing_then_or_later() {
+    let log = Log::new("[audit]\nkeep_days = 3").await;
+    let pruned = async || log.verify(&log.export().await, &[]).unwrap().pruned;
+    log.fill(BLOCK + 1).await;
+    log.run_for(3).await;
+    for jump in [730 * DAY, 0, 3600, -730 * DAY - 3600] {
+        log.pass(jump);
+        log.service.clean_up().await.unwrap();
+        assert_eq!(pruned().await, 0, "after a jump of {jump} s");
+    }
+    log.run_for(1).await;
+    assert_eq!(pruned().await, 0);
+    log.run_for(1).await;
+    assert_eq!(pruned().await, BLOCK);
+}
+
+#[tokio::test]
+async fn what_was_logged_under_a_clock_that_was_behind_is_kept_when_it_is_set_right() {
+    let log = Log::new("").await;
+    log.pass(-20_000 * DAY);
+    log.fill(BLOCK + 1).await;
+    log.service.clean_up().await.unwrap();
+    log.pass(20_000 * DAY);
+    log.run_for(2).await;
+    assert_eq!(log.verify(&log.export().await, &[]).unwrap().pruned, 0);
+}
+
+#[tokio::test]
 async fn retention_never_takes_the_newest_entry_and_can_be_turned_off() {
     for (config, count) in [("[audit]\nkeep_days = 1", BLOCK), ("[audit]\nkeep_days = 0", BLOCK + 1)] {
         let log = Log::new(config).await;
         log.fill(count).await;
-        log.pass(5000 * DAY);
-        log.service.clean_up().await.unwrap();
+        log.run_for(5).await;
         assert_eq!(entries(&log.export().await).count() as u64, count);
     }
 }

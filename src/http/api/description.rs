@@ -1,4 +1,4 @@
-//! Generates `openapi.json` from the handlers. `HALLPASS_REWRITE_OPENAPI=1 cargo test --lib openapi` writes it.
+//! The parts of the OpenAPI description that no handler declares.
 
 use utoipa::{
     OpenApi,
@@ -9,7 +9,6 @@ use utoipa::{
     },
 };
 
-use super::*;
 use crate::http::problem;
 
 #[derive(OpenApi)]
@@ -18,10 +17,10 @@ use crate::http::problem;
     security(("admin" = [])),
     components(schemas(problem::Problem))
 )]
-struct Description;
+pub(super) struct Description;
 
 /// Adds what is the same for every route: the credential, the ids in its path, and the form of a refusal.
-fn finish(mut description: openapi::OpenApi) -> openapi::OpenApi {
+pub(super) fn finish(mut description: openapi::OpenApi) -> openapi::OpenApi {
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     description.components.get_or_insert_default().add_security_scheme("admin", bearer);
     let problem = Content::new(Some(Ref::from_schema_name("Problem")));
@@ -40,30 +39,4 @@ fn finish(mut description: openapi::OpenApi) -> openapi::OpenApi {
         }
     }
     description
-}
-
-#[test]
-fn openapi_json_is_what_the_handlers_declare() {
-    let parts = [
-        projects::Description::openapi(),
-        threads::Description::openapi(),
-        queue::Description::openapi(),
-        grants::Description::openapi(),
-        handoffs::Description::openapi(),
-        keys::Description::openapi(),
-        agents::Description::openapi(),
-        sessions::Description::openapi(),
-        links::Description::openapi(),
-        review::Description::openapi(),
-        audit::Description::openapi(),
-        backup::Description::openapi(),
-        verifiers::Description::openapi(),
-        t3::Description::openapi(),
-    ];
-    let whole = parts.into_iter().fold(Description::openapi(), |whole, part| whole.nest("/api/v1", part));
-    let generated = finish(whole).to_json().unwrap() + "\n";
-    if std::env::var_os("HALLPASS_REWRITE_OPENAPI").is_some() {
-        return std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/src/http/api/openapi.json"), generated).unwrap();
-    }
-    assert!(generated == DESCRIPTION, "run `HALLPASS_REWRITE_OPENAPI=1 cargo test --lib openapi`, and commit the file");
 }
