@@ -31,18 +31,19 @@ pub fn idle() {
     report_memory("Idle, after a hand-off", w.pid());
 }
 
+/// Each caller has a finished run in another project, and one in its own.
 pub fn wait() {
-    let (w, (_running, empty)) = (Server::with().flags(&NO_LOOP_LIMIT).world(), baseline::empty_tool());
+    let w = Server::with().flags(&NO_LOOP_LIMIT).world();
     let planners = planners(&w);
-    planners.iter().for_each(|planner| drop(planner.send(&w.worker, "work").unwrap()));
-    w.worker.drain();
-    let wait = |caller: &Thread| raw(&caller.tool_request("t3_thread_wait", json!({"threadId": "worker"})));
-    let (waits, nothing): (Vec<_>, _) = (planners.iter().map(wait).collect(), wait(&empty));
-    let rounds = rounds(|_| {
-        let own = load(w.port(), CALLERS, 20_000, COMPLETED, |n| &waits[n % CALLERS]);
-        (own, load(empty.endpoint.port(), CALLERS, 20_000, ANSWERED, |_| &nothing))
+    let [across, within] = [&w.worker, &w.aide].map(|target| {
+        planners.iter().for_each(|planner| drop(planner.send(target, "work").unwrap()));
+        target.drain();
+        let wait = |caller: &Thread| raw(&caller.tool_request("t3_thread_wait", json!({"threadId": target.id})));
+        Vec::from_iter(planners.iter().map(wait))
     });
-    report("A wait on a finished run, beside an empty tool", "a second", &rounds, |it| it.per_second);
+    let run = |waits: &[Vec<u8>]| load(w.port(), CALLERS, 20_000, COMPLETED, |n| &waits[n % CALLERS]);
+    let rounds = rounds(|_| (run(&across), run(&within)));
+    report("A wait across projects, beside the same wait in one project", "a second", &rounds, |it| it.per_second);
 }
 
 /// Each hand-off has a thread of its own, as after `handoff_start`. One that has begun costs more, for its activity.

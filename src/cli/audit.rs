@@ -10,21 +10,23 @@ use anyhow::{Context as _, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
 use reqwest::Method;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     Context, Exit,
-    client::{Client, given},
+    client::Client,
     describe::Names,
-    output::{self, Column, Output, cell},
-    responses::Page,
+    output::{self, Output, cell},
     time,
 };
 use crate::{
     grant::PublicKey,
+    http::api::audit::{self as api, Salt},
     model::ThreadId,
-    service::audit::{chain::Checkpoint, verify},
+    service::{
+        audit::{Entry, Event, chain::Checkpoint, verify},
+        context::page::Page,
+    },
 };
 
 #[derive(clap::Subcommand)]
@@ -80,15 +82,20 @@ pub(super) struct Filter {
 }
 
 impl Filter {
-    async fn query(&self, api: &Client) -> Result<Value> {
-        let mut query =
-            json!({ "correlationId": self.correlation, "kind": self.kind, "since": self.since, "until": self.until });
+    async fn query(&self, api: &Client) -> Result<api::Filter> {
+        let mut query = api::Filter {
+            correlation_id: self.correlation.clone(),
+            kind: self.kind.clone(),
+            since: self.since,
+            until: self.until,
+            ..api::Filter::default()
+        };
         if let Some(name) = &self.grant {
-            query["grantId"] = api.grant(name).await?.into();
+            query.grant_id = Some(api.grant(name).await?);
         }
         if let Some(name) = &self.thread {
             match api.thread(name).await {
-                Ok(id) => query["threadId"] = id.into(),
+                Ok(id) => query.thread_id = Some(id),
                 Err(unknown) => {
                     let (environment, id) = match name.split_once('/') {
                         Some((link, id)) => match api.link(link, |_| true).await {
@@ -97,60 +104,61 @@ impl Filter {
                         },
                         None => (None, name.as_str()),
                     };
-                    let id = id.parse::<ThreadId>().ok();
-                    let thread = given(json!({ "threadId": id, "environmentId": environment, "limit": 1 }));
+                    let Ok(id) = id.parse::<ThreadId>() else { return Err(unknown) };
+                    let first = api::Filter {
+                        thread_id: Some(id),
+                        environment_id: environment,
+                        limit: Some(1),
+                        ..api::Filter::default()
+                    };
                     // The log outlives a thread, but a misspelt name must not look like a thread that did nothing.
-                    if id.is_none()
-                        || api.json(api.request(Method::GET, "/audit").query(&thread)).await?["items"] == json!([])
-                    {
+                    if api.query::<Page<Entry>>("/audit", &first).await?.items.is_empty() {
                         return Err(unknown);
                     }
-                    (query["threadId"], query["environmentId"]) = (json!(id), thread["environmentId"].clone());
+                    query.thread_id = first.thread_id;
+                    query.environment_id = first.environment_id;
                 }
             }
         }
-        Ok(given(query))
+        Ok(query)
     }
 }
 
 async fn list(api: &Client, out: Output, filter: &Filter) -> Result<()> {
-    const COLUMNS: &[Column] = &[
-        ("SEQ", "seq"),
-        ("TIME", "at"),
-        ("KIND", "kind"),
-        ("ACTOR", "actor"),
-        ("THREAD", "thread"),
-        ("GRANT", "grantId"),
-        ("DETAIL", "detail"),
-    ];
     let (mut query, mut items) = (filter.query(api).await?, Vec::new());
     let most = if filter.limit == 0 { usize::MAX } else { filter.limit };
     let cursor = loop {
-        query["limit"] = (most - items.len()).min(1000).into();
-        let page: Page<Value> = api.fetch(api.request(Method::GET, "/audit").query(&query)).await?;
+        query.limit = Some((most - items.len()).min(1000));
+        let page: Page<Entry> = api.query("/audit", &query).await?;
         items.extend(page.items);
         match page.next_cursor {
-            Some(cursor) if items.len() < most => query["cursor"] = cursor.into(),
+            Some(cursor) if items.len() < most => query.cursor = Some(cursor),
             last => break last,
         }
     };
     if out.json {
-        return Output::print_json(&json!({ "items": items, "nextCursor": cursor }));
+        return Output::print_json(&Page { items, next_cursor: cursor });
     }
     let (here, names) = (format!("{}/", api.info.environment_id), Names::fetch(api, out).await?);
-    for entry in &mut items {
-        entry["detail"] = names.apply(&summary(entry)).into();
-        for key in ["actor", "thread"] {
-            entry[key] = names.apply(&cell(&entry[key]).replace(&here, "")).into();
-        }
-    }
+    let party = |address: String| names.apply(&address.replace(&here, ""));
+    let row = |Entry { seq, at, event, .. }: &Entry| {
+        vec![
+            ("SEQ", cell(seq)),
+            ("TIME", output::local_time(*at)),
+            ("KIND", cell(&event.kind)),
+            ("ACTOR", party(cell(&event.actor))),
+            ("THREAD", party(cell(&event.thread))),
+            ("GRANT", cell(&event.grant_id)),
+            ("DETAIL", cell(&names.apply(&summary(event)))),
+        ]
+    };
     let none = match &filter.kind {
         Some(kind) => {
             format!("No entries match. If you expected some, check that {kind:?} is a kind, as grant.revoked is.")
         }
         None => "No entries match.".into(),
     };
-    out.table(items, COLUMNS, &none)?;
+    out.list(&items, &none, row)?;
     if cursor.is_some() {
         output::note("There are older entries; --limit 0 shows them all.");
     }
@@ -158,8 +166,8 @@ async fn list(api: &Client, out: Output, filter: &Filter) -> Result<()> {
 }
 
 /// The readable part of an entry's detail. `--json` has all of it.
-fn summary(entry: &Value) -> String {
-    let detail = Some(&entry["detail"]["terms"]).filter(|terms| terms.is_object()).unwrap_or(&entry["detail"]);
+fn summary(event: &Event) -> String {
+    let detail = event.detail.get("terms").filter(|terms| terms.is_object()).unwrap_or(&event.detail);
     let noise = ["sha256", "saltedSha256", "revocationId", "publicKey", "messageId", "runId", "senderRunId", "firstAt"];
     let fields = detail
         .as_object()
@@ -167,7 +175,7 @@ fn summary(entry: &Value) -> String {
         .flatten()
         .filter(|(key, value)| !value.is_null() && !noise.contains(&key.as_str()));
     let fields = fields.map(|(key, value)| format!("{key}={}", cell(value).replace(", ", ",")));
-    entry["correlationId"].as_str().map(String::from).into_iter().chain(fields).collect::<Vec<_>>().join(" ")
+    event.correlation_id.iter().cloned().chain(fields).collect::<Vec<_>>().join(" ")
 }
 
 async fn export(api: &Client) -> Result<()> {
@@ -235,12 +243,11 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
         Command::List(filter) => list(&context.client()?, out, &filter).await,
         Command::Export => export(&context.client()?).await,
-        Command::Checkpoint => output::print(&context.client()?.get("/audit/checkpoint").await?.to_string()),
+        Command::Checkpoint => {
+            let checkpoint: Checkpoint = context.client()?.get_as("/audit/checkpoint").await?;
+            output::print(&serde_json::to_string(&checkpoint)?)
+        }
         Command::Salt { seq } => {
-            #[derive(Deserialize)]
-            struct Salt {
-                salt: String,
-            }
             let found = context.client()?.get_as::<Salt>(&format!("/audit/{seq}/salt")).await?;
             out.say(&found, &found.salt)
         }

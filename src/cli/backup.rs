@@ -44,7 +44,7 @@ pub(super) enum Command {
 /// A backup holds every message and the secret keys, so no agent may be able to read it, even while it is written.
 async fn refuse_if_agents_can_read(context: &Context, folder: &Path) -> Result<()> {
     let projects: Vec<Project> = if context.folder.is_served() {
-        context.client()?.items_as("/projects", &[]).await?
+        context.client()?.list("/projects").await?
     } else {
         context.folder.projects(Timestamp::now())?
     };

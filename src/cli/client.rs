@@ -5,16 +5,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use reqwest::{Method, RequestBuilder, Response};
 use secrecy::{ExposeSecret, SecretString};
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{
-    output,
-    responses::{Page, Typed},
-};
+use super::output;
 use crate::{
     http::problem::Problem,
-    service::{Code, Refusal},
+    service::{Code, Refusal, admin::pause::PauseState, context::page::Page},
     store::{Folder, ServerInfo},
 };
 
@@ -94,47 +91,53 @@ impl Client {
         }
     }
 
-    /// Sends a request, and parses the response. No body at all is taken as `null`.
+    /// Sends a request, and parses the response.
     pub async fn fetch<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         let body = self.send(request).await?.bytes().await?;
-        serde_json::from_slice(if body.is_empty() { b"null" } else { &body })
+        serde_json::from_slice(&body)
             .context("cannot read the server's response; if you have upgraded hallpass, restart the server")
     }
 
-    pub async fn json(&self, request: RequestBuilder) -> Result<Value> {
-        self.fetch(request).await
-    }
-
-    pub async fn get_as<T: DeserializeOwned>(&self, path: &str) -> Result<Typed<T>> {
+    pub async fn get_as<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.fetch(self.request(Method::GET, path)).await
     }
 
-    pub async fn post_as<T: DeserializeOwned>(&self, path: &str, body: Value) -> Result<Typed<T>> {
-        self.fetch(self.request(Method::POST, path).json(&body)).await
+    pub async fn query<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> Result<T> {
+        self.fetch(self.request(Method::GET, path).query(query)).await
     }
 
-    pub async fn get(&self, path: &str) -> Result<Value> {
-        self.json(self.request(Method::GET, path)).await
+    pub async fn post_as<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        self.fetch(self.request(Method::POST, path).json(body)).await
     }
 
-    pub async fn post(&self, path: &str, body: Value) -> Result<Value> {
-        self.json(self.request(Method::POST, path).json(&body)).await
+    /// A `POST` that has no body.
+    pub async fn act<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.fetch(self.request(Method::POST, path)).await
     }
 
-    pub async fn patch(&self, path: &str, body: Value) -> Result<Value> {
-        self.json(self.request(Method::PATCH, path).json(&body)).await
+    pub async fn patch_as<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        self.fetch(self.request(Method::PATCH, path).json(body)).await
     }
 
-    pub async fn delete(&self, path: &str) -> Result<Value> {
-        self.json(self.request(Method::DELETE, path)).await
+    pub async fn delete_as<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.fetch(self.request(Method::DELETE, path)).await
+    }
+
+    /// A `DELETE` that has no response.
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        self.send(self.request(Method::DELETE, path)).await.map(drop)
     }
 
     /// Every item of a paged list.
-    pub async fn items_as<T: DeserializeOwned>(&self, path: &str, query: &[(&str, &str)]) -> Result<Vec<T>> {
+    pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
+        self.list_where(path, &()).await
+    }
+
+    pub async fn list_where<T: DeserializeOwned>(&self, path: &str, filter: &impl Serialize) -> Result<Vec<T>> {
         let (mut items, mut cursor) = (Vec::new(), None);
         loop {
             let page: Page<T> =
-                self.fetch(self.request(Method::GET, path).query(query).query(&[("cursor", cursor)])).await?;
+                self.fetch(self.request(Method::GET, path).query(filter).query(&[("cursor", cursor)])).await?;
             items.extend(page.items);
             cursor = page.next_cursor;
             if cursor.is_none() {
@@ -143,13 +146,25 @@ impl Client {
         }
     }
 
+    pub async fn get(&self, path: &str) -> Result<Value> {
+        self.get_as(path).await
+    }
+
+    pub async fn post(&self, path: &str, body: Value) -> Result<Value> {
+        self.post_as(path, &body).await
+    }
+
+    pub async fn patch(&self, path: &str, body: Value) -> Result<Value> {
+        self.patch_as(path, &body).await
+    }
+
     pub async fn items(&self, path: &str, query: &[(&str, &str)]) -> Result<Vec<Value>> {
-        self.items_as(path, query).await
+        self.list_where(path, &query).await
     }
 
     /// Warns if calls across projects are paused, since a grant then does less than it shows.
     pub async fn warn_if_paused(&self) -> Result<()> {
-        if self.get("/pause").await?["paused"] == true {
+        if self.get_as::<PauseState>("/pause").await?.paused {
             output::warn("calls across projects are paused, until `hallpass resume`");
         }
         Ok(())

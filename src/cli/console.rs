@@ -13,10 +13,10 @@ use url::{Host, Url};
 
 use super::{
     Context,
-    client::text,
-    output::{self, Column},
+    output::{self, cell, local_time},
 };
 use crate::{
+    http::api::sessions::SignInLink,
     model::ThreadId,
     service::{
         Service,
@@ -24,8 +24,6 @@ use crate::{
     },
     store::Folder,
 };
-
-const BROWSERS: &[Column] = &[("ID", "id"), ("BROWSER", "name"), ("SIGNED IN", "createdAt"), ("UNTIL", "expiresAt")];
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -120,22 +118,22 @@ async fn open(context: &Context, options: Open) -> Result<()> {
         );
     }
     let api = context.client()?;
-    let made = api.post("/sign-in-links", json!({})).await?;
-    let base = match (options.url, made["proxyUrl"].as_str()) {
+    let made: SignInLink = api.act("/sign-in-links").await?;
+    let base = match (options.url, made.proxy_url) {
         (Some(url), _) => url.origin().ascii_serialization(),
         (None, _) if !options.qr || !is_loopback(&api.info.url.parse()?) => api.info.url.clone(),
-        (None, Some(proxy)) => proxy.into(),
+        (None, Some(proxy)) => proxy,
         (None, None) => bail!(
             "a phone cannot reach {}; put a TLS proxy such as `tailscale serve` in front of it, add the proxy's name to \
              allowed_hosts in hallpass.toml, and restart the server",
             api.info.url
         ),
     };
-    let link = sessions::url(&base, "/", text(&made, "code"));
+    let link = sessions::url(&base, "/", &made.code);
     if options.qr && !context.out.json {
         print_qr(&link)?;
     }
-    context.out.say(&json!({ "url": link, "expiresAt": made["expiresAt"] }), &invitation(&link))?;
+    context.out.say(&json!({ "url": link, "expiresAt": made.expires_at }), &invitation(&link))?;
     if options.print || options.qr || context.out.json { Ok(()) } else { launch(&context.folder, &link) }
 }
 
@@ -143,8 +141,15 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
         Command::Open(options) => open(context, options).await,
         Command::Browser(Browser::List) => {
-            let browsers = context.client()?.items("/browsers", &[]).await?;
-            context.out.table(browsers, BROWSERS, "No browser is signed in; `hallpass open` signs one in.")
+            let browsers: Vec<sessions::Browser> = context.client()?.list("/browsers").await?;
+            context.out.list(&browsers, "No browser is signed in; `hallpass open` signs one in.", |it| {
+                vec![
+                    ("ID", cell(&it.id)),
+                    ("BROWSER", cell(&it.name)),
+                    ("SIGNED IN", local_time(it.created_at)),
+                    ("UNTIL", local_time(it.expires_at)),
+                ]
+            })
         }
         Command::Browser(Browser::SignOut { id, .. }) => {
             let path = id.as_ref().map_or_else(|| "/browsers".into(), |id| format!("/browsers/{id}"));

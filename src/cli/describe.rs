@@ -4,14 +4,16 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use serde_json::{Value, json};
 
 use super::{
-    client::{self, Client},
-    output::{self, Output, joined},
-    responses::{Author, Grant, Link, RevokedGrants, Typed},
+    client::Client,
+    output::{self, Output, cell},
+    resolve::{Named, is_active, is_outbound},
 };
-use crate::model::{EnvironmentId, ProjectId, text};
+use crate::{
+    model::{CreatedBy, EnvironmentId, GrantId, Project, ProjectId, text},
+    service::{grants::GrantView, links::view::LinkView, mailbox::timeline::Provenance},
+};
 
 #[derive(Default)]
 pub(super) struct Names {
@@ -24,18 +26,15 @@ fn is_uuid(id: &str) -> bool {
 }
 
 /// An agent may have chosen a title, so each is quoted, and has the start of its id beside it.
+fn by_uuid(all: &[impl Named]) -> impl Iterator<Item = (String, String)> {
+    let readable = |name: &str, id: &str| format!("{:?} ({})", text::clip(name, 60), text::clip(id, 8));
+    all.iter().filter(|it| is_uuid(it.id())).map(move |it| (it.id().into(), readable(it.name(), it.id())))
+}
+
 async fn names_by_uuid(api: &Client) -> Result<HashMap<String, String>> {
-    let mut names = HashMap::new();
-    for (path, field) in [("/projects", "name"), ("/threads", "title")] {
-        for item in api.items(path, &[]).await? {
-            let (id, name) = (client::text(&item, "id"), text::clip(client::text(&item, field), 60));
-            if is_uuid(id) {
-                names.insert(id.into(), format!("{name:?} ({})", text::clip(id, 8)));
-            }
-        }
-        if names.is_empty() {
-            break;
-        }
+    let mut names = HashMap::from_iter(by_uuid(&api.list::<Project>("/projects").await?));
+    if !names.is_empty() {
+        names.extend(by_uuid(&api.threads(None).await?));
     }
     Ok(names)
 }
@@ -46,14 +45,14 @@ impl Names {
         if out.json {
             return Ok(Self::default());
         }
-        let links: Vec<Link> = api.items_as("/links", &[]).await?;
+        let links: Vec<LinkView> = api.list("/links").await?;
         // A name that has since gone to a link with another environment would mislead.
-        let is_reused = |link: &Link| {
-            let rival = |other: &Link| other.name == link.name && other.environment_id != link.environment_id;
-            links.iter().any(|other| rival(other) && (other.is_active() || !link.is_active()))
+        let is_reused = |link: &LinkView| {
+            let rival = |other: &LinkView| other.name == link.name && other.environment_id != link.environment_id;
+            links.iter().any(|other| rival(other) && (is_active(other) || !is_active(link)))
         };
         let mut named = Vec::from_iter(links.iter().filter(|link| !is_reused(link)));
-        named.sort_by_key(|link| (link.is_active(), link.is_outbound()));
+        named.sort_by_key(|link| (is_active(link), is_outbound(link)));
         let links = named.into_iter().map(|link| (link.environment_id.clone(), link.name.clone())).collect();
         Ok(Self { links, by_uuid: names_by_uuid(api).await? })
     }
@@ -88,58 +87,53 @@ impl Names {
         text.split_inclusive('\n').map(|line| self.name_uuids(line)).collect()
     }
 
-    pub fn author(&self, author: &Author) -> String {
+    pub fn author(&self, author: &Provenance) -> String {
         let project = self.readable(author.sender_project_id.as_ref().map_or("-", ProjectId::as_str));
         let thread = author.sender_thread_id.as_ref().map(|id| self.readable(id.as_str()));
-        match (author.created_by.as_str(), thread, &author.sender_environment_id) {
-            ("user", ..) => "you".into(),
-            ("server", None, _) => "hallpass".into(),
+        match (author.created_by, thread, &author.sender_environment_id) {
+            (CreatedBy::User, ..) => "you".into(),
+            (CreatedBy::Server, None, _) => "hallpass".into(),
             (_, None, _) => "its agent".into(),
             (_, Some(thread), None) => format!("thread {thread} in {project}"),
             (_, Some(thread), Some(environment)) => format!("thread {thread} in {project} on {}", self.of(environment)),
         }
     }
 
-    fn holder(&self, grant: &Grant) -> String {
+    /// As the user would write it.
+    pub fn holder(&self, grant: &GrantView) -> String {
         let any = || format!("any thread on {}", self.of(&grant.source_environment_id));
         grant.source_thread_id.as_ref().map_or_else(any, |id| self.readable(id.as_str()).into())
     }
 
-    fn projects(&self, grant: &Grant) -> Vec<String> {
+    pub fn projects(&self, grant: &GrantView) -> Vec<String> {
         let is_remote = grant.source_thread_id.is_some() && grant.environment_id != grant.source_environment_id;
         let link = if is_remote { format!("{}/", self.of(&grant.environment_id)) } else { String::new() };
-        grant.target_project_ids.iter().map(|project| format!("{link}{}", self.readable(project.as_str()))).collect()
-    }
-
-    /// A grant for a table, with its holder and its projects as the user would write them.
-    pub fn grant_row(&self, grant: Typed<Grant>) -> Value {
-        let is_limited = !grant.taken_by_limits.is_empty();
-        let (holder, projects, mut row) = (self.holder(&grant), self.projects(&grant), grant.json);
-        if is_limited {
-            row["state"] = format!("{} (limited)", client::text(&row, "state")).into();
-        }
-        (row["sourceThreadId"], row["targetProjectIds"]) = (json!(holder), json!(projects));
-        row
+        grant
+            .terms
+            .target_project_ids
+            .iter()
+            .map(|project| format!("{link}{}", self.readable(project.as_str())))
+            .collect()
     }
 
     /// What a grant lets its holder do.
-    pub fn grant_sentence(&self, grant: &Grant) -> String {
+    pub fn grant_sentence(&self, grant: &GrantView) -> String {
         format!(
             "{} may {} in {}, up to the modes {} and {}, until {}.",
             self.holder(grant),
-            joined(&grant.operations),
-            joined(&self.projects(grant)),
-            grant.max_runtime_mode,
-            grant.max_interaction_mode,
-            grant.expires_at.map_or("you revoke it".into(), output::local_time),
+            cell(&grant.terms.operations),
+            cell(&self.projects(grant)),
+            grant.terms.max_runtime_mode,
+            grant.terms.max_interaction_mode,
+            grant.terms.expires_at.map_or("you revoke it".into(), output::local_time),
         )
     }
 }
 
-pub(super) fn revoked(answer: &RevokedGrants) -> String {
-    match &answer.revoked_grant_ids[..] {
+pub(super) fn revoked(ids: &[GrantId]) -> String {
+    match ids {
         [] => "There was no live grant to revoke.".into(),
-        ids => format!("Revoked {}.", joined(ids)),
+        ids => format!("Revoked {}.", cell(&ids)),
     }
 }
 

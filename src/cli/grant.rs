@@ -2,32 +2,44 @@
 
 use anyhow::{Result, ensure};
 use reqwest::Method;
-use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::{
     Context,
-    client::{Client, given},
+    client::Client,
     describe::{self, Names},
     grant_request,
-    output::{self, Column, Output},
+    output::{self, Fields, Output, cell, expiry_cell, time_cell},
     resolve::only,
-    responses::{Grant, RevokedGrants, Thread, Typed},
     time::{self, Expiry},
 };
-use crate::model::{EnvironmentId, InteractionMode, Operation, RuntimeMode, ThreadId, Timestamp};
+use crate::{
+    http::api::common::Stop,
+    model::{EnvironmentId, GrantId, InteractionMode, Operation, ProjectId, RuntimeMode, ThreadId, Timestamp},
+    service::{
+        admin::{
+            renewal::Renewal,
+            revocations::{Revocation, Revoked},
+            threads::ThreadView,
+        },
+        grants::{GrantChange, GrantState, GrantView, NewGrant},
+        requests::grant_requests::{GrantApproval, GrantRequestView},
+    },
+};
 
-const FIELDS: &[Column] = &[
-    ("ID", "id"),
-    ("STATE", "state"),
-    ("THREAD", "sourceThreadId"),
-    ("PROJECTS", "targetProjectIds"),
-    ("OPERATIONS", "operations"),
-    ("MAX MODE", "maxRuntimeMode"),
-    ("MAX INTERACTION", "maxInteractionMode"),
-    ("EXPIRES", "expiresAt"),
-    ("LAST USED", "lastUsedAt"),
-];
+fn fields(grant: &GrantView, names: &Names) -> Fields {
+    let note = if grant.taken_by_limits.is_empty() { "" } else { " (limited)" };
+    vec![
+        ("ID", cell(&grant.id)),
+        ("STATE", format!("{}{note}", grant.state)),
+        ("THREAD", cell(&names.holder(grant))),
+        ("PROJECTS", cell(&names.projects(grant))),
+        ("OPERATIONS", cell(&grant.terms.operations)),
+        ("MAX MODE", cell(&grant.terms.max_runtime_mode)),
+        ("MAX INTERACTION", cell(&grant.terms.max_interaction_mode)),
+        ("EXPIRES", expiry_cell(grant.terms.expires_at)),
+        ("LAST USED", time_cell(grant.last_used_at)),
+    ]
+}
 
 /// Every kind of id has the form of a thread's, and nothing of that form can alter a path.
 type RequestId = ThreadId;
@@ -37,13 +49,13 @@ type RequestId = ThreadId;
 pub(super) struct Terms {
     /// What it allows [default for a new grant: all but start and cancel]
     #[arg(long, visible_alias = "ops", value_delimiter = ',', value_name = "LIST")]
-    operations: Option<Vec<Operation>>,
+    pub operations: Option<Vec<Operation>>,
     /// The broadest runtime mode of a thread that may be sent to
     #[arg(long, visible_alias = "max-runtime-mode", value_name = "MODE")]
-    max_mode: Option<RuntimeMode>,
+    pub max_mode: Option<RuntimeMode>,
     /// The broadest interaction mode of a thread that may be sent to
     #[arg(long, value_name = "MODE")]
-    max_interaction_mode: Option<InteractionMode>,
+    pub max_interaction_mode: Option<InteractionMode>,
     /// 2h, 7d, a date (its start, in local time), a timestamp, or never
     #[arg(long, value_name = "WHEN")]
     expires: Option<Expiry>,
@@ -137,19 +149,14 @@ pub(super) enum Command {
 }
 
 impl Terms {
-    pub fn body(&self) -> Value {
-        let mut body = given(json!({
-            "operations": self.operations, "maxRuntimeMode": self.max_mode, "maxInteractionMode": self.max_interaction_mode,
-        }));
-        if let Some(Expiry(end)) = self.expires {
-            body["expiresAt"] = json!(end);
-        }
-        body
+    /// When a new grant ends, if it does.
+    pub fn expires_at(&self) -> Option<Timestamp> {
+        self.expires.and_then(|Expiry(end)| end)
     }
 }
 
 /// The environment and the ids of the projects that the user named.
-async fn targets(api: &Client, names: &[String]) -> Result<(Option<EnvironmentId>, Vec<String>)> {
+async fn targets(api: &Client, names: &[String]) -> Result<(Option<EnvironmentId>, Vec<ProjectId>)> {
     let names = names.iter().filter(|name| !name.trim().is_empty());
     let found = futures_util::future::try_join_all(names.map(|name| api.project_anywhere(name))).await?;
     let (mut environments, ids): (Vec<_>, _) = found.into_iter().unzip();
@@ -162,13 +169,13 @@ async fn targets(api: &Client, names: &[String]) -> Result<(Option<EnvironmentId
 }
 
 /// Says what a new or changed grant allows, and warns of what keeps it from doing all of that now.
-async fn report(api: &Client, out: Output, verb: &str, grant: Typed<Grant>) -> Result<()> {
+async fn report(api: &Client, out: Output, verb: &str, grant: GrantView) -> Result<()> {
     let is_local = grant.environment_id == grant.source_environment_id;
     let names = if is_local { Names::default() } else { Names::fetch(api, out).await? };
     out.say(&grant, &format!("{verb} {}: {}", grant.id, names.grant_sentence(&grant)))?;
     if let Some(thread) = &grant.source_thread_id {
-        let own = api.get_as::<Thread>(&format!("/threads/{thread}")).await?.runtime_mode;
-        if grant.max_runtime_mode > own {
+        let own = api.get_as::<ThreadView>(&format!("/threads/{thread}")).await?.modes.runtime;
+        if grant.terms.max_runtime_mode > own {
             output::warn(&format!("{thread} is in {own}, and can message no thread that is broader than itself"));
         }
     }
@@ -176,32 +183,24 @@ async fn report(api: &Client, out: Output, verb: &str, grant: Typed<Grant>) -> R
 }
 
 /// The id of the grant with this id, or of the one grant of the thread with this name that can be renewed.
-async fn expired(api: &Client, name: &str) -> Result<String> {
-    if api.by_id("/grants", &name.to_lowercase()).await?.is_some() || name.trim().starts_with("gr_") {
+async fn expired(api: &Client, name: &str) -> Result<GrantId> {
+    if api.by_id::<GrantView>("/grants", &name.to_lowercase()).await?.is_some() || name.trim().starts_with("gr_") {
         return api.grant(name).await;
     }
     let thread = api.thread(name).await?;
-    let grants = api.items_as::<Typed<Grant>>("/grants", &[("sourceThreadId", &thread), ("state", "expired")]).await?;
-    let found = Vec::from_iter(grants.into_iter().filter(|it| it.renewed_as_grant_id.is_none()).map(|it| it.json));
+    let mut found = api.grants(Some(thread.clone()), Some(GrantState::Expired)).await?;
+    found.retain(|it| it.renewed_as_grant_id.is_none());
     ensure!(
         !found.is_empty(),
         "the thread {thread} has no expired grant to renew; `hallpass grant edit --expires` extends a live one"
     );
-    only("grant", name, &found)
+    Ok(only(name, found)?.id)
 }
 
 async fn revoke(api: &Client, out: Output, grant: &str, cancel_queued: bool) -> Result<()> {
-    #[derive(Deserialize)]
-    struct Revoked {
-        #[serde(flatten)]
-        grant: Grant,
-        cancelled: usize,
-        queued: usize,
-        running: usize,
-    }
     let id = api.grant(grant).await?;
-    let revoked = api.post_as(&format!("/grants/{id}/revoke"), json!({ "cancelQueued": cancel_queued })).await?;
-    let Revoked { grant, cancelled, queued, running } = &*revoked;
+    let revoked = api.post_as(&format!("/grants/{id}/revoke"), &Stop { cancel_queued: Some(cancel_queued) }).await?;
+    let Revocation { grant, cancelled, queued, running } = &revoked;
     let mut text = format!("Revoked {id}.");
     if *cancelled > 0 {
         text += &format!(" Cancelled {cancelled} queued.");
@@ -222,29 +221,37 @@ async fn revoke(api: &Client, out: Output, grant: &str, cancel_queued: bool) -> 
 }
 
 async fn revoke_all(api: &Client, out: Output, cancel_queued: bool) -> Result<()> {
-    let answer = api.post_as::<RevokedGrants>("/revoke-all", json!({ "cancelQueued": cancel_queued })).await?;
+    let answer: Revoked = api.post_as("/revoke-all", &Stop { cancel_queued: Some(cancel_queued) }).await?;
     let queued = if cancel_queued {
         format!("Cancelled {} queued.", answer.cancelled)
     } else {
         "Messages that are already queued stay; --cancel-queued cancels them.".into()
     };
-    out.say(&answer, &format!("{} {queued}", describe::revoked(&answer)))
+    out.say(&answer, &format!("{} {queued}", describe::revoked(&answer.revoked_grant_ids)))
 }
 
 impl Change {
     /// Sends the change to the grant's path with `suffix`.
-    async fn send(&self, api: &Client, out: Output, method: Method, suffix: &str) -> Result<Typed<Grant>> {
-        let (path, mut body) = (format!("/grants/{}", api.grant(&self.grant).await?), self.terms.body());
+    async fn send(self, api: &Client, out: Output, method: Method, suffix: &str) -> Result<GrantView> {
+        let path = format!("/grants/{}", api.grant(&self.grant).await?);
+        let mut change = GrantChange {
+            target_project_ids: None,
+            operations: self.terms.operations,
+            max_runtime_mode: self.terms.max_mode,
+            max_interaction_mode: self.terms.max_interaction_mode,
+            expires_at: self.terms.expires.map(|Expiry(end)| end),
+        };
         if let Some(names) = &self.to {
-            let ((environment, projects), grant) = (targets(api, names).await?, api.get_as::<Grant>(&path).await?);
+            let (environment, projects) = targets(api, names).await?;
+            let grant: GrantView = api.get_as(&path).await?;
             ensure!(
                 environment.is_none_or(|it| it == grant.environment_id),
                 "the grant reaches {}, and cannot move; write a linked project as LINK/PROJECT",
                 Names::fetch(api, out).await?.of(&grant.environment_id)
             );
-            body["targetProjectIds"] = projects.into();
+            change.target_project_ids = Some(projects);
         }
-        api.fetch(api.request(method, &(path + suffix)).json(&body)).await
+        api.fetch(api.request(method, &(path + suffix)).json(&change)).await
     }
 }
 
@@ -252,38 +259,42 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let (api, out) = (&context.client()?, context.out);
     match command {
         Command::Create { thread, to, terms, dry_run } => {
-            let mut body = terms.body();
-            body["sourceThreadId"] = api.thread(&thread).await?.into();
-            let (environment, projects) = targets(api, &to).await?;
-            (body["environmentId"], body["targetProjectIds"]) = (json!(environment), projects.into());
+            let source_thread_id = api.thread(&thread).await?;
+            let (environment_id, target_project_ids) = targets(api, &to).await?;
+            let new = NewGrant {
+                source_thread_id,
+                environment_id,
+                target_project_ids,
+                expires_at: terms.expires_at(),
+                operations: terms.operations,
+                max_runtime_mode: terms.max_mode,
+                max_interaction_mode: terms.max_interaction_mode,
+            };
             if dry_run {
-                return super::review::dry_run(api, out, body).await;
+                return super::review::dry_run(api, out, &new).await;
             }
-            report(api, out, "Granted", api.post_as("/grants", body).await?).await
+            report(api, out, "Granted", api.post_as("/grants", &new).await?).await
         }
         Command::List { thread, all } => {
             let thread = match thread {
                 Some(name) => Some(api.thread(&name).await?),
                 None => None,
             };
-            let query = [thread.as_deref().map(|id| ("sourceThreadId", id)), (!all).then_some(("state", "active"))];
-            let grants = api.items_as::<Typed<Grant>>("/grants", &Vec::from_iter(query.into_iter().flatten())).await?;
+            let grants = api.grants(thread, (!all).then_some(GrantState::Active)).await?;
             let names = Names::fetch(api, out).await?;
-            let rows = grants.into_iter().map(|grant| if out.json { grant.json } else { names.grant_row(grant) });
             let none =
                 "No grants. Make one with `hallpass grant create THREAD --to PROJECT`; --all shows those that ended.";
-            out.table(rows.collect(), FIELDS, none)?;
+            out.list(&grants, none, |grant| fields(grant, &names))?;
             api.warn_if_paused().await
         }
         Command::Show { grant } => {
-            let grant = api.get_as::<Grant>(&format!("/grants/{}", api.grant(&grant).await?)).await?;
+            let grant = api.get_as::<GrantView>(&format!("/grants/{}", api.grant(&grant).await?)).await?;
             if out.json {
                 return Output::print_json(&grant);
             }
-            let (blocks, taken) = (grant.datalog.clone(), grant.taken_by_limits.clone());
-            out.record(&Names::fetch(api, out).await?.grant_row(grant), FIELDS)?;
-            taken.iter().try_for_each(|taken| output::print(&format!("The limit {taken}.")))?;
-            for (index, checks) in blocks.iter().enumerate() {
+            out.show(&grant, fields(&grant, &Names::fetch(api, out).await?))?;
+            grant.taken_by_limits.iter().try_for_each(|taken| output::print(&format!("The limit {taken}.")))?;
+            for (index, checks) in grant.datalog.iter().flatten().enumerate() {
                 output::print(&format!("\n// block {index}"))?;
                 checks.iter().try_for_each(|check| output::print(&format!("{check};")))?;
             }
@@ -294,22 +305,29 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         }
         Command::Edit(change) => report(api, out, "Edited", change.send(api, out, Method::PATCH, "").await?).await,
         Command::Renew { grant, expires } => {
-            let (path, body) =
-                (format!("/grants/{}/renew", expired(api, &grant).await?), json!({ "expiresAt": expires }));
-            report(api, out, "Renewed as", api.post_as(&path, body).await?).await
+            let path = format!("/grants/{}/renew", expired(api, &grant).await?);
+            report(api, out, "Renewed as", api.post_as(&path, &Renewal { expires_at: expires }).await?).await
         }
         Command::Requests => grant_request::list(api, out).await,
         Command::Approve { request, to, terms } => {
-            let mut body = terms.body();
+            let mut approval = GrantApproval {
+                expires_at: terms.expires_at(),
+                operations: terms.operations,
+                max_runtime_mode: terms.max_mode,
+                max_interaction_mode: terms.max_interaction_mode,
+                ..GrantApproval::default()
+            };
             if let Some(names) = to {
                 let (environment, projects) = targets(api, &names).await?;
-                (body["environmentId"], body["targetProjectIds"]) = (json!(environment), projects.into());
+                approval.environment_id = environment;
+                approval.target_project_ids = Some(projects);
             }
-            report(api, out, "Granted", api.post_as(&format!("/grant-requests/{request}/approve"), body).await?).await
+            let grant = api.post_as(&format!("/grant-requests/{request}/approve"), &approval).await?;
+            report(api, out, "Granted", grant).await
         }
         Command::Refuse { request } => {
-            let refused = api.post(&format!("/grant-requests/{request}/refuse"), json!({})).await?;
-            out.say(&refused, &format!("Refused {request}, and told {}.", output::field(&refused, "threadId")))
+            let refused: GrantRequestView = api.act(&format!("/grant-requests/{request}/refuse")).await?;
+            out.say(&refused, &format!("Refused {request}, and told {}.", refused.thread_id))
         }
         Command::Revoke { grant: None, cancel_queued, .. } => revoke_all(api, out, cancel_queued).await,
         Command::Revoke { grant: Some(grant), cancel_queued, .. } => revoke(api, out, &grant, cancel_queued).await,

@@ -5,8 +5,7 @@ use anyhow::Result;
 use super::{
     client::Client,
     describe::Names,
-    output::{self, Output, joined},
-    responses::Typed,
+    output::{self, Output, cell},
 };
 use crate::{
     model::{Operation, text},
@@ -22,9 +21,9 @@ fn granted(project: &RequestedProject, names: &Names) -> Option<String> {
 /// The first line holds none of the agent's words, and says what approving gives.
 pub(super) fn print(request: &GrantRequestView, names: &Names, indent: &str) -> Result<()> {
     let GrantRequestView { id, thread_id, project_id, projects, operations, reason, .. } = request;
-    let operations = joined(operations.as_deref().unwrap_or(Operation::DEFAULT));
+    let operations = cell(&operations.as_deref().unwrap_or(Operation::DEFAULT));
     let found = Vec::from_iter(projects.iter().filter_map(|project| granted(project, names)));
-    let found = if found.is_empty() { "no project that can be granted".into() } else { joined(&found) };
+    let found = if found.is_empty() { "no project that can be granted".into() } else { cell(&found) };
     output::print(&format!("{indent}{id}  {thread_id} in {project_id} asks to {operations} in {found}"))?;
     for unknown in projects.iter().filter(|project| project.project_id.is_none()) {
         let name = text::one_line(&unknown.name);
@@ -35,9 +34,9 @@ pub(super) fn print(request: &GrantRequestView, names: &Names, indent: &str) -> 
 }
 
 pub(super) async fn list(api: &Client, out: Output) -> Result<()> {
-    let requests: Vec<Typed<GrantRequestView>> = api.items_as("/grant-requests", &[]).await?;
+    let requests: Vec<GrantRequestView> = api.list("/grant-requests").await?;
     if out.json || requests.is_empty() {
-        return out.table(requests.into_iter().map(|it| it.json).collect(), &[], "No thread asks for a grant.");
+        return out.say(&output::last_page(&requests), "No thread asks for a grant.");
     }
     let names = Names::fetch(api, out).await?;
     requests.iter().try_for_each(|request| print(request, &names, ""))

@@ -1,32 +1,21 @@
 //! `hallpass handoffs`
 
 use anyhow::Result;
-use reqwest::Method;
-use serde_json::{Value, json};
 
 use super::{
     Context,
     agents::approval,
     client::Client,
     describe::Names,
-    output::{self, Column, Output, local_time},
-    responses::{Page, Typed},
+    output::{self, Output, cell, local_time},
     time,
 };
 use crate::{
+    http::api::handoffs::Filter,
     model::{EnvironmentId, ProjectId, RunStatus, ThreadId, Timestamp, text},
-    service::{admin::handoffs::HandoffView, grants::GrantState},
+    service::{admin::handoffs::HandoffView, context::page::Page, grants::GrantState},
 };
 
-const COLUMNS: &[Column] = &[
-    ("REQUESTED", "requestedAt"),
-    ("FROM", "from"),
-    ("TO", "to"),
-    ("STATUS", "status"),
-    ("BRANCH", "branch"),
-    ("TASK", "task"),
-    ("RESULT", "result"),
-];
 /// How many a person is shown unless they ask for more.
 const DEFAULT_LIMIT: usize = 50;
 /// How much of a task or a result the table shows.
@@ -58,29 +47,27 @@ pub(super) struct Options {
 }
 
 impl Options {
-    async fn query(&self, api: &Client) -> Result<Vec<(&'static str, String)>> {
-        let mut query = Vec::new();
+    async fn filter(&self, api: &Client) -> Result<Filter> {
+        let mut filter = Filter { status: self.status, since: self.since, ..Filter::default() };
         if let Some(name) = &self.thread {
             // A thread on a linked machine is known here only by the id that the list shows.
-            let is_known = !api.named("/threads", "title", name).await?.is_empty();
+            let is_known = api.has_thread(name).await?;
             let is_listed = async |id: &ThreadId| {
-                let page = api.get_as::<Page<Value>>(&format!("/handoffs?limit=1&threadId={id}")).await?;
-                anyhow::Ok(!page.items.is_empty())
+                let first = Filter { thread_id: Some(id.clone()), limit: Some(1), ..Filter::default() };
+                anyhow::Ok(!api.query::<Page<HandoffView>>("/handoffs", &first).await?.items.is_empty())
             };
-            match name.rsplit('/').next().and_then(|id| id.trim().parse::<ThreadId>().ok()) {
-                Some(id) if !is_known && is_listed(&id).await? => query.push(("threadId", id.to_string())),
-                _ => query.push(("threadId", api.thread(name).await?)),
-            }
+            filter.thread_id = Some(match name.rsplit('/').next().and_then(|id| id.parse::<ThreadId>().ok()) {
+                Some(id) if !is_known && is_listed(&id).await? => id,
+                _ => api.thread(name).await?,
+            });
         }
         if let Some(name) = &self.project {
-            query.push(("projectId", api.project_anywhere(name).await?.1));
+            filter.project_id = Some(api.project_anywhere(name).await?.1);
         }
         if let Some(name) = &self.grant {
-            query.push(("grantId", api.grant(name).await?));
+            filter.grant_id = Some(api.grant(name).await?);
         }
-        query.extend(self.status.map(|status| ("status", status.to_string())));
-        query.extend(self.since.map(|since| ("since", since.to_string())));
-        Ok(query)
+        Ok(filter)
     }
 }
 
@@ -113,15 +100,19 @@ fn excerpt(whole: Option<&str>) -> Option<String> {
     Some(if start.len() < whole.len() { format!("{start}…") } else { start.into() })
 }
 
-pub(super) fn print_table<'a>(handoffs: impl Iterator<Item = &'a HandoffView>, names: &Names) -> Result<()> {
-    let row = |it: &HandoffView| {
+pub(super) fn print_table(out: Output, handoffs: &[HandoffView], names: &Names) -> Result<()> {
+    out.list(handoffs, "No hand-offs.", |it| {
         let (from, to) = ends(names, it);
-        json!({
-            "requestedAt": it.requested_at, "from": from, "to": to, "status": status(it), "branch": it.branch,
-            "task": excerpt(it.task.as_deref().or(it.title.as_deref())), "result": excerpt(it.result.as_deref()),
-        })
-    };
-    Output { json: false }.table(handoffs.map(row).collect(), COLUMNS, "No hand-offs.")
+        vec![
+            ("REQUESTED", local_time(it.requested_at)),
+            ("FROM", cell(&from)),
+            ("TO", cell(&to)),
+            ("STATUS", status(it)),
+            ("BRANCH", cell(&it.branch)),
+            ("TASK", cell(&excerpt(it.task.as_deref().or(it.title.as_deref())))),
+            ("RESULT", cell(&excerpt(it.result.as_deref()))),
+        ]
+    })
 }
 
 fn print_long(it: &HandoffView, names: &Names) -> Result<()> {
@@ -146,20 +137,20 @@ fn print_long(it: &HandoffView, names: &Names) -> Result<()> {
         output::print(&format!("  {label}:"))?;
         output::quote("  ", words)?;
     }
-    it.approvals.iter().try_for_each(|waiting| approval::print(&json!(waiting), names, "  "))?;
+    it.approvals.iter().try_for_each(|waiting| approval::print(waiting, names, "  "))?;
     output::print("")
 }
 
 pub(super) async fn run(context: &Context, options: Options) -> Result<()> {
     let (api, out) = (&context.client()?, context.out);
     let limit = options.limit.map_or(if out.json { usize::MAX } else { DEFAULT_LIMIT }, Into::into);
-    let (query, mut handoffs, mut cursor) = (options.query(api).await?, Vec::new(), None);
+    let mut filter = options.filter(api).await?;
+    let mut handoffs = Vec::new();
     loop {
-        let request = api.request(Method::GET, "/handoffs").query(&query).query(&[("cursor", cursor)]);
-        let page: Page<Typed<HandoffView>> = api.fetch(request).await?;
+        let page: Page<HandoffView> = api.query("/handoffs", &filter).await?;
         handoffs.extend(page.items);
-        cursor = page.next_cursor;
-        if cursor.is_none() || handoffs.len() > limit {
+        filter.cursor = page.next_cursor;
+        if filter.cursor.is_none() || handoffs.len() > limit {
             break;
         }
     }
@@ -168,11 +159,9 @@ pub(super) async fn run(context: &Context, options: Options) -> Result<()> {
         output::warn(&format!("these are the newest {limit}; --limit shows more"));
     }
     let names = Names::fetch(api, out).await?;
-    if out.json {
-        out.table(handoffs.into_iter().map(|it| it.json).collect(), COLUMNS, "")
-    } else if options.long && !handoffs.is_empty() {
+    if options.long && !out.json && !handoffs.is_empty() {
         handoffs.iter().try_for_each(|it| print_long(it, &names))
     } else {
-        print_table(handoffs.iter().map(|it| &**it), &names)
+        print_table(out, &handoffs, &names)
     }
 }

@@ -1,24 +1,17 @@
 //! `hallpass keys`
 
 use anyhow::{Result, bail};
-use serde::Deserialize;
-use serde_json::json;
 
 use super::{
     Context,
     client::Client,
     describe::{self, Names},
-    output::{self, Output},
-    responses::{Grant, RevokedGrants},
+    output::{self, Output, cell, local_time},
 };
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Key {
-    id: u32,
-    state: String,
-    public_key: String,
-}
+use crate::{
+    service::{admin::keys::Retirement, grants::GrantView},
+    store::tables::{KeyRecord, KeyState},
+};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -39,7 +32,7 @@ pub(super) enum Command {
 
 /// Shows what retiring the key ends, and asks for confirmation.
 async fn confirm(api: &Client, out: Output, id: u32, yes: bool) -> Result<()> {
-    let grants: Vec<Grant> = api.items_as(&format!("/keys/{id}/grants"), &[]).await?;
+    let grants: Vec<GrantView> = api.list(&format!("/keys/{id}/grants")).await?;
     if grants.is_empty() {
         return Ok(());
     }
@@ -58,22 +51,26 @@ async fn confirm(api: &Client, out: Output, id: u32, yes: bool) -> Result<()> {
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let (api, out) = (context.client()?, context.out);
     match command {
-        Command::List => {
-            let columns = [("ID", "id"), ("STATE", "state"), ("CREATED", "createdAt"), ("PUBLIC KEY", "publicKey")];
-            out.table(api.items("/keys", &[]).await?, &columns, "There are no keys.")
-        }
+        Command::List => out.list(&api.list::<KeyRecord>("/keys").await?, "There are no keys.", |key| {
+            vec![
+                ("ID", cell(&key.id)),
+                ("STATE", cell(&key.state)),
+                ("CREATED", local_time(key.created_at)),
+                ("PUBLIC KEY", cell(&key.public_key)),
+            ]
+        }),
         Command::Rotate => {
-            let key = api.post_as::<Key>("/keys/rotate", json!({})).await?;
+            let key: KeyRecord = api.act("/keys/rotate").await?;
             let next = "Older grants work until you run `hallpass keys retire` on their key.";
             out.say(&key, &format!("Key {} now signs new grants: {}\n{next}", key.id, key.public_key))
         }
         Command::Retire { id, yes } => {
             // The server refuses to retire the active key, so there is nothing to confirm for it.
-            if api.items_as::<Key>("/keys", &[]).await?.iter().any(|key| key.id == id && key.state != "active") {
+            if api.list::<KeyRecord>("/keys").await?.iter().any(|key| key.id == id && key.state != KeyState::Active) {
                 confirm(&api, out, id, yes).await?;
             }
-            let retired = api.post_as::<RevokedGrants>(&format!("/keys/{id}/retire"), json!({})).await?;
-            out.say(&retired, &format!("Retired key {id}. {}", describe::revoked(&retired)))
+            let retired: Retirement = api.act(&format!("/keys/{id}/retire")).await?;
+            out.say(&retired, &format!("Retired key {id}. {}", describe::revoked(&retired.revoked_grant_ids)))
         }
     }
 }

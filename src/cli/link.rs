@@ -1,54 +1,74 @@
 //! `hallpass link`
 
 use anyhow::{Context as _, Result};
-use serde::Deserialize;
-use serde_json::json;
 
 use super::{
     Context,
-    client::given,
     grant::Terms,
-    output::{self, Column, joined},
-    responses,
+    output::{self, Fields, cell, expiry_cell, local_time, time_cell},
+    resolve::is_outbound,
 };
-use crate::model::{ProjectId, Timestamp};
+use crate::{
+    http::api::{
+        common::Stop,
+        links::{Invitation, NewLink},
+    },
+    model::{ProjectId, RemoteRun},
+    service::links::{
+        invites::{NewInvite, OpenInvite},
+        view::{LinkChange, LinkView},
+    },
+};
 
-const FIELDS: &[Column] = &[
-    ("ID", "id"),
-    ("NAME", "name"),
-    ("ENVIRONMENT", "environmentId"),
-    ("DIRECTION", "direction"),
-    ("STATE", "state"),
-    ("PROJECTS", "targetProjectIds"),
-    ("ADDRESS", "address"),
-    ("FINGERPRINT", "fingerprint"),
-    ("LAST CONTACT", "lastContactAt"),
-    ("LAST ERROR", "lastError"),
-    ("OWN FINGERPRINT", "ownFingerprint"),
-    ("GRANT", "grantId"),
-    ("OPERATIONS", "operations"),
-    ("MAX MODE", "maxRuntimeMode"),
-    ("MAX INTERACTION", "maxInteractionMode"),
-    ("EXPIRES", "expiresAt"),
-];
-/// How many of them `link list` shows.
-const LISTED: usize = 10;
-const INVITES: &[Column] = &[
-    ("NAME", "name"),
-    ("PROJECTS", "targetProjectIds"),
-    ("OPERATIONS", "operations"),
-    ("MAX MODE", "maxRuntimeMode"),
-    ("LINK EXPIRES", "expiresAt"),
-    ("OPEN UNTIL", "inviteExpiresAt"),
-];
-const HAND_OFFS: &[Column] = &[
-    ("HAND-OFF", "runId"),
-    ("FROM", "senderThreadId"),
-    ("TO", "threadId"),
-    ("IN", "projectId"),
-    ("STATUS", "status"),
-    ("HELD", "heldReason"),
-];
+fn row(link: &LinkView) -> Fields {
+    vec![
+        ("ID", cell(&link.id)),
+        ("NAME", cell(&link.name)),
+        ("ENVIRONMENT", cell(&link.environment_id)),
+        ("DIRECTION", cell(&link.direction)),
+        ("STATE", cell(&link.state)),
+        ("PROJECTS", cell(&link.terms.target_project_ids)),
+        ("ADDRESS", cell(&link.address)),
+        ("FINGERPRINT", cell(&link.fingerprint)),
+        ("LAST CONTACT", time_cell(link.last_contact_at)),
+        ("LAST ERROR", cell(&link.last_error)),
+    ]
+}
+
+fn fields(link: &LinkView) -> Fields {
+    let mut fields = row(link);
+    fields.extend([
+        ("OWN FINGERPRINT", cell(&link.own_fingerprint)),
+        ("GRANT", cell(&link.grant_id)),
+        ("OPERATIONS", cell(&link.terms.operations)),
+        ("MAX MODE", cell(&link.terms.max_runtime_mode)),
+        ("MAX INTERACTION", cell(&link.terms.max_interaction_mode)),
+        ("EXPIRES", expiry_cell(link.terms.expires_at)),
+    ]);
+    fields
+}
+
+fn invite_row(invite: &OpenInvite) -> Fields {
+    vec![
+        ("NAME", cell(&invite.name)),
+        ("PROJECTS", cell(&invite.terms.target_project_ids)),
+        ("OPERATIONS", cell(&invite.terms.operations)),
+        ("MAX MODE", cell(&invite.terms.max_runtime_mode)),
+        ("LINK EXPIRES", expiry_cell(invite.terms.expires_at)),
+        ("OPEN UNTIL", local_time(invite.invite_expires_at)),
+    ]
+}
+
+fn handoff_row(run: &RemoteRun) -> Fields {
+    vec![
+        ("HAND-OFF", cell(&run.run_id)),
+        ("FROM", cell(&run.sender_thread_id)),
+        ("TO", cell(&run.thread_id)),
+        ("IN", cell(&run.project_id)),
+        ("STATUS", cell(&run.status)),
+        ("HELD", cell(&run.held_reason)),
+    ]
+}
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -119,44 +139,43 @@ pub(super) enum Link {
     },
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Invitation {
-    invite: String,
-    address: String,
-    fingerprint: String,
-    expires_at: Timestamp,
-}
-
 pub(super) async fn run(context: &Context, Command::Link(command): Command) -> Result<()> {
     let (api, out) = (context.client()?, context.out);
     match command {
         Link::Invite { projects, terms, name, address, behind_proxy } => {
             let projects = projects.iter().filter(|name| !name.trim().is_empty()).map(|name| api.project(name));
-            let mut body = terms.body();
-            body["targetProjectIds"] = futures_util::future::try_join_all(projects).await?.into();
-            (body["name"], body["address"], body["behindProxy"]) = (json!(name), json!(address), json!(behind_proxy));
-            let made = api.post_as("/invites", given(body)).await?;
-            let Invitation { invite, address, fingerprint, expires_at } = &*made;
+            let new = NewInvite {
+                target_project_ids: futures_util::future::try_join_all(projects).await?,
+                expires_at: terms.expires_at(),
+                operations: terms.operations,
+                max_runtime_mode: terms.max_mode,
+                max_interaction_mode: terms.max_interaction_mode,
+                name,
+                address,
+                behind_proxy: Some(behind_proxy),
+            };
+            let made = api.post_as("/invites", &new).await?;
+            let Invitation { invite, address, fingerprint, expires_at } = &made;
             let text = format!(
                 "On the other machine, run this once, before {}:\n\n  hallpass link add {invite} --name vm\n\n\
                  It will connect to {address}, and should show the fingerprint {fingerprint}.",
-                output::local_time(*expires_at)
+                local_time(*expires_at)
             );
             out.say(&made, &text)
         }
-        Link::Invites => out.table(api.items("/invites", &[]).await?, INVITES, "No invite is open."),
+        Link::Invites => out.list(&api.list("/invites").await?, "No invite is open.", invite_row),
         Link::Add { mut invite, name } => {
             if invite == "-" {
                 invite = std::io::read_to_string(std::io::stdin()).context("cannot read the invite")?;
             }
-            let link = api.post_as("/links", json!({ "invite": invite, "name": name })).await?;
-            let responses::Link { name, target_project_ids: projects, fingerprint, own_fingerprint, .. } = &*link;
+            let link = api.post_as("/links", &NewLink { invite, name }).await?;
+            let LinkView { name, terms, fingerprint, own_fingerprint, .. } = &link;
+            let projects = &terms.target_project_ids;
             let text = format!(
                 "Linked {name}, with {}.\n\
                  Its fingerprint is {fingerprint}, and `hallpass link list` there should show {own_fingerprint}.\n\
                  Grant a thread its projects with `hallpass grant create THREAD --to {name}/{}`.",
-                joined(projects),
+                cell(projects),
                 projects.first().map_or("PROJECT", ProjectId::as_str)
             );
             out.say(&link, &text)
@@ -164,31 +183,32 @@ pub(super) async fn run(context: &Context, Command::Link(command): Command) -> R
         Link::List => {
             let none =
                 "No links. Start with `hallpass link invite --projects PROJECTS` on the machine that has the projects.";
-            out.table(api.items("/links", &[]).await?, &FIELDS[..LISTED], none)
+            out.list(&api.list("/links").await?, none, row)
         }
         Link::Show { link } => {
             let link = api.link(&link, |_| true).await?;
-            out.record(&link.json, FIELDS)?;
+            out.show(&link, fields(&link))?;
             if !out.json && !link.hand_offs.is_empty() {
                 output::print("")?;
-                out.table(link.hand_offs.clone(), HAND_OFFS, "")?;
+                out.list(&link.hand_offs, "", handoff_row)?;
             }
             Ok(())
         }
         Link::Edit { link, name, address, behind_proxy } => {
             let moves = address.is_some() || behind_proxy.is_some();
-            let link = match api.link(&link, |link| !moves || link.is_outbound()).await {
+            let link = match api.link(&link, |link| !moves || is_outbound(link)).await {
                 // The server says why an inbound link has no address to change.
                 Err(_) if moves => api.link(&link, |_| true).await?,
                 found => found?,
             };
-            let change = given(json!({ "name": name, "address": address, "behindProxy": behind_proxy }));
-            out.record(&api.patch(&format!("/links/{}", link.id), change).await?, FIELDS)
+            let change = LinkChange { name, address, behind_proxy };
+            let link = api.patch_as(&format!("/links/{}", link.id), &change).await?;
+            out.show(&link, fields(&link))
         }
         Link::Revoke { link, cancel_queued } => {
             let link = api.link(&link, |_| true).await?;
-            let revoked =
-                api.post(&format!("/links/{}/revoke", link.id), json!({ "cancelQueued": cancel_queued })).await?;
+            let stop = Stop { cancel_queued: Some(cancel_queued) };
+            let revoked: LinkView = api.post_as(&format!("/links/{}/revoke", link.id), &stop).await?;
             out.say(
                 &revoked,
                 &format!("Revoked the link {}. The other end learns of it at the next contact.", link.name),

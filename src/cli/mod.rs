@@ -22,7 +22,6 @@ mod pause;
 mod project;
 mod queue;
 mod resolve;
-mod responses;
 mod review;
 mod scratch;
 mod serve;

@@ -8,7 +8,10 @@ use jiff::{Timestamp, tz::TimeZone};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::model::text;
+use crate::{model::text, service::context::page::Page};
+
+/// What is shown of an item: each heading, with the text under it.
+pub(super) type Fields = Vec<(&'static str, String)>;
 
 /// A heading, and the key of the field under it.
 pub(super) type Column = (&'static str, &'static str);
@@ -67,20 +70,26 @@ pub(super) fn warn(line: &str) {
     note(&format!("hallpass: {line}"));
 }
 
-/// A value on one line.
-pub(super) fn cell(value: &Value) -> String {
-    match value {
-        Value::Null => "-".into(),
-        Value::Array(items) if items.is_empty() => "-".into(),
-        Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(", "),
-        Value::String(text) => text::one_line(text).into(),
-        other => text::one_line(&other.to_string()).into(),
+/// A value on one line, as its JSON has it. A list has commas, and what is missing or empty is a dash.
+pub(super) fn cell(value: &impl Serialize) -> String {
+    fn of(value: &Value) -> String {
+        match value {
+            Value::Null => "-".into(),
+            Value::Array(items) if items.is_empty() => "-".into(),
+            Value::Array(items) => items.iter().map(of).collect::<Vec<_>>().join(", "),
+            Value::String(text) => text::one_line(text).into(),
+            other => text::one_line(&other.to_string()).into(),
+        }
     }
+    of(&json!(value))
 }
 
-/// With commas between them, or a dash for none.
-pub(super) fn joined(items: &[impl ToString]) -> String {
-    cell(&items.iter().map(ToString::to_string).collect())
+pub(super) fn time_cell(time: Option<Timestamp>) -> String {
+    time.map_or("-".into(), local_time)
+}
+
+pub(super) fn expiry_cell(time: Option<Timestamp>) -> String {
+    time.map_or("never".into(), local_time)
 }
 
 pub(super) fn local_time(time: Timestamp) -> String {
@@ -127,25 +136,39 @@ impl Output {
         if self.json { Self::print_json(value) } else { print(sentence) }
     }
 
-    /// For a script, the items are given as the API gives a last page.
-    pub fn table(self, items: Vec<Value>, columns: &[Column], if_empty: &str) -> Result<()> {
-        if self.json || items.is_empty() {
-            return self.say(&json!({ "items": items, "nextCursor": null }), if_empty);
-        }
-        let short = |cell: String| text::shorten(&cell, MAX_CELL_CHARS).into_owned();
+    /// A table with the fields that `row` gives. For a script, the items are given as the API gives a last page.
+    pub fn list<T: Serialize>(self, items: &[T], if_empty: &str, row: impl Fn(&T) -> Fields) -> Result<()> {
+        let Some(first) = items.first().filter(|_| !self.json) else { return self.say(&last_page(items), if_empty) };
+        let short = |(_, cell): (_, String)| text::shorten(&cell, MAX_CELL_CHARS).into_owned();
         let mut table = Table::new();
-        table.set_header(columns.iter().map(|(heading, _)| heading));
-        table.add_rows(items.iter().map(|item| columns.iter().map(|(_, key)| short(field(item, key)))));
+        table.set_header(row(first).into_iter().map(|(heading, _)| heading));
+        table.add_rows(items.iter().map(|item| row(item).into_iter().map(short)));
         print_table(table)
     }
 
     /// One item, with each field on its own line.
-    pub fn record(self, item: &Value, fields: &[Column]) -> Result<()> {
+    pub fn show(self, item: &impl Serialize, fields: Fields) -> Result<()> {
         if self.json {
             return Self::print_json(item);
         }
         let mut table = Table::new();
-        table.add_rows(fields.iter().map(|(label, key)| [(*label).to_owned(), field(item, key)]));
+        table.add_rows(fields.into_iter().map(|(label, cell)| [label.to_owned(), cell]));
         print_table(table)
     }
+
+    pub fn table(self, items: Vec<Value>, columns: &[Column], if_empty: &str) -> Result<()> {
+        self.list(&items, if_empty, |item| fields(item, columns))
+    }
+
+    pub fn record(self, item: &Value, columns: &[Column]) -> Result<()> {
+        self.show(item, fields(item, columns))
+    }
+}
+
+pub(super) fn last_page<T>(items: &[T]) -> Page<&T> {
+    Page { items: items.iter().collect(), next_cursor: None }
+}
+
+fn fields(item: &Value, columns: &[Column]) -> Fields {
+    columns.iter().map(|(heading, key)| (*heading, field(item, key))).collect()
 }

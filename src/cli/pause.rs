@@ -1,9 +1,9 @@
 //! `hallpass pause` and `resume`
 
 use anyhow::Result;
-use serde_json::json;
 
-use super::{Context, client::given};
+use super::Context;
+use crate::{http::api::keys::NewPause, service::admin::pause::PauseState};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -21,10 +21,10 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let (api, out) = (context.client()?, context.out);
     match command {
         Command::Pause { reason } => out.say(
-            &api.post("/pause", given(json!({ "reason": reason }))).await?,
+            &api.post_as::<PauseState>("/pause", &NewPause { reason }).await?,
             "Paused. Calls across projects are refused, and what they queued waits, until `hallpass resume`.\n\
              Runs that have started go on; `hallpass thread interrupt` stops one.",
         ),
-        Command::Resume => out.say(&api.post("/resume", json!({})).await?, "Calls across projects are allowed."),
+        Command::Resume => out.say(&api.act::<PauseState>("/resume").await?, "Calls across projects are allowed."),
     }
 }

@@ -154,7 +154,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         }
         Command::Shell { project, agent, command } => {
             let projects = Projects::load(context, &api).await?;
-            sandbox::shell(&projects, &api.project(&project).await?, agent, command).await
+            sandbox::shell(&projects, api.project(&project).await?.as_str(), agent, command).await
         }
         Command::Delete { project } => {
             let id = api.project(&project).await?;

@@ -1,26 +1,28 @@
 //! `hallpass queue`
 
 use anyhow::Result;
-use reqwest::Method;
-use serde_json::json;
 
 use super::{
     Context,
     describe::Names,
-    output::Column,
-    responses::{Author, QueueEffect, Typed},
+    output::{Fields, cell},
     thread,
 };
-use crate::model::RunId;
+use crate::{
+    model::RunId,
+    service::admin::queue::{QueueEffect, QueueItem},
+};
 
-const COLUMNS: &[Column] = &[
-    ("RUN", "runId"),
-    ("FROM", "from"),
-    ("HELD", "heldReason"),
-    ("GRANT", "grantId"),
-    ("STATE", "grantState"),
-    ("TEXT", "text"),
-];
+fn row(item: &QueueItem, names: &Names) -> Fields {
+    vec![
+        ("RUN", cell(&item.run_id)),
+        ("FROM", cell(&names.author(&item.provenance))),
+        ("HELD", cell(&item.held_reason)),
+        ("GRANT", cell(&item.provenance.grant_id)),
+        ("STATE", cell(&item.grant_state)),
+        ("TEXT", cell(&item.text)),
+    ]
+}
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -61,24 +63,23 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let queue = async |name: &str| api.thread(name).await.map(|id| format!("/threads/{id}/queue"));
     match command {
         Command::List { thread } => {
-            let mut items = api.items_as::<Typed<Author>>(&queue(&thread).await?, &[]).await?;
+            let items = api.list(&queue(&thread).await?).await?;
             let names = Names::fetch(&api, out).await?;
-            items.iter_mut().filter(|_| !out.json).for_each(|item| item.json["from"] = names.author(item).into());
-            out.table(items.into_iter().map(|item| item.json).collect(), COLUMNS, "The queue is empty.")
+            out.list(&items, "The queue is empty.", |item| row(item, &names))
         }
         Command::Cancel { thread, run } => {
-            out.say(&api.delete(&format!("{}/{run}", queue(&thread).await?)).await?, &format!("Cancelled {run}."))
+            let effect: QueueEffect = api.delete_as(&format!("{}/{run}", queue(&thread).await?)).await?;
+            out.say(&effect, &format!("Cancelled {run}."))
         }
         Command::Release { thread, run } => {
-            let effect =
-                api.post_as::<QueueEffect>(&format!("{}/{run}/release", queue(&thread).await?), json!({})).await?;
+            let effect: QueueEffect = api.act(&format!("{}/{run}/release", queue(&thread).await?)).await?;
             out.say(
                 &effect,
                 &if effect.released == 0 { format!("{run} was not held.") } else { format!("Released {run}.") },
             )
         }
         Command::Clear { thread } => {
-            let effect: Typed<QueueEffect> = api.fetch(api.request(Method::DELETE, &queue(&thread).await?)).await?;
+            let effect: QueueEffect = api.delete_as(&queue(&thread).await?).await?;
             out.say(&effect, &format!("Cancelled {}, and reset the loop count.", effect.cancelled))
         }
         Command::Continue { thread } => thread::run(context, thread::Command::Continue { thread }).await,

@@ -1,124 +1,265 @@
 //! Finds what the user means by a name, a title or an id.
 
 use anyhow::{Result, bail};
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 
 use super::{
-    client::{Client, code, text},
-    output::{cell, joined},
-    responses::{Link, Typed},
+    client::{Client, code},
+    output::cell,
 };
-use crate::model::{EnvironmentId, ThreadId};
+use crate::{
+    http::api::{grants, threads},
+    model::{Direction, EnvironmentId, GrantId, Project, ProjectId, RemoteProject, ThreadId},
+    service::{
+        admin::threads::ThreadView,
+        grants::{GrantState, GrantView},
+        identity::verifiers::Verifier,
+        links::view::LinkView,
+    },
+};
 
-/// The id of the one candidate, or an error that says how to choose.
-pub(super) fn only(kind: &str, name: &str, found: &[Value]) -> Result<String> {
-    let with_detail = |it: &Value| {
-        let detail = ["projectId", "direction", "targetProjectIds", "path"].into_iter().find(|key| !it[key].is_null());
-        text(it, "id").to_owned() + &detail.map(|key| format!(" ({})", cell(&it[key]))).unwrap_or_default()
-    };
-    match found {
-        [one] => Ok(text(one, "id").into()),
-        [] => bail!("there is no {kind} {name:?}; `hallpass {kind} list` shows them"),
-        all => {
-            let ids = Vec::from_iter(all.iter().take(20).map(with_detail));
-            bail!("{name:?} fits {} {kind}s; give one of their ids: {}", all.len(), ids.join(", "))
+/// What the user can name on the command line.
+pub(super) trait Named {
+    /// As its command is called.
+    const KIND: &str;
+
+    fn id(&self) -> &str;
+    /// What it is called beside its id.
+    fn name(&self) -> &str;
+    /// What tells it from another of the same name.
+    fn detail(&self) -> Option<String> {
+        None
+    }
+
+    fn is_called(&self, typed: &str) -> bool {
+        [self.id(), self.name()].iter().any(|known| known.to_lowercase() == typed.trim().to_lowercase())
+    }
+}
+
+impl Named for Project {
+    const KIND: &str = "project";
+
+    fn id(&self) -> &str {
+        self.id.as_str()
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn detail(&self) -> Option<String> {
+        self.path.as_ref().map(cell)
+    }
+}
+
+impl Named for RemoteProject {
+    const KIND: &str = "project";
+
+    fn id(&self) -> &str {
+        self.id.as_str()
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl Named for ThreadView {
+    const KIND: &str = "thread";
+
+    fn id(&self) -> &str {
+        self.id.as_str()
+    }
+
+    fn name(&self) -> &str {
+        &self.title
+    }
+
+    fn detail(&self) -> Option<String> {
+        Some(cell(&self.project_id))
+    }
+}
+
+impl Named for GrantView {
+    const KIND: &str = "grant";
+
+    fn id(&self) -> &str {
+        self.id.as_str()
+    }
+
+    fn name(&self) -> &str {
+        self.id.as_str()
+    }
+
+    fn detail(&self) -> Option<String> {
+        Some(cell(&self.terms.target_project_ids))
+    }
+}
+
+impl Named for LinkView {
+    const KIND: &str = "link";
+
+    fn id(&self) -> &str {
+        self.id.as_str()
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn detail(&self) -> Option<String> {
+        Some(cell(&self.direction))
+    }
+}
+
+impl Named for Verifier {
+    const KIND: &str = "verifier";
+
+    fn id(&self) -> &str {
+        self.id.as_str()
+    }
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+/// The one candidate for `name`, or an error that says how to choose.
+pub(super) fn only<T: Named>(name: &str, mut found: Vec<T>) -> Result<T> {
+    let kind = T::KIND;
+    let with_detail = |it: &T| it.detail().map_or_else(|| it.id().into(), |detail| format!("{} ({detail})", it.id()));
+    match found.len() {
+        1 => Ok(found.remove(0)),
+        0 => bail!("there is no {kind} {name:?}; `hallpass {kind} list` shows them"),
+        count => {
+            let ids = Vec::from_iter(found.iter().take(20).map(with_detail));
+            bail!("{name:?} fits {count} {kind}s; give one of their ids: {}", ids.join(", "))
         }
     }
 }
 
+/// Keeps only the candidates that are `better`, if there are any.
+fn prefer<T>(found: &mut Vec<T>, better: impl Fn(&T) -> bool) {
+    if found.iter().any(&better) {
+        found.retain(better);
+    }
+}
+
+/// Those of `all` that have this id, else those that have this name.
+pub(super) fn called<T: Named>(name: &str, mut all: Vec<T>) -> Vec<T> {
+    all.retain(|it| it.is_called(name));
+    prefer(&mut all, |it| it.id().eq_ignore_ascii_case(name.trim()));
+    all
+}
+
+pub(super) fn is_active(link: &LinkView) -> bool {
+    link.state == GrantState::Active
+}
+
+pub(super) fn is_outbound(link: &LinkView) -> bool {
+    link.direction == Direction::Outbound
+}
+
 impl Client {
     /// The item of `list` whose id is exactly `name`, if there is one.
-    pub async fn by_id(&self, list: &str, name: &str) -> Result<Option<Value>> {
+    pub async fn by_id<T: DeserializeOwned>(&self, list: &str, name: &str) -> Result<Option<T>> {
         // All ids have the syntax of a thread's, which is safe in a URL path.
         let Ok(id) = name.parse::<ThreadId>() else { return Ok(None) };
-        match self.get(&format!("{list}/{id}")).await {
+        match self.get_as(&format!("{list}/{id}")).await {
             Ok(found) => Ok(Some(found)),
             Err(error) if code(&error).is_some_and(|code| code.as_str().ends_with("not_found")) => Ok(None),
             Err(error) => Err(error),
         }
     }
 
-    /// The items of `list` that `name` may mean: the one with that id, else all with that id or `label` in any case.
-    pub async fn named(&self, list: &str, label: &str, name: &str) -> Result<Vec<Value>> {
+    /// The items of `list` that `name` may mean: the one with that id, else all with that id or name in any case.
+    async fn named<T: Named + DeserializeOwned>(&self, list: &str, name: &str) -> Result<Vec<T>> {
         if let Some(found) = self.by_id(list, name).await? {
             return Ok(vec![found]);
         }
-        let name = name.trim().to_lowercase();
-        let mut all = self.items(list, &[]).await?;
-        all.retain(|it| [label, "id"].iter().any(|key| text(it, key).to_lowercase() == name));
+        let mut all: Vec<T> = self.list(list).await?;
+        all.retain(|it| it.is_called(name));
         Ok(all)
     }
 
+    /// Whether a thread here has this id or title.
+    pub async fn has_thread(&self, name: &str) -> Result<bool> {
+        Ok(!self.named::<ThreadView>("/threads", name).await?.is_empty())
+    }
+
+    pub async fn threads(&self, project_id: Option<ProjectId>) -> Result<Vec<ThreadView>> {
+        self.list_where("/threads", &threads::Filter { project_id, ..Default::default() }).await
+    }
+
+    pub async fn grants(
+        &self,
+        source_thread_id: Option<ThreadId>,
+        state: Option<GrantState>,
+    ) -> Result<Vec<GrantView>> {
+        self.list_where("/grants", &grants::Filter { source_thread_id, state, limit: None, cursor: None }).await
+    }
+
     /// The id of the project with this id or name.
-    pub async fn project(&self, name: &str) -> Result<String> {
-        let (found, first) = (self.named("/projects", "name", name).await?, name.split('/').next().unwrap_or(name));
+    pub async fn project(&self, name: &str) -> Result<ProjectId> {
+        let found: Vec<Project> = self.named("/projects", name).await?;
+        let first = name.split('/').next().unwrap_or(name);
         if found.is_empty() && self.link(first, |_| true).await.is_ok() {
             bail!(
                 "{first} is a link. A grant names its projects as {first}/PROJECT; run other commands about them on that machine"
             );
         }
-        only("project", name, &found)
+        Ok(only(name, found)?.id)
     }
 
     /// The link with this id, name or environment, among those that `fits`. A live one comes before one that has ended.
-    pub async fn link(&self, name: &str, fits: impl Fn(&Link) -> bool) -> Result<Typed<Link>> {
-        let mut found: Vec<Typed<Link>> = self.items_as("/links", &[]).await?;
+    pub async fn link(&self, name: &str, fits: impl Fn(&LinkView) -> bool) -> Result<LinkView> {
+        let mut found: Vec<LinkView> = self.list("/links").await?;
         found.retain(|link| {
-            let names = [&link.id, &link.name, link.environment_id.as_str()];
-            fits(link) && names.iter().any(|known| known.eq_ignore_ascii_case(name.trim()))
+            fits(link) && (link.is_called(name) || link.environment_id.as_str().eq_ignore_ascii_case(name.trim()))
         });
-        if found.iter().any(|link| link.is_active()) {
-            found.retain(|link| link.is_active());
-        }
-        only("link", name, &Vec::from_iter(found.iter().map(|link| link.json.clone()))).map(|_| found.swap_remove(0))
+        prefer(&mut found, is_active);
+        only(name, found)
     }
 
     /// The environment and the id of a project here, or of `LINK/PROJECT`.
-    pub async fn project_anywhere(&self, name: &str) -> Result<(EnvironmentId, String)> {
+    pub async fn project_anywhere(&self, name: &str) -> Result<(EnvironmentId, ProjectId)> {
         let (link, project) = match name.split_once('/') {
-            Some(parts) if self.named("/projects", "name", name).await?.is_empty() => parts,
+            Some(parts) if self.named::<Project>("/projects", name).await?.is_empty() => parts,
             _ => return Ok((self.info.environment_id.clone(), self.project(name).await?)),
         };
-        let (link, typed) = (self.link(link, Link::is_outbound).await?, project.trim().to_lowercase());
-        let by_id = link.projects.iter().any(|it| it.id.to_lowercase() == typed);
-        let found = link.projects.iter().filter(|it| (if by_id { &it.id } else { &it.name }).to_lowercase() == typed);
-        match &Vec::from_iter(found.map(|it| it.json.clone()))[..] {
-            [] => {
-                bail!("the link {} has no project {project:?}; it has {}", link.name, joined(&link.target_project_ids))
-            }
-            found => Ok((link.environment_id.clone(), only("project", project, found)?)),
+        let link = self.link(link, is_outbound).await?;
+        let found = called(project, link.projects);
+        if found.is_empty() {
+            bail!("the link {} has no project {project:?}; it has {}", link.name, cell(&link.terms.target_project_ids));
         }
+        Ok((link.environment_id, only(project, found)?.id))
     }
 
     /// The id of the thread with this id or title. `project/title` tells threads of one title apart, and one that
     /// is not archived comes before one that is.
-    pub async fn thread(&self, name: &str) -> Result<String> {
-        let mut found = self.named("/threads", "title", name).await?;
+    pub async fn thread(&self, name: &str) -> Result<ThreadId> {
+        let mut found: Vec<ThreadView> = self.named("/threads", name).await?;
         if let (true, Some((project, title))) = (found.is_empty(), name.split_once('/')) {
-            let project = self.project(project).await?;
-            found = self.items("/threads", &[("projectId", &project)]).await?;
-            found.retain(|it| {
-                ["title", "id"].iter().any(|key| text(it, key).to_lowercase() == title.trim().to_lowercase())
-            });
+            found = self.threads(Some(self.project(project).await?)).await?;
+            found.retain(|it| it.is_called(title));
         }
-        if found.iter().any(|it| it["archived"] == false) {
-            found.retain(|it| it["archived"] == false);
-        }
-        only("thread", name, &found)
+        prefer(&mut found, |it| !it.archived);
+        Ok(only(name, found)?.id)
     }
 
     /// The id of the grant with this id, or of the one live grant of the thread with this name.
-    pub async fn grant(&self, name: &str) -> Result<String> {
-        if let Some(found) = self.by_id("/grants", &name.to_lowercase()).await? {
-            return Ok(text(&found, "id").into());
+    pub async fn grant(&self, name: &str) -> Result<GrantId> {
+        if let Some(found) = self.by_id::<GrantView>("/grants", &name.to_lowercase()).await? {
+            return Ok(found.id);
         }
-        if self.named("/threads", "title", name).await?.is_empty() && !name.contains('/') {
-            return only("grant", name, &[]);
+        let mut live = Vec::new();
+        if name.contains('/') || self.has_thread(name).await? {
+            let thread = self.thread(name).await?;
+            live = self.grants(Some(thread.clone()), Some(GrantState::Active)).await?;
+            if live.is_empty() {
+                bail!("the thread {thread} has no live grant; `hallpass grant list --all` shows those that ended");
+            }
         }
-        let thread = self.thread(name).await?;
-        match self.items("/grants", &[("sourceThreadId", &thread), ("state", "active")]).await?.as_slice() {
-            [] => bail!("the thread {thread} has no live grant; `hallpass grant list --all` shows those that ended"),
-            live => only("grant", name, live),
-        }
+        Ok(only(name, live)?.id)
     }
 }

@@ -1,9 +1,8 @@
 //! `hallpass status`
 
 use anyhow::Result;
-use serde_json::json;
 
-use super::{Context, agents::approval, describe::Names, grant_request, output, responses::Typed};
+use super::{Context, agents::approval, describe::Names, grant_request, output};
 use crate::{
     model::text,
     service::admin::attention::{AttentionItem, AttentionKind},
@@ -36,7 +35,7 @@ fn next_step(item: &AttentionItem) -> Option<String> {
 
 fn print(item: &AttentionItem, names: &Names) -> Result<()> {
     match (&item.approval, &item.grant_request) {
-        (Some(waiting), _) => approval::print(&json!(waiting), names, "  ")?,
+        (Some(waiting), _) => approval::print(waiting, names, "  ")?,
         (_, Some(request)) => grant_request::print(request, names, "  ")?,
         (None, None) => output::print(&format!("  {}", text::one_line(&item.summary)))?,
     }
@@ -45,9 +44,9 @@ fn print(item: &AttentionItem, names: &Names) -> Result<()> {
 
 pub(super) async fn run(context: &Context) -> Result<()> {
     let (api, out) = (&context.client()?, context.out);
-    let items: Vec<Typed<AttentionItem>> = api.items_as("/attention", &[]).await?;
+    let items: Vec<AttentionItem> = api.list("/attention").await?;
     if out.json {
-        return out.table(items.into_iter().map(|item| item.json).collect(), &[], "");
+        return output::Output::print_json(&output::last_page(&items));
     }
     let count = match items.len() {
         0 => "Nothing waits".into(),

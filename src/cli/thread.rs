@@ -1,40 +1,27 @@
 //! `hallpass thread`
 
 use anyhow::{Context as _, Result};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     Context,
-    client::{self, Client, given},
+    client::{self, Client},
     describe::Names,
-    output::{self, Column, cell, field},
-    responses::{Author, QueueEffect, Secret, Thread, Typed},
+    output::{self, Fields, Output, cell, time_cell},
 };
 use crate::{
-    model::{InteractionMode, RuntimeMode, ThreadId, Timestamp, text::one_line},
-    service::Code,
+    http::api::{common::Stop, threads::ThreadToken},
+    model::{InteractionMode, RuntimeMode, ThreadId, text::one_line},
+    service::{
+        Code,
+        admin::{
+            queue::{QueueEffect, Said, UserMessage},
+            threads::{NewThread, ThreadChange, ThreadView},
+        },
+        hosts::agent_trust::AgentView,
+        mailbox::timeline::ItemView,
+    },
 };
-
-const FIELDS: &[Column] = &[
-    ("ID", "id"),
-    ("PROJECT", "projectId"),
-    ("TITLE", "title"),
-    ("STATUS", "status"),
-    ("AGENT STATE", "agentState"),
-    ("MODE", "runtimeMode"),
-    ("INTERACTION", "interactionMode"),
-    ("AGENT", "agent"),
-    ("CONFINEMENT", "confinement"),
-    ("QUEUED", "queuedCount"),
-    ("HELD", "heldCount"),
-    ("GRANTS", "activeGrantIds"),
-    ("ARCHIVED", "archived"),
-    ("LAST SEEN", "lastSeenAt"),
-];
-
-/// Too long for a list.
-const NOTES: &[Column] = &[("LIMITED", "limited"), ("WARNINGS", "warnings"), ("NEXT STEP", "nextStep")];
 
 #[derive(clap::Args)]
 pub(super) struct Settings {
@@ -165,28 +152,63 @@ pub(super) enum Command {
     },
 }
 
-impl Settings {
-    fn body(&self, title: Option<&str>) -> Value {
-        given(
-            json!({ "title": title, "runtimeMode": self.mode, "interactionMode": self.interaction_mode, "agent": self.agent }),
-        )
+/// The fields that every list has, with the cells that a list annotates.
+fn fields(thread: &ThreadView, project: &str, mode: String, agent: Option<String>) -> Fields {
+    vec![
+        ("ID", cell(&thread.id)),
+        ("PROJECT", cell(&project)),
+        ("TITLE", cell(&thread.title)),
+        ("STATUS", cell(&thread.status)),
+        ("AGENT STATE", cell(&thread.agent_status.agent_state)),
+        ("MODE", mode),
+        ("INTERACTION", cell(&thread.modes.interaction)),
+        ("AGENT", cell(&agent)),
+        ("CONFINEMENT", cell(&thread.trust.confinement)),
+        ("QUEUED", cell(&thread.queued_count)),
+        ("HELD", cell(&thread.held_count)),
+        ("GRANTS", cell(&thread.active_grant_ids)),
+    ]
+}
+
+fn row(thread: &ThreadView, names: &Names, with_archived: bool) -> Fields {
+    let mode = thread.modes.runtime;
+    let mode = match (&thread.limited, &thread.agent) {
+        (None, _) => mode.to_string(),
+        (Some(_), Some(_)) => format!("{mode} (limited)"),
+        (Some(_), None) => format!("{mode} (limited; its agent may be broader)"),
+    };
+    let note = if thread.trust.modes_verified { "" } else { " (modes not verified)" };
+    let agent = thread.agent.as_ref().map(|agent| format!("{agent}{note}"));
+    let mut row = fields(thread, names.readable(thread.project_id.as_str()), mode, agent);
+    if with_archived {
+        row.push(("ARCHIVED", cell(&thread.archived)));
+    }
+    row
+}
+
+fn show(out: Output, thread: &ThreadView) -> Result<()> {
+    let mut fields = fields(thread, thread.project_id.as_str(), cell(&thread.modes.runtime), thread.agent.clone());
+    fields.extend([
+        ("ARCHIVED", cell(&thread.archived)),
+        ("LAST SEEN", time_cell(thread.last_seen_at)),
+        ("LIMITED", cell(&thread.limited)),
+        ("WARNINGS", cell(&thread.trust.warnings)),
+        ("NEXT STEP", cell(&thread.agent_status.next_step)),
+    ]);
+    out.show(thread, fields)?;
+    match thread.agent_status.agent_cause.as_ref().filter(|_| !out.json) {
+        Some(cause) => output::print("\nThe cause of its agent's state:").and_then(|()| output::quote("  ", cause)),
+        None => Ok(()),
     }
 }
 
-async fn create(
-    api: &Client,
-    title: &str,
-    project: &str,
-    id: Option<ThreadId>,
-    settings: &Settings,
-) -> Result<Typed<Thread>> {
-    let mut body = settings.body(Some(title));
-    body["projectId"] = api.project(project).await?.into();
-    body["id"] = json!(id.clone().or_else(|| title.parse().ok()));
-    match api.post_as("/threads", given(body.clone())).await {
-        Err(error) if client::code(&error) == Some(Code::Conflict) && id.is_none() => {
-            let taken = cell(&body["id"].take());
-            let thread = api.post_as("/threads", given(body)).await?;
+/// Creates the thread under its title, if that can be an id and is free, else under a new id.
+pub(super) async fn create_titled(api: &Client, mut new: NewThread) -> Result<ThreadView> {
+    new.id = new.title.parse().ok();
+    match api.post_as("/threads", &new).await {
+        Err(error) if client::code(&error) == Some(Code::Conflict) => {
+            let taken = cell(&new.id.take());
+            let thread = api.post_as("/threads", &new).await?;
             output::warn(&format!("the id {taken} is taken, so name this thread by its own id or as PROJECT/TITLE"));
             Ok(thread)
         }
@@ -195,35 +217,22 @@ async fn create(
 }
 
 /// Warns if the thread's agent is known to be unable to start.
-async fn warn_of_agent(api: &Client, thread: &Thread) -> Result<()> {
+async fn warn_of_agent(api: &Client, thread: &ThreadView) -> Result<()> {
     let Some(name) = thread.agent.as_deref() else { return Ok(()) };
-    let agents = api.items("/agents", &[]).await?;
-    agents.iter().filter(|it| it["name"] == name).filter_map(|it| it["problem"].as_str()).for_each(output::warn);
+    let agents: Vec<AgentView> = api.list("/agents").await?;
+    agents.iter().filter(|it| it.name == name).filter_map(|it| it.problem.as_deref()).for_each(output::warn);
     Ok(())
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct TimelineItem {
-    position: u64,
-    title: Option<String>,
-    status: String,
-    refusal_reason: Option<String>,
-    text: Option<String>,
-    updated_at: Timestamp,
-    #[serde(flatten)]
-    author: Author,
-}
-
-fn print_timeline(items: &[TimelineItem], names: &Names) -> Result<()> {
+fn print_timeline(items: &[ItemView], names: &Names) -> Result<()> {
     for item in items {
         let title = item.title.as_ref().map(|title| format!(": {}", one_line(title))).unwrap_or_default();
         let why = item.refusal_reason.as_ref().map(|why| format!(": {}", one_line(why))).unwrap_or_default();
         let status = if item.status == "completed" { String::new() } else { format!(" ({}{why})", item.status) };
-        let (time, author) = (output::local_time(item.updated_at), names.author(&item.author));
+        let (time, author) = (output::local_time(item.updated_at), names.author(&item.provenance));
         output::print(&format!("[{}] {time}, {author}{status}{title}", item.position))?;
         // Indented, so that no text can pass for the heading of another item.
-        item.text.iter().flat_map(|text| text.lines()).try_for_each(|line| output::print(&format!("    {line}")))?;
+        item.text.lines().try_for_each(|line| output::print(&format!("    {line}")))?;
     }
     if items.is_empty() { output::print("The timeline is empty.") } else { Ok(()) }
 }
@@ -231,20 +240,19 @@ fn print_timeline(items: &[TimelineItem], names: &Names) -> Result<()> {
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let (api, out) = (context.client()?, context.out);
     let path = async |name: &str, rest: &str| api.thread(name).await.map(|id| format!("/threads/{id}{rest}"));
-    let show = |thread: Value| {
-        out.record(&thread, &[FIELDS, NOTES].concat())?;
-        match thread["agentCause"].as_str().filter(|_| !out.json) {
-            Some(cause) => output::print("\nThe cause of its agent's state:").and_then(|()| output::quote("  ", cause)),
-            None => Ok(()),
-        }
-    };
     let archive = async |name: &str, archived, what| {
-        let thread = api.patch(&path(name, "").await?, json!({ "archived": archived })).await?;
-        out.say(&thread, &format!("The thread {} {what}", field(&thread, "id")))
+        let change = ThreadChange { archived: Some(archived), ..ThreadChange::default() };
+        let thread: ThreadView = api.patch_as(&path(name, "").await?, &change).await?;
+        out.say(&thread, &format!("The thread {} {what}", thread.id))
     };
     match command {
-        Command::Create { title, project, id, settings } => {
-            let thread = create(&api, &title, &project, id, &settings).await?;
+        Command::Create { title, project, id, settings: Settings { mode, interaction_mode, agent } } => {
+            let project_id = api.project(&project).await?;
+            let new = NewThread { id, project_id, title, runtime_mode: mode, interaction_mode, agent };
+            let thread = match new.id {
+                Some(_) => api.post_as("/threads", &new).await?,
+                None => create_titled(&api, new).await?,
+            };
             warn_of_agent(&api, &thread).await?;
             out.say(&thread, &format!("Created the thread {} in {}.", thread.id, thread.project_id))
         }
@@ -253,34 +261,17 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                 Some(name) => Some(api.project(&name).await?),
                 None => None,
             };
-            let query = project.as_deref().map(|id| ("projectId", id));
-            let threads = api.items_as::<Typed<Thread>>("/threads", query.as_slice()).await?;
+            let mut threads = api.threads(project).await?;
+            threads.retain(|thread| all || !thread.archived);
             let names = Names::fetch(&api, out).await?;
-            let rows = threads.into_iter().filter(|thread| all || !thread.archived).map(|mut thread| {
-                thread.json["projectId"] = names.readable(thread.project_id.as_str()).into();
-                if let Some(agent) = thread.agent.clone().filter(|_| !out.json && !thread.modes_verified) {
-                    thread.json["agent"] = format!("{agent} (modes not verified)").into();
-                }
-                if thread.limited.is_some() && !out.json {
-                    let note = if thread.agent.is_some() { "limited" } else { "limited; its agent may be broader" };
-                    thread.json["runtimeMode"] = format!("{} ({note})", thread.runtime_mode).into();
-                }
-                thread.json
-            });
-            let columns = &FIELDS[..FIELDS.len() - if all { 1 } else { 2 }];
-            out.table(
-                rows.collect(),
-                columns,
-                "No threads yet. Make one with `hallpass thread create TITLE --project PROJECT`.",
-            )
+            let none = "No threads yet. Make one with `hallpass thread create TITLE --project PROJECT`.";
+            out.list(&threads, none, |thread| row(thread, &names, all))
         }
-        Command::Show { thread } => show(api.get(&path(&thread, "").await?).await?),
-        Command::Edit { thread, title, settings, external } => {
-            let mut body = settings.body(title.as_deref());
-            if external {
-                body["agent"] = Value::Null;
-            }
-            show(api.patch(&path(&thread, "").await?, body).await?)
+        Command::Show { thread } => show(out, &api.get_as(&path(&thread, "").await?).await?),
+        Command::Edit { thread, title, settings: Settings { mode, interaction_mode, agent }, external } => {
+            let agent = if external { Some(None) } else { agent.map(Some) };
+            let change = ThreadChange { title, runtime_mode: mode, interaction_mode, agent, archived: None };
+            show(out, &api.patch_as(&path(&thread, "").await?, &change).await?)
         }
         Command::Archive { thread } => archive(
             &thread,
@@ -297,7 +288,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             out.say(&json!({ "id": id, "deleted": true }), &format!("Deleted the thread {id}."))
         }
         Command::Token { thread } => {
-            let token = api.post_as::<Secret>(&path(&thread, "/token").await?, json!({})).await?;
+            let token: ThreadToken = api.act(&path(&thread, "/token").await?).await?;
             out.say(&token, &token.token)
         }
         Command::Send { thread, mut text, attach } => {
@@ -305,31 +296,34 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                 text = std::io::read_to_string(std::io::stdin()).context("cannot read the message")?;
             }
             let attached = futures_util::future::try_join_all(attach.iter().map(|name| api.thread(name))).await?;
-            let said = api
-                .post(&path(&thread, "/messages").await?, json!({ "text": text, "attachedThreadIds": attached }))
-                .await?;
-            out.say(&said, &format!("Sent, as {}.", field(&said, "runId")))
+            let message = UserMessage { text, attached_thread_ids: Some(attached) };
+            let said: Said = api.post_as(&path(&thread, "/messages").await?, &message).await?;
+            out.say(&said, &format!("Sent, as {}.", said.run_id))
         }
         Command::Attachments { thread } => {
-            let ids = api.items(&path(&thread, "/attachments").await?, &[]).await?;
-            out.table(ids.into_iter().map(|id| json!({ "id": id })).collect(), &FIELDS[..1], "Nothing is attached.")
+            #[derive(serde::Serialize)]
+            struct Attached {
+                id: ThreadId,
+            }
+            let ids = api.list(&path(&thread, "/attachments").await?).await?;
+            let attached = Vec::from_iter(ids.into_iter().map(|id| Attached { id }));
+            out.list(&attached, "Nothing is attached.", |it| vec![("ID", cell(&it.id))])
         }
         Command::Detach { thread, attached } => {
             let attached = api.thread(&attached).await?;
             api.delete(&path(&thread, &format!("/attachments/{attached}")).await?).await?;
             out.say(&json!({ "id": attached, "detached": true }), &format!("Detached {attached}."))
         }
-        Command::Timeline { thread } if out.json => {
-            out.table(api.items(&path(&thread, "/timeline").await?, &[]).await?, &[], "")
-        }
         Command::Timeline { thread } => {
-            let items = api.items_as(&path(&thread, "/timeline").await?, &[]).await?;
+            let items = api.list(&path(&thread, "/timeline").await?).await?;
+            if out.json {
+                return Output::print_json(&output::last_page(&items));
+            }
             print_timeline(&items, &Names::fetch(&api, out).await?)
         }
         Command::Interrupt { thread, cancel_queued } => {
-            let effect = api
-                .post_as::<QueueEffect>(&path(&thread, "/interrupt").await?, json!({ "cancelQueued": cancel_queued }))
-                .await?;
+            let stop = Stop { cancel_queued: Some(cancel_queued) };
+            let effect: QueueEffect = api.post_as(&path(&thread, "/interrupt").await?, &stop).await?;
             let stopped =
                 effect.run_id.as_ref().map_or("No run was active.".into(), |run| format!("Interrupted {run}."));
             let cancelled =
@@ -337,14 +331,14 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             out.say(&effect, &(stopped + &cancelled))
         }
         Command::NewConversation { thread } => {
-            let effect = api.post(&path(&thread, "/new-conversation").await?, json!({})).await?;
+            let effect: QueueEffect = api.act(&path(&thread, "/new-conversation").await?).await?;
             out.say(&effect, "Its next message begins a new conversation.")
         }
         Command::Continue { thread } => {
             let path = path(&thread, "").await?;
-            let thread = api.get_as::<Thread>(&path).await?;
+            let thread = api.get_as(&path).await?;
             warn_of_agent(&api, &thread).await?;
-            let effect = api.post_as::<QueueEffect>(&format!("{path}/continue"), json!({})).await?;
+            let effect: QueueEffect = api.act(&format!("{path}/continue")).await?;
             out.say(&effect, &format!("Reset the loop count, and released {} held.", effect.released))
         }
     }

@@ -5,10 +5,12 @@ use serde_json::json;
 
 use super::{
     Context,
-    client::text,
-    output,
-    resolve::only,
-    responses::{Named, Typed},
+    output::{self, cell, local_time},
+    resolve::{called, only},
+};
+use crate::{
+    http::api::verifiers::{AddedVerifier, NewVerifier},
+    service::identity::verifiers,
 };
 
 #[derive(clap::Subcommand)]
@@ -41,27 +43,26 @@ pub(super) async fn run(context: &Context, Command::Verifier(command): Command) 
     let (api, out) = (context.client()?, context.out);
     match command {
         Verifier::Add { name } => {
-            let added = api.post("/verifiers", json!({ "name": name })).await?;
+            let added: AddedVerifier = api.post_as("/verifiers", &NewVerifier { name }).await?;
             // Standard output has the token alone, so that a script can keep it.
-            out.say(&added, text(&added, "token"))?;
+            out.say(&added, &added.token)?;
             if !out.json {
-                let (id, url) = (text(&added, "id"), &api.info.url);
+                let (id, url) = (&added.verifier.id, &api.info.url);
                 output::note(&format!(
                     "Added {id}. Its token is for {url}/access/v1/evaluation, and is not shown again."
                 ));
             }
             Ok(())
         }
-        Verifier::List => out.table(
-            api.items("/verifiers", &[]).await?,
-            &[("ID", "id"), ("NAME", "name"), ("CREATED", "createdAt")],
-            "No verifiers yet. Make one with `hallpass verifier add NAME`.",
-        ),
+        Verifier::List => {
+            let none = "No verifiers yet. Make one with `hallpass verifier add NAME`.";
+            out.list(&api.list::<verifiers::Verifier>("/verifiers").await?, none, |it| {
+                vec![("ID", cell(&it.id)), ("NAME", cell(&it.name)), ("CREATED", local_time(it.created_at))]
+            })
+        }
         Verifier::Remove { verifier } => {
-            let (all, typed) = (api.items_as::<Typed<Named>>("/verifiers", &[]).await?, verifier.trim().to_lowercase());
-            let by_id = all.iter().any(|it| it.id == typed);
-            let found = all.into_iter().filter(|it| (if by_id { &it.id } else { &it.name }).to_lowercase() == typed);
-            let id = only("verifier", &verifier, &Vec::from_iter(found.map(|it| it.json)))?;
+            let all: Vec<verifiers::Verifier> = api.list("/verifiers").await?;
+            let id = only(&verifier, called(&verifier, all))?.id;
             api.delete(&format!("/verifiers/{id}")).await?;
             out.say(&json!({ "id": id, "deleted": true }), &format!("Removed {id}. Its token no longer works."))
         }

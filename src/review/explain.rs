@@ -65,53 +65,53 @@ impl Verb {
     }
 }
 
-#[derive(Debug, Deserialize, IntoParams)]
+#[derive(Debug, Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct Query {
     /// The calling thread.
-    caller: ThreadId,
+    pub caller: ThreadId,
     #[param(inline)]
-    operation: Verb,
+    pub operation: Verb,
     /// A project's id for `list` and `start`, and otherwise a thread's.
-    target: ThreadId,
+    pub target: ThreadId,
     /// How a send or a reply meets a thread that is working.
     #[param(inline)]
-    mode: Option<SendMode>,
+    pub mode: Option<SendMode>,
     /// Only this grant may allow the call.
-    grant_id: Option<GrantId>,
+    pub grant_id: Option<GrantId>,
     /// Moves the clock alone: grants, revocations and modes stay as they are now.
-    at: Option<Timestamp>,
+    pub at: Option<Timestamp>,
 }
 
 /// One check of a token.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Check {
     /// Counted from 0.
-    block: usize,
-    datalog: String,
+    pub block: usize,
+    pub datalog: String,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Explanation {
-    allowed: bool,
+    pub allowed: bool,
     /// The code that the caller would get. Null if the call is allowed.
     #[schema(value_type = Option<String>)]
-    code: Option<Code>,
+    pub code: Option<Code>,
     /// Set if the message would be accepted, and start nothing until the user releases it.
     #[schema(value_type = Option<String>)]
-    held_reason: Option<HeldReason>,
+    pub held_reason: Option<HeldReason>,
     /// The rule that decided, in words.
-    reason: String,
+    pub reason: String,
     /// The grant that allows the call, or that came closest.
-    grant_id: Option<GrantId>,
+    pub grant_id: Option<GrantId>,
     /// The check that refuses the call, or all those that let it through.
-    caveats: Vec<Check>,
+    pub caveats: Vec<Check>,
     /// The broadest modes in which an allowed message may start work.
-    ceiling: Option<Modes>,
-    at: Timestamp,
+    pub ceiling: Option<Modes>,
+    pub at: Timestamp,
 }
 
 fn checks(grant: &VerifiedGrant) -> impl Iterator<Item = (usize, &Caveat)> {

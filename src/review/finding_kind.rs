@@ -1,6 +1,6 @@
 //! What a finding is: its kinds, their titles, their severities and its fix.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
@@ -37,7 +37,7 @@ string_enum! {
     }
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Finding {
     pub severity: Severity,
@@ -67,7 +67,7 @@ fn fix_or_nulls<S: serde::Serializer>(fix: &Option<Fix>, to: S) -> Result<S::Ok,
     FixOrNulls { fix, fix_effect }.serialize(to)
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Fix {
     /// It runs as it stands, and holds only ids and fixed words.
     #[serde(rename = "fix")]
@@ -75,8 +75,9 @@ pub(crate) struct Fix {
     /// All that it takes away.
     #[serde(rename = "fixEffect")]
     pub effect: String,
+    /// Only the server has it.
     #[serde(skip)]
-    pub change: Change,
+    pub change: Option<Change>,
 }
 
 /// What a fix's command does.

@@ -24,7 +24,7 @@ mod world;
 
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use utoipa::ToSchema;
 
@@ -61,7 +61,7 @@ const UNUSED_FOR: Period = Period::days(30);
 /// One analysis at a time, so that however many are asked for, they take one core and leave the rest to calls.
 static TURN: Semaphore = Semaphore::const_new(1);
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 #[schema(as = Review)]
 pub(crate) struct Report {
@@ -83,7 +83,7 @@ pub(crate) struct Report {
 }
 
 /// What decides a thread's reach, besides the grants.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ReviewedThread {
     pub thread: Place,
@@ -95,7 +95,7 @@ pub(crate) struct ReviewedThread {
     pub started_by_thread_id: Option<ThreadId>,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Reach {
     pub thread: Place,
@@ -115,7 +115,7 @@ pub(crate) struct Reach {
 }
 
 /// What can reach a project, or one thread of it.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Who {
     pub project_id: ProjectId,

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// What a grant would add, if it were minted now.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 #[schema(as = GrantPreview)]
 pub(crate) struct Preview {
@@ -45,7 +45,7 @@ pub(crate) struct Preview {
 }
 
 /// What a fix would change, if it were run now.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct FixPreview {
     #[serde(flatten)]
     pub fix: Fix,
@@ -101,7 +101,7 @@ pub(super) fn fix(tx: ReadTx, id: &GrantId, kind: Option<FindingKind>, unused_fo
             .clone()
             .ok_or_else(|| missing("has used all that it allows"))?,
     };
-    let terms = if let Change::Narrow(_, terms) = &fix.change { Some(terms) } else { None };
+    let terms = if let Some(Change::Narrow(_, terms)) = &fix.change { Some(terms) } else { None };
     let mut after = World::of(tx, snapshot.with_terms(tx, position, terms)?)?;
     let left = findings::all(tx, &mut after, unused_for)?;
     Ok(FixPreview {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{finding_kind::Fix, graph::Place, text::listed};
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// A live grant, within the limits.
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 #[schema(as = ReviewedGrant)]
 pub(crate) struct Summary {
@@ -26,7 +26,7 @@ pub(crate) struct Summary {
     #[serde(flatten)]
     pub terms: Terms,
     /// What its token allows beyond that.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub taken_by_limits: Vec<Taken>,
     pub created_at: Timestamp,
     pub last_used_at: Option<Timestamp>,
@@ -39,7 +39,7 @@ pub(crate) struct Summary {
 }
 
 /// Which of a grant's terms an allowed call has needed since it was made.
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 #[schema(as = GrantUse)]
 pub(crate) struct Use {

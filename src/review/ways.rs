@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// How one thread, or a linked environment, gets to another on one basis.
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct WayIn {
     pub from: Place,
@@ -45,7 +45,7 @@ string_enum! {
 }
 
 /// A way in that needs no call to hallpass, so that no grant or limit closes it.
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Bypass {
     pub kind: BypassKind,
     pub from: Place,
@@ -53,7 +53,7 @@ pub(crate) struct Bypass {
 }
 
 /// The most that work can do once it has started.
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Unasked {
     /// Of a project, its broadest thread.

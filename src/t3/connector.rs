@@ -36,7 +36,7 @@ const RECONNECT_TIME: Duration = Duration::from_secs(5);
 /// Of a marker: enough to be in no notice by chance.
 const MIN_MARKER_CHARS: usize = 12;
 
-#[derive(Deserialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schema(as = T3Connect)]
 pub(crate) struct Connect {

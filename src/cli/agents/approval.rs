@@ -1,19 +1,21 @@
 //! `hallpass approval`
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     cli::{
         Context,
-        client::text,
         describe::Names,
-        output::{self, Column, field},
+        output::{self, cell, local_time},
     },
+    http::api::agents::{Allowance, Refusing},
     model::ThreadId,
+    service::{
+        grants::GrantState,
+        requests::{allowed_commands::AllowedCommand, approvals::Approval},
+    },
 };
-
-const COMMANDS: &[Column] = &[("ID", "id"), ("PROJECT", "projectId"), ("SINCE", "createdAt"), ("COMMAND", "command")];
 
 /// Every kind of id has the form of a thread's, and nothing of that form can alter a path.
 type Id = ThreadId;
@@ -53,48 +55,55 @@ pub(crate) enum Command {
     },
 }
 
-pub(in crate::cli) fn print(approval: &Value, names: &Names, indent: &str) -> Result<()> {
+pub(in crate::cli) fn print(approval: &Approval, names: &Names, indent: &str) -> Result<()> {
     let line = |line: String| output::print(&format!("{indent}{line}"));
-    let [id, thread, project, kind, title] =
-        ["id", "threadId", "projectId", "kind", "title"].map(|key| field(approval, key));
-    line(format!("{id}  {thread} in {project} asks ({kind}): {title}"))?;
-    let ended = approval["grantState"].as_str().filter(|state| *state != "active");
+    let Approval { id, thread_id, project_id, action, steered_by, .. } = approval;
+    line(format!("{id}  {thread_id} in {project_id} asks ({}): {}", action.kind, cell(&action.title)))?;
+    let ended = approval.grant_state.filter(|state| *state != GrantState::Active);
     let ended = ended.map(|state| format!(", under a grant that is now {state}")).unwrap_or_default();
-    line(format!("  The work came from {}{ended}.", names.author(&serde::Deserialize::deserialize(approval)?)))?;
-    for (label, key) in [("Steered by", "steeredBy"), ("Paths", "paths")] {
-        if approval[key].as_array().is_some_and(|all| !all.is_empty()) {
-            line(format!("  {label}: {}", field(approval, key)))?;
-        }
+    line(format!("  The work came from {}{ended}.", names.author(&approval.provenance)))?;
+    if !steered_by.is_empty() {
+        line(format!("  Steered by: {}", cell(steered_by)))?;
     }
-    for (number, choice) in (1..).zip(approval["choices"].as_array().into_iter().flatten()) {
-        line(format!("  --choice {number}: {}", field(choice, "name")))?;
+    if !action.paths.is_empty() {
+        line(format!("  Paths: {}", cell(&action.paths)))?;
     }
-    output::quote(&format!("{indent}  "), text(approval, "detail"))
+    for (number, choice) in (1..).zip(&action.choices) {
+        line(format!("  --choice {number}: {}", cell(&choice.name)))?;
+    }
+    output::quote(&format!("{indent}  "), &action.detail)
 }
 
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let (api, out) = (context.client()?, context.out);
     match command {
-        Command::List => match api.items("/approvals", &[]).await? {
-            items if out.json || items.is_empty() => out.table(items, &[], "Nothing waits for you."),
-            items => {
-                let names = Names::fetch(&api, out).await?;
-                items.iter().try_for_each(|approval| print(approval, &names, ""))
+        Command::List => {
+            let approvals: Vec<Approval> = api.list("/approvals").await?;
+            if out.json || approvals.is_empty() {
+                return out.say(&output::last_page(&approvals), "Nothing waits for you.");
             }
-        },
+            let names = Names::fetch(&api, out).await?;
+            approvals.iter().try_for_each(|approval| print(approval, &names, ""))
+        }
         Command::Allow { id, always, choice } => {
-            let approval =
-                api.post(&format!("/approvals/{id}/allow"), json!({ "always": always, "choice": choice })).await?;
-            let scope =
-                if always { format!(" in {} from now on", field(&approval, "projectId")) } else { String::new() };
-            out.say(&approval, &format!("Allowed{scope}: {}", field(&approval, "title")))
+            let allowance = Allowance { always: Some(always), choice };
+            let approval: Approval = api.post_as(&format!("/approvals/{id}/allow"), &allowance).await?;
+            let scope = if always { format!(" in {} from now on", approval.project_id) } else { String::new() };
+            out.say(&approval, &format!("Allowed{scope}: {}", cell(&approval.action.title)))
         }
         Command::Refuse { id, reason } => {
-            let approval = api.post(&format!("/approvals/{id}/refuse"), json!({ "reason": reason })).await?;
-            out.say(&approval, &format!("Refused: {}", field(&approval, "title")))
+            let approval: Approval = api.post_as(&format!("/approvals/{id}/refuse"), &Refusing { reason }).await?;
+            out.say(&approval, &format!("Refused: {}", cell(&approval.action.title)))
         }
         Command::Commands => {
-            out.table(api.items("/allowed-commands", &[]).await?, COMMANDS, "No command is always allowed.")
+            out.list(&api.list::<AllowedCommand>("/allowed-commands").await?, "No command is always allowed.", |it| {
+                vec![
+                    ("ID", cell(&it.id)),
+                    ("PROJECT", cell(&it.project_id)),
+                    ("SINCE", local_time(it.created_at)),
+                    ("COMMAND", cell(&it.command)),
+                ]
+            })
         }
         Command::Forget { id } => {
             api.delete(&format!("/allowed-commands/{id}")).await?;

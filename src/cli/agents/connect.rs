@@ -7,9 +7,10 @@ use crate::{
     agent::{SERVER_NAME, TOKEN_VARIABLE, URL_VARIABLE},
     cli::{
         Context,
-        client::text,
         output::{self, Output},
     },
+    http::api::agents::{Joined, Joining},
+    service::hosts::agent_trust::Confinement,
 };
 
 #[derive(clap::Args)]
@@ -24,8 +25,14 @@ pub(crate) struct Args {
 pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     let (api, program) = (context.client()?, std::env::current_exe()?);
     let path = format!("/threads/{}/join", api.thread(&args.thread).await?);
-    let issued = api.post(&path, json!({"confinement": "unconfined"})).await?;
-    let (url, token) = (format!("{}/mcp", api.info.url), text(&issued, "token"));
+    let joining = Joining {
+        confinement: Confinement::Unconfined,
+        runtime_mode: None,
+        interaction_mode: None,
+        modes_unknown: None,
+    };
+    let Joined { token } = api.post_as(&path, &joining).await?;
+    let url = format!("{}/mcp", api.info.url);
     let server = if args.stdio {
         json!({"command": program.to_string_lossy(), "args": ["mcp"], "env": {URL_VARIABLE: url, TOKEN_VARIABLE: token}})
     } else {

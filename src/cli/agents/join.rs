@@ -6,20 +6,27 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, bail};
-use serde_json::{Value, json};
 
 use super::joined::{modes, presence, terminal::Terminal};
 use crate::{
     agent::{TOKEN_VARIABLE, URL_VARIABLE, agent_command},
     cli::{
         Context,
-        client::{self, Client, given, text},
+        client::{self, Client},
         confined::{self, Projects},
-        output,
+        output, thread,
     },
-    model::{ProjectId, RuntimeMode, ThreadId},
+    http::api::agents::{Joined, Joining},
+    model::{Project, ProjectId, RuntimeMode, ThreadId},
     sandbox::{Folders, Sandbox},
-    service::{Code, hosts::agent_trust::Confinement},
+    service::{
+        Code,
+        admin::{
+            projects::{NewProject, ProjectChange},
+            threads::{NewThread, ThreadView},
+        },
+        hosts::agent_trust::Confinement,
+    },
 };
 
 #[derive(clap::Args)]
@@ -50,9 +57,9 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     let agent = args.program.file_stem().and_then(|name| name.to_str()?.parse().ok());
     let name = args.thread.trim();
     let (known, project) = thread_and_project(&api, name).await?;
-    let projects = projects_with_folder(context, &api, &project).await?;
-    let sandbox = projects.sandbox(&project)?;
-    let own_home = Folders::new(context.folder.path()).home(&projects.get(&project)?.id);
+    let projects = projects_with_folder(context, &api, project.as_str()).await?;
+    let sandbox = projects.sandbox(project.as_str())?;
+    let own_home = Folders::new(context.folder.path()).home(&projects.get(project.as_str())?.id);
     let own_home = sandbox.is_some().then_some(own_home.as_path());
     let declared = modes::detect(agent, &args.arguments, &std::env::current_dir()?, own_home)?.declare(args.mode);
     // Before a thread is made, or its token is replaced, which would cut off an agent that has it.
@@ -63,9 +70,13 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     };
     let confinement = if sandbox.is_some() { Confinement::Confined } else { Confinement::Unconfined };
     let _presence = presence::claim(&context.folder, &thread, args.replace)?;
-    let mut joining = json!(declared);
-    joining["confinement"] = json!(confinement);
-    let token = text(&api.post(&format!("/threads/{thread}/join"), joining).await?, "token").to_owned();
+    let joining = Joining {
+        confinement,
+        runtime_mode: declared.runtime_mode,
+        interaction_mode: declared.interaction_mode,
+        modes_unknown: Some(declared.modes_unknown),
+    };
+    let Joined { token } = api.post_as(&format!("/threads/{thread}/join"), &joining).await?;
     if declared.modes_unknown {
         output::warn(
             "the agent's own mode is not known, so until it reports one, only a full-access thread can start work here; \
@@ -112,7 +123,8 @@ async fn projects_with_folder(context: &Context, api: &Client, id: &str) -> Resu
         );
     }
     projects.host.check_shareable(&here)?;
-    api.patch(&format!("/projects/{id}"), json!({ "path": here })).await?;
+    let change = ProjectChange { path: Some(Some(utf8(&here)?.into())), ..ProjectChange::default() };
+    api.patch_as::<Project>(&format!("/projects/{id}"), &change).await?;
     output::warn(&format!("the project {id} had no folder, and now has this one"));
     Projects::load(context, api).await
 }
@@ -122,56 +134,63 @@ fn mcp_url(api: &Client) -> String {
 }
 
 /// The thread of that name and its project or, if there is no such thread, this folder's project.
-async fn thread_and_project(api: &Client, name: &str) -> Result<(Option<ThreadId>, String)> {
-    if !name.contains('/') && api.named("/threads", "title", name).await?.is_empty() {
+async fn thread_and_project(api: &Client, name: &str) -> Result<(Option<ThreadId>, ProjectId)> {
+    if !name.contains('/') && !api.has_thread(name).await? {
         return Ok((None, project_of(api, &dunce::canonicalize(".")?).await?));
     }
     let id = api.thread(name).await?;
-    let project = text(&api.get(&format!("/threads/{id}")).await?, "projectId").to_owned();
+    let project = api.get_as::<ThreadView>(&format!("/threads/{id}")).await?.project_id;
     output::warn(&format!("joining the thread {id} of the project {project}"));
-    Ok((Some(id.parse()?), project))
+    Ok((Some(id), project))
 }
 
 /// The server refuses a `mode` that is above its limit.
-async fn create_thread(api: &Client, name: &str, project: &str, mode: Option<RuntimeMode>) -> Result<ThreadId> {
-    let id = name.parse::<ThreadId>().ok();
-    let thread =
-        create(api, "/threads", json!({ "id": id, "projectId": project, "title": name, "runtimeMode": mode })).await?;
+async fn create_thread(api: &Client, name: &str, project: &ProjectId, mode: Option<RuntimeMode>) -> Result<ThreadId> {
+    let new = NewThread {
+        id: None,
+        project_id: project.clone(),
+        title: name.into(),
+        runtime_mode: mode,
+        interaction_mode: None,
+        agent: None,
+    };
+    let thread = thread::create_titled(api, new).await?.id;
     output::warn(&format!("made the thread {thread} in the project {project}"));
-    Ok(thread.parse()?)
+    Ok(thread)
+}
+
+fn utf8(folder: &Path) -> Result<&str> {
+    folder.to_str().context("this folder's path is not valid UTF-8")
 }
 
 /// The project whose folder is the nearest at or above `folder`, else a new one.
-pub(super) async fn project_of(api: &Client, folder: &Path) -> Result<String> {
-    let projects = api.items("/projects", &[]).await?;
+pub(super) async fn project_of(api: &Client, folder: &Path) -> Result<ProjectId> {
+    let projects: Vec<Project> = api.list("/projects").await?;
     let around = projects.iter().filter_map(|project| {
-        let path = dunce::canonicalize(project["path"].as_str()?).ok()?;
-        folder.starts_with(&path).then(|| (path.components().count(), text(project, "id")))
+        let path = dunce::canonicalize(project.path.as_ref()?).ok()?;
+        folder.starts_with(&path).then(|| (path.components().count(), &project.id))
     });
     if let Some((_, id)) = around.max() {
-        return Ok(id.into());
+        return Ok(id.clone());
     }
-    let path = folder.to_str().context("this folder's path is not valid UTF-8")?;
+    let path = utf8(folder)?;
     let last = |folder: &Path| folder.file_name().map_or(path.into(), |name| name.to_string_lossy().into_owned());
     let mut name = last(folder);
     // Two projects of one name would be easy to mix up in a grant.
     if let Some(above) =
-        folder.parent().filter(|_| projects.iter().any(|it| text(it, "name").to_lowercase() == name.to_lowercase()))
+        folder.parent().filter(|_| projects.iter().any(|it| it.name.to_lowercase() == name.to_lowercase()))
     {
         name = format!("{}-{name}", last(above));
     }
-    let id = name.to_lowercase().replace(' ', "-").parse::<ProjectId>().ok();
-    let project = create(api, "/projects", json!({ "id": id, "name": name, "path": path })).await?;
-    output::warn(&format!("made the project {project} for {path}"));
-    Ok(project)
-}
-
-/// Creates something under the id in `body` if that is free, else under a new one, and gives its id.
-pub(super) async fn create(api: &Client, list: &str, mut body: Value) -> Result<String> {
-    let mut created = api.post(list, given(body.clone())).await;
-    if created.as_ref().is_err_and(|error| client::code(error) == Some(Code::Conflict)) {
-        body["id"].take();
-        created = api.post(list, given(body)).await;
-    }
-    Ok(text(&created?, "id").into())
+    let id = name.to_lowercase().replace(' ', "-").parse().ok();
+    let mut new = NewProject { id, name, path: Some(path.into()), ..NewProject::default() };
+    let project: Project = match api.post_as("/projects", &new).await {
+        Err(error) if client::code(&error) == Some(Code::Conflict) => {
+            new.id = None;
+            api.post_as("/projects", &new).await?
+        }
+        created => created?,
+    };
+    output::warn(&format!("made the project {} for {path}", project.id));
+    Ok(project.id)
 }

@@ -3,7 +3,6 @@
 
 use anyhow::Result;
 use secrecy::ExposeSecret;
-use serde_json::{from_value, json};
 
 use super::{text::REQUEST, world::World};
 use crate::{
@@ -73,7 +72,7 @@ pub(super) async fn guide(world: &World, launch: bool) -> Result<()> {
         let granted = service.read(|tx| is_granted(tx, &planner))?;
         ever_granted |= granted;
         if had_access.replace(granted) != Some(granted) {
-            match service.say(planner.clone(), from_value(json!({ "text": REQUEST }))?).await {
+            match service.say(planner.clone(), super::user::message(REQUEST)).await {
                 // The visitor may archive or delete it.
                 Err(refusal) if !matches!(refusal.code, Code::ThreadNotFound | Code::ThreadNotSendable) => {
                     return Err(refusal.into());

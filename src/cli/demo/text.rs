@@ -1,10 +1,9 @@
 //! The demo as text: it plays the user, and prints what the agents really answer.
 
 use anyhow::Result;
-use serde_json::{from_value, json};
 
 use super::{
-    user::{allow, answer, ask},
+    user::{self, allow, answer, ask},
     workers,
     world::World,
 };
@@ -22,8 +21,7 @@ pub(super) async fn play(world: &World) -> Result<()> {
     ask(service, &planner, REQUEST).await?;
 
     print("\n2. You grant it api.\n   $ hallpass grant create planner --to api")?;
-    let grant =
-        service.create_grant(from_value(json!({"sourceThreadId": planner, "targetProjectIds": ["api"]}))?).await?.id;
+    let grant = user::grant(service, &planner, "api", None).await?;
     print(&format!("   Granted, as {grant}."))?;
 
     print("\n3. planner hands the task on.")?;

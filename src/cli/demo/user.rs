@@ -3,13 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{from_value, json};
 
 use crate::{
     cli::{agents::approval, output::print},
-    model::{Run, RunStatus, ThreadId},
+    model::{GrantId, Operation, Run, RunStatus, ThreadId},
     service::{
         self, ReadTx, Service,
+        admin::queue::UserMessage,
+        grants::NewGrant,
         mailbox::timeline,
         requests::approvals::{self, Answer},
     },
@@ -18,10 +19,33 @@ use crate::{
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
+pub(super) fn message(text: &str) -> UserMessage {
+    UserMessage { text: text.into(), attached_thread_ids: None }
+}
+
+/// Grants `thread` the project, for the usual operations unless others are given.
+pub(super) async fn grant(
+    service: &Arc<Service>,
+    thread: &ThreadId,
+    project: &str,
+    operations: Option<Vec<Operation>>,
+) -> Result<GrantId> {
+    let new = NewGrant {
+        source_thread_id: thread.clone(),
+        target_project_ids: vec![project.parse()?],
+        environment_id: None,
+        operations,
+        max_runtime_mode: None,
+        max_interaction_mode: None,
+        expires_at: None,
+    };
+    Ok(service.create_grant(new).await?.id)
+}
+
 /// Makes the request, prints the answer, and gives the run's ordinal.
 pub(super) async fn ask(service: &Arc<Service>, thread: &ThreadId, request: &str) -> Result<u64> {
     print(&format!("   you: {request}"))?;
-    let said = service.say(thread.clone(), from_value(json!({ "text": request }))?).await?;
+    let said = service.say(thread.clone(), message(request)).await?;
     let ordinal = said.run_id.ordinal().context("the run has no ordinal")?;
     answer(service, thread, |run| run.ordinal == ordinal).await.map(|()| ordinal)
 }
@@ -42,7 +66,7 @@ pub(super) async fn answer(service: &Service, thread: &ThreadId, fits: impl Fn(&
 pub(super) async fn allow(service: &Arc<Service>, thread: &ThreadId) -> Result<()> {
     let waiting = until(service, thread, |tx| approvals::of_thread(tx, thread)).await?;
     print("   $ hallpass approval list")?;
-    approval::print(&json!(waiting), &Default::default(), "   ")?;
+    approval::print(&waiting, &Default::default(), "   ")?;
     print(&format!("   $ hallpass approval allow {}", waiting.id))?;
     service.answer_approval(waiting.id, Answer::Allow { always: false, choice: None }).await?;
     Ok(())

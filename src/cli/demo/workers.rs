@@ -4,14 +4,16 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use jiff::SignedDuration;
-use serde_json::{from_value, json};
 
 use super::{
-    user::{allow, answer, ask, until},
+    user::{self, allow, answer, ask, until},
     world::World,
 };
 use crate::{
-    cli::{handoffs, output::print},
+    cli::{
+        handoffs,
+        output::{Output, print},
+    },
     model::{GrantId, MessageKind, Operation, ThreadId},
     service::{
         self, ReadTx,
@@ -20,6 +22,7 @@ use crate::{
             renewal::Renewal,
         },
         context::{page::Paging, preconditions::IfMatch},
+        grants::GrantChange,
         requests::approvals,
     },
 };
@@ -40,8 +43,7 @@ pub(super) async fn play(world: &World, planner: &ThreadId) -> Result<()> {
     print("\n7. You let planner start and cancel its own workers in web.")?;
     let operations = Operation::WORDS;
     print(&format!("   $ hallpass grant create planner --to web --operations {}", operations.join(",")))?;
-    let terms = json!({"sourceThreadId": planner, "targetProjectIds": ["web"], "operations": operations});
-    let grant = service.create_grant(from_value(terms)?).await?.id;
+    let grant = user::grant(service, planner, "web", Some(Operation::ALL.into())).await?;
 
     print(if world.init_repository("web") {
         "\n8. It starts two. web is a git repository, so each gets its own worktree and branch."
@@ -65,15 +67,15 @@ pub(super) async fn play(world: &World, planner: &ThreadId) -> Result<()> {
 
     print("\n11. The grant expires before you approve the first one's edit, so its result is withheld.")?;
     print(&format!("   $ hallpass grant narrow {grant} --expires {}s", SOON.as_secs()))?;
-    let soon = json!({ "expiresAt": service.now().checked_add(SOON)? });
-    service.narrow_grant(grant.clone(), from_value(soon)?, IfMatch::default()).await?;
+    let soon = GrantChange { expires_at: Some(Some(service.now().checked_add(SOON)?)), ..GrantChange::default() };
+    service.narrow_grant(grant.clone(), soon, IfMatch::default()).await?;
     tokio::time::sleep(SOON).await;
     allow(service, &first.thread_id).await?;
     let ended =
         |tx: ReadTx| Ok(Some(handoffs_under(tx, &grant)?).filter(|all| all.iter().all(|it| it.status.has_ended())));
     let all = until(service, &first.thread_id, ended).await?;
     print("   $ hallpass handoffs --project web")?;
-    handoffs::print_table(all.iter(), &Default::default())?;
+    handoffs::print_table(Output { json: false }, &all, &Default::default())?;
 
     print(&format!(
         "\n12. You renew the grant, and the result arrives.\n   $ hallpass grant renew {grant} --expires 8h"

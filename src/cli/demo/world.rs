@@ -3,11 +3,12 @@
 use std::{fs, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result};
-use serde_json::{from_value, json};
 use tempfile::TempDir;
 
 use crate::{
     cli::serve::{self, Options, Running},
+    model::ProjectId,
+    service::admin::{projects::NewProject, threads::NewThread},
     store::Folder,
 };
 
@@ -49,10 +50,25 @@ impl World {
         for (project, thread, title) in THREADS {
             let path = self.folder(project);
             fs::create_dir(&path)?;
-            let fields = json!({"id": project, "name": project, "path": path, "agents": ["scripted"]});
-            service.create_project(from_value(fields)?).await?;
-            let thread = json!({"id": thread, "projectId": project, "title": title, "agent": "scripted"});
-            service.create_thread(from_value(thread)?).await?;
+            let id: ProjectId = project.parse()?;
+            let path = path.to_str().context("the scratch folder's path is not valid UTF-8")?.into();
+            let new = NewProject {
+                id: Some(id.clone()),
+                name: project.into(),
+                path: Some(path),
+                agents: Some(vec!["scripted".into()]),
+                ..NewProject::default()
+            };
+            service.create_project(new).await?;
+            let new = NewThread {
+                id: Some(thread.parse()?),
+                project_id: id,
+                title: title.into(),
+                runtime_mode: None,
+                interaction_mode: None,
+                agent: Some("scripted".into()),
+            };
+            service.create_thread(new).await?;
         }
         Ok(())
     }

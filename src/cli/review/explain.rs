@@ -2,14 +2,11 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use reqwest::Method;
-use serde::Deserialize;
-use serde_json::json;
 
 use crate::{
-    cli::{Context, Exit, client::given, output, responses::Typed, time},
-    model::{Modes, SendMode, text::one_line},
-    review::Verb,
+    cli::{Context, Exit, output, time},
+    model::{SendMode, text::one_line},
+    review::{Explanation, Query, Verb},
 };
 
 #[derive(clap::Args)]
@@ -32,40 +29,23 @@ pub(in crate::cli) struct Options {
     mode: Option<SendMode>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Explanation {
-    at: Timestamp,
-    allowed: bool,
-    code: Option<String>,
-    held_reason: Option<String>,
-    grant_id: Option<String>,
-    reason: String,
-    caveats: Vec<Caveat>,
-    ceiling: Option<Modes>,
-}
-
-#[derive(Deserialize)]
-struct Caveat {
-    block: usize,
-    datalog: String,
-}
-
 pub(super) async fn run(
     context: &Context,
     Options { caller, operation, target, at, grant, mode }: Options,
 ) -> Result<()> {
     let api = context.client()?;
     let caller = api.thread(&caller).await?;
-    let target = if operation.is_on_project() { api.project(&target).await? } else { api.thread(&target).await? };
+    let target = if operation.is_on_project() {
+        api.project(&target).await?.as_str().parse()?
+    } else {
+        api.thread(&target).await?
+    };
     let grant = match grant {
         Some(name) => Some(api.grant(&name).await?),
         None => None,
     };
-    let query =
-        json!({ "caller": caller, "operation": operation, "target": target, "mode": mode, "grantId": grant, "at": at });
-    let answer: Typed<Explanation> =
-        api.fetch(api.request(Method::GET, "/review/explain").query(&given(query))).await?;
+    let query = Query { caller, operation, target, mode, grant_id: grant, at };
+    let answer: Explanation = api.query("/review/explain", &query).await?;
 
     let verdict = match (&answer.code, &answer.held_reason) {
         (Some(code), _) => format!("Refused ({code})"),

@@ -9,12 +9,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 pub(super) use report::dry_run;
-use reqwest::Method;
 
-use super::{Context, Exit, describe::Names, responses::Typed};
+use super::{Context, Exit, describe::Names};
 use crate::{
-    model::GrantId,
-    review::{FindingKind, Severity},
+    http::api::review::{self as api, WhichFix},
+    model::{GrantId, period::Period},
+    review::{FindingKind, Report, Severity},
 };
 
 #[derive(clap::Subcommand)]
@@ -35,7 +35,7 @@ pub(super) struct Options {
     fail_on: Option<Severity>,
     /// How long a grant may go without a call before that is a finding [default: 30d]
     #[arg(long, value_name = "TIME")]
-    unused_for: Option<String>,
+    unused_for: Option<Period>,
     /// Show every way into this thread, and the most that it can do unasked
     #[arg(long, value_name = "THREAD", conflicts_with_all = ["fail_on", "unused_for", "since"])]
     into: Option<String>,
@@ -88,38 +88,33 @@ async fn review(context: &Context, Options { fail_on, unused_for, into, all, sin
     let (api, out) = (context.client()?, context.out);
     let names = Names::fetch(&api, out).await?;
     if let Some(saved) = saved {
-        let found = since::compare(&saved, &*api.get_as("/review").await?);
+        let found = since::compare(&saved, &api.get_as("/review").await?);
         let printed = out.say(&found, &names.apply(&found.to_string()));
         return if found.new_reach.is_empty() { printed } else { Err(Exit::BAD_VERDICT.into()) };
     }
     if let Some(thread) = into {
-        let who: Typed<report::Who> = api.get_as(&format!("/review/into/{}", api.thread(&thread).await?)).await?;
+        let who = api.get_as(&format!("/review/into/{}", api.thread(&thread).await?)).await?;
         return out.say(&who, &names.apply(&report::who(&who, report::Detail { all })));
     }
     match query {
         Some(Query::Use) => {
-            let review: Typed<report::Review> = api.get_as("/review").await?;
+            let review = api.get_as("/review").await?;
             out.say(&review, &names.apply(&report::usage(&review)))
         }
         Some(Query::Preview { grant, kind }) => {
-            let request = api.request(Method::GET, &format!("/review/fix/{grant}"));
-            let preview: Typed<report::FixPreview> = api
-                .fetch(request.query(&[("kind", kind.map(|kind| kind.to_string())), ("unusedFor", unused_for)]))
-                .await?;
+            let preview = api.query(&format!("/review/fix/{grant}"), &WhichFix { kind, unused_for }).await?;
             out.say(&preview, &names.apply(&report::fix(&preview)))
         }
         Some(Query::Reach { thread, detail }) => {
-            let reach: Typed<report::Reach> =
-                api.get_as(&format!("/review/reach/{}", api.thread(&thread).await?)).await?;
+            let reach = api.get_as(&format!("/review/reach/{}", api.thread(&thread).await?)).await?;
             out.say(&reach, &names.apply(&report::reach(&reach, detail)))
         }
         Some(Query::Who { project, detail }) => {
-            let who: Typed<report::Who> = api.get_as(&format!("/review/who/{}", api.project(&project).await?)).await?;
+            let who = api.get_as(&format!("/review/who/{}", api.project(&project).await?)).await?;
             out.say(&who, &names.apply(&report::who(&who, detail)))
         }
         None => {
-            let review: Typed<report::Review> =
-                api.fetch(api.request(Method::GET, "/review").query(&[("unusedFor", unused_for)])).await?;
+            let review: Report = api.query("/review", &api::Options { unused_for }).await?;
             let printed = out.say(&review, &names.apply(&report::review(&review)));
             let worst = review.findings.iter().map(|finding| finding.severity).max();
             // Before `printed`, since a reader that left early would otherwise turn a failure into a success.

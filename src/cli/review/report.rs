@@ -3,13 +3,16 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{
-    cli::{client::Client, describe::Names, output::Output},
-    model::{InteractionMode, RuntimeMode, text::one_line},
-    review::{Effect, Place, Severity, Via},
+    cli::{
+        client::Client,
+        describe::Names,
+        output::{Output, cell},
+    },
+    model::{Operation, ProjectId, text::one_line},
+    review::{Effect, Finding, Fix, FixPreview, Path, Place, Preview, Reach, Report, Severity, Summary, Via, Who},
+    service::grants::NewGrant,
 };
 
 #[derive(Clone, Copy, Default, clap::Args)]
@@ -19,130 +22,8 @@ pub(super) struct Detail {
     pub all: bool,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Review {
-    sandbox_leaves_open: Vec<String>,
-    paused: bool,
-    grants: Vec<Grant>,
-    pub findings: Vec<Finding>,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Reach {
-    paused: bool,
-    grants: Vec<Grant>,
-    direct: Vec<Step>,
-    influences: Vec<Path>,
-    reads: Vec<Path>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Who {
-    thread_id: Option<String>,
-    unasked: Option<Unasked>,
-    ways_in: Vec<Sentence>,
-    bypasses: Vec<Sentence>,
-    paused: bool,
-    grants: Vec<Grant>,
-    influenced_by: Vec<Path>,
-    read_by: Vec<Path>,
-    spreads_to: Vec<Path>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Preview {
-    grant: Grant,
-    findings: Vec<Finding>,
-    influences: Vec<Path>,
-    reads: Vec<Path>,
-    influenced_by: Vec<Path>,
-    shared_with: Vec<Path>,
-}
-
-#[derive(Deserialize)]
-pub(super) struct FixPreview {
-    #[serde(flatten)]
-    fix: Fix,
-    ends: Vec<Sentence>,
-    resolves: Vec<Finding>,
-    raises: Vec<Finding>,
-}
-
-#[derive(Deserialize)]
-struct Sentence {
-    words: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Unasked {
-    allowed_commands: Vec<String>,
-    words: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Grant {
-    id: Option<String>,
-    words: String,
-    #[serde(rename = "use")]
-    used: Use,
-    narrow_to_use: Option<Fix>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Use {
-    used_operations: Vec<String>,
-    unused_operations: Vec<String>,
-    used_project_ids: Vec<String>,
-    unused_project_ids: Vec<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Fix {
-    fix: Option<String>,
-    fix_effect: Option<String>,
-}
-
-impl Fix {
-    fn lines(&self, indent: &str) -> Vec<String> {
-        let command = self.fix.iter().map(|command| format!("{indent}$ {command}"));
-        command.chain(self.fix_effect.iter().map(|effect| format!("{indent}  {effect}"))).collect()
-    }
-}
-
-#[derive(Deserialize)]
-pub(super) struct Finding {
-    pub severity: Severity,
-    kind: String,
-    reason: String,
-    #[serde(flatten)]
-    fix: Fix,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Path {
-    from: Place,
-    to: Place,
-    effect: Effect,
-    runtime_mode: Option<RuntimeMode>,
-    interaction_mode: Option<InteractionMode>,
-    allowed_commands: usize,
-    words: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Step {
-    to: Place,
-    via: Via,
-    grant_id: Option<String>,
+fn fix_lines(fix: &Fix, indent: &str) -> [String; 2] {
+    [format!("{indent}$ {}", fix.command), format!("{indent}  {}", fix.effect)]
 }
 
 /// The end of a path by which a section is grouped.
@@ -161,19 +42,21 @@ fn page(paused: bool, sections: impl IntoIterator<Item = Option<String>>) -> Str
     paused.into_iter().chain(sections.into_iter().flatten()).collect::<Vec<_>>().join("\n\n")
 }
 
-fn grants(grants: &[Grant], if_none: &str) -> Option<String> {
-    let lines = grants.iter().map(|grant| format!("{}  {}", grant.id.as_deref().unwrap_or_default(), grant.words));
+fn grants(grants: &[Summary], if_none: &str) -> Option<String> {
+    let lines = grants.iter().map(|grant| format!("{}  {}", cell(&grant.id), grant.words));
     section("Live grants", lines).or(Some(if_none.into()))
 }
 
 fn findings(heading: &str, findings: &[Finding]) -> Option<String> {
-    let lines = findings.iter().flat_map(|Finding { severity, kind, reason, fix }| {
-        [format!("{:6}  {kind}: {reason}", severity.as_str().to_uppercase())].into_iter().chain(fix.lines("        "))
+    let lines = findings.iter().flat_map(|Finding { severity, kind, reason, fix, .. }| {
+        [format!("{:6}  {kind}: {reason}", severity.as_str().to_uppercase())]
+            .into_iter()
+            .chain(fix.iter().flat_map(|fix| fix_lines(fix, "        ")))
     });
     section(heading, lines)
 }
 
-pub(super) fn review(review: &Review) -> String {
+pub(super) fn review(review: &Report) -> String {
     let count = |level| review.findings.iter().filter(|finding| finding.severity == level).count();
     let counts: Vec<_> = Severity::ALL.iter().rev().map(|&level| format!("{} {level}", count(level))).collect();
     let total = Some(format!("Findings: {}.", counts.join(", ")));
@@ -184,36 +67,33 @@ pub(super) fn review(review: &Review) -> String {
     )
 }
 
-pub(super) fn usage(review: &Review) -> String {
-    let lines = review.grants.iter().flat_map(|Grant { id, words, used, narrow_to_use }| {
-        let line = |label: &str, operations: &[String], projects: &[String]| {
-            let parts = [operations.join(", "), projects.join(", ")];
-            let parts = Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty()));
+pub(super) fn usage(review: &Report) -> String {
+    let lines = review.grants.iter().flat_map(|Summary { id, words, used, narrow_to_use, .. }| {
+        let line = |label: &str, operations: &BTreeSet<Operation>, projects: &BTreeSet<ProjectId>| {
+            let parts =
+                [(!operations.is_empty()).then(|| cell(operations)), (!projects.is_empty()).then(|| cell(projects))];
+            let parts = Vec::from_iter(parts.into_iter().flatten());
             format!("  {label} {}", if parts.is_empty() { "nothing".into() } else { parts.join("; ") })
         };
         let record = [
-            format!("{}  {words}", id.as_deref().unwrap_or_default()),
+            format!("{}  {words}", cell(id)),
             line("used:      ", &used.used_operations, &used.used_project_ids),
             line("never used:", &used.unused_operations, &used.unused_project_ids),
         ];
-        record.into_iter().chain(narrow_to_use.iter().flat_map(|fix| fix.lines("  ")))
+        record.into_iter().chain(narrow_to_use.iter().flat_map(|fix| fix_lines(fix, "  ")))
     });
     section("What each live grant has used", lines).unwrap_or_else(|| "No live grants.".into())
 }
 
 pub(super) fn fix(preview: &FixPreview) -> String {
     let sections = [
-        Some(preview.fix.lines("").join("\n")),
-        sentences("It would end", &preview.ends),
+        Some(fix_lines(&preview.fix, "").join("\n")),
+        section("It would end", preview.ends.iter().map(|it| it.words.clone())),
         findings("It would resolve", &preview.resolves),
         findings("It would raise", &preview.raises).or(Some("It would raise no finding.".into())),
         Some("Nothing was changed.".into()),
     ];
     page(false, sections)
-}
-
-fn sentences(heading: &str, all: &[Sentence]) -> Option<String> {
-    section(heading, all.iter().map(|it| it.words.clone()))
 }
 
 /// The paths that have `effect`, grouped by the project at their `end`.
@@ -256,7 +136,7 @@ pub(super) fn reach(reach: &Reach, detail: Detail) -> String {
     let mut sections = influence(headings, &reach.influences, TO, detail);
     sections.push(paths("It can read, itself or through others", &reach.reads, Effect::Read, TO, detail));
     let cancels = reach.direct.iter().filter(|step| step.via == Via::Cancel);
-    let cancels = cancels.map(|step| format!("{} ({})", step.to, step.grant_id.as_deref().unwrap_or_default()));
+    let cancels = cancels.map(|step| format!("{} ({})", step.to, cell(&step.grant_id)));
     sections.push(section("It can cancel its own runs in", BTreeSet::from_iter(cancels)));
     let sections = or_else(sections, "It reaches no other thread.");
     page(reach.paused, [grants(&reach.grants, "It holds no live grant.")].into_iter().chain(sections))
@@ -269,7 +149,7 @@ pub(super) fn who(who: &Who, detail: Detail) -> String {
         "Words can get there, if a thread on the way reads or waits, from",
         "It can be reached, if you release a held reply, from",
     ];
-    let mut sections = vec![sentences("Ways in", &who.ways_in)];
+    let mut sections = vec![section("Ways in", who.ways_in.iter().map(|it| it.words.clone()))];
     sections.extend(influence(headings, &who.influenced_by, FROM, detail));
     sections.push(paths("It can be read from", &who.read_by, Effect::Read, FROM, detail));
     sections.push(paths("Its words can also get to", &who.spreads_to, Effect::Text, TO, detail));
@@ -281,16 +161,16 @@ pub(super) fn who(who: &Who, detail: Detail) -> String {
         let commands = unasked.allowed_commands.iter().map(|command| format!("\n  {}", one_line(command)));
         unasked.words.clone() + &commands.collect::<String>()
     });
-    let around = sentences("Ways in that need no call to hallpass", &who.bypasses);
+    let around = section("Ways in that need no call to hallpass", who.bypasses.iter().map(|it| it.words.clone()));
     page(
         who.paused,
         [unasked, grants(&who.grants, no_grant)].into_iter().chain(or_else(sections, none)).chain([around]),
     )
 }
 
-/// Shows what the grant in `body` would add, and mints nothing.
-pub(in crate::cli) async fn dry_run(api: &Client, out: Output, body: Value) -> Result<()> {
-    let (preview, detail) = (api.post_as::<Preview>("/review/preview", body).await?, Detail::default());
+/// Shows what the grant `new` would add, and mints nothing.
+pub(in crate::cli) async fn dry_run(api: &Client, out: Output, new: &NewGrant) -> Result<()> {
+    let (preview, detail) = (api.post_as::<Preview>("/review/preview", new).await?, Detail::default());
     let gains = [
         "It could newly start work in",
         "Its results and questions could newly start work, if a thread on the way asks for them, in",

@@ -15,6 +15,7 @@ use crate::{
     service::grants::Terms,
 };
 
+/// What is compared of a review. It is no `Report`, since a file that an earlier release saved must still open.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Review {

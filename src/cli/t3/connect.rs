@@ -6,14 +6,12 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use serde::Deserialize;
-use serde_json::json;
 use url::Url;
 
 use super::status;
 use crate::{
     cli::{context::Context, output},
-    t3::{Change, Status, T3State},
+    t3::{Change, Connect, Status, T3State},
 };
 
 #[derive(clap::Args)]
@@ -48,9 +46,8 @@ pub(super) async fn connect(context: &Context, args: Args) -> Result<()> {
     }
     let api = context.client()?;
     let base_dir = args.base_dir.map(std::path::absolute).transpose()?;
-    let mut request = json!({"baseDir": base_dir, "url": args.url, "dryRun": true});
-    let answer = api.post("/t3", request.clone()).await?;
-    let plan = Status::deserialize(&answer)?;
+    let mut request = Connect { base_dir, url: args.url, code: None, dry_run: true };
+    let plan: Status = api.post_as("/t3", &request).await?;
     let mut shown = format!("Found {}.\n", status::server(&plan));
     shown += &match plan.changes.as_slice() {
         [] => "Its settings need no change.".into(),
@@ -61,7 +58,7 @@ pub(super) async fn connect(context: &Context, args: Args) -> Result<()> {
     if args.dry_run {
         return context
             .out
-            .say(&answer, &[shown].into_iter().chain(status::agent_problems(&plan)).collect::<Vec<_>>().join("\n"));
+            .say(&plan, &[shown].into_iter().chain(status::agent_problems(&plan)).collect::<Vec<_>>().join("\n"));
     }
     output::note(&shown);
     if stdin().is_terminal() {
@@ -71,15 +68,16 @@ pub(super) async fn connect(context: &Context, args: Args) -> Result<()> {
     }
     let mut code = String::new();
     stdin().read_line(&mut code)?;
-    (request["code"], request["dryRun"]) = (code.into(), false.into());
-    status::print(context, &api.post("/t3", request).await?)
+    request.code = Some(code);
+    request.dry_run = false;
+    status::print(context, &api.post_as("/t3", &request).await?)
 }
 
 pub(super) async fn disconnect(context: &Context) -> Result<()> {
     let api = context.client()?;
     let before = status::fetch(&api).await?;
-    let answer = api.delete("/t3").await?;
-    let changes = describe(&Status::deserialize(&answer)?.changes);
+    let answer: Status = api.delete_as("/t3").await?;
+    let changes = describe(&answer.changes);
     if before.state == T3State::Disconnected && changes.is_empty() {
         return context.out.say(&answer, "T3 Code is not connected to this server, so its settings were not changed.");
     }

@@ -3,8 +3,6 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{
     cli::{
@@ -21,21 +19,20 @@ const NOTICE: Duration = Duration::from_secs(7 * 24 * 3600);
 const MAX_NAMED_THREADS: usize = 5;
 
 pub(in crate::cli) async fn fetch(api: &Client) -> Result<Status> {
-    Ok(serde_json::from_value(api.get("/t3").await?)?)
+    api.get_as("/t3").await
 }
 
 pub(super) async fn run(context: &Context) -> Result<()> {
-    print(context, &context.client()?.get("/t3").await?)
+    print(context, &fetch(&context.client()?).await?)
 }
 
 /// Ends the command with status 3 unless T3 is connected, or is still being read.
-pub(super) fn print(context: &Context, answer: &Value) -> Result<()> {
-    let status = Status::deserialize(answer)?;
-    let mut lines = vec![headline(&status)];
+pub(super) fn print(context: &Context, status: &Status) -> Result<()> {
+    let mut lines = vec![headline(status)];
     let wrapped = status.agents.iter().filter(|agent| agent.problem.is_none());
     lines.extend(wrapped.map(|agent| format!("T3 is set to start {} under the wrapper.", agent.id)));
-    lines.extend(warnings(&status));
-    context.out.say(answer, &lines.join("\n"))?;
+    lines.extend(warnings(status));
+    context.out.say(status, &lines.join("\n"))?;
     if matches!(status.state, T3State::Connected | T3State::Connecting) {
         Ok(())
     } else {

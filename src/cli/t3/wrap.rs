@@ -7,7 +7,6 @@ use std::{
 
 use anyhow::{Context as _, Result, bail};
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::json;
 
 use super::status;
 use crate::{
@@ -64,9 +63,14 @@ async fn prepare(context: &Context, agent: Agent, program: &Path, invocation: &I
         None => {
             folder = dirs::cache_dir().context("there is no home folder")?.join("hallpass/empty");
             std::fs::create_dir_all(&folder)?;
-            let project: Project = serde_json::from_value(json!({
-                "id": NO_PROJECT, "name": NO_PROJECT, "path": folder, "createdAt": Timestamp::now(),
-            }))?;
+            let project = Project {
+                id: NO_PROJECT.parse()?,
+                name: NO_PROJECT.into(),
+                path: Some(folder.to_str().context("the cache folder's path is not valid UTF-8")?.into()),
+                sandbox: Default::default(),
+                agents: Vec::new(),
+                created_at: Timestamp::now(),
+            };
             projects.all.push(project.clone());
             projects.host = Host::new(context.folder.path(), &projects.all, &api.info.url)?;
             project.id
@@ -100,8 +104,8 @@ async fn register(api: &Client, invocation: &Invocation, token: &SecretString) -
     let marker = random_suffix();
     invocation.print_notice(&format!("starting this agent ({marker})"))?;
     let start = AgentStart { t3_token: token.expose_secret().into(), marker };
-    match api.post("/t3/agents", json!(start)).await {
-        Ok(started) => Ok(Some(serde_json::from_value(started)?)),
+    match api.post_as("/t3/agents", &start).await {
+        Ok(started) => Ok(Some(started)),
         Err(error) => {
             Ok(invocation.print_notice(&format!("this agent gets none of its tools. {error}")).map(|()| None)?)
         }

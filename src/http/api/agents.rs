@@ -38,38 +38,38 @@ pub(super) fn router() -> OpenApiRouter<App> {
         .routes(routes!(new_conversation))
 }
 
-#[derive(Deserialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Allowance {
+pub(crate) struct Allowance {
     /// Also allow this exact command in this project from now on.
-    always: Option<bool>,
+    pub always: Option<bool>,
     /// The id, name or number of one of the approval's `choices`. It is required if there are any.
-    choice: Option<String>,
+    pub choice: Option<String>,
 }
 
-#[derive(Deserialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Refusing {
+pub(crate) struct Refusing {
     /// The agent is given this as your words.
     pub reason: Option<String>,
 }
 
-#[derive(Deserialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Joining {
+pub(crate) struct Joining {
     /// How the caller is about to start the agent. The thread shows this until the token is replaced.
-    confinement: Confinement,
+    pub confinement: Confinement,
     /// The agent's own modes. One that is left out stays as it was.
-    runtime_mode: Option<RuntimeMode>,
-    interaction_mode: Option<InteractionMode>,
+    pub runtime_mode: Option<RuntimeMode>,
+    pub interaction_mode: Option<InteractionMode>,
     /// The agent may be broader. Until it reports its modes, the thread takes messages as a `full-access` one.
-    modes_unknown: Option<bool>,
+    pub modes_unknown: Option<bool>,
 }
 
-#[derive(Serialize, ToSchema)]
-struct Joined {
+#[derive(Serialize, Deserialize, ToSchema)]
+pub(crate) struct Joined {
     /// Shown this once: only its digest is stored.
-    token: String,
+    pub token: String,
 }
 
 /// List what agents wait to be allowed to do, oldest first

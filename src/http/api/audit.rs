@@ -28,32 +28,32 @@ pub(super) fn router() -> OpenApiRouter<App> {
         .routes(routes!(get_trace))
 }
 
-#[derive(Deserialize, IntoParams)]
+#[derive(Default, Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Filter {
-    grant_id: Option<GrantId>,
+pub(crate) struct Filter {
+    pub grant_id: Option<GrantId>,
     /// Entries by or about this thread.
-    thread_id: Option<ThreadId>,
+    pub thread_id: Option<ThreadId>,
     /// The thread's environment. By default, this one.
-    environment_id: Option<EnvironmentId>,
-    correlation_id: Option<String>,
+    pub environment_id: Option<EnvironmentId>,
+    pub correlation_id: Option<String>,
     /// Such as `grant.revoked`, or `grant` for every `grant.*`.
-    kind: Option<String>,
+    pub kind: Option<String>,
     /// From this moment on.
-    since: Option<Timestamp>,
+    pub since: Option<Timestamp>,
     /// Before this moment.
-    until: Option<Timestamp>,
-    limit: Option<usize>,
-    cursor: Option<String>,
+    pub until: Option<Timestamp>,
+    pub limit: Option<usize>,
+    pub cursor: Option<String>,
 }
 
 /// A correlation id may be any text, even `..`, so it is a query parameter and not a path segment.
-#[derive(Deserialize, IntoParams)]
+#[derive(Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Chain {
-    correlation_id: String,
+pub(crate) struct Chain {
+    pub correlation_id: String,
 }
 
 /// List audit entries, newest first
@@ -83,10 +83,10 @@ async fn get_checkpoint(State(app): State<App>) -> Result<Json<Checkpoint>> {
     app.audit_checkpoint().await.map(Json)
 }
 
-#[derive(Serialize, ToSchema)]
-struct Salt {
+#[derive(Serialize, Deserialize, ToSchema)]
+pub(crate) struct Salt {
     /// The entry's `detail.saltedSha256` is the SHA-256 of this string followed by the text.
-    salt: String,
+    pub salt: String,
 }
 
 /// Show the salt with which a text can be checked against one entry

@@ -1,7 +1,7 @@
 //! Queries, bodies and responses that several routes share.
 
 use axum::{Json, http::StatusCode};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::service::context::page::Paging;
@@ -22,9 +22,9 @@ impl From<Paged> for Paging {
     }
 }
 
-#[derive(Deserialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct Stop {
+pub(crate) struct Stop {
     /// Also cancel what is queued.
     pub cancel_queued: Option<bool>,
 }

@@ -1,7 +1,7 @@
 //! `/grants`
 
 use axum::{Json, extract::State};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -35,14 +35,14 @@ pub(super) fn router() -> OpenApiRouter<App> {
         .routes(routes!(renew_grant))
 }
 
-#[derive(Deserialize, IntoParams)]
+#[derive(Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Filter {
-    source_thread_id: Option<ThreadId>,
-    state: Option<GrantState>,
-    limit: Option<usize>,
-    cursor: Option<String>,
+pub(crate) struct Filter {
+    pub source_thread_id: Option<ThreadId>,
+    pub state: Option<GrantState>,
+    pub limit: Option<usize>,
+    pub cursor: Option<String>,
 }
 
 /// Grant a thread access to other projects

@@ -1,7 +1,7 @@
 //! `/handoffs`, `/attention` and `/grant-requests`
 
 use axum::{Json, extract::State};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -33,20 +33,20 @@ pub(super) fn router() -> OpenApiRouter<App> {
         .routes(routes!(refuse_grant_request))
 }
 
-#[derive(Deserialize, IntoParams)]
+#[derive(Default, Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Filter {
+pub(crate) struct Filter {
     /// The sender's, or the worker's.
-    thread_id: Option<ThreadId>,
+    pub thread_id: Option<ThreadId>,
     /// The sender's, or the worker's.
-    project_id: Option<ProjectId>,
-    grant_id: Option<GrantId>,
-    status: Option<RunStatus>,
+    pub project_id: Option<ProjectId>,
+    pub grant_id: Option<GrantId>,
+    pub status: Option<RunStatus>,
     /// Requested at this moment or later.
-    since: Option<Timestamp>,
-    limit: Option<usize>,
-    cursor: Option<String>,
+    pub since: Option<Timestamp>,
+    pub limit: Option<usize>,
+    pub cursor: Option<String>,
 }
 
 /// List the runs that threads asked of other threads, newest first

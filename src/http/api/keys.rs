@@ -1,7 +1,7 @@
 //! `/keys`, and the emergency stops.
 
 use axum::{Json, extract::State};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -36,11 +36,11 @@ pub(super) fn router() -> OpenApiRouter<App> {
         .routes(routes!(revoke_all_grants))
 }
 
-#[derive(Deserialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct NewPause {
+pub(crate) struct NewPause {
     /// For whoever finds the server paused. Agents are not told.
-    reason: Option<String>,
+    pub reason: Option<String>,
 }
 
 /// List the public keys that verify this environment's tokens

@@ -38,24 +38,24 @@ pub(super) fn router() -> OpenApiRouter<App> {
         .routes(routes!(revoke_link))
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-struct Invitation {
+pub(crate) struct Invitation {
     /// A secret: whoever redeems it first gets the link.
-    invite: String,
-    address: String,
+    pub invite: String,
+    pub address: String,
     /// Of this environment's identity key.
-    fingerprint: String,
+    pub fingerprint: String,
     /// When the invite, not the link, expires.
-    expires_at: Timestamp,
+    pub expires_at: Timestamp,
 }
 
-#[derive(Deserialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct NewLink {
-    invite: String,
+pub(crate) struct NewLink {
+    pub invite: String,
     /// What to call the other environment here, as in `vm/api`.
-    name: String,
+    pub name: String,
 }
 
 /// Invite another environment to reach projects here

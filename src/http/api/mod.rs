@@ -1,21 +1,21 @@
 //! The user's API under `/api/v1`, and its description, which is generated from the handlers.
 
-mod agents;
-mod audit;
+pub(crate) mod agents;
+pub(crate) mod audit;
 mod backup;
-mod common;
+pub(crate) mod common;
 mod description;
-mod grants;
-mod handoffs;
-mod keys;
-mod links;
+pub(crate) mod grants;
+pub(crate) mod handoffs;
+pub(crate) mod keys;
+pub(crate) mod links;
 mod projects;
 mod queue;
-mod review;
-mod sessions;
+pub(crate) mod review;
+pub(crate) mod sessions;
 mod t3;
-mod threads;
-mod verifiers;
+pub(crate) mod threads;
+pub(crate) mod verifiers;
 
 use std::sync::Arc;
 

@@ -1,7 +1,7 @@
 //! `/review`
 
 use axum::{Json, extract::State};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -26,13 +26,13 @@ pub(super) fn router() -> OpenApiRouter<App> {
         .routes(routes!(explain_call))
 }
 
-#[derive(Deserialize, IntoParams)]
+#[derive(Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Options {
+pub(crate) struct Options {
     /// How long a grant may go without a call before that is a finding, such as `12h`. By default, `30d`.
     #[param(value_type = Option<String>)]
-    unused_for: Option<Period>,
+    pub unused_for: Option<Period>,
 }
 
 /// Every live grant in words, and findings by severity
@@ -59,16 +59,16 @@ async fn review_into(State(app): State<App>, Path(id): Path<ThreadId>) -> Result
     app.who_reaches_thread(id).await.map(Json)
 }
 
-#[derive(Deserialize, IntoParams)]
+#[derive(Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct WhichFix {
+pub(crate) struct WhichFix {
     /// The kind of the grant's finding. Without it, the fix that narrows the grant to what it has used.
     #[param(inline)]
-    kind: Option<FindingKind>,
+    pub kind: Option<FindingKind>,
     /// As for the whole review.
     #[param(value_type = Option<String>)]
-    unused_for: Option<Period>,
+    pub unused_for: Option<Period>,
 }
 
 /// What a fix of a grant would change, without running it

@@ -2,7 +2,7 @@
 
 use axum::{Json, extract::State, http::StatusCode};
 use secrecy::ExposeSecret;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -21,14 +21,14 @@ pub(super) fn router() -> OpenApiRouter<App> {
         .routes(routes!(sign_out))
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-struct SignInLink {
+pub(crate) struct SignInLink {
     /// A secret: the first browser that opens `/#/?code=CODE` is signed in as the user.
-    code: String,
-    expires_at: Timestamp,
+    pub code: String,
+    pub expires_at: Timestamp,
     /// The first of `allowed_hosts`, with `https://`.
-    proxy_url: Option<String>,
+    pub proxy_url: Option<String>,
 }
 
 /// Make a one-time code that signs a browser in to the console

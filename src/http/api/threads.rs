@@ -38,19 +38,19 @@ pub(super) fn router() -> OpenApiRouter<App> {
         .routes(routes!(detach))
 }
 
-#[derive(Deserialize, IntoParams)]
+#[derive(Default, Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct Filter {
-    project_id: Option<ProjectId>,
-    limit: Option<usize>,
-    cursor: Option<String>,
+pub(crate) struct Filter {
+    pub project_id: Option<ProjectId>,
+    pub limit: Option<usize>,
+    pub cursor: Option<String>,
 }
 
-#[derive(Serialize, ToSchema)]
-struct ThreadToken {
+#[derive(Serialize, Deserialize, ToSchema)]
+pub(crate) struct ThreadToken {
     /// Shown this once: only its digest is stored.
-    token: String,
+    pub token: String,
 }
 
 /// Create a thread

@@ -19,19 +19,19 @@ pub(super) fn router() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(add_verifier)).routes(routes!(list_verifiers)).routes(routes!(remove_verifier))
 }
 
-#[derive(Deserialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct NewVerifier {
+pub(crate) struct NewVerifier {
     /// Which server it is for.
-    name: String,
+    pub name: String,
 }
 
-#[derive(Serialize, ToSchema)]
-struct AddedVerifier {
+#[derive(Serialize, Deserialize, ToSchema)]
+pub(crate) struct AddedVerifier {
     #[serde(flatten)]
-    verifier: Verifier,
+    pub verifier: Verifier,
     /// The bearer token for `/access/v1`. It is not shown again.
-    token: String,
+    pub token: String,
 }
 
 /// Make a credential with which another server asks for decisions

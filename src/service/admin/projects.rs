@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
@@ -29,7 +29,7 @@ use crate::{
     },
 };
 
-#[derive(Debug, Deserialize, ToSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct NewProject {
     pub id: Option<ProjectId>,
@@ -46,11 +46,11 @@ pub(crate) struct NewProject {
     pub agents: Option<Vec<String>>,
 }
 
-#[derive(Debug, Default, Deserialize, ToSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct ProjectChange {
     pub name: Option<String>,
-    #[serde(default, deserialize_with = "input::nullable")]
+    #[serde(default, deserialize_with = "input::nullable", skip_serializing_if = "Option::is_none")]
     pub path: Option<Option<String>>,
     /// Whether its agents run in its sandbox. Each list replaces the stored one.
     pub confine: Option<bool>,

@@ -33,7 +33,7 @@ use crate::{
 
 const MAX_ATTACHMENTS: usize = 100;
 
-#[derive(Clone, Debug, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct UserMessage {
     pub text: String,

@@ -43,7 +43,7 @@ use crate::{
 /// Deleted threads whose rows are not all gone yet.
 static PURGES: Table<ThreadId, ThreadId> = Table::new("purges");
 
-#[derive(Debug, Deserialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct NewThread {
     pub id: Option<ThreadId>,
@@ -55,14 +55,14 @@ pub(crate) struct NewThread {
     pub agent: Option<String>,
 }
 
-#[derive(Debug, Default, Deserialize, ToSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct ThreadChange {
     pub title: Option<String>,
     pub runtime_mode: Option<RuntimeMode>,
     pub interaction_mode: Option<InteractionMode>,
     /// Null makes the thread external. It cannot change while a run is active.
-    #[serde(default, deserialize_with = "input::nullable")]
+    #[serde(default, deserialize_with = "input::nullable", skip_serializing_if = "Option::is_none")]
     pub agent: Option<Option<String>>,
     pub archived: Option<bool>,
 }

@@ -33,7 +33,7 @@ pub(crate) struct Terms {
 }
 
 /// Any of the terms. What is left out stays.
-#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct GrantChange {
     pub target_project_ids: Option<Vec<ProjectId>>,
@@ -41,7 +41,7 @@ pub(crate) struct GrantChange {
     pub max_runtime_mode: Option<RuntimeMode>,
     pub max_interaction_mode: Option<InteractionMode>,
     /// RFC 3339, rounded down to a second. Null is no expiry.
-    #[serde(default, deserialize_with = "input::nullable")]
+    #[serde(default, deserialize_with = "input::nullable", skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Option<Timestamp>>,
 }
 

@@ -48,7 +48,7 @@ struct StoredInvite {
     redeemed: Option<GrantId>,
 }
 
-#[derive(Debug, Deserialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct NewInvite {
     pub target_project_ids: Vec<ProjectId>,

@@ -26,7 +26,7 @@ use crate::{
     store::tables::GRANTS,
 };
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 #[schema(as = Link)]
 pub(crate) struct LinkView {
@@ -65,7 +65,7 @@ impl Tagged for LinkView {
     }
 }
 
-#[derive(Debug, Deserialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct LinkChange {
     pub name: Option<String>,

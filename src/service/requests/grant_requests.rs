@@ -71,7 +71,7 @@ pub(crate) struct RequestedProject {
 }
 
 /// The terms of the grant. What is left out is as requested, or else as for any new grant.
-#[derive(Debug, Default, Deserialize, ToSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct GrantApproval {
     pub target_project_ids: Option<Vec<ProjectId>>,

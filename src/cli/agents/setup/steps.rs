@@ -7,7 +7,8 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, ensure};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
 
 use super::{
     agents::{self, Found},
@@ -16,13 +17,14 @@ use super::{
 use crate::{
     cli::{
         Context,
-        agents::join::{create, project_of},
-        client::{self, Client, text},
+        agents::join::project_of,
+        client::{self, Client},
         confined::Projects,
-        output::{self, Output},
+        output::{self, Output, cell},
+        thread,
     },
-    model::ThreadId,
-    service::context::config::Config,
+    model::{ProjectId, ThreadId},
+    service::{admin::threads::NewThread, context::config::Config, hosts::agent_trust::AgentView},
 };
 
 #[derive(clap::Args)]
@@ -42,6 +44,15 @@ pub(crate) struct Args {
     /// The address for a server that this starts [default: as for `serve`]
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
+}
+
+/// A project that is ready for work.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Prepared {
+    id: ProjectId,
+    path: String,
+    thread_ids: Vec<ThreadId>,
 }
 
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
@@ -64,9 +75,9 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     for folder in folders {
         let project = project_of(&api, &folder).await?;
         let threads = ensure_worker(&api, &project, agent).await?;
-        let list = if threads.is_empty() { "none, until an agent is installed".into() } else { threads.join(", ") };
+        let list = if threads.is_empty() { "none, until an agent is installed".into() } else { cell(&threads) };
         say(format!("project   {project}: {}. Threads: {list}.", folder.display()))?;
-        projects.push(json!({"id": project, "path": folder.to_string_lossy(), "threadIds": threads}));
+        projects.push(Prepared { id: project, path: folder.to_string_lossy().into(), thread_ids: threads });
     }
     let sandbox = sandbox_problem(context, &api, &projects).await?;
     sandbox.iter().try_for_each(|problem| say(format!("sandbox   {problem}. `hallpass doctor` says more.")))?;
@@ -76,7 +87,7 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         );
     }
     let planner = found.iter().find(|agent| agent.can_join).map_or("claude", |agent| agent.name.as_str());
-    let targets = Vec::from_iter(projects.iter().map(|project| text(project, "id"))).join(",");
+    let targets = Vec::from_iter(projects.iter().map(|project| project.id.as_str())).join(",");
     say(format!(
         "\nNext, in the folder that you plan from:  hallpass join planner -- {planner}\n\
          Then, in another terminal:               hallpass grant create planner --to {} --expires 8h",
@@ -85,17 +96,16 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
 }
 
 /// Why agents are not confined, or why those of the first of `projects` could not start.
-async fn sandbox_problem(context: &Context, api: &Client, projects: &[Value]) -> Result<Option<String>> {
-    let offered = api.items("/agents", &[]).await?;
-    let mut warnings =
-        offered.iter().filter_map(|agent| agent["warnings"].as_array()).flatten().filter_map(Value::as_str);
+async fn sandbox_problem(context: &Context, api: &Client, projects: &[Prepared]) -> Result<Option<String>> {
+    let offered: Vec<AgentView> = api.list("/agents").await?;
+    let mut warnings = offered.iter().flat_map(|agent| &agent.trust.warnings);
     if let Some(unconfined) = warnings.find(|warning| !warning.starts_with("modes")) {
         return Ok(Some(unconfined.into()));
     }
     let Some(first) = projects.first() else { return Ok(None) };
     let checked = Projects::load(context, api)
         .await
-        .and_then(|all| Ok(all.sandbox(text(first, "id"))?.map(|it| it.check()).transpose()?));
+        .and_then(|all| Ok(all.sandbox(first.id.as_str())?.map(|it| it.check()).transpose()?));
     Ok(checked.err().map(|why| format!("no agent can start: {why}")))
 }
 
@@ -147,15 +157,19 @@ async fn start_server(context: &Context, args: &Args, asks: bool) -> Result<Stri
 }
 
 /// Gives a project that has no thread a managed one. Returns the ids of its threads.
-async fn ensure_worker(api: &Client, project: &str, agent: Option<&str>) -> Result<Vec<String>> {
-    let threads = api.items("/threads", &[("projectId", project)]).await?;
-    let mut ids =
-        Vec::from_iter(threads.iter().filter(|it| it["archived"] == false).map(|it| text(it, "id").to_owned()));
+async fn ensure_worker(api: &Client, project: &ProjectId, agent: Option<&str>) -> Result<Vec<ThreadId>> {
+    let threads = api.threads(Some(project.clone())).await?;
+    let mut ids = Vec::from_iter(threads.into_iter().filter(|it| !it.archived).map(|it| it.id));
     if ids.is_empty() && agent.is_some() {
-        let title = format!("{project}-worker");
-        let thread =
-            json!({"id": title.parse::<ThreadId>().ok(), "projectId": project, "title": title, "agent": agent});
-        ids.push(create(api, "/threads", thread).await?);
+        let new = NewThread {
+            id: None,
+            project_id: project.clone(),
+            title: format!("{project}-worker"),
+            runtime_mode: None,
+            interaction_mode: None,
+            agent: agent.map(Into::into),
+        };
+        ids.push(thread::create_titled(api, new).await?.id);
     }
     Ok(ids)
 }

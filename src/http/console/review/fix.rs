@@ -14,7 +14,7 @@ use crate::{
     },
     model::GrantId,
     review::{Change, FindingKind, Fix, Names},
-    service::Result,
+    service::{Refusal, Result},
 };
 
 /// The rows of each list in the dialog.
@@ -32,7 +32,8 @@ fn request(change: &Change) -> (String, Value) {
 
 /// `kind` is that of the finding, if it is a finding's. A revoke cannot be undone, so it goes through the dialog.
 pub(super) fn offer(names: &Names, fix: &Fix, kind: Option<FindingKind>) -> Markup {
-    let (call, body) = request(&fix.change);
+    let Some(change) = &fix.change else { return ui::command(&fix.command) };
+    let (call, body) = request(change);
     let dialog = |id| format!("/review/fix/{id}{}", kind.map(|kind| format!("?kind={kind}")).unwrap_or_default());
     let apply = |label: &str| {
         html! { button.button data-api=(call) data-body=(body.to_string()) data-done="Done." data-failed="NOT changed." { (label) } }
@@ -41,7 +42,7 @@ pub(super) fn offer(names: &Names, fix: &Fix, kind: Option<FindingKind>) -> Mark
         (ui::command(&fix.command))
         p.muted.small { (prose(names, &fix.effect, true)) }
         div.row {
-            @match &fix.change {
+            @match change {
                 Change::Narrow(id, _) => {
                     (apply(if kind.is_some() { "Narrow" } else { "Narrow to what it has used" }))
                     button.button.quiet data-dialog=(dialog(id)) { "Preview…" }
@@ -64,7 +65,8 @@ pub(super) async fn dialog(
     Query(which): Query<Which>,
 ) -> Result<Fragment> {
     let preview = app.preview_fix(id, which.kind, None).await?;
-    let (names, (call, body)) = (&preview.names, request(&preview.fix.change));
+    let change = preview.fix.change.as_ref().ok_or_else(|| Refusal::invalid("this fix is only a command; run that"))?;
+    let (names, (call, body)) = (&preview.names, request(change));
     let list = |heading: &str, lines: Vec<&String>, open: bool| {
         html! {
             @if !lines.is_empty() {
@@ -87,7 +89,7 @@ pub(super) async fn dialog(
             (list("Findings that it resolves", preview.resolves.iter().map(|it| &it.reason).collect(), false))
         }
     };
-    let (title, button) = match preview.fix.change {
+    let (title, button) = match change {
         Change::Revoke(_) => ("Revoke the grant", ui::confirm_danger("Revoke")),
         _ => ("Narrow the grant", ui::confirm("Narrow")),
     };
