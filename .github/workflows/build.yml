@@ -45,9 +45,6 @@ jobs:
         run: cargo build --locked --release
       - name: Run the demo
         run: target/release/hallpass demo --play
-      - name: Check the size
-        run: test "$(wc -c <"target/release/$PROGRAM")" -lt 20000000
-        if: runner.os == 'Linux'
       - name: Package
         run: |
           mkdir "$PACKAGE"

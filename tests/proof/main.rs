@@ -11,6 +11,7 @@ mod crashes;
 mod overload;
 #[path = "../support/mod.rs"]
 mod support;
+mod upgrade;
 
 use support::*;
 
