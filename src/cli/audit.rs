@@ -65,7 +65,7 @@ pub(super) struct Filter {
     #[arg(long)]
     thread: Option<String>,
     /// The chain's id, which each message and audit entry shows
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", allow_hyphen_values = true)]
     correlation: Option<String>,
     /// Such as grant.revoked, or grant for every grant.*
     #[arg(long)]

@@ -96,6 +96,7 @@ enum Command {
     /// Show a chain of hand-offs and replies as a tree
     Trace {
         /// The chain's id, which each message and audit entry shows
+        #[arg(allow_hyphen_values = true)]
         correlation_id: String,
     },
     /// Manage the keys that sign grants

@@ -254,5 +254,10 @@ fn text_that_starts_with_a_dash_is_text() {
     assert_eq!(w.cli("thread edit worker --title '- spare -' --json").json()["title"], "- spare -");
     assert_eq!(w.cli("thread create '- draft -' --project api --json").json()["title"], "- draft -");
     assert_mentions(&w.cli("approval refuse ap_1 --reason '- use rg'").failure(), &["ap_1"]);
+    w.grant(&w.planner, &["api"]);
+    w.cli("resume").ok();
+    w.planner.send_with(&w.worker, "task", json!({"correlationId": "-x1"})).unwrap();
+    assert_eq!(w.cli("trace -x1 --json").json()["correlationId"], "-x1");
+    assert_eq!(w.cli("audit list --correlation -x1 --json").json()["items"][0]["correlationId"], "-x1");
     assert_mentions(&w.cli("thread send worker --help").ok(), &["Usage"]);
 }
