@@ -78,7 +78,7 @@ pub(super) struct SandboxKey {
 
 impl Boundary {
     pub fn of(runner: &Runner, thread: &Thread, project: &Project) -> Self {
-        let modes = thread.sender_modes();
+        let modes = thread.modes.own();
         let access = if modes.interaction == InteractionMode::Plan { Access::Read } else { Access::Write };
         let sandbox = runner.service.config.agents.confines(project).then(|| {
             // Whatever fails here fails the launch too, which reports it.

@@ -60,8 +60,7 @@ pub(super) fn start(runner: &Arc<Runner>) -> impl Future<Output = ()> + use<> {
 
 /// None if the change is not one for the user, or has been overtaken.
 fn describe(tx: ReadTx, change: &Change) -> Result<Option<Value>> {
-    let sender =
-        |run: &Run| run.message.sender.as_ref().map_or("you".into(), |sender| sender.address.thread.to_string());
+    let sender = |run: &Run| run.message.sender().map_or("you".into(), |sender| sender.address.thread.to_string());
     let event = |kind: &str, thread: &ThreadId, run, summary: String| -> Result<Value> {
         Ok(json!({
             "event": kind, "summary": text::one_line(text::clip(&summary, 300)), "environmentId": tx.context.environment,
@@ -76,7 +75,7 @@ fn describe(tx: ReadTx, change: &Change) -> Result<Option<Value>> {
         }
         Change::Held(thread, id) => {
             let Some(run) = tables::run(tx.db, thread, id)? else { return Ok(None) };
-            let Some(reason) = run.held else { return Ok(None) };
+            let Some(reason) = run.held() else { return Ok(None) };
             let summary = format!(
                 "A message from {} to {thread} is held for you: {}",
                 sender(&run),
@@ -86,7 +85,7 @@ fn describe(tx: ReadTx, change: &Change) -> Result<Option<Value>> {
         }
         Change::Failed(thread, id) => {
             let Some(run) = tables::run(tx.db, thread, id)? else { return Ok(None) };
-            let cause = run.result.map(|text| timeline::text(tx, thread, text)).transpose()?.unwrap_or_default();
+            let cause = run.result().map(|text| timeline::text(tx, thread, text)).transpose()?.unwrap_or_default();
             let summary = format!("{thread} failed: {}", text::single_spaced(&cause));
             (event("failure", thread, json!(id), summary)?, "cause", json!(text::clip(&cause, 4000)))
         }

@@ -11,7 +11,10 @@ use crate::{
     model::{ActionKind, AgentEvent, InteractionMode, ItemType, Run, RunId, RunStatus, Thread, ThreadId, text},
     service::{
         ReadTx, Result, Service, WriteTx,
-        context::{agent_config::BuiltIn, threads},
+        context::{
+            agent_config::BuiltIn,
+            threads::{self, OpenThread},
+        },
         hosts::{
             failures::{self, Failure},
             managed,
@@ -52,15 +55,15 @@ impl Recorder {
     /// Stores what is new in the transcript and does `work`, in one transaction. None once the run has ended.
     pub async fn write<T: Send + 'static>(
         &mut self,
-        work: impl FnOnce(&mut WriteTx, &mut Thread, Run) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut WriteTx, &mut OpenThread, Run) -> Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
-        self.write_if(|run| run.status.is_active(), work).await
+        self.write_if(|run| run.status().is_active(), work).await
     }
 
     /// As [`Self::write`], for a run in any status. None if the thread has been deleted.
     pub async fn write_late<T: Send + 'static>(
         &mut self,
-        work: impl FnOnce(&mut WriteTx, &mut Thread, Run) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut WriteTx, &mut OpenThread, Run) -> Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
         self.write_if(|_| true, work).await
     }
@@ -68,22 +71,23 @@ impl Recorder {
     async fn write_if<T: Send + 'static>(
         &mut self,
         applies: fn(&Run) -> bool,
-        work: impl FnOnce(&mut WriteTx, &mut Thread, Run) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut WriteTx, &mut OpenThread, Run) -> Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
         let (id, run, changes) = (self.thread.clone(), self.run.clone(), self.transcript.take_changes());
         let effects = self.transcript.take_effects();
         let written = self.service.write(move |tx| {
             let run = tables::run(tx.read().db, &id, &run)?.filter(applies);
-            let (Some(mut thread), Some(run)) = (tx.db.get(&THREADS, &id)?, run) else { return Ok(None) };
-            let mut positions = Vec::new();
-            for change in changes {
-                positions.push((change.index, timeline::record(tx, &mut thread, &run, change.position, change.entry)?));
-            }
-            for effect in effects {
-                activity::add(tx, &id, &run, &effect.files, effect.command.as_deref())?;
-            }
-            let answer = work(tx, &mut thread, run)?;
-            threads::save(tx, &mut thread).map(|()| Some((positions, answer)))
+            let (true, Some(run)) = (tx.db.has(&THREADS, &id)?, run) else { return Ok(None) };
+            threads::update(tx, &id, |tx, thread| {
+                let mut positions = Vec::new();
+                for change in changes {
+                    positions.push((change.index, timeline::record(tx, thread, &run, change.position, change.entry)?));
+                }
+                for effect in effects {
+                    activity::add(tx, &id, &run, &effect.files, effect.command.as_deref())?;
+                }
+                Ok(Some((positions, work(tx, thread, run)?)))
+            })
         });
         let Some((positions, answer)) = written.await? else { return Ok(None) };
         positions.into_iter().for_each(|(index, position)| self.transcript.saved(index, position));
@@ -134,14 +138,13 @@ impl Recorder {
             return Ok(None);
         }
         let Some(thread) = self.service.read(|tx| Ok(tx.db.get(&THREADS, &self.thread)?))? else { return Ok(None) };
-        let forbidden =
-            |action: &Action| table::decide(thread.sender_modes(), action, &agent.place()) != Verdict::Allow;
+        let forbidden = |action: &Action| table::decide(thread.modes.own(), action, &agent.place()) != Verdict::Allow;
         let Some(action) = unasked.into_iter().find(forbidden) else { return Ok(None) };
-        let planning = thread.sender_modes().interaction == InteractionMode::Plan;
+        let planning = thread.modes.own().interaction == InteractionMode::Plan;
         let what = if action.kind == ActionKind::Edit { "an edit" } else { "a command" };
         let cause = format!(
             "finished {what} in {} without asking",
-            if planning { "plan" } else { thread.sender_modes().runtime.as_str() }
+            if planning { "plan" } else { thread.modes.own().runtime.as_str() }
         );
         let stored = cause.clone();
         self.write_late(move |tx, thread, run| managed::record_violation(tx, thread, &run, action.kind, &stored))

@@ -12,7 +12,7 @@ use super::{
     transcript::Transcript,
 };
 use crate::{
-    model::{AgentEvent, AgentState, InteractionMode, Modes, RunStatus, WaitingFor},
+    model::{AgentEvent, AgentState, InteractionMode, Modes, Phase, WaitingFor},
     service::{
         Result,
         mailbox::runs,
@@ -80,7 +80,7 @@ impl Requests {
             })?;
             let Some((decision, thread)) = found else { return Ok(false) };
             let is_obsolete = turn_ended || pending.request.is_withdrawn();
-            let verdict = match table::decide(thread.sender_modes(), &pending.action, &agent.place()) {
+            let verdict = match table::decide(thread.modes.own(), &pending.action, &agent.place()) {
                 _ if is_obsolete => Verdict::Refuse,
                 // No mode can say which choice the user wants.
                 Verdict::Allow if !pending.action.choices.is_empty() => Verdict::Ask,
@@ -94,7 +94,7 @@ impl Requests {
                     Err(if is_obsolete {
                         "the agent no longer waited for an answer"
                     } else {
-                        why_refused(thread.sender_modes())
+                        why_refused(thread.modes.own())
                     })
                 }
                 (_, Approval::Requested(_), None) => break,
@@ -142,7 +142,7 @@ fn why_refused(modes: Modes) -> &'static str {
 async fn withdraw(recorder: &mut Recorder) -> Result<()> {
     let written = recorder.write(|tx, thread, mut run| {
         approvals::lapse(tx, &thread.id, &run)?;
-        runs::set_status(tx, thread, &mut run, RunStatus::Running)
+        runs::set_phase(tx, thread, &mut run, Phase::Running)
     });
     written.await.map(drop)
 }

@@ -13,7 +13,7 @@ use super::{
     session::{Event, Fault},
 };
 use crate::{
-    model::{AgentEvent, FailureKind, InteractionMode, ItemType, Message, RunStatus, Thread},
+    model::{AgentEvent, Ending, FailureKind, InteractionMode, ItemType, Message, Phase, RunStatus, Thread},
     service::{
         ReadTx, Refusal, Result,
         hosts::{
@@ -58,7 +58,7 @@ pub(super) async fn drive(recorder: &mut Recorder, agent: &mut Agent, watch: &mu
     // This is durable before the agent gets the prompt, so that a restart never gives it a run twice.
     let first = recorder.write(move |tx, thread, mut run| {
         tx.db.put(&CONVERSATIONS, &thread.id, &conversation)?;
-        runs::set_status(tx, thread, &mut run, RunStatus::Running)?;
+        runs::set_phase(tx, thread, &mut run, Phase::Running)?;
         render(tx.read(), thread, &run.message)
     });
     let first = first.await?.ok_or(Abort::Interrupted)?;
@@ -92,7 +92,7 @@ pub(super) async fn drive(recorder: &mut Recorder, agent: &mut Agent, watch: &mu
 
 fn render(tx: ReadTx, thread: &Thread, message: &Message) -> Result<String> {
     let text = prompt::render(message, &timeline::text(tx, &thread.id, message.text)?, &tx.context.environment);
-    Ok(if thread.sender_modes().interaction == InteractionMode::Plan { text + prompt::PLANNING } else { text })
+    Ok(if thread.modes.own().interaction == InteractionMode::Plan { text + prompt::PLANNING } else { text })
 }
 
 /// What has become of the first steered message that the agent has yet to get.
@@ -283,8 +283,8 @@ impl Turn<'_> {
                 Some((cause, Some(kind))) => {
                     return failures::fail(tx, thread, run, Failure { kind, cause }, acted).map(|()| true);
                 }
-                Some((cause, None)) => (RunStatus::Failed, cause),
-                None => (RunStatus::Completed, answer),
+                Some((cause, None)) => (Ending::Failed, cause),
+                None => (Ending::Completed, answer),
             };
             thread.failures = 0;
             runs::end_active(tx, thread, status, Some(&result)).map(|_| true)

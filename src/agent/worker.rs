@@ -17,7 +17,10 @@ use crate::{
     model::{AgentEvent, AgentState, FailureKind, Run, RunStatus, Thread, ThreadId},
     service::{
         Result, WriteTx,
-        context::{projects, threads},
+        context::{
+            projects,
+            threads::{self, OpenThread},
+        },
         hosts::{
             failures::{self, Failure},
             managed::{CONVERSATIONS, Conversation},
@@ -98,15 +101,18 @@ impl Worker<'_> {
         })
     }
 
-    async fn update(&self, work: impl FnOnce(&mut WriteTx, &mut Thread) -> Result<()> + Send + 'static) -> Result<()> {
+    async fn update(
+        &self,
+        work: impl FnOnce(&mut WriteTx, &mut OpenThread) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
         let id = self.id.clone();
         self.runner.service.write(move |tx| threads::update(tx, &id, work)).await
     }
 
     async fn do_run(&mut self, thread: &Thread, run: Run) -> Result<()> {
-        let mut recorder = Recorder::new(&self.runner.service, &thread.id, run.id);
+        let mut recorder = Recorder::new(&self.runner.service, &thread.id, run.id.clone());
         // A run that was begun is never begun again, whatever stopped it from being ended.
-        if run.status != RunStatus::Starting {
+        if run.status() != RunStatus::Starting {
             let cause = "hallpass could not store what the agent did, and stopped it.".into();
             return recorder.fail(Failure { kind: FailureKind::Crash, cause }).await;
         }

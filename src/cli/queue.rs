@@ -73,10 +73,15 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         }
         Command::Release { thread, run } => {
             let effect: QueueEffect = api.act(&format!("{}/{run}/release", queue(&thread).await?)).await?;
-            out.say(
-                &effect,
-                &if effect.released == 0 { format!("{run} was not held.") } else { format!("Released {run}.") },
-            )
+            let remaining = Vec::from_iter(effect.held_reasons.iter().map(|reason| reason.as_str())).join(", ");
+            let outcome = match effect.released {
+                _ if !remaining.is_empty() => {
+                    format!("{run} is still held: {remaining}. Each release lifts the first reason.")
+                }
+                0 => format!("{run} was not held."),
+                _ => format!("Released {run}."),
+            };
+            out.say(&effect, &outcome)
         }
         Command::Clear { thread } => {
             let effect: QueueEffect = api.delete_as(&queue(&thread).await?).await?;

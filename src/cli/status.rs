@@ -16,6 +16,8 @@ fn heading(kind: AttentionKind) -> &'static str {
         AttentionKind::GrantExpired => "Expired grants",
         AttentionKind::LinkDown => "Links that are down",
         AttentionKind::Hold => "Held messages",
+        AttentionKind::ResultWithheld => "Withheld results",
+        AttentionKind::WorkLimit => "Threads at their limit of hand-offs",
     }
 }
 
@@ -29,7 +31,8 @@ fn next_step(item: &AttentionItem) -> Option<String> {
         AttentionKind::GrantRequest => Some(format!("hallpass grant approve {id}    (or refuse)")),
         AttentionKind::Hold => Some(format!("hallpass queue release {} {id}    (or cancel)", item.thread_id.as_ref()?)),
         AttentionKind::GrantExpired => Some(format!("hallpass grant renew {id} --expires 12h    (or revoke)")),
-        AttentionKind::AgentBlocked => None,
+        AttentionKind::ResultWithheld => Some(format!("hallpass grant show {id}    (revoking it drops them)")),
+        AttentionKind::AgentBlocked | AttentionKind::WorkLimit => None,
     }
 }
 

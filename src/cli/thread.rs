@@ -161,7 +161,7 @@ fn fields(thread: &ThreadView, project: &str, mode: String, agent: Option<String
         ("STATUS", cell(&thread.status)),
         ("AGENT STATE", cell(&thread.agent_status.agent_state)),
         ("MODE", mode),
-        ("INTERACTION", cell(&thread.modes.interaction)),
+        ("INTERACTION", own_mode(thread.sends_as.interaction, thread.modes.interaction)),
         ("AGENT", cell(&agent)),
         ("CONFINEMENT", cell(&thread.trust.confinement)),
         ("QUEUED", cell(&thread.queued_count)),
@@ -171,7 +171,7 @@ fn fields(thread: &ThreadView, project: &str, mode: String, agent: Option<String
 }
 
 fn row(thread: &ThreadView, names: &Names, with_archived: bool) -> Fields {
-    let mode = thread.modes.runtime;
+    let mode = own_mode(thread.sends_as.runtime, thread.modes.runtime);
     let mode = match (&thread.limited, &thread.agent) {
         (None, _) => mode.to_string(),
         (Some(_), Some(_)) => format!("{mode} (limited)"),
@@ -186,8 +186,18 @@ fn row(thread: &ThreadView, names: &Names, with_archived: bool) -> Fields {
     row
 }
 
+/// The mode in which a thread sends, with the one in which it takes messages if that is broader.
+fn own_mode<Mode: PartialEq + std::fmt::Display>(as_caller: Mode, as_target: Mode) -> String {
+    if as_caller == as_target { as_caller.to_string() } else { format!("{as_caller} (takes messages as {as_target})") }
+}
+
 fn show(out: Output, thread: &ThreadView) -> Result<()> {
-    let mut fields = fields(thread, thread.project_id.as_str(), cell(&thread.modes.runtime), thread.agent.clone());
+    let mut fields = fields(
+        thread,
+        thread.project_id.as_str(),
+        own_mode(thread.sends_as.runtime, thread.modes.runtime),
+        thread.agent.clone(),
+    );
     fields.extend([
         ("ARCHIVED", cell(&thread.archived)),
         ("LAST SEEN", time_cell(thread.last_seen_at)),

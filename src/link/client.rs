@@ -8,7 +8,7 @@ use reqwest::{Response, StatusCode, header::CONTENT_TYPE, redirect};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
-    signature::{EPOCH, Outgoing, ROUTES},
+    signature::{EPOCH, Outgoing, ROUTES, Rejection},
     tls,
 };
 use crate::{
@@ -173,10 +173,16 @@ async fn decode<T: DeserializeOwned>(response: Response, sent_before: bool) -> R
     let lost = |cause| Failure::Unreachable { sent: true, cause };
     let bytes = read(response).await.map_err(lost)?;
     if status.is_success() {
-        return serde_json::from_slice(&bytes).map_err(|_| lost("its answer does not follow the link protocol".into()));
+        return serde_json::from_slice(&bytes)
+            .map_err(|_| lost("its answer does not follow the link protocol; upgrade hallpass there".into()));
     }
     Err(match serde_json::from_slice::<Problem>(&bytes) {
-        Ok(problem) if status.is_client_error() && !sent_before => {
+        // This side signs as the protocol asks, so the other cannot read a signature that is well formed.
+Ok(problem) if problem.detail.contains(&Rejection::Unsigned.to_string()) => Failure::Unreachable {
+sent: sent_before,
+cause: "it cannot read this version's signatures; upgrade hallpass there, or let its proxy pass the signature headers".into(),
+},
+Ok(problem) if status.is_client_error() && !sent_before => {
             Failure::Rejected(Refusal::new(problem.code, quote(&problem.detail)))
         }
         Ok(problem) => lost(quote(&problem.detail)),

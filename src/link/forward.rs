@@ -84,7 +84,7 @@ impl Links {
             }
         }
         service.read(|tx| remote.count_refused(tx, refusal.code))?;
-        Err(RemoteCall::name_limits(service, refusal))
+        service.read(|tx| Err(remote.name_causes(tx, refusal)))
     }
 
     async fn call_remote(&self, remote: &RemoteCall, call: &Call) -> Result<Answer, Failed> {

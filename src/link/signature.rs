@@ -123,12 +123,11 @@ impl Outgoing<'_> {
 
         let text = |text| StringRef::from_str(text).map(BareItem::from);
         let nonce = random_suffix() + &random_suffix();
-        // A destination of version 0.1 accepts the parameters only in this order.
         let parameters = [
-            ("created", BareItem::Integer(now.as_second().try_into()?)),
-            ("nonce", text(&nonce)?),
             ("alg", text(ALGORITHM)?),
+            ("created", BareItem::Integer(now.as_second().try_into()?)),
             ("keyid", text(self.source.as_str())?),
+            ("nonce", text(&nonce)?),
             ("tag", text(TAG)?),
         ];
         let input = InnerList::with_params(

@@ -4,12 +4,18 @@
 mod agent;
 #[cfg(feature = "server")]
 mod confinement;
+#[cfg(feature = "server")]
+mod holds;
 mod id;
 #[cfg(feature = "server")]
 mod link;
+#[cfg(feature = "server")]
+mod message;
 mod mode;
 #[cfg(feature = "server")]
 pub(crate) mod period;
+#[cfg(feature = "server")]
+mod rows;
 #[cfg(feature = "server")]
 mod run;
 #[cfg(feature = "server")]
@@ -18,6 +24,8 @@ pub(crate) mod t3;
 pub(crate) mod text;
 #[cfg(feature = "server")]
 mod thread;
+#[cfg(feature = "server")]
+mod thread_modes;
 pub(crate) mod word;
 
 pub use id::{Address, EnvironmentId, GrantId, InvalidId, ProjectId, ThreadId};
@@ -28,9 +36,12 @@ pub use word::UnknownWord;
 pub(crate) use {
     agent::*,
     confinement::SandboxSettings,
+    holds::*,
     id::{RunId, random_suffix},
     link::*,
+    message::*,
     run::*,
     thread::*,
+    thread_modes::ThreadModes,
     word::string_enum,
 };

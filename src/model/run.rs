@@ -1,8 +1,8 @@
-//! Runs and timeline items, as they are stored. Their texts are stored apart, under a thread's serial number.
+//! Runs and timeline items. Their texts are stored apart, under a thread's serial number.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, GrantId, Modes, ProjectId, RunId, ThreadId, Timestamp, string_enum};
+use super::{Address, Body, GrantId, HeldReason, Holds, Message, Modes, RunId, Timestamp, string_enum};
 
 string_enum! {
     pub(crate) enum RunStatus {
@@ -18,131 +18,89 @@ string_enum! {
 }
 
 impl RunStatus {
+    pub fn phase(self) -> Option<Phase> {
+        [Phase::Starting, Phase::Running, Phase::Waiting].into_iter().find(|&phase| Self::from(phase) == self)
+    }
+
+    pub fn ending(self) -> Option<Ending> {
+        let all = [Ending::Completed, Ending::Failed, Ending::Cancelled, Ending::Interrupted];
+        all.into_iter().find(|&ending| Self::from(ending) == self)
+    }
+
     pub fn is_active(self) -> bool {
-        matches!(self, Self::Starting | Self::Running | Self::Waiting)
+        self.phase().is_some()
     }
 
     pub fn has_ended(self) -> bool {
-        self != Self::Queued && !self.is_active()
+        self.ending().is_some()
     }
 }
 
-string_enum! {
-    pub(crate) enum HeldReason {
-        ModeCeiling = "mode_ceiling",
-        LoopLimit = "loop_limit",
-        /// It is the result of a run that a third thread steered.
-        Steered = "steered",
-        /// It was queued in a backup, and may have run since.
-        Restored = "restored",
-        /// The thread is T3 Code's, and its agent would run outside the sandbox.
-        Unconfined = "unconfined",
-        /// The thread's agent is blocked, and would fail it.
-        AgentBlocked = "agent_blocked",
-    }
+/// How far an active run has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    /// Its host has yet to give it to the agent.
+    Starting,
+    Running,
+    /// It waits for the user's approval.
+    Waiting,
 }
 
-string_enum! {
-    pub(crate) enum CreatedBy {
-        User = "user",
-        Agent = "agent",
-        Server = "server",
-    }
-}
-
-string_enum! {
-    /// Why a message exists.
-    pub(crate) enum MessageKind {
-        /// The user wrote it.
-        User = "user",
-        /// A thread sent it, in its own project or under a grant.
-        Send = "send",
-        /// A thread that was messaged under a grant answered.
-        Reply = "reply",
-        /// The server made it from the end of a run, for a sender who asked.
-        Result = "result",
-        /// A thread asks the sender of the run that it is working on.
-        Question = "question",
-        /// The answer to a question, given while the run that asked is active.
-        Answer = "answer",
-        /// The server tells the thread something, in its own words.
-        Notice = "notice",
-    }
-}
-
-/// Whose words a message holds.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Author {
-    User,
-    /// A thread of this environment.
-    Thread(Sender),
-    /// A thread that a linked environment vouches for.
-    Link(Sender),
-    Server,
-}
-
-impl Author {
-    pub fn sender(&self) -> Option<&Sender> {
-        match self {
-            Self::Thread(sender) | Self::Link(sender) => Some(sender),
-            Self::User | Self::Server => None,
+impl From<Phase> for RunStatus {
+    fn from(phase: Phase) -> Self {
+        match phase {
+            Phase::Starting => Self::Starting,
+            Phase::Running => Self::Running,
+            Phase::Waiting => Self::Waiting,
         }
     }
 }
 
-/// The thread that a message came from, as it was at that moment.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Sender {
-    pub address: Address,
-    pub project: ProjectId,
-    pub title: String,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Completed,
+    Failed,
+    Cancelled,
+    Interrupted,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Message {
-    pub id: String,
-    pub kind: MessageKind,
-    pub text: u64,
-    pub sender: Option<Sender>,
-    /// Present exactly when the message crossed projects.
-    pub grant: Option<GrantId>,
-    pub correlation_id: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub in_reply_to: Option<RunId>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub attached: Vec<ThreadId>,
-    /// For a sender in another environment: the id that its own grant has there.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub origin_grant: Option<GrantId>,
-    /// Present on a question.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub question: Option<Asked>,
-}
-
-/// Where a question was asked.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Asked {
-    /// The asker's run.
-    pub run: RunId,
-    /// For an asker in another environment: the number of its message in the outbox there.
-    pub number: Option<u64>,
-}
-
-impl Message {
-    pub fn created_by(&self) -> CreatedBy {
-        match self.kind {
-            MessageKind::User => CreatedBy::User,
-            MessageKind::Notice => CreatedBy::Server,
-            _ => CreatedBy::Agent,
+impl From<Ending> for RunStatus {
+    fn from(ending: Ending) -> Self {
+        match ending {
+            Ending::Completed => Self::Completed,
+            Ending::Failed => Self::Failed,
+            Ending::Cancelled => Self::Cancelled,
+            Ending::Interrupted => Self::Interrupted,
         }
     }
+}
 
-    /// The thread that chose to send it. A result names its thread as the sender, but is the server's message.
-    pub fn requester(&self) -> Option<&Address> {
-        self.sender.as_ref().filter(|_| self.kind != MessageKind::Result).map(|sender| &sender.address)
-    }
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum RunState {
+    /// It may start once `holds` is empty.
+    Queued {
+        holds: Holds,
+    },
+    Active {
+        phase: Phase,
+        started_at: Timestamp,
+    },
+    /// `result` is the final answer, or why there is none. A run can end without having started.
+    Ended {
+        ending: Ending,
+        result: Option<u64>,
+        started_at: Option<Timestamp>,
+        completed_at: Timestamp,
+    },
+}
+
+/// Whether a run's result may hold the words of a neighbour, who has no grant to the project that asked for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ResultHold {
+    None,
+    /// A neighbour steered the run, and the result stays in its project until the user releases it.
+    Held,
+    Released,
 }
 
 /// A sender who asked for a run's result.
@@ -156,50 +114,87 @@ pub(crate) struct Subscriber {
     pub ticket: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Run {
     pub id: RunId,
     pub ordinal: u64,
-    pub status: RunStatus,
+    pub state: RunState,
     pub message: Message,
-    /// Its place in the queue: lower starts first.
+    /// Its place in the queue, to which it returns if it is put back: lower starts first.
     pub place: u64,
-    pub held: Option<HeldReason>,
-    /// The broadest modes in which it may start. None for the user's messages and for results.
+    /// The broadest modes in which it may start. None where any may.
     pub ceiling: Option<Modes>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub subscribers: Vec<Subscriber>,
     /// The timeline positions of messages that were steered into it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steers: Vec<u64>,
-    /// Set from when a third thread steers a run that another project asked for until the user releases its result.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub result_held: bool,
+    pub result_hold: ResultHold,
     /// Set once the user has released it to an unconfined agent.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_run_unconfined: bool,
     /// How often it has started to wait for an approval.
     pub pauses: u32,
-    /// Whether it has been held as `agent_blocked`, and how often it was put back in the queue after a try.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    /// Whether it has been held as `agent_blocked`.
     pub was_blocked: bool,
-    #[serde(default)]
+    /// How often it was put back in the queue.
     pub attempts: u32,
-    /// How many follow-ups have been added to its result.
-    #[serde(default)]
+    /// How many follow-ups it has had.
     pub follow_ups: u32,
-    /// The final answer, or why it failed.
-    pub result: Option<u64>,
     pub requested_at: Timestamp,
-    pub started_at: Option<Timestamp>,
-    pub completed_at: Option<Timestamp>,
 }
 
 impl Run {
+    pub fn status(&self) -> RunStatus {
+        match self.state {
+            RunState::Queued { .. } => RunStatus::Queued,
+            RunState::Active { phase, .. } => phase.into(),
+            RunState::Ended { ending, .. } => ending.into(),
+        }
+    }
+
+    pub fn holds(&self) -> Holds {
+        if let RunState::Queued { holds } = self.state { holds } else { Holds::NONE }
+    }
+
+    /// The first of its holds.
+    pub fn held(&self) -> Option<HeldReason> {
+        self.holds().first()
+    }
+
+    pub fn result(&self) -> Option<u64> {
+        if let RunState::Ended { result, .. } = self.state { result } else { None }
+    }
+
+    pub fn started_at(&self) -> Option<Timestamp> {
+        match self.state {
+            RunState::Queued { .. } => None,
+            RunState::Active { started_at, .. } => Some(started_at),
+            RunState::Ended { started_at, .. } => started_at,
+        }
+    }
+
+    pub fn completed_at(&self) -> Option<Timestamp> {
+        if let RunState::Ended { completed_at, .. } = self.state { Some(completed_at) } else { None }
+    }
+
+    pub fn is_result_held(&self) -> bool {
+        self.result_hold == ResultHold::Held
+    }
+
+    /// The subscription of `thread`, if it asked for the result.
+    pub fn subscriber(&self, thread: &Address) -> Option<&Subscriber> {
+        self.subscribers.iter().find(|it| it.address == *thread)
+    }
+
+    /// The grant whose holder set this work, if it came from another project.
+    pub fn holders_grant(&self) -> Option<&GrantId> {
+        match &self.message.body {
+            Body::Task { from, .. } | Body::Answer { from, .. } => from.grant.as_ref(),
+            _ => None,
+        }
+    }
+
     /// Whether a thread in another project asked for it.
     pub fn is_for_other_project(&self) -> bool {
-        self.message.grant.is_some() && self.message.requester().is_some()
+        self.message.grant().is_some() && self.message.requester().is_some()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentState, Modes, ProjectId, RunId, RunStatus, ThreadId, Timestamp};
+use super::{AgentState, Modes, Phase, ProjectId, RunId, RunStatus, ThreadId, ThreadModes, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -67,11 +67,11 @@ impl Host {
         }
     }
 
-    /// The status of a run that has just left the queue.
-    pub fn first_status(&self) -> RunStatus {
+    /// The phase of a run that has just left the queue.
+    pub fn first_phase(&self) -> Phase {
         match self {
-            Self::Managed(_) | Self::T3(_) => RunStatus::Starting,
-            Self::External => RunStatus::Running,
+            Self::Managed(_) | Self::T3(_) => Phase::Starting,
+            Self::External => Phase::Running,
         }
     }
 
@@ -91,10 +91,7 @@ pub(crate) struct Thread {
     pub id: ThreadId,
     pub project: ProjectId,
     pub title: String,
-    pub modes: Modes,
-    /// What the user declared, while `modes` follows an agent that is or may be broader.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub declared_modes: Option<Modes>,
+    pub modes: ThreadModes,
     #[serde(default)]
     pub agent_state: AgentState,
     /// How many runs in a row its managed agent has failed.
@@ -120,6 +117,9 @@ pub(crate) struct Thread {
     pub latest_run: Option<RunId>,
     /// The active run's status, else how the last run to start ended.
     pub run_status: Option<RunStatus>,
+    /// While a run is active: how the one before it ended. That is the status again if the run is put back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous_status: Option<RunStatus>,
     /// Queued runs that may start, and those that are held.
     pub ready: u32,
     pub held: u32,
@@ -138,6 +138,9 @@ pub(crate) struct Started {
     pub by: super::Address,
     /// None if it was started from its own project.
     pub grant: Option<super::GrantId>,
+    /// The grant of the task that its starter was working on, if that came from another project.
+    #[serde(default, rename = "forGrant", skip_serializing_if = "Option::is_none")]
+    pub for_grant: Option<super::GrantId>,
     /// The branch of its own worktree, if it works in one.
     pub branch: Option<String>,
 }
@@ -158,8 +161,7 @@ impl Thread {
             id,
             project,
             title,
-            modes,
-            declared_modes: None,
+            modes: ThreadModes::new(modes),
             agent_state: AgentState::Idle,
             failures: 0,
             mode_violation: None,
@@ -173,6 +175,7 @@ impl Thread {
             active_run: None,
             latest_run: None,
             run_status: None,
+            previous_status: None,
             ready: 0,
             held: 0,
             foreign_count: 0,
@@ -198,16 +201,14 @@ impl Thread {
         if crosses_projects { &mut self.foreign_count } else { &mut self.local_count }
     }
 
-    /// The modes that bound what it may ask of others. An agent cannot widen them by reporting broader ones.
-    pub fn sender_modes(&self) -> Modes {
-        self.declared_modes.unwrap_or(self.modes)
+    /// Whether it has a held message or a blocked agent, and so may wait for the user.
+    pub fn is_stuck(&self) -> bool {
+        !self.archived && (self.held > 0 || self.agent_state.block().is_some())
     }
 
-    /// Has it take messages as a thread that is at least as broad as `observed`.
-    pub fn observe_modes(&mut self, observed: Modes) {
-        let declared = self.sender_modes();
-        self.modes = declared.join(observed);
-        self.declared_modes = Some(declared).filter(|declared| *declared != self.modes);
+    /// Whether it has no run that has yet to end.
+    pub fn is_idle(&self) -> bool {
+        self.active_run.is_none() && self.ready + self.held == 0
     }
 
     /// The status as the wire gives it.

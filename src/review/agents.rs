@@ -62,7 +62,7 @@ pub(super) fn findings(tx: ReadTx, world: &World) -> Result<Vec<Finding>> {
         if standing.modes_verified || !messaging.contains(&node) {
             continue;
         }
-        let (runtime, interaction) = (thread.modes.runtime, thread.modes.interaction);
+        let (runtime, interaction) = (thread.modes.as_target().runtime, thread.modes.as_target().interaction);
         found.push(if thread.host != Host::External {
             let reason = format!(
                 "{place} can send or be sent messages under a grant, and may not keep to {runtime} and {interaction} ({}).",

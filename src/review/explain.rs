@@ -5,14 +5,16 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::{
     grant::{Action, Allowed, Basis, Caveat, Denial, Name, Refused, Scope, Target, VerifiedGrant},
-    model::{GrantId, HeldReason, Modes, ProjectId, SendMode, Thread, ThreadId, Timestamp, string_enum},
+    model::{GrantId, HeldReason, Holds, Modes, ProjectId, Run, SendMode, Thread, ThreadId, Timestamp, string_enum},
     service::{
         Code, ReadTx, Refusal, Result, Service,
         access::{self, AccessRequest, GrantSelector},
         context::{projects, threads},
         grants,
-        hosts::started,
-        mailbox::plan::{Candidate, Mailbox, Plan, Trigger, plan},
+        mailbox::{
+            budgets::{self, Owners},
+            plan::{Candidate, Mailbox, Plan, Trigger, plan},
+        },
     },
 };
 
@@ -143,6 +145,14 @@ fn could_be_messaged(tx: ReadTx, reply: &AccessRequest) -> bool {
     first.decide(tx).is_ok_and(|allowed| matches!(allowed.basis, Basis::Grant(_)))
 }
 
+/// Refuses an allowed start that is past one of the mailbox's bounds.
+fn check_may_start(tx: ReadTx, caller: &Thread, allowed: &Allowed, project: &ProjectId) -> Result<()> {
+    let task = threads::active_run(tx, caller)?;
+    let for_grant = task.as_ref().and_then(Run::holders_grant);
+    Owners::new(project, allowed.grant().map(VerifiedGrant::id), for_grant).check_room(tx)?;
+    budgets::check_allowance(tx, &caller.id).map(drop)
+}
+
 impl Explanation {
     fn refusal(tx: ReadTx, code: Code, reason: String) -> Self {
         let (code, at) = (Some(code), tx.now);
@@ -184,31 +194,32 @@ impl Explanation {
             }
             Basis::Reply(_) => format!("the target has messaged {caller} under the grant, so this is a reply"),
         };
-        reason += &match planned {
-            Some(Plan::Hold(HeldReason::LoopLimit)) => {
+        let holds = planned.map_or(Holds::NONE, Plan::holds);
+        reason.extend(holds.iter().map(|hold| match hold {
+            HeldReason::LoopLimit => {
                 "; the target has reached its loop limit, so it starts nothing until you continue that thread".into()
             }
-            Some(Plan::Hold(HeldReason::AgentBlocked)) => {
+            HeldReason::AgentBlocked => {
                 "; the target's agent is blocked, so it starts nothing until that agent works again".into()
             }
-            Some(Plan::Hold(HeldReason::Unconfined)) => {
+            HeldReason::Unconfined => {
                 "; the target's agent is not confined, so it starts nothing until you release it".into()
             }
-            Some(Plan::Hold(_)) if request.action == Action::Ask => format!(
+            _ if request.action == Action::Ask => format!(
                 "; the target is broader than {caller}, so it starts nothing until you release it, unless it is the \
                  first question about a task whose result the target asked for"
             ),
-            Some(Plan::Hold(_)) => {
-                format!("; the target is broader than {caller}, so it starts nothing until you release it")
-            }
-            Some(Plan::Steer) => "; it joins the target's active run".into(),
-            Some(Plan::Restart) => "; it interrupts the target's active run".into(),
-            Some(Plan::Queue | Plan::Start) | None => String::new(),
+            _ => format!("; the target is broader than {caller}, so it starts nothing until you release it"),
+        }));
+        reason += match planned {
+            Some(Plan::Steer) => "; it joins the target's active run",
+            Some(Plan::Restart) => "; it interrupts the target's active run",
+            Some(Plan::Hold(_) | Plan::Queue | Plan::Start) | None => "",
         };
         Self {
             allowed: true,
             code: None,
-            held_reason: if let Some(Plan::Hold(reason)) = planned { Some(reason) } else { None },
+            held_reason: holds.first(),
             reason,
             grant_id: allowed.grant().map(|grant| grant.id().clone()),
             caveats: allowed.grant().into_iter().flat_map(checks).map(check).collect(),
@@ -258,7 +269,7 @@ impl Service {
                 Err(refused) => return Explanation::of_refused(tx, &request, refused),
             };
             if let (Target::Project(project), true) = (&request.target, request.action.starts())
-                && let Err(full) = started::check_room(tx, allowed.grant().map(|it| it.id()), project)
+                && let Err(full) = check_may_start(tx, &caller, &allowed, project)
             {
                 return Ok(Explanation::refusal(tx, full.code, full.message.trim_end_matches('.').into()));
             }

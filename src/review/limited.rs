@@ -18,11 +18,11 @@ use crate::{
 pub(super) fn findings(tx: ReadTx, world: &World) -> Result<Vec<Finding>> {
     let (projects, mut found) = (tx.db.all(&PROJECTS).into_vec()?, Vec::new());
     for (node, thread) in world.threads.iter().enumerate().filter(|(_, thread)| !thread.archived) {
-        let Some(taken) = taken_from_thread(tx, thread)? else { continue };
+        let Some(taken) = taken_from_thread(tx, thread) else { continue };
         let reason = format!("{} is broader than [limits] in hallpass.toml allows. {taken}", world.graph.place(node));
         let finding = FindingKind::BreaksLimit.finding(Some(&thread.id), reason, None);
-        found.push(if tx.context.config.limits.cap_thread(thread.modes) == thread.modes {
-            Finding { fix: Some(fixes::keep_mode(&thread.id, thread.modes.runtime)), ..finding }
+        found.push(if tx.context.config.limits.cap_thread(thread.modes.as_target()) == thread.modes.as_target() {
+            Finding { fix: Some(fixes::keep_mode(&thread.id, thread.modes.as_target().runtime)), ..finding }
         } else {
             Finding { severity: Severity::High, ..finding }
         });

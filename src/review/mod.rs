@@ -171,7 +171,12 @@ fn reviewed_threads(World { threads, graph, .. }: &World, environment: &Environm
         let attached = attachments.map(|edge| graph.place(graph.first(edge.from)).clone()).collect();
         let starter = thread.started.as_ref().map(|started| &started.by);
         let started_by_thread_id = starter.filter(|by| by.environment == *environment).map(|by| by.thread.clone());
-        ReviewedThread { thread: graph.place(node).clone(), modes: thread.modes, attached, started_by_thread_id }
+        ReviewedThread {
+            thread: graph.place(node).clone(),
+            modes: thread.modes.as_target(),
+            attached,
+            started_by_thread_id,
+        }
     });
     reviewed.collect()
 }

@@ -53,7 +53,7 @@ impl World {
     pub fn without_edges(Snapshot { threads, grants, commands }: Snapshot) -> Result<Self> {
         let (mut world, mut alike) = (Self { commands, ..Self::default() }, BTreeMap::<_, Vec<_>>::new());
         for thread in &threads {
-            let (modes, sender) = (thread.modes, thread.sender_modes());
+            let (modes, sender) = (thread.modes.as_target(), thread.modes.own());
             // Only an agent that hallpass runs is answered from that list.
             let commands = if thread.host.agent().is_none() { 0 } else { world.commands_in(&thread.project, modes) };
             let place = Place { thread_id: Some(thread.id.clone()), ..Place::project(&thread.project) };

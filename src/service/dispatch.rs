@@ -3,16 +3,26 @@
 
 use super::{
     Result, WriteTx,
-    access::Actor,
-    context::{DomainEvent, threads},
+    context::DomainEvent,
     hosts::schedule,
     links::{feedback, outbound},
-    mailbox::{Draft, answers, questions, results},
+    mailbox::{answers, questions, results},
     requests::{approvals, grant_requests},
 };
-use crate::model::{Run, ThreadId};
+use crate::{
+    model::{Asked, Body, GrantId, Run, ThreadId},
+    service::{
+        grants,
+        links::collect,
+        mailbox::{
+            outbox,
+            undelivered::{self, Recipients, Undelivered, Withheld},
+        },
+    },
+    store::tables::{self, Holder},
+};
 
-/// Handles events until none is left. Call it only when every changed thread is saved.
+/// Handles events until none is left. Call it only while no thread is open.
 pub(super) fn run(tx: &mut WriteTx) -> Result<()> {
     // Slots are filled after everything that may free one or want one.
     while run_without_starting(tx)? {
@@ -27,14 +37,19 @@ pub(super) fn run_without_starting(tx: &mut WriteTx) -> Result<bool> {
     while let Some(event) = tx.next_event() {
         match event {
             DomainEvent::ThreadChanged(thread) => schedule::thread_changed(tx, &thread)?,
-            DomainEvent::ThreadArchived(thread) => grant_requests::withdraw_all(tx, &thread)?,
-            DomainEvent::GrantChanged(grant) => outbound::grant_changed(tx, &grant, false)?,
+            DomainEvent::ThreadArchived(thread) => {
+                grant_requests::withdraw_all(tx, &thread)?;
+                retry_undelivered(tx, Recipients::Thread(&thread))?;
+            }
+            DomainEvent::GrantChanged(grant) => grant_changed(tx, &grant)?,
+            DomainEvent::SourceGrantsChanged(source) => retry_undelivered(tx, Recipients::Environment(&source))?,
             DomainEvent::RunEnded(thread, run) => {
-                if run.started_at.is_some() {
+                if run.started_at().is_some() {
                     approvals::lapse(tx, &thread, &run)?;
                 }
                 results::send_all(tx, &thread, &run)?;
                 question_ended(tx, &thread, &run)?;
+                held_answer_ended(tx, &thread, &run)?;
             }
             DomainEvent::SlotsChanged => slots_changed = true,
         }
@@ -42,19 +57,55 @@ pub(super) fn run_without_starting(tx: &mut WriteTx) -> Result<bool> {
     Ok(slots_changed)
 }
 
+fn grant_changed(tx: &mut WriteTx, id: &GrantId) -> Result<()> {
+    outbound::grant_changed(tx, id, false)?;
+    let record = grants::find(tx.read(), id)?;
+    match &record.holder {
+        Holder::Thread(thread) | Holder::Remote { thread, .. } => retry_undelivered(tx, Recipients::Thread(thread)),
+        Holder::Environment(source) => {
+            outbox::drop_if_revoked(tx, source)?;
+            retry_undelivered(tx, Recipients::Environment(source))
+        }
+    }
+}
+
+/// Delivers each waiting result that a grant now lets through, and drops each that none ever will.
+pub(super) fn retry_undelivered(tx: &mut WriteTx, recipients: Recipients) -> Result<()> {
+    for Undelivered { result, .. } in undelivered::list(tx.read(), recipients)? {
+        match result {
+            Withheld::Run { worker, ordinal, subscriber } => results::send_again(tx, &worker, ordinal, &subscriber)?,
+            Withheld::Collected { environment, message } => collect::accept_again(tx, environment, message)?,
+        }
+    }
+    Ok(())
+}
+
 /// If `run` was that of a question which is still open, its result is the answer.
 fn question_ended(tx: &mut WriteTx, answerer: &ThreadId, run: &Run) -> Result<()> {
-    let (Some(asked), Some(asker)) = (&run.message.question, run.message.requester()) else { return Ok(()) };
+    let Body::Question { from, asked } = &run.message.body else { return Ok(()) };
     if !questions::close(tx, answerer, run)? {
         return Ok(());
     }
-    if let Some(number) = asked.number {
-        return feedback::question_ended(tx, asker, number, answerer, run);
+    let asker = &from.sender.address;
+    match asked.number {
+        None => answers::answer_from_run(tx, answerer, asker, run),
+        Some(number) if run.is_result_held() => feedback::answer_held(tx, asker, number, answerer),
+        Some(number) => feedback::question_ended(tx, asker, number, answerer, run),
     }
-    let answer = answers::result_as_answer(tx.read(), answerer, run)?;
-    let correlation_id = Some(run.message.correlation_id.clone());
-    let draft =
-        answer.as_deref().map(|text| Draft { text, correlation_id, steered: run.result_held, ..Draft::default() });
-    let actor = Actor::answering(tx, threads::find(tx.read(), answerer)?);
-    answers::answer_with_result(tx, &actor, (&asker.thread, &run.id), draft)
+}
+
+/// A steered answer for another environment waits for the user as `entry`, in the answerer's own queue. Once they have
+/// released or cancelled that, the asker is told.
+fn held_answer_ended(tx: &mut WriteTx, answerer: &ThreadId, entry: &Run) -> Result<()> {
+    let Body::Result { from, of, .. } = &entry.message.body else { return Ok(()) };
+    if from.sender.address != tx.context.address(answerer) {
+        return Ok(());
+    }
+    let Some(question) = tables::run(tx.read().db, answerer, of)? else { return Ok(()) };
+    match &question.message.body {
+        Body::Question { from, asked: Asked { number: Some(number), .. } } => {
+            feedback::question_ended(tx, &from.sender.address, *number, answerer, &question)
+        }
+        _ => Ok(()),
+    }
 }

@@ -2,20 +2,24 @@
 //!
 //! | format | what changed |
 //! |---|---|
-//! | 2 | New tables, and new fields with defaults. The rows of small commits waited in a journal. |
-//! | 3 | No journal. |
+//! | 2 | An index of hand-offs, other new tables, and new fields with defaults. The rows of small commits waited in a journal. |
+//! | 3 | No journal. A thread's modes are one field. A run keeps all its holds. Withheld results are in one table. |
 //!
 //! A step declares the tables that it reads with the types that they had then, under their stored names.
 
-use std::path::Path;
+use std::{ops::Bound, path::Path};
 
 use redb::{Database, ReadTransaction, ReadableTable, TableError, Value, WriteTransaction};
+use serde_json::{Value as Json, json};
 
 use super::{
-    Error, OpenError, Read, Write,
+    Error, OpenError, Read, Table, Write,
     batch::{self, Batch},
-    table::Definition,
-    tables::FORMAT,
+    table::{Definition, Handle},
+    tables::{self, FORMAT, GRANTS, Holder, RUNS, THREADS},
+};
+use crate::model::{
+    Address, Body, EnvironmentId, GrantId, HeldReason, Modes, Run, RunId, RunState, RuntimeMode, ThreadId, ThreadModes,
 };
 
 /// Raise this, and add a step, when an older program would misread the file or miss a restriction in it.
@@ -24,7 +28,13 @@ pub(super) const CURRENT: u32 = 3;
 type Step = fn(&mut dyn Write) -> Result<(), Error>;
 
 /// Each step, in order, with the format that it leads to. It runs on a database whose format is below that.
-const STEPS: &[(u32, Step)] = &[];
+const STEPS: &[(u32, Step)] = &[
+    (3, merge_modes),
+    (3, index_handoffs),
+    (3, index_stuck_threads),
+    (3, restore_steered_holds),
+    (3, merge_withheld_results),
+];
 
 /// The database's format, unless it is too new for this program.
 pub(super) fn format(path: &Path, db: &dyn Read) -> Result<u32, OpenError> {
@@ -93,4 +103,125 @@ fn replay_journal(transaction: &WriteTransaction) -> Result<(), redb::Error> {
     }
     transaction.delete_table(journal)?;
     Ok(())
+}
+
+/// Removes every row of a table that is no longer used.
+fn clear(tx: &mut dyn Write, table: &'static Handle) -> Result<(), Error> {
+    let mut keys = Vec::new();
+    for row in tx.raw_range(table, &(Bound::Unbounded, Bound::Unbounded))?.into_iter().flatten() {
+        keys.push(row.map_err(Error::database)?.0.value().to_vec());
+    }
+    keys.into_iter().try_for_each(|key| tx.raw_set(table, key, None).map(drop))
+}
+
+fn field<T: serde::de::DeserializeOwned>(row: &Json, name: &str, table: &'static str) -> Result<T, Error> {
+    T::deserialize(&row[name]).map_err(|_| Error::Damaged(table))
+}
+
+/// A thread's modes were in two fields, and the mode that a limit had lowered was in a table of its own.
+fn merge_modes(tx: &mut dyn Write) -> Result<(), Error> {
+    static OLD_THREADS: Table<ThreadId, Json> = Table::new("threads");
+    static LOWERED: Table<ThreadId, RuntimeMode> = Table::new("lowered_by_limit");
+    for mut row in tx.all(&OLD_THREADS).into_vec()? {
+        let id: ThreadId = field(&row, "id", "threads")?;
+        let as_target: Modes = field(&row, "modes", "threads")?;
+        let own = field::<Option<Modes>>(&row, "declaredModes", "threads")?.unwrap_or(as_target);
+        let chosen = tx.get(&LOWERED, &id)?.unwrap_or(own.runtime);
+        let mut modes = ThreadModes::new(Modes::new(chosen, own.interaction));
+        modes.lower_to(Some(own.runtime));
+        modes.observe(as_target);
+        row["modes"] = json!(modes);
+        tx.put(&THREADS, &id, &serde_json::from_value(row).map_err(|_| Error::Damaged("threads"))?)?;
+    }
+    clear(tx, &LOWERED.handle)
+}
+
+/// Format 1 had no index of hand-offs. Format 2 made it after it had opened the database, and may not have finished.
+fn index_handoffs(tx: &mut dyn Write) -> Result<(), Error> {
+    static PROGRESS: Table<(), Option<ThreadId>> = Table::new("handoffs_upgrade");
+    static HANDOFFS: Table<u64, Json> = Table::new("handoffs");
+    static BY_SENDER: Table<(Address, u64), Json> = Table::new("handoffs_by_sender");
+    static NUMBERS: Table<(Address, RunId), u64> = Table::new("handoff_numbers");
+    let was_finished = tx.get(&PROGRESS, &())? == Some(None);
+    tx.remove(&PROGRESS, &())?;
+    if was_finished {
+        return Ok(());
+    }
+    for thread in tx.all(&THREADS).into_vec()? {
+        for run in tx.scan(&RUNS, &thread.id).into_vec()? {
+            let Body::Task { from, .. } = &run.message.body else { continue };
+            let sender = &from.sender.address;
+            if tx.has(&NUMBERS, &(sender.clone(), run.id.clone()))? {
+                continue;
+            }
+            let mut number = run.requested_at.as_microsecond().unsigned_abs();
+            while tx.has(&HANDOFFS, &number)? {
+                number += 1;
+            }
+            let row = json!({"number": number, "sender": sender, "thread": thread.id, "project": thread.project, "run": run.id});
+            tx.put(&NUMBERS, &(sender.clone(), run.id.clone()), &number)?;
+            tx.put(&BY_SENDER, &(sender.clone(), number), &row)?;
+            tx.put(&HANDOFFS, &number, &row)?;
+        }
+    }
+    Ok(())
+}
+
+/// Format 1 had no index of the threads that wait for the user, and format 2 made it at each start.
+fn index_stuck_threads(tx: &mut dyn Write) -> Result<(), Error> {
+    static STUCK: Table<ThreadId, ThreadId> = Table::new("stuck_threads");
+    for thread in tx.all(&THREADS).into_vec()?.into_iter().filter(|thread| thread.is_stuck()) {
+        tx.put(&STUCK, &thread.id, &thread.id)?;
+    }
+    Ok(())
+}
+
+/// A run kept only its first hold, so a steered answer could be stored as held for another reason alone.
+fn restore_steered_holds(tx: &mut dyn Write) -> Result<(), Error> {
+    let here = tx.need(&tables::ENVIRONMENT, &())?.id;
+    for thread in tx.all(&THREADS).into_vec()? {
+        for ordinal in tx.scan(&tables::QUEUE, &(thread.id.clone(), true)).into_vec()? {
+            let key = (thread.id.clone(), ordinal);
+            let run = tx.need(&RUNS, &key)?;
+            let answerer = run.message.requester().filter(|it| it.environment == here);
+            let (Some(answerer), Some(question)) = (answerer, run.message.in_reply_to()) else { continue };
+            if tables::run(&**tx, &answerer.thread, question)?
+                .is_some_and(|question| question.is_result_held() && question.status().has_ended())
+            {
+                let state = RunState::Queued { holds: run.holds().with(HeldReason::Steered) };
+                tx.put(&RUNS, &key, &Run { state, ..run })?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Withheld results were in two tables, and a third listed their grants. The first start drops those that are dead.
+fn merge_withheld_results(tx: &mut dyn Write) -> Result<(), Error> {
+    static OF_RUNS: Table<(GrantId, ThreadId, u64), Json> = Table::new("withheld_results");
+    static COLLECTED: Table<(GrantId, String), Json> = Table::new("link_withheld_results");
+    static AWAITING: Table<GrantId, (GrantId, Json)> = Table::new("grants_awaiting_renewal");
+    static UNDELIVERED: Table<(EnvironmentId, ThreadId, String), Json> = Table::new("undelivered_results");
+    for row in tx.all(&OF_RUNS).into_vec()? {
+        let worker: ThreadId = field(&row, "worker", "withheld_results")?;
+        let ordinal: u64 = field(&row, "ordinal", "withheld_results")?;
+        let to: Address = field(&row["to"], "address", "withheld_results")?;
+        let run = tx.get(&RUNS, &(worker.clone(), ordinal))?;
+        let (true, Some(run)) = (tx.has(&THREADS, &worker)?, run) else { continue };
+        let result = json!({"run": {"worker": worker, "ordinal": ordinal, "subscriber": row["to"]}});
+        let new = json!({"to": to, "grant": run.message.grant(), "since": run.completed_at(), "result": result});
+        tx.put(&UNDELIVERED, &(to.environment, to.thread, format!("{worker} {ordinal}")), &new)?;
+    }
+    let here = tx.need(&tables::ENVIRONMENT, &())?.id;
+    for message in tx.all(&COLLECTED).into_vec()? {
+        let grant = tx.need(&GRANTS, &field(&message, "grantId", "link_withheld_results")?)?;
+        let (_, ticket): (RunId, String) = field(&message, "resultOf", "link_withheld_results")?;
+        let Holder::Remote { environment, .. } = grant.holder else { continue };
+        let to = Address::new(here.clone(), field(&message, "to", "link_withheld_results")?);
+        let since = tx.get(&AWAITING, &grant.id)?.map_or(json!(grant.created_at), |(_, since)| since);
+        let result = json!({"collected": {"environment": environment, "message": message}});
+        let new = json!({"to": to, "grant": grant.id, "since": since, "result": result});
+        tx.put(&UNDELIVERED, &(to.environment, to.thread, format!("{environment}/{ticket}")), &new)?;
+    }
+    [&OF_RUNS.handle, &COLLECTED.handle, &AWAITING.handle].into_iter().try_for_each(|table| clear(tx, table))
 }

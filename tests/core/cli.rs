@@ -96,7 +96,7 @@ fn a_name_stands_for_an_id_only_when_it_is_unambiguous() {
     w.change(&w.stranger, json!({"title": "Fix login"}));
     assert_mentions(&w.cli("thread delete 'Fix login'").failure(), &["worker", "stranger"]);
     assert_eq!(id("web/Fix login"), "stranger");
-    w.change(&w.aide, json!({"title": "planner"}));
+    w.change(&w.peer, json!({"title": "planner"}));
     assert_eq!(id("planner"), "planner", "a title cannot take over an id");
     for nothing in ["plan", "../projects/hq", "planner/token", ""] {
         w.cli(&format!("thread show '{nothing}'")).failure();
@@ -260,4 +260,27 @@ fn text_that_starts_with_a_dash_is_text() {
     assert_eq!(w.cli("trace -x1 --json").json()["correlationId"], "-x1");
     assert_eq!(w.cli("audit list --correlation -x1 --json").json()["items"][0]["correlationId"], "-x1");
     assert_mentions(&w.cli("thread send worker --help").ok(), &["Usage"]);
+}
+
+#[test]
+fn a_release_says_what_still_holds_the_message() {
+    let w = Server::with().flags(&["--loop-limit", "1"]).world();
+    w.grant(&w.planner, &["api"]);
+    w.planner.send(&w.worker, "first").unwrap();
+    let run = w.planner.send(&w.worker, "second").unwrap()["runId"].take();
+    w.change(&w.worker, json!({"runtimeMode": "auto"}));
+    let release = || w.cli(&format!("queue release worker {}", run.text())).ok();
+    assert_mentions(&release(), &["still held", "mode_ceiling"]);
+    assert_mentions(&release(), &["Released"]);
+    assert_mentions(&release(), &["was not held"]);
+}
+
+#[test]
+fn a_joined_thread_is_shown_and_refused_in_the_modes_that_it_sends_as() {
+    let w = World::new();
+    w.change(&w.aide, json!({"runtimeMode": "auto"}));
+    w.planner.call("thread_inbox", json!({"timeoutMs": 0, "agentRuntimeMode": "full-access"})).unwrap();
+    assert_mentions(&w.cli("thread show planner").ok(), &["approval-required (takes messages as full-access)"]);
+    let refusal = w.planner.send(&w.aide, "task").unwrap_err();
+    assert_mentions(&refusal.message, &["sends as approval-required"]);
 }

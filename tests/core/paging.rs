@@ -139,7 +139,7 @@ fn long_lists_are_clamped_and_their_pages_cover_everything_once() {
     }
     assert_eq!((ids.len(), std::collections::BTreeSet::from_iter(&ids).len()), (112, 112));
     for id in ids.iter().filter(|id| id.len() == 128) {
-        w.change(id, json!({"title": "Short"}));
+        w.change(id, json!({"title": id[..3]}));
     }
     let sizes = [0, 5000].map(|limit| w.planner.list(json!({"limit": limit})).unwrap()["threads"].list().len());
     assert_eq!(sizes, [50, 100]);

@@ -80,6 +80,7 @@ fn no_result_reaches_a_sender_that_may_no_longer_wait() {
         remove(&grant);
         assert_eq!(w.worker.drain(), ["task"]);
         assert_eq!(w.queue(&w.planner), json!([]));
+        w.revoke(&grant);
     }
 }
 

@@ -9,6 +9,7 @@ mod fairness;
 mod flow;
 mod handoffs;
 mod hostile;
+mod limits;
 mod network;
 mod pairing;
 mod proxy;

@@ -34,7 +34,7 @@ fn is_granted(tx: ReadTx, planner: &ThreadId) -> service::Result<bool> {
 fn answered(tx: ReadTx, planner: &ThreadId) -> service::Result<bool> {
     for item in timeline::after(tx, planner, None).rev() {
         if let Some(message) = item?.message {
-            return Ok(message.kind == MessageKind::Result);
+            return Ok(message.kind() == MessageKind::Result);
         }
     }
     Ok(false)

@@ -54,7 +54,7 @@ pub(super) async fn ask(service: &Arc<Service>, thread: &ThreadId, request: &str
 pub(super) async fn answer(service: &Service, thread: &ThreadId, fits: impl Fn(&Run) -> bool) -> Result<()> {
     let ended = |tx: ReadTx| {
         let run = tx.db.scan(&RUNS, thread).into_vec()?.into_iter().find(&fits);
-        let ended = run.and_then(|run| Some((run.status, run.result?)));
+        let ended = run.and_then(|run| Some((run.status(), run.result()?)));
         ended.map(|(status, text)| Ok((status, timeline::text(tx, thread, text)?))).transpose()
     };
     let (status, text) = until(service, thread, ended).await?;

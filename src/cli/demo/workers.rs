@@ -57,7 +57,7 @@ pub(super) async fn play(world: &World, planner: &ThreadId) -> Result<()> {
     };
 
     print("\n9. The first asks planner whether /login may be public, and needs no word from you.")?;
-    answer(service, planner, |run| run.message.kind == MessageKind::Question).await?;
+    answer(service, planner, |run| run.message.kind() == MessageKind::Question).await?;
 
     print("\n10. planner takes the second task back, while that worker waits to edit.")?;
     for worker in [&first.thread_id, &second.thread_id] {
@@ -82,5 +82,5 @@ pub(super) async fn play(world: &World, planner: &ThreadId) -> Result<()> {
     ))?;
     let expires_at = service.now().checked_add(SignedDuration::from_hours(8))?;
     service.renew_grant(grant, Renewal { expires_at }).await?;
-    answer(service, planner, |run| run.message.in_reply_to.as_ref() == Some(&first.run_id)).await
+    answer(service, planner, |run| run.message.in_reply_to() == Some(&first.run_id)).await
 }

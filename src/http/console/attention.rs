@@ -68,6 +68,12 @@ pub(super) fn card(tx: ReadTx, group: &[AttentionItem]) -> Result<Markup> {
     if let Some(request) = &item.grant_request {
         return grants::request::card(tx, request);
     }
+    if item.kind == AttentionKind::ResultWithheld {
+        let body = html! {
+            div.pad.stack { p { (ui::name(&item.summary)) } p { a.button href={ "#/grants/" (item.id) } { "See the grant" } } }
+        };
+        return Ok(frame(tx, item, html! { "A result is withheld" }, body));
+    }
     let link = item.environment_id.as_ref().map(|id| linked::name_of(tx, id)).transpose()?;
     let Some(id) = &item.thread_id else {
         let body =
@@ -93,6 +99,15 @@ pub(super) fn card(tx: ReadTx, group: &[AttentionItem]) -> Result<Markup> {
     if item.kind == AttentionKind::GrantExpired {
         let body = html! { p.pad { a.button href={ "#/grants/" (item.id) } { "Renew or revoke it" } } };
         return Ok(frame(tx, item, html! { (subject) " gets no results, since its grant has expired" }, body));
+    }
+    if item.kind == AttentionKind::WorkLimit {
+        let body = html! {
+            div.pad.row {
+                p.grow { "It has started threads or asked for results as often as it may since you last wrote to it." }
+                (thread::work::continue_button(id))
+            }
+        };
+        return Ok(frame(tx, item, html! { (subject) " can hand off no more work" }, body));
     }
     let continues = group.iter().any(|it| matches!(it.held_reason, Some(HeldReason::LoopLimit | HeldReason::Restored)));
     let body = html! {

@@ -4,7 +4,10 @@ use maud::{Markup, html};
 
 use super::ui::{self, Tone};
 use crate::{
-    model::{CreatedBy, EnvironmentId, GrantId, HeldReason, ProjectId, RemoteRun, RunStatus, Thread, ThreadId},
+    model::{
+        CreatedBy, EnvironmentId, GrantId, HeldReason, InteractionMode, Modes, ProjectId, RemoteRun, RunStatus, Thread,
+        ThreadId,
+    },
     service::{
         ReadTx, Result,
         grants::{GrantState, linked},
@@ -120,4 +123,16 @@ pub(super) fn run_state(run: RunStatus, held: Option<HeldReason>) -> Markup {
         _ => status(Some(run)),
     };
     ui::pill(tone, label)
+}
+
+/// The modes in which a thread sends and, if they differ, those in which it takes messages.
+pub(super) fn modes(tx: ReadTx, thread: &Thread) -> String {
+    let words = |modes: Modes| match modes.interaction {
+        InteractionMode::Plan => format!("{} · plan", modes.runtime),
+        _ => modes.runtime.to_string(),
+    };
+    match (thread.modes.as_caller(&tx.context.config.limits), thread.modes.as_target()) {
+        (caller, target) if caller == target => words(caller),
+        (caller, target) => format!("sends as {}, takes messages as {}", words(caller), words(target)),
+    }
 }

@@ -48,7 +48,7 @@ fn row(tx: ReadTx, thread: &Thread) -> Result<Markup> {
             div.grow {
                 (names::link_to(thread))
                 p.muted.small {
-                    (ui::name(thread.host.agent().unwrap_or("external agent"))) " · " (thread.modes.runtime)
+                    (ui::name(thread.host.agent().unwrap_or("external agent"))) " · " (thread.modes.as_caller(&tx.context.config.limits).runtime)
                     " · " (ui::ago(tx.now, thread.updated_at))
                 }
             }

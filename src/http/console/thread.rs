@@ -23,7 +23,7 @@ use crate::{
         App,
         extract::{Path, Query},
     },
-    model::{Host, InteractionMode, Thread, ThreadId},
+    model::{Host, Thread, ThreadId},
     service::{
         self, ReadTx, Result,
         admin::queue,
@@ -95,7 +95,7 @@ fn header(tx: ReadTx, thread: &Thread, plain: bool) -> Result<Markup> {
                     a.clip href={ "#/projects/" (thread.project) } { (names::project(tx, None, &thread.project)?) }
                     span class={ "dot " (tone.class()) } {}
                     span #status { @if thread.archived { "archived" } @else { (status) } }
-                    @if limited::taken_from_thread(tx, thread)?.is_some() {
+                    @if limited::taken_from_thread(tx, thread).is_some() {
                         button #limited .pill.warn data-dialog={ "/threads/" (thread.id) "/settings" } { "limited" }
                     }
                     @if let Some(warning) = warning {
@@ -143,7 +143,7 @@ fn attachments(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     })
 }
 
-fn composer(thread: &Thread) -> Markup {
+fn composer(tx: ReadTx, thread: &Thread) -> Markup {
     let id = &thread.id;
     html! {
         form #composer .composer data-api={ "POST /api/v1/threads/" (id) "/messages" } data-failed="Not sent." {
@@ -155,8 +155,8 @@ fn composer(thread: &Thread) -> Markup {
                     aria-label="Attach a thread" title="Attach a thread" { (ui::icon(Icon::Clip)) }
                 button.button.quiet.modes type="button" data-dialog={ "/threads/" (id) "/settings" } title="Agent and modes" {
                     span.clip {
-                        (ui::name(thread.host.agent().unwrap_or("external agent"))) " · " (thread.modes.runtime)
-                        @if thread.modes.interaction == InteractionMode::Plan { " · plan" }
+                        (ui::name(thread.host.agent().unwrap_or("external agent"))) " · " (names::modes(tx, thread))
+
                     }
                 }
                 span.grow {}
@@ -222,7 +222,7 @@ async fn page(State(app): State<App>, Path(id): Path<ThreadId>, Query(view): Que
                     }
                 } @else {
                     (attachments(tx, &thread)?)
-                    (composer(&thread))
+                    (composer(tx, &thread))
                 }
             }
         }))

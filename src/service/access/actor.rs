@@ -9,8 +9,15 @@ use super::{
 };
 use crate::{
     grant::{Action, Allowed, Basis, Denial, Party, Refused, Target},
-    model::{Address, Author, EnvironmentId, MessageKind, ProjectId, RemoteThread, SendMode, Sender, Thread, ThreadId},
-    service::{ReadTx, Refusal, Result, WriteTx, context::unless_refused, identity::credentials::ThreadCredential},
+    model::{
+        Address, Asked, Body, EnvironmentId, Message, MessageKind, ProjectId, RemoteThread, Run, RunId, SendMode,
+        Sender, Thread, ThreadId, Timestamp,
+    },
+    service::{
+        ReadTx, Refusal, Result, WriteTx,
+        context::{questions, threads, unless_refused},
+        identity::credentials::ThreadCredential,
+    },
     store::tables::{self, PROJECTS, REACH, Reach, THREADS},
 };
 
@@ -61,8 +68,9 @@ impl<'tx> Actor<'tx> {
     }
 
     /// The thread whose agent has just ended a question's run, which answers the question.
-    pub(in crate::service) fn answering(tx: &WriteTx<'tx>, thread: Thread) -> Self {
-        let (party, title) = (caller_party(tx.read(), &thread), thread.title.clone());
+    pub(super) fn answering(tx: &WriteTx<'tx>, thread: Thread) -> Self {
+        let party = caller_party(tx.read(), &thread);
+        let title = thread.title.clone();
         Self { party, title, thread: Some(thread), using: GrantSelector::Any, counted: true, transaction: PhantomData }
     }
 
@@ -166,28 +174,103 @@ impl<'tx> Actor<'tx> {
         mode: Option<SendMode>,
         wants_result: bool,
     ) -> Result<Permit<'tx, Deliver>> {
-        let (deliver, authority) = self.authorize_message(tx, Action::send(mode, wants_result), to)?;
-        Ok(Permit::new(Deliver { mode, wants_result, ..deliver }, authority))
+        let (deliver, authority) = self.authorize_send(tx, to, mode, wants_result)?;
+        Ok(Permit::new(deliver, authority))
     }
 
-    /// For a question to the sender of the caller's active run.
-    pub fn permit_ask(&self, tx: ReadTx, to: &Address) -> Result<Permit<'tx, Deliver>> {
-        let (deliver, authority) = self.authorize_message(tx, Action::Ask, to)?;
-        Ok(Permit::new(Deliver { kind: MessageKind::Question, ..deliver }, authority))
+    /// For the answer to the open question `id` that `to` put to the caller. It is checked as a send.
+    pub fn permit_answer(
+        &self,
+        tx: ReadTx,
+        to: &Address,
+        id: &RunId,
+        wants_result: bool,
+    ) -> Result<Permit<'tx, Deliver>> {
+        let (deliver, authority) = self.authorize_answer(tx, to, id, wants_result)?;
+        Ok(Permit::new(deliver, authority))
     }
 
-    fn authorize_message(&self, tx: ReadTx, action: Action, to: &Address) -> Result<(Deliver, Authority)> {
+    pub(super) fn authorize_answer(
+        &self,
+        tx: ReadTx,
+        to: &Address,
+        id: &RunId,
+        wants_result: bool,
+    ) -> Result<(Deliver, Authority)> {
+        let question = questions::get_open(tx, to, self.address(), id)?.ok_or_else(questions::not_open)?;
+        let (deliver, authority) = self.authorize_send(tx, to, Some(SendMode::Queue), wants_result)?;
+        let from = authority.source(self.sender());
+        let body = match deliver.body {
+            _ if tx.db.need(&THREADS, &to.thread)?.active_run == Some(question.run) => {
+                Body::Answer { from, question: id.clone() }
+            }
+            Body::Reply { .. } => Body::Reply { from, answers: Some(id.clone()) },
+            _ => Body::Task { from, answers: Some(id.clone()) },
+        };
+        Ok((Deliver { body, ..deliver }, authority))
+    }
+
+    /// For a question to the sender of the caller's active run, which is given too.
+    pub fn permit_question(&self, tx: ReadTx) -> Result<(Permit<'tx, Deliver>, Run)> {
+        let task = self.active_run(tx)?;
+        let (Some(asker), Some(task @ Run { message: Message { body: Body::Task { from, .. }, .. }, .. })) =
+            (&self.thread, &task)
+        else {
+            return Err(Refusal::invalid(
+                "You are not working on a task that another thread sent, so there is no sender to ask. Put the question \
+                 in your answer.",
+            ));
+        };
+        let to = &from.sender.address;
+        let (allowed, authority) = self.authorize_message(tx, Action::Ask, to)?;
+        let is_first = !tx.db.has(&questions::BY_RUN, &(asker.id.clone(), task.ordinal))?;
+        // The task's result could have said the same, and no ceiling holds that.
+        let is_expected = is_first && task.subscriber(to).is_some();
+        let asked = Asked { run: task.id.clone(), number: None };
+        let body = Body::Question { from: authority.source(self.sender()), asked };
+        let deliver =
+            Deliver { ceiling: (!is_expected).then_some(allowed.ceiling), ..Deliver::queued(to.clone(), body) };
+        Ok((Permit::new(deliver, authority), task.clone()))
+    }
+
+    /// Refuses a caller that may no longer put questions to `to`. Gives the time until which it may.
+    pub fn check_may_ask(&self, tx: ReadTx, to: &Address) -> Result<Option<Timestamp>> {
+        Ok(self.authorize_message(tx, Action::Ask, to)?.1.expires_at)
+    }
+
+    fn active_run(&self, tx: ReadTx) -> Result<Option<Run>> {
+        self.thread.as_ref().map_or(Ok(None), |thread| threads::active_run(tx, thread))
+    }
+
+    fn authorize_message(&self, tx: ReadTx, action: Action, to: &Address) -> Result<(Allowed, Authority)> {
         let (thread, target) = find_target(tx, to)?;
-        let (allowed, authority) = self.authorize(tx, action, target)?;
+        let authorized = self.authorize(tx, action, target)?;
         if thread.is_none() && tx.context.is_local(to) {
             return Err(Refusal::no_such_thread());
         }
-        Ok((self.message(to.clone(), &allowed), authority))
+        Ok(authorized)
     }
 
-    fn message(&self, to: Address, allowed: &Allowed) -> Deliver {
-        let author = if self.thread.is_some() { Author::Thread(self.sender()) } else { Author::Link(self.sender()) };
-        Deliver { ceiling: Some(allowed.ceiling), ..Deliver::queued(to, author, allowed.message_kind()) }
+    fn authorize_send(
+        &self,
+        tx: ReadTx,
+        to: &Address,
+        mode: Option<SendMode>,
+        wants_result: bool,
+    ) -> Result<(Deliver, Authority)> {
+        let (allowed, authority) = self.authorize_message(tx, Action::send(mode, wants_result), to)?;
+        let deliver = Deliver { mode, wants_result, ..self.message(to.clone(), &allowed, &authority) };
+        Ok((deliver, authority))
+    }
+
+    fn message(&self, to: Address, allowed: &Allowed, authority: &Authority) -> Deliver {
+        let from = authority.source(self.sender());
+        let body = match allowed.basis {
+            Basis::Reply(_) => Body::Reply { from, answers: None },
+            Basis::OwnProject | Basis::Attachment | Basis::Grant(_) => Body::Task { from, answers: None },
+        };
+        let is_from_holder = matches!(allowed.basis, Basis::Grant(_));
+        Deliver { ceiling: Some(allowed.ceiling), is_from_holder, ..Deliver::queued(to, body) }
     }
 
     /// For the new thread `id` in `project`, and its first message.
@@ -199,18 +282,26 @@ impl<'tx> Actor<'tx> {
         wants_result: bool,
     ) -> Result<Permit<'tx, StartThread>> {
         let (allowed, authority) = self.authorize(tx, Action::start(wants_result), find_project(tx, project)?)?;
-        let first_message = Deliver { wants_result, ..self.message(tx.context.address(id), &allowed) };
-        let (project, by) = (project.clone(), self.address().clone());
-        Ok(Permit::new(StartThread { project, modes: allowed.ceiling, by, first_message }, authority))
+        let start = StartThread {
+            project: project.clone(),
+            modes: allowed.ceiling,
+            by: self.address().clone(),
+            for_grant: self.active_run(tx)?.and_then(|run| run.holders_grant().cloned()),
+            first_message: Deliver { wants_result, ..self.message(tx.context.address(id), &allowed, &authority) },
+        };
+        Ok(Permit::new(start, authority))
     }
 
     /// A run that the caller did not send is `run_not_found`, once the thread is known to be within its reach.
     pub fn permit_cancel(&self, tx: ReadTx, address: &Address, run: &str) -> Result<Permit<'tx, CancelRun>> {
         let run = run.parse().ok().map(|id| tables::run(tx.db, &address.thread, &id)).transpose()?.flatten();
-        let own =
-            run.filter(|run| run.message.kind == MessageKind::Send && run.message.requester() == Some(self.address()));
-        let action =
-            if own.as_ref().is_some_and(|run| run.status.is_active()) { Action::Cancel } else { Action::CancelQueued };
+        let own = run
+            .filter(|run| run.message.kind() == MessageKind::Send && run.message.requester() == Some(self.address()));
+        let action = if own.as_ref().is_some_and(|run| run.status().is_active()) {
+            Action::Cancel
+        } else {
+            Action::CancelQueued
+        };
         let (thread, authority) = self.authorize_on(tx, action, address)?;
         let run = own.ok_or_else(Refusal::no_such_run)?;
         Ok(Permit::new(CancelRun { thread: thread.id, run, by: self.address().clone() }, authority))

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, iter};
 
 use super::request::{AccessRequest, GrantSelector};
 use crate::{
-    grant::{Action, Allowed, Basis, Claim, Denial, Limit, Refused, Request, VerifiedGrant},
+    grant::{Action, Allowed, Basis, Claim, Denial, Limit, Refused, Request, Target, VerifiedGrant},
     model::{EnvironmentId, GrantId, Operation},
     service::{Code, ReadTx, Refusal, Result, context::counters::Counted},
     store::tables::{PAUSE, PROJECTS, THREADS},
@@ -74,7 +74,7 @@ impl AccessRequest {
     pub fn decide_counting_refusal(&self, tx: ReadTx, asker: Option<&str>) -> Result<Allowed> {
         self.decide(tx).map_err(|refused| {
             let grant = refused.grant.clone();
-            let refusal = self.refusal(refused);
+            let refusal = self.name_own_modes(tx, self.refusal(refused));
             self.count(tx, asker, grant, Some(refusal.code));
             refusal
         })
@@ -107,6 +107,15 @@ impl AccessRequest {
             code,
         };
         tx.context.counters.count(counted, tx.now);
+    }
+
+    /// Adds the caller's modes to a refusal that they cause. An agent may be in broader ones, and not know.
+    fn name_own_modes(&self, tx: ReadTx, refusal: Refusal) -> Refusal {
+        let own = tx.context.config.limits.cap_thread(self.caller.modes);
+        match &self.target {
+            Target::Thread(target) if !target.modes.within(own) => refusal.naming_callers_modes(own),
+            _ => refusal,
+        }
     }
 
     /// A denial of this request, as the caller is told it.

@@ -6,7 +6,7 @@ use super::presented::Presented;
 use crate::{
     grant::{Allowed, Basis},
     model::{
-        Address, Author, GrantId, MessageKind, Modes, ProjectId, Run, SendMode, Sender, Thread, ThreadId, Timestamp,
+        Address, Body, GrantId, Holds, Modes, ProjectId, Run, SendMode, Sender, Source, Thread, ThreadId, Timestamp,
     },
 };
 
@@ -38,6 +38,12 @@ impl Authority {
             grant,
             origin,
         }
+    }
+
+    /// What a message of `sender`'s keeps of it.
+    pub fn source(&self, sender: Sender) -> Source {
+        let origin_grant = self.origin.as_ref().map(|origin| origin.grant_id.clone());
+        Source { sender, grant: self.grant.clone(), origin_grant }
     }
 }
 
@@ -109,6 +115,8 @@ pub(crate) struct StartThread {
     pub project: ProjectId,
     pub modes: Modes,
     pub by: Address,
+    /// The grant of the task that the caller is working on, if that came from another project.
+    pub for_grant: Option<GrantId>,
     pub first_message: Deliver,
 }
 
@@ -118,22 +126,27 @@ impl<'tx> Permit<'tx, StartThread> {
     }
 }
 
-/// Storing one message for a thread.
+/// Storing one message for a thread. It is the whole decision: the holder adds only the content.
 #[derive(Debug)]
 pub(crate) struct Deliver {
     pub to: Address,
-    pub author: Author,
-    pub kind: MessageKind,
+    /// The kind of message, and its author.
+    pub body: Body,
     /// The broadest modes in which the message may start work. None where any may.
     pub ceiling: Option<Modes>,
+    /// What holds it from the start.
+    pub holds: Holds,
     pub mode: Option<SendMode>,
     /// Whether the author is to be sent the result.
     pub wants_result: bool,
+    /// Whether the author holds the grant, so that the recipient may reply.
+    pub is_from_holder: bool,
 }
 
 impl Deliver {
     /// A message that waits its turn and has no ceiling.
-    pub(super) fn queued(to: Address, author: Author, kind: MessageKind) -> Self {
-        Self { to, author, kind, ceiling: None, mode: Some(SendMode::Queue), wants_result: false }
+    pub(super) fn queued(to: Address, body: Body) -> Self {
+        let mode = Some(SendMode::Queue);
+        Self { to, body, ceiling: None, holds: Holds::NONE, mode, wants_result: false, is_from_holder: false }
     }
 }

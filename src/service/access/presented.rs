@@ -7,7 +7,7 @@ use crate::{
     model::{EnvironmentId, GrantId},
     service::{ReadTx, Result, WriteTx, grants},
     store::{
-        Table,
+        self, Table,
         tables::{GRANTS, GrantRecord, Holder},
     },
 };
@@ -55,7 +55,7 @@ pub(crate) fn verify(tx: ReadTx, source: &EnvironmentId, presented: &Presented) 
     let token = tx.context.keys.verifier().verify_text(&presented.token).map_err(Denial::from)?;
     let record = tx.db.get(&GRANTS, token.id())?.filter(|record| record.holder == Holder::Environment(source.clone()));
     let record = record.ok_or(Denial::UnknownGrant)?;
-    if tx.db.get(&ORIGINS, &(record.id.clone(), presented.grant_id.clone()))?.is_some_and(|origin| origin.revoked) {
+    if is_revoked(tx, &record.id, &presented.grant_id)? {
         return Err(Refused::under(record.id, Denial::Revoked));
     }
     current_copy(tx, &record, token)
@@ -78,4 +78,9 @@ pub(crate) fn for_replies(tx: ReadTx, link: &GrantRecord, grant_id: &GrantId) ->
         }
         _ => Ok(known),
     }
+}
+
+/// Whether the source of the link `link` has said that its grant `origin` is revoked.
+pub(crate) fn is_revoked(tx: ReadTx, link: &GrantId, origin: &GrantId) -> Result<bool, store::Error> {
+    Ok(tx.db.get(&ORIGINS, &(link.clone(), origin.clone()))?.is_some_and(|origin| origin.revoked))
 }

@@ -48,10 +48,14 @@ impl AccessRequest {
 
 /// A thread of this environment, as the rules see it.
 pub(crate) fn party(tx: ReadTx, thread: &Thread) -> Party {
-    Party::new(tx.context.address(&thread.id), thread.project.clone(), thread.modes)
+    Party::new(tx.context.address(&thread.id), thread.project.clone(), thread.modes.as_target())
 }
 
 /// The same, where the thread is the caller.
 pub(crate) fn caller_party(tx: ReadTx, thread: &Thread) -> Party {
-    Party::new(tx.context.address(&thread.id), thread.project.clone(), thread.sender_modes())
+    Party::new(
+        tx.context.address(&thread.id),
+        thread.project.clone(),
+        thread.modes.as_caller(&tx.context.config.limits),
+    )
 }

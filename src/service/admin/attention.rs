@@ -1,6 +1,6 @@
 //! All that waits for the user, here and under this side's hand-offs on linked machines.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -16,13 +16,15 @@ use crate::{
         grants::{self, GrantState},
         hosts::{agent_status::AgentStatus, failures},
         links::{self, view::LinkView},
-        mailbox::{results, runs},
+        mailbox::{
+            budgets, runs,
+            undelivered::{self, Recipients, Undelivered},
+        },
         requests::{
             approvals::{self, Approval},
             grant_requests::{self, GrantRequestView},
         },
     },
-    store::tables::THREADS,
 };
 
 string_enum! {
@@ -32,7 +34,7 @@ string_enum! {
         AgentBlocked = "agent_blocked",
         GrantExpired = "grant_expired",
         LinkDown = "link_down",
-        Hold = "hold",
+        Hold = "hold", ResultWithheld = "result_withheld", WorkLimit = "work_limit",
     }
 }
 
@@ -110,20 +112,52 @@ pub(crate) fn all(tx: ReadTx) -> Result<Vec<AttentionItem>> {
     for thread in threads::stuck(tx) {
         add_thread(tx, &thread?, &mut items)?;
     }
-    for (id, since) in results::awaiting_renewal(tx)? {
-        let grant = grants::find(tx, &id)?;
-        let holder = grant.holder.thread().map(|id| tx.db.get(&THREADS, id)).transpose()?.flatten();
-        if let Some(holder) = holder.filter(|it| !it.archived && grant.revoked_at.is_none()) {
-            let summary = format!("Results for {} are withheld until you renew its expired grant {id}", holder.id);
-            let item = AttentionItem::new(AttentionKind::GrantExpired, &id, &summary);
-            items.push(AttentionItem { since: Some(since), ..item.in_thread(&holder.id, &holder.project, None) });
-        }
+    add_undelivered(tx, &mut items)?;
+    for spent in budgets::exhausted(tx)? {
+        let thread = threads::find(tx, &spent.thread)?;
+        let summary = format!(
+            "{} has started threads or asked for results {} times since you last wrote to it, and may do so no more \
+             until you continue it: `hallpass thread continue {0}`",
+            thread.id, spent.count
+        );
+        let item = AttentionItem::new(AttentionKind::WorkLimit, &thread.id, &summary);
+        items.push(AttentionItem { since: Some(spent.last_at), ..item.in_thread(&thread.id, &thread.project, None) });
     }
     for link in links::view::all(tx)?.into_iter().filter(|link| link.state == GrantState::Active) {
         add_link(link, &mut items);
     }
     items.sort_by_cached_key(AttentionItem::order);
     Ok(items)
+}
+
+/// One item for each grant under which results wait.
+fn add_undelivered(tx: ReadTx, items: &mut Vec<AttentionItem>) -> Result<()> {
+    let mut listed = HashSet::new();
+    for Undelivered { to, grant, since, .. } in undelivered::list(tx, Recipients::All)? {
+        let grant = grants::newest_renewal(tx, grants::find(tx, &grant)?)?;
+        let id = &grant.id;
+        if !listed.insert(id.clone()) {
+            continue;
+        }
+        let (kind, until) = if !tx.context.is_local(&to) {
+            let machine = grants::linked::name_of(tx, &to.environment)?;
+            (
+                AttentionKind::ResultWithheld,
+                format!("its grant on {machine} and the link's grant {id} both let it wait"),
+            )
+        } else if grants::state(tx, &grant)? == GrantState::Expired {
+            (AttentionKind::GrantExpired, format!("you renew its expired grant {id}"))
+        } else {
+            let cause = "a limit or a change has taken the project or `wait` from it";
+            (AttentionKind::ResultWithheld, format!("its grant {id} lets it wait again: {cause}"))
+        };
+        let mut item = AttentionItem::new(kind, id, &format!("Results for {} are withheld until {until}", to.thread));
+        if tx.context.is_local(&to) {
+            item = item.in_thread(&to.thread, &threads::find(tx, &to.thread)?.project, None);
+        }
+        items.push(AttentionItem { since: Some(since), ..item });
+    }
+    Ok(())
 }
 
 fn add_thread(tx: ReadTx, thread: &Thread, items: &mut Vec<AttentionItem>) -> Result<()> {
@@ -137,8 +171,8 @@ fn add_thread(tx: ReadTx, thread: &Thread, items: &mut Vec<AttentionItem>) -> Re
     for run in runs::queued(tx, &thread.id, true).take(thread.held as usize) {
         let run = run?;
         // One item above stands for all that a blocked agent holds.
-        let Some(reason) = run.held.filter(|reason| *reason != HeldReason::AgentBlocked) else { continue };
-        let summary = held(run.message.sender.as_ref().map(|it| &it.address.thread), &thread.id, reason);
+        let Some(reason) = run.held().filter(|reason| *reason != HeldReason::AgentBlocked) else { continue };
+        let summary = held(run.message.sender().map(|it| &it.address.thread), &thread.id, reason);
         let item = AttentionItem::new(AttentionKind::Hold, &run.id, &summary).in_thread(
             &thread.id,
             &thread.project,

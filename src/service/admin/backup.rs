@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::pause;
 use crate::{
-    model::{HeldReason, RunStatus},
+    model::{Ending, HeldReason},
     service::{
         Code, Refusal, Result, Service, WriteTx,
         audit::Event,
@@ -47,20 +47,17 @@ pub(super) fn secure_if_restored(tx: &mut WriteTx) -> Result<()> {
     sessions::sign_out(tx, None, "server")?;
     verifiers::remove_all(tx, "server")?;
     invites::withdraw_invites(tx)?;
-    for mut thread in tx.db.all(&THREADS).into_vec()? {
-        if thread.credential.is_some() || thread.active_run.is_some() || thread.agent_state.block().is_some() {
-            // A retry would otherwise start what a blocked agent held, with no word from the user.
-            failures::retry(tx, &mut thread)?;
-            credentials::end_thread_token(tx, &mut thread)?;
-            runs::end_active(tx, &mut thread, RunStatus::Interrupted, Some("the server was restored from a backup"))?;
-            threads::save(tx, &mut thread)?;
-        }
+    for thread in tx.db.all(&THREADS).into_vec()? {
+        threads::update_if_changed(tx, &thread.id, |tx, thread| {
+            credentials::end_thread_token(tx, thread)?;
+            failures::retry(tx, thread)?;
+            runs::end_active(tx, thread, Ending::Interrupted, Some("the server was restored from a backup"))
+        })?;
     }
     // The results of those runs are queued now, and are held with the rest before anything can start.
     dispatch::run_without_starting(tx)?;
-    for mut thread in tx.db.all(&THREADS).into_vec()?.into_iter().filter(|thread| thread.ready > 0) {
-        holds::hold_all(tx, &mut thread, HeldReason::Restored)?;
-        threads::save(tx, &mut thread)?;
+    for thread in tx.db.all(&THREADS).into_vec()?.into_iter().filter(|thread| !thread.is_idle()) {
+        threads::update(tx, &thread.id, |tx, thread| holds::hold_all(tx, thread, HeldReason::Restored))?;
     }
     let reason = format!(
         "Restored from a backup taken at {taken:.0}. Grants and links that you ended after that are live again: end them \

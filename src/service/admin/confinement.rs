@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::{
-    model::{Host, Project, RunStatus, SandboxSettings},
+    model::{Ending, Host, Project, SandboxSettings},
     sandbox,
     service::{
         Refusal, Result, WriteTx,
@@ -108,7 +108,7 @@ pub(super) fn stop_unconfined_agents(tx: &mut WriteTx, project: &Project) -> Res
     for id in tx.db.scan(&THREADS_BY_PROJECT, &project.id).into_vec()? {
         if matches!(threads::find(tx.read(), &id)?.host, Host::Managed(_)) {
             let why = Some("its project was confined during the run");
-            threads::update(tx, &id, |tx, thread| runs::end_active(tx, thread, RunStatus::Interrupted, why))?;
+            threads::update(tx, &id, |tx, thread| runs::end_active(tx, thread, Ending::Interrupted, why))?;
         }
     }
     Ok(())

@@ -82,28 +82,28 @@ fn describe_local(tx: ReadTx, handoff: &Handoff) -> Result<Option<HandoffView>> 
     let run = tables::run(tx.db, &handoff.thread, &handoff.run)?
         .filter(|run| run.message.requester() == Some(&handoff.sender));
     let Some((thread, run)) = tx.db.get(&THREADS, &handoff.thread)?.zip(run) else { return Ok(None) };
-    let waits = (run.status == RunStatus::Waiting).then(|| approvals::of_thread(tx, &thread.id)).transpose()?;
+    let waits = (run.status() == RunStatus::Waiting).then(|| approvals::of_thread(tx, &thread.id)).transpose()?;
     Ok(Some(HandoffView {
         sender_thread_id: handoff.sender.thread.clone(),
-        sender_project_id: run.message.sender.as_ref().map(|sender| sender.project.clone()),
+        sender_project_id: run.message.sender().map(|sender| sender.project.clone()),
         sender_environment_id: Some(handoff.sender.environment.clone())
             .filter(|_| !tx.context.is_local(&handoff.sender)),
         environment_id: None,
         grant_state: None,
-        status: run.status,
-        held_reason: run.held.or((run.result_held && run.status.has_ended()).then_some(HeldReason::Steered)),
+        status: run.status(),
+        held_reason: run.held().or((run.is_result_held() && run.status().has_ended()).then_some(HeldReason::Steered)),
         branch: thread.branch().map(Into::into),
         task: excerpt(tx, &thread.id, Some(run.message.text))?,
-        result: excerpt(tx, &thread.id, run.result)?,
+        result: excerpt(tx, &thread.id, run.result())?,
         question: None,
         activity: Some(activity::of(tx, &thread.id, &run)?),
         approvals: waits.flatten().into_iter().collect(),
         approval_count: run.pauses,
         requested_at: run.requested_at,
-        started_at: run.started_at,
-        completed_at: run.completed_at,
+        started_at: run.started_at(),
+        completed_at: run.completed_at(),
+        grant_id: run.message.grant().cloned(),
         run_id: run.id,
-        grant_id: run.message.grant,
         correlation_id: run.message.correlation_id,
         thread_id: thread.id,
         project_id: Some(thread.project),

@@ -2,14 +2,11 @@
 
 use super::projects;
 use crate::{
-    model::{Project, Thread},
+    model::{Project, ThreadId},
     service::{
         Result, WriteTx,
         audit::search::{self, AuditFilter},
-        context::{
-            limited::{CONFINED, LOWERED},
-            threads,
-        },
+        context::{limited::CONFINED, threads},
         hosts::registry,
     },
     store::{
@@ -25,7 +22,7 @@ pub(super) fn apply(tx: &mut WriteTx) -> Result<()> {
     for thread in tx.db.all(&THREADS).into_vec()? {
         // hallpass sets the modes of no other agent. The access check bounds what those may send.
         if thread.host.agent().is_some() {
-            bind_thread(tx, thread)?;
+            bind_thread(tx, &thread.id)?;
         }
     }
     for project in tx.db.all(&PROJECTS).into_vec()? {
@@ -34,22 +31,12 @@ pub(super) fn apply(tx: &mut WriteTx) -> Result<()> {
     date_edits(tx)
 }
 
-fn bind_thread(tx: &mut WriteTx, mut thread: Thread) -> Result<()> {
-    let current = thread.sender_modes().runtime;
-    let chosen = tx.db.get(&LOWERED, &thread.id)?.unwrap_or(current);
-    let allowed = tx.context.config.limits.max_thread_runtime_mode.map_or(chosen, |most| most.min(chosen));
-    if allowed == current {
-        return Ok(());
-    }
-    if allowed < chosen {
-        tx.db.put(&LOWERED, &thread.id, &chosen)?;
-    } else {
-        tx.db.remove(&LOWERED, &thread.id)?;
-    }
-    thread.declared_modes.as_mut().unwrap_or(&mut thread.modes).runtime = allowed;
-    thread.observe_modes(thread.modes);
-    threads::save(tx, &mut thread)?;
-    registry::record(tx, "server", "thread.changed", &thread)
+fn bind_thread(tx: &mut WriteTx, id: &ThreadId) -> Result<()> {
+    threads::update_if_changed(tx, id, |tx, thread| {
+        let before = thread.modes;
+        thread.modes.lower_to(tx.context.config.limits.max_thread_runtime_mode);
+        if thread.modes == before { Ok(()) } else { registry::record(tx, "server", "thread.changed", thread) }
+    })
 }
 
 fn bind_project(tx: &mut WriteTx, mut project: Project) -> Result<()> {

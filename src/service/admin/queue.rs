@@ -7,19 +7,19 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::{
-    model::{HeldReason, Run, RunId, RunStatus, Thread, ThreadId, Timestamp},
+    model::{Ending, HeldReason, Run, RunId, RunStatus, ThreadId, Timestamp},
     service::{
         Code, ReadTx, Refusal, Result, Service, WriteTx, access,
         audit::Event,
         context::{
             input::{self, MAX_MESSAGE_CHARS},
             page::{Page, Paging},
-            threads,
+            threads::{self, OpenThread},
         },
         grants::{self, GrantState},
         hosts::{failures, managed},
         mailbox::{
-            self, Draft, holds,
+            self, Content, holds,
             retry::Retry,
             runs,
             timeline::{self, Provenance},
@@ -57,7 +57,9 @@ pub(crate) struct QueueItem {
     #[serde(flatten)]
     pub provenance: Provenance,
     pub grant_state: Option<GrantState>,
+    /// The first of `heldReasons`. A release lifts this one.
     pub held_reason: Option<HeldReason>,
+    pub held_reasons: Vec<HeldReason>,
     pub requested_at: Timestamp,
 }
 
@@ -69,13 +71,18 @@ pub(crate) struct QueueEffect {
     pub run_id: Option<RunId>,
     pub status: Option<RunStatus>,
     pub cancelled: usize,
+    /// How many runs are no longer held.
     pub released: usize,
+    /// What still holds the run, and the first of those.
+    pub held_reasons: Vec<HeldReason>,
+    pub held_reason: Option<HeldReason>,
 }
 
 impl QueueEffect {
     fn on(run: Option<Run>) -> Self {
-        let (run_id, status) = run.map(|run| (run.id, run.status)).unzip();
-        Self { run_id, status, ..Self::default() }
+        let Some(run) = run else { return Self::default() };
+        let (status, held_reason, held_reasons) = (Some(run.status()), run.held(), run.holds().iter().collect());
+        Self { run_id: Some(run.id), status, held_reason, held_reasons, ..Self::default() }
     }
 }
 
@@ -83,20 +90,21 @@ pub(crate) fn describe(tx: ReadTx, thread: &ThreadId, run: Run) -> Result<QueueI
     Ok(QueueItem {
         text: timeline::text(tx, thread, run.message.text)?,
         provenance: Provenance::of_run(tx, &run),
-        grant_state: grants::state_of(tx, run.message.grant.as_ref())?,
+        grant_state: grants::state_of(tx, run.message.grant())?,
+        held_reason: run.held(),
+        held_reasons: run.holds().iter().collect(),
         run_id: run.id,
         message_id: run.message.id,
-        held_reason: run.held,
         requested_at: run.requested_at,
     })
 }
 
 fn queued_run(tx: ReadTx, thread: &ThreadId, id: &str) -> Result<Run> {
     match runs::named(tx, thread, id)? {
-        run if run.status == RunStatus::Queued => Ok(run),
+        run if run.status() == RunStatus::Queued => Ok(run),
         run => Err(Refusal::conflict(format!(
             "the run is {} and no longer in the queue; look at the queue again",
-            run.status
+            run.status()
         ))),
     }
 }
@@ -106,7 +114,7 @@ impl Service {
     async fn with_thread<T: Send + 'static>(
         self: &Arc<Self>,
         id: ThreadId,
-        work: impl FnOnce(&mut WriteTx, &mut Thread) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut WriteTx, &mut OpenThread) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.write(move |tx| threads::update(tx, &id, work)).await
     }
@@ -127,8 +135,7 @@ impl Service {
             }
             attached.iter().try_for_each(|other| threads::find(tx.read(), other).map(drop))?;
             threads::update(tx, &id, failures::retry)?;
-            let draft = Draft { text: &said.text, attached: attached.clone(), ..Draft::default() };
-            let receipt = mailbox::admit(tx, access::permit_user(tx, &id), draft)?;
+            let receipt = mailbox::admit(tx, access::permit_user(tx, &id, attached.clone()), Content::new(&said.text))?;
             if !attached.is_empty() {
                 let event = Event::by_user("thread.attached").thread(tx.context.address(&id));
                 event
@@ -182,18 +189,18 @@ impl Service {
     pub async fn release(self: &Arc<Self>, id: ThreadId, run: String) -> Result<QueueEffect> {
         self.with_thread(id, move |tx, thread| {
             let mut run = queued_run(tx.read(), &thread.id, &run)?;
-            let released = match run.held {
+            let released = match run.held() {
                 Some(HeldReason::AgentBlocked) => failures::retry(tx, thread)?,
                 _ => holds::release(tx, thread, &mut run)?.into(),
             };
-            Ok(QueueEffect { released, ..QueueEffect::on(Some(run)) })
+            Ok(QueueEffect { released, ..QueueEffect::on(Some(runs::named(tx.read(), &thread.id, run.id.as_str())?)) })
         })
         .await
     }
 
     pub async fn clear_queue(self: &Arc<Self>, id: ThreadId) -> Result<QueueEffect> {
         self.with_thread(id, |tx, thread| {
-            (thread.foreign_count, thread.local_count) = (0, 0);
+            holds::reset_counts(tx, thread)?;
             Ok(QueueEffect { cancelled: runs::cancel_all(tx, thread)?, ..QueueEffect::default() })
         })
         .await
@@ -218,7 +225,7 @@ impl Service {
     /// Stops the active run. With `cancel_queued`, nothing that was queued starts in its place.
     pub async fn stop_thread(self: &Arc<Self>, id: ThreadId, cancel_queued: bool) -> Result<QueueEffect> {
         self.with_thread(id, move |tx, thread| {
-            let run = runs::end_active(tx, thread, RunStatus::Interrupted, Some("the user stopped it"))?;
+            let run = runs::end_active(tx, thread, Ending::Interrupted, Some("the user stopped it"))?;
             Ok(QueueEffect {
                 cancelled: if cancel_queued { runs::cancel_all(tx, thread)? } else { 0 },
                 ..QueueEffect::on(run)

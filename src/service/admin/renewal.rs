@@ -12,9 +12,8 @@ use crate::{
         ReadTx, Refusal, Result, Service, WriteTx,
         audit::{Event, usage_counters},
         grants::{self, GrantState, GrantView, NewGrant, Terms, index},
-        hosts::started,
-        links::{collect, outbound},
-        mailbox::{results, runs},
+        links::outbound,
+        mailbox::{budgets, runs},
     },
     store::tables::{GRANTS, GrantRecord, Holder, MESSAGED, Messaged},
 };
@@ -57,17 +56,9 @@ fn renew(tx: &mut WriteTx, id: &GrantId, expires_at: Timestamp) -> Result<GrantV
         index::add_reply_right(tx, &new.id, &thread, &sender, None)?;
     }
     usage_counters::carry_over(tx, id, &new.id)?;
-    results::mark_renewed(tx, id)?;
-    started::move_to_grant(tx, id, &new.id)?;
+    budgets::move_to_grant(tx, id, &new.id)?;
     runs::move_to_grant(tx, id, &new.id)?;
-    let mut earlier = Some(id.clone());
-    while let Some(grant) = earlier {
-        match &environment_id {
-            Some(environment) => collect::accept_withheld(tx, environment, &grant)?,
-            None => results::send_withheld(tx, &grant)?,
-        }
-        earlier = tx.db.need(&GRANTS, &grant)?.renews;
-    }
+
     if let Some(environment) = &environment_id {
         outbound::notify(tx, environment, id, false)?;
     }

@@ -56,7 +56,7 @@ fn revoke_grant(tx: &mut WriteTx, id: &GrantId, cancel_queued: bool) -> Result<R
     let record = grants::revoke(tx, grants::find(tx.read(), id)?, "user", "the user revoked it")?;
     let cancelled = if cancel_queued { cancel_queued_under(tx, &record)? } else { 0 };
     let open = runs::open_under(tx.read(), id)?;
-    let running = open.iter().filter(|(_, run)| run.status.is_active()).count();
+    let running = open.iter().filter(|(_, run)| run.status().is_active()).count();
     let grant = grants::describe_with_token(tx.read(), record)?;
     Ok(Revocation { grant, cancelled, queued: open.len() - running, running })
 }

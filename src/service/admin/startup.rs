@@ -19,12 +19,11 @@ use crate::{
             config::{Config, ConfigError},
             keyring::Keys,
             presence::Presence,
-            threads,
         },
         dispatch,
         hosts::managed,
         identity::{credentials, sessions},
-        mailbox::handoffs,
+        mailbox::undelivered::Recipients,
     },
     store::{Folder, OpenError, Opened, Store},
 };
@@ -91,8 +90,9 @@ impl Service {
             }
             let detail = json!({ "limits": tx.context.config.limits });
             files::record_if_changed(tx, Event::by_user("config.changed").detail(detail), &config_file)?;
+            // A limit may have been lifted. This comes first, so that a restore holds what it delivers.
+            dispatch::retry_undelivered(tx, Recipients::All)?;
             backup::secure_if_restored(tx)?;
-            threads::index_all(tx)?;
             limits::apply(tx)?;
             managed::interrupt_all(tx)?;
             pause::state(tx.read())
@@ -100,7 +100,7 @@ impl Service {
         if let PauseState { paused: true, reason, .. } = started.await? {
             tracing::warn!(reason, "calls across projects are paused until `hallpass resume`");
         }
-        while self.write(handoffs::upgrade).await? {}
+
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{projects, threads::remove};
 use crate::{
-    model::{Host, Project, ProjectId, RunStatus, Thread, ThreadId, t3, text},
+    model::{Ending, Host, Project, ProjectId, Thread, ThreadId, ThreadModes, t3, text},
     service::{
         Code, ReadTx, Refusal, Result, Service, WriteTx,
         audit::Event,
@@ -124,22 +124,25 @@ fn mirror_thread(tx: &mut WriteTx, observation: Observation) -> Result<Option<Co
         Some(found) => found,
         None => create_thread(tx, &seen)?,
     };
-    let (mut row, mut thread) = before.clone();
+    let (known, Thread { id, .. }) = before;
+    let mut row = known.clone();
     row.fingerprint = fingerprint.or(row.fingerprint);
-    note_agents(&mut row, &seen, thread.archived);
-    (thread.title, thread.modes, thread.archived) = (name(&seen.title), seen.modes, false);
-    thread.host = row.host(tx.read())?;
-    if (thread.modes, thread.archived) != (before.1.modes, before.1.archived) {
-        tx.db.announce(Change::Authority);
-        registry::record(tx, ACTOR, "thread.changed", &thread)?;
-    }
-    let task = turns::sync(tx, &mut thread, &mut row, &seen, may_deliver)?;
-    if row != before.0 {
-        tx.db.put(&rows::THREADS, &seen.id, &row)?;
-    }
     // A save wakes the courier, which would read the thread again.
-    if thread != before.1 {
-        threads::save(tx, &mut thread)?;
+    let task = threads::update_if_changed(tx, &id, |tx, thread| {
+        note_agents(&mut row, &seen, thread.archived);
+        let changes_authority = thread.archived || thread.modes != ThreadModes::new(seen.modes);
+        thread.title = name(&seen.title);
+        thread.modes = ThreadModes::new(seen.modes);
+        thread.archived = false;
+        thread.host = row.host(tx.read())?;
+        if changes_authority {
+            tx.db.announce(Change::Authority);
+            registry::record(tx, ACTOR, "thread.changed", thread)?;
+        }
+        turns::sync(tx, thread, &mut row, &seen, may_deliver)
+    })?;
+    if row != known {
+        tx.db.put(&rows::THREADS, &seen.id, &row)?;
     }
     Ok(task)
 }
@@ -159,11 +162,11 @@ impl Service {
     pub async fn set_wrapped_t3_agents(self: &Arc<Self>, agents: Vec<String>) -> Result<()> {
         self.write(move |tx| {
             tx.db.put(&WRAPPED, &(), &agents)?;
-            for (row, mut thread) in all(tx.read())? {
-                let host = row.host(tx.read())?;
-                if std::mem::replace(&mut thread.host, host) != thread.host {
-                    threads::save(tx, &mut thread)?;
-                }
+            for (row, thread) in all(tx.read())? {
+                threads::update_if_changed(tx, &thread.id, |tx, thread| {
+                    thread.host = row.host(tx.read())?;
+                    Ok(())
+                })?;
             }
             Ok(())
         })
@@ -246,7 +249,7 @@ impl Service {
             };
             if followed.prompt == message {
                 runs::while_active(tx, &thread.id, &followed.run, |tx, thread, _| {
-                    runs::end_active(tx, thread, RunStatus::Failed, Some(&why))
+                    runs::end_active(tx, thread, Ending::Failed, Some(&why))
                 })?;
             }
             Ok(())
@@ -257,10 +260,11 @@ impl Service {
     pub async fn archive_t3_threads(self: &Arc<Self>, ids: Vec<String>, why: &'static str) -> Result<()> {
         self.write(move |tx| {
             for id in ids {
-                let Some((row, mut thread)) = find(tx.read(), &id)?.filter(|(_, it)| !it.archived) else { continue };
-                registry::archive(tx, &mut thread, ACTOR, why)?;
-                threads::save(tx, &mut thread)?;
-                registry::record(tx, ACTOR, "thread.changed", &thread)?;
+                let Some((row, thread)) = find(tx.read(), &id)?.filter(|(_, it)| !it.archived) else { continue };
+                threads::update(tx, &thread.id, |tx, thread| {
+                    registry::archive(tx, thread, ACTOR, why)?;
+                    registry::record(tx, ACTOR, "thread.changed", thread)
+                })?;
                 tx.db.put(&rows::THREADS, &id, &Mirrored { fingerprint: None, followed: None, ..row })?;
                 tx.db.announce(Change::Authority);
             }
@@ -286,23 +290,23 @@ impl Service {
     pub async fn start_t3_agent(self: &Arc<Self>, id: String) -> Result<AgentCredential> {
         self.write(move |tx| {
             let unknown = || Refusal::conflict("its thread is not mirrored; `hallpass t3 status` says why");
-            let (mut row, mut thread) = find(tx.read(), &id)?.filter(|(_, it)| !it.archived).ok_or_else(unknown)?;
+            let (mut row, thread) = find(tx.read(), &id)?.filter(|(_, it)| !it.archived).ok_or_else(unknown)?;
             let confined = is_confined(tx.read(), &thread.project)?;
             (row.wrapper_start, row.unreported_process) = (Some(WrapperStart { at: tx.now, confined }), None);
             tx.db.put(&rows::THREADS, &id, &row)?;
-            thread.host = row.host(tx.read())?;
-            let token = credentials::replace_thread_token(tx, &mut thread)?;
-            threads::save(tx, &mut thread)?;
-            Ok(AgentCredential { thread, token, confined })
+            threads::update(tx, &thread.id, |tx, thread| {
+                thread.host = row.host(tx.read())?;
+                let token = credentials::replace_thread_token(tx, thread)?;
+                Ok(AgentCredential { thread: thread.clone(), token, confined })
+            })
         })
         .await
     }
 
     pub async fn withdraw_t3_tokens(self: &Arc<Self>) -> Result<()> {
         self.write(|tx| {
-            for (_, mut thread) in all(tx.read())?.into_iter().filter(|(_, thread)| thread.credential.is_some()) {
-                credentials::end_thread_token(tx, &mut thread)?;
-                threads::save(tx, &mut thread)?;
+            for (_, thread) in all(tx.read())?.into_iter().filter(|(_, thread)| thread.credential.is_some()) {
+                threads::update(tx, &thread.id, credentials::end_thread_token)?;
             }
             Ok(())
         })

@@ -8,16 +8,16 @@ use utoipa::ToSchema;
 use crate::{
     model::{
         EnvironmentId, GrantId, Host, InteractionMode, Modes, ProjectId, RunId, RuntimeMode, Thread, ThreadId,
-        Timestamp,
+        ThreadModes, Timestamp,
     },
     service::{
         ReadTx, Refusal, Result, Service, WriteTx,
         context::{
-            CHUNK, input,
-            limited::{self, LOWERED},
+            CHUNK, input, limited,
             page::{Page, Paging},
             preconditions::{self, IfMatch, Tagged},
-            projects, threads,
+            projects, questions,
+            threads::{self, OpenThread},
         },
         dispatch, grants,
         hosts::{
@@ -26,11 +26,7 @@ use crate::{
             managed, registry, t3,
         },
         identity::credentials,
-        mailbox::{
-            activity::ACTIVITY,
-            answers::{ASKED, HAS_ASKED},
-            handoffs,
-        },
+        mailbox::{activity::ACTIVITY, handoffs, undelivered},
     },
     store::{
         Change, Table,
@@ -85,6 +81,8 @@ pub(crate) struct ThreadView {
     /// Given while the modes above follow a joined agent that is or may be broader. It sends within these.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub declared_modes: Option<Modes>,
+    /// The modes that its own sends and starts get.
+    pub sends_as: Modes,
     #[serde(flatten)]
     pub agent_status: AgentStatus,
     /// Who runs its turns: `managed`, `external` or `t3`.
@@ -129,13 +127,14 @@ pub(crate) fn describe(tx: ReadTx, thread: Thread) -> Result<ThreadView> {
         trust: agent_trust::of(tx, &thread)?,
         status: thread.status_word().into(),
         agent_status: AgentStatus::for_user(&thread),
-        declared_modes: thread.declared_modes,
-        limited: limited::taken_from_thread(tx, &thread)?,
+        declared_modes: thread.modes.declared(),
+        sends_as: thread.modes.as_caller(&tx.context.config.limits),
+        limited: limited::taken_from_thread(tx, &thread),
         id: thread.id,
         project_id: thread.project,
         title: thread.title,
-        modes: tx.context.config.limits.cap_thread(thread.modes),
-        stored_modes: thread.modes,
+        modes: tx.context.config.limits.cap_thread(thread.modes.as_target()),
+        stored_modes: thread.modes.as_target(),
         host: thread.host.as_str().into(),
         agent: thread.host.agent().map(Into::into),
         archived: thread.archived,
@@ -160,18 +159,65 @@ fn check_title_free(tx: ReadTx, project: &ProjectId, title: &str) -> Result<()> 
     input::check_unique("thread", title, others.into_iter().map(|other| (other.id, other.title)))
 }
 
+fn apply(tx: &mut WriteTx, thread: &mut OpenThread, change: ThreadChange) -> Result<()> {
+    threads::check_not_mirrored(thread)?;
+    let limits = &tx.context.config.limits;
+    let before = (thread.modes, thread.host.clone(), thread.archived);
+    if let Some(title) = change.title {
+        let title = input::name("title", &title)?;
+        if !input::same_name(&title, &thread.title) {
+            check_title_free(tx.read(), &thread.project, &title)?;
+        }
+        thread.title = title;
+    }
+    if let Some(mode) = change.runtime_mode {
+        limits.check_thread_mode(mode)?;
+    }
+    if change.runtime_mode.is_some() || change.interaction_mode.is_some() {
+        let old = thread.modes.chosen();
+        let chosen =
+            Modes::new(change.runtime_mode.unwrap_or(old.runtime), change.interaction_mode.unwrap_or(old.interaction));
+        thread.modes = ThreadModes::new(chosen);
+        if thread.host.agent().is_some() {
+            thread.modes.lower_to(limits.max_thread_runtime_mode);
+        }
+    }
+    match change.archived {
+        Some(true) => registry::archive(tx, thread, "user", "the user archived the thread")?,
+        Some(false) => registry::unarchive(tx, thread)?,
+        None => {}
+    }
+    if let Some(agent) = change.agent.filter(|agent| agent.as_deref() != thread.host.agent()) {
+        if thread.active_run.is_some() {
+            return Err(Refusal::conflict("the agent cannot change while a run is active; interrupt it first"));
+        }
+        thread.host = host_for(tx.read(), &thread.project, agent)?;
+        managed::reset(tx, thread)?;
+        limits.check_thread_mode(thread.modes.own().runtime)?;
+        // Whoever ran the thread until now must not go on speaking for it.
+        credentials::end_thread_token(tx, thread)?;
+    }
+    if before != (thread.modes, thread.host.clone(), thread.archived) {
+        tx.db.announce(Change::Authority);
+        registry::record(tx, "user", "thread.changed", thread)?;
+    }
+    Ok(())
+}
+
 /// Deletes a thread. `purge_deleted` frees its rows afterwards.
-pub(super) fn remove(tx: &mut WriteTx, mut thread: Thread, actor: &str, why: &str) -> Result<()> {
+pub(super) fn remove(tx: &mut WriteTx, thread: Thread, actor: &str, why: &str) -> Result<()> {
     let id = thread.id.clone();
-    registry::archive(tx, &mut thread, actor, why)?;
-    threads::save(tx, &mut thread)?;
+    let thread = threads::update(tx, &id, |tx, thread| {
+        registry::archive(tx, thread, actor, why)?;
+        credentials::end_thread_token(tx, thread)?;
+        Ok(thread.clone())
+    })?;
     // Those who asked for a result hear of the end while the thread can still be waited on.
     dispatch::run(tx)?;
-    credentials::end_thread_token(tx, &mut thread)?;
+    undelivered::forget_worker(tx, &id)?;
     tx.db.remove(&THREADS, &id)?;
     tx.db.remove(&THREADS_BY_PROJECT, &(thread.project.clone(), id.clone()))?;
     managed::forget(tx, &id)?;
-    tx.db.remove(&LOWERED, &id)?;
     t3::rows::forget(tx, &thread)?;
     tx.db.put(&DELETED_THREADS, &id, &())?;
     tx.db.put(&PURGES, &id, &id)?;
@@ -187,8 +233,8 @@ pub(super) fn purge_deleted(tx: &mut WriteTx) -> Result<bool> {
         + tx.db.purge(&RUNS, &id, CHUNK)?
         + tx.db.purge(&t3::rows::ENTRIES, &id, CHUNK)?
         + tx.db.purge(&ACTIVITY, &id, CHUNK)?
-        + tx.db.purge(&ASKED, &id, CHUNK)?
-        + tx.db.purge(&HAS_ASKED, &id, CHUNK)?
+        + tx.db.purge(&questions::QUESTIONS, &id, CHUNK)?
+        + tx.db.purge(&questions::BY_RUN, &id, CHUNK)?
         + handoffs::purge(tx, &id)?
         + tx.db.purge(&SENT, &id, CHUNK)?
         + tx.db.purge(&ATTACHMENTS, &id, CHUNK)?
@@ -244,47 +290,14 @@ impl Service {
         change: ThreadChange,
         if_match: IfMatch,
     ) -> Result<ThreadView> {
+        let changing = id.clone();
         let changed = self.write(move |tx| {
-            let mut thread = threads::find(tx.read(), &id)?;
-            if_match.check(&thread)?;
-            threads::check_not_mirrored(&thread)?;
-            let before = (thread.modes, thread.host.clone(), thread.archived);
-            if let Some(title) = change.title {
-                thread.title = input::name("title", &title)?;
-            }
-            if let Some(mode) = change.runtime_mode {
-                tx.context.config.limits.check_thread_mode(mode)?;
-                tx.db.remove(&LOWERED, &id)?;
-            }
-            if change.runtime_mode.is_some() || change.interaction_mode.is_some() {
-                (thread.modes, thread.declared_modes) = (thread.sender_modes(), None);
-            }
-            thread.modes.runtime = change.runtime_mode.unwrap_or(thread.modes.runtime);
-            thread.modes.interaction = change.interaction_mode.unwrap_or(thread.modes.interaction);
-            match change.archived {
-                Some(true) => registry::archive(tx, &mut thread, "user", "the user archived the thread")?,
-                Some(false) => registry::unarchive(tx, &mut thread)?,
-                None => {}
-            }
-            if let Some(agent) = change.agent.filter(|agent| agent.as_deref() != thread.host.agent()) {
-                if thread.active_run.is_some() {
-                    return Err(Refusal::conflict("the agent cannot change while a run is active; interrupt it first"));
-                }
-                thread.host = host_for(tx.read(), &thread.project, agent)?;
-                managed::reset(tx, &mut thread)?;
-                tx.context.config.limits.check_thread_mode(thread.sender_modes().runtime)?;
-                tx.db.remove(&LOWERED, &id)?;
-                // Whoever ran the thread until now must not go on speaking for it.
-                credentials::end_thread_token(tx, &mut thread)?;
-            }
-            threads::save(tx, &mut thread)?;
-            if before != (thread.modes, thread.host.clone(), thread.archived) {
-                tx.db.announce(Change::Authority);
-                registry::record(tx, "user", "thread.changed", &thread)?;
-            }
-            Ok(thread)
+            threads::update(tx, &changing, |tx, thread| {
+                if_match.check(&**thread)?;
+                apply(tx, thread, change)
+            })
         });
-        let id = changed.await?.id;
+        changed.await?;
         self.follow_own_rules(&id).await?;
         self.thread(&id)
     }

@@ -109,8 +109,8 @@ impl TracedMessage {
             grant_id: None,
             run_id: detail.run_id,
             sender_run_id: detail.sender_run_id,
-            status: run.as_ref().map(|run| run.status),
-            held_reason: run.and_then(|run| run.held),
+            status: run.as_ref().map(|run| run.status()),
+            held_reason: run.and_then(|run| run.held()),
             excerpt_cut: whole.as_ref().is_some_and(|whole| text::clip(whole, EXCERPT_CHARS).len() < whole.len()),
             not_sent: false,
             excerpt: whole.map(|whole| text::clip(&whole, EXCERPT_CHARS).into()),
@@ -128,16 +128,17 @@ impl TracedMessage {
 
     /// The message that started a run of `thread`. The log has only those that crossed projects.
     fn unlogged(tx: ReadTx, thread: &ThreadId, run: Run) -> Result<Self> {
-        let (from, sender_project_id) = run.message.sender.map(|sender| (sender.address, sender.project)).unzip();
-        let mut sender_run_id = run.message.in_reply_to;
+        let (from, sender_project_id) =
+            run.message.sender().cloned().map(|sender| (sender.address, sender.project)).unzip();
+        let mut sender_run_id = run.message.in_reply_to().cloned();
         if let (None, Some(from)) =
             (&sender_run_id, from.as_ref().filter(|it| it.environment == tx.context.environment))
         {
             sender_run_id = active_at(tx, &from.thread, run.requested_at)?;
         }
         let detail = Detail { run_id: Some(run.id), sender_run_id, sender_project_id };
-        let message = Self::new(tx, run.message.kind, run.requested_at, from, tx.context.address(thread), detail)?;
-        Ok(Self { grant_id: run.message.grant, ..message })
+        let message = Self::new(tx, run.message.kind(), run.requested_at, from, tx.context.address(thread), detail)?;
+        Ok(Self { grant_id: run.message.grant().cloned(), ..message })
     }
 
     /// The result of the run that it started, as an answer to its sender.
@@ -149,7 +150,7 @@ impl TracedMessage {
         };
         // The status is null once the thread is deleted.
         let run = self.status.map(|_| tables::run(tx.db, &self.thread_id, id)).transpose()?.flatten();
-        let Some((result, at)) = run.and_then(|run| run.result.zip(run.completed_at)) else { return Ok(None) };
+        let Some((result, at)) = run.and_then(|run| run.result().zip(run.completed_at())) else { return Ok(None) };
         let whole = timeline::text(tx, &self.thread_id, result)?;
         let excerpt = text::clip(&whole, EXCERPT_CHARS);
         Ok(Some(Self {
@@ -193,7 +194,7 @@ pub(crate) fn address(text: &str) -> Option<Address> {
 fn active_at(tx: ReadTx, thread: &ThreadId, time: Timestamp) -> Result<Option<RunId>> {
     for run in tx.db.scan(&RUNS, thread).rev().take(MAX_RUNS_SEARCHED) {
         let run = run?;
-        if run.started_at.is_some_and(|start| start <= time) && run.completed_at.is_none_or(|end| time <= end) {
+        if run.started_at().is_some_and(|start| start <= time) && run.completed_at().is_none_or(|end| time <= end) {
             return Ok(Some(run.id));
         }
     }

@@ -2,27 +2,25 @@
 
 use super::{refusal::Result, transaction::ReadTx};
 use crate::{
-    model::{ProjectId, RuntimeMode, Thread, ThreadId},
+    model::{ProjectId, Thread},
     store::Table,
 };
 
-/// The runtime mode that the user chose for a managed thread, while `max_thread_runtime_mode` keeps it below that.
-pub(crate) static LOWERED: Table<ThreadId, RuntimeMode> = Table::new("lowered_by_limit");
 /// Projects for which the user chose `confine = false`, while `require_confinement` overrules that.
 pub(crate) static CONFINED: Table<ProjectId, ()> = Table::new("confined_by_limit");
 
 /// What the limits take from a thread, as a sentence.
-pub(crate) fn taken_from_thread(tx: ReadTx, thread: &Thread) -> Result<Option<String>> {
-    let Some(most) = tx.context.config.limits.max_thread_runtime_mode else { return Ok(None) };
-    if thread.modes.runtime > most {
-        return Ok(Some(format!(
-            "The limit max_thread_runtime_mode lets it send only as {most}. Its agent may be in {}, which hallpass \
-             cannot change, so no thread can message it until you narrow the agent and the thread.",
-            thread.modes.runtime
-        )));
+pub(crate) fn taken_from_thread(tx: ReadTx, thread: &Thread) -> Option<String> {
+    let most = tx.context.config.limits.max_thread_runtime_mode?;
+    let real = thread.modes.as_target().runtime;
+    if real > most {
+        return Some(format!(
+            "The limit max_thread_runtime_mode lets it send only as {most}. Its agent may be in {real}, which hallpass \
+             cannot change, so no thread can message it until you narrow the agent and the thread."
+        ));
     }
-    let chosen = tx.db.get(&LOWERED, &thread.id)?;
-    Ok(chosen.map(|chosen| format!("The limit max_thread_runtime_mode lowers it from {chosen} to {most}.")))
+    let chosen = thread.modes.chosen().runtime;
+    (chosen > most).then(|| format!("The limit max_thread_runtime_mode lowers it from {chosen} to {most}."))
 }
 
 /// What the limits take from a project, as a sentence.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::refusal::{Refusal, Result};
-use crate::model::{InteractionMode, Modes, RuntimeMode, period::Period};
+use crate::model::{InteractionMode, Modes, RuntimeMode, ThreadModes, period::Period};
 
 /// What no grant, thread or project may exceed, however old it is.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -56,5 +56,12 @@ impl Limits {
             "require_confinement under [limits] in hallpass.toml lets no agent run unconfined; keep it confined, or \
              lift that limit and restart the server",
         ))
+    }
+}
+
+impl ThreadModes {
+    /// The modes that bound what the thread may ask of others.
+    pub fn as_caller(&self, limits: &Limits) -> Modes {
+        limits.cap_thread(self.own())
     }
 }

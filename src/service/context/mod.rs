@@ -12,6 +12,7 @@ pub(crate) mod page;
 pub(crate) mod preconditions;
 pub(crate) mod presence;
 pub(crate) mod projects;
+pub(crate) mod questions;
 mod refusal;
 mod service;
 mod state;

@@ -45,7 +45,7 @@ impl Tagged for Project {
 
 impl Tagged for Thread {
     fn settings(&self) -> impl Serialize {
-        thread_settings(&self.title, self.modes, self.host.agent(), self.archived)
+        thread_settings(&self.title, self.modes.as_target(), self.host.agent(), self.archived)
     }
 }
 

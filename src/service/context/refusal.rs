@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     grant::{Denial, Limit, Refused},
-    model::string_enum,
+    model::{Modes, string_enum},
     store,
 };
 
@@ -86,6 +86,17 @@ impl Refusal {
 
     pub fn no_such_run() -> Self {
         Self::new(Code::RunNotFound, "That thread has no run with that id. Use the runId that you were given for it.")
+    }
+
+    /// If it is about a ceiling, says in which modes the caller sends.
+    pub fn naming_callers_modes(self, modes: Modes) -> Self {
+        let own = match self.code {
+            Code::RuntimeModeEscalationDenied => modes.runtime.as_str(),
+            Code::InteractionModeEscalationDenied => modes.interaction.as_str(),
+            _ => return self,
+        };
+        let cause = "whatever mode its agent is in, and no grant widens that";
+        Self::new(self.code, format!("{self} This thread sends as {own}, {cause}."))
     }
 
     /// Makes plain that an emergency stop did not happen.

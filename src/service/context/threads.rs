@@ -1,13 +1,17 @@
-//! Loading and saving a thread.
+//! Loading a thread, and the only way to change one.
 
 use super::{
     refusal::{Code, Refusal, Result},
     transaction::{DomainEvent, ReadTx, WriteTx},
 };
 use crate::{
-    model::{Host, Thread, ThreadId},
-    store::{Change, Table, tables::THREADS},
+    model::{Host, Run, Thread, ThreadId},
+    store::{
+        Change, Table,
+        tables::{self, THREADS},
+    },
 };
+use std::ops::{Deref, DerefMut};
 
 /// The threads that have a held message or a blocked agent. Every page of the console asks for them.
 static STUCK: Table<ThreadId, ThreadId> = Table::new("stuck_threads");
@@ -18,9 +22,75 @@ pub(crate) fn find(tx: ReadTx, id: &ThreadId) -> Result<Thread> {
     })
 }
 
-/// Stores a changed thread. Any run that can start because of the change starts before the request ends.
-pub(crate) fn save(tx: &mut WriteTx, thread: &mut Thread) -> Result<()> {
-    thread.updated_at = tx.now;
+/// A thread that is being changed. Only [`update`] makes one, and saves it afterwards.
+pub(crate) struct OpenThread {
+    pub(in crate::service) row: Thread,
+}
+
+impl Deref for OpenThread {
+    type Target = Thread;
+
+    fn deref(&self) -> &Thread {
+        &self.row
+    }
+}
+
+impl DerefMut for OpenThread {
+    fn deref_mut(&mut self) -> &mut Thread {
+        &mut self.row
+    }
+}
+
+/// Lets `work` change a thread, and saves it. Any run that can start because of the change starts before the request ends.
+pub(crate) fn update<'tx, T>(
+    tx: &mut WriteTx<'tx>,
+    id: &ThreadId,
+    work: impl FnOnce(&mut WriteTx<'tx>, &mut OpenThread) -> Result<T>,
+) -> Result<T> {
+    let mut thread = OpenThread { row: find(tx.read(), id)? };
+    let answer = while_open(tx, &mut thread, work)?;
+    touch(tx, thread.row)?;
+    Ok(answer)
+}
+
+/// As `update`, but if the thread's own row is unchanged, nothing is saved and nobody is woken.
+pub(crate) fn update_if_changed<'tx, T>(
+    tx: &mut WriteTx<'tx>,
+    id: &ThreadId,
+    work: impl FnOnce(&mut WriteTx<'tx>, &mut OpenThread) -> Result<T>,
+) -> Result<T> {
+    let before = find(tx.read(), id)?;
+    let mut thread = OpenThread { row: before.clone() };
+    let answer = while_open(tx, &mut thread, work)?;
+    if thread.row != before {
+        touch(tx, thread.row)?;
+    }
+    Ok(answer)
+}
+
+/// Refuses to open a thread twice, since the outer save would undo the inner one.
+fn while_open<'tx, T>(
+    tx: &mut WriteTx<'tx>,
+    thread: &mut OpenThread,
+    work: impl FnOnce(&mut WriteTx<'tx>, &mut OpenThread) -> Result<T>,
+) -> Result<T> {
+    if tx.open_threads.contains(&thread.id) {
+        let message =
+            format!("hallpass changed {} twice at once, and stored nothing. Report this as a fault.", thread.id);
+        return Err(Refusal::new(Code::Unavailable, message));
+    }
+    tx.open_threads.push(thread.id.clone());
+    let answer = work(tx, thread);
+    tx.open_threads.pop();
+    answer
+}
+
+fn touch(tx: &mut WriteTx, thread: Thread) -> Result<()> {
+    store(tx, &Thread { updated_at: tx.now, ..thread })
+}
+
+/// Stores the row as it is.
+pub(in crate::service) fn store(tx: &mut WriteTx, thread: &Thread) -> Result<()> {
     tx.db.put(&THREADS, &thread.id, thread)?;
     index(tx, thread)?;
     tx.db.announce(Change::Thread(thread.id.clone()));
@@ -29,33 +99,16 @@ pub(crate) fn save(tx: &mut WriteTx, thread: &mut Thread) -> Result<()> {
 }
 
 fn index(tx: &mut WriteTx, thread: &Thread) -> Result<()> {
-    let is_stuck = !thread.archived && (thread.held > 0 || thread.agent_state.block().is_some());
-    match (is_stuck, tx.db.has(&STUCK, &thread.id)?) {
+    match (thread.is_stuck(), tx.db.has(&STUCK, &thread.id)?) {
         (true, false) => Ok(tx.db.put(&STUCK, &thread.id, &thread.id)?),
         (false, true) => Ok(tx.db.remove(&STUCK, &thread.id).map(drop)?),
         _ => Ok(()),
     }
 }
 
-/// Indexes the threads of a database from before the index.
-pub(crate) fn index_all(tx: &mut WriteTx) -> Result<()> {
-    tx.db.all(&THREADS).into_vec()?.iter().try_for_each(|thread| index(tx, thread))
-}
-
 /// Those that have a held message or a blocked agent, and are not archived.
 pub(crate) fn stuck(tx: ReadTx<'_>) -> impl Iterator<Item = Result<Thread>> {
     tx.db.all(&STUCK).map(move |id| find(tx, &id?))
-}
-
-/// Loads a thread, lets `work` change it, and saves it.
-pub(crate) fn update<'tx, T>(
-    tx: &mut WriteTx<'tx>,
-    id: &ThreadId,
-    work: impl FnOnce(&mut WriteTx<'tx>, &mut Thread) -> Result<T>,
-) -> Result<T> {
-    let mut thread = find(tx.read(), id)?;
-    let answer = work(tx, &mut thread)?;
-    save(tx, &mut thread).map(|()| answer)
 }
 
 /// Refuses a change by the user to a thread that T3 owns.
@@ -66,4 +119,8 @@ pub(crate) fn check_not_mirrored(thread: &Thread) -> Result<()> {
         }
         Host::External | Host::Managed(_) => Ok(()),
     }
+}
+
+pub(crate) fn active_run(tx: ReadTx, thread: &Thread) -> Result<Option<Run>> {
+    Ok(thread.active_run.as_ref().map(|id| tables::run(tx.db, &thread.id, id)).transpose()?.flatten())
 }

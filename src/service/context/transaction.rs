@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::{refusal::Result, state::Context};
 use crate::{
     grant::{LookupError, RevocationId, RevocationList},
-    model::{GrantId, Run, ThreadId, Timestamp},
+    model::{EnvironmentId, GrantId, Run, ThreadId, Timestamp},
     store::{Read, Write, tables::REVOKED},
 };
 
@@ -37,6 +37,8 @@ pub(crate) enum DomainEvent {
     ThreadArchived(ThreadId),
     /// A grant was minted, got a new token or was revoked.
     GrantChanged(GrantId),
+    /// A link's source has changed, renewed or revoked some of its own grants.
+    SourceGrantsChanged(EnvironmentId),
     RunEnded(ThreadId, Box<Run>),
     /// A managed thread that waits for a working slot may be able to start.
     SlotsChanged,
@@ -48,11 +50,13 @@ pub(crate) struct WriteTx<'tx> {
     pub context: &'tx Context,
     pub now: Timestamp,
     events: VecDeque<DomainEvent>,
+    /// The threads that are being changed, innermost last.
+    pub(super) open_threads: Vec<ThreadId>,
 }
 
 impl<'tx> WriteTx<'tx> {
     pub(super) fn new(db: &'tx mut dyn Write, context: &'tx Context) -> Self {
-        Self { db, context, now: context.now(), events: VecDeque::new() }
+        Self { db, context, now: context.now(), events: VecDeque::new(), open_threads: Vec::new() }
     }
 
     /// The state with this request's writes so far.

@@ -156,3 +156,9 @@ pub(crate) fn store_expiry(tx: &mut WriteTx, id: &GrantId, expired_at: Timestamp
     }
     end(tx, &record, &grant)
 }
+
+/// Stores the end of a grant whose link has expired, so that it does not come back when that link is replaced.
+pub(crate) fn store_end(tx: &mut WriteTx, id: &GrantId) -> Result<()> {
+    let end = stored::verified(tx.read(), &tx.db.need(&GRANTS, id)?)?.scope().expires_at();
+    end.map_or(Ok(()), |end| store_expiry(tx, id, end))
+}

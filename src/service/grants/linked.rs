@@ -1,14 +1,15 @@
 //! The stored ends of a link, and the token from which the source makes its threads' grants.
 
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 use super::{
     expiry,
     terms::{GrantState, Terms},
 };
 use crate::{
-    grant::{InvalidToken, PublicKey, Scope, Token, VerifiedGrant},
-    model::{EnvironmentId, GrantId, RemoteProject, Revoked, ThreadId, Timestamp},
+    grant::{Cap, InvalidToken, PublicKey, Scope, Token, VerifiedGrant},
+    model::{EnvironmentId, GrantId, Modes, ProjectId, RemoteProject, Revoked, ThreadId, Timestamp},
     service::{
         Code, ReadTx, Refusal, Result,
         context::{
@@ -70,9 +71,45 @@ pub(crate) struct Outbound {
     /// Whether the destination was paused at the last contact.
     #[serde(default)]
     pub paused: bool,
+    #[serde(default)]
+    pub limits: LinkLimits,
     /// Set, to `cancelQueued`, from when the user here revokes the link until the destination has been told.
     #[serde(rename = "untold")]
     pub unsent_revoke: Option<bool>,
+}
+
+/// What the destination's `[limits]` take from a link. The destination enforces them; the source knows them so that it
+/// shows and refuses the same.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct LinkLimits {
+    pub barred: BTreeSet<ProjectId>,
+    pub ceiling: Option<Modes>,
+    pub ends_at: Option<Timestamp>,
+}
+
+impl From<&Cap> for LinkLimits {
+    fn from(cap: &Cap) -> Self {
+        Self { barred: cap.barred.clone(), ceiling: Some(cap.ceiling), ends_at: cap.ends_at }
+    }
+}
+
+impl LinkLimits {
+    /// Without the projects that `scope` does not have.
+    pub fn within(&self, scope: &Scope) -> Self {
+        let barred = scope.projects().into_iter().filter(|project| self.barred.contains(project)).collect();
+        Self { barred, ceiling: self.ceiling, ends_at: self.ends_at }
+    }
+
+    /// `cap`, with what these take from a token of `scope` too.
+    pub(super) fn added_to(&self, mut cap: Cap, scope: &Scope) -> Cap {
+        let cuts_short = |end: &Timestamp| scope.expires_at().is_none_or(|own| *end < own);
+        let end = Scope::default().with_expiry(self.ends_at).expires_at().filter(cuts_short);
+        cap.barred.extend(self.within(scope).barred);
+        cap.ceiling = cap.ceiling.meet(self.ceiling.unwrap_or(Modes::BROADEST));
+        cap.ends_at = cap.ends_at.into_iter().chain(end).min();
+        cap
+    }
 }
 
 /// Where a destination listens, and how its certificate is checked.
@@ -123,9 +160,11 @@ impl Outbound {
         })
     }
 
-    /// The link's own token.
+    /// The link's own token, within the destination's limits.
     pub fn grant(&self, context: &Context) -> Result<VerifiedGrant> {
-        self.verify(context, &self.token).map_err(not_a_link)
+        let grant = self.verify(context, &self.token).map_err(not_a_link)?;
+        let cap = self.limits.added_to(Cap::default(), grant.token_scope());
+        Ok(grant.capped(cap))
     }
 
     pub fn state(&self, tx: ReadTx) -> Result<GrantState> {

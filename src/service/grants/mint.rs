@@ -62,7 +62,7 @@ impl NewGrant {
             max_interaction_mode: self.max_interaction_mode,
             expires_at: self.expires_at.map(Some),
         };
-        let own_modes = tx.context.config.limits.cap_thread(source.sender_modes());
+        let own_modes = source.modes.as_caller(&tx.context.config.limits);
         let (holder, defaults) = match self.environment_id.as_ref().filter(|id| **id != tx.context.environment) {
             Some(environment) => {
                 let (holder, most) = linked::offer(tx, source.id.clone(), environment)?;

@@ -20,15 +20,23 @@ pub(crate) fn find(tx: ReadTx, id: &GrantId) -> Result<GrantRecord> {
 
 /// The stored token, verified and within the limits. It may have ended.
 pub(crate) fn verified(tx: ReadTx, record: &GrantRecord) -> Result<VerifiedGrant, Refused> {
-    let verified = match &record.holder {
-        Holder::Remote { environment, .. } => tx.db.need(&OUTBOUND, environment)?.verify(tx.context, &record.token),
-        Holder::Thread(_) | Holder::Environment(_) => {
-            let grant = tx.context.keys.verifier().verify_text(&record.token);
-            if tx.for_analysis { grant.map(VerifiedGrant::for_analysis) } else { grant }
+    let link = match &record.holder {
+        Holder::Remote { environment, .. } => Some(tx.db.need(&OUTBOUND, environment)?),
+        Holder::Thread(_) | Holder::Environment(_) => None,
+    };
+    let verified = match &link {
+        Some(link) => link.verify(tx.context, &record.token),
+        None if tx.for_analysis => {
+            tx.context.keys.verifier().verify_text(&record.token).map(VerifiedGrant::for_analysis)
         }
+        None => tx.context.keys.verifier().verify_text(&record.token),
     };
     let grant = verified.map_err(|invalid| Refused::under(record.id.clone(), invalid.into()))?;
-    let cap = limits::cap(tx, record, grant.token_scope()).map_err(|fault| Denial::Unavailable(fault.message))?;
+    let mut cap = limits::cap(tx, record, grant.token_scope()).map_err(|fault| Denial::Unavailable(fault.message))?;
+    // An older grant was made from a link that this one has replaced.
+    if let Some(link) = link.filter(|link| link.peer.created_at <= record.created_at) {
+        cap = link.limits.added_to(cap, grant.token_scope());
+    }
     Ok(grant.capped(cap))
 }
 

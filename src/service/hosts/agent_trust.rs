@@ -152,7 +152,7 @@ impl Service {
         modes: DeclaredModes,
     ) -> Result<SecretString> {
         self.write(move |tx| {
-            let mut thread = threads::find(tx.read(), &id)?;
+            let thread = threads::find(tx.read(), &id)?;
             threads::check_not_mirrored(&thread)?;
             if thread.host != Host::External {
                 return Err(Refusal::conflict(format!(
@@ -163,9 +163,10 @@ impl Service {
                 return Err(Refusal::conflict(format!("{id} is archived; unarchive it, or name a new thread")));
             }
             tx.context.config.limits.check_confined(confinement == Confinement::Confined)?;
-            joined::declare(tx, &mut thread, modes)?;
-            let token = credentials::replace_thread_token(tx, &mut thread)?;
-            threads::save(tx, &mut thread)?;
+            let token = threads::update(tx, &id, |tx, thread| {
+                joined::declare(tx, thread, modes)?;
+                credentials::replace_thread_token(tx, thread)
+            })?;
             if confinement == Confinement::Confined {
                 tx.db.put(&JOINED_CONFINED, &id, &digest(token.expose_secret()))?;
             }

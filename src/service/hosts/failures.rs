@@ -5,10 +5,11 @@ use serde_json::json;
 
 use super::agent_status;
 use crate::{
-    model::{AgentEvent, Block, FailureKind, HeldReason, Run, RunStatus, Thread, Timestamp, text},
+    model::{AgentEvent, Block, Ending, FailureKind, HeldReason, Run, Thread, Timestamp, text},
     service::{
         Result, WriteTx,
         audit::Event,
+        context::threads::OpenThread,
         mailbox::{holds, results, runs},
     },
 };
@@ -36,13 +37,13 @@ fn policy(kind: FailureKind) -> (u32, u32) {
 }
 
 /// Ends the active `run` with the failure. A run that was only a retry goes back to the queue instead, if the agent
-/// made no tool call in it: else each retry would cost a message. The caller saves the thread.
-pub(crate) fn fail(tx: &mut WriteTx, thread: &mut Thread, run: Run, failure: Failure, acted: bool) -> Result<()> {
+/// made no tool call in it: else each retry would cost a message.
+pub(crate) fn fail(tx: &mut WriteTx, thread: &mut OpenThread, run: Run, failure: Failure, acted: bool) -> Result<()> {
     let Failure { kind, cause } = failure;
     let (blocks_after, max_attempts) = policy(kind);
     thread.failures = thread.failures.saturating_add(1);
     if thread.failures < blocks_after {
-        return runs::end_active(tx, thread, RunStatus::Failed, Some(&cause)).map(drop);
+        return runs::end_active(tx, thread, Ending::Failed, Some(&cause)).map(drop);
     }
     // The user's message to a blocked agent is a retry too.
     let is_retry = thread.failures > blocks_after || (thread.failures > 1 && run.was_blocked);
@@ -52,7 +53,7 @@ pub(crate) fn fail(tx: &mut WriteTx, thread: &mut Thread, run: Run, failure: Fai
         runs::put_back(tx, thread, run)?;
     } else {
         let result = format!("{cause}\nMessages in this thread's queue are held, and hallpass will try them again.");
-        runs::end_active(tx, thread, RunStatus::Failed, Some(if thread.ready > 0 { &result } else { &cause }))?;
+        runs::end_active(tx, thread, Ending::Failed, Some(if thread.ready > 0 { &result } else { &cause }))?;
         told.extend(run.subscribers.into_iter().map(|subscriber| subscriber.address));
     }
 
@@ -71,8 +72,8 @@ pub(crate) fn fail(tx: &mut WriteTx, thread: &mut Thread, run: Run, failure: Fai
     results::tell_of_hold(tx, thread, newly_held, told, agent_status::describe(kind).0)
 }
 
-/// Lets a blocked agent try its queue again. Returns how many runs may now start. The caller saves the thread.
-pub(crate) fn retry(tx: &mut WriteTx, thread: &mut Thread) -> Result<usize> {
+/// Lets a blocked agent try its queue again. Returns how many runs may now start.
+pub(crate) fn retry(tx: &mut WriteTx, thread: &mut OpenThread) -> Result<usize> {
     thread.agent_state.apply(AgentEvent::Retries);
     holds::unblock(tx, thread)
 }

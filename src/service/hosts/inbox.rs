@@ -1,9 +1,11 @@
 //! An external thread's agent collects its own runs, and ends them.
 
 use crate::{
-    model::{Host, Run, RunStatus, Thread},
+    model::{Ending, Host, Run, Thread},
     service::{
-        Code, ReadTx, Refusal, Result, WriteTx, context::threads, identity::credentials::ThreadCredential,
+        Code, ReadTx, Refusal, Result, WriteTx,
+        context::threads::{self, OpenThread},
+        identity::credentials::ThreadCredential,
         mailbox::runs,
     },
 };
@@ -19,20 +21,30 @@ pub(crate) fn external_thread(tx: ReadTx, credential: &ThreadCredential) -> Resu
     Ok(thread)
 }
 
-/// Ends the run with `status`, and gives it. One that has ended stays as it is.
+/// Changes the calling thread, if it is external.
+pub(crate) fn update<T>(
+    tx: &mut WriteTx,
+    credential: &ThreadCredential,
+    work: impl FnOnce(&mut WriteTx, &mut OpenThread) -> Result<T>,
+) -> Result<T> {
+    let thread = external_thread(tx.read(), credential)?;
+    threads::update_if_changed(tx, &thread.id, work)
+}
+
+/// Ends the run with `ending`, and gives it. One that has ended stays as it is.
 pub(crate) fn finish(
     tx: &mut WriteTx,
     credential: &ThreadCredential,
     run: &str,
-    status: RunStatus,
+    ending: Ending,
     answer: &str,
 ) -> Result<Run> {
-    let mut thread = external_thread(tx.read(), credential)?;
+    let thread = external_thread(tx.read(), credential)?;
     match runs::named(tx.read(), &thread.id, run)? {
-        run if run.status.has_ended() => Ok(run),
-        run if run.status.is_active() => {
-            runs::finish(tx, &mut thread, status, answer)?;
-            threads::save(tx, &mut thread).map(|()| Run { status, ..run })
+        run if run.status().has_ended() => Ok(run),
+        run if run.status().is_active() => {
+            update(tx, credential, |tx, thread| runs::finish(tx, thread, ending, answer))?;
+            runs::named(tx.read(), &thread.id, run.id.as_str())
         }
         _ => {
             Err(Refusal::invalid("runId names a run that has not started. Finish the one that thread_inbox gave you."))

@@ -4,8 +4,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    model::{InteractionMode, Modes, RuntimeMode, Thread},
-    service::{Result, WriteTx, audit::Event, context::threads},
+    model::{InteractionMode, Modes, RuntimeMode, Thread, ThreadModes},
+    service::{Result, WriteTx, audit::Event, context::threads::OpenThread},
     store::Change,
 };
 
@@ -19,33 +19,29 @@ pub(crate) struct DeclaredModes {
     pub modes_unknown: bool,
 }
 
-/// The caller saves the thread.
-pub(super) fn declare(tx: &mut WriteTx, thread: &mut Thread, declared: DeclaredModes) -> Result<()> {
+pub(super) fn declare(tx: &mut WriteTx, thread: &mut OpenThread, declared: DeclaredModes) -> Result<()> {
     declared.runtime_mode.map_or(Ok(()), |mode| tx.context.config.limits.check_thread_mode(mode))?;
-    let (before, own) = ((thread.modes, thread.declared_modes), thread.sender_modes());
+    let (before, own) = (thread.modes, thread.modes.own());
     let own =
         Modes::new(declared.runtime_mode.unwrap_or(own.runtime), declared.interaction_mode.unwrap_or(own.interaction));
-    (thread.modes, thread.declared_modes) = (own, None);
-    thread.observe_modes(if declared.modes_unknown { Modes::BROADEST } else { own });
-    if before == (thread.modes, thread.declared_modes) {
-        Ok(())
-    } else {
-        record(tx, Event::by_user("thread.changed"), thread)
+    thread.modes = ThreadModes::new(own);
+    if declared.modes_unknown {
+        thread.modes.observe(Modes::BROADEST);
     }
+    if before == thread.modes { Ok(()) } else { record(tx, Event::by_user("thread.changed"), thread) }
 }
 
 /// Follows the modes that the agent's hooks report. That can make the thread harder to reach, and gives it nothing.
-pub(crate) fn observe(tx: &mut WriteTx, mut thread: Thread, modes: Modes) -> Result<()> {
-    thread.observe_modes(modes);
-    record(tx, Event::by_thread(&tx.context.address(&thread.id), "thread.modes_reported"), &thread)?;
-    threads::save(tx, &mut thread)
+pub(crate) fn observe(tx: &mut WriteTx, thread: &mut OpenThread, modes: Modes) -> Result<()> {
+    thread.modes.observe(modes);
+    record(tx, Event::by_thread(&tx.context.address(&thread.id), "thread.modes_reported"), thread)
 }
 
 fn record(tx: &mut WriteTx, event: Event, thread: &Thread) -> Result<()> {
     tx.db.announce(Change::Authority);
     let detail = json!({
-        "projectId": thread.project, "runtimeMode": thread.modes.runtime, "interactionMode": thread.modes.interaction,
-        "declaredModes": thread.declared_modes,
+        "projectId": thread.project, "runtimeMode": thread.modes.as_target().runtime, "interactionMode": thread.modes.as_target().interaction,
+        "declaredModes": thread.modes.declared(),
     });
     event.thread(tx.context.address(&thread.id)).detail(detail).record(tx)
 }

@@ -7,11 +7,14 @@ use serde_json::json;
 
 use super::{agent_trust, failures};
 use crate::{
-    model::{ActionKind, AgentEvent, AgentState, Run, RunStatus, Thread, ThreadId},
+    model::{ActionKind, AgentEvent, AgentState, Ending, Run, ThreadId, ThreadModes},
     service::{
         Refusal, Result, WriteTx,
         audit::Event,
-        context::{DomainEvent, threads},
+        context::{
+            DomainEvent,
+            threads::{self, OpenThread},
+        },
         mailbox::runs,
     },
     store::{Table, tables::WORKING},
@@ -22,7 +25,7 @@ pub(in crate::service) fn interrupt_all(tx: &mut WriteTx) -> Result<()> {
     for (id, _) in tx.db.all(&WORKING).into_vec()? {
         let why = Some("the server stopped during the run");
         threads::update(tx, &id, |tx, thread| {
-            runs::end_active(tx, thread, RunStatus::Interrupted, why)?;
+            runs::end_active(tx, thread, Ending::Interrupted, why)?;
             thread.agent_state.apply(AgentEvent::Stopped);
             // A restart often follows a fix.
             failures::retry(tx, thread)
@@ -42,8 +45,8 @@ pub(crate) struct Conversation {
 
 pub(crate) static CONVERSATIONS: Table<ThreadId, Conversation> = Table::new("conversations");
 
-/// Has the thread's next run begin a new conversation, and lets a blocked agent try at once. The caller saves the thread.
-pub(in crate::service) fn start_new_conversation(tx: &mut WriteTx, thread: &mut Thread) -> Result<usize> {
+/// Has the thread's next run begin a new conversation, and lets a blocked agent try at once.
+pub(in crate::service) fn start_new_conversation(tx: &mut WriteTx, thread: &mut OpenThread) -> Result<usize> {
     if thread.host.agent().is_none() {
         return Err(Refusal::conflict(
             "hallpass does not run this thread's agent; start a new conversation in the agent",
@@ -57,18 +60,20 @@ pub(in crate::service) fn start_new_conversation(tx: &mut WriteTx, thread: &mut 
     failures::retry(tx, thread)
 }
 
-/// Forgets what was learnt about an idle thread's agent, which another has replaced. The caller saves the thread.
-pub(in crate::service) fn reset(tx: &mut WriteTx, thread: &mut Thread) -> Result<()> {
-    (thread.modes, thread.declared_modes) = (thread.sender_modes(), None);
-    (thread.agent_state, thread.failures, thread.mode_violation) = (AgentState::Idle, 0, None);
+/// Forgets what was learnt about an idle thread's agent, which another has replaced.
+pub(in crate::service) fn reset(tx: &mut WriteTx, thread: &mut OpenThread) -> Result<()> {
+    thread.modes = ThreadModes::new(thread.modes.own());
+    thread.agent_state = AgentState::Idle;
+    thread.failures = 0;
+    thread.mode_violation = None;
     tx.db.remove(&WORKING, &thread.id)?;
     failures::retry(tx, thread).map(drop)
 }
 
-/// Marks the thread's modes as not verified. `what` completes the sentence "The agent ...". The caller saves the thread.
+/// Marks the thread's modes as not verified. `what` completes the sentence "The agent ...".
 pub(crate) fn record_violation(
     tx: &mut WriteTx,
-    thread: &mut Thread,
+    thread: &mut OpenThread,
     run: &Run,
     kind: ActionKind,
     what: &str,
@@ -79,10 +84,10 @@ pub(crate) fn record_violation(
     }
     thread.mode_violation = violation;
     let detail = json!({
-        "runId": run.id, "kind": kind, "runtimeMode": thread.modes.runtime, "interactionMode": thread.modes.interaction,
+        "runId": run.id, "kind": kind, "runtimeMode": thread.modes.own().runtime, "interactionMode": thread.modes.own().interaction,
     });
     let event = Event::by("server", "mode.violated").thread(tx.context.address(&thread.id));
-    event.grant(run.message.grant.clone()).correlation(&run.message.correlation_id).detail(detail).record(tx)
+    event.grant(run.message.grant().cloned()).correlation(&run.message.correlation_id).detail(detail).record(tx)
 }
 
 /// Drops what is kept about a deleted thread's agent.

@@ -105,12 +105,12 @@ fn due_modes(tx: ReadTx, thread: &Thread) -> Result<Option<Modes>> {
     let Some(profile) = thread.host.agent().and_then(|name| tx.context.config.agents.profile(name)) else {
         return Ok(None);
     };
-    let (chosen, project) = (thread.sender_modes(), projects::find(tx, &thread.project)?);
+    let (chosen, project) = (thread.modes.own(), projects::find(tx, &thread.project)?);
     let found = || {
         find(tx.context, &profile, Some(&project)).or_else(|| find_in_worktree(tx.context, &profile, &project, thread))
     };
     let is_broad = restricts(chosen) && found().is_some();
-    Ok(Some(if is_broad { Modes::BROADEST } else { chosen }).filter(|modes| *modes != thread.modes))
+    Ok(Some(if is_broad { Modes::BROADEST } else { chosen }).filter(|modes| *modes != thread.modes.as_target()))
 }
 
 impl Service {
@@ -119,16 +119,16 @@ impl Service {
     pub async fn follow_own_rules(self: &Arc<Self>, id: &ThreadId) -> Result<()> {
         let (modes, seen) = self.read(|tx| {
             let thread = threads::find(tx, id)?;
-            Ok((due_modes(tx, &thread)?, (thread.sender_modes(), thread.host)))
+            Ok((due_modes(tx, &thread)?, (thread.modes.own(), thread.host)))
         })?;
         let (Some(modes), id) = (modes, id.clone()) else { return Ok(()) };
         self.write(move |tx| {
             threads::update(tx, &id, |tx, thread| {
                 // Whoever changed the thread meanwhile looks again.
-                if seen != (thread.sender_modes(), thread.host.clone()) {
+                if seen != (thread.modes.own(), thread.host.clone()) {
                     return Ok(());
                 }
-                thread.observe_modes(modes);
+                thread.modes.observe(modes);
                 tx.db.announce(Change::Authority);
                 let detail = json!({"runtimeMode": modes.runtime, "interactionMode": modes.interaction});
                 Event::by("server", "thread.modes_reported")
@@ -136,7 +136,7 @@ impl Service {
                     .detail(detail)
                     .record(tx)?;
                 let is_too_narrow = |run: &Run| run.ceiling.is_some_and(|ceiling| !modes.within(ceiling));
-                let starting = runs::active(tx.read(), thread)?.filter(|run| run.status == RunStatus::Starting);
+                let starting = runs::active(tx.read(), thread)?.filter(|run| run.status() == RunStatus::Starting);
                 starting.filter(is_too_narrow).map_or(Ok(()), |run| runs::put_back(tx, thread, run))
             })
         })

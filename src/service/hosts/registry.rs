@@ -4,13 +4,16 @@ use serde_json::json;
 
 use super::worktrees;
 use crate::{
-    model::{RunStatus, Thread},
+    model::{Ending, Thread},
     service::{
         Refusal, Result, WriteTx,
         audit::{self, Event},
-        context::{DomainEvent, threads},
+        context::{
+            DomainEvent,
+            threads::{self, OpenThread},
+        },
         grants,
-        mailbox::runs,
+        mailbox::{budgets, runs},
     },
     store::tables::{DELETED_THREADS, THREADS, THREADS_BY_PROJECT},
 };
@@ -24,24 +27,24 @@ pub(crate) fn create(tx: &mut WriteTx, mut thread: Thread, actor: &str) -> Resul
     record(tx, actor, "thread.created", &thread)?;
     thread.created_seq = audit::length(tx.read())?;
     tx.db.put(&THREADS_BY_PROJECT, &(thread.project.clone(), id.clone()), &id)?;
-    threads::save(tx, &mut thread).map(|()| thread)
+    threads::store(tx, &thread).map(|()| thread)
 }
 
-/// Revokes the thread's grants, interrupts its run, cancels its queue and has a clean worktree removed. The caller saves
-/// the thread.
-pub(crate) fn archive(tx: &mut WriteTx, thread: &mut Thread, actor: &str, why: &str) -> Result<()> {
+/// Revokes the thread's grants, interrupts its run, cancels its queue and has a clean worktree removed.
+pub(crate) fn archive(tx: &mut WriteTx, thread: &mut OpenThread, actor: &str, why: &str) -> Result<()> {
     thread.archived = true;
     tx.emit(DomainEvent::ThreadArchived(thread.id.clone()));
     worktrees::schedule_removal(tx, thread)?;
+    budgets::reset(tx, &thread.id)?;
     for grant in grants::live_grants(tx.read(), &thread.id)? {
         grants::revoke(tx, grant, actor, why)?;
     }
-    runs::end_active(tx, thread, RunStatus::Interrupted, Some(why))?;
+    runs::end_active(tx, thread, Ending::Interrupted, Some(why))?;
     runs::cancel_all(tx, thread).map(drop)
 }
 
-/// A worktree that is gone is made again for the next run. The caller saves the thread.
-pub(crate) fn unarchive(tx: &mut WriteTx, thread: &mut Thread) -> Result<()> {
+/// A worktree that is gone is made again for the next run.
+pub(crate) fn unarchive(tx: &mut WriteTx, thread: &mut OpenThread) -> Result<()> {
     thread.archived = false;
     worktrees::unschedule_removal(tx, &thread.id)
 }
@@ -49,7 +52,7 @@ pub(crate) fn unarchive(tx: &mut WriteTx, thread: &mut Thread) -> Result<()> {
 /// An audit entry with what decides the thread's authority.
 pub(crate) fn record(tx: &mut WriteTx, actor: &str, kind: &str, thread: &Thread) -> Result<()> {
     let detail = json!({
-        "projectId": thread.project, "runtimeMode": thread.modes.runtime, "interactionMode": thread.modes.interaction,
+        "projectId": thread.project, "runtimeMode": thread.modes.as_target().runtime, "interactionMode": thread.modes.as_target().interaction,
         "agent": thread.host.agent(), "archived": thread.archived,
     });
     Event::by(actor, kind).thread(tx.context.address(&thread.id)).detail(detail).record(tx)

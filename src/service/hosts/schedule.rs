@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 
-use super::started;
 use crate::{
     model::{Address, AgentEvent, AgentState, Host, MessageKind, Thread, ThreadId, Timestamp, WaitingFor},
     service::{
@@ -15,7 +14,10 @@ use crate::{
             presence::{Blocked, Waiter},
             threads,
         },
-        mailbox::runs,
+        mailbox::{
+            budgets::{self, Owners},
+            runs,
+        },
     },
     store::tables::{BACKLOG, SENT, THREADS, WORKING},
 };
@@ -24,8 +26,8 @@ const ANY_RUN_AFTER: SignedDuration = SignedDuration::from_secs(20);
 
 /// Starts the thread's next run or gets it in line for a slot, and keeps `WORKING` up to date.
 pub(in crate::service) fn thread_changed(tx: &mut WriteTx, id: &ThreadId) -> Result<()> {
-    let Some(mut thread) = tx.db.get(&THREADS, id)? else { return Ok(()) };
-    started::thread_changed(tx, &thread)?;
+    let Some(thread) = tx.db.get(&THREADS, id)? else { return Ok(()) };
+    budgets::thread_changed(tx, &thread)?;
     match thread.host {
         Host::Managed(_) => {
             update_indexes(tx, &thread)?;
@@ -33,7 +35,7 @@ pub(in crate::service) fn thread_changed(tx: &mut WriteTx, id: &ThreadId) -> Res
         }
         // An open inbox would start the run anyway. Doing so here saves it a second commit.
         Host::External if tx.context.presence.is_blocked(&Waiter::Inbox(id.clone())) => {
-            runs::start_next(tx, &mut thread)?;
+            threads::update_if_changed(tx, id, runs::start_next)?;
         }
         // A T3 thread's run is started by the courier, once it has read the thread's modes from T3.
         Host::External | Host::T3(_) => {}
@@ -83,26 +85,45 @@ pub(in crate::service) fn fill_slots(tx: &mut WriteTx) -> Result<()> {
     let mut free = tx.context.config.agents.max_working.get().saturating_sub(holding.len());
     let mut waiting = Vec::from_iter(parked.into_iter().map(|(id, _)| id));
     waiting.retain(|id| tx.context.presence.is_blocked(&Waiter::Thread(id.clone())));
+    let mut begun = Vec::new();
     let line = if free > 0 { line_up(tx)? } else { Vec::new() };
-    for (priority, since, mut thread) in line {
+    for (priority, since, thread) in line {
         if free == 0 {
             break;
         }
         if thread.active_run.is_some() {
-            thread.agent_state.apply(AgentEvent::Resumes(WaitingFor::Slot));
-            threads::save(tx, &mut thread)?;
+            threads::update(tx, &thread.id, |_, thread| {
+                thread.agent_state.apply(AgentEvent::Resumes(WaitingFor::Slot));
+                Ok(())
+            })?;
             free -= 1;
-        } else if free > waiting.len()
-            || priority == Priority::User
-            || may_end_wait(tx.read(), &thread, since, &waiting)?
+        } else if priority == Priority::User
+            || ((free > waiting.len() || may_end_wait(tx.read(), &thread, since, &waiting)?)
+                && has_room(tx.read(), &thread, &begun)?)
         {
-            free -= usize::from(runs::start_next(tx, &mut thread)?.is_some());
+            let started = threads::update_if_changed(tx, &thread.id, runs::start_next)?.is_some();
+            free -= usize::from(started);
+            begun.extend(started.then(|| Owners::of(&thread)));
         }
-        if !wants_slot(&thread) {
+        if !wants_slot(&threads::find(tx.read(), &thread.id)?) {
             tx.db.remove(&BACKLOG, &thread.id)?;
         }
     }
     Ok(())
+}
+
+/// Whether the limit on started threads lets this one begin a run, beside those at work and those that have just `begun`.
+/// A task past the limit is refused, but a result or an answer cannot be, and waits here.
+fn has_room(tx: ReadTx, thread: &Thread, begun: &[Owners]) -> Result<bool> {
+    if thread.started.is_none() {
+        return Ok(true);
+    }
+    let mut working = begun.to_vec();
+    for row in tx.db.all(&WORKING) {
+        let other = threads::find(tx, &row?.0)?;
+        working.extend(other.active_run.is_some().then(|| Owners::of(&other)));
+    }
+    Ok(Owners::of(thread).may_add_to(&working))
 }
 
 /// The threads that want a slot, in the order in which they get one, and since when each has wanted it.
@@ -115,7 +136,7 @@ fn line_up(tx: &mut WriteTx) -> Result<Vec<(Priority, Timestamp, Thread)>> {
         };
         let next = || runs::queued(tx.read(), &id, false).next().transpose();
         let priority = match runs::active(tx.read(), &thread)?.map_or_else(next, |run| Ok(Some(run)))? {
-            Some(run) if run.message.kind == MessageKind::User => Priority::User,
+            Some(run) if run.message.kind() == MessageKind::User => Priority::User,
             _ if thread.active_run.is_some() => Priority::Resuming,
             _ => Priority::Other,
         };

@@ -13,7 +13,10 @@ use crate::{
     service::{
         Code, ReadTx, Refusal, Result, Service, WriteTx,
         audit::Event,
-        context::{digest, threads},
+        context::{
+            digest,
+            threads::{self, OpenThread},
+        },
     },
     store::{Change, Folder, OpenError, Table, tables::THREADS},
 };
@@ -123,13 +126,12 @@ pub(crate) fn withdraw(tx: &mut WriteTx, digest: &String) -> Result<()> {
     Ok(())
 }
 
-/// Ends the thread's stored token, if it has one. The caller saves the thread.
-pub(crate) fn end_thread_token(tx: &mut WriteTx, thread: &mut Thread) -> Result<()> {
+/// Ends the thread's stored token, if it has one.
+pub(crate) fn end_thread_token(tx: &mut WriteTx, thread: &mut OpenThread) -> Result<()> {
     thread.credential.take().map_or(Ok(()), |digest| withdraw(tx, &digest))
 }
 
-/// The caller saves the thread.
-pub(crate) fn replace_thread_token(tx: &mut WriteTx, thread: &mut Thread) -> Result<SecretString> {
+pub(crate) fn replace_thread_token(tx: &mut WriteTx, thread: &mut OpenThread) -> Result<SecretString> {
     end_thread_token(tx, thread)?;
     let (token, digest) = issue(tx, Subject::Thread(thread.id.clone()), None)?;
     thread.credential = Some(digest);

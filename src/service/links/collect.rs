@@ -12,7 +12,8 @@ use super::{
 use crate::{
     model::{Address, Asked, Direction, EnvironmentId, GrantId, MessageKind, Operation, RemoteRun, ThreadId, text},
     service::{
-        Code, ReadTx, Result, Service, WriteTx, access,
+        Code, ReadTx, Result, Service, WriteTx,
+        access::{self, Collected},
         context::{
             counters::Counted,
             input::{MAX_KEY_CHARS, MAX_MESSAGE_CHARS, MAX_NAME_CHARS},
@@ -21,18 +22,19 @@ use crate::{
             self, GrantState,
             linked::{Backlog, OUTBOUND, Outbound},
         },
-        mailbox::{self, Draft, Receipt, outbox::OutboxMessage, results},
+        mailbox::{
+            self, Content, Receipt,
+            outbox::OutboxMessage,
+            undelivered::{self, Withheld},
+        },
     },
-    store::{Change, Table},
+    store::Change,
 };
 
 /// Whether any remote thread may have been messaged under the grant.
 pub(crate) fn was_used(tx: ReadTx, grant: &GrantId) -> Result<bool> {
     Ok(tx.db.scan(&MESSAGED_REMOTELY, grant).first()?.is_some())
 }
-
-/// Results that were collected after their grant had expired, by grant and ticket.
-static WITHHELD: Table<(GrantId, String), OutboxMessage> = Table::new("link_withheld_results");
 
 /// A result is a whole answer with a few words before it.
 const MAX_TEXT_CHARS: usize = MAX_MESSAGE_CHARS + 100;
@@ -55,31 +57,24 @@ fn accept(tx: &mut WriteTx, environment: &EnvironmentId, message: &OutboxMessage
         return Ok(None);
     }
     let text = text::clip(&message.text, MAX_TEXT_CHARS);
-    let Some(permit) = access::permit_collected(tx, (environment, from), to, grant, kind)? else {
-        if let (MessageKind::Result, Some(((_, ticket), _))) = (kind, asked)
-            && grants::state_of(tx.read(), Some(grant))? == Some(GrantState::Expired)
-        {
-            results::note_withheld(tx, grant)?;
-            tx.db.put(&WITHHELD, &(grant.clone(), ticket), &OutboxMessage { text: text.into(), ..message.clone() })?;
+    let collected = match (&message.result_of, &message.question_in) {
+        (Some((run, _)), _) => Collected::Result { of: run.clone() },
+        (None, Some((run, _))) => Collected::Question {
+            asked: Asked { run: run.clone(), number: Some(message.number) },
+            is_expected: asked.as_ref().is_some_and(|(_, ticket)| !ticket.was_asked),
+        },
+        (None, None) => Collected::Reply,
+    };
+    let Some(permit) = access::permit_collected(tx, (environment, from), to, grant, collected)? else {
+        if kind == MessageKind::Result {
+            withhold(tx, environment, OutboxMessage { text: text.into(), ..message.clone() })?;
         }
         return Ok(None);
     };
-
-    let given = || text::clip(&message.correlation_id, MAX_KEY_CHARS).into();
-    let draft = Draft {
-        text,
-        correlation_id: Some(asked.as_ref().map_or_else(given, |(_, ticket)| ticket.correlation_id.clone())),
-        in_reply_to: message.result_of.as_ref().map(|(run, _)| run.clone()),
-        question: message
-            .question_in
-            .as_ref()
-            .map(|(run, _)| Asked { run: run.clone(), number: Some(message.number) })
-            .filter(|_| kind == MessageKind::Question),
-        expected: kind == MessageKind::Question && asked.as_ref().is_some_and(|(_, ticket)| !ticket.was_asked),
-        ..Draft::default()
-    };
+    let given = text::clip(&message.correlation_id, MAX_KEY_CHARS);
+    let content = Content::in_chain(text, asked.as_ref().map_or(given, |(_, ticket)| &ticket.correlation_id));
     let used = permit.grant_id().cloned();
-    let receipt = match mailbox::admit(tx, permit, draft) {
+    let receipt = match mailbox::admit(tx, permit, content) {
         Err(archived) if archived.code == Code::ThreadNotSendable => return Ok(None),
         admitted => admitted?,
     };
@@ -96,16 +91,29 @@ fn accept(tx: &mut WriteTx, environment: &EnvironmentId, message: &OutboxMessage
     Ok(Some(receipt))
 }
 
-/// Admits the results that came under `grant` after it had expired, now that it was renewed.
-pub(in crate::service) fn accept_withheld(
+/// Keeps a result that no grant lets through now, unless its own grant never will.
+fn withhold(tx: &mut WriteTx, environment: &EnvironmentId, message: OutboxMessage) -> Result<()> {
+    let record = grants::find(tx.read(), &message.grant_id)?;
+    let is_its_own = record.holder.is_remote(&message.to, environment);
+    if !is_its_own || !undelivered::may_come(tx.read(), &grants::newest_renewal(tx.read(), record)?)? {
+        return Ok(());
+    }
+    let (to, grant) = (tx.context.address(&message.to), message.grant_id.clone());
+    undelivered::keep(tx, to, grant, Withheld::Collected { environment: environment.clone(), message })
+}
+
+/// Tries again to admit a result that was withheld.
+pub(in crate::service) fn accept_again(
     tx: &mut WriteTx,
-    environment: &EnvironmentId,
-    grant: &GrantId,
+    environment: EnvironmentId,
+    message: OutboxMessage,
 ) -> Result<()> {
-    let mut results = tx.db.scan(&WITHHELD, grant).into_vec()?;
-    tx.db.purge(&WITHHELD, grant, usize::MAX)?;
-    results.sort_by_key(|result| result.number);
-    results.iter().try_for_each(|result| accept(tx, environment, result).map(drop))
+    let record = grants::newest_renewal(tx.read(), grants::find(tx.read(), &message.grant_id)?)?;
+    if accept(tx, &environment, &message)?.is_some() || !undelivered::may_come(tx.read(), &record)? {
+        let to = tx.context.address(&message.to);
+        undelivered::remove(tx, &to, &Withheld::Collected { environment, message })?;
+    }
+    Ok(())
 }
 
 /// Takes each new message in order, and says whether that got anywhere. A message that finds no room stays at the

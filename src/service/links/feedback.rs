@@ -14,10 +14,12 @@ use crate::{
         ReadTx, Result, WriteTx,
         access::{self, Actor, Caller},
         audit::Event,
-        context::input::{MAX_KEY_CHARS, MAX_MESSAGE_CHARS},
+        context::{
+            input::{MAX_KEY_CHARS, MAX_MESSAGE_CHARS},
+            questions::Progress,
+        },
         mailbox::{
-            self, Draft, Receipt,
-            answers::{self, Progress},
+            self, Content, Receipt, answers,
             outbox::{self, OutboxMessage},
         },
     },
@@ -76,12 +78,27 @@ pub(in crate::service) fn question_ended(
     keep(tx, &asker.environment, &unsent)
 }
 
+/// Notes that the answer to an open question from `asker` waits for the user's release.
+pub(in crate::service) fn answer_held(
+    tx: &mut WriteTx,
+    asker: &Address,
+    number: u64,
+    answerer: &ThreadId,
+) -> Result<()> {
+    let held = Some(HeldReason::Steered);
+    keep(
+        tx,
+        &asker.environment,
+        &Unsent { number, from: asker.thread.clone(), to: answerer.clone(), held, ended: None },
+    )
+}
+
 /// None while the pause keeps an answer back.
 fn fate(tx: ReadTx, destination: &EnvironmentId, unsent: &Unsent) -> Result<Option<Fate>> {
     let Some(ordinal) = unsent.ended else { return Ok(Some(unsent.held.map_or(Fate::Unanswered, Fate::Held))) };
     let thread = tx.db.get(&THREADS, &unsent.to)?.filter(|thread| !thread.archived);
-    // The answer of a run that a third thread steered is not sent unseen.
-    let run = tx.db.get(&RUNS, &(unsent.to.clone(), ordinal))?.filter(|run| !run.result_held);
+    // If the result is still held, the user has cancelled it.
+    let run = tx.db.get(&RUNS, &(unsent.to.clone(), ordinal))?.filter(|run| !run.is_result_held());
     let Some((thread, run)) = thread.zip(run) else { return Ok(Some(Fate::Unanswered)) };
     let selection = Selection { thread: &thread.id, environment: destination, grant: None, action: Action::Send(None) };
     Ok(match (answers::result_as_answer(tx, &thread.id, &run)?, selection.select(tx)?) {
@@ -147,9 +164,11 @@ pub(super) fn apply(tx: &mut WriteTx, source: &EnvironmentId, feedback: &Feedbac
                 thread: caller.clone(),
                 grants: grants.as_slice().into(),
             };
-            let correlation_id = Some(text::clip(correlation_id, MAX_KEY_CHARS).into());
-            let draft = Draft { text: text::clip(text, MAX_MESSAGE_CHARS), correlation_id, ..Draft::default() };
-            answers::answer_with_result(tx, &Actor::writing(tx, &caller, None)?, (from, &id), Some(draft))
+            let actor = Actor::writing(tx, &caller, None)?;
+            let permit = actor.permit_answer(tx.read(), &tx.context.address(from), &id, false);
+            let content =
+                Content::in_chain(text::clip(text, MAX_MESSAGE_CHARS), text::clip(correlation_id, MAX_KEY_CHARS));
+            answers::answer_or_give_up(tx, permit, content, (from, &id), actor.address())
         }
     }
 }
@@ -161,7 +180,7 @@ fn tell_replier(tx: &mut WriteTx, reply: &OutboxMessage, reason: HeldReason) -> 
     if tx
         .db
         .get(&RUNS, &(thread.id.clone(), thread.run_count))?
-        .is_some_and(|run| run.message.kind == MessageKind::Notice)
+        .is_some_and(|run| run.message.kind() == MessageKind::Notice)
     {
         return Ok(());
     }
@@ -170,6 +189,6 @@ fn tell_replier(tx: &mut WriteTx, reply: &OutboxMessage, reason: HeldReason) -> 
         outbox::message_id(reply.number),
         reply.to
     );
-    let draft = Draft { text, correlation_id: Some(reply.correlation_id.clone()), ..Draft::default() };
-    mailbox::admit(tx, access::permit_notice(tx, &thread.id), draft).map(drop)
+    let content = Content::in_chain(text, &reply.correlation_id);
+    mailbox::admit(tx, access::permit_notice(tx, &thread.id), content).map(drop)
 }

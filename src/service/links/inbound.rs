@@ -17,14 +17,14 @@ use crate::{
         Code, ReadTx, Refusal, Result, Service, WriteTx,
         access::presented::{self, ORIGINS, Origin},
         audit::Event,
-        context::{digest, presence::Waiter},
+        context::{DomainEvent, digest, presence::Waiter},
         grants::{
             self, GrantState,
-            linked::{self, INBOUND, Inbound},
+            linked::{self, INBOUND, Inbound, LinkLimits},
         },
         mailbox::{
             outbox::{self, OutboxMessage},
-            results, runs,
+            runs,
         },
     },
     store::{
@@ -52,6 +52,7 @@ pub(crate) fn status(tx: ReadTx, source: &EnvironmentId) -> Result<LinkStatus> {
     for id in grants::verified(tx, &record)?.scope().projects().iter().filter(|_| state == GrantState::Active) {
         projects.extend(tx.db.get(&PROJECTS, id)?.map(|project| RemoteProject { id: project.id, name: project.name }));
     }
+    let limits = grants::verified(tx, &record)?.cap().map(LinkLimits::from).unwrap_or_default();
     let key_id = grants::verified(tx, &record)?.root_key_id();
     let root_keys = [(key_id, tx.db.need(&KEYS, &key_id.into())?.public_key)].into();
     let (paused, reason) = (tx.db.has(&PAUSE, &())?, record.revoked.and_then(|revoked| revoked.reason));
@@ -63,6 +64,7 @@ pub(crate) fn status(tx: ReadTx, source: &EnvironmentId) -> Result<LinkStatus> {
         projects,
         paused,
         reason,
+        limits,
     })
 }
 
@@ -84,7 +86,7 @@ fn synced_link(tx: ReadTx, source: &EnvironmentId, grant: &GrantId) -> Result<(I
 fn take_news(tx: &mut WriteTx, source: &EnvironmentId, sync: &Sync) -> Result<()> {
     let (link, record) = synced_link(tx.read(), source, &sync.link)?;
     sync.feedback.iter().try_for_each(|feedback| feedback::apply(tx, source, feedback))?;
-    outbox::drop_collected(tx, source, sync.highest_collected(), |message| sync.has_collected(message))?;
+    outbox::drop_collected(tx, source, sync.collected, |message| sync.has_collected(message))?;
     for notice in &sync.notices {
         let key = (link.grant.clone(), notice.grant.grant_id.clone());
         // Only grants under which a message came are kept, so notices cannot fill the disk.
@@ -103,9 +105,9 @@ fn take_news(tx: &mut WriteTx, source: &EnvironmentId, sync: &Sync) -> Result<()
             Event::by(actor(source), "link.grant_revoked").grant(link.grant.clone()).detail(detail).record(tx)?;
         }
     }
-    // A renewal comes as a new token for the grant that expired.
-    if sync.notices.iter().any(|notice| !notice.revoked) {
-        results::send_withheld(tx, &link.grant)?;
+
+    if !sync.notices.is_empty() {
+        tx.emit(DomainEvent::SourceGrantsChanged(source.clone()));
     }
     if let Some(cancel_queued) = sync.revoked {
         grants::revoke(tx, record, &actor(source), "the source's user revoked the link")?;
@@ -148,15 +150,15 @@ fn synced(tx: ReadTx, source: &EnvironmentId, sync: &Sync) -> Result<Synced> {
     for key in tx.db.scan(&OPEN_RUNS, &Owner::Grant(grant)).take(if live { MAX_HAND_OFFS } else { 0 }) {
         let key = key?;
         let (thread, run) = (tx.db.need(&THREADS, &key.0)?, tx.db.need(&RUNS, &key)?);
-        hand_offs.extend(run.message.sender.map(|sender| RemoteRun {
-            sender_thread_id: sender.address.thread,
-            grant_id: run.message.origin_grant,
+        hand_offs.extend(run.message.sender().map(|sender| RemoteRun {
+            sender_thread_id: sender.address.thread.clone(),
+            grant_id: run.message.origin_grant().cloned(),
             thread_id: thread.id,
             project_id: thread.project,
             title: thread.title,
-            run_id: run.id,
-            status: run.status,
-            held_reason: run.held,
+            run_id: run.id.clone(),
+            status: run.status(),
+            held_reason: run.held(),
         }));
     }
     // A project that was taken out of the link sends nothing more, not even the status of its runs.

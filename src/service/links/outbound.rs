@@ -18,7 +18,7 @@ use crate::{
         ReadTx, Refusal, Result, Service, WriteTx,
         access::presented::Presented,
         audit::Event,
-        context::{Context, input::MAX_NAME_CHARS},
+        context::{Context, DomainEvent, input::MAX_NAME_CHARS},
         grants::{
             self, GrantState, Terms, index,
             linked::{self, Backlog, OUTBOUND, Outbound, Peer},
@@ -66,6 +66,7 @@ fn adopt(link: &mut Outbound, context: &Context, status: &LinkStatus) -> Result<
     }
     link.token.clone_from(&status.token);
     link.paused = status.paused;
+    link.limits = status.limits.within(grant.scope());
     let offered = |id| status.projects.iter().find(|it| it.id == id).cloned();
     link.projects = grant.scope().projects().into_iter().filter_map(offered).collect();
     link.projects.iter_mut().for_each(|project| project.name = text::clip(&project.name, MAX_NAME_CHARS).into());
@@ -122,8 +123,7 @@ pub(crate) fn next_sync(tx: ReadTx, link: &Outbound, seen: Option<String>) -> Re
     let backlogs: Vec<_> = link.backlogs.iter().map(|it| sync_backlog(tx, link, it)).collect::<Result<_>>()?;
     Ok(Some(Sync {
         link: link.grant(tx.context)?.id().clone(),
-        collected: backlogs.iter().map(|backlog| backlog.collected).fold(link.collected, u64::min),
-        last_collected: (!backlogs.is_empty()).then_some(link.collected),
+        collected: link.collected,
         backlogs,
         feedback: feedback::unsent(tx, &link.peer.environment)?,
         watching: remote_handoffs::watching(tx, &link.peer.environment)?,
@@ -138,13 +138,7 @@ fn sync_backlog(tx: ReadTx, link: &Outbound, backlog: &Backlog) -> Result<SyncBa
     let mut full = false;
     if let Some(thread) = tx.db.get(&THREADS, &to)? {
         let sender = Address::new(link.peer.environment.clone(), from.clone());
-        let reply = Candidate {
-            kind: MessageKind::Reply,
-            crosses_projects: true,
-            ceiling: None,
-            steered: false,
-            may_run_unconfined: false,
-        };
+        let reply = Candidate::new(MessageKind::Reply, true, None);
         let planned =
             plan(reply, Trigger::Arrived(None), &Mailbox::for_arrival(tx, &thread, Some(&sender), Some(&grant))?);
         full = planned.is_err_and(|cause| cause != Undeliverable::Archived);
@@ -198,15 +192,18 @@ pub(in crate::service) fn end(
         Event::by(actor, "link.ended").detail(detail).record(tx)?;
         link.ended = Some(state);
     }
+    save(tx, link)?;
     let mut cancelled = 0;
     for id in tx.db.scan(&DERIVED, &environment).into_vec()? {
         if state == GrantState::Revoked {
             grants::revoke(tx, tx.db.need(&GRANTS, &id)?, actor, "its link was revoked")?;
+        } else if state == GrantState::Expired {
+            index::store_end(tx, &id)?;
         }
         cancelled += if cancel_queued { runs::cancel_under(tx, &id, None)? } else { 0 };
     }
     announce(tx, &environment);
-    save(tx, link).map(|()| cancelled)
+    Ok(cancelled)
 }
 
 /// Brings the link up to date. If its token has changed, each grant's own checks are appended to the new one.
@@ -220,6 +217,12 @@ pub(super) fn follow(tx: &mut WriteTx, link: &mut Outbound, status: &LinkStatus)
         let reason = status.reason.as_deref().map(|reason| text::clip(reason, MAX_NAME_CHARS).into());
         link.revoked = Some(Revoked { by: actor.clone(), reason });
     }
+    if status.state == GrantState::Expired {
+        // The two clocks may differ, and the destination's is the one that counts.
+        let own_end = link.grant(tx.context)?.token_scope().expires_at();
+        let by_limit = status.limits.ends_at.or(own_end.is_none().then_some(tx.now));
+        link.limits.ends_at = by_limit.map(|end| end.min(tx.now));
+    }
     if status.state != GrantState::Active {
         return end(tx, link, status.state, &actor, status.cancel_queued).map(drop);
     }
@@ -232,6 +235,12 @@ pub(super) fn follow(tx: &mut WriteTx, link: &mut Outbound, status: &LinkStatus)
     save(tx, link)?;
     if link.projects != old.projects || link.paused != old.paused {
         tx.db.announce(Change::Projects);
+    }
+    if link.limits != old.limits {
+        announce(tx, &environment);
+        for id in tx.db.scan(&DERIVED, &environment).into_vec()? {
+            tx.emit(DomainEvent::GrantChanged(id));
+        }
     }
     if link.token == old.token {
         return Ok(());
@@ -299,10 +308,11 @@ impl Service {
                 backlogs: Vec::new(),
                 ended: None,
                 revoked: None,
-                paused: false,
+                paused: false, limits: Default::default(),
                 unsent_revoke: None,
             };
-            let grant = adopt(&mut link, tx.context, &status)?;
+            adopt(&mut link, tx.context, &status)?;
+let grant = link.grant(tx.context)?;
             if status.state != GrantState::Active || grant.check_live(&tx.read(), tx.now).is_err() {
                 return Err(Refusal::conflict("the link that this invite made has ended; make a new invite"));
             }

@@ -16,7 +16,10 @@ use crate::{
         Refusal, Result,
         access::presented::Presented,
         context::input::{self, MAX_NAME_CHARS},
-        grants::{GrantState, linked::Endpoint},
+        grants::{
+            GrantState,
+            linked::{Endpoint, LinkLimits},
+        },
         mailbox::outbox::OutboxMessage,
     },
 };
@@ -54,6 +57,8 @@ pub(crate) struct LinkStatus {
     pub paused: bool,
     /// Why it was revoked.
     pub reason: Option<String>,
+    #[serde(default)]
+    pub limits: LinkLimits,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -102,11 +107,9 @@ pub(crate) struct Notice {
 pub(crate) struct Sync {
     /// The id in the link's token, so that a late request about an old link cannot touch a new one.
     pub link: GrantId,
-    /// Every message up to this number is stored at the source.
+    /// Every message up to this number is stored at the source, but for those that `backlogs` names.
     pub collected: u64,
-    /// Given with `backlogs`: up to this number, only the messages that they name are not stored.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub last_collected: Option<u64>,
+
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub backlogs: Vec<SyncBacklog>,
     #[serde(default)]
@@ -185,12 +188,8 @@ impl Sync {
         self.backlogs.iter().find(|it| it.from == message.from.thread_id && it.to == message.to)
     }
 
-    pub fn highest_collected(&self) -> u64 {
-        self.last_collected.unwrap_or(self.collected)
-    }
-
     pub fn has_collected(&self, message: &OutboxMessage) -> bool {
-        message.number <= self.backlog_of(message).map_or(self.highest_collected(), |backlog| backlog.collected)
+        message.number <= self.backlog_of(message).map_or(self.collected, |backlog| backlog.collected)
     }
 
     pub fn wants(&self, message: &OutboxMessage) -> bool {

@@ -17,7 +17,7 @@ use crate::{
         context::{Context, counters::Counted, digest},
         grants::linked::{OUTBOUND, Outbound},
         identity::credentials::ThreadCredential,
-        mailbox::{Receipt, answers, retry::Retry, runs},
+        mailbox::{Receipt, answers, budgets, retry::Retry, runs},
     },
     store::{
         Table,
@@ -117,9 +117,13 @@ impl RemoteCall {
         Ok(Prepared { link: tx.db.need(&OUTBOUND, &self.environment)?, caller, project_name, grants })
     }
 
-    /// The destination's refusal, with any limit here that narrowed the caller's ceiling.
-    pub fn name_limits(context: &Context, refusal: Refusal) -> Refusal {
-        let limits = &context.config.limits;
+    /// The destination's refusal, with the caller's own modes and any limit here that narrowed its ceiling.
+    pub fn name_causes(&self, tx: ReadTx, refusal: Refusal) -> Refusal {
+        let limits = &tx.context.config.limits;
+        let refusal = match self.credential.active_thread(tx) {
+            Ok(thread) => refusal.naming_callers_modes(thread.modes.as_caller(limits)),
+            Err(_) => refusal,
+        };
         let in_force = match refusal.code {
             Code::RuntimeModeEscalationDenied => vec![
                 limits.max_runtime_mode.map(|most| format!("max_runtime_mode is {most}")),
@@ -162,6 +166,11 @@ impl RemoteCall {
         self.action.needs().contains(&Operation::Wait)
     }
 
+    /// Whether it counts against the caller's allowance.
+    fn is_self_caused(&self) -> bool {
+        self.wants_result() || self.action.starts()
+    }
+
     /// Records a send before it leaves, so that an answer to it is taken even if its receipt never comes.
     pub fn begin_send(&self, tx: &mut WriteTx, message: &Outgoing) -> Result<Sending> {
         let (sender, retry) = (self.credential.active_thread(tx.read())?, message.retry.as_ref());
@@ -175,6 +184,9 @@ impl RemoteCall {
         let correlation_id = given.map_or_else(|| runs::correlation_id_for(tx.read(), Some(&sender)), Ok)?;
         let prepared = Box::new(self.prepare(tx.read())?);
 
+        if !again && self.is_self_caused() {
+            budgets::spend(tx, &sender.id)?;
+        }
         Retry::keep(retry, tx, &None::<Receipt>)?;
         for grant in &prepared.grants {
             tx.db.put(&MESSAGED_REMOTELY, &(grant.grant_id.clone(), message.to.clone(), key.1.clone()), &())?;
@@ -209,7 +221,12 @@ impl RemoteCall {
         if receipt.is_none() || !self.wants_result() {
             tx.db.remove(&TICKETS, &(self.environment.clone(), message.ticket.clone()))?;
         }
-        let Some(receipt) = receipt else { return Retry::release(message.retry.as_ref(), tx) };
+        let Some(receipt) = receipt else {
+            if self.is_self_caused() {
+                budgets::refund(tx, self.credential.thread())?;
+            }
+            return Retry::release(message.retry.as_ref(), tx);
+        };
         if let Some(grant) = &receipt.grant_id {
             tx.db.put(&MESSAGED_REMOTELY, &(grant.clone(), message.to.clone(), String::new()), &())?;
         }

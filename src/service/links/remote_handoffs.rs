@@ -81,9 +81,9 @@ pub(super) fn ended_among(
             .filter(|run| run.message.requester().is_some_and(|it| it.environment == *source));
         let (project_id, status, completed_at) = match (run, tx.db.get(&THREADS, thread_id)?) {
             (Some(run), Some(thread))
-                if run.status.has_ended() && projects.iter().any(|it| it.id == thread.project) =>
+                if run.status().has_ended() && projects.iter().any(|it| it.id == thread.project) =>
             {
-                (Some(thread.project), run.status, run.completed_at)
+                (Some(thread.project), run.status(), run.completed_at())
             }
             (Some(_), Some(_)) => continue,
             _ => (None, RunStatus::Cancelled, None),

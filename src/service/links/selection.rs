@@ -16,7 +16,7 @@ use crate::{
 /// the caller's.
 pub(super) fn caller(tx: ReadTx, thread: &Thread) -> RemoteThread {
     let limits = &tx.context.config.limits;
-    RemoteThread::new(thread, limits.cap_thread(thread.sender_modes()).meet(limits.grant_ceiling()))
+    RemoteThread::new(thread, thread.modes.as_caller(limits).meet(limits.grant_ceiling()))
 }
 
 pub(super) struct Selection<'a> {

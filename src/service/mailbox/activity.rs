@@ -26,7 +26,7 @@ pub(crate) struct Activity {
 }
 
 pub(crate) fn of(tx: ReadTx, thread: &ThreadId, run: &Run) -> Result<Activity> {
-    let stored = run.started_at.map(|_| tx.db.get(&ACTIVITY, &(thread.clone(), run.ordinal))).transpose()?;
+    let stored = run.started_at().map(|_| tx.db.get(&ACTIVITY, &(thread.clone(), run.ordinal))).transpose()?;
     Ok(stored.flatten().unwrap_or_default())
 }
 

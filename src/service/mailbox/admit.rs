@@ -4,20 +4,23 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
-    handoffs, outbox,
+    budgets, handoffs, outbox,
     plan::{Candidate, Mailbox, Plan, Trigger, plan},
     questions, queue, runs, timeline,
 };
 use crate::{
     model::{
-        Asked, EnvironmentId, GrantId, HeldReason, Message, MessageKind, Modes, Run, RunId, RunStatus, Sender,
-        Subscriber, ThreadId, Timestamp, random_suffix, string_enum,
+        Address, Body, Ending, EnvironmentId, GrantId, HeldReason, Message, Modes, Run, RunId, RunState, RunStatus,
+        Sender, Subscriber, ThreadId, Timestamp, string_enum,
     },
     service::{
         Result, WriteTx,
-        access::{Deliver, Permit, presented},
+        access::{Deliver, Permit, StartThread, presented},
         audit::Event,
-        context::{input, threads},
+        context::{
+            input,
+            threads::{self, OpenThread},
+        },
         grants::index,
     },
     store::tables::THREADS,
@@ -53,137 +56,169 @@ pub(crate) struct Receipt {
     pub branch: Option<Option<String>>,
 }
 
-/// The content of a message. Its author, its recipient and its ceiling are the permit's.
-#[derive(Default)]
-pub(in crate::service) struct Draft<'a> {
+/// What a permit's holder adds to it.
+pub(in crate::service) struct Content<'a> {
     pub text: &'a str,
     /// Without one, the message starts a new chain.
     pub correlation_id: Option<String>,
-    /// The run that a result is of, or the question that an answer is to. And whether a third thread steered that run.
-    pub in_reply_to: Option<RunId>,
-    pub steered: bool,
-    /// What a sender in another environment calls the send: this one, or the one that a result answers.
+    /// What a sender in another environment calls the send: this one, or the one that a result or a question is about.
     pub ticket: Option<String>,
-    /// Threads that the user lets the recipient read.
-    pub attached: Vec<ThreadId>,
-    /// For a question: where it was asked, and whether it is the first in a run whose result the recipient asked for.
-    pub question: Option<Asked>,
-    pub expected: bool,
-    /// It answers a question that the recipient's active run asked.
-    pub is_answer: bool,
+}
+
+impl<'a> Content<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self { text, correlation_id: None, ticket: None }
+    }
+
+    /// For a message that continues the chain `correlation_id`.
+    pub fn in_chain(text: &'a str, correlation_id: &str) -> Self {
+        Self { text, correlation_id: Some(correlation_id.into()), ticket: None }
+    }
 }
 
 /// Plans the message and stores it. A refusal writes nothing.
 pub(in crate::service) fn admit<'tx>(
     tx: &mut WriteTx<'tx>,
     permit: Permit<'tx, Deliver>,
-    mut draft: Draft,
+    content: Content,
 ) -> Result<Receipt> {
-    let (crosses_projects, sender) = (permit.grant_id().is_some(), permit.author.sender());
-    let kind = if draft.is_answer { MessageKind::Answer } else { permit.kind };
-    let candidate = Candidate {
-        kind,
-        crosses_projects,
-        ceiling: permit.ceiling,
-        steered: draft.steered,
-        may_run_unconfined: false,
-    }
-    .expected(draft.expected);
-    let correlation_id = draft.correlation_id.take().unwrap_or_else(runs::new_correlation_id);
-    let mut receipt = Receipt {
-        thread_id: permit.to.thread.clone(),
-        environment_id: None,
-        message_id: format!("msg_{}", random_suffix()),
-        run_id: None,
-        status: RunStatus::Queued,
-        delivery: Delivery::Queued,
-        held_reason: None,
-        correlation_id: correlation_id.clone(),
-        last_seen_at: None,
-        grant_id: permit.callers_grant_id(),
-        branch: None,
-    };
-    if !tx.context.is_local(&permit.to) {
-        // Only the limits apply here. The source plans the message again when it collects it.
-        let queued_by_sender = outbox::waiting_from(tx.read(), &permit)?;
-        plan(
-            candidate,
-            Trigger::Arrived(permit.mode),
-            &Mailbox { queued_by_sender, ..Mailbox::empty(Modes::NARROWEST) },
-        )?;
-        let question = draft.question.map(|asked| (asked.run, draft.ticket.clone()));
-        let number =
-            outbox::post(tx, &permit, draft.text, correlation_id, draft.in_reply_to.zip(draft.ticket), question)?;
-        let run_id = (kind == MessageKind::Question).then(|| RunId::of_remote_question(number));
-        return Ok(Receipt {
-            message_id: outbox::message_id(number),
-            run_id,
-            environment_id: Some(permit.to.environment.clone()),
-            ..receipt
-        });
-    }
+    let is_self_caused = permit.wants_result;
+    admit_counting(tx, permit, content, is_self_caused)
+}
 
-    let thread = &mut threads::find(tx.read(), &permit.to.thread)?;
-    let mailbox = Mailbox::for_arrival(tx.read(), thread, sender.map(|it| &it.address), permit.grant_id())?;
+/// As `admit`, for the first message of a thread that its author has just started.
+pub(in crate::service) fn admit_first<'tx>(
+    tx: &mut WriteTx<'tx>,
+    permit: Permit<'tx, StartThread>,
+    content: Content,
+) -> Result<Receipt> {
+    admit_counting(tx, permit.into_first_message(), content, true)
+}
+
+/// `is_self_caused` says that the message counts against its author's allowance. Another environment counts its own.
+fn admit_counting<'tx>(
+    tx: &mut WriteTx<'tx>,
+    permit: Permit<'tx, Deliver>,
+    content: Content,
+    is_self_caused: bool,
+) -> Result<Receipt> {
+    let correlation_id = content.correlation_id.clone().unwrap_or_else(runs::new_correlation_id);
+    let receipt = if tx.context.is_local(&permit.to) {
+        threads::update(tx, &permit.to.thread, |tx, thread| store(tx, thread, &permit, content, correlation_id))?
+    } else {
+        post(tx, &permit, content, correlation_id)?
+    };
+    if let Some(author) = author(&permit).filter(|author| is_self_caused && tx.context.is_local(author)) {
+        budgets::spend(tx, &author.thread)?;
+    }
+    Ok(receipt)
+}
+
+fn author(deliver: &Deliver) -> Option<&Address> {
+    deliver.body.source().map(|from| &from.sender.address)
+}
+
+impl Receipt {
+    fn queued(permit: &Permit<Deliver>, message_id: String, correlation_id: String) -> Self {
+        Self {
+            thread_id: permit.to.thread.clone(),
+            environment_id: None,
+            message_id,
+            run_id: None,
+            status: RunStatus::Queued,
+            delivery: Delivery::Queued,
+            held_reason: None,
+            correlation_id,
+            last_seen_at: None,
+            grant_id: permit.callers_grant_id(),
+            branch: None,
+        }
+    }
+}
+
+/// Puts a message for a link's source in the outbox. Only the queue's limits apply here, since the source plans the
+/// message again when it collects it.
+fn post(tx: &mut WriteTx, permit: &Permit<Deliver>, content: Content, correlation_id: String) -> Result<Receipt> {
+    let mailbox =
+        Mailbox { queued_by_sender: outbox::waiting_from(tx.read(), permit)?, ..Mailbox::empty(Modes::NARROWEST) };
+    plan(Candidate::permitted(permit), Trigger::Arrived(permit.mode), &mailbox)?;
+    let number = outbox::post(tx, permit, content.text, correlation_id.clone(), content.ticket)?;
+    Ok(Receipt {
+        run_id: matches!(permit.body, Body::Question { .. }).then(|| RunId::of_remote_question(number)),
+        environment_id: Some(permit.to.environment.clone()),
+        ..Receipt::queued(permit, outbox::message_id(number), correlation_id)
+    })
+}
+
+/// Puts a message in the queue of a thread here, or into its active run.
+fn store(
+    tx: &mut WriteTx,
+    thread: &mut OpenThread,
+    permit: &Permit<Deliver>,
+    content: Content,
+    correlation_id: String,
+) -> Result<Receipt> {
+    let candidate = Candidate::permitted(permit);
+    let mailbox = Mailbox::for_arrival(tx.read(), thread, author(permit), permit.grant_id())?;
     let plan = plan(candidate, Trigger::Arrived(permit.mode), &mailbox)?;
     queue::count_towards_loop_limit(thread, candidate);
-    give_right_to_reply(tx, &permit)?;
-    let subscriber = sender.filter(|_| permit.wants_result).map(|sender| Subscriber {
-        address: sender.address.clone(),
-        correlation_id: correlation_id.clone(),
-        ticket: permit.origin().and(draft.ticket),
-    });
-    let message = Message {
-        id: receipt.message_id.clone(),
-        kind,
-        text: timeline::store_text(tx, thread, draft.text)?,
-        sender: sender.cloned(),
-        grant: permit.grant_id().cloned(),
-        correlation_id,
-        in_reply_to: draft.in_reply_to,
-        attached: draft.attached,
-        origin_grant: permit.origin().map(|origin| origin.grant_id.clone()),
-        question: draft.question,
-    };
+    give_right_to_reply(tx, permit)?;
 
-    let mut run = queue::new_run(tx, thread, message, candidate.ceiling, subscriber);
-    match plan {
-        Plan::Steer => (run, receipt.delivery) = (runs::steer(tx, thread, run)?, Delivery::Steered),
-        Plan::Restart => {
-            let why = sender.map(|it| format!("thread {} restarted it with a new message", it.address.thread));
-            runs::end_active(tx, thread, RunStatus::Interrupted, why.as_deref())?;
-            (run.place, receipt.delivery) = (queue::first_place(thread), Delivery::Restarted);
-            queue::add(tx, thread, &run)?;
-        }
-        Plan::Hold(reason) => {
-            (run.held, receipt.held_reason) = (Some(reason), Some(reason));
-            queue::add(tx, thread, &run)?;
-        }
-        // Its host starts it, once the transaction's events are dispatched.
-        Plan::Queue | Plan::Start => queue::add(tx, thread, &run)?,
-    }
-    threads::save(tx, thread)?;
-    match (kind, sender) {
-        (MessageKind::Send, Some(sender)) => handoffs::add(tx, &sender.address, thread, &run)?,
-        (MessageKind::Question, _) => questions::open(tx, &thread.id, &run)?,
+    let subscriber = author(permit).filter(|_| permit.wants_result).map(|address| Subscriber {
+        address: address.clone(),
+        correlation_id: correlation_id.clone(),
+        ticket: permit.origin().and(content.ticket),
+    });
+    let text = timeline::store_text(tx, thread, content.text)?;
+    let message = Message::new(text, correlation_id.clone(), permit.body.clone());
+    let queued = Receipt::queued(permit, message.id.clone(), correlation_id);
+    let new = queue::new_run(tx, thread, message, permit.ceiling, subscriber);
+    let (run, delivery) = carry_out(tx, thread, new, plan)?;
+
+    match &permit.body {
+        Body::Task { from, .. } => handoffs::add(tx, &from.sender.address, thread, &run)?,
+        Body::Question { .. } => questions::open(tx, &thread.id, &run)?,
         _ => {}
     }
-    if let Some(sender) = sender.filter(|_| crosses_projects) {
-        record(tx, sender, &thread.id, &run, draft.text)?;
+    if let Some(from) = permit.body.source().filter(|from| from.grant.is_some()) {
+        record(tx, &from.sender, &thread.id, &run, content.text)?;
     }
-    let last_seen_at = tx.context.presence.last_seen(&thread.id);
-    Ok(Receipt { run_id: Some(run.id), status: run.status, last_seen_at, ..receipt })
+    Ok(Receipt {
+        status: run.status(),
+        held_reason: run.held(),
+        run_id: Some(run.id),
+        delivery,
+        last_seen_at: tx.context.presence.last_seen(&thread.id),
+        ..queued
+    })
+}
+
+/// Gives the run that has the message of `new`. Its host starts a queued one, once the transaction's events are dispatched.
+fn carry_out(tx: &mut WriteTx, thread: &mut OpenThread, mut new: Run, plan: Plan) -> Result<(Run, Delivery)> {
+    let delivery = match plan {
+        Plan::Steer => return Ok((runs::steer(tx, thread, new)?, Delivery::Steered)),
+        Plan::Restart => {
+            let why =
+                new.message.sender().map(|it| format!("thread {} restarted it with a new message", it.address.thread));
+            runs::end_active(tx, thread, Ending::Interrupted, why.as_deref())?;
+            new.place = queue::first_place(thread);
+            Delivery::Restarted
+        }
+        Plan::Hold(_) | Plan::Queue | Plan::Start => Delivery::Queued,
+    };
+    new.state = RunState::Queued { holds: plan.holds() };
+    queue::add(tx, thread, &new)?;
+    Ok((new, delivery))
 }
 
 fn give_right_to_reply(tx: &mut WriteTx, permit: &Permit<Deliver>) -> Result<()> {
-    let (MessageKind::Send, Some(grant), Some(sender)) = (permit.kind, permit.grant_id(), permit.author.sender())
-    else {
+    let (true, Some(grant), Some(holder)) = (permit.is_from_holder, permit.grant_id(), author(permit)) else {
         return Ok(());
     };
     if let Some(origin) = permit.origin() {
         presented::remember(tx, grant, origin)?;
     }
-    index::add_reply_right(tx, grant, &permit.to.thread, &sender.address, permit.origin().map(|it| &it.grant_id))
+    index::add_reply_right(tx, grant, &permit.to.thread, holder, permit.origin().map(|it| &it.grant_id))
 }
 
 /// The audit entry of a message that crossed projects.
@@ -191,12 +226,12 @@ fn record(tx: &mut WriteTx, sender: &Sender, thread: &ThreadId, run: &Run, text:
     let message = &run.message;
     let sending = tx.db.get(&THREADS, &sender.address.thread)?.filter(|_| tx.context.is_local(&sender.address));
     let detail = json!({
-        "messageId": message.id, "runId": run.id, "senderProjectId": sender.project, "heldReason": run.held,
-        "senderRunId": message.in_reply_to.clone().or_else(|| sending?.active_run),
+        "messageId": message.id, "runId": run.id, "senderProjectId": sender.project, "heldReason": run.held(),
+        "senderRunId": message.in_reply_to().cloned().or_else(|| sending?.active_run),
     });
-    Event::by_thread(&sender.address, &format!("message.{}", message.kind))
+    Event::by_thread(&sender.address, &format!("message.{}", message.kind()))
         .thread(tx.context.address(thread))
-        .grant(message.grant.clone())
+        .grant(message.grant().cloned())
         .correlation(&message.correlation_id)
         .detail(detail)
         .record_about(tx, text)

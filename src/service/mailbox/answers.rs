@@ -1,143 +1,83 @@
 //! The asker's side of a question: asking it, and getting its answer.
 //!
-//! An answer is admitted to the asker's queue like any message. `handoff_ask` takes it from there into the active run.
+//! An answer is admitted to the asker's queue like any message. `handoff_ask` takes it from there into the run that asked.
 //! If that never happens, it starts a run of its own, so none is lost.
 
-use serde::{Deserialize, Serialize};
-
 use super::{
-    admit::{Draft, Receipt, admit},
+    admit::{Content, Receipt, admit},
     plan::{Candidate, Mailbox, Plan, Trigger, plan},
     questions, queue, runs, timeline,
 };
 use crate::{
-    model::{Address, Asked, HeldReason, ItemType, MessageKind, Run, RunId, RunStatus, SendMode, Thread, ThreadId},
+    model::{Address, ItemType, Run, RunId, RunStatus, Thread, ThreadId},
     service::{
         Code, ReadTx, Refusal, Result, WriteTx,
-        access::{Actor, Deliver, Permit},
-        context::{digest, threads},
+        access::{self, Actor, Deliver, Permit},
+        context::{
+            digest,
+            questions::{self as records, BY_RUN, Progress, QUESTIONS, Question},
+            threads::{self, OpenThread},
+        },
     },
     store::{
-        Change, Table,
+        Change,
         tables::{self, RUNS},
     },
 };
 
-/// By asker and the question's id.
-pub(crate) static ASKED: Table<(ThreadId, RunId), AskedQuestion> = Table::new("asked_questions");
-/// By the asker's run: the questions that were open when it last asked one, each with the digest of its text.
-pub(crate) static HAS_ASKED: Table<(ThreadId, u64), Vec<(RunId, String)>> = Table::new("runs_that_asked");
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct AskedQuestion {
-    pub to: Address,
-    /// The asker's run.
-    run: RunId,
-    pub progress: Progress,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) enum Progress {
-    /// For a question to another environment, with the last that it said of a hold.
-    Open(Option<HeldReason>),
-    /// The ordinal of the run in the asker's queue that holds the answer.
-    Answered(u64),
-    /// The question's run ended, and gave no answer that could be delivered.
-    Unanswered,
-}
-
 /// Puts a question to the sender of the caller's active run, and gives its id. One that is still open is not put
 /// twice.
-pub(in crate::service) fn ask<'tx>(
-    tx: &mut WriteTx<'tx>,
-    actor: &Actor<'tx>,
-    asker: &Thread,
-    text: &str,
-) -> Result<RunId> {
-    let run = runs::active(tx.read(), asker)?.filter(|run| run.message.kind == MessageKind::Send);
-    let Some((to, run)) = run.and_then(|run| Some((run.message.requester()?.clone(), run))) else {
-        return Err(Refusal::invalid(
-            "You are not working on a task that another thread sent, so there is no sender to ask. Put the question in \
-             your answer.",
-        ));
-    };
-    let permit = actor.permit_ask(tx.read(), &to)?;
-    let subscriber = run.subscribers.iter().find(|it| it.address == to);
-    let earlier = tx.db.get(&HAS_ASKED, &(asker.id.clone(), run.ordinal))?;
-    let (is_first, text_digest, mut open) = (earlier.is_none(), digest(text), Vec::new());
-    for (id, asked_digest) in earlier.unwrap_or_default() {
-        match tx.db.need(&ASKED, &(asker.id.clone(), id.clone()))?.progress {
+pub(in crate::service) fn ask<'tx>(tx: &mut WriteTx<'tx>, actor: &Actor<'tx>, text: &str) -> Result<RunId> {
+    let (permit, task) = actor.permit_question(tx.read())?;
+    let asker = &actor.address().thread;
+    let text_digest = digest(text);
+    let mut open = Vec::new();
+    for (id, asked_digest) in tx.db.get(&BY_RUN, &(asker.clone(), task.ordinal))?.unwrap_or_default() {
+        match tx.db.need(&QUESTIONS, &(asker.clone(), id.clone()))?.progress {
             Progress::Open(_) if asked_digest == text_digest => return Ok(id),
             Progress::Open(_) => open.push((id, asked_digest)),
             Progress::Answered(_) | Progress::Unanswered => {}
         }
     }
-    let draft = Draft {
-        text,
-        correlation_id: Some(run.message.correlation_id.clone()),
-        question: Some(Asked { run: run.id.clone(), number: None }),
-        expected: is_first && subscriber.is_some(),
-        ticket: subscriber.and_then(|it| it.ticket.clone()),
-        ..Draft::default()
-    };
-    let id = admit(tx, permit, draft)?.run_id.ok_or_else(Refusal::no_such_run)?;
+    let to = permit.to.clone();
+    let ticket = task.subscriber(&to).and_then(|it| it.ticket.clone());
+    let content = Content { ticket, ..Content::in_chain(text, &task.message.correlation_id) };
+    let id = admit(tx, permit, content)?.run_id.ok_or_else(Refusal::no_such_run)?;
     open.push((id.clone(), text_digest));
-    tx.db.put(&HAS_ASKED, &(asker.id.clone(), run.ordinal), &open)?;
-    tx.db.put(
-        &ASKED,
-        &(asker.id.clone(), id.clone()),
-        &AskedQuestion { to, run: run.id, progress: Progress::Open(None) },
-    )?;
+    tx.db.put(&BY_RUN, &(asker.clone(), task.ordinal), &open)?;
+    let question = Question { to, run: task.id, progress: Progress::Open(None) };
+    tx.db.put(&QUESTIONS, &(asker.clone(), id.clone()), &question)?;
     // The sender may be waiting on the asker.
-    tx.db.announce(Change::Thread(asker.id.clone()));
+    tx.db.announce(Change::Thread(asker.clone()));
     Ok(id)
 }
 
-/// The open question `id` that `asker` put to `answerer`.
-pub(in crate::service) fn find_open(
-    tx: ReadTx,
-    asker: &Address,
-    answerer: &Address,
-    id: &str,
-) -> Result<(RunId, AskedQuestion)> {
-    if let Ok(id) = id.parse::<RunId>()
-        && tx.context.is_local(asker)
-        && let Some(asked) = tx.db.get(&ASKED, &(asker.thread.clone(), id.clone()))?
-        && asked.to == *answerer
-        && matches!(asked.progress, Progress::Open(_))
-    {
-        return Ok((id, asked));
-    }
-    Err(questions::not_open())
-}
-
-/// Admits the answer to a question from `find_open`, and keeps the question from starting a run afterwards. While the
-/// run that asked is active, the receipt names that run, since it is the one to wait for.
+/// Admits the answer to a question, and keeps the question from starting a run afterwards. While the run that asked is
+/// active, the receipt names that run, since it is the one to wait for.
 pub(in crate::service) fn answer<'tx>(
     tx: &mut WriteTx<'tx>,
     permit: Permit<'tx, Deliver>,
-    (id, asked): (RunId, AskedQuestion),
-    draft: Draft,
+    content: Content,
 ) -> Result<Receipt> {
-    let asker = threads::find(tx.read(), &permit.to.thread)?;
-    let asking = runs::active(tx.read(), &asker)?.filter(|run| run.id == asked.run);
-    let mut receipt = admit(tx, permit, Draft { is_answer: asking.is_some(), in_reply_to: Some(id.clone()), ..draft })?;
+    let key = (permit.to.thread.clone(), permit.body.in_reply_to().ok_or_else(records::not_open)?.clone());
+    let question = tx.db.need(&QUESTIONS, &key)?;
+    let mut receipt = admit(tx, permit, content)?;
     let ordinal = receipt.run_id.as_ref().and_then(RunId::ordinal).ok_or_else(Refusal::no_such_run)?;
-    if tx.context.is_local(&asked.to) {
-        mark_answered(tx, &asked.to.thread, &id)?;
+    if tx.context.is_local(&question.to) {
+        mark_answered(tx, &question.to.thread, &key.1)?;
     }
-    tx.db.put(&ASKED, &(asker.id, id), &AskedQuestion { progress: Progress::Answered(ordinal), ..asked })?;
-    if let Some(run) = asking {
-        (receipt.run_id, receipt.status) = (Some(run.id), run.status);
+    if let Some(asking) = tables::run(tx.read().db, &key.0, &question.run)?.filter(|run| run.status().is_active()) {
+        receipt.status = asking.status();
+        receipt.run_id = Some(asking.id);
     }
+    tx.db.put(&QUESTIONS, &key, &Question { progress: Progress::Answered(ordinal), ..question })?;
     Ok(receipt)
 }
 
 /// Closes the question `id` in the mailbox of `answerer`, and takes it out of the queue if it is still there.
 pub(crate) fn mark_answered(tx: &mut WriteTx, answerer: &ThreadId, id: &RunId) -> Result<()> {
     let Some(mut question) = tables::run(tx.read().db, answerer, id)? else { return Ok(()) };
-    if questions::close(tx, answerer, &question)? && question.status == RunStatus::Queued {
+    if questions::close(tx, answerer, &question)? && question.status() == RunStatus::Queued {
         threads::update(tx, answerer, |tx, thread| runs::settle(tx, thread, &mut question))?;
     }
     Ok(())
@@ -146,7 +86,7 @@ pub(crate) fn mark_answered(tx: &mut WriteTx, answerer: &ThreadId, id: &RunId) -
 /// Ends the questions of `run`, which its sender has cancelled. An answer to one would set the asker to work again.
 pub(super) fn abandon(tx: &mut WriteTx, asker: &ThreadId, run: &Run) -> Result<()> {
     let Some(sender) = run.message.requester() else { return Ok(()) };
-    for (id, _) in tx.db.get(&HAS_ASKED, &(asker.clone(), run.ordinal))?.unwrap_or_default() {
+    for (id, _) in tx.db.get(&BY_RUN, &(asker.clone(), run.ordinal))?.unwrap_or_default() {
         set_progress(tx, asker, sender, &id, Progress::Unanswered)?;
     }
     if tx.context.is_local(sender) {
@@ -169,45 +109,53 @@ pub(in crate::service) fn set_progress(
     id: &RunId,
     progress: Progress,
 ) -> Result<()> {
-    match find_open(tx.read(), &tx.context.address(asker), to, id.as_str()) {
-        Ok((id, asked)) => tx.db.put(&ASKED, &(asker.clone(), id), &AskedQuestion { progress, ..asked })?,
-        Err(closed) if closed.code == Code::RunNotFound => {}
-        Err(fault) => return Err(fault),
+    if let Some(question) = records::get_open(tx.read(), &tx.context.address(asker), to, id)? {
+        tx.db.put(&QUESTIONS, &(asker.clone(), id.clone()), &Question { progress, ..question })?;
     }
     tx.db.announce(Change::Thread(asker.clone()));
     Ok(())
 }
 
-/// Sends `text`, the result of the question's own run, as the answer. It is checked as a send by `answerer`. If there is
-/// no text or the send is refused, the asker learns that no answer will come.
-pub(in crate::service) fn answer_with_result<'tx>(
-    tx: &mut WriteTx<'tx>,
-    answerer: &Actor<'tx>,
-    (asker, id): (&ThreadId, &RunId),
-    draft: Option<Draft>,
+/// Sends the result of `question`, an ended run of `answerer`'s, as the answer to a thread here.
+pub(in crate::service) fn answer_from_run(
+    tx: &mut WriteTx,
+    answerer: &ThreadId,
+    asker: &Address,
+    question: &Run,
 ) -> Result<()> {
-    let send = |tx: &mut WriteTx<'tx>, draft| {
-        let to = tx.context.address(asker);
-        let question = find_open(tx.read(), &to, answerer.address(), id.as_str())?;
-        let permit = answerer.permit_send(tx.read(), &to, Some(SendMode::Queue), false)?;
-        answer(tx, permit, question, draft)
+    let from = tx.context.address(answerer);
+    let Some(text) = result_as_answer(tx.read(), answerer, question)? else {
+        return set_progress(tx, &asker.thread, &from, &question.id, Progress::Unanswered);
     };
-    match draft.map(|draft| send(tx, draft)) {
-        Some(Ok(_)) => Ok(()),
-        Some(Err(fault)) if fault.code == Code::Unavailable => Err(fault),
-        Some(Err(_)) | None => set_progress(tx, asker, answerer.address(), id, Progress::Unanswered),
+    let permit = access::permit_answer_from_run(tx, threads::find(tx.read(), answerer)?, question, asker);
+    let content = Content::in_chain(&text, &question.message.correlation_id);
+    answer_or_give_up(tx, permit, content, (&asker.thread, &question.id), &from)
+}
+
+/// Admits an answer whose author cannot be told of a refusal. If there is one, the asker learns that no answer will come.
+pub(in crate::service) fn answer_or_give_up<'tx>(
+    tx: &mut WriteTx<'tx>,
+    permit: Result<Permit<'tx, Deliver>>,
+    content: Content,
+    (asker, id): (&ThreadId, &RunId),
+    answerer: &Address,
+) -> Result<()> {
+    match permit.and_then(|permit| answer(tx, permit, content)) {
+        Ok(_) => Ok(()),
+        Err(fault) if fault.code == Code::Unavailable => Err(fault),
+        Err(_) => set_progress(tx, asker, answerer, id, Progress::Unanswered),
     }
 }
 
 /// The answer that a question's own run gives, if it gives one.
 pub(in crate::service) fn result_as_answer(tx: ReadTx, answerer: &ThreadId, question: &Run) -> Result<Option<String>> {
-    let result = question.result.filter(|_| question.status == RunStatus::Completed);
+    let result = question.result().filter(|_| question.status() == RunStatus::Completed);
     Ok(result.map(|text| timeline::text(tx, answerer, text)).transpose()?.filter(|text| !text.is_empty()))
 }
 
 /// `Queue` if the answer is to stay as it is.
 fn plan_taking(tx: ReadTx, asker: &Thread, answer: &Run) -> Result<Plan> {
-    if answer.status != RunStatus::Queued || answer.held.is_some() {
+    if answer.status() != RunStatus::Queued || answer.held().is_some() {
         return Ok(Plan::Queue);
     }
     Ok(plan(Candidate::stored(answer), Trigger::Due, &Mailbox::of(tx, asker)?)?)
@@ -218,21 +166,24 @@ pub(crate) fn is_due(tx: ReadTx, asker: &Thread, answer: &Run) -> Result<bool> {
     Ok(plan_taking(tx, asker, answer)? != Plan::Queue)
 }
 
-/// Moves an answer that may start from the queue into the asker's active run.
-pub(in crate::service) fn take(tx: &mut WriteTx, asker: &mut Thread, ordinal: u64) -> Result<()> {
+/// Moves the answer to the question `id` from the queue into the run that asked, if that is active and the answer may start.
+pub(in crate::service) fn take(tx: &mut WriteTx, asker: &mut OpenThread, id: &RunId) -> Result<()> {
+    let Some(Question { run: asking, progress: Progress::Answered(ordinal), .. }) =
+        records::get(tx.read(), &asker.id, id)?
+    else {
+        return Ok(());
+    };
+    let Some(mut run) = runs::active(tx.read(), asker)?.filter(|run| run.id == asking) else { return Ok(()) };
     let mut answer = tx.db.need(&RUNS, &(asker.id.clone(), ordinal))?;
-    let Some(mut run) = runs::active(tx.read(), asker)? else { return Ok(()) };
     match plan_taking(tx.read(), asker, &answer)? {
         Plan::Start => {}
-        Plan::Hold(reason) => return queue::set_held(tx, asker, &mut answer, Some(reason), None),
+        Plan::Hold(holds) => return queue::set_holds(tx, asker, &mut answer, holds, None),
         _ => return Ok(()),
     }
     timeline::append_message(tx, asker, &run, ItemType::UserMessage, answer.message.clone())?;
-    // Whoever asked for the answer's result gets that of the run which it joins, if they sent that run.
+    // Whoever asked for the answer's result gets that of the run which it joins, which they sent.
     let mut subscribers = std::mem::take(&mut answer.subscribers);
-    subscribers.retain(|it| {
-        Some(&it.address) == run.message.requester() && run.subscribers.iter().all(|old| old.address != it.address)
-    });
+    subscribers.retain(|it| run.subscriber(&it.address).is_none());
     run.subscribers.extend(subscribers);
     queue::save(tx, &asker.id, &run)?;
     runs::settle(tx, asker, &mut answer)
@@ -240,6 +191,6 @@ pub(in crate::service) fn take(tx: &mut WriteTx, asker: &mut Thread, ordinal: u6
 
 /// Whether `asker`, if it is a thread here, was told that no answer to its question `id` will come.
 pub(crate) fn is_unanswered(tx: ReadTx, asker: &Address, id: &RunId) -> Result<bool> {
-    let asked = tx.db.get(&ASKED, &(asker.thread.clone(), id.clone()))?.filter(|_| tx.context.is_local(asker));
+    let asked = records::get(tx, &asker.thread, id)?.filter(|_| tx.context.is_local(asker));
     Ok(asked.is_some_and(|asked| asked.progress == Progress::Unanswered))
 }

@@ -5,14 +5,9 @@ use std::ops::Bound;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{
-        Address, EnvironmentId, GrantId, MessageKind, ProjectId, Run, RunId, RunStatus, Thread, ThreadId, Timestamp,
-    },
+    model::{Address, EnvironmentId, GrantId, ProjectId, Run, RunId, RunStatus, Thread, ThreadId, Timestamp},
     service::{ReadTx, Result, WriteTx, context::CHUNK},
-    store::{
-        Table,
-        tables::{RUNS, THREADS},
-    },
+    store::{Table, tables::THREADS},
 };
 
 /// By number, which is the microsecond of the request unless that was taken.
@@ -20,8 +15,6 @@ static HANDOFFS: Table<u64, Handoff> = Table::new("handoffs");
 /// Each sender's, in order and by run.
 static BY_SENDER: Table<(Address, u64), Handoff> = Table::new("handoffs_by_sender");
 static NUMBERS: Table<(Address, RunId), u64> = Table::new("handoff_numbers");
-/// The last thread whose runs from format 1 were indexed, or none once all were.
-static UPGRADE: Table<(), Option<ThreadId>> = Table::new("handoffs_upgrade");
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Handoff {
@@ -122,28 +115,4 @@ pub(in crate::service) fn purge(tx: &mut WriteTx, sender: &ThreadId) -> Result<u
         }
     }
     Ok(sent.len())
-}
-
-/// Indexes the runs of some threads of a database from format 1, and says whether there are more.
-pub(in crate::service) fn upgrade(tx: &mut WriteTx) -> Result<bool> {
-    let mut last = match tx.db.get(&UPGRADE, &())? {
-        Some(None) => return Ok(false),
-        progress => progress.flatten(),
-    };
-    let mut indexed = 0;
-    while indexed < 20 * CHUNK {
-        let from = last.as_ref().map_or(Bound::Unbounded, Bound::Excluded);
-        let next = tx.db.range(&THREADS, from, Bound::Unbounded).first()?;
-        last = next.as_ref().map(|thread| thread.id.clone());
-        let Some(thread) = next else { break };
-        for run in
-            tx.db.scan(&RUNS, &thread.id).into_vec()?.into_iter().filter(|run| run.message.kind == MessageKind::Send)
-        {
-            let Some(sender) = run.message.requester() else { continue };
-            insert(tx, Handoff::local(sender, &thread, &run), run.requested_at)?;
-            indexed += 1;
-        }
-    }
-    tx.db.put(&UPGRADE, &(), &last)?;
-    Ok(last.is_some())
 }

@@ -1,115 +1,143 @@
-//! What the user does about held messages. These functions change the `Thread` that they are given, and the caller
-//! saves it.
+//! Adding and lifting the reasons that hold a queued run. It may start once none is left.
 
 use serde_json::json;
 
 use super::{
-    plan::{Candidate, Mailbox, Plan, Trigger, plan},
+    budgets,
+    plan::{Candidate, Mailbox, Trigger, plan},
     queue, results, runs,
 };
 use crate::{
-    model::{HeldReason, Run, Thread},
+    model::{HeldReason, Holds, Run, Thread},
     service::{
         ReadTx, Result, WriteTx,
         audit::Event,
+        context::threads::OpenThread,
         grants::{self, GrantState},
     },
 };
 
-/// Lets a held run start in its turn, unless `plan` holds it for another reason. For a ceiling, the user allows the
-/// modes that the thread has now, and no broader ones.
-pub(in crate::service) fn release(tx: &mut WriteTx, thread: &mut Thread, run: &mut Run) -> Result<bool> {
-    let Some(reason) = run.held else { return Ok(false) };
-    if reason == HeldReason::ModeCeiling {
-        run.ceiling = Some(thread.modes);
-    }
-    tx.context.config.limits.check_confined(reason != HeldReason::Unconfined)?;
-    run.may_run_unconfined |= reason == HeldReason::Unconfined;
-    let released = plan_again(tx, thread, run, Trigger::Released)?;
-    if reason == HeldReason::Steered {
-        results::release(tx, &run.message)?;
-        // In the worker's own queue it was only there to be seen.
-        if run.message.sender.as_ref().is_some_and(|sender| sender.address == tx.context.address(&thread.id)) {
-            runs::settle(tx, thread, run)?;
+/// Lifts the run's first reason, which is the one that the user was shown. For a ceiling, the user allows the modes that
+/// the thread has now, and no broader ones. Says whether the run is no longer held.
+pub(in crate::service) fn release(tx: &mut WriteTx, thread: &mut OpenThread, run: &mut Run) -> Result<bool> {
+    let Some(reason) = run.held() else { return Ok(false) };
+    match reason {
+        HeldReason::ModeCeiling => run.ceiling = Some(thread.modes.as_target()),
+        HeldReason::Unconfined => {
+            tx.context.config.limits.check_confined(false)?;
+            run.may_run_unconfined = true;
         }
+        HeldReason::Steered => results::release(tx, &run.message)?,
+        HeldReason::LoopLimit | HeldReason::Restored | HeldReason::AgentBlocked => {}
     }
-    Ok(released)
+    plan_again(tx, thread, run, &[reason], Trigger::Released)?;
+    record_release(tx, thread, run, reason)?;
+    // A result in the worker's own queue only let the user release it, so it starts no run.
+    let is_own_result = run.message.sender().is_some_and(|it| it.address == tx.context.address(&thread.id));
+    if reason == HeldReason::Steered && is_own_result {
+        runs::settle(tx, thread, run)?;
+    }
+    Ok(run.holds().is_empty())
 }
 
-/// Resets the loop counts. Runs that are held for one of `reasons` and whose grant still lives go to the end of the
-/// queue, and are counted anew. Says how many may now start.
+/// Starts the thread's loop counts and its allowance again.
+pub(in crate::service) fn reset_counts(tx: &mut WriteTx, thread: &mut OpenThread) -> Result<()> {
+    thread.row.foreign_count = 0;
+    thread.row.local_count = 0;
+    budgets::reset(tx, &thread.id)
+}
+
+/// Resets the counts, and lifts `reasons` from the runs whose grant still lives. Each is counted anew, and goes to the end
+/// of the queue if that frees it. Says how many were freed.
 pub(in crate::service) fn continue_queue(
     tx: &mut WriteTx,
-    thread: &mut Thread,
+    thread: &mut OpenThread,
     reasons: &[HeldReason],
 ) -> Result<usize> {
-    (thread.foreign_count, thread.local_count) = (0, 0);
-    let mut released = 0;
-    for mut run in held_under_live_grants(tx.read(), thread, reasons)? {
-        released += usize::from(plan_again(tx, thread, &mut run, Trigger::Continued)?);
+    reset_counts(tx, thread)?;
+    let mut freed = 0;
+    for (mut run, reason) in held_under_live_grants(tx.read(), thread, reasons)? {
+        plan_again(tx, thread, &mut run, reasons, Trigger::Continued)?;
         queue::count_towards_loop_limit(thread, Candidate::stored(&run));
+        if !run.holds().contains(reason) {
+            record_release(tx, thread, &run, reason)?;
+        }
+        freed += usize::from(run.holds().is_empty());
     }
-    Ok(released)
+    Ok(freed)
 }
 
-/// Plans again the runs that are held for `reason`, which may have passed, and whose grant still lives.
-pub(in crate::service) fn lift(tx: &mut WriteTx, thread: &mut Thread, reason: HeldReason) -> Result<()> {
-    for mut run in held_under_live_grants(tx.read(), thread, &[reason])? {
-        plan_again(tx, thread, &mut run, Trigger::Released)?;
+/// Plans again the runs that are held as `unconfined`, which may have passed, and whose grant still lives.
+pub(in crate::service) fn lift_if_confined(tx: &mut WriteTx, thread: &mut OpenThread) -> Result<()> {
+    for (mut run, reason) in held_under_live_grants(tx.read(), thread, &[HeldReason::Unconfined])? {
+        plan_again(tx, thread, &mut run, &[], Trigger::Released)?;
+        if !run.holds().contains(reason) {
+            record_release(tx, thread, &run, reason)?;
+        }
     }
     Ok(())
 }
 
-fn held_under_live_grants(tx: ReadTx, thread: &Thread, reasons: &[HeldReason]) -> Result<Vec<Run>> {
+/// Each run with the first of `reasons` that holds it.
+fn held_under_live_grants(tx: ReadTx, thread: &Thread, reasons: &[HeldReason]) -> Result<Vec<(Run, HeldReason)>> {
     let mut found = Vec::new();
     for run in runs::queued(tx, &thread.id, true) {
         let run = run?;
-        if run.held.is_some_and(|reason| reasons.contains(&reason))
-            && grants::state_of(tx, run.message.grant.as_ref())?.is_none_or(|state| state == GrantState::Active)
-        {
-            found.push(run);
+        let Some(reason) = run.holds().iter().find(|reason| reasons.contains(reason)) else { continue };
+        if grants::state_of(tx, run.message.grant())?.is_none_or(|state| state == GrantState::Active) {
+            found.push((run, reason));
         }
     }
     Ok(found)
 }
 
-/// Holds every run that would start.
-pub(in crate::service) fn hold_all(tx: &mut WriteTx, thread: &mut Thread, reason: HeldReason) -> Result<()> {
-    let ready = runs::queued(tx.read(), &thread.id, false).collect::<Result<Vec<_>>>()?;
-    ready.into_iter().try_for_each(|mut run| queue::set_held(tx, thread, &mut run, Some(reason), None))
+/// Adds `reason` to every queued run, held or not.
+pub(in crate::service) fn hold_all(tx: &mut WriteTx, thread: &mut OpenThread, reason: HeldReason) -> Result<()> {
+    for mut run in runs::all_queued(tx.read(), &thread.id)? {
+        let holds = run.holds().with(reason);
+        queue::set_holds(tx, thread, &mut run, holds, None)?;
+    }
+    Ok(())
 }
 
-/// Frees the runs that a blocked agent held, in their places, unless `plan` holds them for another reason. Says how many.
-pub(in crate::service) fn unblock(tx: &mut WriteTx, thread: &mut Thread) -> Result<usize> {
-    let (mailbox, mut released) = (Mailbox::of(tx.read(), thread)?, 0);
+/// Plans again the runs that a blocked agent held, in their places. Says how many that freed.
+pub(in crate::service) fn unblock(tx: &mut WriteTx, thread: &mut OpenThread) -> Result<usize> {
+    let mut freed = 0;
     for mut run in runs::queued(tx.read(), &thread.id, true).collect::<Result<Vec<_>>>()? {
-        if run.held == Some(HeldReason::AgentBlocked) {
-            let planned = plan(Candidate::stored(&run), Trigger::Released, &mailbox)?;
-            let held = if let Plan::Hold(reason) = planned { Some(reason) } else { None };
-            run.was_blocked = true;
-            queue::set_held(tx, thread, &mut run, held, None)?;
-            released += usize::from(held.is_none());
+        if run.holds().contains(HeldReason::AgentBlocked) {
+            // The user has heard of the block only for a run that it alone held.
+            run.was_blocked |= run.held() == Some(HeldReason::AgentBlocked);
+            plan_again(tx, thread, &mut run, &[], Trigger::Released)?;
+            freed += usize::from(run.holds().is_empty());
         }
     }
-    Ok(released)
+    Ok(freed)
 }
 
-/// Says whether the run is no longer held.
-fn plan_again(tx: &mut WriteTx, thread: &mut Thread, run: &mut Run, trigger: Trigger) -> Result<bool> {
-    let was = run.held;
-    if let Plan::Hold(reason) = plan(Candidate::stored(run), trigger, &Mailbox::of(tx.read(), thread)?)? {
-        if was != Some(reason) {
-            queue::set_held(tx, thread, run, Some(reason), None)?;
-        }
-        return Ok(false);
+/// Takes `lifted` off the run, and works out the rest of its holds again.
+fn plan_again(
+    tx: &mut WriteTx,
+    thread: &mut OpenThread,
+    run: &mut Run,
+    lifted: &[HeldReason],
+    trigger: Trigger,
+) -> Result<()> {
+    let kept = lifted.iter().copied().fold(run.holds(), Holds::without);
+    let candidate = Candidate { holds: kept, ..Candidate::stored(run) };
+    let holds = plan(candidate, trigger, &Mailbox::of(tx.read(), thread)?)?.holds();
+    let goes_last = trigger == Trigger::Continued && holds.is_empty();
+    if holds == run.holds() {
+        return queue::save(tx, &thread.id, run);
     }
-    let place = (trigger == Trigger::Continued).then(|| queue::last_place(thread));
-    queue::set_held(tx, thread, run, None, place)?;
+    let place = goes_last.then(|| queue::last_place(thread));
+    queue::set_holds(tx, thread, run, holds, place)
+}
+
+fn record_release(tx: &mut WriteTx, thread: &Thread, run: &Run, lifted: HeldReason) -> Result<()> {
     Event::by_user("message.released")
         .thread(tx.context.address(&thread.id))
-        .grant(run.message.grant.clone())
+        .grant(run.message.grant().cloned())
         .correlation(&run.message.correlation_id)
-        .detail(json!({ "runId": run.id, "heldReason": was }))
-        .record(tx)?;
-    Ok(true)
+        .detail(json!({ "runId": run.id, "heldReason": lifted, "stillHeld": Vec::from_iter(run.holds().iter()) }))
+        .record(tx)
 }

@@ -4,6 +4,7 @@
 pub(crate) mod activity;
 mod admit;
 pub(crate) mod answers;
+pub(crate) mod budgets;
 pub(crate) mod handoffs;
 pub(crate) mod holds;
 mod interrupt;
@@ -15,7 +16,8 @@ pub(crate) mod results;
 pub(crate) mod retry;
 pub(crate) mod runs;
 pub(crate) mod timeline;
+pub(crate) mod undelivered;
 
+pub(in crate::service) use admit::{Content, admit, admit_first};
 pub(crate) use admit::{Delivery, Receipt};
-pub(in crate::service) use admit::{Draft, admit};
 pub(in crate::service) use interrupt::{cancel, interrupt};

@@ -6,14 +6,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    model::{Author, EnvironmentId, GrantId, RemoteThread, RunId, ThreadId},
+    model::{Body, EnvironmentId, GrantId, RemoteThread, RunId, Source, ThreadId},
     service::{
         ReadTx, Refusal, Result, WriteTx,
         access::{Deliver, Permit},
         audit::Event,
         grants::linked::INBOUND,
     },
-    store::{Change, Table, tables::THREADS},
+    store::{
+        Change, Table,
+        tables::{GRANTS, THREADS},
+    },
 };
 
 /// By source and number.
@@ -48,7 +51,7 @@ pub(crate) fn get(tx: ReadTx, source: &EnvironmentId, number: u64) -> Result<Opt
 
 /// How many of the author's replies are waiting for the recipient.
 pub(super) fn waiting_from(tx: ReadTx, deliver: &Deliver) -> Result<u32> {
-    let from = deliver.author.sender().ok_or_else(Refusal::no_such_thread)?;
+    let from = &deliver.body.source().ok_or_else(Refusal::no_such_thread)?.sender;
     let key = (deliver.to.environment.clone(), from.address.thread.clone(), deliver.to.thread.clone());
     Ok(tx.db.get(&WAITING, &key)?.unwrap_or(0))
 }
@@ -70,11 +73,15 @@ pub(super) fn post(
     permit: &Permit<Deliver>,
     text: &str,
     correlation_id: String,
-    result_of: Option<(RunId, String)>,
-    question_in: Option<(RunId, Option<String>)>,
+    ticket: Option<String>,
 ) -> Result<u64> {
-    let (Author::Thread(sender), Some(origin)) = (&permit.author, permit.origin()) else {
+    let (Some(Source { sender, .. }), Some(origin)) = (permit.body.source(), permit.origin()) else {
         return Err(Refusal::no_such_thread());
+    };
+    let (result_of, question_in) = match &permit.body {
+        Body::Result { of, .. } => (ticket.map(|ticket| (of.clone(), ticket)), None),
+        Body::Question { asked, .. } => (None, Some((asked.run.clone(), ticket))),
+        _ => (None, None),
     };
     let (source, from) = (&permit.to.environment, tx.db.need(&THREADS, &sender.address.thread)?);
     let mut link = tx.db.need(&INBOUND, source)?;
@@ -83,7 +90,7 @@ pub(super) fn post(
     tx.db.put(&INBOUND, source, &link)?;
     let message = OutboxMessage {
         number: link.last_number,
-        from: RemoteThread::new(&from, tx.context.config.limits.cap_thread(from.sender_modes())),
+        from: RemoteThread::new(&from, from.modes.as_caller(&tx.context.config.limits)),
         to: permit.to.thread.clone(),
         grant_id: origin.grant_id.clone(),
         text: text.into(),
@@ -98,7 +105,7 @@ pub(super) fn post(
         "messageId": message_id(message.number), "senderProjectId": sender.project, "sourceGrantId": message.grant_id,
         "senderRunId": message.result_of.as_ref().map(|(run, _)| run),
     });
-    Event::by_thread(&sender.address, &format!("message.{}", permit.kind))
+    Event::by_thread(&sender.address, &format!("message.{}", permit.body.kind()))
         .thread(permit.to.clone())
         .grant(link.grant)
         .correlation(&message.correlation_id)
@@ -130,4 +137,14 @@ pub(crate) fn drop_collected(
         }
     }
     Ok(())
+}
+
+/// Drops all that waits for `source` if its link is revoked, since nothing more is collected then.
+pub(in crate::service) fn drop_if_revoked(tx: &mut WriteTx, source: &EnvironmentId) -> Result<()> {
+    match tx.db.get(&INBOUND, source)? {
+        Some(link) if tx.db.need(&GRANTS, &link.grant)?.revoked_at.is_some() => {
+            drop_collected(tx, source, u64::MAX, |_| true)
+        }
+        _ => Ok(()),
+    }
 }

@@ -1,11 +1,16 @@
 //! What becomes of a message that the access check has allowed: the queue's limits, ceilings, the loop limit and
 //! steering. [`plan`] is pure, and is asked again whenever a stored message is started, released or continued.
 
+use super::budgets::{MAX_OPEN, Owners};
 use crate::{
     grant::Allowed,
-    model::{Address, GrantId, HeldReason, Host, MessageKind, Modes, Run, RunStatus, SendMode, Thread},
-    service::{Code, ReadTx, Refusal, Result, context::projects},
-    store::tables::{self, OPEN_RUNS, Owner, PAUSE, SENT},
+    model::{Address, GrantId, HeldReason, Holds, Host, MessageKind, Modes, Run, RunStatus, SendMode, Thread},
+    service::{
+        Code, ReadTx, Refusal, Result,
+        access::Deliver,
+        context::{projects, threads},
+    },
+    store::tables::{OPEN_RUNS, Owner, PAUSE, SENT},
 };
 
 /// Messages that one sender may have in one thread's queue.
@@ -24,46 +29,50 @@ pub(crate) struct Candidate {
     pub crosses_projects: bool,
     /// The broadest modes in which it may start work. None where any may.
     pub ceiling: Option<Modes>,
-    /// It is the result of a run that a third thread steered.
-    pub steered: bool,
+    /// What holds it already. Of these, the derived reasons are worked out again.
+    pub holds: Holds,
     /// The user has released it to an unconfined agent.
     pub may_run_unconfined: bool,
 }
 
 impl Candidate {
+    /// A new message that nothing holds yet.
+    pub fn new(kind: MessageKind, crosses_projects: bool, ceiling: Option<Modes>) -> Self {
+        Self { kind, crosses_projects, ceiling, holds: Holds::NONE, may_run_unconfined: false }
+    }
+
     /// The message of an allowed send or reply.
     pub fn sent(allowed: &Allowed) -> Self {
-        let (kind, crosses_projects) = (allowed.message_kind(), allowed.grant().is_some());
-        Self { kind, crosses_projects, ceiling: Some(allowed.ceiling), steered: false, may_run_unconfined: false }
+        Self::new(allowed.message_kind(), allowed.grant().is_some(), Some(allowed.ceiling))
     }
 
-    /// An allowed question.
-    pub fn question(allowed: &Allowed, expected: bool) -> Self {
-        Self { kind: MessageKind::Question, ..Self::sent(allowed) }.expected(expected)
+    /// An allowed question. Like a result, one that the recipient had to expect has no ceiling.
+    pub fn question(allowed: &Allowed, is_expected: bool) -> Self {
+        Self::new(MessageKind::Question, allowed.grant().is_some(), (!is_expected).then_some(allowed.ceiling))
     }
 
-    /// Like a result, a question that the recipient had to expect may start work there.
-    pub(super) fn expected(self, expected: bool) -> Self {
-        Self { ceiling: self.ceiling.filter(|_| !expected), ..self }
+    pub(super) fn permitted(deliver: &Deliver) -> Self {
+        let crosses_projects = deliver.body.source().is_some_and(|from| from.grant.is_some());
+        Self { holds: deliver.holds, ..Self::new(deliver.body.kind(), crosses_projects, deliver.ceiling) }
     }
 
     pub(super) fn stored(run: &Run) -> Self {
-        let (kind, crosses_projects) = (run.message.kind, run.message.grant.is_some());
-        Self {
-            kind,
-            crosses_projects,
-            ceiling: run.ceiling,
-            steered: false,
-            may_run_unconfined: run.may_run_unconfined,
-        }
+        let new = Self::new(run.message.kind(), run.message.grant().is_some(), run.ceiling);
+        Self { holds: run.holds(), may_run_unconfined: run.may_run_unconfined, ..new }
     }
 
-    /// Whether an agent chose to send it. Only such a message counts against the loop limit and the queue's limits.
-    pub fn is_counted(self) -> bool {
+    /// Whether an agent chose to send it. Only such a message counts against the queue's limits.
+    fn is_an_agents(self) -> bool {
         match self.kind {
             MessageKind::Send | MessageKind::Reply | MessageKind::Question | MessageKind::Answer => true,
             MessageKind::User | MessageKind::Result | MessageKind::Notice => false,
         }
+    }
+
+    /// Whether it counts against the loop limit. A result and an expected question were counted when they were asked for.
+    pub fn is_counted(self) -> bool {
+        let is_expected_question = self.kind == MessageKind::Question && self.ceiling.is_none();
+        self.is_an_agents() && !is_expected_question
     }
 }
 
@@ -90,6 +99,8 @@ pub(crate) struct Mailbox {
     pub queued_by_sender: u32,
     /// For a message that came over a link: how many under its grant have not ended, counted up to the limit.
     pub open_over_link: usize,
+    /// It is an idle started thread, and as many others are open as may be.
+    pub too_many_started: bool,
     /// Agents' messages since the user last spoke, from other projects and from this one.
     pub foreign_count: u32,
     pub local_count: u32,
@@ -111,13 +122,19 @@ pub(crate) struct ActiveRun {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Plan {
-    Hold(HeldReason),
+    Hold(Holds),
     Queue,
     /// Join the active run.
     Steer,
     /// Interrupt the active run, and go next.
     Restart,
     Start,
+}
+
+impl Plan {
+    pub fn holds(self) -> Holds {
+        if let Self::Hold(holds) = self { holds } else { Holds::NONE }
+    }
 }
 
 /// Why a message is refused. Each completes the sentence "That thread ...".
@@ -131,6 +148,8 @@ pub(crate) enum Undeliverable {
     Full,
     #[error("is behind a link over which {MAX_OPEN_OVER_LINK} messages are still open")]
     LinkFull,
+    #[error("was started by an agent and is idle, and {MAX_OPEN} other started threads are still at work")]
+    TooManyStarted,
     #[error("has an agent that hallpass does not run, so it cannot be steered")]
     NotSteerable,
     #[error("has no active run to steer or restart")]
@@ -144,6 +163,7 @@ impl From<Undeliverable> for Refusal {
             Undeliverable::FullForSender | Undeliverable::Full | Undeliverable::LinkFull => {
                 (Code::QueueFull, "Wait for some to end, or ask the user to clear the queue.")
             }
+            Undeliverable::TooManyStarted => (Code::LimitReached, "Wait for one with handoff_list, or cancel one."),
             Undeliverable::NotSteerable | Undeliverable::NoActiveRun => {
                 (Code::ThreadNotSendable, "Use mode \"queue\".")
             }
@@ -163,21 +183,8 @@ pub(crate) fn plan(message: Candidate, trigger: Trigger, mailbox: &Mailbox) -> R
         Trigger::Due if mailbox.paused && message.crosses_projects => return Ok(Plan::Queue),
         Trigger::Due => Plan::Start,
     };
-    let may_run_unconfined = message.may_run_unconfined && !mailbox.confinement_required;
-    let counts_now = message.is_counted() && matches!(trigger, Trigger::Arrived(_) | Trigger::Continued);
-    Ok(if message.ceiling.is_some_and(|ceiling| !mailbox.modes.within(ceiling)) {
-        Plan::Hold(HeldReason::ModeCeiling)
-    } else if counts_now && mailbox.is_at_loop_limit(message) {
-        Plan::Hold(HeldReason::LoopLimit)
-    } else if message.steered {
-        Plan::Hold(HeldReason::Steered)
-    } else if mailbox.unconfined && message.kind != MessageKind::User && !may_run_unconfined {
-        Plan::Hold(HeldReason::Unconfined)
-    } else if mailbox.agent_blocked {
-        Plan::Hold(HeldReason::AgentBlocked)
-    } else {
-        unless_held
-    })
+    let holds = mailbox.holds_for(message, trigger);
+    Ok(if holds.is_empty() { unless_held } else { Plan::Hold(holds) })
 }
 
 impl Mailbox {
@@ -200,13 +207,14 @@ impl Mailbox {
             unconfined: matches!(&thread.host, Host::T3(host) if host.unconfined.is_some())
                 && projects::is_confined(tx, &thread.project)?,
             agent_blocked: thread.agent_state.block().is_some_and(|block| tx.now < block.retry_at),
-            ..Self::empty(thread.modes)
+            ..Self::empty(thread.modes.as_target())
         })
     }
 
     /// The facts that a new message from `sender`, under `grant`, is planned on.
     pub fn for_arrival(tx: ReadTx, thread: &Thread, sender: Option<&Address>, grant: Option<&GrantId>) -> Result<Self> {
         let mut mailbox = Self::of(tx, thread)?;
+        mailbox.too_many_started = thread.is_idle() && !Owners::of(thread).have_room(tx)?;
         if let Some(sender) = sender {
             mailbox.queued_by_sender =
                 tx.db.get(&SENT, &(thread.id.clone(), sender.clone()))?.map_or(0, |it| it.queued);
@@ -214,10 +222,9 @@ impl Mailbox {
         match grant {
             // Only a message from the user or the thread's own project can meet its active run.
             None => {
-                let run =
-                    thread.active_run.as_ref().map(|id| tables::run(tx.db, &thread.id, id)).transpose()?.flatten();
+                let run = threads::active_run(tx, thread)?;
                 mailbox.active =
-                    run.map(|run| ActiveRun { status: run.status, for_other_project: run.is_for_other_project() });
+                    run.map(|run| ActiveRun { status: run.status(), for_other_project: run.is_for_other_project() });
             }
             Some(grant) if sender.is_some_and(|sender| !tx.context.is_local(sender)) => {
                 mailbox.open_over_link =
@@ -231,7 +238,10 @@ impl Mailbox {
     fn check_room(&self, message: Candidate) -> Result<(), Undeliverable> {
         match self {
             Self { archived: true, .. } => Err(Undeliverable::Archived),
-            _ if !message.is_counted() => Ok(()),
+            _ if !message.is_an_agents() => Ok(()),
+            Self { too_many_started: true, .. } if message.kind == MessageKind::Send => {
+                Err(Undeliverable::TooManyStarted)
+            }
             Self { queued_by_sender: MAX_QUEUED_EACH.., .. } => Err(Undeliverable::FullForSender),
             Self { queued: MAX_QUEUED.., .. } => Err(Undeliverable::Full),
             Self { open_over_link: MAX_OPEN_OVER_LINK.., .. } => Err(Undeliverable::LinkFull),
@@ -251,6 +261,22 @@ impl Mailbox {
             SendMode::Steer => Ok(Plan::Steer),
             SendMode::Restart => Ok(Plan::Restart),
         }
+    }
+
+    /// Every reason that holds the message now.
+    fn holds_for(&self, message: Candidate, trigger: Trigger) -> Holds {
+        let counts_now = message.is_counted() && matches!(trigger, Trigger::Arrived(_) | Trigger::Continued);
+        let may_run_unconfined =
+            message.kind == MessageKind::User || (message.may_run_unconfined && !self.confinement_required);
+        let applies = |reason: &HeldReason| match reason {
+            HeldReason::ModeCeiling => message.ceiling.is_some_and(|ceiling| !self.modes.within(ceiling)),
+            HeldReason::LoopLimit => counts_now && self.is_at_loop_limit(message),
+            HeldReason::Steered | HeldReason::Restored => false,
+            HeldReason::Unconfined => self.unconfined && !may_run_unconfined,
+            HeldReason::AgentBlocked => self.agent_blocked,
+        };
+        let stored = message.holds.iter().filter(|reason| !reason.is_derived());
+        HeldReason::ALL.iter().copied().filter(applies).chain(stored).collect()
     }
 
     fn is_at_loop_limit(&self, message: Candidate) -> bool {

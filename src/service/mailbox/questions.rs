@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use super::timeline::{self, Cut};
 use crate::{
     model::{Address, HeldReason, Run, RunId, ThreadId},
-    service::{Code, ReadTx, Refusal, Result, WriteTx},
+    service::{ReadTx, Result, WriteTx, context::questions::not_open},
     store::{
         Table,
         tables::{self, RUNS},
@@ -27,7 +27,7 @@ pub(crate) struct OpenQuestion {
 }
 
 fn key(recipient: &ThreadId, question: &Run) -> Option<(ThreadId, Address, u64)> {
-    Some((recipient.clone(), question.message.sender.as_ref()?.address.clone(), question.ordinal))
+    Some((recipient.clone(), question.message.sender()?.address.clone(), question.ordinal))
 }
 
 pub(super) fn open(tx: &mut WriteTx, recipient: &ThreadId, question: &Run) -> Result<()> {
@@ -44,15 +44,8 @@ pub(in crate::service) fn close(tx: &mut WriteTx, recipient: &ThreadId, question
 pub(crate) fn remote_ids(tx: ReadTx, recipient: &ThreadId, asker: &Address, id: &str) -> Result<(RunId, RunId)> {
     let run = id.parse().ok().map(|id| tables::run(tx.db, recipient, &id)).transpose()?.flatten();
     let run = run.filter(|run| run.message.requester() == Some(asker));
-    run.and_then(|run| Some((run.id, RunId::of_remote_question(run.message.question?.number?)))).ok_or_else(not_open)
-}
-
-pub(super) fn not_open() -> Refusal {
-    Refusal::new(
-        Code::RunNotFound,
-        "answersRunId names no open question from that thread to you. It may have been answered already; leave \
-         answersRunId out to send an ordinary message.",
-    )
+    run.and_then(|run| Some((run.id.clone(), RunId::of_remote_question(run.message.asked()?.number?))))
+        .ok_or_else(not_open)
 }
 
 /// Whether any question waits for `recipient`.
@@ -65,7 +58,7 @@ pub(super) fn open_in(tx: ReadTx, recipient: &ThreadId, asker: &Address, run: &R
     let mut found = Vec::new();
     for ordinal in tx.db.scan(&OPEN, &(recipient.clone(), asker.clone())) {
         let question = tx.db.need(&RUNS, &(recipient.clone(), ordinal?))?;
-        if question.message.question.as_ref().is_some_and(|asked| asked.run == *run) {
+        if question.message.asked().is_some_and(|asked| asked.run == *run) {
             found.push(question);
         }
     }
@@ -75,7 +68,7 @@ pub(super) fn open_in(tx: ReadTx, recipient: &ThreadId, asker: &Address, run: &R
 /// The oldest of them that may be shown. One that is held for its ceiling may, since showing it to a call that waits
 /// starts no work.
 pub(crate) fn asked_in(tx: ReadTx, recipient: &ThreadId, asker: &Address, run: &RunId) -> Result<Option<OpenQuestion>> {
-    let may_be_shown = |question: &Run| matches!(question.held, None | Some(HeldReason::ModeCeiling));
+    let may_be_shown = |question: &Run| question.holds().without(HeldReason::ModeCeiling).is_empty();
     let Some(question) = open_in(tx, recipient, asker, run)?.into_iter().find(may_be_shown) else { return Ok(None) };
     let text = timeline::text(tx, recipient, question.message.text)?;
     Ok(Some(OpenQuestion { run_id: question.id, text, cut: Cut::default() }))

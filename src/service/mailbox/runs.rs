@@ -1,5 +1,4 @@
-//! The life of a run, from the queue to its end, whoever hosts its thread. A function that is given a `&mut Thread`
-//! changes it, and the caller saves it.
+//! The life of a run, from the queue to its end, whoever hosts its thread.
 
 use super::{
     plan::{Candidate, Mailbox, Plan, Trigger, Undeliverable, plan},
@@ -7,10 +6,13 @@ use super::{
 };
 use crate::{
     model::{
-        Address, AgentEvent, GrantId, Item, ItemType, Message, MessageKind, Run, RunId, RunStatus, Thread, ThreadId,
-        WaitingFor, random_suffix,
+        Address, AgentEvent, Body, Ending, GrantId, Holds, Item, ItemType, Message, Phase, ResultHold, Run, RunId,
+        RunState, RunStatus, Thread, ThreadId, WaitingFor, random_suffix,
     },
-    service::{ReadTx, Refusal, Result, WriteTx, context::threads},
+    service::{
+        ReadTx, Refusal, Result, WriteTx,
+        context::threads::{self, OpenThread},
+    },
     store::{
         Change,
         tables::{self, ATTACHMENTS, OPEN_RUNS, Owner, QUEUE, RUNS, THREADS},
@@ -34,7 +36,7 @@ pub(crate) fn named(tx: ReadTx, thread: &ThreadId, id: &str) -> Result<Run> {
 }
 
 pub(crate) fn active(tx: ReadTx, thread: &Thread) -> Result<Option<Run>> {
-    Ok(thread.active_run.as_ref().map(|id| tables::run(tx.db, &thread.id, id)).transpose()?.flatten())
+    threads::active_run(tx, thread)
 }
 
 /// The held runs, or those that may start, in order.
@@ -71,40 +73,47 @@ pub(crate) fn plan_due(tx: ReadTx, thread: &Thread, run: &Run) -> Result<Plan> {
     Ok(plan(Candidate::stored(run), Trigger::Due, &Mailbox::of(tx, thread)?)?)
 }
 
-/// Starts an idle thread's next run, and holds those ahead of it that may no longer start. It saves the thread itself.
-pub(crate) fn start_next(tx: &mut WriteTx, thread: &mut Thread) -> Result<Option<Run>> {
+/// Starts an idle thread's next run, and holds those ahead of it that may no longer start.
+pub(crate) fn start_next(tx: &mut WriteTx, thread: &mut OpenThread) -> Result<Option<Run>> {
     while thread.active_run.is_none()
         && let Some((mut run, plan)) = next_due(tx.read(), thread)?
     {
-        if let Plan::Hold(reason) = plan {
-            queue::set_held(tx, thread, &mut run, Some(reason), None)?;
-            threads::save(tx, thread)?;
+        if let Plan::Hold(holds) = plan {
+            queue::set_holds(tx, thread, &mut run, holds, None)?;
             continue;
         }
         start(tx, thread, &mut run)?;
-        return threads::save(tx, thread).map(|()| Some(run));
+        return Ok(Some(run));
     }
     Ok(None)
 }
 
-fn start(tx: &mut WriteTx, thread: &mut Thread, run: &mut Run) -> Result<()> {
+fn start(tx: &mut WriteTx, thread: &mut OpenThread, run: &mut Run) -> Result<()> {
     queue::take(tx, thread, run)?;
     if run.attempts == 0 {
         timeline::append_message(tx, thread, run, ItemType::UserMessage, run.message.clone())?;
     }
-    thread.agent_state.apply(AgentEvent::RunStarted);
-    (run.started_at, thread.active_run) = (Some(tx.now), Some(run.id.clone()));
-    set_status(tx, thread, run, thread.host.first_status())
+    thread.row.agent_state.apply(AgentEvent::RunStarted);
+    thread.row.active_run = Some(run.id.clone());
+    thread.row.previous_status = thread.run_status;
+    set_phase(tx, thread, run, thread.host.first_phase())
+}
+
+/// Who wrote a prompt that a thread's host shows by itself.
+#[derive(Clone, Copy)]
+pub(in crate::service) enum Observed {
+    User,
+    Host,
 }
 
 /// Records a turn that an idle thread's host has begun by itself. It delivers nothing, so it takes no permit.
 pub(in crate::service) fn start_observed(
     tx: &mut WriteTx,
-    thread: &mut Thread,
-    kind: MessageKind,
+    thread: &mut OpenThread,
+    by: Observed,
     text: &str,
 ) -> Result<Run> {
-    let message = observed(tx, thread, kind, text)?;
+    let message = observed(tx, thread, by, text)?;
     let mut run = queue::new_run(tx, thread, message, None, None);
     queue::add(tx, thread, &run)?;
     start(tx, thread, &mut run).map(|()| run)
@@ -113,128 +122,131 @@ pub(in crate::service) fn start_observed(
 /// Records a message that the thread's host has added to a turn by itself.
 pub(in crate::service) fn add_observed(
     tx: &mut WriteTx,
-    thread: &mut Thread,
+    thread: &mut OpenThread,
     run: &Run,
-    kind: MessageKind,
+    by: Observed,
     text: &str,
 ) -> Result<()> {
-    let message = observed(tx, thread, kind, text)?;
+    let message = observed(tx, thread, by, text)?;
     timeline::append_message(tx, thread, run, ItemType::UserMessage, message).map(drop)
 }
 
-fn observed(tx: &mut WriteTx, thread: &mut Thread, kind: MessageKind, text: &str) -> Result<Message> {
-    Ok(Message {
-        id: format!("msg_{}", random_suffix()),
-        kind,
-        text: timeline::store_text(tx, thread, text)?,
-        sender: None,
-        grant: None,
-        correlation_id: new_correlation_id(),
-        in_reply_to: None,
-        attached: Vec::new(),
-        origin_grant: None,
-        question: None,
-    })
+fn observed(tx: &mut WriteTx, thread: &mut OpenThread, by: Observed, text: &str) -> Result<Message> {
+    let body = match by {
+        Observed::User => Body::User { attached: Vec::new() },
+        Observed::Host => Body::Notice,
+    };
+    Ok(Message::new(timeline::store_text(tx, thread, text)?, new_correlation_id(), body))
 }
 
 /// Adds the message of `new`, which is not stored, to the active run, and gives that run.
-pub(super) fn steer(tx: &mut WriteTx, thread: &mut Thread, new: Run) -> Result<Run> {
+pub(super) fn steer(tx: &mut WriteTx, thread: &mut OpenThread, new: Run) -> Result<Run> {
     let mut run = active(tx.read(), thread)?.ok_or(Undeliverable::NoActiveRun)?;
     queue::update_sent(tx, thread, &new.message, |sent| sent.newest = run.ordinal)?;
-    let is_from_thread = new.message.sender.is_some();
+    let is_from_thread = new.message.sender().is_some();
     let position = timeline::append_message(tx, thread, &run, ItemType::UserMessage, new.message)?;
     run.steers.push(position);
-    run.result_held |= is_from_thread && run.is_for_other_project();
-    let subscriber =
-        new.subscribers.into_iter().find(|new| run.subscribers.iter().all(|old| old.address != new.address));
+    if is_from_thread && run.is_for_other_project() {
+        run.result_hold = ResultHold::Held;
+    }
+    let subscriber = new.subscribers.into_iter().find(|new| run.subscriber(&new.address).is_none());
     run.subscribers.extend(subscriber);
     queue::save(tx, &thread.id, &run).map(|()| run)
 }
 
 /// Moves the active run among `starting`, `running` and `waiting`.
-pub(crate) fn set_status(tx: &mut WriteTx, thread: &mut Thread, run: &mut Run, status: RunStatus) -> Result<()> {
-    match (run.status, status) {
-        (RunStatus::Waiting, RunStatus::Waiting) => {}
-        (_, RunStatus::Waiting) => {
+pub(crate) fn set_phase(tx: &mut WriteTx, thread: &mut OpenThread, run: &mut Run, phase: Phase) -> Result<()> {
+    let is_managed = thread.host.agent().is_some();
+    let agent = &mut thread.row.agent_state;
+    match (run.status().phase(), phase) {
+        (Some(Phase::Waiting), Phase::Waiting) => {}
+        (_, Phase::Waiting) => {
             run.pauses += 1;
-            thread.agent_state.apply(AgentEvent::Waits(WaitingFor::Approval));
+            agent.apply(AgentEvent::Waits(WaitingFor::Approval));
         }
-        (RunStatus::Waiting, _) => thread.agent_state.apply(AgentEvent::Resumes(WaitingFor::Approval)),
-        (_, RunStatus::Running) => thread.agent_state.apply(AgentEvent::Prompted),
-        _ => {}
+        (Some(Phase::Waiting), _) => agent.apply(AgentEvent::Resumes(WaitingFor::Approval)),
+        (_, Phase::Running) => agent.apply(AgentEvent::Prompted),
+        (_, Phase::Starting) => {}
     }
     // Only managed agents share working slots.
-    if thread.host.agent().is_none() {
-        thread.agent_state.apply(AgentEvent::Resumes(WaitingFor::Slot));
+    if !is_managed {
+        agent.apply(AgentEvent::Resumes(WaitingFor::Slot));
     }
-    (run.status, thread.run_status) = (status, Some(status));
+    run.state = RunState::Active { phase, started_at: run.started_at().unwrap_or(tx.now) };
+    thread.row.run_status = Some(phase.into());
     queue::save(tx, &thread.id, run)
 }
 
-/// Runs `work` if `run` is still the thread's active run, and saves the thread.
+/// Runs `work` if `run` is still the thread's active run.
 pub(crate) fn while_active<T>(
     tx: &mut WriteTx,
     thread: &ThreadId,
     run: &RunId,
-    work: impl FnOnce(&mut WriteTx, &mut Thread, Run) -> Result<T>,
+    work: impl FnOnce(&mut WriteTx, &mut OpenThread, Run) -> Result<T>,
 ) -> Result<Option<T>> {
-    let Some(mut thread) = tx.db.get(&THREADS, thread)? else { return Ok(None) };
+    let Some(thread) = tx.db.get(&THREADS, thread)? else { return Ok(None) };
     let Some(run) = active(tx.read(), &thread)?.filter(|active| active.id == *run) else { return Ok(None) };
-    let answer = work(tx, &mut thread, run)?;
-    threads::save(tx, &mut thread).map(|()| Some(answer))
+    threads::update(tx, &thread.id, |tx, thread| work(tx, thread, run)).map(Some)
 }
 
 /// Ends the active run, if there is one. `result` goes to whoever asked for the run, so it holds only the words of the
 /// thread's own agent or of the server.
 pub(crate) fn end_active(
     tx: &mut WriteTx,
-    thread: &mut Thread,
-    status: RunStatus,
+    thread: &mut OpenThread,
+    ending: Ending,
     result: Option<&str>,
 ) -> Result<Option<Run>> {
     let Some(mut run) = active(tx.read(), thread)? else { return Ok(None) };
-    run.result = result.map(|text| timeline::store_text(tx, thread, text)).transpose()?;
+    let result = result.map(|text| timeline::store_text(tx, thread, text)).transpose()?;
     // An interrupted run has no answer that a steer could have shaped.
-    run.result_held &= status != RunStatus::Interrupted;
-    (thread.active_run, thread.run_status) = (None, Some(status));
-    let must_stop = status == RunStatus::Interrupted && thread.host.agent().is_some();
-    thread.agent_state.apply(if must_stop { AgentEvent::RunInterrupted } else { AgentEvent::RunEnded });
+    if ending == Ending::Interrupted {
+        run.result_hold = ResultHold::None;
+    }
+    let must_stop = ending == Ending::Interrupted && thread.host.agent().is_some();
+    thread.row.active_run = None;
+    thread.row.run_status = Some(ending.into());
+    thread.row.previous_status = None;
+    thread.row.agent_state.apply(if must_stop { AgentEvent::RunInterrupted } else { AgentEvent::RunEnded });
     timeline::close_items(tx, thread, &run)?;
-    if status == RunStatus::Failed {
+    if ending == Ending::Failed {
         tx.db.announce(Change::Failed(thread.id.clone(), run.id.clone()));
     }
-    queue::close(tx, thread, &mut run, status).map(|()| Some(run))
+    queue::close(tx, thread, &mut run, ending, result)?;
+    Ok(Some(run))
 }
 
 /// Returns the active `run`, in which the agent did nothing, to its place in the queue. Its message stays in the timeline.
-pub(crate) fn put_back(tx: &mut WriteTx, thread: &mut Thread, mut run: Run) -> Result<()> {
-    (thread.active_run, thread.run_status) = (None, Some(RunStatus::Failed));
-    thread.agent_state.apply(AgentEvent::RunEnded);
+pub(crate) fn put_back(tx: &mut WriteTx, thread: &mut OpenThread, mut run: Run) -> Result<()> {
+    thread.row.active_run = None;
+    thread.row.run_status = thread.row.previous_status.take();
+    thread.row.agent_state.apply(AgentEvent::RunEnded);
     timeline::close_items(tx, thread, &run)?;
-    (run.status, run.started_at, run.attempts) = (RunStatus::Queued, None, run.attempts + 1);
+    run.state = RunState::Queued { holds: Holds::NONE };
+    run.attempts += 1;
     queue::give_back(tx, thread, &run)
 }
 
 /// Ends the active run with an answer that is not in the timeline yet, and puts it there.
-pub(crate) fn finish(tx: &mut WriteTx, thread: &mut Thread, status: RunStatus, answer: &str) -> Result<()> {
-    let Some(run) = end_active(tx, thread, status, Some(answer))? else { return Ok(()) };
-    if let Some(text) = run.result.filter(|_| !answer.is_empty()) {
+pub(crate) fn finish(tx: &mut WriteTx, thread: &mut OpenThread, ending: Ending, answer: &str) -> Result<()> {
+    let Some(run) = end_active(tx, thread, ending, Some(answer))? else { return Ok(()) };
+    if let Some(text) = run.result().filter(|_| !answer.is_empty()) {
         let item = timeline::item(tx, thread, &run, ItemType::AssistantMessage, text);
-        timeline::put(tx, thread, &Item { status, ..item })?;
+        timeline::put(tx, thread, &Item { status: ending.into(), ..item })?;
     }
     Ok(())
 }
 
 /// Takes a queued run out of the queue for good.
-pub(crate) fn cancel(tx: &mut WriteTx, thread: &mut Thread, mut run: Run) -> Result<Run> {
+pub(crate) fn cancel(tx: &mut WriteTx, thread: &mut OpenThread, mut run: Run) -> Result<Run> {
     queue::take(tx, thread, &run)?;
-    for attached in &run.message.attached {
+    for attached in run.message.attached() {
         tx.db.remove(&ATTACHMENTS, &(thread.id.clone(), attached.clone(), run.ordinal))?;
     }
-    queue::close(tx, thread, &mut run, RunStatus::Cancelled).map(|()| run)
+    queue::close(tx, thread, &mut run, Ending::Cancelled, None).map(|()| run)
 }
 
-pub(crate) fn cancel_all(tx: &mut WriteTx, thread: &mut Thread) -> Result<usize> {
+pub(crate) fn cancel_all(tx: &mut WriteTx, thread: &mut OpenThread) -> Result<usize> {
     all_queued(tx.read(), &thread.id)?.into_iter().try_fold(0, |count, run| cancel(tx, thread, run).map(|_| count + 1))
 }
 
@@ -253,11 +265,11 @@ pub(crate) fn open_from(tx: ReadTx, sender: &Address) -> Result<Vec<(ThreadId, R
     open(tx, &Owner::Sender(sender.clone()))
 }
 
-/// Cancels what is queued under a grant or, for a link, under one grant of its source. It saves the threads itself.
+/// Cancels what is queued under a grant or, for a link, under one grant of its source.
 pub(crate) fn cancel_under(tx: &mut WriteTx, grant: &GrantId, origin: Option<&GrantId>) -> Result<usize> {
     let mut count = 0;
     for (id, run) in open_under(tx.read(), grant)? {
-        if run.status == RunStatus::Queued && (origin.is_none() || origin == run.message.origin_grant.as_ref()) {
+        if run.status() == RunStatus::Queued && (origin.is_none() || origin == run.message.origin_grant()) {
             threads::update(tx, &id, |tx, thread| cancel(tx, thread, run))?;
             count += 1;
         }
@@ -271,7 +283,7 @@ pub(crate) fn move_to_grant(tx: &mut WriteTx, old: &GrantId, new: &GrantId) -> R
 }
 
 /// Ends a queued run as completed without starting it, since its message has been dealt with in another way.
-pub(super) fn settle(tx: &mut WriteTx, thread: &mut Thread, run: &mut Run) -> Result<()> {
+pub(super) fn settle(tx: &mut WriteTx, thread: &mut OpenThread, run: &mut Run) -> Result<()> {
     queue::take(tx, thread, run)?;
-    queue::close(tx, thread, run, RunStatus::Completed)
+    queue::close(tx, thread, run, Ending::Completed, None)
 }

@@ -14,7 +14,7 @@ use crate::{
         ReadTx, Result, Service, WriteTx,
         context::{
             page::{Page, Paging},
-            threads,
+            threads::{self, OpenThread},
         },
     },
     store::tables::{ITEMS, TEXTS},
@@ -51,19 +51,19 @@ pub(crate) struct Provenance {
 impl Provenance {
     /// With no message, that of the thread's own agent.
     pub fn of(tx: ReadTx, message: Option<&Message>, correlation_id: &str) -> Self {
-        let sender = message.and_then(|message| message.sender.as_ref());
+        let sender = message.and_then(|message| message.sender());
         let environment = sender.map(|sender| &sender.address.environment);
         Self {
             created_by: message.map_or(CreatedBy::Agent, Message::created_by),
-            message_kind: message.map(|message| message.kind),
+            message_kind: message.map(|message| message.kind()),
             sender_thread_id: sender.map(|sender| sender.address.thread.clone()),
             sender_project_id: sender.map(|sender| sender.project.clone()),
             sender_title: sender.map(|sender| sender.title.clone()),
             sender_environment_id: environment.filter(|&id| *id != tx.context.environment).cloned(),
-            grant_id: message.and_then(|message| message.grant.clone()),
+            grant_id: message.and_then(|message| message.grant().cloned()),
             correlation_id: correlation_id.into(),
-            in_reply_to_run_id: message.and_then(|message| message.in_reply_to.clone()),
-            attached_thread_ids: message.map(|message| message.attached.clone()).unwrap_or_default(),
+            in_reply_to_run_id: message.and_then(|message| message.in_reply_to().cloned()),
+            attached_thread_ids: message.map(|message| message.attached().to_vec()).unwrap_or_default(),
         }
     }
 
@@ -105,7 +105,7 @@ pub(crate) fn position_of(item_id: &str) -> Option<u64> {
 
 /// An item with its whole text.
 pub(crate) fn describe(tx: ReadTx, thread: &ThreadId, item: Item) -> Result<ItemView> {
-    let creation_source = match item.message.as_ref().map(|message| message.kind) {
+    let creation_source = match item.message.as_ref().map(|message| message.kind()) {
         Some(MessageKind::User) => "web",
         Some(MessageKind::Send | MessageKind::Reply | MessageKind::Question | MessageKind::Answer) => "mcp",
         Some(MessageKind::Result | MessageKind::Notice) => "server",
@@ -132,8 +132,8 @@ pub(crate) fn text(tx: ReadTx, thread: &ThreadId, serial: u64) -> Result<String>
     Ok(tx.db.need(&TEXTS, &(thread.clone(), serial))?)
 }
 
-pub(super) fn store_text(tx: &mut WriteTx, thread: &mut Thread, text: &str) -> Result<u64> {
-    let serial = thread.next_serial();
+pub(super) fn store_text(tx: &mut WriteTx, thread: &mut OpenThread, text: &str) -> Result<u64> {
+    let serial = thread.row.next_serial();
     tx.db.put(&TEXTS, &(thread.id.clone(), serial), &text.into())?;
     Ok(serial)
 }
@@ -154,16 +154,16 @@ pub(super) fn item(tx: &WriteTx, thread: &Thread, run: &Run, kind: ItemType, tex
     }
 }
 
-/// Stores an item, new or changed. The caller saves the thread.
-pub(super) fn put(tx: &mut WriteTx, thread: &mut Thread, item: &Item) -> Result<u64> {
-    thread.item_count = thread.item_count.max(item.position + 1);
+/// Stores an item, new or changed.
+pub(super) fn put(tx: &mut WriteTx, thread: &mut OpenThread, item: &Item) -> Result<u64> {
+    thread.row.item_count = thread.item_count.max(item.position + 1);
     tx.db.put(&ITEMS, &(thread.id.clone(), item.position), item)?;
     Ok(item.position)
 }
 
 pub(super) fn append_message(
     tx: &mut WriteTx,
-    thread: &mut Thread,
+    thread: &mut OpenThread,
     run: &Run,
     kind: ItemType,
     message: Message,
@@ -185,7 +185,7 @@ pub(crate) struct Entry {
 /// Adds `entry` to the timeline, or puts it in place of the item at `position`. Gives its position.
 pub(crate) fn record(
     tx: &mut WriteTx,
-    thread: &mut Thread,
+    thread: &mut OpenThread,
     run: &Run,
     position: Option<u64>,
     entry: Entry,
@@ -209,7 +209,7 @@ pub(crate) fn record(
 }
 
 /// Marks as interrupted what an ended run left unfinished.
-pub(super) fn close_items(tx: &mut WriteTx, thread: &mut Thread, run: &Run) -> Result<()> {
+pub(super) fn close_items(tx: &mut WriteTx, thread: &mut OpenThread, run: &Run) -> Result<()> {
     let items = after(tx.read(), &thread.id, None).rev();
     let own = items.take_while(|item| !item.as_ref().is_ok_and(|item| item.run != run.id));
     let unfinished: Vec<_> = own.filter(|item| !item.as_ref().is_ok_and(|item| item.status.has_ended())).collect();

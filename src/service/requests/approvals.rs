@@ -8,17 +8,17 @@ use utoipa::ToSchema;
 
 use super::allowed_commands;
 use crate::{
-    model::{ActionKind, ProjectId, Run, RunId, RunStatus, Thread, ThreadId, Timestamp, random_suffix, text},
+    model::{ActionKind, Message, Phase, ProjectId, Run, RunId, ThreadId, Timestamp, random_suffix, text},
     service::{
         Code, ReadTx, Refusal, Result, Service, WriteTx, access,
         audit::Event,
         context::{
             input,
             page::{Page, Paging},
-            threads,
+            threads::{self, OpenThread},
         },
         grants::{self, GrantState},
-        mailbox::{self, Draft, runs, timeline::Provenance},
+        mailbox::{self, Content, runs, timeline::Provenance},
     },
     store::{Change, Table, tables::ITEMS},
 };
@@ -103,7 +103,7 @@ pub(crate) enum Answer {
 }
 
 /// Has the run wait for the user, and gives the approval's id; or none, if the user has allowed this command already.
-pub(crate) fn ask(tx: &mut WriteTx, thread: &mut Thread, mut run: Run, action: Action) -> Result<Option<String>> {
+pub(crate) fn ask(tx: &mut WriteTx, thread: &mut OpenThread, mut run: Run, action: Action) -> Result<Option<String>> {
     if let Some(command) = action.command.as_ref().filter(|_| action.choices.is_empty())
         && let Some(allowed) = allowed_commands::find(tx.read(), &thread.project, command)?
     {
@@ -118,7 +118,7 @@ pub(crate) fn ask(tx: &mut WriteTx, thread: &mut Thread, mut run: Run, action: A
     record(event, tx, &thread.id, &run, &pending)?;
     tx.db.put(&PENDING, &thread.id, &pending)?;
     tx.db.announce(Change::Approval(thread.id.clone(), id.clone()));
-    runs::set_status(tx, thread, &mut run, RunStatus::Waiting)?;
+    runs::set_phase(tx, thread, &mut run, Phase::Waiting)?;
     Ok(Some(id))
 }
 
@@ -137,7 +137,7 @@ pub(crate) fn lapse(tx: &mut WriteTx, thread: &ThreadId, run: &Run) -> Result<()
 
 fn about_run(event: Event, tx: &WriteTx, thread: &ThreadId, run: &Run) -> Event {
     let message = &run.message;
-    event.thread(tx.context.address(thread)).grant(message.grant.clone()).correlation(&message.correlation_id)
+    event.thread(tx.context.address(thread)).grant(message.grant().cloned()).correlation(&message.correlation_id)
 }
 
 fn record(event: Event, tx: &mut WriteTx, thread: &ThreadId, run: &Run, pending: &Pending) -> Result<()> {
@@ -152,7 +152,7 @@ fn describe(tx: ReadTx, pending: Pending) -> Result<Approval> {
     let mut steered_by = Vec::new();
     for &position in &run.steers {
         let message = tx.db.need(&ITEMS, &(thread.id.clone(), position))?.message;
-        steered_by.extend(message.and_then(|message| message.sender).map(|sender| sender.address.thread));
+        steered_by.extend(message.as_ref().and_then(Message::sender).map(|sender| sender.address.thread.clone()));
     }
     steered_by.sort();
     steered_by.dedup();
@@ -161,7 +161,7 @@ fn describe(tx: ReadTx, pending: Pending) -> Result<Approval> {
         thread_id: thread.id,
         project_id: thread.project,
         provenance: Provenance::of_run(tx, &run),
-        grant_state: grants::state_of(tx, run.message.grant.as_ref())?,
+        grant_state: grants::state_of(tx, run.message.grant())?,
         run_id: run.id,
         action: pending.action,
         steered_by,
@@ -234,7 +234,7 @@ impl Service {
                 tx.db.remove(&PENDING, &thread.id)?;
                 tx.db.put(&ANSWERS, &thread.id, &(pending.id.clone(), decision))?;
                 record(Event::by_user(event), tx, &thread.id, &run, &pending)?;
-                runs::set_status(tx, thread, &mut run, RunStatus::Running)?;
+                runs::set_phase(tx, thread, &mut run, Phase::Running)?;
                 Ok(approval)
             });
             let approval = answered?.flatten().ok_or_else(|| not_pending(id))?;
@@ -242,8 +242,8 @@ impl Service {
                 && !reason.trim().is_empty()
             {
                 input::bounded("reason", &reason, MAX_REASON_CHARS)?;
-                let draft = Draft { text: &format!("I refused that: {reason}"), ..Draft::default() };
-                mailbox::admit(tx, access::permit_user_steer(tx, &pending.thread), draft)?;
+                let text = format!("I refused that: {reason}");
+                mailbox::admit(tx, access::permit_user_steer(tx, &pending.thread), Content::new(&text))?;
             }
             Ok(approval)
         })

@@ -19,7 +19,7 @@ use crate::{
             threads,
         },
         grants::{self, GrantView, NewGrant, linked},
-        mailbox::{self, Draft},
+        mailbox::{self, Content},
     },
     store::{Change, Table, tables::PROJECTS},
 };
@@ -219,7 +219,7 @@ impl GrantRequestView {
         remove(tx, &self.thread_id, &self.id)?;
         event.thread(tx.context.address(&self.thread_id)).detail(json!({ "requestId": self.id })).record(tx)?;
         let text = &format!("Your request {} for a grant was {outcome}", self.id);
-        mailbox::admit(tx, access::permit_notice(tx, &self.thread_id), Draft { text, ..Draft::default() }).map(drop)
+        mailbox::admit(tx, access::permit_notice(tx, &self.thread_id), Content::new(text)).map(drop)
     }
 }
 

@@ -1,11 +1,14 @@
 //! Tests that need the service's clock or its disk in hand. The rest are under `tests/`, and see it from outside.
 
 mod access;
+mod bounds;
 mod clock;
 mod disk;
 mod faults;
 mod fixture;
+mod flow;
 mod history;
+mod holds;
 mod invites;
 mod keys;
 mod races;
@@ -26,16 +29,20 @@ use tempfile::TempDir;
 
 use self::disk::Disk;
 use super::{
-    Result, Service, Settings,
+    Result, Service, Settings, WriteTx,
     access::Caller,
     admin::queue::QueueItem,
     audit,
-    context::page::Paging,
-    identity::credentials::{Identity, ThreadCredential},
+    context::{
+        page::Paging,
+        threads::{self, OpenThread},
+    },
+    identity::credentials::{Identity, Lease, ThreadCredential},
+    mailbox::runs,
     tools::{DEFINITIONS, Parsed},
 };
 use crate::{
-    model::{Modes, Timestamp},
+    model::{Ending, Modes, Timestamp},
     store::{Folder, Store},
 };
 
@@ -72,7 +79,27 @@ struct Rig {
     scratch: TempDir,
 }
 
+/// A managed agent's credential, which lasts until this is dropped.
+struct Agent {
+    credential: ThreadCredential,
+    _lease: Lease,
+}
+
+impl std::ops::Deref for Agent {
+    type Target = ThreadCredential;
+
+    fn deref(&self) -> &ThreadCredential {
+        &self.credential
+    }
+}
+
 impl Rig {
+    async fn configured(loop_limit: u32, toml: &str) -> Self {
+        let scratch = TempDir::new().unwrap();
+        std::fs::write(scratch.path().join("hallpass.toml"), toml).unwrap();
+        Self::open(scratch, Disk::default(), Arc::default(), loop_limit).await
+    }
+
     async fn new(loop_limit: u32) -> Self {
         Self::open(TempDir::new().unwrap(), Disk::default(), Arc::default(), loop_limit).await
     }
@@ -108,6 +135,49 @@ impl Rig {
         }
         service.create_thread(parsed(json!({"id": id, "projectId": project, "title": id}))).await.unwrap();
         self.holder_of(service.issue_thread_token(parsed(id)).await.unwrap().expose_secret())
+    }
+
+    /// Makes a managed thread in a project where threads can be started. No process runs: the test is its host.
+    async fn managed(&self, id: &str, project: &str) -> Agent {
+        let service = &self.service;
+        if service.project(&parsed(project)).is_err() {
+            service.create_project(parsed(json!({"id": project, "name": project}))).await.unwrap();
+        }
+        let path = std::path::absolute(format!("/{project}")).unwrap();
+        let change = parsed(json!({"path": path, "confine": false, "agents": ["claude"]}));
+        service.change_project(parsed(project), change, Default::default()).await.unwrap();
+        service
+            .create_thread(parsed(json!({"id": id, "projectId": project, "title": id, "agent": "claude"})))
+            .await
+            .unwrap();
+        self.agent_of(id)
+    }
+
+    fn agent_of(&self, thread: &str) -> Agent {
+        let lease = self.service.lend_credential(&parsed(thread));
+        Agent { credential: self.holder_of(lease.token.expose_secret()), _lease: lease }
+    }
+
+    /// Changes a thread as its host.
+    async fn host(
+        &self,
+        thread: &str,
+        work: impl FnOnce(&mut WriteTx, &mut OpenThread) -> Result<()> + Send + 'static,
+    ) {
+        let thread = parsed(thread);
+        self.service.write(move |tx| threads::update(tx, &thread, work)).await.unwrap();
+    }
+
+    /// Completes a managed thread's active run.
+    async fn end_run(&self, thread: &str, result: &str) {
+        let result = result.to_owned();
+        self.host(thread, move |tx, thread| runs::finish(tx, thread, Ending::Completed, &result)).await;
+    }
+
+    /// The kind of each item that waits for the user.
+    async fn attention(&self) -> Vec<&'static str> {
+        let items = self.service.attention(Paging::default()).await.unwrap().items;
+        items.iter().map(|item| item.kind.as_str()).collect()
     }
 
     fn holder_of(&self, token: &str) -> ThreadCredential {

@@ -15,9 +15,13 @@ use crate::{
     service::{
         Code, ReadTx, Refusal, Result, Service,
         access::{Actor, Caller},
-        context::{input::MAX_MESSAGE_CHARS, threads},
+        context::{
+            input::MAX_MESSAGE_CHARS,
+            questions::{self, Progress},
+            threads,
+        },
         mailbox::{
-            answers::{self, ASKED, Progress},
+            answers,
             timeline::{self, Cut},
         },
     },
@@ -56,8 +60,8 @@ pub(crate) struct Asking {
 
 enum Step {
     Return,
-    /// The answer with this ordinal is in the queue, and may join the active run.
-    Take(u64),
+    /// The answer is in the queue, and may join the run that asked.
+    Take,
     /// At the latest until the grant expires.
     Sleep(Option<Timestamp>),
 }
@@ -75,11 +79,8 @@ impl Tool for HandoffAsk {
         let id = match (self.question_run_id, self.message.filter(|text| !text.is_empty())) {
             (Some(id), _) => id.parse().map_err(|_| no_such_question())?,
             (None, Some(text)) => {
-                let (caller, credential) = (caller.clone(), credential.clone());
-                let asked = service.write(move |tx| {
-                    let (actor, asker) = (Actor::writing(tx, &caller, None)?, credential.active_thread(tx.read())?);
-                    answers::ask(tx, &actor, &asker, &text)
-                });
+                let caller = caller.clone();
+                let asked = service.write(move |tx| answers::ask(tx, &Actor::writing(tx, &caller, None)?, &text));
                 asked.await?
             }
             (None, None) => {
@@ -89,10 +90,10 @@ impl Tool for HandoffAsk {
         loop {
             match service.read(|tx| look(tx, &caller, &id, self.text_offset))? {
                 (asking, Step::Return) => return Ok(asking),
-                (_, Step::Take(ordinal)) => {
-                    let asker = credential.thread().clone();
+                (_, Step::Take) => {
+                    let (asker, id) = (credential.thread().clone(), id.clone());
                     service
-                        .write(move |tx| threads::update(tx, &asker, |tx, asker| answers::take(tx, asker, ordinal)))
+                        .write(move |tx| threads::update(tx, &asker, |tx, asker| answers::take(tx, asker, &id)))
                         .await?;
                 }
                 (asking, Step::Sleep(_)) if Instant::now() >= deadline => {
@@ -119,7 +120,7 @@ fn no_such_question() -> Refusal {
 fn look(tx: ReadTx, caller: &Caller, id: &RunId, offset: usize) -> Result<(Asking, Step)> {
     const NO_ANSWER: &str = "No answer will come. Decide by yourself, or say in your final answer what you need.";
     let asker = caller.credential()?.active_thread(tx)?;
-    let asked = tx.db.get(&ASKED, &(asker.id.clone(), id.clone()))?.ok_or_else(no_such_question)?;
+    let asked = questions::get(tx, &asker.id, id)?.ok_or_else(no_such_question)?;
     let asking = Asking {
         question_run_id: id.clone(),
         answer: None,
@@ -137,24 +138,24 @@ fn look(tx: ReadTx, caller: &Caller, id: &RunId, offset: usize) -> Result<(Askin
         }
         Progress::Unanswered => return Ok((Asking { note: Some(NO_ANSWER), ..asking }, Step::Return)),
         Progress::Open(held_there) => {
-            let permit = Actor::reading(tx, caller, None)?.counted(false).permit_ask(tx, &asked.to)?;
-            let held_here = tables::run(tx.db, &asked.to.thread, id)?.and_then(|question| question.held);
-            return Ok((Asking { held_reason: held_here.or(held_there), ..asking }, Step::Sleep(permit.expires_at())));
+            let expiry = Actor::reading(tx, caller, None)?.counted(false).check_may_ask(tx, &asked.to)?;
+            let held_here = tables::run(tx.db, &asked.to.thread, id)?.and_then(|question| question.held());
+            return Ok((Asking { held_reason: held_here.or(held_there), ..asking }, Step::Sleep(expiry)));
         }
         Progress::Answered(ordinal) => tx.db.need(&RUNS, &(asker.id.clone(), ordinal))?,
     };
-    Ok(match answer.status {
+    Ok(match answer.status() {
         RunStatus::Cancelled => (Asking { note: Some(NO_ANSWER), ..asking }, Step::Return),
-        RunStatus::Queued if asker.active_run.is_none() => (
+        RunStatus::Queued if asker.active_run.as_ref() != Some(&asked.run) => (
             Asking {
-                held_reason: answer.held,
+                held_reason: answer.held(),
                 note: Some("The answer is in your queue, and comes as a message."),
                 ..asking
             },
             Step::Return,
         ),
-        RunStatus::Queued if answers::is_due(tx, &asker, &answer)? => (asking, Step::Take(answer.ordinal)),
-        RunStatus::Queued => (Asking { held_reason: answer.held, ..asking }, Step::Sleep(None)),
+        RunStatus::Queued if answers::is_due(tx, &asker, &answer)? => (asking, Step::Take),
+        RunStatus::Queued => (Asking { held_reason: answer.held(), ..asking }, Step::Sleep(None)),
         _ => {
             let (text, cut) =
                 Budget::new().excerpt(&timeline::text(tx, &asker.id, answer.message.text)?, offset, usize::MAX);

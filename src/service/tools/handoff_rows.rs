@@ -203,15 +203,15 @@ impl LocalRows<'_> {
             return Ok(row);
         }
         let Some(run) = tables::run(tx.db, &handoff.thread, &handoff.run)? else { return Ok(row) };
-        (row.status, row.held_reason) = (HandoffStatus::Run(run.status), run.held);
-        row.approvals = (run.status == RunStatus::Waiting).then_some(run.pauses);
-        if !self.shown || run.started_at.is_none() {
+        (row.status, row.held_reason) = (HandoffStatus::Run(run.status()), run.held());
+        row.approvals = (run.status() == RunStatus::Waiting).then_some(run.pauses);
+        if !self.shown || run.started_at().is_none() {
             return Ok(row);
         }
         if self.may_read(tx, handoff)? {
             row.activity = Some(activity::of(tx, &handoff.thread, &run)?);
         }
-        if run.result.is_some() {
+        if run.result().is_some() {
             match results::for_caller(tx, &self.actor, &threads::find(tx, &handoff.thread)?, &run)? {
                 Shown::Text(text) => row.result = Some(text.chars().skip(self.offset).collect()),
                 Shown::Held => row.held_reason = Some(HeldReason::Steered),

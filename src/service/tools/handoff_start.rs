@@ -78,12 +78,18 @@ impl Tool for HandoffStart {
                     _ => ThreadId::generate(),
                 };
                 let permit = actor.permit_start(tx.read(), &self.project_id, &id, self.wants_result())?;
-                let (thread, permit) =
-                    started::start(tx, permit, NewWorker { title: self.title, agent: self.agent, worktree })?;
-                let draft =
-                    thread_send::draft(tx.read(), &actor, &self.message, self.correlation_id, self.client_request_id)?;
-                let receipt =
-                    Receipt { branch: Some(thread.branch().map(Into::into)), ..mailbox::admit(tx, permit, draft)? };
+                let thread = started::start(tx, &permit, NewWorker { title: self.title, agent: self.agent, worktree })?;
+                let content = thread_send::content(
+                    tx.read(),
+                    &actor,
+                    &self.message,
+                    self.correlation_id,
+                    self.client_request_id,
+                )?;
+                let receipt = Receipt {
+                    branch: Some(thread.branch().map(Into::into)),
+                    ..mailbox::admit_first(tx, permit, content)?
+                };
                 thread_send::start_if_idle(tx, receipt)
             })
         });

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tool::{Effect, Route, Tool};
 use crate::{
-    model::{MessageKind, Run, RunId, RunStatus, string_enum},
+    model::{self, MessageKind, Run, RunId, RunStatus, string_enum},
     service::{
         ReadTx, Result, Service, access::Caller, context::input::MAX_MESSAGE_CHARS, dispatch, hosts::inbox,
         mailbox::answers,
@@ -47,7 +47,7 @@ pub(crate) struct Finished {
 }
 
 fn note(tx: ReadTx, run: &Run) -> Result<Option<&'static str>> {
-    Ok(match (run.message.kind, run.message.requester()) {
+    Ok(match (run.message.kind(), run.message.requester()) {
         (MessageKind::Reply, _) => {
             Some("That message was a reply, so this result is not sent back. To answer it, use t3_thread_send.")
         }
@@ -67,14 +67,14 @@ impl Tool for ThreadFinish {
 
     async fn call(self, service: &Arc<Service>, caller: Caller, _: Route) -> Result<Finished> {
         let status = match self.status {
-            None | Some(Ending::Completed) => RunStatus::Completed,
-            Some(Ending::Failed) => RunStatus::Failed,
-            Some(Ending::Interrupted) => RunStatus::Interrupted,
+            None | Some(Ending::Completed) => model::Ending::Completed,
+            Some(Ending::Failed) => model::Ending::Failed,
+            Some(Ending::Interrupted) => model::Ending::Interrupted,
         };
         let finished = service.write(move |tx| {
             let run = inbox::finish(tx, caller.credential()?, &self.run_id, status, &self.result)?;
             dispatch::run(tx)?;
-            Ok(Finished { note: note(tx.read(), &run)?, run_id: run.id, status: run.status })
+            Ok(Finished { note: note(tx.read(), &run)?, status: run.status(), run_id: run.id })
         });
         finished.await
     }

@@ -81,10 +81,10 @@ impl Tool for ThreadInbox {
         if let Some(runtime) = self.agent_runtime_mode {
             let modes = Modes::new(runtime, self.agent_interaction_mode.unwrap_or_default());
             let thread = service.read(|tx| inbox::external_thread(tx, credential))?;
-            if thread.modes != thread.sender_modes().join(modes) {
+            if thread.modes.as_target() != thread.modes.own().join(modes) {
                 let credential = credential.clone();
                 service
-                    .write(move |tx| joined::observe(tx, inbox::external_thread(tx.read(), &credential)?, modes))
+                    .write(move |tx| inbox::update(tx, &credential, |tx, thread| joined::observe(tx, thread, modes)))
                     .await?;
             }
         }
@@ -96,9 +96,7 @@ impl Tool for ThreadInbox {
             }
             if is_due {
                 let credential = credential.clone();
-                service
-                    .write(move |tx| runs::start_next(tx, &mut inbox::external_thread(tx.read(), &credential)?))
-                    .await?;
+                service.write(move |tx| inbox::update(tx, &credential, runs::start_next)).await?;
                 continue;
             }
             if Instant::now() >= deadline {

@@ -58,14 +58,14 @@ impl Tool for ThreadInterrupt {
             Retry::once(retry.as_ref(), tx, |tx| {
                 let permit = actor.permit_interrupt(tx.read(), &to)?;
                 let run = match self.run_id.map(|id| runs::named(tx.read(), &to.thread, &id)).transpose()? {
-                    Some(run) if run.status == RunStatus::Queued => {
+                    Some(run) if run.status() == RunStatus::Queued => {
                         let message = "That run has not started. Leave runId out to stop the active run.";
                         return Err(Refusal::new(Code::ThreadNotInterruptible, message));
                     }
-                    Some(run) if run.status.has_ended() => Some(run),
+                    Some(run) if run.status().has_ended() => Some(run),
                     _ => mailbox::interrupt(tx, permit, self.reason.as_deref())?,
                 };
-                let status = run.as_ref().map_or("no_active_run", |run| run.status.as_str()).into();
+                let status = run.as_ref().map_or("no_active_run", |run| run.status().as_str()).into();
                 Ok(Interruption { thread_id: to.thread, run_id: run.map(|run| run.id), status })
             })
         });

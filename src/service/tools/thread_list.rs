@@ -123,7 +123,7 @@ pub(super) fn listed(tx: ReadTx, thread: Thread, grant_id: Option<GrantId>) -> L
         project_id: thread.project,
         environment_id: None,
         title: thread.title,
-        modes: thread.modes,
+        modes: thread.modes.as_target(),
         created_by: if thread.started.is_some() { CreatedBy::Agent } else { CreatedBy::User },
         creation_source: if thread.started.is_some() { "mcp" } else { "web" }.into(),
         latest_run_id: thread.latest_run,

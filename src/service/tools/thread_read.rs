@@ -105,8 +105,15 @@ pub(crate) struct Reading {
 
 impl From<Run> for RunSummary {
     fn from(run: Run) -> Self {
-        let Run { id: run_id, ordinal, status, held: held_reason, requested_at, started_at, completed_at, .. } = run;
-        Self { run_id, ordinal, status, held_reason, requested_at, started_at, completed_at }
+        Self {
+            ordinal: run.ordinal,
+            status: run.status(),
+            held_reason: run.held(),
+            requested_at: run.requested_at,
+            started_at: run.started_at(),
+            completed_at: run.completed_at(),
+            run_id: run.id,
+        }
     }
 }
 

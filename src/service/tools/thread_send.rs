@@ -13,10 +13,10 @@ use crate::{
         access::{Actor, Caller},
         context::{
             input::{MAX_KEY_CHARS, MAX_MESSAGE_CHARS},
-            threads,
+            questions, threads,
         },
         dispatch,
-        mailbox::{self, Delivery, Draft, Receipt, answers, retry::Retry, runs},
+        mailbox::{self, Content, Delivery, Receipt, answers, retry::Retry, runs},
     },
 };
 
@@ -62,17 +62,14 @@ impl Tool for ThreadSend {
             let (actor, to) =
                 (Actor::writing(tx, &caller, route.grant.as_deref())?, route.to(tx.context, &self.thread_id));
             Retry::once(self.retry(actor.address(), &to).as_ref(), tx, |tx| {
-                let question = self
-                    .answers_run_id
-                    .as_ref()
-                    .map(|id| answers::find_open(tx.read(), &to, actor.address(), id))
-                    .transpose()?;
-                let mode = if question.is_some() { Some(SendMode::Queue) } else { self.mode };
-                let permit = actor.permit_send(tx.read(), &to, mode, self.reply_when_done)?;
-                let draft = draft(tx.read(), &actor, &self.message, self.correlation_id, self.client_request_id)?;
-                let receipt = match question {
-                    Some(question) => answers::answer(tx, permit, question, draft)?,
-                    None => mailbox::admit(tx, permit, draft)?,
+                let content = content(tx.read(), &actor, &self.message, self.correlation_id, self.client_request_id)?;
+                let receipt = if let Some(question) = self.answers_run_id {
+                    let question = question.parse().map_err(|_| questions::not_open())?;
+                    let permit = actor.permit_answer(tx.read(), &to, &question, self.reply_when_done)?;
+                    answers::answer(tx, permit, content)?
+                } else {
+                    let permit = actor.permit_send(tx.read(), &to, self.mode, self.reply_when_done)?;
+                    mailbox::admit(tx, permit, content)?
                 };
                 start_if_idle(tx, receipt)
             })
@@ -89,15 +86,15 @@ impl ThreadSend {
 }
 
 /// A message from `sender`. Without a correlation id, it has that of the run that the sender is working on.
-pub(super) fn draft<'a>(
+pub(super) fn content<'a>(
     tx: ReadTx,
     sender: &Actor,
     text: &'a str,
     correlation_id: Option<String>,
     client_request_id: Option<String>,
-) -> Result<Draft<'a>> {
+) -> Result<Content<'a>> {
     let correlation_id = correlation_id.map_or_else(|| runs::correlation_id_for(tx, sender.thread()), Ok)?;
-    Ok(Draft { text, correlation_id: Some(correlation_id), ticket: client_request_id, ..Draft::default() })
+    Ok(Content { text, correlation_id: Some(correlation_id), ticket: client_request_id })
 }
 
 /// Lets the thread's host start the run now, and says so in the receipt if it did. An external thread's run is always
@@ -107,7 +104,7 @@ pub(super) fn start_if_idle(tx: &mut WriteTx, mut receipt: Receipt) -> Result<Re
     let (Some(run), RunStatus::Queued) = (&receipt.run_id, receipt.status) else { return Ok(receipt) };
     let thread = threads::find(tx.read(), &receipt.thread_id)?;
     if thread.host != Host::External && thread.active_run.as_ref() == Some(run) {
-        receipt.status = thread.host.first_status();
+        receipt.status = thread.host.first_phase().into();
         if receipt.delivery == Delivery::Queued {
             receipt.delivery = Delivery::Started;
         }

@@ -98,10 +98,10 @@ impl Tool for ThreadWait {
                     waited.add_question(tx, &own.id, &address, self.text_offset)?;
                 }
                 let is_new_pause = |run: &Run| {
-                    run.status == RunStatus::Waiting
+                    run.status() == RunStatus::Waiting
                         && service.presence.is_new_pause(actor.address(), &run.id, Self::NAME, run.pauses)
                 };
-                let done = run.as_ref().is_none_or(|run| run.status.has_ended() || is_new_pause(run));
+                let done = run.as_ref().is_none_or(|run| run.status().has_ended() || is_new_pause(run));
                 Ok((done || waited.question.is_some(), waited, permit.expires_at()))
             })?;
             if done {
@@ -160,7 +160,7 @@ fn newest_run(tx: ReadTx, actor: &Actor, thread: &Thread) -> Result<Option<Run>>
 }
 
 fn note(tx: ReadTx, thread: &Thread, run: &Run) -> Result<Option<String>> {
-    let why = match (run.status, run.held) {
+    let why = match (run.status(), run.held()) {
         (RunStatus::Waiting, _) => {
             return Ok(Some("The run waits for the user to answer an approval. Wait again.".into()));
         }
@@ -171,7 +171,7 @@ fn note(tx: ReadTx, thread: &Thread, run: &Run) -> Result<Option<String>> {
         }
         (_, Some(HeldReason::Steered | HeldReason::Restored)) => "it is held until the user releases it",
         (_, Some(HeldReason::Unconfined)) => "the thread's agent is not confined, so the user must release it",
-        (RunStatus::Queued, None) if run.message.grant.is_some() && tx.db.has(&PAUSE, &())? => "the user has paused",
+        (RunStatus::Queued, None) if run.message.grant().is_some() && tx.db.has(&PAUSE, &())? => "the user has paused",
         (RunStatus::Queued, None) if thread.active_run.is_some() => {
             "the thread is busy with another run, which may be waiting for you"
         }
@@ -194,9 +194,9 @@ fn report(tx: ReadTx, actor: &Actor, permit: &Permit<WaitForRun>, run: Option<&R
         thread_id: thread.id.clone(),
         environment_id: None,
         run_id: run.map(|run| run.id.clone()),
-        status: run.map_or("idle", |run| run.status.as_str()).into(),
+        status: run.map_or("idle", |run| run.status().as_str()).into(),
         timed_out: false,
-        held_reason: run.and_then(|run| run.held),
+        held_reason: run.and_then(|run| run.held()),
         result: None,
         cut: Cut::default(),
         question: None,

@@ -25,7 +25,7 @@ use crate::{
     },
     model::{EnvironmentId, InteractionMode, Modes, Operation, RuntimeMode, Thread, ThreadId, Timestamp},
     service::{
-        Refusal, Result,
+        ReadTx, Refusal, Result,
         context::threads,
         grants::{GrantState, NewGrant, Terms, linked},
     },
@@ -79,8 +79,9 @@ impl GrantForm {
 }
 
 /// The ceiling to preselect, if the limits do not allow the thread's own modes.
-pub(super) fn limited_ceiling(thread: &Thread, widest: &Terms) -> Option<Modes> {
-    (!thread.modes.within(widest.ceiling())).then(|| thread.modes.meet(widest.ceiling()))
+pub(super) fn limited_ceiling(tx: ReadTx, thread: &Thread, widest: &Terms) -> Option<Modes> {
+    let own = thread.modes.as_caller(&tx.context.config.limits);
+    (!own.within(widest.ceiling())).then(|| own.meet(widest.ceiling()))
 }
 
 async fn dialog(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Fragment> {
@@ -99,11 +100,11 @@ async fn dialog(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Frag
             }
         }
         let widest = fields::broadest(tx);
-        let limited = limited_ceiling(&thread, &widest);
+        let limited = limited_ceiling(tx, &thread, &widest);
         let body = html! {
             (fields::projects(&choices))
             (fields::expiry(tx, Expiry::AfterHours(DEFAULT_HOURS), None))
-            details.fold { summary { "Operations and ceilings" } div.stack { (fields::permissions(&Terms::defaults(thread.modes), limited, &widest)) } }
+            details.fold { summary { "Operations and ceilings" } div.stack { (fields::permissions(&Terms::defaults(thread.modes.as_caller(&tx.context.config.limits)), limited, &widest)) } }
             (preview::slot())
         };
         let path = format!("/threads/{id}/grant");

@@ -57,12 +57,13 @@ pub(super) fn effective(tx: ReadTx, grant: &GrantView) -> Result<Terms> {
     }
     let holder = grant.source_thread_id.as_ref().map(|id| threads::find(tx, id)).transpose()?;
     terms.max_runtime_mode = tx.context.config.limits.cap_thread(terms.ceiling()).runtime;
-    Ok(capped(terms, holder.as_ref()))
+    Ok(capped(tx, terms, holder.as_ref()))
 }
 
 /// `terms`, with a ceiling no broader than the holder's own modes.
-pub(super) fn capped(terms: Terms, holder: Option<&Thread>) -> Terms {
-    let ceiling = holder.map_or(terms.ceiling(), |holder| holder.modes.meet(terms.ceiling()));
+pub(super) fn capped(tx: ReadTx, terms: Terms, holder: Option<&Thread>) -> Terms {
+    let ceiling = holder
+        .map_or(terms.ceiling(), |holder| holder.modes.as_caller(&tx.context.config.limits).meet(terms.ceiling()));
     Terms { max_runtime_mode: ceiling.runtime, max_interaction_mode: ceiling.interaction, ..terms }
 }
 

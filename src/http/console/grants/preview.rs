@@ -47,7 +47,7 @@ pub(super) fn render(
         Some(thread) => html! { b { (ui::name(&thread.title)) } " in " (names::project(tx, None, &thread.project)?) },
         None => html! { "Any thread on the linked machine" },
     };
-    let effective = describe::capped(terms.clone(), holder);
+    let effective = describe::capped(tx, terms.clone(), holder);
     Ok(html! {
         p.sentence { (describe::sentence(tx, subject, "will be able to", environment, &effective)?) }
         @if terms.operations.contains(&Operation::Send) {
@@ -70,11 +70,12 @@ fn above_ceiling(tx: ReadTx, environment: &EnvironmentId, terms: &Terms) -> Resu
     let mut above = Vec::new();
     for id in &terms.target_project_ids {
         for thread in tx.db.get(&PROJECTS, id)?.iter().flat_map(|project| listing::threads_of(tx, project)) {
-            above.extend(Some(thread?).filter(|thread| !thread.archived && !thread.modes.within(terms.ceiling())));
+            above.extend(
+                Some(thread?).filter(|thread| !thread.archived && !thread.modes.as_target().within(terms.ceiling())),
+            );
         }
     }
-    let named =
-        |it: &Thread| html! { b { (ui::name(&it.title)) } " (" (it.modes.runtime) ", " (it.modes.interaction) ")" };
+    let named = |it: &Thread| html! { b { (ui::name(&it.title)) } " (" (it.modes.as_target().runtime) ", " (it.modes.as_target().interaction) ")" };
     let rest = (above.len() > MAX_NAMED).then(|| html! { (above.len() - MAX_NAMED) " more" });
     Ok(html! {
         @if above.is_empty() { p.muted.small { "No thread there is above its ceiling." } } @else {

@@ -82,7 +82,7 @@ pub(in crate::http::console) fn card(tx: ReadTx, request: &GrantRequestView) -> 
                         summary { "Expiry and ceilings" }
                         div.stack {
                             (fields::expiry(tx, Expiry::AfterHours(DEFAULT_HOURS), None))
-                            (fields::ceilings(create::limited_ceiling(&thread, &widest), &widest))
+                            (fields::ceilings(create::limited_ceiling(tx, &thread, &widest), &widest))
                         }
                     }
                     div.stack data-result data-preserve aria-live="polite" {}

@@ -57,13 +57,13 @@ impl OpenRuns {
         let mut open = Self::default();
         for grant in grants {
             for (thread, run) in runs::open_under(tx, &grant.id)? {
-                open.add(run.status, || {
+                open.add(run.status(), || {
                     Ok(html! {
                         div.grow.block {
                             p.byline { span { "To " (Mention::here(&thread).render(tx)?) } }
                             (ui::excerpt(&timeline::text(tx, &thread, run.message.text)?))
                         }
-                        (names::run_state(run.status, run.held))
+                        (names::run_state(run.status(), run.held()))
                     })
                 })?;
             }

@@ -135,8 +135,8 @@ fn rename(_: ReadTx, thread: &Thread) -> Result<Markup> {
 
 fn settings(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     let body = html! {
-        @if let Some(taken) = limited::taken_from_thread(tx, thread)? { p.note.warn { (taken) } }
-        (agent_and_modes(tx, thread.host.agent(), thread.modes))
+        @if let Some(taken) = limited::taken_from_thread(tx, thread) { p.note.warn { (taken) } }
+        (agent_and_modes(tx, thread.host.agent(), thread.modes.own()))
         @for warning in agent_trust::of(tx, thread)?.warnings { p.note.warn { (ui::name(&warning)) } }
     };
     patch_form(thread, "Agent and modes", body, ui::confirm("Save"))

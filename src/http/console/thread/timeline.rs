@@ -124,13 +124,13 @@ fn item(tx: ReadTx, thread: &Thread, item: &ItemView, plain: bool) -> Result<Mar
 /// Why the run of the last item has no answer, if it has none and the item does not say so itself.
 fn unanswered_run(tx: ReadTx, thread: &Thread, last: &ItemView) -> Result<Markup> {
     let run = tables::run(tx.db, &thread.id, &last.run_id)?;
-    let Some(run) = run.filter(|run| matches!(run.status, RunStatus::Failed | RunStatus::Interrupted)) else {
+    let Some(run) = run.filter(|run| matches!(run.status(), RunStatus::Failed | RunStatus::Interrupted)) else {
         return Ok(html! {});
     };
-    let why = run.result.map(|serial| timeline::text(tx, &thread.id, serial)).transpose()?.unwrap_or_default();
+    let why = run.result().map(|serial| timeline::text(tx, &thread.id, serial)).transpose()?.unwrap_or_default();
     Ok(html! {
         @if why != last.text {
-            p #ending .byline { (names::run_state(run.status, None)) (ui::name(text::clip(&why, 400))) }
+            p #ending .byline { (names::run_state(run.status(), None)) (ui::name(text::clip(&why, 400))) }
         }
     })
 }

@@ -33,7 +33,7 @@ pub(in crate::http::console) fn queued(tx: ReadTx, thread: &Thread, item: &Queue
                 p.byline {
                     span { "From " (names::sender(tx, &item.provenance)?) }
                     @if item.provenance.message_kind == Some(MessageKind::Question) { (ui::pill(Tone::Accent, "question")) }
-                    @if item.held_reason.is_some() { (names::run_state(RunStatus::Queued, item.held_reason)) }
+                    @for &reason in &item.held_reasons { (names::run_state(RunStatus::Queued, Some(reason))) }
                     @if let (Some(id), Some(state)) = (&item.provenance.grant_id, item.grant_state) {
                         a class={ "pill " (names::grant_state(state).class()) } href={ "#/grants/" (id) } { "grant " (state) }
                         @if tx.db.has(&PAUSE, &())? { (ui::pill(Tone::Warn, "paused")) }
@@ -43,16 +43,16 @@ pub(in crate::http::console) fn queued(tx: ReadTx, thread: &Thread, item: &Queue
                 @if text::clip(&item.text, ui::EXCERPT_CHARS).len() < item.text.len() {
                     p { button.button.quiet data-dialog={ "/threads/" (thread.id) "/queue/" (item.run_id) } { "Show all of it" } }
                 }
-                @if item.held_reason == Some(HeldReason::Steered) {
+                @if item.held_reasons.contains(&HeldReason::Steered) {
                     p.muted.small { "Another thread steered the run that this answers, so it may hold that thread's words." }
                 }
-                @if item.held_reason == Some(HeldReason::Restored) {
+                @if item.held_reasons.contains(&HeldReason::Restored) {
                     p.muted.small { "It came back with a backup, and may have run already." }
                 }
                 @if item.held_reason == Some(HeldReason::ModeCeiling) {
                     p.muted.small {
                         "This thread's modes are broader than its sender may start work in. Released, it runs in "
-                        (thread.modes.runtime) "."
+                        (thread.modes.as_target().runtime) "."
                     }
                 }
             }
@@ -69,7 +69,7 @@ fn held_by_loop_limit(tx: ReadTx, thread: &ThreadId) -> Result<(usize, usize)> {
     let (mut resumable, mut stranded) = (0, 0);
     for run in runs::queued(tx, thread, true) {
         let run = run?;
-        if run.held == Some(HeldReason::LoopLimit) {
+        if run.holds().contains(HeldReason::LoopLimit) {
             let live = queue::describe(tx, thread, run)?.grant_state.is_none_or(|state| state == GrantState::Active);
             *if live { &mut resumable } else { &mut stranded } += 1;
         }
@@ -152,7 +152,7 @@ pub(super) fn hand_offs(tx: ReadTx, thread: &Thread) -> Result<Markup> {
                                 p.byline { span { "To " (Mention::here(target).render(tx)?) } }
                                 (ui::excerpt(&timeline::text(tx, target, run.message.text)?))
                             }
-                            (names::run_state(run.status, run.held))
+                            (names::run_state(run.status(), run.held()))
                         }
                     }
                     @for (link, it) in remote.iter().take(FIRST_ROWS) {

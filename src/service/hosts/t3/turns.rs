@@ -1,21 +1,21 @@
-//! Keeps a thread's runs in step with its turns in T3 Code, and says what the courier must do next. These functions
-//! change the `Thread` and the `Mirrored` that they are given, and the caller saves both.
+//! Keeps a thread's runs in step with its turns in T3 Code, and says what the courier must do next. The caller saves the `Mirrored`.
 
 use super::rows::{ENTRIES, Followed, Mirrored};
 use crate::{
     model::{
-        HeldReason, ItemType, MessageKind, Run, RunStatus, Thread,
+        Ending, HeldReason, ItemType, Run, RunStatus, Thread,
         t3::{self, Entry, EntryKind, Turn},
         text,
     },
     service::{
         ReadTx, Refusal, Result, WriteTx,
-        context::input::MAX_MESSAGE_CHARS,
+        context::{input::MAX_MESSAGE_CHARS, threads::OpenThread},
         hosts::prompt,
         mailbox::{
             holds,
             plan::{Mailbox, Plan},
-            runs, timeline,
+            runs::{self, Observed},
+            timeline,
         },
     },
     store::tables,
@@ -43,7 +43,7 @@ pub(in crate::service) fn has_delivery(tx: ReadTx, thread: &Thread, row: &Mirror
     if thread.active_run.is_some() {
         return Ok(row.followed.as_ref().is_some_and(|followed| !followed.arrived));
     }
-    let is_unconfined = |run: Result<Run>| run.is_ok_and(|run| run.held == Some(HeldReason::Unconfined));
+    let is_unconfined = |run: Result<Run>| run.is_ok_and(|run| run.holds().contains(HeldReason::Unconfined));
     Ok(runs::next_due(tx, thread)?.is_some()
         || runs::queued(tx, &thread.id, true).any(is_unconfined) && !Mailbox::of(tx, thread)?.unconfined)
 }
@@ -56,7 +56,7 @@ pub(in crate::service) fn has_interrupt(thread: &Thread, row: &Mirrored) -> bool
 /// Takes in T3's turns. With `may_deliver`, a run is started if T3 is idle.
 pub(in crate::service) fn sync(
     tx: &mut WriteTx,
-    thread: &mut Thread,
+    thread: &mut OpenThread,
     row: &mut Mirrored,
     seen: &t3::Thread,
     may_deliver: bool,
@@ -72,7 +72,7 @@ pub(in crate::service) fn sync(
                 }
             }
             None if followed.arrived => {
-                runs::end_active(tx, thread, RunStatus::Interrupted, Some("its turn was removed in T3 Code"))?;
+                runs::end_active(tx, thread, Ending::Interrupted, Some("its turn was removed in T3 Code"))?;
                 row.followed = None;
             }
             // Sent again below, if it has not ended.
@@ -89,12 +89,12 @@ pub(in crate::service) fn sync(
     if !may_deliver {
         return Ok(None);
     }
-    holds::lift(tx, thread, HeldReason::Unconfined)?;
+    holds::lift_if_confined(tx, thread)?;
     if seen.is_idle() { next_delivery(tx, thread, row) } else { Ok(None) }
 }
 
 /// Makes a run of a turn that began in T3, or adds what has been said since to the run that it has.
-fn copy_turn(tx: &mut WriteTx, thread: &mut Thread, row: &mut Mirrored, turn: &Turn) -> Result<()> {
+fn copy_turn(tx: &mut WriteTx, thread: &mut OpenThread, row: &mut Mirrored, turn: &Turn) -> Result<()> {
     let Some(first) = turn.entries.first() else { return Ok(()) };
     let key = (thread.id.clone(), first.id.clone());
     if let Some(run) = tx.db.get(&ENTRIES, &key)? {
@@ -108,15 +108,21 @@ fn copy_turn(tx: &mut WriteTx, thread: &mut Thread, row: &mut Mirrored, turn: &T
 }
 
 /// Gives the followed run the messages and the status of its turn.
-fn follow(tx: &mut WriteTx, thread: &mut Thread, row: &mut Mirrored, followed: Followed, turn: &Turn) -> Result<()> {
+fn follow(
+    tx: &mut WriteTx,
+    thread: &mut OpenThread,
+    row: &mut Mirrored,
+    followed: Followed,
+    turn: &Turn,
+) -> Result<()> {
     let mut run = tables::run(tx.db, &thread.id, &followed.run)?.ok_or_else(Refusal::no_such_run)?;
     copy_entries(tx, thread, &run, turn)?;
     row.followed = (!turn.status.has_ended()).then_some(Followed { arrived: true, ..followed });
-    match turn.status {
-        _ if run.status.has_ended() => Ok(()),
-        status if status.has_ended() => runs::end_active(tx, thread, status, Some(clipped(&outcome(turn)))).map(drop),
-        status if status == run.status || status == RunStatus::Queued => Ok(()),
-        status => runs::set_status(tx, thread, &mut run, status),
+    match (turn.status.ending(), turn.status.phase()) {
+        _ if run.status().has_ended() || turn.status == run.status() => Ok(()),
+        (Some(ending), _) => runs::end_active(tx, thread, ending, Some(clipped(&outcome(turn)))).map(drop),
+        (None, Some(phase)) => runs::set_phase(tx, thread, &mut run, phase),
+        (None, None) => Ok(()),
     }
 }
 
@@ -130,7 +136,7 @@ fn outcome(turn: &Turn) -> String {
     }
 }
 
-fn copy_entries(tx: &mut WriteTx, thread: &mut Thread, run: &Run, turn: &Turn) -> Result<()> {
+fn copy_entries(tx: &mut WriteTx, thread: &mut OpenThread, run: &Run, turn: &Turn) -> Result<()> {
     for entry in &turn.entries {
         let (key, text) = ((thread.id.clone(), entry.id.clone()), clipped(&entry.text));
         if tx.db.has(&ENTRIES, &key)? {
@@ -154,11 +160,11 @@ fn copy_entries(tx: &mut WriteTx, thread: &mut Thread, run: &Run, turn: &Turn) -
 }
 
 /// Says whose a prompt is. One that the user typed resets the loop count, as any message of theirs does.
-fn take_prompt(tx: &mut WriteTx, thread: &mut Thread, prompt: &Entry) -> Result<MessageKind> {
+fn take_prompt(tx: &mut WriteTx, thread: &mut OpenThread, prompt: &Entry) -> Result<Observed> {
     if prompt.kind != EntryKind::ClientPrompt || prompt.id.starts_with(COURIER_PREFIX) {
-        return Ok(MessageKind::Notice);
+        return Ok(Observed::Host);
     }
-    holds::continue_queue(tx, thread, &[HeldReason::LoopLimit]).map(|_| MessageKind::User)
+    holds::continue_queue(tx, thread, &[HeldReason::LoopLimit]).map(|_| Observed::User)
 }
 
 fn clipped(text: &str) -> &str {
@@ -166,13 +172,14 @@ fn clipped(text: &str) -> &str {
 }
 
 /// The active run, if T3 does not have it yet and it may still start. Else the next in the queue.
-fn next_delivery(tx: &mut WriteTx, thread: &mut Thread, row: &mut Mirrored) -> Result<Option<CourierTask>> {
+fn next_delivery(tx: &mut WriteTx, thread: &mut OpenThread, row: &mut Mirrored) -> Result<Option<CourierTask>> {
     if let Some(run) = runs::active(tx.read(), thread)? {
         match runs::plan_due(tx.read(), thread, &run)? {
             Plan::Start => return deliver(tx, thread, row, &run).map(Some),
-            Plan::Hold(reason) => {
+            Plan::Hold(holds) => {
+                let reason = Vec::from_iter(holds.iter().map(HeldReason::as_str)).join(", ");
                 let why = format!("the thread changed before T3 Code took the message ({reason}); send it again");
-                runs::end_active(tx, thread, RunStatus::Failed, Some(&why))?;
+                runs::end_active(tx, thread, Ending::Failed, Some(&why))?;
             }
             // Paused.
             _ => return Ok(None),
@@ -187,7 +194,7 @@ fn deliver(tx: &mut WriteTx, thread: &Thread, row: &mut Mirrored, run: &Run) -> 
     row.followed = Some(Followed { run: run.id.clone(), prompt: message.clone(), arrived: false });
     let mut text = timeline::text(tx.read(), &thread.id, run.message.text)?;
     // T3's user knows a thread by its title. An agent can choose that, so it goes with the sender's text, not in the header.
-    if let Some(sender) = &run.message.sender {
+    if let Some(sender) = run.message.sender() {
         let project = tx.db.get(&tables::PROJECTS, &sender.project)?.filter(|_| tx.context.is_local(&sender.address));
         let project = project.map_or_else(|| sender.project.to_string(), |project| project.name);
         text = format!("From {:?} in {project}:\n\n{text}", sender.title);

@@ -29,6 +29,7 @@ impl Model {
     pub fn start(&mut self, caller: usize, project: usize) -> Result<Pass, Codes> {
         let pass = self.access(Call::new(caller, "start", Aim::Project(project)))?;
         require(project < STARTABLE, "capability_denied")?;
+        self.spend(caller)?;
         self.tasks.push((caller, None));
         Ok(pass)
     }
@@ -59,12 +60,28 @@ impl Model {
 
     /// Queues the result, whose text is the run's status, for a sender who asked and may still wait.
     pub fn send_result(&mut self, of: Withheld) {
-        let Run { sender: Some(asker), wants_result: true, status, .. } = self.threads[of.thread].runs[of.run] else {
+        let Run { sender: Some(asker), wants_result: true, status, mut grant, .. } =
+            self.threads[of.thread].runs[of.run]
+        else {
             return;
         };
-        match self.access(Call::new(asker, "wait", Aim::Thread(of.thread))) {
+        while let Some(newer) = self.grants.iter().position(|it| it.renews.is_some() && it.renews == grant) {
+            grant = Some(newer);
+        }
+        let wait = Call::new(asker, "wait", Aim::Thread(of.thread));
+        match self.access(Call { named: grant, ..wait }).or_else(|_| self.access(wait)) {
             Ok(pass) => self.enqueue(asker, Run { text: status.into(), grant: pass.grant, ..Run::default() }),
+            Err(_) if self.threads[asker].archived || grant.is_none_or(|it| self.grants[it].revoked) => {}
             Err(_) => self.withheld.push(of),
+        }
+    }
+
+    /// Tries the asker's withheld results again.
+    pub fn send_withheld(&mut self, asker: usize) {
+        self.withheld.sort_unstable_by_key(|it| (it.ended, it.run, it.thread));
+        let own = |it: &mut Withheld| self.threads[it.thread].runs[it.run].sender == Some(asker);
+        for result in Vec::from_iter(self.withheld.extract_if(.., own)) {
+            self.send_result(result);
         }
     }
 
@@ -79,10 +96,11 @@ impl Model {
         let is_first = !self.questions.iter().any(|it| (it.asker, it.during) == (asker, during));
         let ceiling = Some(ceiling).filter(|_| !(is_first && wants_result));
         let above = ceiling.and_then(|it| escalation(self.threads[to].modes, it)).map(|_| "mode_ceiling");
-        let held = above.or(self.count(to, grant.is_some()).then_some("loop_limit"));
+        let past_limit = ceiling.is_some() && self.count(to, grant.is_some());
+        let held = above.or(past_limit.then_some("loop_limit"));
         let run = self.threads[to].runs.len();
         self.questions.push(Question { asker, during, to, run, open: true, answer: None });
-        self.enqueue(to, Run { text, sender: Some(asker), grant, held, ceiling, ..Run::default() });
+        self.enqueue(to, Run { text, sender: Some(asker), grant, held, past_limit, ceiling, ..Run::default() });
         Ok(held)
     }
 
@@ -123,13 +141,15 @@ impl Model {
 
     /// The answer that the asker is given now, which joins its active run.
     pub fn collect(&mut self, question: usize) -> Result<Option<String>, Codes> {
-        let Question { asker, to, open, answer, .. } = self.questions[question];
+        let Question { asker, during, to, open, answer, .. } = self.questions[question];
         self.may_call(asker)?;
         if open {
             self.access(Call::new(asker, "ask", Aim::Thread(to)))?;
         }
         let (thread, Some(at)) = (&mut self.threads[asker], answer) else { return Ok(None) };
-        if let (Some(active), "queued", None) = (thread.active, thread.runs[at].status, thread.runs[at].held) {
+        if let (Some(active), "queued", None) =
+            (thread.active.filter(|&it| it == during), thread.runs[at].status, thread.runs[at].held)
+        {
             thread.runs[at].held = thread.ceiling_hold(at);
             if thread.runs[at].held.is_none() {
                 thread.runs[active].more_items += 1;
@@ -151,16 +171,7 @@ impl Model {
                 run.grant = Some(new);
             }
         }
-        self.withheld.sort_unstable();
-        let mut earlier = Some(old);
-        while let Some(grant) = earlier {
-            let under = |it: &mut Withheld| self.threads[it.thread].runs[it.run].grant == Some(grant);
-            for result in Vec::from_iter(self.withheld.extract_if(.., under)) {
-                self.send_result(result);
-            }
-            self.withheld.sort_unstable();
-            earlier = self.grants[grant].renews;
-        }
+        self.send_withheld(self.grants[old].source);
         Ok(())
     }
 }

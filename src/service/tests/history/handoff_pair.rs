@@ -34,7 +34,7 @@ impl Pair {
         let (found, expected) = (self.tool(from, "handoff_start", arguments).await, self.model.start(from, project));
         let (pass, receipt) = self.agree(expected, found)?;
         let thread = self.rig.service.read(|tx| threads::find(tx, &parsed(&receipt["threadId"]))).unwrap();
-        let modes = (thread.modes.runtime.as_str(), thread.modes.interaction.as_str());
+        let modes = (thread.modes.own().runtime.as_str(), thread.modes.own().interaction.as_str());
         assert_eq!(modes, (RUNTIME[pass.ceiling.0], INTERACTION[pass.ceiling.1]));
         assert_eq!(receipt["grantId"], self.grant_id(pass.grant));
         self.rig.service.delete_thread(thread.id, IfMatch::default()).await.unwrap();

@@ -38,6 +38,7 @@ pub struct Run {
     pub sender: Option<usize>,
     pub grant: Option<usize>,
     pub held: Option<&'static str>,
+    pub past_limit: bool,
     pub ceiling: Option<Modes>,
     pub wants_result: bool,
     pub attached: Option<usize>,
@@ -61,7 +62,7 @@ pub struct Thread {
     pub queue: Vec<usize>,
     pub active: Option<usize>,
     /// Messages from its own project, and from others, since the user's last.
-    pub counts: [u32; 2],
+    pub counts: [u32; 3],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -235,6 +236,14 @@ impl Model {
         *count > self.loop_limit * if foreign { 1 } else { 10 }
     }
 
+    /// Counts a start, or a request for a result.
+    pub fn spend(&mut self, thread: usize) -> Result<(), Codes> {
+        let count = &mut self.threads[thread].counts[2];
+        require(*count < 10 * self.loop_limit, "limit_reached")?;
+        *count += 1;
+        Ok(())
+    }
+
     pub fn enqueue(&mut self, thread: usize, run: Run) {
         let thread = &mut self.threads[thread];
         thread.queue.push(thread.runs.len());
@@ -248,13 +257,26 @@ impl Model {
         let sendable = !target.archived && call.mode != Some("steer") && (!restart || target.active.is_some());
         require(sendable, "thread_not_sendable")?;
         let above = escalation(target.modes, ceiling).map(|_| "mode_ceiling");
-        let held = above.or(self.count(to, grant.is_some()).then_some("loop_limit"));
+        if call.wants_result {
+            self.spend(call.caller)?;
+        }
+        let past_limit = self.count(to, grant.is_some());
+        let held = above.or(past_limit.then_some("loop_limit"));
         if let Some(grant) = grant.filter(|_| !reply) {
             self.grants[grant].messaged.insert(to);
         }
         let (sender, wants_result) = (Some(call.caller), call.wants_result);
-        let run =
-            Run { text, sender, grant, held, ceiling: Some(ceiling), wants_result, is_task: !reply, ..Run::default() };
+        let run = Run {
+            text,
+            sender,
+            grant,
+            held,
+            past_limit,
+            ceiling: Some(ceiling),
+            wants_result,
+            is_task: !reply,
+            ..Run::default()
+        };
         if run.is_task {
             self.tasks.push((call.caller, Some((to, self.threads[to].runs.len()))));
         }
@@ -307,16 +329,17 @@ impl Model {
 
     /// What a message from the user, or "Continue", does to the loop limit.
     pub fn continue_queue(&mut self, thread: usize) {
-        self.threads[thread].counts = [0, 0];
+        self.threads[thread].counts = [0; 3];
         for at in self.threads[thread].queue.clone() {
-            let Run { held, grant, .. } = self.threads[thread].runs[at];
+            let Run { past_limit, grant, .. } = self.threads[thread].runs[at];
             let lives = grant.is_none_or(|grant| self.ended(grant).is_none());
-            if held != Some("loop_limit") || !lives {
+            if !past_limit || !lives {
                 continue;
             }
-            let past_limit = self.count(thread, grant.is_some()).then_some("loop_limit");
+            let past_limit = self.count(thread, grant.is_some());
             let thread = &mut self.threads[thread];
-            thread.runs[at].held = thread.ceiling_hold(at).or(past_limit);
+            thread.runs[at].past_limit = past_limit;
+            thread.runs[at].held = thread.ceiling_hold(at).or(past_limit.then_some("loop_limit"));
             if thread.runs[at].held.is_none() {
                 thread.queue.retain(|&other| other != at);
                 thread.queue.push(at);
@@ -328,12 +351,17 @@ impl Model {
         let thread = &mut self.threads[thread];
         if thread.runs[at].held == Some("mode_ceiling") {
             thread.runs[at].ceiling = Some(thread.modes);
+        } else {
+            thread.runs[at].past_limit = false;
         }
-        thread.runs[at].held = thread.runs[at].held.and(thread.ceiling_hold(at));
+        let past_limit = thread.runs[at].past_limit.then_some("loop_limit");
+        thread.runs[at].held = thread.runs[at].held.and(thread.ceiling_hold(at).or(past_limit));
     }
 
     pub fn archive(&mut self, thread: usize) {
         self.threads[thread].archived = true;
+        self.threads[thread].counts[2] = 0;
+        self.send_withheld(thread);
         for at in 0..self.grants.len() {
             self.grants[at].revoked |= self.grants[at].source == thread && self.ended(at).is_none();
         }
@@ -360,11 +388,13 @@ impl Model {
             && terms.end.unwrap_or(i64::MAX) <= grant.terms.end.unwrap_or(i64::MAX);
         require(!narrowing || (narrower && grant.blocks < 16), "invalid_request")?;
         (grant.terms, grant.blocks) = (terms, if narrowing { grant.blocks + 1 } else { 1 });
+        self.send_withheld(self.grants[at].source);
         Ok(())
     }
 
     pub fn revoke(&mut self, grant: usize, cancel_queued: bool) {
         self.grants[grant].revoked = true;
+        self.send_withheld(self.grants[grant].source);
         for thread in (0..self.threads.len()).filter(|_| cancel_queued) {
             for at in 0..self.threads[thread].runs.len() {
                 let run = &self.threads[thread].runs[at];

@@ -301,7 +301,7 @@ impl Pair {
             }
             Step::Clear(pick) => {
                 let thread = self.existing(self.thread(pick))?;
-                self.model.threads[thread].counts = [0, 0];
+                self.model.threads[thread].counts = [0; 3];
                 self.model.clear(thread);
                 service.clear_queue(id(thread)).await.unwrap();
             }
@@ -352,6 +352,7 @@ impl Pair {
             messaged: BTreeSet::new(),
             renews: None,
         });
+        self.model.send_withheld(source);
         Some(())
     }
 
