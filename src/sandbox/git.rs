@@ -80,7 +80,7 @@ impl Guard<'_> {
         let has_worktree_config = config.values("extensions", "worktreeconfig").next().is_some();
         self.made(&git_dir.join("config"), Placeholder::File(String::new()));
         self.made(&git_dir.join("hooks"), Placeholder::Folder);
-        self.made(&git_dir.join("commondir"), Placeholder::File(OWN_COMMON_DIR.into()));
+        self.existing(&git_dir.join("commondir"));
         if has_worktree_config {
             self.made(&git_dir.join("config.worktree"), Placeholder::File(String::new()));
         }
