@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{instance::Agent, recorder::Recorder, session::Event};
+use super::{instance::Agent, recorder::Recorder, runner::Runner, session::Event, workspace};
 use crate::{
     model::Address,
     service::{Result, mailbox::results},
@@ -50,13 +50,16 @@ impl LastRun {
     }
 
     /// Stores what has come, and sends a finished answer on. With `is_final`, no more is expected.
-    pub async fn flush(&mut self, is_final: bool) -> Result<()> {
+    pub async fn flush(&mut self, runner: &Runner, is_final: bool) -> Result<()> {
         self.due = None;
         let transcript = &mut self.recorder.transcript;
         // Text that a tool call follows is a remark, and the answer is still to come.
         let answer = if is_final || transcript.ends_with_answer() { transcript.take_answer() } else { None };
         if is_final {
             transcript.abandon_calls();
+        }
+        if answer.is_some() {
+            workspace::bring_back(runner, &mut self.recorder).await?;
         }
         if answer.is_some() && self.is_ambiguous && self.requester.is_some() {
             self.recorder.note("This was not sent on, since it may be about earlier work for someone else.".into());

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     model::{FailureKind, ThreadId},
-    sandbox::Sandbox,
+    sandbox::{Mounted, Sandbox},
     service::{
         context::agent_config::{AgentConfig, BuiltIn, Profile},
         hosts::failures::Failure,
@@ -32,6 +32,7 @@ pub(super) struct Agent {
     pub data_dir: PathBuf,
     pub boundary: Boundary,
     pub built_in: Option<BuiltIn>,
+    mounted: Option<Mounted>,
     lease: Lease,
 }
 
@@ -41,22 +42,13 @@ impl Agent {
         runner: &Runner,
         thread: &ThreadId,
         name: &str,
-        folder: PathBuf,
         boundary: Boundary,
         earlier: Option<String>,
     ) -> Result<Self, Failure> {
         let lease = runner.service.lend_credential(thread);
-        let launch = Launch::for_thread(
-            runner,
-            thread,
-            name,
-            folder.clone(),
-            &boundary,
-            earlier.clone(),
-            lease.token.expose_secret(),
-        )
-        .map_err(cannot_start)?;
-        let (data_dir, built_in) = (launch.data_dir.clone(), launch.built_in);
+        let launch = Launch::for_thread(runner, thread, name, &boundary, earlier.clone(), lease.token.expose_secret());
+        let mut launch = launch.map_err(cannot_start)?;
+        let (data_dir, built_in, mounted) = (launch.data_dir.clone(), launch.built_in, launch.mounted.take());
         let opened = open(
             launch,
             Some((runner.mcp_url.clone(), lease.token.clone())),
@@ -66,17 +58,27 @@ impl Agent {
         let (session, id) = opened.await?;
         Ok(Self {
             session,
-            conversation: Conversation { agent: name.into(), folder, id },
+            conversation: Conversation { agent: name.into(), folder: boundary.folders.seen.clone(), id },
             data_dir,
             boundary,
             built_in,
+            mounted,
             lease,
         })
     }
 
+    /// Whether it still sees what is on the disk. If so, it gets the user's newest settings.
+    pub fn catch_up(&mut self) -> bool {
+        let folders = &self.boundary.folders;
+        let is_current =
+            folders.on_disk(&folders.seen).is_dir() && self.mounted.as_ref().is_none_or(Mounted::is_current);
+        self.mounted.iter_mut().filter(|_| is_current).for_each(Mounted::update_settings);
+        is_current
+    }
+
     pub fn place(&self) -> Place<'_> {
         Place {
-            folder: &self.conversation.folder,
+            folders: &self.boundary.folders,
             data_dir: &self.data_dir,
             is_confined: self.boundary.sandbox.is_some(),
         }

@@ -9,16 +9,14 @@ use std::{
 use super::{
     profile::{self, Extras},
     runner::Runner,
+    workspace::Folders,
 };
 use crate::{
     model::{InteractionMode, Project, ProjectId, SandboxSettings, Thread, ThreadId},
-    sandbox::{Access, Folders, Sandbox, paths},
+    sandbox::{self, Access, Mounted, Sandbox, THREAD_VARIABLE, paths},
     service::context::agent_config::{BuiltIn, Profile},
     service::hosts::own_rules,
 };
-
-/// Holds the thread's id in every agent that hallpass starts.
-const THREAD_VARIABLE: &str = "HALLPASS_THREAD";
 
 /// A command that runs `program` as the agent of `thread`, with none of the user's hallpass settings. It reaches
 /// `server_url` directly, so that its credential goes to no proxy.
@@ -53,17 +51,12 @@ fn bypass_proxy(command: &mut Command, server_url: &str) {
     command.envs(NAMES.map(|name| (name, &hosts)));
 }
 
-/// The canonical folder in which a project's agents work.
-pub(super) fn folder_of(project: &Project) -> Result<PathBuf, String> {
-    let path = project.path.as_ref().ok_or_else(|| format!("The project {} has no path. Give it one.", project.id))?;
-    let folder = dunce::canonicalize(path).and_then(|folder| folder.read_dir().map(|_| folder));
-    folder.map_err(|error| format!("The project's folder {path} cannot be used: {error}. Make it, or change the path."))
-}
-
 /// What is fixed when a thread's agent starts. When it changes, the agent has to be started again.
 #[derive(Clone, PartialEq)]
 pub(super) struct Boundary {
     project: ProjectId,
+    pub folders: Folders,
+    has_workspace: bool,
     /// Whether the thread's modes ask about or refuse anything, so that nothing may act around them.
     restricts: bool,
     pub sandbox: Option<SandboxKey>,
@@ -73,19 +66,27 @@ pub(super) struct Boundary {
 pub(super) struct SandboxKey {
     access: Access,
     settings: SandboxSettings,
-    covered: Vec<PathBuf>,
+    /// The given paths that exist, and the hidden ones among them.
+    paths: Vec<PathBuf>,
 }
 
 impl Boundary {
-    pub fn of(runner: &Runner, thread: &Thread, project: &Project) -> Self {
+    pub fn of(runner: &Runner, thread: &Thread, project: &Project, folders: Folders) -> Self {
         let modes = thread.modes.own();
         let access = if modes.interaction == InteractionMode::Plan { Access::Read } else { Access::Write };
         let sandbox = runner.service.config.agents.confines(project).then(|| {
             // Whatever fails here fails the launch too, which reports it.
-            let covered = runner.host().ok().and_then(|(host, _)| Some(host.sandbox(project, access).ok()?.covered()));
-            SandboxKey { access, settings: project.sandbox.clone(), covered: covered.unwrap_or_default() }
+            let paths = |sandbox: Sandbox| [sandbox.covered(), sandbox.read, sandbox.write].concat();
+            let paths = runner.host().ok().and_then(|(host, _)| host.sandbox(project, access).ok().map(paths));
+            SandboxKey { access, settings: project.sandbox.clone(), paths: paths.unwrap_or_default() }
         });
-        Self { project: project.id.clone(), restricts: own_rules::restricts(modes), sandbox }
+        Self {
+            project: project.id.clone(),
+            folders,
+            has_workspace: thread.branch().is_some(),
+            restricts: own_rules::restricts(modes),
+            sandbox,
+        }
     }
 }
 
@@ -97,6 +98,8 @@ pub(super) struct Launch {
     pub folder: PathBuf,
     pub data_dir: PathBuf,
     pub extras: Extras,
+    /// None unless it is confined.
+    pub mounted: Option<Mounted>,
 }
 
 impl Launch {
@@ -111,14 +114,23 @@ impl Launch {
         command.args(&profile.command.arguments).envs(&profile.env).current_dir(&folder).env("PWD", &folder);
         let extras = profile::apply(profile.built_in, &mut command, token, &data_dir)
             .map_err(|error| not_started(&profile.name, error))?;
-        Ok(Self { name: profile.name.clone(), built_in: profile.built_in, command, folder, data_dir, extras })
+        Ok(Self {
+            name: profile.name.clone(),
+            built_in: profile.built_in,
+            command,
+            folder,
+            data_dir,
+            extras,
+            mounted: None,
+        })
     }
 
     pub fn confined(self, profile: &Profile, mut sandbox: Sandbox) -> Result<Self, String> {
         sandbox.agent = self.built_in.map(|agent| agent.to_string());
         sandbox.variables.extend(profile.pass_env.iter().cloned());
-        let command = sandbox.confine(&self.command).map_err(|error| not_started(&self.name, error))?;
-        Ok(Self { command, ..self })
+        let (command, mounted) =
+            sandbox.confine_and_track(&self.command).map_err(|error| not_started(&self.name, error))?;
+        Ok(Self { command, mounted: Some(mounted), ..self })
     }
 
     /// The launch of the agent `name` for a thread whose credential is `token`. The error is shown as the run's result.
@@ -126,13 +138,13 @@ impl Launch {
         runner: &Runner,
         thread: &ThreadId,
         name: &str,
-        folder: PathBuf,
         boundary: &Boundary,
         conversation: Option<String>,
         token: &str,
     ) -> Result<Self, String> {
         let (service, config) = (&runner.service, &runner.service.config.agents);
         let profile = config.profile(name).ok_or_else(|| format!("The agent {name} is no longer in hallpass.toml."))?;
+        let folder = boundary.folders.seen.clone();
         let data_dir =
             dunce::canonicalize(service.folder.path()).map_err(|error| format!("The data folder is gone: {error}."))?;
         if paths::is_within(&folder, &data_dir) {
@@ -147,8 +159,13 @@ impl Launch {
         let (host, projects) = runner.host().map_err(|error| not_started(name, error))?;
         let users_codex_home = own_rules::codex_home(&profile).filter(|_| profile.built_in == Some(BuiltIn::Codex));
         if let Some(agent) = profile.built_in.filter(|_| boundary.restricts) {
-            let own_home = Folders::new(&launch.data_dir).home(&boundary.project);
-            let others = launch.folder.ancestors().chain([own_home.as_path()]).map(|above| above.join(".codex"));
+            let own_home = sandbox::Folders::new(&launch.data_dir).home(&boundary.project);
+            let others = launch
+                .folder
+                .ancestors()
+                .map(|above| boundary.folders.on_disk(above))
+                .chain([own_home])
+                .map(|above| above.join(".codex"));
             let codex_homes: Vec<PathBuf> = others.chain(users_codex_home.clone()).collect();
             profile::switch_off_extensions(agent, &mut launch.command, &mut launch.extras, &codex_homes);
         }
@@ -158,7 +175,13 @@ impl Launch {
             return Ok(launch);
         };
         let project = projects.iter().find(|it| it.id == boundary.project).ok_or("The project has been deleted.")?;
-        let mut sandbox = host.sandbox(project, access).map_err(|error| not_started(name, error))?;
+        let sandbox = match boundary.has_workspace.then(|| host.workspace(&project.id, thread)) {
+            Some(workspace) => {
+                host.workspace_sandbox(project, &workspace.ok_or("The project's repository is gone.")?, access)
+            }
+            None => host.sandbox(project, access),
+        };
+        let mut sandbox = sandbox.map_err(|error| not_started(name, error))?;
         sandbox.conversation = conversation;
         // No setting switches off Codex's allow rules.
         let rules = users_codex_home

@@ -44,7 +44,8 @@ impl Recorder {
     pub fn read<T>(&self, work: impl FnOnce(ReadTx, Thread, Run) -> Result<T>) -> Result<Option<T>> {
         self.service.read(|tx| {
             let Some(thread) = tx.db.get(&THREADS, &self.thread)? else { return Ok(None) };
-            runs::active(tx, &thread)?.filter(|run| run.id == self.run).map(|run| work(tx, thread, run)).transpose()
+            let goes_on = |run: &Run| run.id == self.run && !tx.context.unstored_interrupts.lock().contains(&run.id);
+            runs::active(tx, &thread)?.filter(goes_on).map(|run| work(tx, thread, run)).transpose()
         })
     }
 
@@ -109,6 +110,14 @@ impl Recorder {
     /// Adds a note of hallpass's own to the timeline, at the next write.
     pub fn note(&mut self, text: String) {
         self.transcript.note(ItemType::ToolCall, RunStatus::Completed, text);
+    }
+
+    /// Stores the notes so far, whether or not the run has ended.
+    pub async fn store_notes(&mut self) -> Result<()> {
+        if self.transcript.has_changes() {
+            self.write_late(|_, _, _| Ok(())).await?;
+        }
+        Ok(())
     }
 
     /// Says in the timeline that these commands were ended with the agent.

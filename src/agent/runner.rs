@@ -1,13 +1,12 @@
 //! What the workers of all managed threads share.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use tokio::sync::{Semaphore, broadcast};
 
-use super::git::Repositories;
 use crate::{
     model::Project,
-    sandbox::Host,
+    sandbox::{Host, git::leftovers::Leftovers},
     service::Service,
     store::{Change, tables::PROJECTS},
 };
@@ -19,7 +18,6 @@ pub(super) struct Runner {
     pub idle_slots: Semaphore,
     /// As many again, for idle agents whose commands are still running.
     pub background_slots: Semaphore,
-    pub repositories: Repositories,
 }
 
 impl Runner {
@@ -27,7 +25,7 @@ impl Runner {
         let config = &service.config.agents;
         let slots = || Semaphore::new(config.max_working.get().min(Semaphore::MAX_PERMITS));
         let (idle_slots, background_slots) = (slots(), slots());
-        Self { service, mcp_url: url + "/mcp", idle_slots, background_slots, repositories: Repositories::default() }
+        Self { service, mcp_url: url + "/mcp", idle_slots, background_slots }
     }
 
     /// The machine as sandboxes see it now, and the projects that it was made with.
@@ -42,9 +40,16 @@ impl Runner {
 
     /// Keeps the running sandboxes told of the projects, those of `hallpass join` included.
     pub async fn publish_projects(self: Arc<Self>, mut changes: broadcast::Receiver<Change>) {
+        let cleared = Arc::new(parking_lot::Mutex::new(HashSet::new()));
         loop {
-            let runner = Arc::clone(&self);
-            let publish = move || anyhow::Ok(runner.host()?.0.publish_projects()?);
+            let (runner, cleared) = (Arc::clone(&self), Arc::clone(&cleared));
+            let publish = move || {
+                let (host, projects) = runner.host()?;
+                let published = host.publish_projects();
+                let folders = projects.into_iter().flat_map(|it| it.path.into_iter().chain(it.sandbox.write_paths));
+                clear_leftovers(folders.filter(|folder| cleared.lock().insert(folder.clone())));
+                anyhow::Ok(published?)
+            };
             if let Ok(Err(error)) = tokio::task::spawn_blocking(publish).await {
                 tracing::warn!(%error, "running sandboxes could not be told of a change to the projects");
             }
@@ -53,4 +58,10 @@ impl Runner {
             while changes.try_recv().is_ok() {}
         }
     }
+}
+
+fn clear_leftovers(folders: impl Iterator<Item = String>) {
+    let mut leftovers = Leftovers::default();
+    folders.for_each(|folder| leftovers.clear(folder.as_ref()));
+    leftovers.removed.iter().for_each(|file| tracing::info!(?file, "removed what an earlier hallpass left"));
 }

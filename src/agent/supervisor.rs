@@ -10,7 +10,7 @@ use tokio::{
 use super::{notify, runner::Runner, worker};
 use crate::{
     model::ThreadId,
-    service::{Service, hosts::worktrees::TO_REMOVE},
+    service::{Service, hosts::workspaces::TO_SETTLE},
     store::{Change, tables::WORKING},
 };
 
@@ -32,7 +32,7 @@ pub(crate) fn run(service: Arc<Service>, url: String) -> impl Future<Output = ()
     }
 }
 
-/// At most one task for each thread, for as long as it has an active run, a process, or a worktree to remove.
+/// At most one task for each thread, for as long as it has an active run, a process, or a workspace to settle.
 struct Workers {
     runner: Arc<Runner>,
     tasks: JoinSet<()>,
@@ -64,13 +64,13 @@ impl Workers {
     fn spawn_missing_workers(&mut self) {
         let working = self.runner.service.read(|tx| Ok(tx.db.all(&WORKING).into_vec()?));
         working.unwrap_or_default().into_iter().for_each(|(thread, _)| self.spawn_worker(thread));
-        let archived = self.runner.service.read(|tx| Ok(tx.db.all(&TO_REMOVE).into_vec()?));
+        let archived = self.runner.service.read(|tx| Ok(tx.db.all(&TO_SETTLE).into_vec()?));
         archived.unwrap_or_default().into_iter().for_each(|(thread, _)| self.spawn_worker(thread));
     }
 
     fn spawn_worker(&mut self, thread: ThreadId) {
         let needed =
-            self.runner.service.read(|tx| Ok(tx.db.has(&WORKING, &thread)? || tx.db.has(&TO_REMOVE, &thread)?));
+            self.runner.service.read(|tx| Ok(tx.db.has(&WORKING, &thread)? || tx.db.has(&TO_SETTLE, &thread)?));
         if needed.unwrap_or(false) && !self.threads.values().any(|running| *running == thread) {
             let task = self.tasks.spawn(worker::run(Arc::clone(&self.runner), thread.clone()));
             self.threads.insert(task.id(), thread);

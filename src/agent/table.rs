@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::workspace::Folders;
 use crate::{
     model::{ActionKind, InteractionMode, Modes, RuntimeMode},
     sandbox::paths::{self, without_dots},
@@ -35,15 +36,16 @@ pub(super) enum Verdict {
     Refuse,
 }
 
-/// Where an agent works. Both paths are canonical.
+/// Where an agent works. The paths are canonical.
 pub(super) struct Place<'a> {
-    pub folder: &'a Path,
+    pub folders: &'a Folders,
     pub data_dir: &'a Path,
     pub is_confined: bool,
 }
 
 pub(super) fn decide(modes: Modes, action: &Action, place: &Place) -> Verdict {
-    let files: Vec<Option<PathBuf>> = action.paths.iter().flat_map(|path| readings(path, place.folder)).collect();
+    let files: Vec<Option<PathBuf>> = action.paths.iter().flat_map(|path| readings(path, place.folders)).collect();
+    let folder = &place.folders.on_disk(&place.folders.seen);
     // This is all that stands between an unconfined agent's file tools and the admin token.
     if files.iter().flatten().any(|path| paths::is_within(path, place.data_dir)) {
         return Verdict::Refuse;
@@ -55,11 +57,11 @@ pub(super) fn decide(modes: Modes, action: &Action, place: &Place) -> Verdict {
         ActionKind::Read if place.is_confined => Verdict::Allow,
         _ if files.contains(&None) => Verdict::Ask,
         _ if modes.runtime >= RuntimeMode::Auto => Verdict::Allow,
-        ActionKind::Read if all(&|path| path.starts_with(place.folder)) => Verdict::Allow,
+        ActionKind::Read if all(&|path| path.starts_with(folder)) => Verdict::Allow,
         ActionKind::Edit
             if modes.runtime == RuntimeMode::AutoAcceptEdits
                 && !files.is_empty()
-                && all(&|path| is_ordinary(path, place.folder)) =>
+                && all(&|path| is_ordinary(path, folder)) =>
         {
             Verdict::Allow
         }
@@ -69,7 +71,7 @@ pub(super) fn decide(modes: Modes, action: &Action, place: &Place) -> Verdict {
 
 /// Each file that an agent may mean by `named`, or None where that cannot be told. Agents differ in whether they
 /// expand `~`, and in whether they apply `..` before or after following links.
-fn readings(named: &str, folder: &Path) -> Vec<Option<PathBuf>> {
+fn readings(named: &str, folders: &Folders) -> Vec<Option<PathBuf>> {
     let named = Path::new(named.strip_prefix("file://").unwrap_or(named));
     let reached = |path: &Path| Some(paths::resolve(path).ok()?.real);
     let read = |path: PathBuf| {
@@ -77,7 +79,12 @@ fn readings(named: &str, folder: &Path) -> Vec<Option<PathBuf>> {
         let as_named = cfg!(target_os = "linux").then(|| Some(without_dots(&path)));
         [reached(&path), reached(&without_dots(&path))].into_iter().chain(as_named)
     };
-    [folder.join(named)].into_iter().chain(paths::at_home(named)).flat_map(read).collect()
+    [folders.seen.join(named)]
+        .into_iter()
+        .chain(paths::at_home(named))
+        .map(|path| folders.on_disk(&path))
+        .flat_map(read)
+        .collect()
 }
 
 /// Whether `path` is in the project, and is none of its controls under any name.
@@ -126,7 +133,15 @@ mod tests {
         let paths = paths.iter().map(|path| path.replace('@', root.to_str().unwrap())).collect();
         let action =
             Action { kind, title: String::new(), command: None, paths, detail: String::new(), choices: Vec::new() };
-        decide(modes, &action, &Place { folder: &root.join("p"), data_dir: &root.join("data"), is_confined: false })
+        decide(
+            modes,
+            &action,
+            &Place {
+                folders: &Folders { seen: root.join("p"), moved: None },
+                data_dir: &root.join("data"),
+                is_confined: false,
+            },
+        )
     }
 
     #[test]

@@ -10,7 +10,9 @@ use super::{
     instance::Agent,
     recorder::Recorder,
     requests::Requests,
+    runner::Runner,
     session::{Event, Fault},
+    workspace,
 };
 use crate::{
     model::{AgentEvent, Ending, FailureKind, InteractionMode, ItemType, Message, Phase, RunStatus, Thread},
@@ -52,7 +54,12 @@ impl From<Refusal> for Abort {
 }
 
 /// Has the agent do the run, until it or anyone else ends it.
-pub(super) async fn drive(recorder: &mut Recorder, agent: &mut Agent, watch: &mut Watch) -> Result<(), Abort> {
+pub(super) async fn drive(
+    runner: &Runner,
+    recorder: &mut Recorder,
+    agent: &mut Agent,
+    watch: &mut Watch,
+) -> Result<(), Abort> {
     recorder.transcript.set_author(agent.conversation.folder.clone(), agent.redactor());
     let conversation = agent.conversation.clone();
     // This is durable before the agent gets the prompt, so that a restart never gives it a run twice.
@@ -66,6 +73,7 @@ pub(super) async fn drive(recorder: &mut Recorder, agent: &mut Agent, watch: &mu
     agent.session.prompt(first)?;
 
     let mut turn = Turn {
+        runner,
         recorder,
         agent,
         ended: None,
@@ -105,6 +113,7 @@ enum Steering {
 }
 
 struct Turn<'a> {
+    runner: &'a Runner,
     recorder: &'a mut Recorder,
     agent: &'a mut Agent,
     /// How the agent ended its turn, and whether that has ended the run.
@@ -272,6 +281,7 @@ impl Turn<'_> {
         self.take_answer();
         let (answer, acted, seen) = (self.answer.clone(), self.recorder.transcript.has_calls(), self.steers_seen);
         let failed = self.judge(reason, &answer).map(|(cause, kind)| (self.agent.redactor().redact(&cause), kind));
+        let notes = workspace::bring_back(self.runner, self.recorder).await?;
         if let Some((cause, _)) = &failed {
             self.recorder.transcript.note(ItemType::AssistantMessage, RunStatus::Failed, cause.clone());
         }
@@ -287,6 +297,7 @@ impl Turn<'_> {
                 None => (Ending::Completed, answer),
             };
             thread.failures = 0;
+            let result = notes.iter().fold(result, |result, note| format!("{result}\n\n[hallpass] {note}"));
             runs::end_active(tx, thread, status, Some(&result)).map(|_| true)
         });
         self.finished = written.await? == Some(true);

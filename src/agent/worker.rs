@@ -11,7 +11,7 @@ use super::{
     recorder::Recorder,
     runner::Runner,
     turn::{self, Abort},
-    worktree,
+    workspace::{self, Folders},
 };
 use crate::{
     model::{AgentEvent, AgentState, FailureKind, Run, RunStatus, Thread, ThreadId},
@@ -23,7 +23,7 @@ use crate::{
         },
         hosts::{
             failures::{self, Failure},
-            managed::{CONVERSATIONS, Conversation},
+            managed::CONVERSATIONS,
         },
         mailbox::runs,
     },
@@ -68,7 +68,7 @@ impl Worker<'_> {
     async fn step(&mut self) -> Result<bool> {
         let Some((thread, run)) = self.look()? else {
             self.stop_agent("when its thread was deleted").await?;
-            return worktree::remove_if_due(self.runner, &self.id).await.map(|()| false);
+            return workspace::settle_if_due(self.runner, &self.id).await.map(|()| false);
         };
         match (run, &thread.agent_state) {
             (Some(run), _) => self.do_run(&thread, run).await?,
@@ -87,7 +87,7 @@ impl Worker<'_> {
                     Err(_) => self.update(|tx, thread| failures::retry(tx, thread).map(drop)).await?,
                 }
             }
-            (None, _) => return worktree::remove_if_due(self.runner, &self.id).await.map(|()| false),
+            (None, _) => return workspace::settle_if_due(self.runner, &self.id).await.map(|()| false),
         }
         Ok(true)
     }
@@ -111,6 +111,9 @@ impl Worker<'_> {
 
     async fn do_run(&mut self, thread: &Thread, run: Run) -> Result<()> {
         let mut recorder = Recorder::new(&self.runner.service, &thread.id, run.id.clone());
+        if self.runner.service.unstored_interrupts.lock().contains(&run.id) {
+            return self.runner.service.store_interrupt(thread.id.clone(), run.id).await;
+        }
         // A run that was begun is never begun again, whatever stopped it from being ended.
         if run.status() != RunStatus::Starting {
             let cause = "hallpass could not store what the agent did, and stopped it.".into();
@@ -127,7 +130,7 @@ impl Worker<'_> {
         let is_ambiguous = self.last.take().is_some_and(|last| last.is_ambiguous || last.requester != requester)
             && agent.session.process().has_commands().await;
 
-        let outcome = turn::drive(&mut recorder, agent, &mut self.watch).await;
+        let outcome = turn::drive(self.runner, &mut recorder, agent, &mut self.watch).await;
         recorder.transcript.end_run();
         let last = self.last.insert(LastRun { recorder, requester, is_ambiguous, due: None });
         match outcome {
@@ -137,7 +140,9 @@ impl Worker<'_> {
                 let Some(agent) = self.agent.take() else { return Ok(()) };
                 last.recorder
                     .note_stopped_commands(agent.session.process().stop_commands().await, "when its run failed");
-                let failed = last.recorder.fail(agent.explain(fault).await).await;
+                let failure = agent.explain(fault).await;
+                workspace::bring_back(self.runner, &mut last.recorder).await?;
+                let failed = last.recorder.fail(failure).await;
                 self.last = None;
                 failed
             }
@@ -167,7 +172,7 @@ impl Worker<'_> {
             tokio::select! {
                 () = self.watch.changed() => {}
                 () = sleep_until(due.unwrap_or(until)) => match &mut self.last {
-                    Some(last) if due.is_some() => last.flush(false).await?,
+                    Some(last) if due.is_some() => last.flush(runner, false).await?,
                     _ => {
                         // It also gets one idle period after its commands end, to report on them.
                         let has_commands = self.has_commands().await;
@@ -206,43 +211,54 @@ impl Worker<'_> {
                 return self.stop_agent("when it failed between runs").await;
             }
         }
-        last.flush(true).await
+        last.flush(self.runner, true).await
     }
 
     /// Keeps the agent that is up if it still fits the thread, else starts one. There is none if the run has ended.
     async fn ready_agent(&mut self, thread: &Thread, recorder: &mut Recorder) -> Result<()> {
         let (project, stored) = (self.runner.service)
             .read(|tx| Ok((projects::find(tx, &thread.project)?, tx.db.get(&CONVERSATIONS, &thread.id)?)))?;
-        let (folder, name) =
-            (worktree::working_folder(self.runner, thread, &project), thread.host.agent().unwrap_or_default());
-        let fits = |it: &&Conversation| it.agent == name && Ok(&it.folder) == folder.as_ref();
-        let earlier = stored.as_ref().filter(fits);
-        let boundary = Boundary::of(self.runner, thread, &project);
-        let can_stay = |agent: &Agent| Some(&agent.conversation) == earlier && agent.boundary == boundary;
-        if self.agent.as_ref().is_some_and(|agent| can_stay(agent) && agent.conversation.folder.is_dir()) {
-            return Ok(());
-        }
-        let earlier = earlier.map(|earlier| earlier.id.clone());
-        self.stop_agent("to start it again with new settings").await?;
-        let folder = match folder {
-            Ok(folder) => folder,
-            Err(cause) => return recorder.fail(Failure { kind: FailureKind::CannotStart, cause }).await,
+        let (runner, name) = (self.runner, thread.host.agent().unwrap_or_default());
+        let boundary = match Folders::of(runner, thread, &project) {
+            Ok(folders) => Boundary::of(runner, thread, &project, folders),
+            Err(cause) => {
+                self.stop_agent("to start it again with new settings").await?;
+                return recorder.fail(Failure { kind: FailureKind::CannotStart, cause }).await;
+            }
         };
+        let earlier = stored.as_ref().filter(|it| it.agent == name && it.folder == boundary.folders.seen);
+        let can_stay =
+            |agent: &mut Agent| Some(&agent.conversation) == earlier && agent.boundary == boundary && agent.catch_up();
+        let stays = self.agent.as_mut().is_some_and(can_stay);
+        if !stays {
+            self.stop_agent("to start it again with new settings").await?;
+        }
 
-        let runner = self.runner;
         let mut starting = std::pin::pin!(async {
-            let _mounting = worktree::prepare(runner, thread, &project).await?;
-            Agent::start(runner, &thread.id, name, folder, boundary, earlier).await
+            let mut notes = Vec::new();
+            let started = match workspace::prepare(runner, thread, stored.is_some(), &mut notes).await {
+                Ok(()) if stays => Ok(None),
+                Ok(()) => {
+                    Agent::start(runner, &thread.id, name, boundary, earlier.map(|it| it.id.clone())).await.map(Some)
+                }
+                Err(failure) => Err(failure),
+            };
+            (started, notes)
         });
         while recorder.is_active()? {
             tokio::select! {
                 () = self.watch.changed() => {}
-                started = &mut starting => {
+                (started, notes) = &mut starting => {
+                    notes.into_iter().for_each(|note| recorder.note(note));
                     let agent = match started {
-                        Ok(agent) => self.agent.insert(agent),
-                        Err(failure) => return recorder.fail(failure).await,
+                        Ok(Some(agent)) => self.agent.insert(agent),
+                        Ok(None) => return Ok(()),
+                        Err(failure) => {
+                            self.stop_agent("since its workspace could not be prepared").await?;
+                            return recorder.fail(failure).await;
+                        }
                     };
-                    if stored.is_some_and(|stored| stored != agent.conversation) {
+                    if stored.as_ref().is_some_and(|stored| *stored != agent.conversation) {
                         recorder.note("The agent could not resume the earlier conversation, and has begun a new one.".into());
                     }
                     return Ok(());
@@ -257,9 +273,10 @@ impl Worker<'_> {
         let Some(agent) = self.agent.take() else { return Ok(()) };
         let commands = agent.stop().await;
         let Some(mut last) = self.last.take() else { return Ok(()) };
-        last.flush(true).await?;
+        last.flush(self.runner, true).await?;
         last.recorder.note_stopped_commands(commands, why);
-        last.flush(true).await
+        workspace::bring_back(self.runner, &mut last.recorder).await?;
+        last.flush(self.runner, true).await
     }
 }
 

@@ -10,7 +10,7 @@ use super::{
     output::{self, Exit},
 };
 use crate::{
-    model::Project,
+    model::{Project, ThreadId},
     sandbox::{Access, Host, Sandbox},
     service::context::{agent_config::AgentConfig, config::Config},
 };
@@ -29,6 +29,12 @@ impl Projects {
         Ok(Self { host: Host::new(context.folder.path(), &all, &api.info.url)?.confining(config.confine), all, config })
     }
 
+    /// As [`Self::load`], with the variables that the server's agents get in place of this terminal's.
+    pub async fn of_server(context: &Context, api: &Client) -> Result<Self> {
+        let projects = Self::load(context, api).await?;
+        Ok(Self { host: projects.host.seen_by(api.info.pid), ..projects })
+    }
+
     /// The sandbox for the agents of a project, unless the user has chosen that they have none.
     pub fn sandbox(&self, id: &str) -> Result<Option<Sandbox<'_>>> {
         let project = self.get(id)?;
@@ -36,13 +42,22 @@ impl Projects {
     }
 
     pub fn is_confined(&self, id: &str) -> Result<bool> {
-        Ok(self.config.confines(self.get(id)?))
+        Ok(self.confines(self.get(id)?))
+    }
+
+    pub fn confines(&self, project: &Project) -> bool {
+        self.config.confines(project)
     }
 
     pub fn get(&self, id: &str) -> Result<&Project> {
         let found = self.all.iter().find(|project| project.id.as_str() == id);
         found.with_context(|| format!("there is no project {id}; `hallpass project list` shows them"))
     }
+}
+
+/// The thread of that name. A deleted one, whose workspace may have been kept, has only its id.
+pub(super) async fn thread_with_workspace(api: &Client, name: &str) -> Result<ThreadId> {
+    api.thread(name).await.or_else(|error| name.trim().parse().or(Err(error)))
 }
 
 /// Confines a joined agent, which starts in this folder or, if the sandbox lacks that, in the project's.

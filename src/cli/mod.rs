@@ -4,6 +4,7 @@ mod agents;
 mod audit;
 mod backup;
 mod choices;
+mod clean;
 mod client;
 mod confined;
 mod console;
@@ -65,6 +66,8 @@ enum Command {
     Status,
     /// List the tasks that threads have handed to other threads, newest first
     Handoffs(handoffs::Options),
+    /// Remove workers' merged branches and finished workspaces, and list those that are kept
+    Clean(clean::Options),
     /// Manage projects
     #[command(subcommand)]
     Project(project::Command),
@@ -123,6 +126,7 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Serve(options) => serve::run(context, options).await,
         Command::Status => status::run(context).await,
         Command::Handoffs(options) => handoffs::run(context, options).await,
+        Command::Clean(options) => clean::run(context, options).await,
         Command::Project(command) => project::run(context, command).await,
         Command::Thread(command) => thread::run(context, command).await,
         Command::Queue(command) => queue::run(context, command).await,

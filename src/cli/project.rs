@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use super::{
     Context,
     client::{self, given},
-    confined::Projects,
+    confined::{self, Projects},
     output::{self, Column, field},
 };
 use crate::{
@@ -39,6 +39,9 @@ pub(super) enum Command {
         /// The agents that threads may start in it. The first is the default [default: none]
         #[arg(long, value_delimiter = ',', value_name = "LIST")]
         agents: Option<Vec<String>>,
+        /// A shell command that prepares each new workspace, such as `npm ci`. It runs in the sandbox
+        #[arg(long, value_name = "COMMAND")]
+        setup: Option<String>,
         #[command(flatten)]
         sandbox: sandbox::Options,
     },
@@ -55,7 +58,7 @@ pub(super) enum Command {
         /// The project's id or name
         project: String,
         /// What to call it
-        #[arg(long, required_unless_present_any = ["path", "no_path", "agents", "no_agents", "remove", "sandbox"])]
+        #[arg(long, required_unless_present_any = ["path", "no_path", "agents", "no_agents", "setup", "no_setup", "remove", "sandbox"])]
         name: Option<String>,
         /// The folder in which its agents run
         #[arg(long, value_name = "DIR")]
@@ -69,6 +72,12 @@ pub(super) enum Command {
         /// Let threads start no agent in it
         #[arg(long, conflicts_with = "agents")]
         no_agents: bool,
+        /// A shell command that prepares each new workspace, such as `npm ci`. It runs in the sandbox
+        #[arg(long, value_name = "COMMAND")]
+        setup: Option<String>,
+        /// Run no command in new workspaces
+        #[arg(long, conflicts_with = "setup")]
+        no_setup: bool,
         /// Take this path, port or variable from its agents again
         #[arg(long, value_name = "VALUE", help_heading = "Sandbox")]
         remove: Vec<String>,
@@ -82,6 +91,9 @@ pub(super) enum Command {
         /// Add this agent's settings and login
         #[arg(long)]
         agent: Option<BuiltIn>,
+        /// Open this started thread's workspace instead of the project's folder
+        #[arg(long)]
+        thread: Option<String>,
         /// A command to run instead of your shell
         #[arg(last = true)]
         command: Vec<OsString>,
@@ -111,18 +123,24 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let (api, out) = (context.client()?, context.out);
     let path_of = async |name: &str| api.project(name).await.map(|id| format!("/projects/{id}"));
     let show = async |project: Value| {
-        out.record(&project, &[COLUMNS, &[("READ PATHS", "readPaths"), ("WRITE PATHS", "writePaths")]].concat())?;
+        out.record(
+            &project,
+            &[COLUMNS, &[("READ PATHS", "readPaths"), ("WRITE PATHS", "writePaths"), ("SETUP", "setup")]].concat(),
+        )?;
         if out.json || project["path"].is_null() {
             return Ok(());
         }
-        sandbox::show(&Projects::load(context, &api).await?, client::text(&project, "id"))
+        sandbox::show(&Projects::of_server(context, &api).await?, client::text(&project, "id"))
     };
     match command {
-        Command::Create { name, id, path, agents, sandbox } => {
+        Command::Create { name, id, path, agents, setup, sandbox } => {
             let (path, implied) = (folder(path)?, name.parse::<ProjectId>().ok().filter(|_| id.is_none()));
             let sandbox = sandbox.changes(&SandboxSettings::default(), &[])?;
             let create = |id| {
-                api.post("/projects", with(json!({ "id": id, "name": name, "path": path, "agents": agents }), &sandbox))
+                api.post(
+                    "/projects",
+                    with(json!({ "id": id, "name": name, "path": path, "agents": agents, "setup": setup }), &sandbox),
+                )
             };
             let project = match create(id.or(implied.clone())).await {
                 // The name was a deleted project's id, and an id is never used again.
@@ -137,11 +155,12 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             "No projects yet. Make one with `hallpass project create NAME`.",
         ),
         Command::Show { project } => show(api.get(&path_of(&project).await?).await?).await,
-        Command::Edit { project, name, path, no_path, agents, no_agents, remove, sandbox } => {
+        Command::Edit { project, name, path, no_path, agents, no_agents, setup, no_setup, remove, sandbox } => {
             let project = path_of(&project).await?;
             let sandbox = sandbox.changes(&serde_json::from_value(api.get(&project).await?)?, &remove)?;
-            let agents = agents.or(no_agents.then(Vec::new));
-            let mut change = with(json!({ "name": name, "path": folder(path)?, "agents": agents }), &sandbox);
+            let (agents, setup) = (agents.or(no_agents.then(Vec::new)), setup.or(no_setup.then(String::new)));
+            let mut change =
+                with(json!({ "name": name, "path": folder(path)?, "agents": agents, "setup": setup }), &sandbox);
             let takes_away = !remove.is_empty() || sandbox.get("confine") == Some(&json!(true));
             if no_path {
                 change["path"] = json!(null);
@@ -152,9 +171,13 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             }
             Ok(())
         }
-        Command::Shell { project, agent, command } => {
-            let projects = Projects::load(context, &api).await?;
-            sandbox::shell(&projects, api.project(&project).await?.as_str(), agent, command).await
+        Command::Shell { project, agent, thread, command } => {
+            let thread = match thread {
+                Some(name) => Some(confined::thread_with_workspace(&api, &name).await?),
+                None => None,
+            };
+            let projects = Projects::of_server(context, &api).await?;
+            sandbox::shell(&projects, api.project(&project).await?.as_str(), agent, thread, command).await
         }
         Command::Delete { project } => {
             let id = api.project(&project).await?;

@@ -206,6 +206,9 @@ fn show(out: Output, thread: &ThreadView) -> Result<()> {
         ("NEXT STEP", cell(&thread.agent_status.next_step)),
     ]);
     out.show(thread, fields)?;
+    for server in thread.servers.iter().filter(|_| !out.json) {
+        output::print(&format!("Its server on port {} is at localhost:{}.", server.port, server.outside))?;
+    }
     match thread.agent_status.agent_cause.as_ref().filter(|_| !out.json) {
         Some(cause) => output::print("\nThe cause of its agent's state:").and_then(|()| output::quote("  ", cause)),
         None => Ok(()),
@@ -286,7 +289,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Archive { thread } => archive(
             &thread,
             true,
-            "is archived, and its grants, its run and its queue have ended. A worktree with uncommitted work is kept.",
+            "is archived, and its grants, its run and its queue have ended. A workspace with uncommitted work is kept.",
         )
         .await,
         Command::Unarchive { thread } => {

@@ -16,6 +16,9 @@ pub(crate) struct Project {
     /// The agents that `handoff_start` may start here. The first is the default.
     #[serde(default)]
     pub agents: Vec<String>,
+    /// A shell command that runs in each new workspace before its first run.
+    #[serde(default)]
+    pub setup: Option<String>,
     pub created_at: Timestamp,
 }
 
@@ -141,12 +144,12 @@ pub(crate) struct Started {
     /// The grant of the task that its starter was working on, if that came from another project.
     #[serde(default, rename = "forGrant", skip_serializing_if = "Option::is_none")]
     pub for_grant: Option<super::GrantId>,
-    /// The branch of its own worktree, if it works in one.
+    /// The branch of its own workspace, if it works in one.
     pub branch: Option<String>,
 }
 
 impl Thread {
-    /// The branch of its own worktree, if it works in one.
+    /// The branch of its own workspace, if it works in one.
     pub fn branch(&self) -> Option<&str> {
         self.started.as_ref()?.branch.as_deref()
     }

@@ -9,14 +9,16 @@ use std::{
 };
 
 use super::{
-    Error, Host,
+    Error, Host, Workspace,
     agent::AgentFiles,
     folders::create_private,
-    git,
+    git::{Checkout, Repository},
     host::Place,
     mounts::{Mount, Mounts},
     paths::{entries, real_path, without_dots},
-    plan::{PLAN_VARIABLE, PROFILES, Plan, SUPERVISOR, VARIABLE_PREFIX},
+    plan::{GitPlan, PROFILES, Plan, SUPERVISOR, Servers, THREAD_VARIABLE, VARIABLE_PREFIX},
+    settings::{self, Copies},
+    stamp::{FileId, Sources},
     toolchains,
     variables::Variables,
 };
@@ -31,8 +33,37 @@ pub(crate) enum Access {
     Write,
 }
 
-/// What a command may see, beyond what all get: the system, toolchains, git's settings, the files that the command
-/// names, the settings and login of the agent that it starts, and the project's own home, `/tmp` and worktrees.
+/// Which files a command works on.
+pub(super) enum Work {
+    InFolder,
+    InWorkspace(Box<Workspace>),
+    /// This git folder, whole, and nothing that an agent has written. hallpass's own git stores a worker's branch so.
+    Receiving(Checkout),
+}
+
+/// What a running sandbox was made from.
+pub(crate) struct Mounted {
+    files: Vec<(PathBuf, Option<FileId>)>,
+    settings: Option<(Copies, Sources)>,
+}
+
+impl Mounted {
+    /// Whether it still shows what is there. A mount keeps the old file when the user saves by rename.
+    pub fn is_current(&self) -> bool {
+        self.files.iter().all(|(path, id)| FileId::at(path) == *id)
+    }
+
+    /// Its supervisor does this too, but may not have by the time that the next run starts.
+    pub fn update_settings(&mut self) {
+        let Some((copies, sources)) = self.settings.as_mut().filter(|(_, sources)| !sources.are_unchanged()) else {
+            return;
+        };
+        copies.update().into_iter().for_each(|learnt| *sources = learnt.sources);
+    }
+}
+
+/// What a command may see, beyond what all get: the system, toolchains, copies of the user's settings, the files that the
+/// command names, the settings and login of the agent that it starts, and the project's own home and `/tmp`.
 pub(crate) struct Sandbox<'a> {
     pub(super) host: &'a Host,
     pub(super) place: &'a Place,
@@ -55,8 +86,7 @@ pub(crate) struct Sandbox<'a> {
     pub own_settings: bool,
     /// Whether it may read the files that its arguments name by absolute path.
     pub shows_arguments: bool,
-    /// A worktree whose git files are left writable, so that git can remove it.
-    pub unguarded_worktree: Option<PathBuf>,
+    pub(super) work: Work,
 }
 
 impl Sandbox<'_> {
@@ -66,16 +96,41 @@ impl Sandbox<'_> {
     /// 125 if the sandbox failed, with the cause on standard error. SIGTERM reaches every process inside, and none
     /// outlives it or its parent.
     pub fn confine(&self, command: &Command) -> Result<Command, Error> {
+        self.confine_and_track(command).map(|(confined, _)| confined)
+    }
+
+    /// As [`Self::confine`], for a sandbox that is kept from run to run.
+    pub fn confine_and_track(&self, command: &Command) -> Result<(Command, Mounted), Error> {
+        let (plan, program, variables) = self.plan(command)?;
+        let mut confined = Command::new(&plan.hallpass);
+        confined.arg(SUPERVISOR).arg(program).args(command.get_args()).current_dir("/").env_clear();
+        confined.envs(plan.variables()?).envs(variables.with_prefix(VARIABLE_PREFIX));
+
+        let sources = plan.mounts.iter().filter_map(|(path, mount)| mount.source(path));
+        // After an upgrade, this server could not start the new program.
+        let files = sources.filter(|path| !plan.hallpass.starts_with(path) || path.is_dir());
+        let files = files.map(|path| (path.into(), FileId::at(path))).filter(|(_, id)| id.is_some()).collect();
+        let GitPlan { copies, learnt, .. } = plan.git;
+        Ok((confined, Mounted { files, settings: copies.zip(Some(learnt.sources)) }))
+    }
+
+    /// The plan, and the command's program and variables. It also brings the copies of the user's settings up to date.
+    fn plan(&self, command: &Command) -> Result<(Plan, PathBuf, Variables), Error> {
         if !cfg!(target_os = "linux") {
             return Err(Error::Unsupported);
         }
         let host = self.host;
-        let all = Variables::of(command);
+        let all = host.variables.of(command);
         let folder = command.get_current_dir().unwrap_or(&self.place.folder);
         let program = which::which_in(command.get_program(), all.get("PATH"), folder)
             .map_err(|_| Error::NoProgram(command.get_program().to_string_lossy().into()))?;
         let agent = AgentFiles::started_by(command, self.agent.as_deref(), &host.named_home, &all);
         let mut variables = all.passed(command, &self.variables, agent.as_ref().map(|it| it.variables(&all)));
+        for (name, value) in settings::package_variables(&all) {
+            if variables.get(&name).is_none() {
+                variables.set(&name, value);
+            }
+        }
         variables.set("HOME", &host.named_home);
         variables.set("XDG_RUNTIME_DIR", RUNTIME_FOLDER);
         variables.set("PWD", folder);
@@ -84,10 +139,14 @@ impl Sandbox<'_> {
         }
 
         let hallpass = host_program()?;
-        let mounts = self.mounts(command, &program, agent.as_ref(), &all)?;
+        let working_folder = if matches!(self.work, Work::InFolder) { host.resolve(folder)? } else { folder.into() };
+        let mut mounts = self.mounts(command, &program, agent.as_ref(), &all)?;
+        let git = self.mount_git(&mut mounts, &working_folder, &[real_path(&program), hallpass.clone()])?;
+        let mounts = mounts.finish();
         self.check_cannot_write(&mounts, &hallpass)?;
         self.check_cannot_write(&mounts, &host.data_dir.join("hallpass.toml"))?;
         let named_ports = variables.local_ports().chain(agent.iter().flat_map(AgentFiles::local_ports));
+        let named_ports = named_ports.chain(git.learnt.local_ports.clone());
         let other_projects = host.places.iter().map(|place| place.folder.clone());
         let config_files = agent.iter().flat_map(AgentFiles::config_files).filter(|_| self.own_settings);
         let copied_settings = config_files.filter(|file| self.resolve_optional(file).is_some()).collect();
@@ -99,7 +158,10 @@ impl Sandbox<'_> {
             folders: host.folders.clone(),
             project: self.place.project.clone(),
             project_folder: self.place.folder.clone(),
-            working_folder: host.resolve(folder)?,
+            named_folder: self.place.named_folder.clone(),
+            thread: variables.get(THREAD_VARIABLE).and_then(|id| id.to_str()?.parse().ok()),
+            servers: if matches!(self.work, Work::InFolder) { Servers::Shared } else { Servers::Own },
+            working_folder,
             visible_projects: other_projects.filter(|folder| mounts.shows(folder)).collect(),
             mounts,
             local_ports: self.local_ports.iter().copied().chain(named_ports).collect(),
@@ -107,16 +169,10 @@ impl Sandbox<'_> {
             copied_settings,
             conversation: self.conversation.clone(),
             trusted_path: host.trusted(&program).ok().and_then(|_| host.trusted_search_path().into_string().ok()),
-            git_roots: self.git_roots(),
+            git,
             settings: self.place.settings.clone(),
-            made_at: host.taken_at,
         };
-
-        let mut confined = Command::new(&plan.hallpass);
-        confined.arg(SUPERVISOR).arg(program).args(command.get_args()).current_dir("/").env_clear();
-        confined.env(PLAN_VARIABLE, serde_json::to_string(&plan).map_err(std::io::Error::from)?);
-        confined.envs(variables.with_prefix(VARIABLE_PREFIX));
-        Ok(confined)
+        Ok((plan, program, variables))
     }
 
     /// The project's folder, in which a command starts unless it names another.
@@ -126,21 +182,33 @@ impl Sandbox<'_> {
 
     /// Whether `folder` is among those that the project works in.
     pub fn holds(&self, folder: &Path) -> bool {
-        let (folder, worktrees) = (real_path(folder), self.host.folders.worktrees(&self.place.project));
+        let folder = real_path(folder);
         let within = |path: &PathBuf| folder.starts_with(real_path(path));
-        self.read.iter().chain(&self.write).chain([&worktrees]).any(within) && !self.hidden.iter().any(within)
+        let is_given = self.read.iter().chain(&self.write).any(within) || self.worktree_at(&folder).is_some();
+        is_given && !self.hidden.iter().any(within)
     }
 
-    /// Sets the sandbox up and runs its probe, with nothing else in it.
-    pub fn check(&self) -> Result<(), Error> {
-        let tried = self.trial()?.stdin(Stdio::null()).output()?;
-        let cause = String::from_utf8_lossy(&tried.stderr);
-        if tried.status.success() { Ok(()) } else { Err(Error::Failed(cause.trim().into())) }
+    /// The worktree of the project's repository that holds `folder`. A command that starts there works in it too.
+    pub(super) fn worktree_at(&self, folder: &Path) -> Option<Repository> {
+        let own = self.place.repository.as_ref().filter(|own| own.top == self.place.folder)?;
+        let found = Repository::find(folder).filter(|found| found.common == own.common && found.points_back())?;
+        self.host.check_shareable(&found.top).ok().map(|()| found)
     }
 
-    /// A confined command that does nothing. Making it fails for the causes that would stop any agent.
-    pub(super) fn trial(&self) -> Result<Command, Error> {
-        self.confine(Command::new(host_program()?).arg("--version"))
+    /// Sets the sandbox up and runs its probe, with nothing else in it. Gives what will differ from outside.
+    pub fn check(&self) -> Result<Vec<String>, Error> {
+        let tried = self.confine(&trial_command()?)?.stdin(Stdio::null()).output()?;
+        let said = String::from_utf8_lossy(&tried.stderr);
+        if !tried.status.success() {
+            return Err(Error::Failed(said.trim().into()));
+        }
+        let warnings = said.lines().filter_map(|line| line.strip_prefix("hallpass: ")).map(Into::into);
+        Ok(warnings.chain(self.trial_plan()?.git.learnt.differences).collect())
+    }
+
+    /// Making it fails for the causes that would stop any agent.
+    pub(super) fn trial_plan(&self) -> Result<Plan, Error> {
+        self.plan(&trial_command()?).map(|(plan, ..)| plan)
     }
 
     /// The hidden paths that lie in what it shows. A sandbox that was started before one of them was hidden shows it.
@@ -154,7 +222,7 @@ impl Sandbox<'_> {
     pub(super) fn toolchains(&self) -> Vec<PathBuf> {
         let mut mounts = Mounts::default();
         toolchains::system().for_each(|path| self.show(&mut mounts, &path));
-        self.show_toolchains(&mut mounts, &Variables::inherited());
+        self.show_toolchains(&mut mounts, &self.host.variables);
         mounts.finish().iter().filter(|(_, mount)| **mount == Mount::Read).map(|(path, _)| path.into()).collect()
     }
 
@@ -168,7 +236,12 @@ impl Sandbox<'_> {
         let host = self.host;
         let mut mounts = self.own_mounts()?;
         for (paths, mount) in [(&self.read, Mount::Read), (&self.write, Mount::Write)] {
-            for path in paths {
+            // The project's home has a copy of these, with the secrets that the user has passed this way.
+            let copied = Copies::home_files(&host.named_home, variables);
+            let is_copied = |path: &&PathBuf| {
+                copied.iter().any(|(file, place)| file == *path && host.named_home.join(place) == *file)
+            };
+            for path in paths.iter().filter(|path| mount == Mount::Write || !is_copied(path)) {
                 host.check_shareable(path)?;
                 let real = host.resolve(path)?;
                 self.link(&mut mounts, path, &real);
@@ -200,13 +273,7 @@ impl Sandbox<'_> {
         if host.data_dir.join(PROFILES).is_dir() {
             mounts.set(host.data_dir.join(PROFILES), Mount::Read);
         }
-        git::guard(&mut mounts, &self.git_roots(), self.unguarded_worktree.as_deref().map(real_path).as_deref());
-        Ok(mounts.finish())
-    }
-
-    fn git_roots(&self) -> Vec<PathBuf> {
-        let worktrees = self.host.folders.worktrees(&self.place.project);
-        self.write.iter().map(|path| real_path(path)).chain([worktrees]).collect()
+        Ok(mounts)
     }
 
     /// The project's own folders, and the files in `/etc` that would not work inside.
@@ -218,13 +285,18 @@ impl Sandbox<'_> {
             (Path::new("/tmp"), folders.tmp(project)),
             (Path::new("/var/tmp"), folders.tmp(project)),
             (Path::new(RUNTIME_FOLDER), folders.runtime(project)),
-        ] {
+            // In memory, its files would outlast any process that the kernel could end to free them.
+            (Path::new("/dev/shm"), folders.project(project).join("shm")),
+        ]
+        .into_iter()
+        .filter(|_| !matches!(self.work, Work::Receiving(_)))
+        {
             create_private(&own)?;
             mounts.set(inside, Mount::Private(own));
         }
-        mounts.add_link(&host.named_home, &host.home);
-        create_private(&folders.worktrees(project))?;
-        mounts.set(folders.worktrees(project), if self.access == Access::Write { Mount::Write } else { Mount::Read });
+        if host.named_home != host.home {
+            mounts.add_link(&host.named_home, &host.home);
+        }
         for (file, substitute) in [("/etc/resolv.conf", "resolv.conf"), ("/etc/ssh/ssh_config.d", "ssh_config.d")] {
             if let Ok(real) = dunce::canonicalize(file) {
                 mounts.set(real, Mount::Substitute(folders.etc().join(substitute)));
@@ -234,15 +306,11 @@ impl Sandbox<'_> {
     }
 
     fn show_toolchains(&self, mounts: &mut Mounts, variables: &Variables) {
-        let home = &self.host.named_home;
         toolchains::find(self.host, variables).iter().for_each(|path| self.show_unless_hidden(mounts, path));
-        for (source, inside) in toolchains::git_settings(home, variables) {
-            self.show_setting(mounts, &source, &inside);
-        }
     }
 
     /// Shows a file that the user may keep elsewhere, at the place where a program looks for it by default.
-    fn show_setting(&self, mounts: &mut Mounts, source: &Path, inside: &Path) {
+    pub(super) fn show_setting(&self, mounts: &mut Mounts, source: &Path, inside: &Path) {
         let Some(real) = self.resolve_optional(source) else { return };
         // Skills are often links to where they are developed.
         let linked = entries(&real).filter(|entry| entry.is_symlink());
@@ -256,7 +324,7 @@ impl Sandbox<'_> {
         }
     }
 
-    fn show_unless_hidden(&self, mounts: &mut Mounts, path: &Path) {
+    pub(super) fn show_unless_hidden(&self, mounts: &mut Mounts, path: &Path) {
         let real = real_path(path);
         if !self.hidden.iter().any(|hidden| real.starts_with(hidden) || path.starts_with(hidden)) {
             self.show(mounts, path);
@@ -271,13 +339,13 @@ impl Sandbox<'_> {
         }
     }
 
-    fn resolve_optional(&self, path: &Path) -> Option<PathBuf> {
+    pub(super) fn resolve_optional(&self, path: &Path) -> Option<PathBuf> {
         let is_own = |real: &Path| real.starts_with("/proc") || real.starts_with("/dev");
         self.host.resolve(path).ok().filter(|real| !is_own(real) && self.host.check_shareable(real).is_ok())
     }
 
     /// Makes `named` lead to `real` inside, and likewise the path that `named` is a link to.
-    fn link(&self, mounts: &mut Mounts, named: &Path, real: &Path) {
+    pub(super) fn link(&self, mounts: &mut Mounts, named: &Path, real: &Path) {
         let next = named.read_link().ok().and_then(|target| Some(real_path(named.parent()?).join(target)));
         for path in [Some(named), next.as_deref()].into_iter().flatten().map(|path| self.in_real_home(path)) {
             if path != real {
@@ -298,6 +366,13 @@ impl Sandbox<'_> {
         }
         Ok(())
     }
+}
+
+/// A command that does nothing.
+fn trial_command() -> std::io::Result<Command> {
+    let mut command = Command::new(host_program()?);
+    command.arg("--version");
+    Ok(command)
 }
 
 /// The path of this program. It stays valid when an upgrade replaces the file.

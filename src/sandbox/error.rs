@@ -45,6 +45,18 @@ pub(crate) enum Error {
         path.display()
     )]
     AgentWritable { path: PathBuf, project: ProjectId },
+    #[error(
+        "git's settings include {}, which does not exist, so an agent could make it and have your git run anything. \
+         Create it, even empty, or take out that include",
+        .0.display()
+    )]
+    MissingInclude(PathBuf),
+    #[error(
+        "your git follows the link {}, which an agent could point elsewhere to have it run anything. Put what it leads to \
+         in its place, or name that in git's settings",
+        .0.display()
+    )]
+    UnguardedLink(PathBuf),
     #[error("{0:?} is not a program on PATH. Install it, or give its whole path")]
     NoProgram(String),
     #[error("{0}")]

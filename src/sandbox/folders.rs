@@ -6,6 +6,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::paths::real_path;
 use crate::model::ProjectId;
@@ -25,7 +26,7 @@ impl Folders {
         &self.0
     }
 
-    /// No sandbox sees this folder itself, only the four below.
+    /// No sandbox sees this folder itself, only some of those in it.
     pub fn project(&self, id: &ProjectId) -> PathBuf {
         self.0.join("projects").join(id.as_str())
     }
@@ -43,9 +44,22 @@ impl Folders {
         self.project(id).join("run")
     }
 
-    /// Holds the worktrees of started threads. It has the same path inside the sandbox.
+    /// Holds a folder for each started thread that has, or had, a workspace.
+    pub fn workspaces(&self, id: &ProjectId) -> PathBuf {
+        self.project(id).join("workspaces")
+    }
+
+    /// Where releases of format 2 made worktrees.
     pub fn worktrees(&self, id: &ProjectId) -> PathBuf {
         self.project(id).join("worktrees")
+    }
+
+    pub(super) fn first_sight(&self, id: &ProjectId) -> PathBuf {
+        self.project(id).join("repositories.json")
+    }
+
+    pub(super) fn servers(&self) -> PathBuf {
+        self.0.join("servers")
     }
 
     /// Running sandboxes learn from this file of a new project, and of a change to their own.
@@ -57,6 +71,11 @@ impl Folders {
     pub(super) fn etc(&self) -> PathBuf {
         self.0.join("etc")
     }
+}
+
+/// An entry of `folder` that stands for `path`.
+pub(super) fn named_for(folder: &Path, path: &Path) -> PathBuf {
+    folder.join(hex::encode(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..12]))
 }
 
 /// Makes a folder and those above it, closed to other accounts.

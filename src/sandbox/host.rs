@@ -6,27 +6,29 @@ use std::{
     io,
     path::{Path, PathBuf},
     process::Command,
-    time::SystemTime,
 };
 
 use super::{
     Error, Folders,
     folders::replace_file,
-    git::Repository,
+    git::{Checkout, FirstSight, Git, Repository},
     paths::{self, Resolved, real_path},
-    plan::Index,
+    plan::{Index, Published},
+    variables::Variables,
 };
 use crate::model::{Project, ProjectId, SandboxSettings};
 
 /// A project's folder, with links resolved.
 pub(super) struct Place {
     pub project: ProjectId,
+    pub named_folder: PathBuf,
     pub folder: PathBuf,
     pub repository: Option<Repository>,
     pub settings: SandboxSettings,
 }
 
 /// A file or folder that a confined project was given.
+#[derive(Clone)]
 pub(super) struct Share {
     pub project: ProjectId,
     pub path: PathBuf,
@@ -35,7 +37,8 @@ pub(super) struct Share {
 
 /// A snapshot, made anew for each use. Making one reads a few files for each project.
 pub(crate) struct Host {
-    pub(super) taken_at: SystemTime,
+    /// Those of the process that starts the agents.
+    pub(super) variables: Variables,
     /// `$HOME` as it is spelt, and with links resolved.
     pub(super) named_home: PathBuf,
     pub(super) home: PathBuf,
@@ -52,7 +55,7 @@ impl Host {
         let named_home = dirs::home_dir().filter(|home| home.is_absolute());
         let named_home = named_home.ok_or(Error::NoHome)?;
         let mut host = Self {
-            taken_at: SystemTime::now(),
+            variables: Variables::inherited(),
             home: real_path(&named_home),
             named_home,
             data_dir: real_path(data_dir),
@@ -82,23 +85,40 @@ impl Host {
         self
     }
 
+    /// The machine as the server with this process id sees it, so that a command shows what that server's agents get.
+    pub fn seen_by(mut self, server: u32) -> Self {
+        // Only Linux tells, and only Linux has a sandbox.
+        let Some(servers) = Variables::of_process(server) else { return self };
+        let terminal = std::mem::replace(&mut self.variables, servers);
+        terminal.get("TERM").into_iter().for_each(|kind| self.variables.set("TERM", kind));
+        self
+    }
+
     /// None for a project that can have no sandbox.
     fn place(&self, project: &Project) -> Option<Place> {
-        let folder = real_path(Path::new(project.path.as_ref()?));
+        let named_folder = PathBuf::from(project.path.as_ref()?);
+        let folder = real_path(&named_folder);
         self.check_shareable(&folder).ok()?;
         // An agent that may write a folder above this one could make a repository there, to join the two projects.
         let planted = |top: &Path| top != folder && self.writer_of(top).is_some();
         let repository = Repository::find(&folder)
             .filter(|it| self.check_shareable(&it.top).and(self.check_shareable(&it.common)).is_ok())
-            .filter(|it| !planted(&it.top));
-        Some(Place { project: project.id.clone(), folder, repository, settings: project.sandbox.clone() })
+            .filter(|it| !planted(&it.top))
+            .filter(|it| it.points_back() || self.first_sight(&project.id).had(&it.top));
+        Some(Place { project: project.id.clone(), named_folder, folder, repository, settings: project.sandbox.clone() })
     }
 
     fn share_own_folders(&mut self, project: &Project) {
         let Some(place) = self.place_of(&project.id) else { return };
-        let (writable, readable) = self.own_folders(place);
-        writable.into_iter().for_each(|path| self.share(project, path, true));
-        readable.into_iter().for_each(|path| self.share(project, path, false));
+        let (folder, repository) = (place.folder.clone(), place.repository.clone());
+        self.share(project, folder.clone(), true);
+        let Some(Repository { top, common, .. }) = repository else { return };
+        if !common.starts_with(&folder) {
+            self.share(project, common, true);
+        }
+        if top != folder {
+            self.share(project, top, false);
+        }
     }
 
     fn share(&mut self, project: &Project, path: PathBuf, writable: bool) {
@@ -111,20 +131,19 @@ impl Host {
         self.places.iter().find(|place| place.project == *project)
     }
 
-    /// What a project writes and what it reads, before any option. One that is only part of a repository reads the
-    /// rest, since git would otherwise commit the rest as deleted.
-    pub(super) fn own_folders(&self, place: &Place) -> (Vec<PathBuf>, Option<PathBuf>) {
-        let mut writable = vec![place.folder.clone()];
-        let Some(repository) = &place.repository else { return (writable, None) };
-        if !repository.common.starts_with(&place.folder) {
-            writable.push(repository.common.clone());
-        }
-        if repository.top != place.folder {
-            return (writable, Some(repository.top.clone()));
-        }
-        let others = repository.worktrees().into_iter().filter(|top| !top.starts_with(&place.folder));
-        writable.extend(others.filter(|top| self.check_shareable(top).is_ok()));
-        (writable, None)
+    pub(super) fn first_sight(&self, project: &ProjectId) -> FirstSight {
+        FirstSight::read(&self.folders.first_sight(project))
+    }
+
+    /// The worktree that holds the project, and after it its submodules. Empty if the project is in no repository.
+    pub fn checkouts(&self, project: &ProjectId) -> Vec<Checkout> {
+        let Some(repository) = self.repository(project).cloned() else { return Vec::new() };
+        let first_sight = self.first_sight(project);
+        Checkout { is_trusted: first_sight.had(&repository.top), repository }.with_submodules(&first_sight)
+    }
+
+    pub fn repository(&self, project: &ProjectId) -> Option<&Repository> {
+        self.place_of(project)?.repository.as_ref()
     }
 
     /// Refuses a path that would show a sandbox the home folder, the data folder or another sandbox's own folders.
@@ -144,18 +163,32 @@ impl Host {
     fn writer_of(&self, real: &Path) -> Option<ProjectId> {
         let own = real.strip_prefix(self.folders.root().join("projects")).ok();
         let own = own.and_then(|rest| rest.iter().next()?.to_str()?.parse().ok());
-        own.or_else(|| self.writable_around(real).next().map(|share| share.project.clone()))
+        own.or_else(|| self.writable_around(real).next().map(|share| share.project))
     }
 
-    fn writable_around(&self, real: &Path) -> impl Iterator<Item = &Share> {
-        self.shares.iter().filter(move |share| share.writable && real.starts_with(&share.path))
+    fn writable_around(&self, real: &Path) -> impl Iterator<Item = Share> {
+        let given = self.shares.iter().filter(move |share| share.writable && real.starts_with(&share.path));
+        given.cloned().chain(self.worktree_around(real))
+    }
+
+    /// An agent that is started in another worktree of its project's repository writes that. There may be hundreds, so
+    /// they are not listed.
+    pub(super) fn worktree_around(&self, real: &Path) -> Option<Share> {
+        let found = Repository::find(real).filter(Repository::points_back)?;
+        let has_it = |place: &&Place| {
+            let is_confined = self.shares.iter().any(|share| share.project == place.project);
+            is_confined
+                && place.repository.as_ref().is_some_and(|it| it.common == found.common && it.top == place.folder)
+        };
+        let project = self.places.iter().find(has_it)?.project.clone();
+        self.check_shareable(&found.top).ok().map(|()| Share { project, path: found.top, writable: true })
     }
 
     /// Where `path` leads, unless an agent could have sent it somewhere that the agent cannot write already.
     pub(super) fn resolve(&self, path: &Path) -> Result<PathBuf, Error> {
         let Resolved { real, links } = existing(path)?;
         let escapes = |link: &PathBuf| {
-            let leaves = |share: &Share| !real.starts_with(&share.path);
+            let leaves = |share: Share| !real.starts_with(&share.path);
             self.writable_around(link).any(leaves) || link.starts_with(self.folders.root())
         };
         if let Some(link) = links.iter().find(|link| escapes(link)) {
@@ -176,8 +209,8 @@ impl Host {
 
     /// Our `PATH`, without the folders in which a confined agent could put a program.
     pub(super) fn trusted_search_path(&self) -> OsString {
-        let all = env::var_os("PATH").unwrap_or_default();
-        let trusted = env::split_paths(&all).filter(|folder| folder.is_absolute() && self.trusted(folder).is_ok());
+        let all = self.variables.get("PATH").unwrap_or_default();
+        let trusted = env::split_paths(all).filter(|folder| folder.is_absolute() && self.trusted(folder).is_ok());
         env::join_paths(trusted).unwrap_or_default()
     }
 
@@ -186,6 +219,10 @@ impl Host {
         let found = which::which_in(name, Some(self.trusted_search_path()), env::current_dir()?);
         let found = found.or_else(|_| which::which(name)).map_err(|_| Error::NoProgram(name.into()))?;
         self.trusted(&found).map(|_| found)
+    }
+
+    pub fn git(&self) -> Result<Git, Error> {
+        Ok(Git::new(self.trusted_program("git")?, &self.variables))
     }
 
     /// A command to run outside any sandbox. No confined agent can change its program, a script that it is given, or
@@ -205,10 +242,13 @@ impl Host {
 
     /// Tells the running sandboxes which projects there are. One that has more than it would now get stops.
     pub fn publish_projects(&self) -> io::Result<()> {
-        if !self.folders.root().exists() {
+        if self.places.is_empty() && !self.folders.root().exists() {
             return Ok(());
         }
-        let entry = |place: &Place| (place.project.clone(), (place.folder.clone(), place.settings.clone()));
+        let entry = |Place { project, named_folder, folder, settings, .. }: &Place| {
+            let (named_folder, folder, settings) = (named_folder.clone(), folder.clone(), settings.clone());
+            (project.clone(), Published { named_folder, folder, settings })
+        };
         let index: Index = self.places.iter().map(entry).collect();
         replace_file(&self.folders.index(), &serde_json::to_vec(&index)?)
     }

@@ -7,9 +7,11 @@
 
 mod agent;
 mod description;
+pub(crate) mod dir;
 mod error;
 mod folders;
-mod git;
+pub(crate) mod git;
+mod git_mounts;
 mod host;
 #[cfg(target_os = "linux")]
 mod linux;
@@ -17,19 +19,23 @@ mod mounts;
 pub(crate) mod paths;
 mod plan;
 mod project;
+mod servers;
+mod settings;
+mod stamp;
 mod toolchains;
 mod variables;
-mod worktree;
+mod workspace;
 
-pub(crate) use description::{Access, Sandbox};
+pub(crate) use description::{Access, Mounted, Sandbox};
 pub(crate) use error::Error;
 pub(crate) use folders::Folders;
 pub(crate) use host::Host;
 #[cfg(target_os = "linux")]
 pub(crate) use linux::run_helper;
-pub(crate) use plan::PROFILES;
+pub(crate) use plan::{PROFILES, THREAD_VARIABLE};
 pub(crate) use project::{Overlap, Through};
-pub(crate) use worktree::{Worktree, WorktreeState};
+pub(crate) use servers::OpenServer;
+pub(crate) use workspace::{ClonedRepository, Returned, Stage, Workspace};
 
 /// Other systems have no sandbox, and so no helper processes.
 #[cfg(not(target_os = "linux"))]

@@ -13,8 +13,6 @@ pub(super) enum Mount {
     Read,
     /// The same path outside.
     Write,
-    /// As `Read`, and first made if it is missing, so that the agent cannot make it.
-    Guard(Placeholder),
     /// This folder of the project's own.
     Private(PathBuf),
     /// This file or folder instead, read-only.
@@ -24,16 +22,19 @@ pub(super) enum Mount {
     Link(PathBuf),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Placeholder {
-    Folder,
-    File(String),
-}
-
 impl Mount {
     /// Whether what lies under this mount is what lies at the same path outside.
     pub fn shows_host(&self) -> bool {
-        matches!(self, Self::Read | Self::Write | Self::Guard(_))
+        matches!(self, Self::Read | Self::Write)
+    }
+
+    /// The file or folder outside that is mounted at `path`.
+    pub fn source<'a>(&'a self, path: &'a Path) -> Option<&'a Path> {
+        match self {
+            Self::Read | Self::Write => Some(path),
+            Self::Private(source) | Self::Substitute(source) => Some(source),
+            Self::Hidden | Self::Link(_) => None,
+        }
     }
 }
 
@@ -50,6 +51,12 @@ impl Mounts {
         self.0.insert(path.into(), mount);
     }
 
+    /// Mounts `mount` at `folder`, in place of all that was at or below it but for `kept`.
+    pub fn cover(&mut self, folder: &Path, mount: Mount, kept: &[PathBuf]) {
+        self.0.retain(|path, _| !path.starts_with(folder) || kept.contains(path));
+        self.set(folder, mount);
+    }
+
     /// The nearest mount at or above `path`.
     pub fn around<'a>(&self, path: &'a Path) -> Option<(&'a Path, &Mount)> {
         path.ancestors().find_map(|above| Some((above, self.0.get(above)?)))
@@ -58,7 +65,9 @@ impl Mounts {
     /// If `path` lies directly in the mount of one of the project's own folders: that folder, and the way from it to
     /// the folder that holds `path`.
     pub fn in_private_folder<'a>(&self, path: &'a Path) -> Option<(&Path, &'a Path)> {
-        let (inside, Mount::Private(folder)) = self.around(path.parent()?)? else { return None };
+        let (inside, Mount::Private(folder) | Mount::Substitute(folder)) = self.around(path.parent()?)? else {
+            return None;
+        };
         Some((folder, path.parent()?.strip_prefix(inside).ok()?))
     }
 

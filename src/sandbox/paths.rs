@@ -64,7 +64,7 @@ pub(crate) fn at_home(path: &Path) -> Option<PathBuf> {
 }
 
 /// Where `path` leads, or `path` itself if it leads nowhere.
-pub(super) fn real_path(path: &Path) -> PathBuf {
+pub(crate) fn real_path(path: &Path) -> PathBuf {
     resolve(path).map_or_else(|_| path.into(), |resolved| resolved.real)
 }
 

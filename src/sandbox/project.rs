@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    Access, Error, Host, Sandbox,
+    Access, Error, Host, Sandbox, Workspace,
     agent::AgentFiles,
+    description::Work,
+    git::Checkout,
     host::{Place, Share},
+    mounts::Mount,
     paths::real_path,
     toolchains,
-    variables::Variables,
 };
 use crate::model::{Project, ProjectId};
 
@@ -41,9 +43,9 @@ impl Host {
         let place = self.place_of(&project.id).ok_or_else(|| Error::NoFolder(project.id.clone()))?;
         let settings = &project.sandbox;
 
-        let (mut write, rest_of_repository) = self.own_folders(place);
-        write[0] = named.into();
-        write.extend(existing(&settings.write_paths));
+        let mut write: Vec<PathBuf> = [named.into()].into_iter().chain(existing(&settings.write_paths)).collect();
+        // git would otherwise commit the rest as deleted.
+        let rest_of_repository = place.repository.as_ref().map(|it| it.top.clone()).filter(|top| *top != place.folder);
         let mut read: Vec<_> = existing(&settings.read_paths).chain(rest_of_repository).collect();
         if access == Access::Read {
             read.splice(..0, write.drain(..));
@@ -62,14 +64,37 @@ impl Host {
             conversation: None,
             own_settings: false,
             shows_arguments: true,
-            unguarded_worktree: None,
+            work: Work::InFolder,
+        })
+    }
+
+    pub fn workspace_sandbox(
+        &self,
+        project: &Project,
+        workspace: &Workspace,
+        access: Access,
+    ) -> Result<Sandbox<'_>, Error> {
+        Ok(Sandbox { work: Work::InWorkspace(Box::new(workspace.clone())), ..self.sandbox(project, access)? })
+    }
+
+    /// A sandbox for hallpass's own git, in which a link in the git folder leads nowhere.
+    pub fn receiving_sandbox(&self, project: &Project, checkout: &Checkout) -> Result<Sandbox<'_>, Error> {
+        let (read, write, variables) = Default::default();
+        Ok(Sandbox {
+            work: Work::Receiving(checkout.clone()),
+            read,
+            write,
+            variables,
+            ..self.sandbox(project, Access::Write)?
         })
     }
 
     /// What the project's agents see, under labels for a person, or why none can start.
     pub fn summary(&self, project: &Project) -> Result<Vec<(&'static str, Vec<String>)>, Error> {
         let (sandbox, settings) = (self.sandbox(project, Access::Write)?, &project.sandbox);
-        sandbox.trial()?;
+        let plan = sandbox.trial_plan()?;
+        let hidden = plan.mounts.iter().filter(|(_, mount)| **mount == Mount::Hidden);
+        let hidden: Vec<PathBuf> = hidden.map(|(path, _)| path.into()).collect();
         let shown = |paths: &[PathBuf]| paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>();
         let given = settings.read_paths.iter().chain(&settings.write_paths);
         let ports: Vec<String> = settings.local_ports.iter().map(ToString::to_string).collect();
@@ -77,11 +102,12 @@ impl Host {
             ("Writes", shown(&sandbox.write)),
             ("Reads", shown(&sandbox.read)),
             ("Toolchains", shown(&sandbox.toolchains())),
-            ("Hidden", shown(&sandbox.covered())),
+            ("Hidden", shown(&hidden)),
             ("Missing", given.filter(|path| !Path::new(path).exists()).cloned().collect()),
             ("Own home", shown(&[self.folders.home(&project.id)])),
             ("Local ports", Vec::from_iter((!ports.is_empty()).then(|| ports.join(", ")))),
             ("Variables", settings.pass_env.clone()),
+            ("Differs", plan.git.learnt.differences.into_iter().collect()),
         ];
         Ok(rows.into_iter().filter(|(_, values)| !values.is_empty()).collect())
     }
@@ -92,11 +118,11 @@ impl Host {
         if real.starts_with(&self.data_dir) {
             return real.starts_with(self.data_dir.join(super::plan::PROFILES));
         }
-        let variables = Variables::inherited();
-        let settings = AgentFiles::all(&self.named_home, &variables).flat_map(|agent| agent.settings());
-        let common = toolchains::system().chain(toolchains::find(self, &variables));
+        let variables = &self.variables;
+        let settings = AgentFiles::all(&self.named_home, variables).flat_map(|agent| agent.settings());
+        let common = toolchains::system().chain(toolchains::find(self, variables));
         let common = common.chain(settings.map(|(source, _)| source)).map(|path| real_path(&path));
-        let shared = self.shares.iter().map(|share| share.path.clone());
+        let shared = self.shares.iter().cloned().chain(self.worktree_around(&real)).map(|share| share.path);
         let mut seen = common.filter(|path| self.check_shareable(path).is_ok()).chain(shared);
         real.starts_with(self.folders.root()) || seen.any(|seen| real.starts_with(seen))
     }

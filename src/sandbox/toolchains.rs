@@ -1,12 +1,12 @@
-//! What every sandbox reads: the system, the user's toolchains and git's settings. Never caches or credentials.
+//! What every sandbox reads: the system and the user's toolchains. Never caches or credentials.
 
 use std::{
-    env, fs,
+    env,
     path::{Path, PathBuf},
 };
 
 use super::{
-    Host, git,
+    Host,
     paths::{entries, real_path},
     variables::Variables,
 };
@@ -28,7 +28,6 @@ const SYSTEM: &[&str] = &[
 /// Toolchains whose programs on `PATH` are shims, or lie apart from the rest. Relative paths start at the home folder.
 const MANAGERS: &[&str] = &[
     ".asdf",
-    ".cargo/config.toml",
     ".config/mise",
     ".local/lib",
     ".local/share/fnm",
@@ -101,25 +100,4 @@ fn prefix_of(host: &Host, folder: &Path) -> Vec<PathBuf> {
         |prefix: &Path| [host.home.clone(), real_path(&host.home.join(".local"))].contains(&real_path(prefix));
     let prefix = folder.parent().filter(|prefix| folder.ends_with("bin") && !is_personal(prefix));
     prefix.into_iter().flat_map(|prefix| PREFIX_PARTS.iter().map(|part| prefix.join(part))).collect()
-}
-
-/// Each of git's settings files, and where git looks for it inside. Its stored credentials are not among them.
-pub(super) fn git_settings(home: &Path, variables: &Variables) -> Vec<(PathBuf, PathBuf)> {
-    let folder = variables.path("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config")).join("git");
-    let global = variables.path("GIT_CONFIG_GLOBAL").unwrap_or_else(|| home.join(".gitconfig"));
-    let mut files = vec![(global, home.join(".gitconfig"))];
-    files.extend(
-        ["config", "ignore", "attributes"].map(|name| (folder.join(name), home.join(".config/git").join(name))),
-    );
-
-    let named = |(source, inside): &(PathBuf, PathBuf)| {
-        let config = git::Config::parse(&fs::read_to_string(source).unwrap_or_default());
-        let place = |value: &str, beside: &Path| {
-            value.strip_prefix("~/").map_or_else(|| beside.with_file_name("").join(value), |rest| home.join(rest))
-        };
-        config.named_files().map(|value| (place(value, source), place(value, inside))).collect::<Vec<_>>()
-    };
-    let named: Vec<_> = files.iter().flat_map(named).collect();
-    files.extend(named);
-    files
 }

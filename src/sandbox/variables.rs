@@ -30,16 +30,29 @@ const PATHS: &[&str] = &[
 /// Holds `PATH` for the project's `.profile`, since `/etc/profile` resets it in a login shell.
 pub(super) const SAVED_PATH: &str = "HALLPASS_PATH";
 
-pub(super) struct Variables(BTreeMap<OsString, OsString>);
+#[derive(Clone)]
+pub(crate) struct Variables(BTreeMap<OsString, OsString>);
 
 impl Variables {
     pub fn inherited() -> Self {
         Self(env::vars_os().collect())
     }
 
+    /// Those that the process `pid` was started with.
+    pub fn of_process(pid: u32) -> Option<Self> {
+        let all = std::fs::read(format!("/proc/{pid}/environ")).ok()?;
+        let all = String::from_utf8_lossy(&all);
+        Some(Self(
+            all.split('\0')
+                .filter_map(|it| it.split_once('='))
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        ))
+    }
+
     /// All that `command` would get if it were not confined.
-    pub fn of(command: &Command) -> Self {
-        let mut all = Self::inherited();
+    pub fn of(&self, command: &Command) -> Self {
+        let mut all = self.clone();
         for (name, value) in command.get_envs() {
             match value {
                 Some(value) => all.0.insert(name.into(), value.into()),
@@ -80,13 +93,17 @@ impl Variables {
         self.get(name).map(PathBuf::from).filter(|path| path.is_absolute())
     }
 
+    pub fn texts(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()))
+    }
+
     pub fn named_paths(&self) -> impl Iterator<Item = PathBuf> {
         PATHS.iter().filter_map(|name| self.path(name))
     }
 
     /// The ports of the proxies and model servers on this machine that the variables name.
     pub fn local_ports(&self) -> impl Iterator<Item = u16> {
-        self.0.iter().filter_map(|(name, value)| local_port(name.to_str()?, value.to_str()?))
+        self.texts().filter_map(|(name, value)| local_port(name, value))
     }
 
     pub fn with_prefix(self, prefix: &str) -> impl Iterator<Item = (OsString, OsString)> {
@@ -96,7 +113,7 @@ impl Variables {
 
 /// The port, if the setting `key` is for a proxy or a model server and `value` is an address on loopback.
 pub(super) fn local_port(key: &str, value: &str) -> Option<u16> {
-    let key = key.to_ascii_lowercase().replace('_', "");
+    let key = key.to_ascii_lowercase().replace(['_', '-'], "");
     if !(key.ends_with("baseurl") || key.ends_with("proxy")) || key == "noproxy" {
         return None;
     }

@@ -143,12 +143,12 @@ impl Server {
         self.api("POST", &format!("/approvals/{}/{verdict}", approval["id"].text()), Value::Null)
     }
 
-    /// How many processes work in one of this server's project folders, or supervise one of its sandboxes. A supervisor
-    /// outlives its agent, and then still sets aside what is written to the project's git settings.
+    /// How many processes work in one of this server's project folders, or supervise one of its sandboxes.
     fn processes(&self) -> usize {
         let scratch = dunce::canonicalize(self.scratch.path()).unwrap();
         let works_here = |process: &Path| process.join("cwd").read_link().is_ok_and(|it| it.starts_with(&scratch));
-        let is_our_plan = |it: &str| it.starts_with("HALLPASS_SANDBOX_PLAN=") && it.contains(scratch.to_str().unwrap());
+        let is_our_plan =
+            |it: &str| it.starts_with("HALLPASS_SANDBOX_PLAN_0=") && it.contains(scratch.to_str().unwrap());
         let supervises = |process: &Path| {
             fs::read_to_string(process.join("environ")).is_ok_and(|it| it.split('\0').any(is_our_plan))
         };

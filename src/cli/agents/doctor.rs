@@ -17,7 +17,7 @@ use crate::{
         output::{self, Output},
     },
     model::{Project, ProjectId, string_enum, text::one_line},
-    sandbox::{Access, Folders, Host},
+    sandbox::{Access, Folders, Host, git::leftovers::Leftovers},
     service::context::config::Config,
     store::{Folder, KeyFile},
     t3::T3State,
@@ -120,11 +120,40 @@ impl Report {
         for project in projects.all.iter().filter(|it| it.path.as_ref().is_some_and(|path| Path::new(path).is_dir())) {
             let (id, subject) = (project.id.as_str(), format!("project {}", project.id));
             match projects.sandbox(id).and_then(|sandbox| Ok(sandbox.map(|it| it.check()).transpose()?)) {
-                Ok(Some(())) => {}
+                Ok(Some(differences)) => {
+                    differences.iter().for_each(|it| self.add(Level::Note, &subject, format!("{}.", one_line(it))))
+                }
                 Ok(None) => self.add(Level::Note, &subject, "is not confined, so its agents can do all that you can."),
                 Err(why) => self.add(Level::Fault, &subject, format!("its agents cannot start: {why}.")),
             }
         }
+    }
+
+    /// Clears up after earlier releases, in this folder and wherever a project is or was.
+    async fn leftovers(&mut self, api: &Client, projects: &Projects) -> Result<()> {
+        let history = api.items("/audit", &[("kind", "project")]).await?;
+        let earlier = history.iter().filter_map(|entry| entry["detail"]["path"].as_str());
+        let now = projects.all.iter().flat_map(|it| it.path.iter().chain(&it.sandbox.write_paths)).map(String::as_str);
+        let mut found = Leftovers::default();
+        for folder in earlier.chain(now).chain(["."]).collect::<std::collections::BTreeSet<_>>() {
+            found.clear(Path::new(folder));
+        }
+        let shown = |file: &Path| one_line(&file.to_string_lossy()).into_owned();
+        for file in &found.removed {
+            self.add(Level::Note, "git", format!("removed {}, which an earlier hallpass left.", shown(file)));
+        }
+        for file in &found.stuck {
+            self.add(
+                Level::Fault,
+                "git",
+                format!("an earlier hallpass left {}, which breaks git. Remove it.", shown(file)),
+            );
+        }
+        for file in &found.set_aside {
+            let next = "It may hold your own change or an agent's. Read it, put back what is yours, and remove it.";
+            self.add(Level::Note, "git", format!("an earlier hallpass set aside {}. {next}", shown(file)));
+        }
+        Ok(())
     }
 
     /// What keeps grants from doing what they show.
@@ -168,7 +197,8 @@ impl Report {
                 ["id", "agentState", "agentCause", "nextStep"].map(|key| text(thread, key));
             self.add(level, &format!("thread {id}"), format!("its agent is {state}. {cause}\n{next_step}"));
         }
-        let projects = Projects::load(context, api).await?;
+        let projects = Projects::of_server(context, api).await?;
+        self.leftovers(api, &projects).await?;
         if let Some(notify) = settings.notify.as_ref().filter(|notify| which::which(&notify.program).is_ok()) {
             match projects.host.trusted_command(&notify.program, &notify.arguments) {
                 Ok(command) => self.add(Level::Ok, "notify", format!("runs {}", command.get_program().display())),
@@ -185,7 +215,7 @@ impl Report {
                 "confinement",
                 "hallpass.toml has confine = false, so agents can do all that you can.",
             ),
-            Some(Ok(())) => {
+            Some(Ok(_)) => {
                 self.add(Level::Ok, "confinement", "the sandbox passes its test");
                 self.sandboxes(&projects);
             }

@@ -46,9 +46,9 @@ pub(super) async fn play(world: &World, planner: &ThreadId) -> Result<()> {
     let grant = user::grant(service, planner, "web", Some(Operation::ALL.into())).await?;
 
     print(if world.init_repository("web") {
-        "\n8. It starts two. web is a git repository, so each gets its own worktree and branch."
+        "\n8. It starts two. web is a git repository, so each gets its own workspace and branch."
     } else {
-        "\n8. It starts two. With git installed, each would get its own worktree and branch."
+        "\n8. It starts two. With git installed, each would get its own workspace and branch."
     })?;
     ask(service, planner, FIRST).await?;
     ask(service, planner, SECOND).await?;

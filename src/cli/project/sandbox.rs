@@ -15,7 +15,7 @@ use crate::cli::{
     output,
 };
 use crate::{
-    model::{SandboxSettings, text::one_line},
+    model::{SandboxSettings, ThreadId, text::one_line},
     sandbox::{Access, paths},
     service::context::agent_config::BuiltIn,
 };
@@ -102,22 +102,38 @@ pub(super) fn show(projects: &Projects, id: &str) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn shell(projects: &Projects, id: &str, agent: Option<BuiltIn>, words: Vec<OsString>) -> Result<()> {
-    anyhow::ensure!(
-        cfg!(target_os = "linux"),
-        "this opens a project's sandbox, which only Linux has. Use your own shell"
-    );
-    if !projects.is_confined(id)? {
-        output::warn("this project's agents are not confined. This shell shows what they would see if they were");
-    }
-    let mut sandbox = projects.host.sandbox(projects.get(id)?, Access::Write)?;
-    sandbox.agent = agent.map(|agent| agent.to_string());
-    sandbox.shows_arguments = false;
-    let mut words = words.into_iter();
+pub(super) async fn shell(
+    projects: &Projects,
+    id: &str,
+    agent: Option<BuiltIn>,
+    thread: Option<ThreadId>,
+    words: Vec<OsString>,
+) -> Result<()> {
+    let (project, is_confined, mut words) = (projects.get(id)?, projects.is_confined(id)?, words.into_iter());
     let mut command = Command::new(words.next().or_else(|| env::var_os("SHELL")).unwrap_or("sh".into()));
     command.args(words);
-    if let Some(here) = env::current_dir().ok().filter(|here| sandbox.holds(here)) {
-        command.current_dir(here);
-    }
+    let mut sandbox = if let Some(thread) = thread {
+        let workspace = projects.host.workspace(&project.id, &thread).filter(|workspace| workspace.tree.exists());
+        let workspace =
+            workspace.with_context(|| format!("{thread} has no workspace in {id}; `hallpass clean` lists them"))?;
+        command.current_dir(workspace.working_folder(is_confined));
+        workspace.borrow_objects(is_confined)?;
+        if !is_confined {
+            return confined::run_in_foreground(command).await;
+        }
+        projects.host.workspace_sandbox(project, &workspace, Access::Write)?
+    } else {
+        ensure!(cfg!(target_os = "linux"), "this opens a project's sandbox, which only Linux has. Use your own shell");
+        if !is_confined {
+            output::warn("this project's agents are not confined. This shell shows what they would see if they were");
+        }
+        let sandbox = projects.host.sandbox(project, Access::Write)?;
+        if let Some(here) = env::current_dir().ok().filter(|here| sandbox.holds(here)) {
+            command.current_dir(here);
+        }
+        sandbox
+    };
+    sandbox.agent = agent.map(|agent| agent.to_string());
+    sandbox.shows_arguments = false;
     confined::run_in_foreground(sandbox.confine(&command)?).await
 }

@@ -69,6 +69,7 @@ async fn prepare(context: &Context, agent: Agent, program: &Path, invocation: &I
                 path: Some(folder.to_str().context("the cache folder's path is not valid UTF-8")?.into()),
                 sandbox: Default::default(),
                 agents: Vec::new(),
+                setup: None,
                 created_at: Timestamp::now(),
             };
             projects.all.push(project.clone());

@@ -25,6 +25,7 @@ pub(super) fn section(tx: ReadTx, project: &Project) -> Result<Markup> {
                 button.button data-dialog={ "/projects/" (project.id) "/sandbox" } { "Change…" }
             }
             @if let Some(taken) = limited::taken_from_project(tx, &project.id)? { p.note { (taken) } }
+            @if let Some(setup) = &project.setup { p { "Each new workspace first runs " code { (ui::name(setup)) } "." } }
             @if !config.confine {
                 p.note.warn { "hallpass.toml has confine = false, so every agent can do all that you can." }
             } @else if !project.sandbox.confine {

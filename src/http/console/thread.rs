@@ -180,6 +180,15 @@ fn empty_state(tx: ReadTx, thread: &Thread) -> Markup {
     ui::empty("No messages yet", next)
 }
 
+/// The servers that run in the thread's sandbox, and where the user opens each.
+fn servers(tx: ReadTx, thread: &Thread) -> Markup {
+    html! {
+        @for server in crate::sandbox::Folders::new(tx.context.folder.path()).servers_of(&thread.id) {
+            p.note { "Its server on port " (server.port) " is at " code { "localhost:" (server.outside) } " on this machine." }
+        }
+    }
+}
+
 /// Who started the thread, if an agent did.
 fn origin(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     let Some(started) = &thread.started else { return Ok(html! {}) };
@@ -202,7 +211,8 @@ async fn page(State(app): State<App>, Path(id): Path<ThreadId>, Query(view): Que
             div #scroll tabindex="0" data-follow[at_end] {
                 div.content.conversation {
                     @if thread.item_count == 0 && !thread.archived { div #beginning { (empty_state(tx, &thread)) } }
-                    @if range.start == 0 { (origin(tx, &thread)?) }
+                    @if range.start == 0 { (origin(tx, &thread)?)
+                (servers(tx, &thread)) }
                     (timeline::render(tx, &thread, &range, view.plain)?)
                     @if at_end {
                         (agent::state(tx, &thread))

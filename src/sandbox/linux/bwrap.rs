@@ -21,16 +21,18 @@ pub(super) fn command(plan: &Plan) -> Command {
     }
     bwrap.args(["--unshare-ipc", "--unshare-net", "--unshare-pid", "--as-pid-1"]);
     bwrap.args(["--cap-drop", "ALL", "--new-session", "--proc", "/proc", "--dev", "/dev"]);
+    // For `init` alone: see `mounting`.
+    bwrap.args(["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"]);
     if rustix::process::geteuid().is_root() {
         // root needs no capability to write these, and some name programs that the kernel runs.
         bwrap.args(["--ro-bind", "/proc/sys", "/proc/sys"]);
     }
-    let mut empty_folders = vec![Path::new("/")];
+    let mut empty_folders = vec![Path::new("/"), Path::new("/dev")];
     for (path, mount) in plan.mounts.iter() {
         match mount {
             Mount::Write if path.starts_with("/dev") => bwrap.arg("--dev-bind").args([path, path]),
             Mount::Write => bwrap.arg("--bind").args([path, path]),
-            Mount::Read | Mount::Guard(_) => bwrap.arg("--ro-bind").args([path, path]),
+            Mount::Read => bwrap.arg("--ro-bind").args([path, path]),
             Mount::Private(source) => bwrap.arg("--bind").args([source, path]),
             Mount::Substitute(source) => bwrap.arg("--ro-bind").args([source, path]),
             Mount::Hidden if path.is_dir() => {
@@ -43,7 +45,7 @@ pub(super) fn command(plan: &Plan) -> Command {
             Mount::Link(target) => bwrap.arg("--symlink").args([target, path]),
         };
     }
-    // A write there would otherwise seem to work, and be lost.
+    // A write there would otherwise seem to work, take memory that no process accounts for, and be lost.
     for folder in empty_folders {
         bwrap.arg("--remount-ro").arg(folder);
     }

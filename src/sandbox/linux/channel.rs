@@ -1,6 +1,6 @@
 //! The socket between the supervisor and `init`. The supervisor asks, and `init` answers.
 //!
-//! Only the command's standard streams are ever passed in. A socket of the outside network could be connected anew to
+//! Only commands' standard streams and the path of `/dev/fuse` are ever passed in. A socket of the outside network could be connected anew to
 //! any address.
 
 use std::{
@@ -31,6 +31,18 @@ pub(super) enum Request {
     Open(Resource),
     /// Carries the command's standard input, output and error.
     Start(Start),
+    /// As `Start`, for a helper that runs beside the command.
+    Run(Start),
+    /// Carries the FUSE device. The answer carries the descriptor through which the folder is served.
+    MountFilter {
+        folder: PathBuf,
+        is_writable: bool,
+    },
+    /// `around` is the mount that `path` lies in.
+    MakeReadOnly {
+        path: PathBuf,
+        around: PathBuf,
+    },
     /// Sends this signal to the command's process group.
     Signal(i32),
     /// Sends SIGTERM to every process.
@@ -46,6 +58,10 @@ pub(super) enum Resource {
     RouteNetlink,
     FilterNetlink,
     SocketsNetlink,
+    /// Announces each listen(2) of the processes that `init` starts from then on.
+    Listens,
+    /// The folder `/proc`.
+    Processes,
     /// The master side of a new pseudoterminal, which becomes the sandbox's controlling terminal.
     Terminal,
 }
@@ -67,10 +83,19 @@ pub(super) enum Event {
 
 pub(super) type Answer = Result<(), String>;
 
-pub(super) struct Channel(pub UnixStream);
+pub(super) struct Channel {
+    socket: UnixStream,
+    /// Held from a request until its answer.
+    asking: parking_lot::Mutex<()>,
+}
 
 impl Channel {
+    pub fn new(socket: UnixStream) -> Self {
+        Self { socket, asking: parking_lot::Mutex::new(()) }
+    }
+
     pub fn ask(&self, request: &Request, descriptors: &[BorrowedFd]) -> io::Result<Vec<OwnedFd>> {
+        let _only_one = self.asking.lock();
         self.send(request, descriptors)?;
         let (answer, descriptors) = self.receive::<Answer>()?;
         answer.map(|()| descriptors).map_err(io::Error::other)
@@ -78,7 +103,7 @@ impl Channel {
 
     /// Makes `init` exit, upon which the kernel kills every process in the sandbox.
     pub fn close(&self) {
-        let _ = self.0.shutdown(std::net::Shutdown::Both);
+        let _ = self.socket.shutdown(std::net::Shutdown::Both);
     }
 
     pub fn open(&self, resource: Resource) -> io::Result<OwnedFd> {
@@ -93,9 +118,9 @@ impl Channel {
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(descriptors));
         rustix::io::retry_on_intr(|| {
-            rustix::net::sendmsg(&self.0, &[IoSlice::new(&length)], &mut control, SendFlags::NOSIGNAL)
+            rustix::net::sendmsg(&self.socket, &[IoSlice::new(&length)], &mut control, SendFlags::NOSIGNAL)
         })?;
-        (&self.0).write_all(&body)
+        (&self.socket).write_all(&body)
     }
 
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
@@ -104,7 +129,7 @@ impl Channel {
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::WAITALL;
         let received = rustix::io::retry_on_intr(|| {
-            rustix::net::recvmsg(&self.0, &mut [IoSliceMut::new(&mut length)], &mut control, flags)
+            rustix::net::recvmsg(&self.socket, &mut [IoSliceMut::new(&mut length)], &mut control, flags)
         })?;
         if received.bytes < length.len() {
             return Err(io::ErrorKind::UnexpectedEof.into());
@@ -116,7 +141,7 @@ impl Channel {
             }
         }
         let mut body = Vec::new();
-        (&self.0).take(u32::from_ne_bytes(length).min(MAX_MESSAGE_BYTES).into()).read_to_end(&mut body)?;
+        (&self.socket).take(u32::from_ne_bytes(length).min(MAX_MESSAGE_BYTES).into()).read_to_end(&mut body)?;
         Ok((serde_json::from_slice(&body)?, descriptors))
     }
 }

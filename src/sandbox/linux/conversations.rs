@@ -11,10 +11,10 @@ use std::{
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::dir::Dir;
 use crate::model::random_suffix;
 use crate::sandbox::{
     agent::{AgentFiles, Kind},
+    dir::Dir,
     folders::replace_file,
     git::Repository,
     paths::{entries, is_folder},
@@ -34,7 +34,8 @@ pub(super) fn import_once(plan: &Plan, agent: &AgentFiles, home: &Dir) -> io::Re
     // T3 Code gives a thread a worktree outside the project's folder.
     let whole_repository =
         Repository::find(&plan.project_folder).filter(|repository| repository.top == plan.project_folder);
-    let worktrees = whole_repository.map(|repository| repository.worktrees()).unwrap_or_default();
+    let checked = |it: Repository| it.worktrees().into_iter().filter(|top| it.has_worktree(top)).collect::<Vec<_>>();
+    let worktrees = whole_repository.map(checked).unwrap_or_default();
     let is_ours = |folder: &Path| worktrees.iter().chain([&plan.project_folder]).any(|ours| folder.starts_with(ours));
     let state = &agent.state_folder;
     let found = match agent.kind {

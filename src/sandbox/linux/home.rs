@@ -5,23 +5,22 @@ use std::{fs, io, os::unix::fs::symlink, path::Path};
 use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 
-use super::{
-    conversations,
-    dir::{Dir, lock},
-    outbound::NAME_SERVER,
-};
+use super::{conversations, outbound::NAME_SERVER};
 use crate::sandbox::{
     agent::{AgentFiles, Kind},
+    dir::{Dir, lock},
     folders::{create_private, replace_file},
-    mounts::{Mount, Placeholder},
+    mounts::Mount,
     paths::entries,
     plan::Plan,
     variables::SAVED_PATH,
 };
 
 pub(super) fn prepare(plan: &Plan) -> Result<()> {
+    create_private(&plan.folders.project(&plan.project))?;
     let _only_one = lock(&plan.folders.project(&plan.project).join("lock"))?;
     write_etc(&plan.folders.etc())?;
+    create_private(&plan.folders.home(&plan.project))?;
     let home = Dir::open(&plan.folders.home(&plan.project))?;
     if !home.has(".profile") {
         home.write(".profile", format!("export PATH=\"${SAVED_PATH}\"\n").as_bytes())?;
@@ -59,24 +58,14 @@ fn write_etc(etc: &Path) -> io::Result<()> {
 
 /// bubblewrap would make these itself, but through any link that an agent has left in the way.
 fn make_mount_point(plan: &Plan, path: &Path, mount: &Mount) -> io::Result<()> {
-    let (Some(above), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
-    if let Mount::Guard(placeholder) = mount {
-        let folder = Dir::open(above)?;
-        return match placeholder {
-            _ if folder.has(name) => Ok(()),
-            Placeholder::Folder => fs::create_dir(folder.entry(name)),
-            Placeholder::File(content) => {
-                io::Write::write_all(&mut fs::File::create_new(folder.entry(name))?, content.as_bytes())
-            }
-        };
-    }
+    let Some(name) = path.file_name() else { return Ok(()) };
     let Some((private, relative)) = plan.mounts.in_private_folder(path) else { return Ok(()) };
     let folder = Dir::open(private)?.make(relative)?;
     let entry = folder.entry(name);
     match mount {
         Mount::Link(target) if entry.read_link().is_ok_and(|old| old == *target) => Ok(()),
         Mount::Link(target) => folder.clear(name).and_then(|()| symlink(target, entry)),
-        _ if path.is_dir() || matches!(mount, Mount::Private(_)) => folder.make(name.as_ref()).map(drop),
+        _ if mount.source(path).unwrap_or(path).is_dir() => folder.make(name.as_ref()).map(drop),
         _ if entry.symlink_metadata().is_ok_and(|found| found.is_file()) => Ok(()),
         _ => folder.clear(name).and_then(|()| fs::File::create_new(entry).map(drop)),
     }

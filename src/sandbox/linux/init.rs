@@ -1,4 +1,4 @@
-//! Process 1 of a sandbox. It has no more rights than the command, and the sandbox ends with it.
+//! Process 1 of a sandbox. It takes orders only from the supervisor, and the sandbox ends with it.
 
 use std::{
     io::{self, Write},
@@ -19,7 +19,10 @@ use rustix::{
     pty::OpenptFlags,
 };
 
-use super::channel::{Answer, Channel, Event, Request, Resource, Start};
+use super::{
+    channel::{Answer, Channel, Event, Request, Resource, Start},
+    limits, listens, mounting,
+};
 
 /// How long what the command leaves behind has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(1);
@@ -36,40 +39,47 @@ pub(super) fn run() -> Result<u8> {
     if !rustix::process::getpid().is_init() {
         bail!("the sandbox has no processes of its own");
     }
+    limits::apply()?;
+    mounting::keep_only_the_right_to_mount()?;
     // The command can then neither trace this process nor take its descriptors.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    let channel = Channel(io::stdin().as_fd().try_clone_to_owned()?.into());
+    let channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?.into());
     let mut init = Init { channel, terminal: None, command: None };
-    let command = loop {
-        init.serve_one()?;
-        if let Some(command) = init.command {
-            break command;
-        }
-    };
-    let has_terminal = init.terminal.is_some();
+    // The thread comes first, since the command may use up the sandbox's processes at once.
+    let (started, starts) = std::sync::mpsc::sync_channel(0);
     thread::spawn(move || {
-        while init.serve_one().is_ok() {}
+        while init.command.is_none() && init.serve_one().is_ok() {}
+        if init.command.is_some_and(|command| started.send((command, init.terminal.is_some())).is_ok()) {
+            while init.serve_one().is_ok() {}
+        }
         std::process::exit(1);
     });
+    let (command, has_terminal) = starts.recv()?;
 
     let status = reap_until_exit(command, has_terminal)?;
     report(&Event::Exited(status))?;
     terminate_all();
-    thread::spawn(move || {
+    thread::Builder::new().spawn(move || {
         thread::sleep(GRACE);
         std::process::exit(status.into());
-    });
+    })?;
     while !matches!(rustix::process::wait(WaitOptions::empty()), Err(Errno::CHILD)) {}
     Ok(status)
 }
 
 impl Init {
     fn serve_one(&mut self) -> io::Result<()> {
-        let (request, descriptors) = self.channel.receive()?;
+        let (request, mut descriptors) = self.channel.receive()?;
         let done = match request {
             Request::Probe(probe) => probe.run().map(|()| None),
             Request::Open(resource) => self.open(resource).map(Some),
             Request::Start(start) => self.start(start, descriptors).map(|()| None),
+            Request::Run(start) => spawn(start, descriptors).map(|_| None),
+            Request::MountFilter { folder, is_writable } => {
+                let device = descriptors.pop().context("the device is missing");
+                device.and_then(|device| mounting::mount_filter(&folder, device, is_writable)).map(Some)
+            }
+            Request::MakeReadOnly { path, around } => mounting::make_read_only(&path, &around).map(|()| None),
             Request::Signal(number) => self.signal(number).map(|()| None),
             Request::Terminate => {
                 terminate_all();
@@ -91,6 +101,8 @@ impl Init {
             Resource::RouteNetlink => socket(AddressFamily::NETLINK, SocketType::RAW, None)?,
             Resource::FilterNetlink => socket(AddressFamily::NETLINK, SocketType::RAW, Some(netlink::NETFILTER))?,
             Resource::SocketsNetlink => socket(AddressFamily::NETLINK, SocketType::RAW, Some(netlink::SOCK_DIAG))?,
+            Resource::Listens => listens::intercept()?,
+            Resource::Processes => std::fs::File::open("/proc")?.into(),
             Resource::Terminal => {
                 let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
                 let master = rustix::pty::openpt(flags)?;
@@ -104,19 +116,7 @@ impl Init {
     }
 
     fn start(&mut self, start: Start, streams: Vec<OwnedFd>) -> Result<()> {
-        let [stdin, stdout, stderr] = <[OwnedFd; 3]>::try_from(streams).ok().context("a stream is missing")?;
-        let (program, arguments) = start.command.split_first().context("there is no command")?;
-        let mut command = Command::new(program);
-        command.args(arguments).env_clear().envs(start.variables).current_dir(&start.folder).process_group(0);
-        let child = command.stdin(stdin).stdout(stdout).stderr(stderr).spawn().with_context(|| {
-            format!(
-                "{} cannot be run in {} in the sandbox, which may lack its interpreter or libraries (see `hallpass \
-                 project shell`)",
-                program.display(),
-                start.folder.display()
-            )
-        })?;
-        let command = Pid::from_child(&child);
+        let command = spawn(start, streams)?;
         self.command = Some(command);
         if let Some(terminal) = &self.terminal {
             // It may have ended already. If it used the terminal before this, it was stopped, and is now continued.
@@ -130,6 +130,22 @@ impl Init {
         let (command, signal) = self.command.zip(Signal::from_named_raw(number)).context("nothing to signal")?;
         Ok(rustix::process::kill_process_group(command, signal)?)
     }
+}
+
+fn spawn(start: Start, streams: Vec<OwnedFd>) -> Result<Pid> {
+    let [stdin, stdout, stderr] = <[OwnedFd; 3]>::try_from(streams).ok().context("a stream is missing")?;
+    let (program, arguments) = start.command.split_first().context("there is no command")?;
+    let mut command = Command::new(program);
+    command.args(arguments).env_clear().envs(start.variables).current_dir(&start.folder).process_group(0);
+    let child = command.stdin(stdin).stdout(stdout).stderr(stderr).spawn().with_context(|| {
+        format!(
+            "{} cannot be run in {} in the sandbox, which may lack its interpreter or libraries (see `hallpass \
+                 project shell`)",
+            program.display(),
+            start.folder.display()
+        )
+    })?;
+    Ok(Pid::from_child(&child))
 }
 
 /// Reaps orphans too.

@@ -8,8 +8,13 @@ use std::{fs, io, path::PathBuf};
 
 use serde_json::Value;
 
-use super::dir::{Dir, lock};
-use crate::sandbox::{agent::AgentFiles, folders::replace_file, paths::real_path, plan::Plan};
+use crate::sandbox::{
+    agent::AgentFiles,
+    dir::{Dir, lock},
+    folders::replace_file,
+    paths::real_path,
+    plan::Plan,
+};
 
 /// What a refresh changes, in lower case and without `_`.
 const REFRESHED_FIELDS: &[&str] = &[
@@ -48,6 +53,11 @@ impl Login {
             lock: plan.folders.root().join("login.lock"),
             seen: None,
         })
+    }
+
+    /// A change to either calls for [`Self::sync`].
+    pub fn files(&self) -> [PathBuf; 2] {
+        [self.users.clone(), self.folder.join(self.name)]
     }
 
     pub fn sync(&mut self) -> io::Result<()> {

@@ -2,21 +2,28 @@
 //!
 //! The supervisor stays outside. It starts bubblewrap, which starts `init` as process 1 of new namespaces, and `init`
 //! starts the command. The sandbox has a network of its own with no way out, so the supervisor carries each connection
-//! that is allowed. Once the command runs, the supervisor trusts nothing that comes from inside.
+//! that is allowed. Once the command runs, the supervisor trusts nothing that comes from inside. It wakes only when
+//! something happens.
 
 mod bwrap;
+mod changes;
 mod channel;
 mod conversations;
-mod dir;
-mod git_index;
-mod git_watch;
+mod filter;
+mod git;
 mod home;
 mod inbound;
 mod init;
+mod limits;
+mod listens;
 mod login;
+mod mount_point;
+mod mounting;
 mod netlink;
 mod outbound;
 mod probe;
+mod projects;
+mod readable;
 mod relay;
 mod supervisor;
 mod terminal;

@@ -111,6 +111,27 @@ pub(super) fn listening_ports(socket: &OwnedFd) -> io::Result<BTreeSet<u16>> {
     Ok(ports)
 }
 
+/// A socket for [`listening_ports`] in this process's own network.
+pub(super) fn own_socket() -> io::Result<OwnedFd> {
+    use rustix::net::{AddressFamily, SocketFlags, SocketType, netlink::SOCK_DIAG};
+    Ok(rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, Some(SOCK_DIAG))?)
+}
+
+/// Has the kernel send `socket` a message for each TCP socket that is closed.
+pub(super) fn subscribe_to_closed_sockets(socket: &OwnedFd) -> io::Result<()> {
+    const SKNLGRP_INET_TCP_DESTROY: u32 = 1;
+    const SKNLGRP_INET6_TCP_DESTROY: u32 = 3;
+    let groups = 1 << (SKNLGRP_INET_TCP_DESTROY - 1) | 1 << (SKNLGRP_INET6_TCP_DESTROY - 1);
+    Ok(rustix::net::bind(socket, &SocketAddrNetlink::new(0, groups))?)
+}
+
+pub(super) fn discard_messages(socket: &impl std::os::fd::AsFd) {
+    // `NOBUFS` only says that some were dropped.
+    while matches!(rustix::net::recv(socket, &mut [0; 1], RecvFlags::DONTWAIT), Ok(_) | Err(rustix::io::Errno::NOBUFS))
+    {
+    }
+}
+
 const REGISTER: u32 = 1;
 
 enum Compare {

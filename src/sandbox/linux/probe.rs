@@ -11,30 +11,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{Stat, StatVfsMountFlags};
+use rustix::fs::StatVfsMountFlags;
 use serde::{Deserialize, Serialize};
 
-use super::dir::open_without_links;
+use super::mounting;
 use crate::{
     model::random_suffix,
-    sandbox::{mounts::Mount, plan::Plan},
+    sandbox::{dir::open_without_links, mounts::Mount, plan::Plan, stamp::FileId},
 };
 
 const NAMESPACES: [&str; 4] = ["/proc/self/ns/ipc", "/proc/self/ns/mnt", "/proc/self/ns/net", "/proc/self/ns/pid"];
-
-/// A file, whatever its path.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-struct FileId(u64, u64);
-
-impl FileId {
-    fn new(stat: Stat) -> Self {
-        Self(stat.st_dev, stat.st_ino)
-    }
-
-    fn at(path: &Path) -> Option<Self> {
-        rustix::fs::stat(path).ok().map(Self::new)
-    }
-}
 
 #[derive(Serialize, Deserialize)]
 struct Mounted {
@@ -65,17 +51,14 @@ impl Probe {
         let mut forbidden = vec![plan.home.clone(), plan.data_dir.clone(), plan.folders.root().into()];
         forbidden.extend(NAMESPACES.map(PathBuf::from).into_iter().chain(other_projects));
         for (path, mount) in plan.mounts.iter() {
-            let (source, read_only) = match mount {
-                Mount::Read | Mount::Guard(_) => (path, true),
-                Mount::Write => (path, false),
-                Mount::Private(source) => (source.as_path(), false),
-                Mount::Substitute(source) => (source.as_path(), true),
-                Mount::Hidden | Mount::Link(_) => continue,
-            };
+            let Some(source) = mount.source(path) else { continue };
+            let read_only = matches!(mount, Mount::Read | Mount::Substitute(_));
             let file = open_without_links(source).with_context(|| format!("{} has changed", source.display()))?;
-            mounted.push(Mounted { path: path.into(), id: FileId::new(rustix::fs::fstat(file)?), read_only });
+            mounted.push(Mounted { path: path.into(), id: FileId::new(&file.metadata()?), read_only });
         }
-        let covered = plan.mounts.iter().filter(|(_, mount)| matches!(mount, Mount::Hidden | Mount::Private(_)));
+        let is_covered =
+            |path, mount: &Mount| *mount == Mount::Hidden || matches!(mount, Mount::Private(own) if own != path);
+        let covered = plan.mounts.iter().filter(|(path, mount)| is_covered(*path, mount));
         forbidden.extend(covered.map(|(path, _)| path.into()));
         let forbidden = forbidden.into_iter().filter_map(|path| FileId::at(&path).map(|id| (path, id))).collect();
 
@@ -103,7 +86,9 @@ impl Probe {
         let kernel_setting = rustix::fs::access("/proc/sys/kernel/core_pattern", rustix::fs::Access::WRITE_OK);
         ensure!(kernel_setting.is_err(), "the kernel's settings can be written");
         ensure!(File::open("/dev/tty").is_err(), "your terminal can be opened");
-        ensure!(rustix::thread::capabilities(None)?.permitted.is_empty(), "its processes have capabilities");
+        let own = rustix::thread::capabilities(None)?;
+        let passes_none_on = own.inheritable.is_empty() && mounting::bounding_set().is_empty();
+        ensure!(own.permitted.is_empty() || passes_none_on, "its processes have capabilities");
         ensure!(rustix::thread::no_new_privs()?, "its processes can gain privileges");
         Ok(())
     }

@@ -3,7 +3,6 @@
 use std::{
     env,
     ffi::{OsStr, OsString},
-    fs,
     io::{self, Write},
     os::{
         fd::{AsFd, OwnedFd},
@@ -11,38 +10,38 @@ use std::{
     },
     path::PathBuf,
     process::Stdio,
-    rc::Rc,
-    time::{Duration, SystemTime},
+    sync::Arc,
+    time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail};
-use rustix::process::{Pid, Resource, Rlimit, Signal};
+use anyhow::{Context, Result, bail};
+use rustix::process::{PidfdFlags, Resource, Rlimit, Signal};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, Command},
     signal::unix::{SignalKind, signal},
-    time::{Instant, MissedTickBehavior},
+    time::{Instant, sleep_until},
 };
 
 use super::{
     bwrap,
+    changes::Changes,
     channel::{Channel, Event, Request, Start},
     conversations,
-    git_watch::GitWatch,
+    git::GitKeeper,
     home,
     inbound::Inbound,
+    limits,
     login::Login,
     outbound::Outbound,
     probe::Probe,
+    projects::Projects,
+    readable::Readable,
     relay::MAX_CONNECTIONS,
     terminal::Terminal,
 };
-use crate::model::text;
-use crate::sandbox::plan::{Index, PLAN_VARIABLE, Plan, VARIABLE_PREFIX};
+use crate::sandbox::plan::{Plan, VARIABLE_PREFIX, read_only_git};
 
-/// How often the supervisor looks for new servers, a refreshed login, planted git files, changed projects and its
-/// own parent's end.
-const TICK: Duration = Duration::from_millis(100);
 /// How long the sandbox has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
 /// The exit status that a shell gives for SIGKILL.
@@ -50,38 +49,39 @@ const KILLED: u8 = 137;
 
 /// Gives the command's exit status.
 pub(super) fn run(command: Vec<OsString>) -> Result<u8> {
-    let parent = rustix::process::getppid();
-    let plan = env::var(PLAN_VARIABLE).ok().and_then(|plan| serde_json::from_str(&plan).ok());
-    let plan: Plan = plan.context("hallpass has been replaced by another version. Restart it")?;
+    // The parent of a process that is entered from another namespace has no id here.
+    let parent = rustix::process::getppid().map(|parent| rustix::process::pidfd_open(parent, PidfdFlags::empty()));
+    let parent = parent.transpose()?;
+    let plan = Plan::from_variables().context("hallpass has been replaced by another version. Restart it")?;
     home::prepare(&plan)?;
     let command = conversations::with_opencode_import(&plan, command, commands_variables())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     tokio::task::LocalSet::new()
-        .block_on(&runtime, async { Supervisor::start(&plan, command, parent).await?.run().await })
+        .block_on(&runtime, async { Supervisor::start(Arc::new(plan), command).await?.run(parent).await })
 }
 
-struct Supervisor<'a> {
-    plan: &'a Plan,
-    parent: Option<Pid>,
+struct Supervisor {
+    plan: Arc<Plan>,
     bwrap: Child,
-    channel: Rc<Channel>,
+    channel: Arc<Channel>,
     inbound: Inbound,
     _outbound: Outbound,
     login: Option<Login>,
-    git: GitWatch<'a>,
+    git: GitKeeper,
+    changes: Changes,
     terminal: Option<Terminal>,
-    /// When the list of projects had last changed, as of the last look at it.
-    projects_changed: Option<SystemTime>,
     kill_at: Option<Instant>,
 }
 
-impl<'a> Supervisor<'a> {
-    async fn start(plan: &'a Plan, command: Vec<OsString>, parent: Option<Pid>) -> Result<Self> {
-        let (probe, decoys) = Probe::prepare(plan, other_projects(plan, read_index(plan)))?;
-        let (bwrap, channel) = spawn_bwrap(plan)?;
-        let mut login = plan.agent.as_ref().map(|agent| Login::new(plan, agent)).transpose()?;
+impl Supervisor {
+    async fn start(plan: Arc<Plan>, command: Vec<OsString>) -> Result<Self> {
+        let mut changes = Changes::new()?;
+        let projects = Projects::caught_up(&plan, &mut changes).await?;
+        let mut git = GitKeeper::new(&plan)?;
+        let (probe, decoys) = Probe::prepare(&plan, projects.others(&plan))?;
+        let (bwrap, channel) = spawn_bwrap(&plan)?;
+        let mut login = plan.agent.as_ref().map(|agent| Login::new(&plan, agent)).transpose()?;
         login.iter_mut().try_for_each(Login::sync).context("the agent's login cannot be copied")?;
-        let git = GitWatch::start(plan);
         match channel.ask(&Request::Probe(Box::new(probe)), &[]) {
             Ok(_) => drop(decoys),
             Err(found) if found.kind() == io::ErrorKind::Other => {
@@ -90,43 +90,35 @@ impl<'a> Supervisor<'a> {
             Err(_) => {
                 drop(channel);
                 let stderr = bwrap.wait_with_output().await?.stderr;
-                bail!(bwrap::explain(plan, &String::from_utf8_lossy(&stderr)));
+                bail!(bwrap::explain(&plan, &String::from_utf8_lossy(&stderr)));
             }
         }
 
         raise_descriptor_limit();
-        let channel = Rc::new(channel);
+        let channel = Arc::new(channel);
+        if let Err(cause) = git.mount_filters(&channel, commands_variables()) {
+            writeln!(io::stderr(), "hallpass: {}", read_only_git(&cause))?;
+        }
         let outbound = Outbound::start(&channel, &plan.local_ports)?;
-        let mut inbound = Inbound::new(plan, Rc::clone(&channel), outbound.ports.clone())?;
-        inbound.update_siblings();
+        let inbound = Inbound::new(&plan, Arc::clone(&channel), outbound.ports.clone())?;
         let own = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned();
         let mut streams = [own(&io::stdin())?, own(&io::stdout())?, own(&io::stderr())?];
         let terminal = Terminal::interpose(&channel, &mut streams)?;
         let start = Start { command, variables: commands_variables(), folder: plan.working_folder.clone() };
-        channel.ask(&Request::Start(start), &streams.each_ref().map(OwnedFd::as_fd))?;
-        let (projects_changed, kill_at) = (None, None);
-        Ok(Self {
-            plan,
-            parent,
-            bwrap,
-            channel,
-            inbound,
-            _outbound: outbound,
-            login,
-            git,
-            terminal,
-            projects_changed,
-            kill_at,
-        })
+        let mut supervisor =
+            Self { plan, bwrap, channel, inbound, _outbound: outbound, login, git, changes, terminal, kill_at: None };
+        supervisor.follow_files()?;
+        supervisor.channel.ask(&Request::Start(start), &streams.each_ref().map(OwnedFd::as_fd))?;
+        Ok(supervisor)
     }
 
-    async fn run(mut self) -> Result<u8> {
+    /// `parent` becomes readable when that process ends.
+    async fn run(mut self, parent: Option<OwnedFd>) -> Result<u8> {
         let (mut terminate, mut hangup) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
         let (mut interrupt, mut resized) = (signal(SignalKind::interrupt())?, signal(SignalKind::window_change())?);
         let mut events = BufReader::new(self.bwrap.stdout.take().context("bubblewrap has no output")?).lines();
-        let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut ended = Ok(KILLED);
+        let parent = parent.map(Readable::new).transpose()?;
+        let (mut ended, mut is_closed) = (Ok(KILLED), false);
         loop {
             tokio::select! {
                 event = events.next_line() => match event?.map(|line| serde_json::from_str(&line)).transpose()? {
@@ -136,65 +128,50 @@ impl<'a> Supervisor<'a> {
                 },
                 _ = terminate.recv() => self.terminate(),
                 _ = hangup.recv() => self.terminate(),
+                Some(_) = async { Some(parent.as_ref()?.ready().await) }, if self.kill_at.is_none() => self.terminate(),
                 _ = interrupt.recv() => self.signal(Signal::INT),
                 _ = resized.recv() => drop(self.terminal.as_ref().map(Terminal::resize)),
-                () = self.git.changed() => self.look_after_files(),
-                _ = ticks.tick() => if let Err(cause) = self.tick() {
+                () = self.inbound.follow() => {}
+                () = sleep_until(self.kill_at.unwrap_or_else(Instant::now)), if self.kill_at.is_some() && !is_closed => {
                     self.channel.close();
-                    ended = Err(cause);
-                },
+                    is_closed = true;
+                }
+                changed = self.changes.next(), if !is_closed => {
+                    if let Err(cause) = changed.map_err(Into::into).and_then(|()| self.follow_files()) {
+                        self.channel.close();
+                        (ended, is_closed) = (Err(cause), true);
+                    }
+                }
             }
         }
         self.bwrap.wait().await?;
         if let Some(terminal) = self.terminal.take() {
             terminal.finish();
         }
-        self.look_after_files();
+        self.login.as_mut().map(Login::sync);
         ended
     }
 
-    /// An error means that the sandbox must end at once.
-    fn tick(&mut self) -> Result<()> {
-        if rustix::process::getppid() != self.parent {
-            self.terminate();
-        }
-        if self.kill_at.is_some_and(|deadline| deadline <= Instant::now()) {
-            self.channel.close();
-        }
-        self.inbound.update();
-        self.look_after_files();
-        self.check_projects()
-    }
+    /// Acts on the files that it depends on, and watches them. An error means that the sandbox must end at once.
+    fn follow_files(&mut self) -> Result<()> {
+        loop {
+            let projects = Projects::read(&self.plan);
+            projects.check(&self.plan)?;
+            self.inbound.claim(projects.local_ports());
+            self.git.follow(&self.channel)?;
+            self.inbound.update_siblings();
+            // A failure here is tried again at the next change.
+            self.login.as_mut().map(Login::sync);
 
-    fn look_after_files(&mut self) {
-        // A failure here is tried again at the next tick.
-        self.login.as_mut().map(Login::sync);
-        for file in self.git.look() {
-            let file = text::one_line(&file.to_string_lossy()).into_owned();
-            let _ =
-                writeln!(io::stderr(), "hallpass: set aside {file}, through which your own git could run a program\r");
-        }
-    }
-
-    fn check_projects(&mut self) -> Result<()> {
-        let changed = self.plan.folders.index().metadata().and_then(|index| index.modified()).ok();
-        if std::mem::replace(&mut self.projects_changed, changed) == changed {
-            return Ok(());
-        }
-        let index = read_index(self.plan);
-        let own = index.get(&self.plan.project).filter(|_| changed > Some(self.plan.made_at));
-        if own.is_some_and(|(folder, settings)| {
-            *folder != self.plan.project_folder || !settings.allows_all_of(&self.plan.settings)
-        }) {
-            bail!("The sandbox was stopped, since the project no longer has all that it was started with. Start again");
-        }
-        match other_projects(self.plan, index).into_iter().find(|folder| self.plan.mounts.shows(folder)) {
-            Some(folder) => Err(anyhow!(
-                "The sandbox was stopped, since it could see {}, which has become another project. Start again, and \
-                 that folder will be hidden",
-                folder.display()
-            )),
-            None => Ok(()),
+            let logins = self.login.iter().flat_map(Login::files);
+            let others = logins.chain(Inbound::sockets_folder(&self.plan)).chain([self.plan.folders.index()]);
+            let mut may_have_missed = false;
+            for path in self.git.sources().map(PathBuf::from).chain(others) {
+                may_have_missed |= self.changes.add(&path)?;
+            }
+            if !may_have_missed {
+                return Ok(());
+            }
         }
     }
 
@@ -225,20 +202,8 @@ fn spawn_bwrap(plan: &Plan) -> Result<(Child, Channel)> {
     let (ours, theirs) = UnixStream::pair()?;
     let mut command = bwrap::command(plan);
     command.stdin(OwnedFd::from(theirs)).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-    let child = Command::from(command).spawn();
-    Ok((child.with_context(|| format!("{} cannot be run", plan.bwrap.display()))?, Channel(ours)))
-}
-
-fn read_index(plan: &Plan) -> Index {
-    serde_json::from_slice(&fs::read(plan.folders.index()).unwrap_or_default()).unwrap_or_default()
-}
-
-/// The folders of the projects that this sandbox must not see.
-fn other_projects(plan: &Plan, mut index: Index) -> Vec<PathBuf> {
-    index.remove(&plan.project);
-    let mut folders: Vec<PathBuf> = index.into_values().map(|(folder, _)| folder).collect();
-    folders.retain(|folder| !folder.starts_with(&plan.project_folder) && !plan.visible_projects.contains(folder));
-    folders
+    let child = limits::leaving_processes(|| Command::from(command).spawn());
+    Ok((child.with_context(|| format!("{} cannot be run", plan.bwrap.display()))?, Channel::new(ours)))
 }
 
 fn commands_variables() -> Vec<(OsString, OsString)> {

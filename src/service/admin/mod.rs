@@ -6,6 +6,7 @@ mod confinement;
 pub(crate) mod evaluation;
 mod grants;
 pub(crate) mod handoffs;
+mod interrupts;
 pub(crate) mod keys;
 mod limits;
 mod maintenance;

@@ -44,6 +44,8 @@ pub(crate) struct NewProject {
     pub pass_env: Option<Vec<String>>,
     /// The agents that `handoff_start` may start here. The first is the default. With none, nothing can be started.
     pub agents: Option<Vec<String>>,
+    /// A shell command that runs in each new workspace before its first run.
+    pub setup: Option<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -60,6 +62,23 @@ pub(crate) struct ProjectChange {
     pub pass_env: Option<Vec<String>>,
     /// The agents that `handoff_start` may start here. The first is the default.
     pub agents: Option<Vec<String>>,
+    /// A shell command that runs in each new workspace before its first run. Null or an empty one is none.
+    #[serde(default, deserialize_with = "input::nullable")]
+    pub setup: Option<Option<String>>,
+}
+
+const MAX_SETUP_CHARS: usize = 8192;
+
+fn setup_command(typed: Option<String>) -> Result<Option<String>> {
+    let command = typed.unwrap_or_default().trim().replace("\r\n", "\n");
+    if command.is_empty() {
+        return Ok(None);
+    }
+    input::bounded("setup", &command, MAX_SETUP_CHARS)?;
+    if command.contains('\0') {
+        return Err(Refusal::invalid("setup has a NUL character, which no shell takes; remove it"));
+    }
+    Ok(Some(command))
 }
 
 fn startable_agents(tx: ReadTx, project: &Project, typed: &[String]) -> Result<Vec<String>> {
@@ -91,7 +110,7 @@ pub(super) fn save(tx: &mut WriteTx, actor: &str, kind: &str, project: Project) 
     tx.db.put(&PROJECTS, &project.id, &project)?;
     tx.db.announce(Change::Projects);
     Event::by(actor, kind)
-        .detail(json!({ "projectId": project.id, "path": project.path, "sandbox": project.sandbox, "agents": project.agents }))
+        .detail(json!({ "projectId": project.id, "path": project.path, "sandbox": project.sandbox, "agents": project.agents, "hasSetup": project.setup.is_some() }))
         .record(tx)?;
     Ok(project)
 }
@@ -123,7 +142,15 @@ impl Service {
             if tx.db.has(&PROJECTS, &id)? || tx.db.has(&DELETED_PROJECTS, &id)? {
                 return Err(Refusal::conflict(format!("the project id {id} is taken, or once was; choose another")));
             }
-            let project = Project { id, name, path, sandbox, agents: Vec::new(), created_at: tx.now };
+            let project = Project {
+                id,
+                name,
+                path,
+                sandbox,
+                agents: Vec::new(),
+                setup: setup_command(new.setup)?,
+                created_at: tx.now,
+            };
             let agents = startable_agents(tx.read(), &project, &new.agents.unwrap_or_default())?;
             save(tx, "user", "project.created", Project { agents, ..project })
         })
@@ -173,6 +200,9 @@ impl Service {
             }
             if let Some(path) = change.path {
                 project.path = folder(path)?;
+            }
+            if let Some(setup) = change.setup {
+                project.setup = setup_command(setup)?;
             }
             if let Some(agents) = &change.agents {
                 project.agents = startable_agents(tx.read(), &project, agents)?;

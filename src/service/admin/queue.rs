@@ -224,14 +224,14 @@ impl Service {
 
     /// Stops the active run. With `cancel_queued`, nothing that was queued starts in its place.
     pub async fn stop_thread(self: &Arc<Self>, id: ThreadId, cancel_queued: bool) -> Result<QueueEffect> {
-        self.with_thread(id, move |tx, thread| {
-            let run = runs::end_active(tx, thread, Ending::Interrupted, Some("the user stopped it"))?;
+        let stopped = self.with_thread(id.clone(), move |tx, thread| {
+            let run = runs::end_active(tx, thread, Ending::Interrupted, Some(super::interrupts::STOPPED_BY_USER))?;
             Ok(QueueEffect {
                 cancelled: if cancel_queued { runs::cancel_all(tx, thread)? } else { 0 },
                 ..QueueEffect::on(run)
             })
-        })
-        .await
+        });
+        self.stop_if_unstored(&id, stopped.await)
     }
 }
 

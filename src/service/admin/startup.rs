@@ -64,6 +64,7 @@ impl Service {
             leases: Default::default(),
             counters: Default::default(),
             unstored_revokes: Default::default(),
+            unstored_interrupts: Default::default(),
             unstored_expiries: Default::default(),
             expiry_seen: Default::default(),
             link_listener: Default::default(),

@@ -90,7 +90,7 @@ fn mirror_project(tx: &mut WriteTx, seen: t3::Project) -> Result<()> {
         tx,
         ACTOR,
         "project.created",
-        Project { id, name, path, sandbox: Default::default(), agents: Vec::new(), created_at: tx.now },
+        Project { id, name, path, sandbox: Default::default(), agents: Vec::new(), setup: None, created_at: tx.now },
     )
     .map(drop)
 }

@@ -10,6 +10,7 @@ use crate::{
         EnvironmentId, GrantId, Host, InteractionMode, Modes, ProjectId, RunId, RuntimeMode, Thread, ThreadId,
         ThreadModes, Timestamp,
     },
+    sandbox::{Folders, OpenServer},
     service::{
         ReadTx, Refusal, Result, Service, WriteTx,
         context::{
@@ -91,10 +92,13 @@ pub(crate) struct ThreadView {
     #[serde(flatten)]
     pub trust: AgentTrust,
     /// For a thread that an agent started: that agent's thread, its environment if that is not this one, and the branch of
-    /// the thread's worktree if it has one.
+    /// the thread's workspace if it has one.
     pub started_by_thread_id: Option<ThreadId>,
     pub started_by_environment_id: Option<EnvironmentId>,
     pub branch: Option<String>,
+    /// The servers that run in its agent's sandbox.
+    #[serde(default)]
+    pub servers: Vec<OpenServer>,
     pub archived: bool,
     /// `idle` before any run, then a run's status.
     pub status: String,
@@ -122,6 +126,7 @@ pub(crate) fn describe(tx: ReadTx, thread: Thread) -> Result<ThreadView> {
         started_by_thread_id: started_by.map(|by| by.thread.clone()),
         started_by_environment_id: started_by.filter(|by| !tx.context.is_local(by)).map(|by| by.environment.clone()),
         branch: thread.branch().map(Into::into),
+        servers: Folders::new(tx.context.folder.path()).servers_of(&thread.id),
         active_grant_ids: grants::live_grants(tx, &thread.id)?.into_iter().map(|grant| grant.id).collect(),
         last_seen_at: tx.context.presence.last_seen(&thread.id),
         trust: agent_trust::of(tx, &thread)?,
@@ -184,7 +189,7 @@ fn apply(tx: &mut WriteTx, thread: &mut OpenThread, change: ThreadChange) -> Res
     }
     match change.archived {
         Some(true) => registry::archive(tx, thread, "user", "the user archived the thread")?,
-        Some(false) => registry::unarchive(tx, thread)?,
+        Some(false) => thread.archived = false,
         None => {}
     }
     if let Some(agent) = change.agent.filter(|agent| agent.as_deref() != thread.host.agent()) {

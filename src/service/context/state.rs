@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     grant::RootKey,
-    model::{Address, Direction, EnvironmentId, GrantId, RemoteRun, ThreadId, Timestamp},
+    model::{Address, Direction, EnvironmentId, GrantId, RemoteRun, RunId, ThreadId, Timestamp},
     store::Folder,
 };
 
@@ -73,6 +73,8 @@ pub(crate) struct Context {
     pub counters: Counters,
     /// Revokes that the disk did not take, each with whether it cancels what is queued. They hold from here meanwhile.
     pub unstored_revokes: Mutex<HashMap<Revoke, bool>>,
+    /// Runs that the user interrupted while the disk took nothing. Their agents are stopped all the same.
+    pub unstored_interrupts: Mutex<HashSet<RunId>>,
     /// Grants that were seen to have expired, each with its expiry, until that is stored.
     pub unstored_expiries: Mutex<HashSet<(GrantId, Timestamp)>>,
     /// Notified when `unstored_expiries` gains an entry.

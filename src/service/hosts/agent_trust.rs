@@ -82,7 +82,7 @@ pub(crate) fn of(tx: ReadTx, thread: &Thread) -> Result<AgentTrust> {
     let (config, project) = (&tx.context.config.agents, projects::find(tx, &thread.project)?);
     let unverified_reason = match config.profile(agent) {
         _ if thread.mode_violation.is_some() => thread.mode_violation.clone(),
-        Some(profile) => own_rules::find_in_worktree(tx.context, &profile, &project, thread)
+        Some(profile) => own_rules::find_in_workspace(tx.context, &profile, &project, thread)
             .or_else(|| unverified_reason(tx.context, &profile, Some(&project))),
         None => Some(format!("{agent} is no longer in hallpass.toml")),
     };

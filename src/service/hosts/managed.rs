@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{agent_trust, failures};
+use super::{agent_trust, failures, workspaces};
 use crate::{
     model::{ActionKind, AgentEvent, AgentState, Ending, Run, ThreadId, ThreadModes},
     service::{
@@ -27,6 +27,7 @@ pub(in crate::service) fn interrupt_all(tx: &mut WriteTx) -> Result<()> {
         threads::update(tx, &id, |tx, thread| {
             runs::end_active(tx, thread, Ending::Interrupted, why)?;
             thread.agent_state.apply(AgentEvent::Stopped);
+            workspaces::schedule_settling(tx, thread)?;
             // A restart often follows a fix.
             failures::retry(tx, thread)
         })?;

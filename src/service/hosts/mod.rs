@@ -12,4 +12,4 @@ pub(crate) mod registry;
 pub(crate) mod schedule;
 pub(crate) mod started;
 pub(crate) mod t3;
-pub(crate) mod worktrees;
+pub(crate) mod workspaces;

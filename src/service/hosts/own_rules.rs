@@ -70,8 +70,8 @@ pub(crate) fn find(context: &Context, profile: &Profile, project: Option<&Projec
     }
 }
 
-/// As [`find`], in the thread's worktree if it has one, whose files may differ from the project's.
-pub(super) fn find_in_worktree(
+/// As [`find`], in the thread's workspace if it has one, whose files may differ from the project's.
+pub(super) fn find_in_workspace(
     context: &Context,
     profile: &Profile,
     project: &Project,
@@ -79,7 +79,7 @@ pub(super) fn find_in_worktree(
 ) -> Option<String> {
     thread.branch()?;
     let host = Host::new(context.folder.path(), std::slice::from_ref(project), "").ok()?;
-    let path = host.worktree(&project.id, &thread.id)?.folder.to_str().map(Into::into);
+    let path = host.workspace(&project.id, &thread.id)?.working_folder(false).to_str().map(Into::into);
     find(context, profile, Some(&Project { path, ..project.clone() }))
 }
 
@@ -107,7 +107,7 @@ fn due_modes(tx: ReadTx, thread: &Thread) -> Result<Option<Modes>> {
     };
     let (chosen, project) = (thread.modes.own(), projects::find(tx, &thread.project)?);
     let found = || {
-        find(tx.context, &profile, Some(&project)).or_else(|| find_in_worktree(tx.context, &profile, &project, thread))
+        find(tx.context, &profile, Some(&project)).or_else(|| find_in_workspace(tx.context, &profile, &project, thread))
     };
     let is_broad = restricts(chosen) && found().is_some();
     Ok(Some(if is_broad { Modes::BROADEST } else { chosen }).filter(|modes| *modes != thread.modes.as_target()))

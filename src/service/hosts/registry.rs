@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::worktrees;
+use super::workspaces;
 use crate::{
     model::{Ending, Thread},
     service::{
@@ -30,23 +30,17 @@ pub(crate) fn create(tx: &mut WriteTx, mut thread: Thread, actor: &str) -> Resul
     threads::store(tx, &thread).map(|()| thread)
 }
 
-/// Revokes the thread's grants, interrupts its run, cancels its queue and has a clean worktree removed.
+/// Revokes the thread's grants, interrupts its run, cancels its queue and has a clean workspace removed.
 pub(crate) fn archive(tx: &mut WriteTx, thread: &mut OpenThread, actor: &str, why: &str) -> Result<()> {
     thread.archived = true;
     tx.emit(DomainEvent::ThreadArchived(thread.id.clone()));
-    worktrees::schedule_removal(tx, thread)?;
+    workspaces::schedule_settling(tx, thread)?;
     budgets::reset(tx, &thread.id)?;
     for grant in grants::live_grants(tx.read(), &thread.id)? {
         grants::revoke(tx, grant, actor, why)?;
     }
     runs::end_active(tx, thread, Ending::Interrupted, Some(why))?;
     runs::cancel_all(tx, thread).map(drop)
-}
-
-/// A worktree that is gone is made again for the next run.
-pub(crate) fn unarchive(tx: &mut WriteTx, thread: &mut OpenThread) -> Result<()> {
-    thread.archived = false;
-    worktrees::unschedule_removal(tx, &thread.id)
 }
 
 /// An audit entry with what decides the thread's authority.

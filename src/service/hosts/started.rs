@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 
-use super::{agent_trust, registry};
+use super::{agent_trust, registry, workspaces::BranchPrefix};
 use crate::{
     model::{Host, Started, Thread, Timestamp},
     service::{
@@ -23,7 +23,8 @@ const MAX_IDLE: SignedDuration = SignedDuration::from_hours(7 * 24);
 pub(crate) struct NewWorker {
     pub title: Option<String>,
     pub agent: Option<String>,
-    pub worktree: bool,
+    /// None if it works in the project's folder.
+    pub workspace: Option<BranchPrefix>,
 }
 
 /// Makes the thread. The permit's first message is still to be admitted.
@@ -43,13 +44,14 @@ pub(in crate::service) fn start<'tx>(
     })?;
     let host = Host::Managed(agent_trust::checked_agent(tx.read(), &project.id, agent)?);
     Owners::new(&project.id, permit.grant_id(), permit.for_grant.as_ref()).check_room(tx.read())?;
+    let branch = new.workspace.map(|prefix| prefix.name(new.title.as_deref(), &id));
     // Not the task's first words, since a title is shown to those who may list the project but not read it.
     let title = new.title.unwrap_or_else(|| format!("Started by {}", permit.by.thread));
     let started = Started {
         by: permit.by.clone(),
         grant: permit.grant_id().cloned(),
         for_grant: permit.for_grant.clone(),
-        branch: new.worktree.then(|| format!("hallpass/{id}")),
+        branch,
     };
     let thread = Thread { started: Some(started), ..Thread::new(id, project.id, title, permit.modes, host, tx.now) };
     registry::create(tx, thread, &format!("thread:{}", permit.by))

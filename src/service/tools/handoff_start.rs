@@ -20,13 +20,13 @@ use crate::{
         },
         hosts::{
             started::{self, NewWorker},
-            worktrees,
+            workspaces::BranchPrefix,
         },
         mailbox::{self, Receipt, retry::Retry},
     },
 };
 
-/// Start a new agent thread in a project, and give it a task. In a git repository it gets its own worktree and branch,
+/// Start a new agent thread in a project, and give it a task. In a git repository it gets its own clone and branch,
 /// so several can work at once: tell it to commit there. Returns threadId, runId and branch at once. Outside your own
 /// project your grant must list start.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -37,7 +37,7 @@ pub(crate) struct HandoffStart {
     /// All that the new agent needs, in 1 to 120000 characters.
     #[schemars(length(min = 1, max = MAX_MESSAGE_CHARS), extend("verbatim" = true))]
     pub message: String,
-    /// A short name for the thread.
+    /// A short name for the thread and its branch.
     #[schemars(length(max = MAX_NAME_CHARS))]
     title: Option<String>,
     /// Which of the project's agents. By default, its first.
@@ -68,8 +68,10 @@ impl Tool for HandoffStart {
             return Err(Refusal::no_such_project());
         }
         let project = self.project_id.clone();
-        let worktree =
-            self.worktree != Some(false) && service.read_long(move |tx| worktrees::are_possible(tx, &project)).await?;
+        let workspace = match self.worktree {
+            Some(false) => None,
+            _ => service.read_long(move |tx| BranchPrefix::of(tx, &project)).await?,
+        };
         let started = service.write(move |tx| {
             let actor = Actor::writing(tx, &caller, route.grant.as_deref())?;
             Retry::once(self.retry(actor.address(), &tx.context.environment).as_ref(), tx, |tx| {
@@ -78,7 +80,8 @@ impl Tool for HandoffStart {
                     _ => ThreadId::generate(),
                 };
                 let permit = actor.permit_start(tx.read(), &self.project_id, &id, self.wants_result())?;
-                let thread = started::start(tx, &permit, NewWorker { title: self.title, agent: self.agent, worktree })?;
+                let thread =
+                    started::start(tx, &permit, NewWorker { title: self.title, agent: self.agent, workspace })?;
                 let content = thread_send::content(
                     tx.read(),
                     &actor,

@@ -3,7 +3,6 @@
 //! Each attempt is also made with `confine = false`, where it has to succeed, so that none fails for a wrong reason.
 
 mod files;
-mod git;
 mod logins;
 mod network;
 mod settings;

@@ -62,7 +62,7 @@ impl Day {
         let [asking, endless, broken] =
             ["Question Which port?", BLOCK, "Call nothing"].map(|it| planner.hand_off("api", it));
         self.answer(&asking, "Which port?", "8080");
-        until_exists(self.pc.worktree("api", &endless).join("started"));
+        until_exists(self.pc.workspace("api", &endless).join("started"));
         planner.cancel(&endless).unwrap();
         planner.result(&endless, "interrupted");
         assert_says(&planner.result(&broken, "failed"), "Call needs a tool and JSON");
@@ -84,7 +84,7 @@ impl Day {
         let [edit, reads @ ..] =
             ["Write login.html hello", "Read notes.txt", "Read notes.txt"].map(|it| planner.hand_off("web", it));
         reads.iter().for_each(|read| assert_says(&planner.result(read, "completed"), "first"));
-        let (approval, page) = (self.waiting("approval"), self.pc.worktree("web", &edit).join("login.html"));
+        let (approval, page) = (self.waiting("approval"), self.pc.workspace("web", &edit).join("login.html"));
         assert!(!page.exists());
         self.user(&format!("approval allow {approval}"));
         planner.result(&edit, "completed");

@@ -1,8 +1,7 @@
-//! Threads that a planner starts: their worktrees, the user's commands, and a day's work. They need git and bubblewrap.
+//! Threads that a planner starts: the user's commands, and a day's work. They need git and bubblewrap.
 
 mod cli;
 mod day;
-mod worktrees;
 
 use std::{path::Path, process::Command};
 
@@ -51,16 +50,9 @@ impl Server {
         self.thread_with("planner", "hq", json!({"runtimeMode": "auto"}))
     }
 
-    /// A planner that may start threads in `api`.
-    fn starter(&self) -> Thread {
-        let planner = self.lone_planner();
-        self.grant_with(&planner, &["api"], json!({"operations": EVERY_OPERATION}));
-        planner
-    }
-
-    fn worktree(&self, project: &str, started: &Value) -> PathBuf {
+    fn workspace(&self, project: &str, started: &Value) -> PathBuf {
         let projects = dunce::canonicalize(self.scratch.path()).unwrap().join("data-sandboxes/projects");
-        projects.join(project).join("worktrees").join(started["threadId"].text())
+        projects.join(project).join("workspaces").join(started["threadId"].text()).join("tree")
     }
 }
 
