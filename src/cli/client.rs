@@ -6,7 +6,6 @@ use anyhow::{Context, Result, anyhow, bail};
 use reqwest::{Method, RequestBuilder, Response};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
 
 use super::output;
 use crate::{
@@ -33,19 +32,6 @@ pub(super) fn http() -> Result<reqwest::Client> {
 /// The code of the server's refusal, if that is what `error` is.
 pub(super) fn code(error: &anyhow::Error) -> Option<Code> {
     error.downcast_ref::<Refusal>().map(|refusal| refusal.code)
-}
-
-/// The string at `key`, or nothing.
-pub(super) fn text<'a>(value: &'a Value, key: &str) -> &'a str {
-    value[key].as_str().unwrap_or_default()
-}
-
-/// `body` without the fields that are null, which the user left out.
-pub(super) fn given(mut body: Value) -> Value {
-    if let Some(fields) = body.as_object_mut() {
-        fields.retain(|_, value| !value.is_null());
-    }
-    body
 }
 
 pub(super) fn refuse_agents() -> Result<()> {
@@ -144,22 +130,6 @@ impl Client {
                 return Ok(items);
             }
         }
-    }
-
-    pub async fn get(&self, path: &str) -> Result<Value> {
-        self.get_as(path).await
-    }
-
-    pub async fn post(&self, path: &str, body: Value) -> Result<Value> {
-        self.post_as(path, &body).await
-    }
-
-    pub async fn patch(&self, path: &str, body: Value) -> Result<Value> {
-        self.patch_as(path, &body).await
-    }
-
-    pub async fn items(&self, path: &str, query: &[(&str, &str)]) -> Result<Vec<Value>> {
-        self.list_where(path, &query).await
     }
 
     /// Warns if calls across projects are paused, since a grant then does less than it shows.

@@ -24,7 +24,7 @@ pub(super) struct Projects {
 
 impl Projects {
     pub async fn load(context: &Context, api: &Client) -> Result<Self> {
-        let all: Vec<Project> = serde_json::from_value(api.items("/projects", &[]).await?.into())?;
+        let all: Vec<Project> = api.list("/projects").await?;
         let config = Config::load(&context.folder)?.agents;
         Ok(Self { host: Host::new(context.folder.path(), &all, &api.info.url)?.confining(config.confine), all, config })
     }

@@ -13,9 +13,6 @@ use crate::{model::text, service::context::page::Page};
 /// What is shown of an item: each heading, with the text under it.
 pub(super) type Fields = Vec<(&'static str, String)>;
 
-/// A heading, and the key of the field under it.
-pub(super) type Column = (&'static str, &'static str);
-
 const MAX_CELL_CHARS: usize = 100;
 
 #[derive(Clone, Copy)]
@@ -96,19 +93,6 @@ pub(super) fn local_time(time: Timestamp) -> String {
     time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S %Z").to_string()
 }
 
-/// The field `key` of `item` on one line. A time is given in the local zone.
-pub(super) fn field(item: &Value, key: &str) -> String {
-    match item[key]
-        .as_str()
-        .filter(|_| key.ends_with("At") || key == "at")
-        .and_then(|time| time.parse::<Timestamp>().ok())
-    {
-        Some(time) => local_time(time),
-        None if key == "expiresAt" && item[key].is_null() => "never".into(),
-        None => cell(&item[key]),
-    }
-}
-
 fn print_table(mut table: Table) -> Result<()> {
     table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Disabled);
     for column in table.column_iter_mut() {
@@ -155,20 +139,8 @@ impl Output {
         table.add_rows(fields.into_iter().map(|(label, cell)| [label.to_owned(), cell]));
         print_table(table)
     }
-
-    pub fn table(self, items: Vec<Value>, columns: &[Column], if_empty: &str) -> Result<()> {
-        self.list(&items, if_empty, |item| fields(item, columns))
-    }
-
-    pub fn record(self, item: &Value, columns: &[Column]) -> Result<()> {
-        self.show(item, fields(item, columns))
-    }
 }
 
 pub(super) fn last_page<T>(items: &[T]) -> Page<&T> {
     Page { items: items.iter().collect(), next_cursor: None }
-}
-
-fn fields(item: &Value, columns: &[Column]) -> Fields {
-    columns.iter().map(|(heading, key)| (*heading, field(item, key))).collect()
 }

@@ -8,20 +8,20 @@ use std::{
 };
 
 use anyhow::{Context as _, Result};
-use serde_json::{Map, Value, json};
 
 use super::{
-    Context,
-    client::{self, given},
+    Context, client,
     confined::{self, Projects},
-    output::{self, Column, field},
+    output::{self, Fields, cell},
 };
 use crate::{
-    model::{ProjectId, SandboxSettings},
-    service::{Code, context::agent_config::BuiltIn},
+    model::{Project, ProjectId, SandboxSettings},
+    service::{
+        Code,
+        admin::projects::{NewProject, ProjectChange},
+        context::agent_config::BuiltIn,
+    },
 };
-
-const COLUMNS: &[Column] = &[("ID", "id"), ("NAME", "name"), ("AGENTS", "agents"), ("PATH", "path")];
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -29,6 +29,7 @@ pub(super) enum Command {
     #[command(alias = "add")]
     Create {
         /// What to call it
+        #[arg(allow_hyphen_values = true)]
         name: String,
         /// [default: the name, if that can be an id]
         #[arg(long)]
@@ -58,7 +59,7 @@ pub(super) enum Command {
         /// The project's id or name
         project: String,
         /// What to call it
-        #[arg(long, required_unless_present_any = ["path", "no_path", "agents", "no_agents", "setup", "no_setup", "remove", "sandbox"])]
+        #[arg(long, allow_hyphen_values = true, required_unless_present_any = ["path", "no_path", "agents", "no_agents", "setup", "no_setup", "remove", "sandbox"])]
         name: Option<String>,
         /// The folder in which its agents run
         #[arg(long, value_name = "DIR")]
@@ -112,61 +113,59 @@ fn folder(path: Option<PathBuf>) -> Result<Option<String>> {
     path.map(|path| resolve(&path)?.to_str().map(Into::into).context("the folder's path is not UTF-8")).transpose()
 }
 
-/// The fields that were given, and those of the sandbox.
-fn with(fields: Value, sandbox: &Map<String, Value>) -> Value {
-    let mut body = given(fields);
-    sandbox.iter().for_each(|(name, value)| body[name] = value.clone());
-    body
+fn row(project: &Project) -> Fields {
+    let Project { id, name, agents, path, .. } = project;
+    vec![("ID", cell(id)), ("NAME", cell(name)), ("AGENTS", cell(agents)), ("PATH", cell(path))]
 }
 
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let (api, out) = (context.client()?, context.out);
     let path_of = async |name: &str| api.project(name).await.map(|id| format!("/projects/{id}"));
-    let show = async |project: Value| {
-        out.record(
-            &project,
-            &[COLUMNS, &[("READ PATHS", "readPaths"), ("WRITE PATHS", "writePaths"), ("SETUP", "setup")]].concat(),
-        )?;
-        if out.json || project["path"].is_null() {
+    let show = async |project: Project| {
+        let mut fields = row(&project);
+        fields.push(("READ PATHS", cell(&project.sandbox.read_paths)));
+        fields.push(("WRITE PATHS", cell(&project.sandbox.write_paths)));
+        fields.push(("SETUP", cell(&project.setup)));
+        out.show(&project, fields)?;
+        if out.json || project.path.is_none() {
             return Ok(());
         }
-        sandbox::show(&Projects::of_server(context, &api).await?, client::text(&project, "id"))
+        sandbox::show(&Projects::of_server(context, &api).await?, project.id.as_str())
     };
     match command {
         Command::Create { name, id, path, agents, setup, sandbox } => {
-            let (path, implied) = (folder(path)?, name.parse::<ProjectId>().ok().filter(|_| id.is_none()));
-            let sandbox = sandbox.changes(&SandboxSettings::default(), &[])?;
-            let create = |id| {
-                api.post(
-                    "/projects",
-                    with(json!({ "id": id, "name": name, "path": path, "agents": agents, "setup": setup }), &sandbox),
-                )
-            };
-            let project = match create(id.or(implied.clone())).await {
+            let implied = name.parse::<ProjectId>().ok().filter(|_| id.is_none());
+            let ProjectChange { confine, read_paths, write_paths, local_ports, pass_env, .. } =
+                sandbox.changes(&SandboxSettings::default(), &[])?;
+            let (id, path) = (id.or(implied.clone()), folder(path)?);
+            let new =
+                NewProject { id, name, path, confine, read_paths, write_paths, local_ports, pass_env, agents, setup };
+            let project: Project = match api.post_as("/projects", &new).await {
                 // The name was a deleted project's id, and an id is never used again.
-                Err(error) if client::code(&error) == Some(Code::Conflict) && implied.is_some() => create(None).await?,
+                Err(error) if client::code(&error) == Some(Code::Conflict) && implied.is_some() => {
+                    api.post_as("/projects", &NewProject { id: None, ..new }).await?
+                }
                 other => other?,
             };
-            out.say(&project, &format!("Created the project {}.", field(&project, "id")))
+            out.say(&project, &format!("Created the project {}.", project.id))
         }
-        Command::List => out.table(
-            api.items("/projects", &[]).await?,
-            COLUMNS,
+        Command::List => out.list(
+            &api.list("/projects").await?,
             "No projects yet. Make one with `hallpass project create NAME`.",
+            row,
         ),
-        Command::Show { project } => show(api.get(&path_of(&project).await?).await?).await,
+        Command::Show { project } => show(api.get_as(&path_of(&project).await?).await?).await,
         Command::Edit { project, name, path, no_path, agents, no_agents, setup, no_setup, remove, sandbox } => {
             let project = path_of(&project).await?;
-            let sandbox = sandbox.changes(&serde_json::from_value(api.get(&project).await?)?, &remove)?;
-            let (agents, setup) = (agents.or(no_agents.then(Vec::new)), setup.or(no_setup.then(String::new)));
-            let mut change =
-                with(json!({ "name": name, "path": folder(path)?, "agents": agents, "setup": setup }), &sandbox);
-            let takes_away = !remove.is_empty() || sandbox.get("confine") == Some(&json!(true));
-            if no_path {
-                change["path"] = json!(null);
-            }
-            show(api.patch(&project, change).await?).await?;
-            if takes_away {
+            let change = ProjectChange {
+                name,
+                path: folder(path)?.map(Some).or(no_path.then_some(None)),
+                agents: agents.or(no_agents.then(Vec::new)),
+                setup: setup.map(Some).or(no_setup.then_some(None)),
+                ..sandbox.changes(&api.get_as::<Project>(&project).await?.sandbox, &remove)?
+            };
+            show(api.patch_as(&project, &change).await?).await?;
+            if !remove.is_empty() || change.confine == Some(true) {
                 output::warn("any agent of this project that had more access is stopped, and its run ends");
             }
             Ok(())
@@ -182,7 +181,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Delete { project } => {
             let id = api.project(&project).await?;
             api.delete(&format!("/projects/{id}")).await?;
-            out.say(&json!({ "id": id, "deleted": true }), &format!("Deleted the project {id}."))
+            out.say(&serde_json::json!({ "id": id, "deleted": true }), &format!("Deleted the project {id}."))
         }
     }
 }

@@ -3,22 +3,31 @@
 use std::path::Path;
 
 use anyhow::Result;
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::{
     agent,
     cli::t3::status as t3_status,
     cli::{
         Context, Exit,
-        client::{Client, text},
+        client::Client,
         confined::Projects,
         data_folder,
         output::{self, Output},
     },
-    model::{Project, ProjectId, string_enum, text::one_line},
+    model::{Direction, Project, ProjectId, string_enum, text::one_line},
     sandbox::{Access, Folders, Host, git::leftovers::Leftovers},
-    service::context::config::Config,
+    service::{
+        admin::{pause::PauseState, threads::ThreadView},
+        context::config::Config,
+        grants::GrantState,
+        hosts::{
+            agent_status::StateName,
+            agent_trust::{AgentTrust, AgentView, Confinement},
+        },
+        links::view::LinkView,
+    },
     store::{Folder, KeyFile},
     t3::T3State,
 };
@@ -131,8 +140,16 @@ impl Report {
 
     /// Clears up after earlier releases, in this folder and wherever a project is or was.
     async fn leftovers(&mut self, api: &Client, projects: &Projects) -> Result<()> {
-        let history = api.items("/audit", &[("kind", "project")]).await?;
-        let earlier = history.iter().filter_map(|entry| entry["detail"]["path"].as_str());
+        #[derive(Deserialize)]
+        struct Entry {
+            detail: Detail,
+        }
+        #[derive(Deserialize)]
+        struct Detail {
+            path: Option<String>,
+        }
+        let history: Vec<Entry> = api.list_where("/audit", &[("kind", "project")]).await?;
+        let earlier = history.iter().filter_map(|entry| entry.detail.path.as_deref());
         let now = projects.all.iter().flat_map(|it| it.path.iter().chain(&it.sandbox.write_paths)).map(String::as_str);
         let mut found = Leftovers::default();
         for folder in earlier.chain(now).chain(["."]).collect::<std::collections::BTreeSet<_>>() {
@@ -158,7 +175,7 @@ impl Report {
 
     /// What keeps grants from doing what they show.
     async fn state(&mut self, api: &Client, folder: &Folder) -> Result<()> {
-        if api.get("/pause").await?["paused"] == true {
+        if api.get_as::<PauseState>("/pause").await?.paused {
             self.add(Level::Note, "pause", "calls across projects are paused. `hallpass resume` lifts that.");
         }
         let [saved, started] =
@@ -171,11 +188,11 @@ impl Report {
             self.add(if t3.problem.is_some() { Level::Fault } else { Level::Ok }, "t3", t3_status::headline(&t3));
             t3_status::warnings(&t3).into_iter().for_each(|warning| self.add(Level::Note, "t3", warning));
         }
-        for link in api.items("/links", &[]).await?.iter().filter(|link| link["state"] == "active") {
-            let deaf = link["direction"] == "inbound" && api.info.link_url.is_none();
+        for link in api.list::<LinkView>("/links").await?.iter().filter(|link| link.state == GrantState::Active) {
+            let deaf = link.direction == Direction::Inbound && api.info.link_url.is_none();
             let deaf = deaf.then_some("nothing listens for it. Restart the server with --link-listen.");
-            if let Some(trouble) = deaf.or(link["lastError"].as_str()) {
-                self.add(Level::Note, &format!("link {}", text(link, "name")), trouble);
+            if let Some(trouble) = deaf.or(link.last_error.as_deref()) {
+                self.add(Level::Note, &format!("link {}", link.name), trouble);
             }
         }
         Ok(())
@@ -183,18 +200,20 @@ impl Report {
 
     async fn server(&mut self, context: &Context, settings: &Config) -> Result<()> {
         let (api, folder, config) = (&context.client()?, &context.folder, &settings.agents);
-        let (agents, mut threads) = (api.items("/agents", &[]).await?, api.items("/threads", &[]).await?);
-        threads.retain(|thread| thread["archived"] == false && !thread["agent"].is_null());
+        let agents: Vec<AgentView> = api.list("/agents").await?;
+        let mut threads: Vec<ThreadView> = api.list("/threads").await?;
+        threads.retain(|thread| !thread.archived && thread.agent.is_some());
         self.add(Level::Ok, "server", format!("{} answers at {}", api.info.environment_id, api.info.url));
         self.state(api, folder).await?;
-        for thread in &threads {
-            let level = match text(thread, "agentState") {
-                "blocked" => Level::Fault,
-                "stalled" => Level::Note,
+        for ThreadView { id, agent_status: status, .. } in &threads {
+            let level = match status.agent_state {
+                StateName::Blocked => Level::Fault,
+                StateName::Stalled => Level::Note,
                 _ => continue,
             };
-            let [id, state, cause, next_step] =
-                ["id", "agentState", "agentCause", "nextStep"].map(|key| text(thread, key));
+            let [cause, next_step] =
+                [&status.agent_cause, &status.next_step].map(|it| it.as_deref().unwrap_or_default());
+            let state = status.agent_state;
             self.add(level, &format!("thread {id}"), format!("its agent is {state}. {cause}\n{next_step}"));
         }
         let projects = Projects::of_server(context, api).await?;
@@ -226,52 +245,48 @@ impl Report {
             }
         }
         // With no sandbox, an agent is tried only where the user has chosen to run it unconfined.
-        let unconfined: Vec<_> = threads.iter().filter(|it| it["confinement"] == "unconfined").collect();
-        let may_start = |agent: &Value| {
-            confines || !config.confine || unconfined.iter().any(|thread| thread["agent"] == agent["name"])
-        };
-        let trials =
-            agents.iter().map(async |agent| match (agent["program"].as_str(), config.profile(text(agent, "name"))) {
-                (Some(_), _) if !may_start(agent) => Err("cannot be started without a sandbox.".into()),
-                (Some(program), Some(profile)) => {
-                    let sandbox = confines.then(sandbox).transpose().map_err(|error| error.to_string())?;
-                    let trial = agent::trial(
-                        &profile,
-                        Path::new(program),
-                        scratch.folder.path(),
-                        sandbox,
-                        config,
-                        folder.path(),
-                    );
-                    trial.await.map(|()| format!("{program} starts and opens a conversation"))
-                }
-                (Some(_), None) => Err("hallpass.toml has changed. Restart the server.".into()),
-                (None, _) => Err(text(agent, "problem").to_owned()),
-            });
-        let doubts = |of: &Value| warnings(of).filter(|warning| warning.starts_with("modes")).collect::<Vec<_>>();
+        let unconfined: Vec<_> = threads.iter().filter(|it| it.trust.confinement == Confinement::Unconfined).collect();
+        let runs = |thread: &ThreadView, agent: &AgentView| thread.agent.as_ref() == Some(&agent.name);
+        let may_start =
+            |agent: &AgentView| confines || !config.confine || unconfined.iter().any(|thread| runs(thread, agent));
+        let trials = agents.iter().map(async |agent| match (&agent.program, config.profile(&agent.name)) {
+            (Some(_), _) if !may_start(agent) => Err("cannot be started without a sandbox.".into()),
+            (Some(program), Some(profile)) => {
+                let sandbox = confines.then(sandbox).transpose().map_err(|error| error.to_string())?;
+                let trial =
+                    agent::trial(&profile, Path::new(program), scratch.folder.path(), sandbox, config, folder.path());
+                trial.await.map(|()| format!("{program} starts and opens a conversation"))
+            }
+            (Some(_), None) => Err("hallpass.toml has changed. Restart the server.".into()),
+            (None, _) => Err(agent.problem.clone().unwrap_or_default()),
+        });
+        let doubts = |of: &AgentTrust| Vec::from_iter(of.warnings.iter().filter(|it| it.starts_with("modes")).cloned());
         for (agent, trial) in agents.iter().zip(futures_util::future::join_all(trials).await) {
-            let users: Vec<&Value> = threads.iter().filter(|thread| thread["agent"] == agent["name"]).collect();
-            let subject = format!("agent {}", text(agent, "name"));
+            let users: Vec<&ThreadView> = threads.iter().filter(|thread| runs(thread, agent)).collect();
+            let subject = format!("agent {}", agent.name);
             match trial {
                 Ok(works) => self.add(Level::Ok, &subject, works),
                 Err(why) => self.add(if users.is_empty() { Level::Note } else { Level::Fault }, &subject, why),
             }
-            let doubts: std::collections::BTreeSet<_> = users.into_iter().chain([agent]).flat_map(doubts).collect();
+            let doubts: std::collections::BTreeSet<_> =
+                users.into_iter().map(|it| &it.trust).chain([&agent.trust]).flat_map(doubts).collect();
             doubts.into_iter().for_each(|doubt| self.add(Level::Note, &subject, doubt));
         }
 
-        for thread in threads.iter().filter(|thread| agents.iter().all(|agent| agent["name"] != thread["agent"])) {
-            let fix =
-                format!("its agent {} is not on offer. Choose another with `hallpass thread edit`.", thread["agent"]);
-            self.add(Level::Fault, &format!("thread {}", text(thread, "id")), fix);
+        for thread in threads.iter().filter(|thread| agents.iter().all(|agent| !runs(thread, agent))) {
+            let fix = format!(
+                "its agent {} is not on offer. Choose another with `hallpass thread edit`.",
+                json!(thread.agent)
+            );
+            self.add(Level::Fault, &format!("thread {}", thread.id), fix);
         }
-        for project in api.items("/projects", &[]).await? {
-            if threads.iter().any(|thread| thread["projectId"] == project["id"])
-                && !Path::new(text(&project, "path")).is_dir()
+        for project in &projects.all {
+            if threads.iter().any(|thread| thread.project_id == project.id)
+                && !project.path.as_ref().is_some_and(|path| Path::new(path).is_dir())
             {
                 let fix =
-                    format!("its folder {} is missing. Set another with `hallpass project edit`.", project["path"]);
-                self.add(Level::Fault, &format!("project {}", text(&project, "id")), fix);
+                    format!("its folder {} is missing. Set another with `hallpass project edit`.", json!(project.path));
+                self.add(Level::Fault, &format!("project {}", project.id), fix);
             }
         }
         Ok(())
@@ -300,8 +315,4 @@ impl Drop for Scratch {
     fn drop(&mut self) {
         let _ = std::fs::remove_dir_all(&self.own_folders);
     }
-}
-
-fn warnings(of: &Value) -> impl Iterator<Item = String> {
-    of["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str).map(Into::into)
 }

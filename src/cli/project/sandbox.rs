@@ -8,7 +8,6 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, ensure};
-use serde_json::{Map, Value, json};
 
 use crate::cli::{
     confined::{self, Projects},
@@ -17,7 +16,7 @@ use crate::cli::{
 use crate::{
     model::{SandboxSettings, ThreadId, text::one_line},
     sandbox::{Access, paths},
-    service::context::agent_config::BuiltIn,
+    service::{admin::projects::ProjectChange, context::agent_config::BuiltIn},
 };
 
 #[derive(clap::Args)]
@@ -46,7 +45,7 @@ pub(in crate::cli) struct Options {
 
 impl Options {
     /// The API's fields that change when these options are added to `old`, and `removed` is taken out.
-    pub fn changes(self, old: &SandboxSettings, removed: &[String]) -> Result<Map<String, Value>> {
+    pub fn changes(self, old: &SandboxSettings, removed: &[String]) -> Result<ProjectChange> {
         let mut new = old.clone();
         for value in removed.iter().map(|value| value.trim()) {
             let (before, path) = (new.clone(), absolute(value.as_ref())?);
@@ -70,10 +69,19 @@ impl Options {
         new.pass_env.extend(self.pass_env);
         new.confine = self.confine || new.confine && !self.no_confine;
 
-        let (old, mut changes) = (json!(old), serde_json::from_value::<Map<_, _>>(json!(new))?);
-        changes.retain(|name, value| old[name] != *value);
-        Ok(changes)
+        Ok(ProjectChange {
+            confine: changed(&old.confine, new.confine),
+            read_paths: changed(&old.read_paths, new.read_paths),
+            write_paths: changed(&old.write_paths, new.write_paths),
+            local_ports: changed(&old.local_ports, new.local_ports),
+            pass_env: changed(&old.pass_env, new.pass_env),
+            ..ProjectChange::default()
+        })
     }
+}
+
+fn changed<T: PartialEq>(old: &T, new: T) -> Option<T> {
+    Some(new).filter(|new| new != old)
 }
 
 /// Links are kept, so that a program finds the file under the name that the user gave.

@@ -63,7 +63,7 @@ pub(crate) struct ProjectChange {
     /// The agents that `handoff_start` may start here. The first is the default.
     pub agents: Option<Vec<String>>,
     /// A shell command that runs in each new workspace before its first run. Null or an empty one is none.
-    #[serde(default, deserialize_with = "input::nullable")]
+    #[serde(default, deserialize_with = "input::nullable", skip_serializing_if = "Option::is_none")]
     pub setup: Option<Option<String>>,
 }
 
