@@ -13,6 +13,7 @@ fn thread_with_worktree(user: &mut User) -> String {
     if let Some(release) = std::env::var_os("HALLPASS_TEST_FORMAT_2") {
         user.s.stop(rustix::process::Signal::TERM);
         fs::remove_file(user.s.data.join("hallpass.redb")).unwrap();
+        fs::remove_dir_all(user.s.data.join("keys")).unwrap();
         let (ours, mut theirs) = (user.s.serve_command(user.s.port()), Command::new(release));
         theirs.args(ours.get_args()).envs(user.s.setup.env.clone());
         user.s.launch(theirs).unwrap();

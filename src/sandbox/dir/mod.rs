@@ -1,5 +1,10 @@
 //! Works from outside in a folder that an agent can write, without following a link that it may have put there.
 
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(not(target_os = "linux"))]
+mod other;
+
 use std::{
     ffi::OsString,
     fs::{self, File, Permissions},
@@ -7,92 +12,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
+#[cfg(target_os = "linux")]
+pub(crate) use self::linux::{Dir, open_without_links, path_of};
+#[cfg(not(target_os = "linux"))]
+pub(crate) use self::other::Dir;
 use super::paths::entries;
 use crate::model::random_suffix;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
-
-/// An open folder. It stays the same folder, whatever is renamed.
-#[cfg(target_os = "linux")]
-pub(crate) struct Dir(File);
-
-#[cfg(target_os = "linux")]
-mod system {
-    use std::os::fd::{AsFd, AsRawFd};
-
-    use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
-
-    use super::{Dir, File, Path, PathBuf, io};
-
-    fn open_at(folder: impl AsFd, path: &Path, flags: OFlags, mode: Mode, how: ResolveFlags) -> io::Result<File> {
-        Ok(rustix::fs::openat2(folder, path, flags | OFlags::CLOEXEC, mode, how | ResolveFlags::NO_SYMLINKS)?.into())
-    }
-
-    pub(crate) fn open_without_links(path: &Path) -> io::Result<File> {
-        open_at(CWD, path, OFlags::PATH, Mode::empty(), ResolveFlags::empty())
-    }
-
-    /// A path that leads to the open file, whatever has its name now.
-    pub(crate) fn path_of(file: &File) -> PathBuf {
-        Path::new("/proc/self/fd").join(file.as_raw_fd().to_string())
-    }
-
-    impl From<File> for Dir {
-        fn from(folder: File) -> Self {
-            Self(folder)
-        }
-    }
-
-    impl Dir {
-        pub fn open(path: &Path) -> io::Result<Self> {
-            open_without_links(path).map(Self)
-        }
-
-        /// The path of an entry, for the calls that do not follow a link at the end of a path.
-        pub fn entry(&self, name: impl AsRef<Path>) -> PathBuf {
-            path_of(&self.0).join(name)
-        }
-
-        pub fn below(&self, relative: &Path) -> io::Result<Self> {
-            self.open_with(relative, OFlags::PATH | OFlags::DIRECTORY, Mode::empty()).map(Self)
-        }
-
-        pub(super) fn open_to_read(&self, relative: &Path) -> io::Result<File> {
-            self.open_with(relative, OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())
-        }
-
-        pub(crate) fn open_with(&self, relative: &Path, flags: OFlags, mode: Mode) -> io::Result<File> {
-            let relative = if relative.as_os_str().is_empty() { Path::new(".") } else { relative };
-            open_at(&self.0, relative, flags, mode, ResolveFlags::BENEATH)
-        }
-    }
-}
-
-#[cfg(target_os = "linux")]
-pub(super) use system::{open_without_links, path_of};
-
-/// Where there is no sandbox, an agent gains nothing by a link.
-#[cfg(not(target_os = "linux"))]
-pub(crate) struct Dir(PathBuf);
-
-#[cfg(not(target_os = "linux"))]
-impl Dir {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        path.read_dir().map(|_| Self(path.into()))
-    }
-
-    pub fn entry(&self, name: impl AsRef<Path>) -> PathBuf {
-        self.0.join(name)
-    }
-
-    pub fn below(&self, relative: &Path) -> io::Result<Self> {
-        Self::open(&self.entry(relative))
-    }
-
-    fn open_to_read(&self, relative: &Path) -> io::Result<File> {
-        File::open(self.entry(relative))
-    }
-}
 
 impl Dir {
     /// The folder at `relative`, which is made if it is missing or something else is in its way.
