@@ -1,43 +1,29 @@
 //! One call across a link: a read that is authorized again while it is out, or a send that is never made twice.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use serde::Serialize;
 use serde_json::json;
 
 use super::{
     Links,
-    answers::Remote,
     client::{ANSWER_TIMEOUT, Failure, quote},
 };
 use crate::{
     model::{Direction, GrantId},
     service::{
-        Code, Refusal, Result,
+        Code, Refusal, Result, Service,
         links::{
             protocol::{Forwarded, Outcome},
             remote_calls::{Outgoing, Prepared, RemoteCall, Sending},
         },
         mailbox::Receipt,
-        tools::Tool,
+        tools::remote::{Failed, RemoteAnswer, RemoteTool, Transport},
     },
 };
 
 /// How often a call is prepared again because the link or a grant changed meanwhile.
 const ATTEMPTS: usize = 3;
 const MAX_RESULT_BYTES: usize = 64 << 10;
-
-/// A refusal, and whether the call may have been carried out all the same.
-pub(super) struct Failed {
-    pub refusal: Refusal,
-    pub maybe_done: bool,
-}
-
-impl From<Refusal> for Failed {
-    fn from(refusal: Refusal) -> Self {
-        Self { refusal, maybe_done: false }
-    }
-}
 
 /// A destination may refuse a call, but not speak of the caller's own thread or credential.
 fn relay(name: &str, refusal: &Refusal) -> Refusal {
@@ -61,18 +47,18 @@ fn changing() -> Refusal {
 
 impl Links {
     /// One round trip. `Ok(None)` says that the link had changed, and that the call should be prepared again.
-    async fn exchange<T: Remote>(
+    async fn exchange<T: RemoteTool>(
         &self,
         prepared: &Prepared,
-        call: &(impl Tool + Serialize),
+        call: &T,
         wait: Duration,
-    ) -> Result<Option<(T, Option<GrantId>)>, Failed> {
+    ) -> Result<Option<(T::Answer, Option<GrantId>)>, Failed> {
         let (service, peer) = (&self.service, &prepared.link.peer);
         let request = Forwarded {
             caller: prepared.caller.clone(),
             project_name: Some(prepared.project_name.clone()),
             grants: prepared.grants.clone(),
-            call: on_the_wire(call),
+            call: json!({ T::WIRE_NAME: call }),
         };
         let outcome = self.client(&prepared.link)?.post(service, "call", &request, wait + ANSWER_TIMEOUT).await;
         service.note_contact(
@@ -81,7 +67,7 @@ impl Links {
             outcome.as_ref().err().map(|failure| failure.cause().into()),
         );
         match outcome {
-            Ok(Outcome::<T>::Answer(mut answer)) => {
+            Ok(Outcome::<T::Answer>::Answer(mut answer)) => {
                 let size = serde_json::to_vec(&answer).map_or(usize::MAX, |json| json.len());
                 let grant = answer.mark(&service.environment, &peer.environment);
                 let presented = |id: &GrantId| prepared.grants.iter().any(|it| it.grant_id == *id);
@@ -111,15 +97,19 @@ impl Links {
             }
         }
     }
+}
 
-    /// A call that changes nothing. It is authorized again when authority here changes, and before its answer is given.
-    /// The destination may take `wait` to answer. Gives the grant that the answer names, too.
-    pub(super) async fn fetch<T: Tool<Output: Remote> + Serialize>(
+impl Transport for Links {
+    fn service(&self) -> &Arc<Service> {
+        &self.service
+    }
+
+    async fn fetch<T: RemoteTool>(
         &self,
         remote: &RemoteCall,
         call: &T,
         wait: Duration,
-    ) -> Result<(T::Output, Option<GrantId>), Failed> {
+    ) -> Result<(T::Answer, Option<GrantId>), Failed> {
         let service = &self.service;
         let mut watch = service.store.watch(remote.credential.thread());
         let prepare = || service.read(|tx| remote.prepare(tx));
@@ -147,13 +137,11 @@ impl Links {
         Err(changing().into())
     }
 
-    /// Sends a message, which is recorded here before it leaves and again with its receipt. `call` makes the call from
-    /// the message's correlation id.
-    pub(super) async fn send<T: Tool<Output = Receipt> + Serialize>(
+    async fn send<T: RemoteTool<Answer = Receipt>>(
         &self,
         remote: &RemoteCall,
         mut message: Outgoing,
-        call: impl Fn(String) -> T,
+        call: impl Fn(String) -> T + Send,
     ) -> Result<Receipt, Failed> {
         let service = &self.service;
         for _ in 0..ATTEMPTS {
@@ -164,7 +152,8 @@ impl Links {
                     Sending::Recorded { prepared, correlation_id, again } => (prepared, correlation_id, again),
                 };
             message.correlation_id = Some(correlation_id.clone());
-            let outcome = self.exchange::<Receipt>(&prepared, &call(correlation_id), Duration::ZERO).await;
+            let arguments = call(correlation_id);
+            let outcome = self.exchange(&prepared, &arguments, Duration::ZERO).await;
             let maybe_done = again || outcome.as_ref().is_err_and(|failed| failed.maybe_done);
             let receipt = outcome.as_ref().ok().cloned().flatten().map(|(receipt, _)| receipt);
             if receipt.is_some() || !maybe_done {
@@ -188,10 +177,6 @@ impl Links {
         }
         Err(changing().into())
     }
-}
-
-fn on_the_wire<T: Tool + Serialize>(call: &T) -> serde_json::Value {
-    json!({ T::LINK_NAME.unwrap_or(T::NAME): call })
 }
 
 fn next_step(maybe_done: bool, has_retry_key: bool) -> &'static str {

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use crate::{
     grant::PublicKey,
-    model::EnvironmentId,
-    service::{Refusal, Result, grants::linked::Endpoint, links::protocol::Invite},
+    model::{Endpoint, EnvironmentId},
+    service::{Refusal, Result, links::protocol::Invite},
 };
 
 const PREFIX: &str = "hallpass_link1_";

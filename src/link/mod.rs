@@ -1,11 +1,8 @@
 //! Reaching other environments: invites, TLS, signed requests, forwarded calls and the collecting of replies.
 
-mod answers;
 mod client;
 mod connections;
 mod exchange;
-mod forward;
-mod handoffs;
 pub(crate) mod invite;
 mod pairing;
 pub(crate) mod signature;

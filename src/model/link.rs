@@ -62,3 +62,12 @@ pub(crate) struct Revoked {
     pub by: String,
     pub reason: Option<String>,
 }
+
+/// Where a destination listens, and how its certificate is checked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Endpoint {
+    pub address: String,
+    /// A proxy with an ordinary certificate ends TLS. Otherwise the certificate must hold the identity key.
+    pub behind_proxy: bool,
+}

@@ -21,6 +21,8 @@ mod run;
 #[cfg(feature = "server")]
 pub(crate) mod t3;
 #[cfg(feature = "server")]
+mod terms;
+#[cfg(feature = "server")]
 pub(crate) mod text;
 #[cfg(feature = "server")]
 mod thread;
@@ -41,6 +43,7 @@ pub(crate) use {
     link::*,
     message::*,
     run::*,
+    terms::*,
     thread::*,
     thread_modes::ThreadModes,
     word::string_enum,

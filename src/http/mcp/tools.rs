@@ -59,7 +59,7 @@ impl Tools {
     ) -> Result<CallToolResult> {
         self.service.presence.note_call(caller.thread(), self.service.now())?;
         let Parsed { call, route, ignored } = tool.parse(arguments)?;
-        let answer = self.links.answer(caller, route, call).await?;
+        let answer = call.route(&*self.links, caller, route).await?;
         let mut answer: Value = serde_json::from_str(answer.as_json()).map_err(|error| Refusal::unwritable(&error))?;
         if !ignored.is_empty() {
             answer["ignoredArguments"] = ignored.into();

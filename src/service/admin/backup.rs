@@ -2,14 +2,12 @@
 
 use std::{fs::File, io::Seek, sync::Arc};
 
-use serde_json::json;
-
 use super::pause;
 use crate::{
     model::{Ending, HeldReason},
     service::{
         Code, Refusal, Result, Service, WriteTx,
-        audit::Event,
+        audit::{By, Event, Fact},
         context::threads,
         dispatch,
         hosts::failures,
@@ -24,7 +22,7 @@ impl Service {
     /// The database as of one commit, in a file that has no name. It holds no secret key, and holds up no call.
     pub async fn back_up(self: &Arc<Self>) -> Result<File> {
         self.flush_counters().await;
-        self.write(|tx| Event::by_user("server.backed_up").record(tx)).await?;
+        self.write(|tx| Event::new(&By::User, Fact::BackedUp).record(tx)).await?;
         let (snapshot, folder, now) = (self.store.snapshot()?, self.folder.clone(), self.now());
         let copy = move || {
             let mut file = tempfile::tempfile_in(folder.path())?;
@@ -43,9 +41,9 @@ impl Service {
 pub(super) fn secure_if_restored(tx: &mut WriteTx) -> Result<()> {
     let Some(taken) = tx.db.get(&TAKEN, &())? else { return Ok(()) };
     tx.db.remove(&TAKEN, &())?;
-    Event::by("server", "server.restored").detail(json!({ "takenAt": taken })).record(tx)?;
-    sessions::sign_out(tx, None, "server")?;
-    verifiers::remove_all(tx, "server")?;
+    Event::new(&By::Server, Fact::Restored { taken_at: taken }).record(tx)?;
+    sessions::sign_out(tx, None, &By::Server)?;
+    verifiers::remove_all(tx, &By::Server)?;
     invites::withdraw_invites(tx)?;
     for thread in tx.db.all(&THREADS).into_vec()? {
         threads::update_if_changed(tx, &thread.id, |tx, thread| {
@@ -65,5 +63,5 @@ pub(super) fn secure_if_restored(tx: &mut WriteTx) -> Result<()> {
          thread token` or `join`, `hallpass open` and `hallpass verifier add`. Queued messages are held until you release \
          them or continue their thread."
     );
-    pause::pause(tx, "server", Some(reason))
+    pause::pause(tx, &By::Server, Some(reason))
 }

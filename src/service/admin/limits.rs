@@ -5,7 +5,10 @@ use crate::{
     model::{Project, ThreadId},
     service::{
         Result, WriteTx,
-        audit::search::{self, AuditFilter},
+        audit::{
+            By, Fact,
+            search::{self, AuditFilter},
+        },
         context::{limited::CONFINED, threads},
         hosts::registry,
     },
@@ -35,7 +38,7 @@ fn bind_thread(tx: &mut WriteTx, id: &ThreadId) -> Result<()> {
     threads::update_if_changed(tx, id, |tx, thread| {
         let before = thread.modes;
         thread.modes.lower_to(tx.context.config.limits.max_thread_runtime_mode);
-        if thread.modes == before { Ok(()) } else { registry::record(tx, "server", "thread.changed", thread) }
+        if thread.modes == before { Ok(()) } else { registry::record(tx, &By::Server, Fact::ThreadChanged, thread) }
     })
 }
 
@@ -47,7 +50,7 @@ fn bind_project(tx: &mut WriteTx, mut project: Project) -> Result<()> {
         return Ok(());
     }
     project.sandbox.confine = required;
-    projects::save(tx, "server", "project.changed", project).map(drop)
+    projects::save(tx, &By::Server, project).map(drop)
 }
 
 /// A lifetime counts from the last edit, which an older database has only in its audit log.

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::{
     model::Timestamp,
     service::{
         ReadTx, Result, Service, WriteTx,
-        audit::Event,
+        audit::{By, Event, Fact},
         context::{DomainEvent, input},
     },
     store::{
@@ -34,12 +33,12 @@ pub(crate) fn state(tx: ReadTx) -> Result<PauseState> {
 
 /// Stops calls across projects, and the start of the runs that they queued. A pause that is on keeps its time, and its
 /// reason unless another is given.
-pub(crate) fn pause(tx: &mut WriteTx, actor: &str, reason: Option<String>) -> Result<()> {
+pub(crate) fn pause(tx: &mut WriteTx, by: &By, reason: Option<String>) -> Result<()> {
     let old = tx.db.get(&PAUSE, &())?;
     if old.as_ref().is_some_and(|old| reason.is_none() || reason == old.reason) {
         return Ok(());
     }
-    Event::by(actor, "server.paused").detail(json!({ "reason": reason })).record(tx)?;
+    Event::new(by, Fact::Paused { reason: reason.as_deref() }).record(tx)?;
     tx.db.announce(Change::Authority);
     Ok(tx.db.put(&PAUSE, &(), &Pause { since: old.map_or(tx.now, |old| old.since), reason })?)
 }
@@ -47,14 +46,14 @@ pub(crate) fn pause(tx: &mut WriteTx, actor: &str, reason: Option<String>) -> Re
 impl Service {
     pub async fn pause(self: &Arc<Self>, reason: Option<String>) -> Result<PauseState> {
         let reason = reason.filter(|it| !it.trim().is_empty()).map(|it| input::name("reason", &it)).transpose()?;
-        let paused = self.write(move |tx| pause(tx, "user", reason).and_then(|()| state(tx.read())));
+        let paused = self.write(move |tx| pause(tx, &By::User, reason).and_then(|()| state(tx.read())));
         paused.await.map_err(|fault| fault.not_done("Calls are NOT paused"))
     }
 
     pub async fn resume(self: &Arc<Self>) -> Result<PauseState> {
         self.write(|tx| {
             if tx.db.remove(&PAUSE, &())? {
-                Event::by_user("server.resumed").record(tx)?;
+                Event::new(&By::User, Fact::Resumed).record(tx)?;
                 tx.db.announce(Change::Authority);
                 tx.emit(DomainEvent::SlotsChanged);
             }

@@ -3,7 +3,6 @@
 use std::{path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use utoipa::ToSchema;
 
 use super::confinement::{self, SandboxChange};
@@ -11,7 +10,7 @@ use crate::{
     model::{Project, ProjectId},
     service::{
         ReadTx, Refusal, Result, Service, WriteTx,
-        audit::Event,
+        audit::{By, Event, Fact, ProjectDetail},
         context::{
             input,
             limited::CONFINED,
@@ -101,7 +100,8 @@ fn check_name_free(tx: ReadTx, name: &str, own: &ProjectId) -> Result<()> {
     input::check_unique("project", name, others.map(|other| (other.id, other.name)))
 }
 
-pub(super) fn save(tx: &mut WriteTx, actor: &str, kind: &str, project: Project) -> Result<Project> {
+pub(super) fn save(tx: &mut WriteTx, by: &By, project: Project) -> Result<Project> {
+    let is_new = !tx.db.has(&PROJECTS, &project.id)?;
     let folder_of = |project: &Project| project.path.as_ref().map(PathBuf::from);
     // The same command line can run other code in another folder.
     if tx.db.get(&PROJECTS, &project.id)?.is_some_and(|old| folder_of(&old) != folder_of(&project)) {
@@ -109,20 +109,25 @@ pub(super) fn save(tx: &mut WriteTx, actor: &str, kind: &str, project: Project) 
     }
     tx.db.put(&PROJECTS, &project.id, &project)?;
     tx.db.announce(Change::Projects);
-    Event::by(actor, kind)
-        .detail(json!({ "projectId": project.id, "path": project.path, "sandbox": project.sandbox, "agents": project.agents, "hasSetup": project.setup.is_some() }))
-        .record(tx)?;
+    let detail = ProjectDetail {
+        project_id: &project.id,
+        path: project.path.as_deref(),
+        sandbox: &project.sandbox,
+        agents: &project.agents,
+        has_setup: project.setup.is_some(),
+    };
+    Event::new(by, if is_new { Fact::ProjectCreated(detail) } else { Fact::ProjectChanged(detail) }).record(tx)?;
     Ok(project)
 }
 
 /// Deletes a project that has no threads.
-pub(super) fn remove(tx: &mut WriteTx, actor: &str, id: &ProjectId) -> Result<()> {
+pub(super) fn remove(tx: &mut WriteTx, by: &By, id: &ProjectId) -> Result<()> {
     tx.db.remove(&PROJECTS, id)?;
     tx.db.remove(&CONFINED, id)?;
     allowed_commands::forget_project(tx, id)?;
     tx.db.put(&DELETED_PROJECTS, id, &())?;
     tx.db.announce(Change::Projects);
-    Event::by(actor, "project.deleted").detail(json!({ "projectId": id })).record(tx)
+    Event::new(by, Fact::ProjectDeleted { project_id: id }).record(tx)
 }
 
 impl Service {
@@ -152,7 +157,7 @@ impl Service {
                 created_at: tx.now,
             };
             let agents = startable_agents(tx.read(), &project, &new.agents.unwrap_or_default())?;
-            save(tx, "user", "project.created", Project { agents, ..project })
+            save(tx, &By::User, Project { agents, ..project })
         })
         .await
     }
@@ -207,7 +212,7 @@ impl Service {
             if let Some(agents) = &change.agents {
                 project.agents = startable_agents(tx.read(), &project, agents)?;
             }
-            save(tx, "user", "project.changed", project)
+            save(tx, &By::User, project)
         })
         .await
     }
@@ -221,7 +226,7 @@ impl Service {
                 )));
             }
             t3::rows::check_project_not_mirrored(tx.read(), &id)?;
-            remove(tx, "user", &id)
+            remove(tx, &By::User, &id)
         })
         .await
     }

@@ -3,14 +3,13 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::{
     model::{Ending, HeldReason, Run, RunId, RunStatus, ThreadId, Timestamp},
     service::{
         Code, ReadTx, Refusal, Result, Service, WriteTx, access,
-        audit::Event,
+        audit::{By, Event, Fact},
         context::{
             input::{self, MAX_MESSAGE_CHARS},
             page::{Page, Paging},
@@ -137,11 +136,9 @@ impl Service {
             threads::update(tx, &id, failures::retry)?;
             let receipt = mailbox::admit(tx, access::permit_user(tx, &id, attached.clone()), Content::new(&said.text))?;
             if !attached.is_empty() {
-                let event = Event::by_user("thread.attached").thread(tx.context.address(&id));
-                event
-                    .correlation(&receipt.correlation_id)
-                    .detail(json!({ "attachedThreadIds": attached }))
-                    .record(tx)?;
+                let event = Event::new(&By::User, Fact::Attached { attached_thread_ids: &attached })
+                    .thread(tx.context.address(&id));
+                event.correlation(&receipt.correlation_id).record(tx)?;
             }
             threads::update(tx, &id, |tx, thread| holds::continue_queue(tx, thread, &[HeldReason::LoopLimit]))?;
             Ok(Said { message_id: receipt.message_id, run_id: receipt.run_id.ok_or_else(Refusal::no_such_run)? })
@@ -160,8 +157,9 @@ impl Service {
                 return Err(Refusal::new(Code::NotFound, format!("{other} is not attached to {}", thread.id)));
             }
             tx.db.announce(Change::Authority);
-            let event = Event::by_user("thread.detached").thread(tx.context.address(&thread.id));
-            event.detail(json!({ "attachedThreadIds": [other] })).record(tx)
+            let event = Event::new(&By::User, Fact::Detached { attached_thread_ids: &[other] })
+                .thread(tx.context.address(&thread.id));
+            event.record(tx)
         })
         .await
     }

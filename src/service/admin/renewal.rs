@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::{
     model::{EnvironmentId, GrantId, ThreadId, Timestamp},
     service::{
         ReadTx, Refusal, Result, Service, WriteTx,
-        audit::{Event, usage_counters},
+        audit::{By, Event, Fact, usage_counters},
         grants::{self, GrantState, GrantView, NewGrant, Terms, index},
         links::outbound,
         mailbox::{budgets, runs},
@@ -48,9 +47,10 @@ fn renew(tx: &mut WriteTx, id: &GrantId, expires_at: Timestamp) -> Result<GrantV
     old.renewed_as = Some(new.id.clone());
     tx.db.put(&GRANTS, &new.id, &new)?;
     tx.db.put(&GRANTS, id, &old)?;
-    let event =
-        Event::by_user("grant.renewed").grant(id.clone()).thread(new.holder.thread().map(|it| tx.context.address(it)));
-    event.detail(json!({ "renewedAsGrantId": new.id })).record(tx)?;
+    let event = Event::new(&By::User, Fact::GrantRenewed { renewed_as_grant_id: &new.id })
+        .grant(id.clone())
+        .thread(new.holder.thread().map(|it| tx.context.address(it)));
+    event.record(tx)?;
 
     for Messaged { thread, sender, .. } in tx.db.scan(&MESSAGED, id).into_vec()? {
         index::add_reply_right(tx, &new.id, &thread, &sender, None)?;

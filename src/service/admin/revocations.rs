@@ -10,6 +10,7 @@ use crate::{
     model::GrantId,
     service::{
         Code, Refusal, Result, Service, WriteTx,
+        audit::By,
         context::Revoke,
         grants::{self, GrantState, GrantView, linked::OUTBOUND},
         links::{self, inbound, invites, outbound, view::LinkView},
@@ -53,7 +54,7 @@ fn cancel_queued_under(tx: &mut WriteTx, record: &GrantRecord) -> Result<usize> 
 }
 
 fn revoke_grant(tx: &mut WriteTx, id: &GrantId, cancel_queued: bool) -> Result<Revocation> {
-    let record = grants::revoke(tx, grants::find(tx.read(), id)?, "user", "the user revoked it")?;
+    let record = grants::revoke(tx, grants::find(tx.read(), id)?, &By::User, "the user revoked it")?;
     let cancelled = if cancel_queued { cancel_queued_under(tx, &record)? } else { 0 };
     let open = runs::open_under(tx.read(), id)?;
     let running = open.iter().filter(|(_, run)| run.status().is_active()).count();
@@ -68,7 +69,7 @@ fn revoke_link(tx: &mut WriteTx, id: &str, cancel_queued: bool) -> Result<LinkVi
     } else {
         let mut link = tx.db.need(&OUTBOUND, &found.environment_id)?;
         link.unsent_revoke = Some(cancel_queued || link.unsent_revoke == Some(true));
-        outbound::end(tx, &mut link, GrantState::Revoked, "user", cancel_queued)?;
+        outbound::end(tx, &mut link, GrantState::Revoked, &By::User, cancel_queued)?;
     }
     links::view::find(tx.read(), id)
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use jiff::tz::TimeZone;
-use serde_json::json;
 
 use super::{
     backup, limits,
@@ -13,7 +12,7 @@ use crate::{
     model::Timestamp,
     service::{
         Refusal, Result, Service, Settings,
-        audit::{Event, files},
+        audit::{By, Event, Fact, files},
         context::{
             Context,
             config::{Config, ConfigError},
@@ -86,11 +85,11 @@ impl Service {
             (files::digest_of(&self.folder.admin_token())?, files::digest_of(&self.folder.config())?);
         let started = self.write(move |tx| {
             // A token is replaced because it leaked, and whoever had it may have signed browsers in.
-            if files::record_if_changed(tx, Event::by_user("admin.token_replaced"), &token_file)? {
-                sessions::sign_out(tx, None, "server")?;
+            if files::record_if_changed(tx, Event::new(&By::User, Fact::AdminTokenReplaced), &token_file)? {
+                sessions::sign_out(tx, None, &By::Server)?;
             }
-            let detail = json!({ "limits": tx.context.config.limits });
-            files::record_if_changed(tx, Event::by_user("config.changed").detail(detail), &config_file)?;
+            let changed = Fact::ConfigChanged { limits: &tx.context.config.limits };
+            files::record_if_changed(tx, Event::new(&By::User, changed), &config_file)?;
             // A limit may have been lifted. This comes first, so that a restore holds what it delivers.
             dispatch::retry_undelivered(tx, Recipients::All)?;
             backup::secure_if_restored(tx)?;

@@ -4,14 +4,13 @@
 use std::sync::Arc;
 
 use secrecy::SecretString;
-use serde_json::json;
 
 use super::{projects, threads::remove};
 use crate::{
     model::{Ending, Host, Project, ProjectId, Thread, ThreadId, ThreadModes, t3, text},
     service::{
         Code, ReadTx, Refusal, Result, Service, WriteTx,
-        audit::Event,
+        audit::{By, Event, Fact},
         context::{input::MAX_NAME_CHARS, projects::is_confined, threads},
         grants::limits,
         hosts::{
@@ -30,9 +29,6 @@ use crate::{
         tables::{DELETED_PROJECTS, DELETED_THREADS, PROJECTS, THREADS, THREADS_BY_PROJECT},
     },
 };
-
-/// Who the audit log says made a mirrored change.
-const ACTOR: &str = "t3";
 
 /// A thread as T3 has just given it.
 pub(crate) struct Observation {
@@ -77,7 +73,7 @@ fn mirror_project(tx: &mut WriteTx, seen: t3::Project) -> Result<()> {
             limits::follow_rename(tx, &project)?;
         }
         if (&project.name, &project.path) != (&name, &path) {
-            projects::save(tx, ACTOR, "project.changed", Project { name, path, ..project })?;
+            projects::save(tx, &By::T3, Project { name, path, ..project })?;
         }
         return Ok(());
     }
@@ -88,8 +84,7 @@ fn mirror_project(tx: &mut WriteTx, seen: t3::Project) -> Result<()> {
     tx.db.put(&rows::PROJECTS, &seen.id, &(seen.id.clone(), id.clone()))?;
     projects::save(
         tx,
-        ACTOR,
-        "project.created",
+        &By::T3,
         Project { id, name, path, sandbox: Default::default(), agents: Vec::new(), setup: None, created_at: tx.now },
     )
     .map(drop)
@@ -106,7 +101,7 @@ fn create_thread(tx: &mut WriteTx, seen: &t3::Thread) -> Result<(Mirrored, Threa
     note_agents(&mut row, seen, true);
     let thread = Thread::new(id, project.id, name(&seen.title), seen.modes, row.host(tx.read())?, tx.now);
     tx.db.put(&rows::THREADS, &seen.id, &row)?;
-    Ok((row, registry::create(tx, thread, ACTOR)?))
+    Ok((row, registry::create(tx, thread, &By::T3)?))
 }
 
 /// T3 lists a process a moment before the wrapper reports it, so one that appears in a turn is judged when the turn ends.
@@ -137,7 +132,7 @@ fn mirror_thread(tx: &mut WriteTx, observation: Observation) -> Result<Option<Co
         thread.host = row.host(tx.read())?;
         if changes_authority {
             tx.db.announce(Change::Authority);
-            registry::record(tx, ACTOR, "thread.changed", thread)?;
+            registry::record(tx, &By::T3, Fact::ThreadChanged, thread)?;
         }
         turns::sync(tx, thread, &mut row, &seen, may_deliver)
     })?;
@@ -152,9 +147,9 @@ impl Service {
         self.write(move |tx| {
             let Some(version) = version else {
                 tx.db.remove(&WRAPPED, &())?;
-                return Event::by_user("t3.disconnected").record(tx);
+                return Event::new(&By::User, Fact::T3Disconnected).record(tx);
             };
-            Event::by_user("t3.connected").detail(json!({ "version": version })).record(tx)
+            Event::new(&By::User, Fact::T3Connected { version: &version }).record(tx)
         })
         .await
     }
@@ -184,7 +179,7 @@ impl Service {
                 if seen.iter().all(|it| it.id != t3_id) && tx.db.scan(&THREADS_BY_PROJECT, &id).first()?.is_none() {
                     tx.db.remove(&rows::PROJECTS, &t3_id)?;
                     if tx.db.has(&PROJECTS, &id)? {
-                        projects::remove(tx, ACTOR, &id)?;
+                        projects::remove(tx, &By::T3, &id)?;
                     }
                 }
             }
@@ -262,8 +257,8 @@ impl Service {
             for id in ids {
                 let Some((row, thread)) = find(tx.read(), &id)?.filter(|(_, it)| !it.archived) else { continue };
                 threads::update(tx, &thread.id, |tx, thread| {
-                    registry::archive(tx, thread, ACTOR, why)?;
-                    registry::record(tx, ACTOR, "thread.changed", thread)
+                    registry::archive(tx, thread, &By::T3, why)?;
+                    registry::record(tx, &By::T3, Fact::ThreadChanged, thread)
                 })?;
                 tx.db.put(&rows::THREADS, &id, &Mirrored { fingerprint: None, followed: None, ..row })?;
                 tx.db.announce(Change::Authority);
@@ -278,7 +273,7 @@ impl Service {
         self.write(move |tx| {
             for id in ids {
                 if let Some((_, thread)) = find(tx.read(), &id)? {
-                    remove(tx, thread, ACTOR, "the thread was deleted in T3 Code")?;
+                    remove(tx, thread, &By::T3, "the thread was deleted in T3 Code")?;
                 }
             }
             Ok(())

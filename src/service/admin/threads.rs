@@ -13,6 +13,7 @@ use crate::{
     sandbox::{Folders, OpenServer},
     service::{
         ReadTx, Refusal, Result, Service, WriteTx,
+        audit::{By, Fact},
         context::{
             CHUNK, input, limited,
             page::{Page, Paging},
@@ -188,7 +189,7 @@ fn apply(tx: &mut WriteTx, thread: &mut OpenThread, change: ThreadChange) -> Res
         }
     }
     match change.archived {
-        Some(true) => registry::archive(tx, thread, "user", "the user archived the thread")?,
+        Some(true) => registry::archive(tx, thread, &By::User, "the user archived the thread")?,
         Some(false) => thread.archived = false,
         None => {}
     }
@@ -204,16 +205,16 @@ fn apply(tx: &mut WriteTx, thread: &mut OpenThread, change: ThreadChange) -> Res
     }
     if before != (thread.modes, thread.host.clone(), thread.archived) {
         tx.db.announce(Change::Authority);
-        registry::record(tx, "user", "thread.changed", thread)?;
+        registry::record(tx, &By::User, Fact::ThreadChanged, thread)?;
     }
     Ok(())
 }
 
 /// Deletes a thread. `purge_deleted` frees its rows afterwards.
-pub(super) fn remove(tx: &mut WriteTx, thread: Thread, actor: &str, why: &str) -> Result<()> {
+pub(super) fn remove(tx: &mut WriteTx, thread: Thread, by: &By, why: &str) -> Result<()> {
     let id = thread.id.clone();
     let thread = threads::update(tx, &id, |tx, thread| {
-        registry::archive(tx, thread, actor, why)?;
+        registry::archive(tx, thread, by, why)?;
         credentials::end_thread_token(tx, thread)?;
         Ok(thread.clone())
     })?;
@@ -227,7 +228,7 @@ pub(super) fn remove(tx: &mut WriteTx, thread: Thread, actor: &str, why: &str) -
     tx.db.put(&DELETED_THREADS, &id, &())?;
     tx.db.put(&PURGES, &id, &id)?;
     tx.db.announce(Change::Authority);
-    registry::record(tx, actor, "thread.deleted", &thread)
+    registry::record(tx, by, Fact::ThreadDeleted, &thread)
 }
 
 /// Drops some rows of one deleted thread, and says whether there may be more to do.
@@ -264,7 +265,7 @@ impl Service {
             let modes = Modes::new(new.runtime_mode.unwrap_or_default(), new.interaction_mode.unwrap_or_default());
             tx.context.config.limits.check_thread_mode(modes.runtime)?;
             let host = host_for(tx.read(), &project, new.agent)?;
-            registry::create(tx, Thread::new(id, project, title, modes, host, tx.now), "user")
+            registry::create(tx, Thread::new(id, project, title, modes, host, tx.now), &By::User)
         });
         let id = created.await?.id;
         self.follow_own_rules(&id).await?;
@@ -315,7 +316,7 @@ impl Service {
             if !thread.archived {
                 threads::check_not_mirrored(&thread)?;
             }
-            remove(tx, thread, "user", "the user deleted the thread")
+            remove(tx, thread, &By::User, "the user deleted the thread")
         })
         .await?;
         self.presence.forget(&deleted);

@@ -4,7 +4,10 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 use utoipa::ToSchema;
 
-use super::chain::Link;
+use super::{
+    chain::Link,
+    fact::{By, Fact},
+};
 use crate::{
     model::{Address, GrantId, Timestamp},
     service::{ReadTx, Result},
@@ -61,25 +64,16 @@ pub(crate) struct Event {
 }
 
 impl Event {
-    pub fn by(actor: impl Into<String>, kind: &str) -> Self {
+    pub fn new(by: &By, fact: Fact) -> Self {
         Self {
-            kind: kind.into(),
-            actor: actor.into(),
+            kind: fact.kind().into(),
+            actor: by.to_string(),
             thread: None,
             grant_id: None,
             correlation_id: None,
-            detail: Value::Null,
+            detail: serde_json::json!(fact),
         }
     }
-
-    pub fn by_user(kind: &str) -> Self {
-        Self::by("user", kind)
-    }
-
-    pub fn by_thread(actor: &Address, kind: &str) -> Self {
-        Self::by(format!("thread:{actor}"), kind)
-    }
-
     pub fn thread(self, thread: impl Into<Option<Address>>) -> Self {
         Self { thread: thread.into().map(|thread| thread.to_string()), ..self }
     }
@@ -90,9 +84,5 @@ impl Event {
 
     pub fn correlation(self, id: &str) -> Self {
         Self { correlation_id: Some(id.into()), ..self }
-    }
-
-    pub fn detail(self, detail: Value) -> Self {
-        Self { detail, ..self }
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod chain;
 pub(crate) mod checkpoints;
 mod entry;
 mod export;
+mod fact;
 pub(crate) mod files;
 mod record;
 pub(crate) mod retention;
@@ -14,3 +15,5 @@ pub(crate) mod usage_counters;
 pub(crate) mod verify;
 
 pub(crate) use entry::{Entry, Event, length};
+
+pub(crate) use fact::{ApprovalDetail, By, CallDetail, Fact, GrantDetail, MessageDetail, ProjectDetail, ThreadDetail};

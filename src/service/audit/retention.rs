@@ -2,9 +2,8 @@
 
 use std::ops::Bound;
 
-use serde_json::json;
-
 use super::{
+    By, Fact,
     chain::Link,
     checkpoints::CHECKPOINTS,
     entry::{AUDIT, Event, decode, head},
@@ -59,8 +58,8 @@ pub(crate) fn prune(tx: &mut WriteTx) -> Result<bool> {
     tx.db.put(&PRUNED, &(), &last)?;
     let more = due(tx.read())?.is_some();
     if !more {
-        let detail = json!({ "throughSeq": last.seq, "keepDays": tx.context.config.audit.keep_days });
-        Event::by("server", "audit.pruned").detail(detail).record(tx)?;
+        let fact = Fact::Pruned { through_seq: last.seq, keep_days: tx.context.config.audit.keep_days };
+        Event::new(&By::Server, fact).record(tx)?;
     }
     Ok(more)
 }

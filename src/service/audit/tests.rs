@@ -18,7 +18,11 @@ use super::{
 };
 use crate::{
     model::{GrantId, Timestamp},
-    service::{Result, Service, Settings, context::page::Paging},
+    service::{
+        Result, Service, Settings,
+        audit::{By, Fact},
+        context::page::Paging,
+    },
     store::Folder,
 };
 
@@ -65,7 +69,12 @@ impl Log {
     }
 
     async fn fill(&self, count: u64) {
-        self.add((0..count).map(|number| Event::by_user("test.filled").detail(json!({ "number": number })))).await;
+        self.add((0..count).map(|number| Event {
+            kind: "test.filled".into(),
+            detail: json!({ "number": number }),
+            ..Event::new(&By::User, Fact::Resumed)
+        }))
+        .await;
     }
 
     async fn export(&self) -> Vec<String> {
@@ -296,7 +305,9 @@ async fn a_search_finds_what_reading_every_entry_finds() {
         let near = |rng: &mut StdRng| step / 4 + rng.gen_range(0..2);
         let event = |_| {
             let kind = ["a.one", "a.two", "b.one"].choose(&mut rng).unwrap();
-            let event = Event::by_thread(&thread(near(&mut rng)), kind).thread(thread(near(&mut rng)));
+            let event =
+                Event { kind: kind.to_string(), ..Event::new(&By::Thread(thread(near(&mut rng))), Fact::Resumed) }
+                    .thread(thread(near(&mut rng)));
             event.grant(grant(near(&mut rng))).correlation(&near(&mut rng).to_string())
         };
         log.add((0..33).map(event)).await;

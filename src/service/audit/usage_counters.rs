@@ -2,9 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde_json::json;
-
-use super::{checkpoints, entry::Event};
+use super::{By, CallDetail, Fact, checkpoints, entry::Event};
 use crate::{
     model::{GrantId, Timestamp},
     service::{
@@ -59,14 +57,13 @@ fn store_batch(tx: &mut WriteTx) -> Result<u64> {
 
 fn event(counted: Counted, count: u64, first: Timestamp) -> Event {
     let Counted { caller, action, thread, project, grant, code, asker } = counted;
-    let kind = if code.is_some() { "call.refused" } else { "call.allowed" };
-    let (event, asker) = match caller {
-        Some(caller) => (Event::by_thread(&caller, kind), asker),
-        None => (Event::by(asker.as_deref().unwrap_or("several"), kind), None),
+    let (by, asked_by) = match caller {
+        Some(caller) => (By::Thread(caller), asker),
+        None => (By::Counted(asker.unwrap_or_else(|| "several".into())), None),
     };
-    event.thread(thread).grant(grant).detail(json!({
-        "action": action, "projectId": project, "code": code, "askedBy": asker, "count": count, "firstAt": first,
-    }))
+    let detail = CallDetail { action, project_id: project, code, asked_by, count, first_at: first };
+    let fact = if code.is_some() { Fact::CallRefused(detail) } else { Fact::CallAllowed(detail) };
+    Event::new(&by, fact).thread(thread).grant(grant)
 }
 
 /// How a grant has been used, including what is not stored yet.

@@ -1,13 +1,11 @@
 //! Storing a grant's new token or its revocation, with the index, the audit entry and the wake-ups that go with it.
 
-use serde_json::json;
-
-use super::{index, stored, terms::Terms};
+use super::{index, stored};
 use crate::{
-    model::{GrantId, Revoked},
+    model::{GrantId, Revoked, Terms},
     service::{
         Result, WriteTx,
-        audit::{self, Event},
+        audit::{self, By, Event, Fact, GrantDetail},
         context::DomainEvent,
     },
     store::{
@@ -17,16 +15,21 @@ use crate::{
 };
 
 /// Stores a grant's current token, and records what it now allows.
-pub(crate) fn save(tx: &mut WriteTx, record: &GrantRecord, actor: &str, kind: &str) -> Result<()> {
+pub(crate) fn save<'a>(
+    tx: &mut WriteTx,
+    record: &'a GrantRecord,
+    by: &By,
+    fact: fn(GrantDetail<'a>) -> Fact<'a>,
+) -> Result<()> {
     let grant = stored::verified(tx.read(), record)?;
     index::add(tx, record, &grant)?;
     let detail =
-        json!({ "holder": record.holder, "terms": Terms::of(grant.token_scope()), "keyId": grant.root_key_id() });
-    store(tx, record, Event::by(actor, kind).detail(detail))
+        GrantDetail { holder: &record.holder, terms: Terms::of(grant.token_scope()), key_id: grant.root_key_id() };
+    store(tx, record, Event::new(by, fact(detail)))
 }
 
 /// Ends a grant and all that was derived from it. Doing so again changes nothing.
-pub(crate) fn revoke(tx: &mut WriteTx, mut record: GrantRecord, actor: &str, why: &str) -> Result<GrantRecord> {
+pub(crate) fn revoke(tx: &mut WriteTx, mut record: GrantRecord, by: &By, why: &str) -> Result<GrantRecord> {
     if record.revoked_at.is_some() {
         return Ok(record);
     }
@@ -35,15 +38,15 @@ pub(crate) fn revoke(tx: &mut WriteTx, mut record: GrantRecord, actor: &str, why
     let id = grant.revocation_ids().get(first_own).ok_or(crate::store::Error::Damaged("grants"))?;
     tx.db.put(&REVOKED, id, &tx.now)?;
     (record.revoked_at, record.revoked_seq) = (Some(tx.now), audit::length(tx.read())? + 1);
-    record.revoked = Some(Revoked { by: actor.into(), reason: Some(why.into()) });
+    record.revoked = Some(Revoked { by: by.to_string(), reason: Some(why.into()) });
     index::end(tx, &record, &grant)?;
-    let detail = json!({ "revocationId": id.to_string(), "reason": why });
-    store(tx, &record, Event::by(actor, "grant.revoked").detail(detail)).map(|()| record)
+    let fact = Fact::GrantRevoked { revocation_id: id.to_string(), reason: why };
+    store(tx, &record, Event::new(by, fact)).map(|()| record)
 }
 
 /// Revokes grants for the user.
 pub(crate) fn revoke_each(tx: &mut WriteTx, records: Vec<GrantRecord>, why: &str) -> Result<Vec<GrantId>> {
-    records.into_iter().map(|record| Ok(revoke(tx, record, "user", why)?.id)).collect()
+    records.into_iter().map(|record| Ok(revoke(tx, record, &By::User, why)?.id)).collect()
 }
 
 fn store(tx: &mut WriteTx, record: &GrantRecord, event: Event) -> Result<()> {

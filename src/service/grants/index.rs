@@ -3,10 +3,10 @@
 
 use std::{collections::BTreeSet, iter, ops::Bound};
 
-use super::{expiry, stored, terms::GrantState};
+use super::{expiry, stored};
 use crate::{
     grant::{Name, Scope, VerifiedGrant},
-    model::{Address, GrantId, ThreadId, Timestamp},
+    model::{Address, GrantId, GrantState, ThreadId, Timestamp},
     service::{ReadTx, Result, WriteTx, context::CHUNK},
     store::{
         self,

@@ -5,10 +5,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::terms::Terms;
 use crate::{
     grant::{Cap, Scope, VerifiedGrant},
-    model::{InteractionMode, Project, ProjectId, RuntimeMode, Timestamp, period::Period},
+    model::{InteractionMode, Project, ProjectId, RuntimeMode, Terms, Timestamp, period::Period},
     service::{ReadTx, Refusal, Result, WriteTx, context::input},
     store::{
         Table,

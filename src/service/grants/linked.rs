@@ -3,13 +3,13 @@
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
-use super::{
-    expiry,
-    terms::{GrantState, Terms},
-};
+use super::expiry;
 use crate::{
     grant::{Cap, InvalidToken, PublicKey, Scope, Token, VerifiedGrant},
-    model::{EnvironmentId, GrantId, Modes, ProjectId, RemoteProject, Revoked, ThreadId, Timestamp},
+    model::{
+        Endpoint, EnvironmentId, GrantId, GrantState, Modes, ProjectId, RemoteProject, Revoked, Terms, ThreadId,
+        Timestamp,
+    },
     service::{
         Code, ReadTx, Refusal, Result,
         context::{
@@ -110,15 +110,6 @@ impl LinkLimits {
         cap.ends_at = cap.ends_at.into_iter().chain(end).min();
         cap
     }
-}
-
-/// Where a destination listens, and how its certificate is checked.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Endpoint {
-    pub address: String,
-    /// A proxy with an ordinary certificate ends TLS. Otherwise the certificate must hold the identity key.
-    pub behind_proxy: bool,
 }
 
 impl Endpoint {

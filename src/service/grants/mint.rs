@@ -7,14 +7,15 @@ use utoipa::ToSchema;
 
 use super::{
     changes, index, limits, linked, stored,
-    terms::{GrantChange, Terms},
+    terms::GrantChange,
     view::{self, GrantView},
 };
 use crate::{
     grant::{Denial, InvalidToken, Scope, Token},
-    model::{EnvironmentId, GrantId, InteractionMode, Operation, ProjectId, RuntimeMode, ThreadId, Timestamp},
+    model::{EnvironmentId, GrantId, InteractionMode, Operation, ProjectId, RuntimeMode, Terms, ThreadId, Timestamp},
     service::{
         Code, ReadTx, Refusal, Result, Service, WriteTx,
+        audit::{By, Fact, GrantDetail},
         context::{preconditions::IfMatch, projects, threads},
     },
     store::tables::{GRANT_ORDER, GRANTS, GRANTS_BY_THREAD, GrantRecord, Holder},
@@ -149,7 +150,7 @@ pub(crate) fn mint(tx: &mut WriteTx, holder: Holder, terms: &Terms) -> Result<Gr
     if let Some(thread) = record.holder.thread() {
         tx.db.put(&GRANTS_BY_THREAD, &(thread.clone(), serial), &record.id)?;
     }
-    changes::save(tx, &record, "user", "grant.created")?;
+    changes::save(tx, &record, &By::User, Fact::GrantCreated)?;
     Ok(record)
 }
 
@@ -158,7 +159,7 @@ fn replace(
     tx: &mut WriteTx,
     id: &GrantId,
     if_match: &IfMatch,
-    kind: &str,
+    fact: fn(GrantDetail) -> Fact,
     next: impl FnOnce(ReadTx, &mut GrantRecord, Terms) -> Result<Token>,
 ) -> Result<GrantView> {
     let mut record = stored::find(tx.read(), id)?;
@@ -169,7 +170,7 @@ fn replace(
     if_match.check(&view::describe(tx.read(), record.clone())?)?;
     index::remove(tx, &record, &grant)?;
     record.token = next(tx.read(), &mut record, Terms::of(grant.scope()))?.expose().into();
-    changes::save(tx, &record, "user", kind)?;
+    changes::save(tx, &record, &By::User, fact)?;
     view::describe_with_token(tx.read(), record)
 }
 
@@ -182,22 +183,28 @@ impl Service {
         if_match: IfMatch,
     ) -> Result<GrantView> {
         self.write(move |tx| {
-            replace(tx, &id, &if_match, "grant.narrowed", |tx, record, old| {
-                let terms = old.changed(&change, tx.now)?;
-                if let Some(excess) = terms.excess_over(&old) {
-                    let message = format!(
-                        "the grant does not allow {excess}, and narrowing cannot add it; edit the grant instead"
-                    );
-                    return Err(Refusal::invalid(message));
-                }
-                let block = terms.narrowing(&change);
-                if block == Scope::default() {
-                    return Err(Refusal::invalid(
-                        "nothing to narrow; give projects, operations, a ceiling or an expiry",
-                    ));
-                }
-                record.token.parse::<Token>().and_then(|token| token.attenuate(&block)).map_err(unwritable)
-            })
+            replace(
+                tx,
+                &id,
+                &if_match,
+                |it| Fact::GrantNarrowed(it),
+                |tx, record, old| {
+                    let terms = old.changed(&change, tx.now)?;
+                    if let Some(excess) = terms.excess_over(&old) {
+                        let message = format!(
+                            "the grant does not allow {excess}, and narrowing cannot add it; edit the grant instead"
+                        );
+                        return Err(Refusal::invalid(message));
+                    }
+                    let block = terms.narrowing(&change);
+                    if block == Scope::default() {
+                        return Err(Refusal::invalid(
+                            "nothing to narrow; give projects, operations, a ceiling or an expiry",
+                        ));
+                    }
+                    record.token.parse::<Token>().and_then(|token| token.attenuate(&block)).map_err(unwritable)
+                },
+            )
         })
         .await
     }
@@ -210,10 +217,16 @@ impl Service {
         if_match: IfMatch,
     ) -> Result<GrantView> {
         self.write(move |tx| {
-            replace(tx, &id, &if_match, "grant.edited", |tx, record, old| {
-                record.edited_at = Some(tx.now);
-                sign(tx, &record.id, &record.holder, &checked(tx, &record.holder, &old, &change)?)
-            })
+            replace(
+                tx,
+                &id,
+                &if_match,
+                |it| Fact::GrantEdited(it),
+                |tx, record, old| {
+                    record.edited_at = Some(tx.now);
+                    sign(tx, &record.id, &record.holder, &checked(tx, &record.holder, &old, &change)?)
+                },
+            )
         })
         .await
         .inspect_err(|refusal| self.count_refusal("user", "mint", refusal.code))

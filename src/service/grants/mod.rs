@@ -10,9 +10,10 @@ mod stored;
 mod terms;
 mod view;
 
+pub(crate) use crate::model::{GrantState, Terms};
 pub(crate) use changes::{revoke, revoke_each, save};
 pub(crate) use index::live_grants;
 pub(crate) use mint::{NewGrant, checked, mint};
 pub(crate) use stored::{all_live, end_of, find, live, newest_renewal, state, state_of, usable, verified};
-pub(crate) use terms::{GrantChange, GrantState, Terms};
+pub(crate) use terms::GrantChange;
 pub(crate) use view::{GrantFilter, GrantView, describe, describe_with_token};

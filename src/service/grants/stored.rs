@@ -3,11 +3,10 @@
 use super::{
     expiry, limits,
     linked::{self, OUTBOUND},
-    terms::GrantState,
 };
 use crate::{
     grant::{Denial, Limit, Refused, Scope, VerifiedGrant},
-    model::{GrantId, Timestamp},
+    model::{GrantId, GrantState, Timestamp},
     service::{Code, ReadTx, Refusal, Result, context::Revoke},
     store::tables::{EXPIRIES, GRANT_ORDER, GRANTS, GrantRecord, Holder},
 };

@@ -7,30 +7,11 @@ use utoipa::ToSchema;
 
 use crate::{
     grant::Scope,
-    model::{InteractionMode, Modes, Operation, ProjectId, RuntimeMode, Timestamp, string_enum},
+    model::{InteractionMode, Modes, Operation, ProjectId, RuntimeMode, Terms, Timestamp},
     service::{Refusal, Result, context::input},
 };
 
 const MAX_PROJECTS: usize = 100;
-
-string_enum! {
-    pub(crate) enum GrantState {
-        Active = "active",
-        Revoked = "revoked",
-        Expired = "expired",
-    }
-}
-
-/// A token's scope in the user's words. It is decoded from the token each time, and never stored.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Terms {
-    pub target_project_ids: BTreeSet<ProjectId>,
-    pub operations: BTreeSet<Operation>,
-    pub max_runtime_mode: RuntimeMode,
-    pub max_interaction_mode: InteractionMode,
-    pub expires_at: Option<Timestamp>,
-}
 
 /// Any of the terms. What is left out stays.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]

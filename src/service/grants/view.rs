@@ -8,10 +8,9 @@ use utoipa::ToSchema;
 use super::{
     limits::{self, Taken},
     stored,
-    terms::{GrantState, Terms},
 };
 use crate::{
-    model::{EnvironmentId, GrantId, Revoked, ThreadId, Timestamp},
+    model::{EnvironmentId, GrantId, GrantState, Revoked, Terms, ThreadId, Timestamp},
     service::{
         ReadTx, Result, Service,
         audit::usage_counters,

@@ -1,14 +1,13 @@
 //! What follows when a managed agent fails a run. A failure that would repeat blocks the agent and holds its queue.
 
 use jiff::SignedDuration;
-use serde_json::json;
 
 use super::agent_status;
 use crate::{
     model::{AgentEvent, Block, Ending, FailureKind, HeldReason, Run, Thread, Timestamp, text},
     service::{
         Result, WriteTx,
-        audit::Event,
+        audit::{By, Event, Fact},
         context::threads::OpenThread,
         mailbox::{holds, results, runs},
     },
@@ -63,8 +62,7 @@ pub(crate) fn fail(tx: &mut WriteTx, thread: &mut OpenThread, run: Run, failure:
     let cause = text::clip(&cause, MAX_CAUSE_CHARS).into();
     thread.agent_state.apply(AgentEvent::Blocks(Block { kind, cause, since: tx.now, retry_at }));
     if !is_retry {
-        let event = Event::by("server", "agent.blocked").thread(tx.context.address(&thread.id));
-        event.detail(json!({ "kind": kind })).record(tx)?;
+        Event::new(&By::Server, Fact::AgentBlocked { kind }).thread(tx.context.address(&thread.id)).record(tx)?;
     }
     let ready = runs::queued(tx.read(), &thread.id, false).collect::<Result<Vec<_>>>()?;
     holds::hold_all(tx, thread, HeldReason::AgentBlocked)?;

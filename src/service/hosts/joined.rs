@@ -1,11 +1,15 @@
 //! The modes of an agent that the user started. They are the agent's own, and hallpass can only follow them.
 
 use serde::Serialize;
-use serde_json::json;
 
+use super::registry;
 use crate::{
-    model::{InteractionMode, Modes, RuntimeMode, Thread, ThreadModes},
-    service::{Result, WriteTx, audit::Event, context::threads::OpenThread},
+    model::{InteractionMode, Modes, RuntimeMode, ThreadModes},
+    service::{
+        Result, WriteTx,
+        audit::{By, Fact},
+        context::threads::OpenThread,
+    },
     store::Change,
 };
 
@@ -28,20 +32,17 @@ pub(super) fn declare(tx: &mut WriteTx, thread: &mut OpenThread, declared: Decla
     if declared.modes_unknown {
         thread.modes.observe(Modes::BROADEST);
     }
-    if before == thread.modes { Ok(()) } else { record(tx, Event::by_user("thread.changed"), thread) }
+    if before == thread.modes {
+        Ok(())
+    } else {
+        tx.db.announce(Change::Authority);
+        registry::record(tx, &By::User, Fact::ThreadChanged, thread)
+    }
 }
 
 /// Follows the modes that the agent's hooks report. That can make the thread harder to reach, and gives it nothing.
 pub(crate) fn observe(tx: &mut WriteTx, thread: &mut OpenThread, modes: Modes) -> Result<()> {
     thread.modes.observe(modes);
-    record(tx, Event::by_thread(&tx.context.address(&thread.id), "thread.modes_reported"), thread)
-}
-
-fn record(tx: &mut WriteTx, event: Event, thread: &Thread) -> Result<()> {
     tx.db.announce(Change::Authority);
-    let detail = json!({
-        "projectId": thread.project, "runtimeMode": thread.modes.as_target().runtime, "interactionMode": thread.modes.as_target().interaction,
-        "declaredModes": thread.modes.declared(),
-    });
-    event.thread(tx.context.address(&thread.id)).detail(detail).record(tx)
+    registry::record(tx, &By::Thread(tx.context.address(&thread.id)), Fact::ModesReported, thread)
 }

@@ -3,14 +3,13 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::{agent_trust, failures, workspaces};
 use crate::{
     model::{ActionKind, AgentEvent, AgentState, Ending, Run, ThreadId, ThreadModes},
     service::{
         Refusal, Result, WriteTx,
-        audit::Event,
+        audit::{By, Event, Fact},
         context::{
             DomainEvent,
             threads::{self, OpenThread},
@@ -57,7 +56,7 @@ pub(in crate::service) fn start_new_conversation(tx: &mut WriteTx, thread: &mut 
         return Err(Refusal::conflict("the conversation cannot change while a run is active; interrupt it first"));
     }
     tx.db.remove(&CONVERSATIONS, &thread.id)?;
-    Event::by_user("conversation.reset").thread(tx.context.address(&thread.id)).record(tx)?;
+    Event::new(&By::User, Fact::ConversationReset).thread(tx.context.address(&thread.id)).record(tx)?;
     failures::retry(tx, thread)
 }
 
@@ -84,11 +83,9 @@ pub(crate) fn record_violation(
         return Ok(());
     }
     thread.mode_violation = violation;
-    let detail = json!({
-        "runId": run.id, "kind": kind, "runtimeMode": thread.modes.own().runtime, "interactionMode": thread.modes.own().interaction,
-    });
-    let event = Event::by("server", "mode.violated").thread(tx.context.address(&thread.id));
-    event.grant(run.message.grant().cloned()).correlation(&run.message.correlation_id).detail(detail).record(tx)
+    let fact = Fact::ModeViolated { run_id: &run.id, kind, modes: thread.modes.own() };
+    let event = Event::new(&By::Server, fact).thread(tx.context.address(&thread.id));
+    event.grant(run.message.grant().cloned()).correlation(&run.message.correlation_id).record(tx)
 }
 
 /// Drops what is kept about a deleted thread's agent.

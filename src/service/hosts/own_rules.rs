@@ -9,14 +9,15 @@ use std::{
     sync::Arc,
 };
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::registry;
 use crate::{
     model::{InteractionMode, Modes, Project, Run, RunStatus, RuntimeMode, Thread, ThreadId},
     sandbox::{Folders, Host, paths},
     service::{
         ReadTx, Result, Service,
-        audit::Event,
+        audit::{By, Fact},
         context::{
             Context,
             agent_config::{BuiltIn, Profile},
@@ -130,11 +131,7 @@ impl Service {
                 }
                 thread.modes.observe(modes);
                 tx.db.announce(Change::Authority);
-                let detail = json!({"runtimeMode": modes.runtime, "interactionMode": modes.interaction});
-                Event::by("server", "thread.modes_reported")
-                    .thread(tx.context.address(&id))
-                    .detail(detail)
-                    .record(tx)?;
+                registry::record(tx, &By::Server, Fact::ModesReported, thread)?;
                 let is_too_narrow = |run: &Run| run.ceiling.is_some_and(|ceiling| !modes.within(ceiling));
                 let starting = runs::active(tx.read(), thread)?.filter(|run| run.status() == RunStatus::Starting);
                 starting.filter(is_too_narrow).map_or(Ok(()), |run| runs::put_back(tx, thread, run))

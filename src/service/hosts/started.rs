@@ -10,6 +10,7 @@ use crate::{
     service::{
         Code, Refusal, Result, Service, WriteTx,
         access::{Permit, StartThread},
+        audit::{By, Fact},
         context::{input, projects, threads},
         mailbox::budgets::Owners,
     },
@@ -54,7 +55,7 @@ pub(in crate::service) fn start<'tx>(
         branch,
     };
     let thread = Thread { started: Some(started), ..Thread::new(id, project.id, title, permit.modes, host, tx.now) };
-    registry::create(tx, thread, &format!("thread:{}", permit.by))
+    registry::create(tx, thread, &By::Thread(permit.by.clone()))
 }
 
 fn is_stale(thread: &Thread, now: Timestamp) -> bool {
@@ -78,8 +79,8 @@ impl Service {
                 }
                 tx.db.announce(Change::Authority);
                 threads::update(tx, &id, |tx, thread| {
-                    registry::archive(tx, thread, "server", "the thread was idle for a week")?;
-                    registry::record(tx, "server", "thread.changed", thread)
+                    registry::archive(tx, thread, &By::Server, "the thread was idle for a week")?;
+                    registry::record(tx, &By::Server, Fact::ThreadChanged, thread)
                 })
             })
             .await?;

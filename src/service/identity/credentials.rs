@@ -12,7 +12,7 @@ use crate::{
     model::{Thread, ThreadId, Timestamp},
     service::{
         Code, ReadTx, Refusal, Result, Service, WriteTx,
-        audit::Event,
+        audit::{By, Event, Fact},
         context::{
             digest,
             threads::{self, OpenThread},
@@ -135,7 +135,7 @@ pub(crate) fn replace_thread_token(tx: &mut WriteTx, thread: &mut OpenThread) ->
     end_thread_token(tx, thread)?;
     let (token, digest) = issue(tx, Subject::Thread(thread.id.clone()), None)?;
     thread.credential = Some(digest);
-    Event::by_user("thread.token_issued").thread(tx.context.address(&thread.id)).record(tx)?;
+    Event::new(&By::User, Fact::TokenIssued).thread(tx.context.address(&thread.id)).record(tx)?;
     Ok(token)
 }
 

@@ -2,12 +2,10 @@
 
 use std::{io, sync::Arc};
 
-use serde_json::json;
-
 use crate::{
     service::{
         Code, ReadTx, Refusal, Result, Service, WriteTx,
-        audit::{Event, checkpoints},
+        audit::{By, Event, Fact, checkpoints},
     },
     store::{
         Change, KeyFile,
@@ -29,17 +27,13 @@ fn save(tx: &mut WriteTx, key: &KeyRecord) -> Result<()> {
     Ok(tx.db.put(&KEYS, &key.id.into(), key)?)
 }
 
-fn record(tx: &mut WriteTx, kind: &str, key: &KeyRecord) -> Result<()> {
-    Event::by_user(kind).detail(json!({ "keyId": key.id, "publicKey": key.public_key })).record(tx)
-}
-
 /// Doing so again changes nothing.
 pub(crate) fn mark_retired(tx: &mut WriteTx, key: &mut KeyRecord) -> Result<()> {
     if std::mem::replace(&mut key.state, KeyState::Retired) == KeyState::Retired {
         return Ok(());
     }
     save(tx, key)?;
-    record(tx, "key.retired", key)
+    Event::new(&By::User, Fact::KeyRetired { key_id: key.id, public_key: key.public_key }).record(tx)
 }
 
 impl Service {
@@ -59,7 +53,7 @@ impl Service {
             let old = find(tx.read(), environment.root_key)?;
             let new =
                 KeyRecord { id: root.id(), public_key: root.public(), state: KeyState::Active, created_at: tx.now };
-            record(tx, "key.rotated", &new)?;
+            Event::new(&By::User, Fact::KeyRotated { key_id: new.id, public_key: new.public_key }).record(tx)?;
             // The old key's last signature covers the entry that names its successor.
             checkpoints::store(tx, 1)?;
             save(tx, &KeyRecord { state: KeyState::Verifying, ..old })?;

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use utoipa::ToSchema;
 
 use super::credentials::{self, Subject};
 use crate::{
     model::{Timestamp, random_suffix},
-    service::{Code, ReadTx, Refusal, Result, Service, WriteTx, audit::Event, context::digest},
+    service::{
+        Code, ReadTx, Refusal, Result, Service, WriteTx,
+        audit::{By, Event, Fact},
+        context::digest,
+    },
     store::{Change, Table},
 };
 
@@ -99,7 +102,7 @@ fn forget(tx: &mut WriteTx, stored: &StoredBrowser) -> Result<()> {
 }
 
 /// Signs out one browser, or all. Unused links end too, since a browser that is no longer trusted may have made some.
-pub(crate) fn sign_out(tx: &mut WriteTx, id: Option<&str>, actor: &str) -> Result<()> {
+pub(crate) fn sign_out(tx: &mut WriteTx, id: Option<&str>, by: &By) -> Result<()> {
     let missing = || Refusal::new(Code::NotFound, "no browser has that id; `hallpass browser list` shows them");
     let leaving = match id {
         Some(id) => vec![tx.db.get(&BROWSERS, &id.trim().to_lowercase())?.ok_or_else(missing)?],
@@ -107,7 +110,7 @@ pub(crate) fn sign_out(tx: &mut WriteTx, id: Option<&str>, actor: &str) -> Resul
     };
     for stored in leaving {
         forget(tx, &stored)?;
-        Event::by(actor, "browser.signed_out").detail(json!({ "browserId": stored.browser.id })).record(tx)?;
+        Event::new(by, Fact::BrowserSignedOut { browser_id: &stored.browser.id }).record(tx)?;
     }
     for link in tx.db.all(&LINKS).into_vec()? {
         tx.db.remove(&LINKS, &link.digest)?;
@@ -131,7 +134,7 @@ impl Service {
             let link = SignInLink { code: credentials::generate("signin"), expires_at: tx.now + LINK_LIFE };
             let stored = StoredLink { digest: digest(link.code.expose_secret()), expires_at: link.expires_at };
             tx.db.put(&LINKS, &stored.digest, &stored)?;
-            Event::by_user("browser.invited").record(tx).map(|()| link)
+            Event::new(&By::User, Fact::BrowserInvited).record(tx).map(|()| link)
         })
         .await
     }
@@ -167,8 +170,11 @@ impl Service {
             let browser = Browser { id, name, created_at: tx.now, expires_at: tx.now + SIGN_IN_LIFE };
             let subject = Subject::Browser(browser.id.clone());
             let (key, credential) = credentials::issue(tx, subject, Some(browser.expires_at))?;
-            let detail = json!({ "browserId": browser.id, "name": browser.name, "replaces": replaced });
-            Event::by_user("browser.signed_in").detail(detail).record(tx)?;
+            Event::new(
+                &By::User,
+                Fact::BrowserSignedIn { browser_id: &browser.id, name: &browser.name, replaces: replaced },
+            )
+            .record(tx)?;
             tx.db.announce(Change::Projects);
             tx.db.put(&BROWSERS, &browser.id.clone(), &StoredBrowser { browser, credential })?;
             Ok(key)
@@ -187,7 +193,7 @@ impl Service {
     }
 
     pub async fn sign_out(self: &Arc<Self>, id: Option<String>) -> Result<()> {
-        self.write(move |tx| sign_out(tx, id.as_deref(), "user")).await
+        self.write(move |tx| sign_out(tx, id.as_deref(), &By::User)).await
     }
 }
 

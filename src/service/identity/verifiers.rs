@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use utoipa::ToSchema;
 
 use super::credentials::{self, Subject};
@@ -12,7 +11,7 @@ use crate::{
     model::{Timestamp, random_suffix},
     service::{
         Code, Refusal, Result, Service, WriteTx,
-        audit::Event,
+        audit::{By, Event, Fact},
         context::{
             input,
             page::{Page, Paging},
@@ -39,18 +38,14 @@ struct Stored {
     credential: String,
 }
 
-fn record(tx: &mut WriteTx, actor: &str, kind: &str, verifier: &Verifier) -> Result<()> {
-    Event::by(actor, kind).detail(json!({ "verifierId": verifier.id, "name": verifier.name })).record(tx)
-}
-
-fn remove(tx: &mut WriteTx, Stored { verifier, credential }: &Stored, actor: &str) -> Result<()> {
+fn remove(tx: &mut WriteTx, Stored { verifier, credential }: &Stored, by: &By) -> Result<()> {
     tx.db.remove(&VERIFIERS, &verifier.id)?;
     credentials::withdraw(tx, credential)?;
-    record(tx, actor, "verifier.removed", verifier)
+    Event::new(by, Fact::VerifierRemoved { verifier_id: &verifier.id, name: &verifier.name }).record(tx)
 }
 
-pub(crate) fn remove_all(tx: &mut WriteTx, actor: &str) -> Result<()> {
-    tx.db.all(&VERIFIERS).into_vec()?.iter().try_for_each(|stored| remove(tx, stored, actor))
+pub(crate) fn remove_all(tx: &mut WriteTx, by: &By) -> Result<()> {
+    tx.db.all(&VERIFIERS).into_vec()?.iter().try_for_each(|stored| remove(tx, stored, by))
 }
 
 impl Service {
@@ -63,7 +58,8 @@ impl Service {
             let verifier = Verifier { id: format!("vf_{}", random_suffix()), name, created_at: tx.now };
             let (token, credential) = credentials::issue(tx, Subject::Verifier(verifier.id.clone()), None)?;
             tx.db.put(&VERIFIERS, &verifier.id, &Stored { verifier: verifier.clone(), credential })?;
-            record(tx, "user", "verifier.added", &verifier)?;
+            Event::new(&By::User, Fact::VerifierAdded { verifier_id: &verifier.id, name: &verifier.name })
+                .record(tx)?;
             Ok((verifier, token))
         })
         .await
@@ -78,7 +74,7 @@ impl Service {
             let missing = || {
                 Refusal::new(Code::NotFound, "there is no verifier with that id; `hallpass verifier list` shows them")
             };
-            remove(tx, &tx.db.get(&VERIFIERS, &id)?.ok_or_else(missing)?, "user")
+            remove(tx, &tx.db.get(&VERIFIERS, &id)?.ok_or_else(missing)?, &By::User)
         })
         .await
     }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::{
     feedback, outbound,
-    peers::actor,
     protocol::{MAX_BATCH, MAX_HAND_OFFS, Sync, Synced},
     remote_calls::{MESSAGED_REMOTELY, TICKETS, Ticket},
     remote_handoffs,
@@ -14,6 +13,7 @@ use crate::{
     service::{
         Code, ReadTx, Result, Service, WriteTx,
         access::{self, Collected},
+        audit::By,
         context::{
             counters::Counted,
             input::{MAX_KEY_CHARS, MAX_MESSAGE_CHARS, MAX_NAME_CHARS},
@@ -200,7 +200,7 @@ impl Service {
             let mut link = tx.db.need(&OUTBOUND, &environment)?;
             if *link.grant(tx.context)?.id() == asked.link {
                 link.unsent_revoke = None;
-                outbound::end(tx, &mut link, GrantState::Revoked, &actor(&environment), false)?;
+                outbound::end(tx, &mut link, GrantState::Revoked, &By::Environment(environment), false)?;
             }
             Ok(())
         })

@@ -13,7 +13,7 @@ use crate::{
     service::{
         ReadTx, Result, WriteTx,
         access::{self, Actor, Caller},
-        audit::Event,
+        audit::{By, Event, Fact, MessageDetail},
         context::{
             input::{MAX_KEY_CHARS, MAX_MESSAGE_CHARS},
             questions::Progress,
@@ -137,7 +137,7 @@ pub(super) fn mark_sent(tx: &mut WriteTx, destination: &EnvironmentId, sent: &[F
             tx.db.remove(&UNSENT, &key)?;
         }
         if let Fate::Answered { grants, text, correlation_id, .. } = outcome {
-            Event::by_thread(&tx.context.address(to), "message.answer")
+            Event::new(&By::Thread(tx.context.address(to)), Fact::Answer(MessageDetail::default()))
                 .thread(Address::new(destination.clone(), from.clone()))
                 .grant(grants.first().map(|grant| grant.grant_id.clone()))
                 .correlation(correlation_id)

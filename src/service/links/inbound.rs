@@ -7,7 +7,7 @@ use tokio::sync::broadcast::error::RecvError;
 
 use super::{
     feedback,
-    peers::{actor, announce},
+    peers::announce,
     protocol::{LinkStatus, MAX_BATCH, MAX_HAND_OFFS, Sync, Synced},
     remote_handoffs,
 };
@@ -16,7 +16,7 @@ use crate::{
     service::{
         Code, ReadTx, Refusal, Result, Service, WriteTx,
         access::presented::{self, ORIGINS, Origin},
-        audit::Event,
+        audit::{By, Event, Fact},
         context::{DomainEvent, digest, presence::Waiter},
         grants::{
             self, GrantState,
@@ -101,8 +101,8 @@ fn take_news(tx: &mut WriteTx, source: &EnvironmentId, sync: &Sync) -> Result<()
         tx.db.announce(Change::Authority);
         let cancelled = if notice.cancel_queued { runs::cancel_under(tx, &link.grant, Some(&key.1))? } else { 0 };
         if revoked != known.revoked || cancelled > 0 {
-            let detail = json!({ "sourceGrantId": key.1, "cancelled": cancelled });
-            Event::by(actor(source), "link.grant_revoked").grant(link.grant.clone()).detail(detail).record(tx)?;
+            let fact = Fact::SourceGrantRevoked { source_grant_id: &key.1, cancelled };
+            Event::new(&By::Environment(source.clone()), fact).grant(link.grant.clone()).record(tx)?;
         }
     }
 
@@ -110,7 +110,7 @@ fn take_news(tx: &mut WriteTx, source: &EnvironmentId, sync: &Sync) -> Result<()
         tx.emit(DomainEvent::SourceGrantsChanged(source.clone()));
     }
     if let Some(cancel_queued) = sync.revoked {
-        grants::revoke(tx, record, &actor(source), "the source's user revoked the link")?;
+        grants::revoke(tx, record, &By::Environment(source.clone()), "the source's user revoked the link")?;
         if cancel_queued {
             runs::cancel_under(tx, &link.grant, None)?;
         }

@@ -5,23 +5,22 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use utoipa::ToSchema;
 
 use super::{
     inbound,
-    peers::{actor, announce, check_name_free, link_name, new_peer},
+    peers::{announce, check_name_free, link_name, new_peer},
     protocol::{Invite, LinkStatus, Redeem},
 };
 use crate::{
-    model::{EnvironmentId, GrantId, InteractionMode, Modes, Operation, ProjectId, RuntimeMode, Timestamp},
+    model::{Endpoint, EnvironmentId, GrantId, InteractionMode, Modes, Operation, ProjectId, RuntimeMode, Timestamp},
     service::{
         Code, ReadTx, Refusal, Result, Service, WriteTx,
-        audit::Event,
+        audit::{By, Event, Fact},
         context::digest,
         grants::{
             self, GrantChange, Terms,
-            linked::{self, Endpoint, INBOUND, Inbound},
+            linked::{self, INBOUND, Inbound},
         },
         identity::credentials,
         mailbox::outbox,
@@ -128,7 +127,7 @@ impl Service {
             let (secret, expires_at) =
                 (credentials::generate("invite"), tx.now.checked_add(INVITE_LIFE).unwrap_or(tx.now));
             let digest = digest(secret.expose_secret());
-            Event::by_user("link.invited").detail(json!({ "terms": terms })).record(tx)?;
+            Event::new(&By::User, Fact::LinkInvited { terms: &terms }).record(tx)?;
             tx.db.put(&INVITES, &digest.clone(), &StoredInvite { digest, name, terms, expires_at, redeemed: None })?;
             let (environment, key) = (tx.context.environment.clone(), tx.context.identity.public());
             Ok((Invite { place, environment, key, secret }, expires_at))
@@ -154,15 +153,14 @@ impl Service {
             let name = invite.name.clone().filter(|name| check_name_free(tx.read(), name, Some(&source)).is_ok());
             let peer = new_peer(tx, name.unwrap_or_else(|| source.to_string()), source.clone(), redeem.key)?;
             if let Some(old) = old {
-                grants::revoke(tx, tx.db.need(&GRANTS, &old.grant)?, "user", "a new link took its place")?;
+                grants::revoke(tx, tx.db.need(&GRANTS, &old.grant)?, &By::User, "a new link took its place")?;
                 outbox::drop_collected(tx, &source, u64::MAX, |_| true)?;
             }
             let holder = Holder::Environment(source.clone());
             let terms = grants::checked(tx.read(), &holder, &invite.terms, &GrantChange::default())?;
             let grant = grants::mint(tx, holder, &terms)?.id;
-            Event::by(actor(&source), "link.redeemed")
+            Event::new(&By::Environment(source.clone()), Fact::LinkRedeemed { key: peer.key })
                 .grant(grant.clone())
-                .detail(json!({ "key": peer.key }))
                 .record(tx)?;
             tx.db.put(&INVITES, &invite.digest.clone(), &StoredInvite { redeemed: Some(grant.clone()), ..invite })?;
             tx.db.put(&INBOUND, &source, &Inbound { peer, grant, last_number: 0, cancel_queued: false })?;

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::{
     feedback,
-    peers::{actor, announce, check_identity, check_name_free, link_name, new_peer},
+    peers::{announce, check_identity, check_name_free, link_name, new_peer},
     protocol::{Invite, LinkStatus, MAX_BATCH, Notice, Sync, SyncBacklog},
     remote_handoffs,
 };
@@ -17,7 +16,7 @@ use crate::{
     service::{
         ReadTx, Refusal, Result, Service, WriteTx,
         access::presented::Presented,
-        audit::Event,
+        audit::{By, Event, Fact},
         context::{Context, DomainEvent, input::MAX_NAME_CHARS},
         grants::{
             self, GrantState, Terms, index,
@@ -150,7 +149,7 @@ fn sync_backlog(tx: ReadTx, link: &Outbound, backlog: &Backlog) -> Result<SyncBa
 pub(in crate::service) fn end_expired(tx: &mut WriteTx) -> Result<()> {
     for mut link in linked::all_outbound(tx.read())? {
         if link.ended.is_none() && link.state(tx.read())? == GrantState::Expired {
-            end(tx, &mut link, GrantState::Expired, "server", false)?;
+            end(tx, &mut link, GrantState::Expired, &By::Server, false)?;
         }
     }
     Ok(())
@@ -179,24 +178,23 @@ pub(in crate::service) fn end(
     tx: &mut WriteTx,
     link: &mut Outbound,
     state: GrantState,
-    actor: &str,
+    by: &By,
     cancel_queued: bool,
 ) -> Result<usize> {
     let environment = link.peer.environment.clone();
     if link.ended.is_none() {
         if state == GrantState::Revoked {
             tx.db.put(&REVOKED, &link.grant(tx.context)?.revocation_ids()[0], &tx.now)?;
-            link.revoked.get_or_insert_with(|| Revoked { by: actor.into(), reason: None });
+            link.revoked.get_or_insert_with(|| Revoked { by: by.to_string(), reason: None });
         }
-        let detail = json!({ "linkId": link.peer.id, "environmentId": environment, "state": state });
-        Event::by(actor, "link.ended").detail(detail).record(tx)?;
+        Event::new(by, Fact::LinkEnded { link_id: &link.peer.id, environment_id: &environment, state }).record(tx)?;
         link.ended = Some(state);
     }
     save(tx, link)?;
     let mut cancelled = 0;
     for id in tx.db.scan(&DERIVED, &environment).into_vec()? {
         if state == GrantState::Revoked {
-            grants::revoke(tx, tx.db.need(&GRANTS, &id)?, actor, "its link was revoked")?;
+            grants::revoke(tx, tx.db.need(&GRANTS, &id)?, by, "its link was revoked")?;
         } else if state == GrantState::Expired {
             index::store_end(tx, &id)?;
         }
@@ -209,13 +207,13 @@ pub(in crate::service) fn end(
 /// Brings the link up to date. If its token has changed, each grant's own checks are appended to the new one.
 pub(super) fn follow(tx: &mut WriteTx, link: &mut Outbound, status: &LinkStatus) -> Result<()> {
     let (environment, old) = (link.peer.environment.clone(), link.clone());
-    let actor = actor(&environment);
+    let by = By::Environment(environment.clone());
     if link.ended.is_some() {
         return Ok(());
     }
     if status.state == GrantState::Revoked {
         let reason = status.reason.as_deref().map(|reason| text::clip(reason, MAX_NAME_CHARS).into());
-        link.revoked = Some(Revoked { by: actor.clone(), reason });
+        link.revoked = Some(Revoked { by: by.to_string(), reason });
     }
     if status.state == GrantState::Expired {
         // The two clocks may differ, and the destination's is the one that counts.
@@ -224,13 +222,13 @@ pub(super) fn follow(tx: &mut WriteTx, link: &mut Outbound, status: &LinkStatus)
         link.limits.ends_at = by_limit.map(|end| end.min(tx.now));
     }
     if status.state != GrantState::Active {
-        return end(tx, link, status.state, &actor, status.cancel_queued).map(drop);
+        return end(tx, link, status.state, &by, status.cancel_queued).map(drop);
     }
     let grant = adopt(link, tx.context, status)?;
     if grant.id() != old.grant(tx.context)?.id() {
         // That is a newer link's token. It is the old one that ends.
         *link = old;
-        return end(tx, link, GrantState::Revoked, &actor, false).map(drop);
+        return end(tx, link, GrantState::Revoked, &by, false).map(drop);
     }
     save(tx, link)?;
     if link.projects != old.projects || link.paused != old.paused {
@@ -245,9 +243,7 @@ pub(super) fn follow(tx: &mut WriteTx, link: &mut Outbound, status: &LinkStatus)
     if link.token == old.token {
         return Ok(());
     }
-    Event::by(&actor, "link.changed")
-        .detail(json!({ "linkId": link.peer.id, "terms": Terms::of(grant.scope()) }))
-        .record(tx)?;
+    Event::new(&by, Fact::LinkTermsChanged { link_id: &link.peer.id, terms: Terms::of(grant.scope()) }).record(tx)?;
     for id in tx.db.scan(&DERIVED, &environment).into_vec()? {
         let mut record = tx.db.need(&GRANTS, &id)?;
         let before = grants::verified(tx.read(), &record)?;
@@ -259,12 +255,12 @@ pub(super) fn follow(tx: &mut WriteTx, link: &mut Outbound, status: &LinkStatus)
         let Holder::Remote { first_block, .. } = &mut record.holder else { continue };
         let own: Scope = before.blocks().iter().skip(*first_block).flatten().collect();
         let Ok(token) = link.token.parse::<Token>().and_then(|token| token.attenuate(&own)) else {
-            grants::revoke(tx, record, &actor, "its link's token has no room for another block")?;
+            grants::revoke(tx, record, &by, "its link's token has no room for another block")?;
             continue;
         };
         (*first_block, record.token) = (grant.blocks().len(), token.expose().into());
         index::remove(tx, &record, &before)?;
-        grants::save(tx, &record, &actor, "grant.rebased")?;
+        grants::save(tx, &record, &by, Fact::GrantRebased)?;
     }
     announce(tx, &environment);
     Ok(())
@@ -290,7 +286,7 @@ impl Service {
             let name = check_new(tx.read(), &invite, &name)?;
             let (mut root_keys, mut replaced_root_keys) = Default::default();
             if let Some(mut old) = linked::outbound(tx.read(), &invite.environment)? {
-                end(tx, &mut old, GrantState::Expired, "user", false)?;
+                end(tx, &mut old, GrantState::Expired, &By::User, false)?;
                 tx.db.purge(&DERIVED, &invite.environment, usize::MAX)?;
                 tx.db.purge(&NOTICES, &invite.environment, usize::MAX)?;
                 (root_keys, replaced_root_keys) = (old.root_keys, old.replaced_root_keys);
@@ -308,18 +304,26 @@ impl Service {
                 backlogs: Vec::new(),
                 ended: None,
                 revoked: None,
-                paused: false, limits: Default::default(),
+                paused: false,
+                limits: Default::default(),
                 unsent_revoke: None,
             };
             adopt(&mut link, tx.context, &status)?;
-let grant = link.grant(tx.context)?;
+            let grant = link.grant(tx.context)?;
             if status.state != GrantState::Active || grant.check_live(&tx.read(), tx.now).is_err() {
                 return Err(Refusal::conflict("the link that this invite made has ended; make a new invite"));
             }
-            let detail = json!({
-                "linkId": link.peer.id, "environmentId": link.peer.environment, "key": link.peer.key, "terms": Terms::of(grant.scope()),
-            });
-            Event::by_user("link.added").detail(detail).record(tx)?;
+            let Peer { id, environment, key, .. } = &link.peer;
+            Event::new(
+                &By::User,
+                Fact::LinkAdded {
+                    link_id: id,
+                    environment_id: environment,
+                    key: *key,
+                    terms: Terms::of(grant.scope()),
+                },
+            )
+            .record(tx)?;
             announce(tx, &link.peer.environment);
             save(tx, &link).map(|()| link.peer.id)
         })

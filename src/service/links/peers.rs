@@ -81,8 +81,3 @@ pub(super) fn check_name_free(tx: ReadTx, name: &str, environment: Option<&Envir
     others.retain(|peer| Some(&peer.environment) != environment);
     input::check_unique("link", name, others.iter().map(|peer| (&peer.id, &peer.name)))
 }
-
-/// A linked environment, as the audit log names an actor.
-pub(super) fn actor(environment: &EnvironmentId) -> String {
-    format!("environment:{environment}")
-}

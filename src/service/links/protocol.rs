@@ -9,17 +9,14 @@ use serde_json::Value;
 use crate::{
     grant::PublicKey,
     model::{
-        EnvironmentId, GrantId, HeldReason, ProjectId, RemoteProject, RemoteRun, RemoteThread, RunId, RunStatus,
-        ThreadId, Timestamp,
+        Endpoint, EnvironmentId, GrantId, HeldReason, ProjectId, RemoteProject, RemoteRun, RemoteThread, RunId,
+        RunStatus, ThreadId, Timestamp,
     },
     service::{
         Refusal, Result,
         access::presented::Presented,
         context::input::{self, MAX_NAME_CHARS},
-        grants::{
-            GrantState,
-            linked::{Endpoint, LinkLimits},
-        },
+        grants::{GrantState, linked::LinkLimits},
         mailbox::outbox::OutboxMessage,
     },
 };

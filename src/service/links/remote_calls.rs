@@ -1,7 +1,6 @@
 //! A thread's calls to another environment: what the source checks before one leaves, and what it keeps of a send.
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::{
     remote_handoffs,
@@ -13,7 +12,7 @@ use crate::{
     service::{
         Code, ReadTx, Refusal, Result, WriteTx,
         access::presented::Presented,
-        audit::Event,
+        audit::{By, Event, Fact, MessageDetail},
         context::{Context, counters::Counted, digest},
         grants::linked::{OUTBOUND, Outbound},
         identity::credentials::ThreadCredential,
@@ -201,7 +200,7 @@ impl RemoteCall {
         };
         tx.db.put(&TICKETS, &key, &ticket)?;
         if !again {
-            let event = self.event(tx, "link.send_attempted", message, None)?.correlation(&correlation_id);
+            let event = self.event(tx, |it| Fact::SendAttempted(it), message, None)?.correlation(&correlation_id);
             event.grant(prepared.grants.first().map(|it| it.grant_id.clone())).record_about(tx, &message.text)?;
         }
         Ok(Sending::Recorded { prepared, correlation_id, again })
@@ -235,19 +234,28 @@ impl RemoteCall {
         }
         let sender = self.credential.thread();
         remote_handoffs::add(tx, sender, &self.environment, (&message.to, message.project.clone()), &receipt)?;
-        let event = self.event(tx, "message.send", message, Some(&receipt))?.grant(receipt.grant_id.clone());
+        let event = self.event(tx, |it| Fact::Task(it), message, Some(&receipt))?.grant(receipt.grant_id.clone());
         event.correlation(message.correlation_id.as_deref().unwrap_or_default()).record_about(tx, &message.text)?;
         Retry::keep(message.retry.as_ref(), tx, &receipt)
     }
 
-    fn event(&self, tx: &WriteTx, kind: &str, message: &Outgoing, receipt: Option<&Receipt>) -> Result<Event> {
+    fn event(
+        &self,
+        tx: &WriteTx,
+        fact: fn(MessageDetail) -> Fact,
+        message: &Outgoing,
+        receipt: Option<&Receipt>,
+    ) -> Result<Event> {
         let sender = tx.db.get(&THREADS, self.credential.thread())?;
-        let detail = json!({
-            "messageId": receipt.map(|it| &it.message_id), "runId": receipt.map(|it| &it.run_id),
-            "heldReason": receipt.map(|it| it.held_reason), "senderProjectId": sender.as_ref().map(|it| &it.project),
-            "senderRunId": sender.as_ref().map(|it| &it.active_run),
-        });
-        let event = Event::by_thread(&tx.context.address(self.credential.thread()), kind);
-        Ok(event.thread(Address::new(self.environment.clone(), message.to.clone())).detail(detail))
+        let detail = MessageDetail {
+            message_id: receipt.map(|it| it.message_id.as_str()),
+            run_id: receipt.and_then(|it| it.run_id.as_ref()),
+            held_reason: receipt.and_then(|it| it.held_reason),
+            sender_project_id: sender.as_ref().map(|it| &it.project),
+            sender_run_id: sender.as_ref().and_then(|it| it.active_run.as_ref()),
+            source_grant_id: None,
+        };
+        let event = Event::new(&By::Thread(tx.context.address(self.credential.thread())), fact(detail));
+        Ok(event.thread(Address::new(self.environment.clone(), message.to.clone())))
     }
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use sha2::{Digest, Sha256};
 use utoipa::ToSchema;
 
@@ -13,14 +12,14 @@ use super::{
 };
 use crate::{
     grant::PublicKey,
-    model::{Direction, EnvironmentId, GrantId, RemoteProject, RemoteRun, Revoked, ThreadId, Timestamp},
+    model::{Direction, Endpoint, EnvironmentId, GrantId, RemoteProject, RemoteRun, Revoked, ThreadId, Timestamp},
     service::{
         Code, ReadTx, Refusal, Result, Service,
-        audit::Event,
+        audit::{By, Event, Fact},
         context::preconditions::{IfMatch, Tagged},
         grants::{
             self, GrantState, Terms,
-            linked::{self, Endpoint, INBOUND, OUTBOUND, Peer},
+            linked::{self, INBOUND, OUTBOUND, Peer},
         },
     },
     store::tables::GRANTS,
@@ -167,7 +166,7 @@ impl Service {
                 link.place = Endpoint::new(&address, change.behind_proxy.unwrap_or(link.place.behind_proxy))?;
                 link.peer.name = name;
                 outbound::save(tx, &link)?;
-                Event::by_user("link.changed").detail(json!({ "linkId": id, "place": link.place })).record(tx)?;
+                Event::new(&By::User, Fact::LinkMoved { link_id: &id, place: &link.place }).record(tx)?;
             } else if change.address.is_some() || change.behind_proxy.is_some() {
                 return Err(Refusal::invalid(
                     "an inbound link has no address here; set it on the machine that connects",

@@ -1,7 +1,6 @@
 //! The one way in for a message: from the user, a thread, a link or the server.
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::{
     budgets, handoffs, outbox,
@@ -16,7 +15,7 @@ use crate::{
     service::{
         Result, WriteTx,
         access::{Deliver, Permit, StartThread, presented},
-        audit::Event,
+        audit::{By, Event, Fact, MessageDetail},
         context::{
             input,
             threads::{self, OpenThread},
@@ -225,14 +224,17 @@ fn give_right_to_reply(tx: &mut WriteTx, permit: &Permit<Deliver>) -> Result<()>
 fn record(tx: &mut WriteTx, sender: &Sender, thread: &ThreadId, run: &Run, text: &str) -> Result<()> {
     let message = &run.message;
     let sending = tx.db.get(&THREADS, &sender.address.thread)?.filter(|_| tx.context.is_local(&sender.address));
-    let detail = json!({
-        "messageId": message.id, "runId": run.id, "senderProjectId": sender.project, "heldReason": run.held(),
-        "senderRunId": message.in_reply_to().cloned().or_else(|| sending?.active_run),
-    });
-    Event::by_thread(&sender.address, &format!("message.{}", message.kind()))
+    let detail = MessageDetail {
+        message_id: Some(&message.id),
+        run_id: Some(&run.id),
+        held_reason: run.held(),
+        sender_project_id: Some(&sender.project),
+        sender_run_id: message.in_reply_to().or_else(|| sending.as_ref()?.active_run.as_ref()),
+        source_grant_id: None,
+    };
+    Event::new(&By::Thread(sender.address.clone()), Fact::message(message.kind(), detail))
         .thread(tx.context.address(thread))
         .grant(message.grant().cloned())
         .correlation(&message.correlation_id)
-        .detail(detail)
         .record_about(tx, text)
 }

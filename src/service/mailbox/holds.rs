@@ -1,7 +1,5 @@
 //! Adding and lifting the reasons that hold a queued run. It may start once none is left.
 
-use serde_json::json;
-
 use super::{
     budgets,
     plan::{Candidate, Mailbox, Trigger, plan},
@@ -11,7 +9,7 @@ use crate::{
     model::{HeldReason, Holds, Run, Thread},
     service::{
         ReadTx, Result, WriteTx,
-        audit::Event,
+        audit::{By, Event, Fact},
         context::threads::OpenThread,
         grants::{self, GrantState},
     },
@@ -134,10 +132,12 @@ fn plan_again(
 }
 
 fn record_release(tx: &mut WriteTx, thread: &Thread, run: &Run, lifted: HeldReason) -> Result<()> {
-    Event::by_user("message.released")
-        .thread(tx.context.address(&thread.id))
-        .grant(run.message.grant().cloned())
-        .correlation(&run.message.correlation_id)
-        .detail(json!({ "runId": run.id, "heldReason": lifted, "stillHeld": Vec::from_iter(run.holds().iter()) }))
-        .record(tx)
+    Event::new(
+        &By::User,
+        Fact::Released { run_id: &run.id, held_reason: lifted, still_held: run.holds().iter().collect() },
+    )
+    .thread(tx.context.address(&thread.id))
+    .grant(run.message.grant().cloned())
+    .correlation(&run.message.correlation_id)
+    .record(tx)
 }

@@ -3,14 +3,13 @@
 use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use crate::{
     model::{Body, EnvironmentId, GrantId, RemoteThread, RunId, Source, ThreadId},
     service::{
         ReadTx, Refusal, Result, WriteTx,
         access::{Deliver, Permit},
-        audit::Event,
+        audit::{By, Event, Fact, MessageDetail},
         grants::linked::INBOUND,
     },
     store::{
@@ -101,15 +100,18 @@ pub(super) fn post(
     count(tx, source, &message, 1)?;
     tx.db.put(&OUTBOX, &(source.clone(), message.number), &message)?;
     tx.db.announce(Change::Link(source.clone()));
-    let detail = json!({
-        "messageId": message_id(message.number), "senderProjectId": sender.project, "sourceGrantId": message.grant_id,
-        "senderRunId": message.result_of.as_ref().map(|(run, _)| run),
-    });
-    Event::by_thread(&sender.address, &format!("message.{}", permit.body.kind()))
+    let id = message_id(message.number);
+    let detail = MessageDetail {
+        message_id: Some(&id),
+        sender_project_id: Some(&sender.project),
+        sender_run_id: message.result_of.as_ref().map(|(run, _)| run),
+        source_grant_id: Some(&message.grant_id),
+        ..MessageDetail::default()
+    };
+    Event::new(&By::Thread(sender.address.clone()), Fact::message(permit.body.kind(), detail))
         .thread(permit.to.clone())
         .grant(link.grant)
         .correlation(&message.correlation_id)
-        .detail(detail)
         .record_about(tx, text)?;
     Ok(message.number)
 }

@@ -3,14 +3,13 @@
 use std::{ops::Bound, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::{
     model::{ProjectId, Timestamp, random_suffix},
     service::{
         Code, ReadTx, Refusal, Result, Service, WriteTx,
-        audit::Event,
+        audit::{By, Event, Fact},
         context::{
             digest,
             page::{Page, Paging},
@@ -35,7 +34,11 @@ pub(crate) struct AllowedCommand {
 
 pub(crate) fn forget_project(tx: &mut WriteTx, project: &ProjectId) -> Result<()> {
     for allowed in tx.db.scan(&ALLOWED, project).into_vec()? {
-        record_command(tx, "command.forgotten", &allowed)?;
+        record_command(
+            tx,
+            Fact::CommandForgotten { allowed_command_id: &allowed.id, project_id: &allowed.project_id },
+            &allowed,
+        )?;
     }
     Ok(tx.db.purge(&ALLOWED, project, MAX_ALLOWED_EACH).map(drop)?)
 }
@@ -60,13 +63,16 @@ pub(super) fn add(tx: &mut WriteTx, project: &ProjectId, command: Option<String>
         created_at: tx.now,
     };
     tx.db.put(&ALLOWED, &key, &allowed)?;
-    record_command(tx, "command.allowed", &allowed)
+    record_command(
+        tx,
+        Fact::CommandAllowed { allowed_command_id: &allowed.id, project_id: &allowed.project_id },
+        &allowed,
+    )
 }
 
-fn record_command(tx: &mut WriteTx, kind: &str, allowed: &AllowedCommand) -> Result<()> {
+fn record_command(tx: &mut WriteTx, fact: Fact, allowed: &AllowedCommand) -> Result<()> {
     tx.db.announce(Change::Projects);
-    let detail = json!({ "allowedCommandId": allowed.id, "projectId": allowed.project_id });
-    Event::by_user(kind).detail(detail).record_about(tx, &allowed.command)
+    Event::new(&By::User, fact).record_about(tx, &allowed.command)
 }
 
 /// By project.
@@ -104,7 +110,11 @@ impl Service {
                 || Refusal::new(Code::NotFound, "no allowed command has that id; see `hallpass approval commands`");
             let allowed = found.transpose()?.ok_or_else(missing)?;
             tx.db.remove(&ALLOWED, &(allowed.project_id.clone(), digest(&allowed.command)))?;
-            record_command(tx, "command.forgotten", &allowed)
+            record_command(
+                tx,
+                Fact::CommandForgotten { allowed_command_id: &allowed.id, project_id: &allowed.project_id },
+                &allowed,
+            )
         })
         .await
     }

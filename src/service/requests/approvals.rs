@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use utoipa::ToSchema;
 
 use super::allowed_commands;
@@ -11,7 +10,7 @@ use crate::{
     model::{ActionKind, Message, Phase, ProjectId, Run, RunId, ThreadId, Timestamp, random_suffix, text},
     service::{
         Code, ReadTx, Refusal, Result, Service, WriteTx, access,
-        audit::Event,
+        audit::{ApprovalDetail, By, Event, Fact},
         context::{
             input,
             page::{Page, Paging},
@@ -107,15 +106,15 @@ pub(crate) fn ask(tx: &mut WriteTx, thread: &mut OpenThread, mut run: Run, actio
     if let Some(command) = action.command.as_ref().filter(|_| action.choices.is_empty())
         && let Some(allowed) = allowed_commands::find(tx.read(), &thread.project, command)?
     {
-        let detail = json!({ "allowedCommandId": allowed.id, "runId": run.id });
-        about_run(Event::by("server", "command.used"), tx, &thread.id, &run).detail(detail).record(tx)?;
+        let fact = Fact::CommandUsed { allowed_command_id: &allowed.id, run_id: &run.id };
+        about_run(Event::new(&By::Server, fact), tx, &thread.id, &run).record(tx)?;
         return Ok(None);
     }
     let id = format!("ap_{}", random_suffix());
     let pending =
         Pending { id: id.clone(), thread: thread.id.clone(), run: run.id.clone(), action, created_at: tx.now };
-    let event = Event::by_thread(&tx.context.address(&thread.id), "approval.requested");
-    record(event, tx, &thread.id, &run, &pending)?;
+    let by = By::Thread(tx.context.address(&thread.id));
+    record(tx, &by, |it| Fact::ApprovalRequested(it), &run, &pending)?;
     tx.db.put(&PENDING, &thread.id, &pending)?;
     tx.db.announce(Change::Approval(thread.id.clone(), id.clone()));
     runs::set_phase(tx, thread, &mut run, Phase::Waiting)?;
@@ -132,7 +131,7 @@ pub(crate) fn lapse(tx: &mut WriteTx, thread: &ThreadId, run: &Run) -> Result<()
     tx.db.remove(&ANSWERS, thread)?;
     let Some(pending) = tx.db.get(&PENDING, thread)? else { return Ok(()) };
     tx.db.remove(&PENDING, thread)?;
-    record(Event::by("server", "approval.lapsed"), tx, thread, run, &pending)
+    record(tx, &By::Server, |it| Fact::ApprovalLapsed(it), run, &pending)
 }
 
 fn about_run(event: Event, tx: &WriteTx, thread: &ThreadId, run: &Run) -> Event {
@@ -140,10 +139,10 @@ fn about_run(event: Event, tx: &WriteTx, thread: &ThreadId, run: &Run) -> Event 
     event.thread(tx.context.address(thread)).grant(message.grant().cloned()).correlation(&message.correlation_id)
 }
 
-fn record(event: Event, tx: &mut WriteTx, thread: &ThreadId, run: &Run, pending: &Pending) -> Result<()> {
-    let Pending { id, action, .. } = pending;
-    let detail = json!({ "approvalId": id, "runId": run.id, "kind": action.kind });
-    about_run(event, tx, thread, run).detail(detail).record_about(tx, &action.detail)
+fn record(tx: &mut WriteTx, by: &By, fact: fn(ApprovalDetail) -> Fact, run: &Run, pending: &Pending) -> Result<()> {
+    let Pending { id, thread, action, .. } = pending;
+    let detail = ApprovalDetail { approval_id: id, run_id: &run.id, kind: action.kind };
+    about_run(Event::new(by, fact(detail)), tx, thread, run).record_about(tx, &action.detail)
 }
 
 fn describe(tx: ReadTx, pending: Pending) -> Result<Approval> {
@@ -222,18 +221,18 @@ impl Service {
             let pending = found.transpose()?.ok_or_else(|| not_pending(id))?;
             let answered = runs::while_active(tx, &pending.thread, &pending.run, |tx, thread, mut run| {
                 let approval = of_thread(tx.read(), &thread.id)?;
-                let (decision, event) = match &answer {
-                    Answer::Refuse { .. } => (Decision::Refused, "approval.refused"),
+                let (decision, fact): (_, fn(ApprovalDetail) -> Fact) = match &answer {
+                    Answer::Refuse { .. } => (Decision::Refused, |it| Fact::ApprovalRefused(it)),
                     Answer::Allow { always, choice } => {
                         if *always {
                             allowed_commands::add(tx, &thread.project, pending.action.command.clone())?;
                         }
-                        (Decision::Allowed(chosen(&pending.action, choice.as_deref())?), "approval.allowed")
+                        (Decision::Allowed(chosen(&pending.action, choice.as_deref())?), |it| Fact::ApprovalAllowed(it))
                     }
                 };
                 tx.db.remove(&PENDING, &thread.id)?;
                 tx.db.put(&ANSWERS, &thread.id, &(pending.id.clone(), decision))?;
-                record(Event::by_user(event), tx, &thread.id, &run, &pending)?;
+                record(tx, &By::User, fact, &run, &pending)?;
                 runs::set_phase(tx, thread, &mut run, Phase::Running)?;
                 Ok(approval)
             });

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::{
@@ -12,7 +11,7 @@ use crate::{
     },
     service::{
         Code, ReadTx, Refusal, Result, Service, WriteTx, access,
-        audit::Event,
+        audit::{By, Event, Fact},
         context::{
             input,
             page::{Page, Paging},
@@ -96,8 +95,8 @@ pub(in crate::service) fn create(
         return Err(Refusal::new(Code::LimitReached, message));
     }
     let id = format!("rq_{}", random_suffix());
-    let event = Event::by_thread(&tx.context.address(&thread.id), "grant.requested");
-    event.detail(json!({ "requestId": id, "operations": operations })).record_about(tx, &reason)?;
+    let fact = Fact::GrantRequested { request_id: &id, operations: operations.as_deref() };
+    Event::new(&By::Thread(tx.context.address(&thread.id)), fact).record_about(tx, &reason)?;
     let request =
         Stored { id: id.clone(), thread: thread.id.clone(), projects, operations, reason, created_at: tx.now };
     tx.db.put(&REQUESTS, &id, &request)?;
@@ -217,7 +216,7 @@ impl GrantRequestView {
     /// Closes it, and tells its thread. The message is the server's, so it resets no loop count.
     fn close(&self, tx: &mut WriteTx, event: Event, outcome: &str) -> Result<()> {
         remove(tx, &self.thread_id, &self.id)?;
-        event.thread(tx.context.address(&self.thread_id)).detail(json!({ "requestId": self.id })).record(tx)?;
+        event.thread(tx.context.address(&self.thread_id)).record(tx)?;
         let text = &format!("Your request {} for a grant was {outcome}", self.id);
         mailbox::admit(tx, access::permit_notice(tx, &self.thread_id), Content::new(text)).map(drop)
     }
@@ -242,7 +241,7 @@ impl Service {
                 list(terms.target_project_ids.iter().map(ProjectId::as_str).collect()),
                 list(terms.operations.iter().map(|operation| operation.as_str()).collect()),
             );
-            request.close(tx, Event::by_user("grant.request_approved").grant(record.id.clone()), &outcome)?;
+            request.close(tx, Event::new(&By::User, Fact::RequestApproved { request_id: &request.id }).grant(record.id.clone()), &outcome)?;
             grants::describe_with_token(tx.read(), record)
         })
         .await
@@ -261,7 +260,7 @@ impl Service {
         }
         self.write(move |tx| {
             let request = find(tx.read(), &id)?;
-            request.close(tx, Event::by_user("grant.request_refused"), &outcome)?;
+            request.close(tx, Event::new(&By::User, Fact::RequestRefused { request_id: &request.id }), &outcome)?;
             Ok(request)
         })
         .await

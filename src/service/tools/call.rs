@@ -13,6 +13,7 @@ use super::{
     handoff_cancel::HandoffCancel,
     handoff_list::HandoffList,
     handoff_start::HandoffStart,
+    remote::Transport,
     thread_finish::ThreadFinish,
     thread_inbox::ThreadInbox,
     thread_interrupt::ThreadInterrupt,
@@ -22,7 +23,7 @@ use super::{
     thread_wait::ThreadWait,
     tool::{Definition, Route, Tool},
 };
-use crate::service::{Refusal, Result, Service, access::Caller};
+use crate::service::{Refusal, Result, Service, access::Caller, identity::credentials::ThreadCredential};
 
 pub(crate) const INSTRUCTIONS: &str = "\
 hallpass lets this thread hand work to other agent threads: those in its own project, and those in projects that the \
@@ -80,6 +81,13 @@ macro_rules! tools {
                 match name {
                     $(<$tool>::NAME => arguments::deserialize(arguments).map(Self::$variant),)+
                     _ => Err(Refusal::invalid("there is no such tool")),
+                }
+            }
+
+            /// Answers a thread of this environment, here or across a link.
+            pub async fn route(self, links: &impl Transport, credential: &ThreadCredential, route: Route) -> Result<Answer> {
+                match self {
+                    $(Self::$variant(tool) => answer(&tool.route(links, credential, route).await?),)+
                 }
             }
 

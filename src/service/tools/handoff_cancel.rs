@@ -1,17 +1,22 @@
 //! `handoff_cancel`
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::tool::{Effect, Route, Tool};
+use super::{
+    remote::{Failed, RemoteAnswer, RemoteTool, Transport},
+    tool::{Effect, Route, Tool},
+};
 use crate::{
-    model::{GrantId, RunId, RunStatus, ThreadId},
+    grant::Action,
+    model::{Address, EnvironmentId, GrantId, RunId, RunStatus, ThreadId},
     service::{
         Result, Service,
         access::{Actor, Caller},
-        mailbox,
+        links::remote_calls::RemoteCall,
+        mailbox::{self, answers},
     },
 };
 
@@ -39,7 +44,7 @@ impl Tool for HandoffCancel {
     const NAME: &str = "handoff_cancel";
     const TITLE: &str = "Cancel a hand-off";
     const EFFECT: Effect = Effect::Destructive;
-    const LINK_NAME: Option<&str> = Some("cancel");
+    const LINK_NAME: Option<&str> = Some(Self::WIRE_NAME);
 
     type Output = Cancelled;
 
@@ -51,5 +56,34 @@ impl Tool for HandoffCancel {
             Ok(Cancelled { status: mailbox::cancel(tx, permit)?, run_id, grant_id })
         });
         cancelled.await
+    }
+
+    /// Only the destination knows whether the run has started, so a grant that lists either operation may leave.
+    fn aim(&self) -> Option<(Action, Option<ThreadId>)> {
+        Some((Action::CancelQueued, Some(self.thread_id.clone())))
+    }
+
+    async fn call_remote(&self, links: &impl Transport, remote: &RemoteCall) -> Result<Cancelled, Failed> {
+        let (cancelled, grant) = links.fetch(remote, self, Duration::ZERO).await?;
+        let had_started = cancelled.status == RunStatus::Interrupted;
+        let action = if had_started { Action::Cancel } else { Action::CancelQueued };
+        RemoteCall { action, ..remote.clone() }.count_allowed(links.service(), grant);
+        if had_started {
+            let (caller, run) = (remote.credential.thread().clone(), cancelled.run_id.clone());
+            let asker = Address::new(remote.environment.clone(), self.thread_id.clone());
+            links.service().write(move |tx| answers::withdraw(tx, &caller, &asker, &run)).await?;
+        }
+        Ok(cancelled)
+    }
+}
+
+impl RemoteTool for HandoffCancel {
+    const WIRE_NAME: &str = "cancel";
+    type Answer = Cancelled;
+}
+
+impl RemoteAnswer for Cancelled {
+    fn mark(&mut self, _: &EnvironmentId, _: &EnvironmentId) -> Option<GrantId> {
+        self.grant_id.clone()
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
+    time::Duration,
 };
 
 use futures_util::future::select_all;
@@ -13,16 +14,19 @@ use tokio::time::Instant;
 use super::{
     budget::Budget,
     handoff_rows::{Destinations, HandoffRow, HandoffStatus, Rows},
+    remote::{RemoteAnswer, RemoteTool, Transport},
     thread_list::Unreachable,
     tool::{Effect, Route, Tool, timeout},
 };
 use crate::{
-    model::{Address, RunId, Timestamp, string_enum, text},
+    grant::Action,
+    model::{Address, EnvironmentId, GrantId, RunId, Timestamp, string_enum, text},
     service::{
         Code, ReadTx, Refusal, Result, Service,
         access::{Actor, Caller},
         grants,
-        links::remote_handoffs,
+        identity::credentials::ThreadCredential,
+        links::{remote_calls::RemoteCall, remote_handoffs},
         mailbox::{
             handoffs::{self, Handoff},
             runs,
@@ -84,22 +88,33 @@ impl Tool for HandoffList {
     const NAME: &str = "handoff_list";
     const TITLE: &str = "List or wait for your hand-offs";
     const EFFECT: Effect = Effect::ReadOnly;
-    const LINK_NAME: Option<&str> = Some("handoffs");
+    const LINK_NAME: Option<&str> = Some(Self::WIRE_NAME);
 
     type Output = Handoffs;
 
     async fn call(self, service: &Arc<Service>, caller: Caller, route: Route) -> Result<Handoffs> {
         self.call_with(service, &caller, &route, &()).await
     }
+
+    async fn route(self, links: &impl Transport, credential: &ThreadCredential, route: Route) -> Result<Handoffs> {
+        let linked = Linked {
+            links,
+            credential,
+            grant: route.grant.clone(),
+            text_offset: self.text_offset,
+            counted: Default::default(),
+        };
+        Box::pin(self.call_with(links.service(), &Caller::Thread(credential.clone()), &route, &linked)).await
+    }
 }
 
 impl HandoffList {
     /// For the runs with these ids, as they stand.
-    pub fn of_runs(runs: &[RunId], text_offset: usize) -> Self {
+    fn of_runs(runs: &[RunId], text_offset: usize) -> Self {
         Self { run_ids: runs.iter().map(ToString::to_string).collect(), text_offset, ..Self::default() }
     }
 
-    pub async fn call_with(
+    async fn call_with(
         &self,
         service: &Arc<Service>,
         caller: &Caller,
@@ -276,4 +291,60 @@ fn next_expiry(tx: ReadTx, sender: &Address) -> Result<Option<Timestamp>> {
         expiries.extend(grants::verified(tx, record)?.scope().expires_at());
     }
     Ok(expiries.into_iter().min())
+}
+
+impl RemoteTool for HandoffList {
+    const WIRE_NAME: &str = "handoffs";
+    type Answer = Handoffs;
+}
+
+/// Its rows are marked as they are merged with the source's own record.
+impl RemoteAnswer for Handoffs {
+    fn mark(&mut self, _: &EnvironmentId, _: &EnvironmentId) -> Option<GrantId> {
+        None
+    }
+}
+
+/// The most runs that one call asks about.
+const MAX_RUNS: usize = 100;
+
+/// One `handoff_list` call's way to the environments in which its caller has runs.
+struct Linked<'a, T> {
+    links: &'a T,
+    credential: &'a ThreadCredential,
+    grant: Option<String>,
+    text_offset: usize,
+    /// The environments whose answer was counted for the audit log.
+    counted: parking_lot::Mutex<Vec<EnvironmentId>>,
+}
+
+impl<T: Transport> Destinations for Linked<'_, T> {
+    async fn rows(&self, environment: &EnvironmentId, runs: Vec<RunId>) -> Result<Vec<HandoffRow>> {
+        let (credential, environment, grant) = (self.credential.clone(), environment.clone(), self.grant.clone());
+        let remote = RemoteCall { credential, environment, grant, action: Action::Wait, target: None };
+        let mut rows = Vec::new();
+        for chunk in runs.chunks(MAX_RUNS) {
+            let mut list = HandoffList::of_runs(chunk, self.text_offset);
+            // Every page has a row, so there are no more pages than runs.
+            for _ in chunk {
+                let (page, _) =
+                    self.links.fetch(&remote, &list, Duration::ZERO).await.map_err(|failed| failed.refusal)?;
+                rows.extend(page.handoffs);
+                list.cursor = page.next_cursor;
+                if list.cursor.is_none() {
+                    break;
+                }
+            }
+        }
+        let mut counted = self.counted.lock();
+        if !counted.contains(&remote.environment) {
+            let service = self.links.service();
+            remote.count_allowed(
+                service,
+                service.read(|tx| remote.prepare(tx))?.grants.first().map(|it| it.grant_id.clone()),
+            );
+            counted.push(remote.environment);
+        }
+        Ok(rows)
+    }
 }

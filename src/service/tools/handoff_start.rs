@@ -6,10 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    remote::{Failed, RemoteTool, Transport},
     thread_send,
     tool::{Effect, Route, Tool},
 };
 use crate::{
+    grant::Action,
     model::{Address, EnvironmentId, ProjectId, ThreadId},
     service::{
         Refusal, Result, Service,
@@ -22,6 +24,7 @@ use crate::{
             started::{self, NewWorker},
             workspaces::BranchPrefix,
         },
+        links::remote_calls::{self, Outgoing, RemoteCall},
         mailbox::{self, Receipt, retry::Retry},
     },
 };
@@ -59,7 +62,7 @@ impl Tool for HandoffStart {
     const NAME: &str = "handoff_start";
     const TITLE: &str = "Start a worker";
     const EFFECT: Effect = Effect::Destructive;
-    const LINK_NAME: Option<&str> = Some("start");
+    const LINK_NAME: Option<&str> = Some(Self::WIRE_NAME);
 
     type Output = Receipt;
 
@@ -98,6 +101,30 @@ impl Tool for HandoffStart {
         });
         started.await
     }
+
+    fn aim(&self) -> Option<(Action, Option<ThreadId>)> {
+        Some((Action::start(self.wants_result()), None))
+    }
+
+    async fn call_remote(&self, links: &impl Transport, remote: &RemoteCall) -> Result<Receipt, Failed> {
+        let sender = links.service().address(remote.credential.thread());
+        let ticket = remote_calls::ticket(&sender.thread, self.client_request_id.as_ref());
+        let message = Outgoing {
+            to: Self::remote_thread_id(&sender.environment, &ticket),
+            text: self.message.clone(),
+            correlation_id: self.correlation_id.clone(),
+            retry: self.retry(&sender, &remote.environment),
+            ticket: ticket.clone(),
+            project: Some(self.project_id.clone()),
+            answers: None,
+        };
+        let call = |id| {
+            let mut call = self.clone();
+            (call.client_request_id, call.correlation_id) = (Some(ticket.clone()), Some(id));
+            call
+        };
+        links.send(remote, message, call).await
+    }
 }
 
 impl HandoffStart {
@@ -116,4 +143,9 @@ impl HandoffStart {
     pub fn remote_thread_id(source: &EnvironmentId, ticket: &str) -> ThreadId {
         ThreadId::from_digest(&digest(&format!("{source} {ticket}")))
     }
+}
+
+impl RemoteTool for HandoffStart {
+    const WIRE_NAME: &str = "start";
+    type Answer = Receipt;
 }

@@ -1,5 +1,5 @@
 //! The MCP tools. Each is one file: a struct of arguments, whose doc comments are what a model reads and from which the
-//! schema is derived, and an implementation of `tool::Tool`. `call.rs` lists them.
+//! schema is derived, and an implementation of `tool::Tool`, which also says how it crosses a link. `call.rs` lists them.
 
 mod arguments;
 mod budget;
@@ -12,6 +12,7 @@ pub(crate) mod handoff_cancel;
 pub(crate) mod handoff_list;
 mod handoff_rows;
 pub(crate) mod handoff_start;
+pub(crate) mod remote;
 pub(crate) mod thread_finish;
 pub(crate) mod thread_inbox;
 pub(crate) mod thread_interrupt;
@@ -21,6 +22,6 @@ pub(crate) mod thread_send;
 pub(crate) mod thread_wait;
 mod tool;
 
-pub(crate) use call::{Answer, Call, DEFINITIONS, INSTRUCTIONS, Parsed, answer};
-pub(crate) use handoff_rows::{Destinations, HandoffRow};
-pub(crate) use tool::{Definition, Effect, Route, Tool, timeout};
+pub(crate) use call::{DEFINITIONS, INSTRUCTIONS, Parsed};
+
+pub(crate) use tool::{Definition, Effect};

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::tool::{Effect, Route, Tool};
 use crate::{
+    grant::Action,
     model::{RunId, RunStatus, ThreadId},
     service::{
         Code, Refusal, Result, Service,
@@ -70,5 +71,9 @@ impl Tool for ThreadInterrupt {
             })
         });
         stopped.await
+    }
+
+    fn aim(&self) -> Option<(Action, Option<ThreadId>)> {
+        Some((Action::Interrupt, Some(self.thread_id.clone())))
     }
 }

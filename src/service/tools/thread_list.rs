@@ -1,20 +1,26 @@
 //! `t3_thread_list`
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use futures_util::future::join_all;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
     budget::Budget,
-    tool::{Effect, Route, Tool},
+    remote::{Failed, RemoteAnswer, RemoteTool, Transport},
+    tool::{Effect, Route, Tool, call_where_named},
 };
 use crate::{
+    grant::Action,
     model::{CreatedBy, EnvironmentId, GrantId, Modes, ProjectId, RunId, RunStatus, Thread, ThreadId, Timestamp},
     service::{
-        ReadTx, Refusal, Result, Service,
+        Code, ReadTx, Refusal, Result, Service,
         access::{Actor, Caller, Permit},
+        grants::linked,
         hosts::agent_status::AgentStatus,
+        identity::credentials::ThreadCredential,
+        links::remote_calls::RemoteCall,
     },
     store::tables::{THREADS, THREADS_BY_PROJECT},
 };
@@ -138,12 +144,33 @@ impl Tool for ThreadList {
     const NAME: &str = "t3_thread_list";
     const TITLE: &str = "List threads";
     const EFFECT: Effect = Effect::ReadOnly;
-    const LINK_NAME: Option<&str> = Some("list");
+    const LINK_NAME: Option<&str> = Some(Self::WIRE_NAME);
 
     type Output = Listing;
 
     async fn call(self, service: &Arc<Service>, caller: Caller, route: Route) -> Result<Listing> {
         service.read(|tx| self.all(tx, &caller, &route)).map(|listing| self.page(listing))
+    }
+
+    fn aim(&self) -> Option<(Action, Option<ThreadId>)> {
+        Some((Action::List, None))
+    }
+
+    async fn call_remote(&self, links: &impl Transport, remote: &RemoteCall) -> Result<Listing, Failed> {
+        let (listing, grant) = links.fetch(remote, self, Duration::ZERO).await?;
+        remote.count_allowed(links.service(), grant);
+        let first = Self { cursor: 0, ..self.clone() }.page(listing);
+        let next = self.cursor.saturating_add(first.threads.len());
+        let next_cursor = (next < first.total && !first.threads.is_empty()).then_some(next);
+        Ok(Listing { current_thread_id: remote.credential.thread().clone(), next_cursor, ..first })
+    }
+
+    async fn route(self, links: &impl Transport, credential: &ThreadCredential, route: Route) -> Result<Listing> {
+        if route.environment.is_none() && self.project_id.is_none() {
+            Box::pin(list_everywhere(links, credential, &route, &self)).await
+        } else {
+            call_where_named(self, links, credential, route).await
+        }
     }
 }
 
@@ -196,4 +223,76 @@ impl ThreadList {
         let next = self.cursor.saturating_add(threads.len());
         Listing { next_cursor: (next < listing.total && !threads.is_empty()).then_some(next), threads, ..listing }
     }
+}
+
+impl RemoteTool for ThreadList {
+    const WIRE_NAME: &str = "list";
+    type Answer = Listing;
+}
+
+impl RemoteAnswer for Listing {
+    fn mark(&mut self, _: &EnvironmentId, there: &EnvironmentId) -> Option<GrantId> {
+        self.threads.iter_mut().for_each(|thread| thread.environment_id = Some(there.clone()));
+        self.unreachable_environments.clear();
+        self.grant_id.clone()
+    }
+}
+
+/// Pages of one environment's threads that go into a list of all.
+const MAX_PAGES: usize = 50;
+
+/// One environment's threads, as many as the page could need.
+async fn list_in(links: &impl Transport, remote: &RemoteCall, list: &ThreadList) -> Result<Listing> {
+    let fetch = async |cursor| {
+        let page = ThreadList { cursor, limit: Some(usize::MAX), ..list.clone() };
+        links.fetch(remote, &page, Duration::ZERO).await.map(|(listing, _)| listing).map_err(|failed| failed.refusal)
+    };
+    let mut all = fetch(0).await?;
+    for _ in 1..MAX_PAGES {
+        let Some(next) = all.next_cursor.filter(|_| all.threads.len() < list.cursor.saturating_add(list.page_size()))
+        else {
+            break;
+        };
+        let mut more = fetch(next).await?;
+        all.threads.append(&mut more.threads);
+        all.next_cursor = more.next_cursor;
+    }
+    remote.count_allowed(links.service(), all.grant_id.clone());
+    Ok(all)
+}
+
+/// The threads here and in every environment that answers.
+async fn list_everywhere(
+    links: &impl Transport,
+    credential: &ThreadCredential,
+    route: &Route,
+    list: &ThreadList,
+) -> Result<Listing> {
+    let caller = &Caller::Thread(credential.clone());
+    let to = |environment| RemoteCall {
+        credential: credential.clone(),
+        environment,
+        grant: route.grant.clone(),
+        action: Action::List,
+        target: None,
+    };
+    let (mut all, remotes) = links.service().read(|tx| {
+        let remotes = linked::all_outbound(tx)?.into_iter().map(|link| (link.peer.name, to(link.peer.environment)));
+        Ok((list.all(tx, caller, route)?, Vec::from_iter(remotes.filter(|(_, remote)| remote.prepare(tx).is_ok()))))
+    })?;
+    let answers = join_all(remotes.iter().map(|(_, remote)| list_in(links, remote, list))).await;
+    for ((name, remote), answer) in remotes.into_iter().zip(answers) {
+        match answer {
+            Ok(mut listing) => {
+                all.total = all.total.saturating_add(listing.total);
+                all.grant_id = all.grant_id.or(listing.grant_id);
+                all.threads.append(&mut listing.threads);
+            }
+            Err(ended) if matches!(ended.code, Code::GrantRevoked | Code::GrantExpired) => {}
+            Err(why) => {
+                all.unreachable_environments.push(Unreachable { environment_id: remote.environment, name, why })
+            }
+        }
+    }
+    Ok(list.page(all))
 }

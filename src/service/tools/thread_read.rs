@@ -1,20 +1,25 @@
 //! `t3_thread_read`
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
     budget::Budget,
+    remote::{Failed, RemoteAnswer, RemoteTool, Transport},
     thread_list::{self, Listed},
     tool::{Effect, Route, Tool},
 };
 use crate::{
-    model::{GrantId, HeldReason, Item, ItemType, Run, RunId, RunStatus, ThreadId, Timestamp, string_enum},
+    grant::Action,
+    model::{
+        EnvironmentId, GrantId, HeldReason, Item, ItemType, Run, RunId, RunStatus, ThreadId, Timestamp, string_enum,
+    },
     service::{
         ReadTx, Refusal, Result, Service,
         access::{Actor, Caller, Permit, ReadThread},
+        links::remote_calls::RemoteCall,
         mailbox::timeline::{self, ItemView},
     },
     store::tables::{ITEMS, RUNS},
@@ -121,7 +126,7 @@ impl Tool for ThreadRead {
     const NAME: &str = "t3_thread_read";
     const TITLE: &str = "Read a thread";
     const EFFECT: Effect = Effect::ReadOnly;
-    const LINK_NAME: Option<&str> = Some("read");
+    const LINK_NAME: Option<&str> = Some(Self::WIRE_NAME);
 
     type Output = Reading;
 
@@ -150,6 +155,16 @@ impl Tool for ThreadRead {
                 grant_id: permit.callers_grant_id(),
             })
         })
+    }
+
+    fn aim(&self) -> Option<(Action, Option<ThreadId>)> {
+        Some((Action::Read, Some(self.thread_id.clone())))
+    }
+
+    async fn call_remote(&self, links: &impl Transport, remote: &RemoteCall) -> Result<Reading, Failed> {
+        let (reading, grant) = links.fetch(remote, self, Duration::ZERO).await?;
+        remote.count_allowed(links.service(), grant);
+        Ok(reading)
     }
 }
 
@@ -197,5 +212,23 @@ impl ThreadRead {
             }
         }
         Ok((items, false))
+    }
+}
+
+impl RemoteTool for ThreadRead {
+    const WIRE_NAME: &str = "read";
+    type Answer = Reading;
+}
+
+impl RemoteAnswer for Reading {
+    fn mark(&mut self, here: &EnvironmentId, there: &EnvironmentId) -> Option<GrantId> {
+        self.thread.listed.environment_id = Some(there.clone());
+        for from in
+            self.items.iter_mut().map(|item| &mut item.provenance).filter(|from| from.sender_thread_id.is_some())
+        {
+            from.sender_environment_id =
+                from.sender_environment_id.take().or_else(|| Some(there.clone())).filter(|id| id != here);
+        }
+        self.grant_id.clone()
     }
 }

@@ -5,8 +5,12 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::tool::{Effect, Route, Tool};
+use super::{
+    remote::{Failed, RemoteTool, Transport},
+    tool::{Effect, Route, Tool},
+};
 use crate::{
+    grant::Action,
     model::{Address, Host, RunStatus, SendMode, ThreadId},
     service::{
         ReadTx, Result, Service, WriteTx,
@@ -16,6 +20,7 @@ use crate::{
             questions, threads,
         },
         dispatch,
+        links::remote_calls::{self, Outgoing, RemoteCall},
         mailbox::{self, Content, Delivery, Receipt, answers, retry::Retry, runs},
     },
 };
@@ -52,7 +57,7 @@ impl Tool for ThreadSend {
     const NAME: &str = "t3_thread_send";
     const TITLE: &str = "Send a message to a thread";
     const EFFECT: Effect = Effect::Destructive;
-    const LINK_NAME: Option<&str> = Some("send");
+    const LINK_NAME: Option<&str> = Some(Self::WIRE_NAME);
 
     type Output = Receipt;
 
@@ -75,6 +80,34 @@ impl Tool for ThreadSend {
             })
         });
         sent.await
+    }
+
+    fn aim(&self) -> Option<(Action, Option<ThreadId>)> {
+        Some((Action::send(self.mode, self.reply_when_done), Some(self.thread_id.clone())))
+    }
+
+    async fn call_remote(&self, links: &impl Transport, remote: &RemoteCall) -> Result<Receipt, Failed> {
+        let (sender, target) =
+            (remote.credential.thread(), Address::new(remote.environment.clone(), self.thread_id.clone()));
+        let ticket = remote_calls::ticket(sender, self.client_request_id.as_ref());
+        let question = self
+            .answers_run_id
+            .as_ref()
+            .map(|id| links.service().read(|tx| mailbox::questions::remote_ids(tx, sender, &target, id)));
+        let (answers, id_there) = question.transpose()?.unzip();
+        let send = ThreadSend { answers_run_id: id_there.map(|id| id.to_string()), ..self.clone() };
+        let message = Outgoing {
+            project: None,
+            answers,
+            retry: send.retry(&links.service().address(sender), &target),
+            to: target.thread,
+            text: send.message.clone(),
+            correlation_id: send.correlation_id.clone(),
+            ticket: ticket.clone(),
+        };
+        let call =
+            |id| ThreadSend { client_request_id: Some(ticket.clone()), correlation_id: Some(id), ..send.clone() };
+        links.send(remote, message, call).await
     }
 }
 
@@ -110,4 +143,9 @@ pub(super) fn start_if_idle(tx: &mut WriteTx, mut receipt: Receipt) -> Result<Re
         }
     }
     Ok(receipt)
+}
+
+impl RemoteTool for ThreadSend {
+    const WIRE_NAME: &str = "send";
+    type Answer = Receipt;
 }

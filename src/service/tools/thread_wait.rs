@@ -1,6 +1,6 @@
 //! `t3_thread_wait`. A wait is woken by commits and by its grant's expiry, and is then authorized again.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,15 +8,18 @@ use tokio::time::Instant;
 
 use super::{
     budget::Budget,
+    remote::{Failed, RemoteAnswer, RemoteTool, Transport},
     tool::{Effect, Route, Tool, timeout},
 };
 use crate::{
+    grant::Action,
     model::{Address, EnvironmentId, GrantId, HeldReason, Host, Run, RunId, RunStatus, Thread, ThreadId, Timestamp},
     service::{
-        ReadTx, Result, Service,
+        ReadTx, Refusal, Result, Service,
         access::{Actor, Caller, Permit, WaitForRun},
         context::Context,
         hosts::agent_status::AgentStatus,
+        links::remote_calls::RemoteCall,
         mailbox::{
             questions::{self, OpenQuestion},
             results::{self, Shown},
@@ -78,7 +81,7 @@ impl Tool for ThreadWait {
     const NAME: &str = "t3_thread_wait";
     const TITLE: &str = "Wait for a run";
     const EFFECT: Effect = Effect::ReadOnly;
-    const LINK_NAME: Option<&str> = Some("wait");
+    const LINK_NAME: Option<&str> = Some(Self::WIRE_NAME);
 
     type Output = Waited;
 
@@ -120,6 +123,16 @@ impl Tool for ThreadWait {
                 Some((watch, _)) => service.sleep(watch.changed(), deadline, expiry).await?,
             }
         }
+    }
+
+    fn aim(&self) -> Option<(Action, Option<ThreadId>)> {
+        Some((Action::Wait, Some(self.thread_id.clone())))
+    }
+
+    async fn call_remote(&self, links: &impl Transport, remote: &RemoteCall) -> Result<Waited, Failed> {
+        let waited = wait_remotely(links, remote, self.clone()).await?;
+        remote.count_allowed(links.service(), waited.grant_id.clone());
+        Ok(waited)
     }
 }
 
@@ -218,4 +231,56 @@ fn report(tx: ReadTx, actor: &Actor, permit: &Permit<WaitForRun>, run: Option<&R
         Shown::Nothing => {}
     }
     Ok(waited)
+}
+
+impl RemoteTool for ThreadWait {
+    const WIRE_NAME: &str = "wait";
+    type Answer = Waited;
+}
+
+impl RemoteAnswer for Waited {
+    fn mark(&mut self, _: &EnvironmentId, there: &EnvironmentId) -> Option<GrantId> {
+        self.environment_id = Some(there.clone());
+        self.grant_id.clone()
+    }
+}
+
+/// A long wait goes as several short ones, so that a dead network shows within seconds.
+const WAIT_SLICE: Duration = Duration::from_secs(3);
+
+async fn wait_remotely(links: &impl Transport, remote: &RemoteCall, mut wait: ThreadWait) -> Result<Waited, Failed> {
+    let (service, caller) = (links.service(), remote.credential.thread());
+    let (deadline, target) =
+        (Instant::now() + timeout(wait.timeout_ms), Address::new(remote.environment.clone(), wait.thread_id.clone()));
+    let (_blocked, mut watch) =
+        (service.block_on_thread(&Caller::Thread(remote.credential.clone()))?, service.store.watch(caller));
+    // The run's question comes by a sync, and so into the caller's own queue. The first look finds out which run it is.
+    let (mut waited, _) = links
+        .fetch(remote, &ThreadWait { timeout_ms: Some(0), continued: false, ..wait.clone() }, Duration::ZERO)
+        .await?;
+    (wait.run_id, wait.continued) = (waited.run_id.as_ref().map(ToString::to_string), true);
+    let mut is_last = false;
+    loop {
+        service.read(|tx| waited.add_question(tx, caller, &target, wait.text_offset))?;
+        let left = deadline.saturating_duration_since(Instant::now());
+        if !waited.timed_out || left.is_zero() || is_last {
+            return Ok(waited);
+        }
+        let (slice, began) = (left.min(WAIT_SLICE), Instant::now());
+        wait.timeout_ms = u64::try_from(slice.as_millis()).ok();
+        let asked = async {
+            let Some(run) = &waited.run_id else { return std::future::pending().await };
+            while service.read(|tx| questions::asked_in(tx, caller, &target, run))?.is_none() {
+                watch.changed().await;
+            }
+            Ok::<_, Refusal>(())
+        };
+        tokio::select! {
+            fetched = links.fetch(remote, &wait, slice) => {
+                // A destination that says "timed out" early is not asked again and again.
+                (waited, is_last) = (fetched?.0, left <= WAIT_SLICE || began.elapsed() < slice / 2);
+            }
+            asked = asked => asked?,
+        }
+    }
 }

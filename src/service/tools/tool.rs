@@ -5,10 +5,20 @@ use std::{sync::Arc, time::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::arguments::Schema;
+use super::{
+    arguments::Schema,
+    remote::{Failed, Transport},
+};
 use crate::{
+    grant::{Action, Target},
     model::{Address, EnvironmentId, ThreadId},
-    service::{Result, Service, access::Caller, context::Context},
+    service::{
+        ReadTx, Refusal, Result, Service,
+        access::{Actor, Caller},
+        context::Context,
+        identity::credentials::ThreadCredential,
+        links::remote_calls::RemoteCall,
+    },
 };
 
 const DEFAULT_TIMEOUT_MS: u64 = 25_000;
@@ -30,14 +40,14 @@ pub(crate) enum Effect {
 }
 
 /// A tool's arguments.
-pub(crate) trait Tool: DeserializeOwned + JsonSchema {
+pub(crate) trait Tool: DeserializeOwned + JsonSchema + Send + Sync {
     const NAME: &str;
     const TITLE: &str;
     const EFFECT: Effect;
     /// Its name in the link protocol, if it can cross a link. It then takes the arguments of [`Route`] too.
     const LINK_NAME: Option<&str> = None;
 
-    type Output: Serialize;
+    type Output: Serialize + Send;
 
     /// Answers from what this environment holds.
     fn call(
@@ -46,6 +56,68 @@ pub(crate) trait Tool: DeserializeOwned + JsonSchema {
         caller: Caller,
         route: Route,
     ) -> impl Future<Output = Result<Self::Output>> + Send;
+
+    /// For a tool that can cross a link: what it asks for, and of which thread.
+    fn aim(&self) -> Option<(Action, Option<ThreadId>)> {
+        None
+    }
+
+    /// Has another environment answer. By default no grant allows that, and `prepare` says why.
+    fn call_remote(
+        &self,
+        links: &impl Transport,
+        remote: &RemoteCall,
+    ) -> impl Future<Output = Result<Self::Output, Failed>> + Send {
+        let refusal = links.service().read(|tx| remote.prepare(tx)).err();
+        std::future::ready(Err(refusal.unwrap_or_else(Refusal::no_such_thread).into()))
+    }
+
+    /// Answers a thread of this environment. A tool that gathers from several environments replaces this.
+    fn route(
+        self,
+        links: &impl Transport,
+        credential: &ThreadCredential,
+        route: Route,
+    ) -> impl Future<Output = Result<Self::Output>> + Send {
+        call_where_named(self, links, credential, route)
+    }
+}
+
+/// Answers a call here, or across the link that `route` names.
+pub(super) async fn call_where_named<T: Tool>(
+    tool: T,
+    links: &impl Transport,
+    credential: &ThreadCredential,
+    route: Route,
+) -> Result<T::Output> {
+    let (service, caller) = (links.service(), Caller::Thread(credential.clone()));
+    let elsewhere = route.environment.clone().filter(|environment| *environment != service.environment);
+    let (Some(environment), Some((action, target))) = (elsewhere, tool.aim()) else {
+        return tool.call(service, caller, route).await;
+    };
+    let remote = RemoteCall { credential: credential.clone(), environment, grant: route.grant.clone(), action, target };
+    if !service.read(|tx| remote.is_granted(tx))? {
+        return tool.call(service, caller, route).await;
+    }
+    // Boxed, so that a local call does not carry a remote one's state.
+    let Failed { refusal, maybe_done } = match Box::pin(tool.call_remote(links, &remote)).await {
+        Ok(answer) => return Ok(answer),
+        Err(failed) => failed,
+    };
+    // With links both ways, a right to reply comes after the caller's own grants.
+    if let Some(thread) = remote.target.as_ref().filter(|_| action.delivers() && !maybe_done) {
+        let target = Target::Unknown(route.to(service, thread));
+        let may_reply = |tx: ReadTx| {
+            Ok(Actor::reading(tx, &caller, route.grant.as_deref())?.request(action, target).decide(tx).is_ok())
+        };
+        if service.read(may_reply)? {
+            return tool.call(service, caller, route).await;
+        }
+    }
+    service.read(|tx| {
+        remote.count_refused(tx, refusal.code)?;
+        Err(remote.name_causes(tx, refusal))
+    })
 }
 
 /// Where a call goes, and under which grant.
