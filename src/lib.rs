@@ -18,6 +18,8 @@ mod cli;
 #[cfg(feature = "server")]
 mod http;
 #[cfg(feature = "server")]
+mod kernel;
+#[cfg(feature = "server")]
 mod link;
 #[cfg(feature = "server")]
 mod review;
@@ -25,8 +27,6 @@ mod review;
 mod sandbox;
 #[cfg(feature = "server")]
 mod service;
-#[cfg(feature = "server")]
-mod store;
 #[cfg(feature = "server")]
 mod t3;
 
@@ -36,3 +36,8 @@ mod t3;
 pub fn main() -> std::process::ExitCode {
     sandbox::run_helper().unwrap_or_else(cli::main)
 }
+
+// Code that must not compile. `tests/core/forbidden.rs` checks that it does not, and why.
+#[cfg(forbidden)]
+#[path = "../tests/forbidden/cases.rs"]
+mod forbidden;

@@ -9,8 +9,9 @@ use serde_json::json;
 
 use super::names::SERVER_NAME;
 use crate::{
+    kernel::Code,
     model::{ActionKind, text},
-    service::{Code, requests::approvals::Action},
+    service::requests::approvals::Action,
 };
 
 /// The most characters of a command, an edit or a tool's input that are kept.

@@ -6,8 +6,8 @@ use tokio::time::Instant;
 
 use super::{instance::Agent, recorder::Recorder, runner::Runner, session::Event, workspace};
 use crate::{
+    kernel::{Result, mailbox::results},
     model::Address,
-    service::{Result, mailbox::results},
 };
 
 /// Outside a turn nothing marks the end of an answer, so a pause of this length does.
@@ -67,7 +67,7 @@ impl LastRun {
         let answer = answer.filter(|_| !self.is_ambiguous);
         if answer.is_some() || self.recorder.transcript.has_changes() {
             let written = self.recorder.write_late(move |tx, thread, run| {
-                answer.map_or(Ok(()), |answer| results::send_follow_up(tx, thread, run, &answer))
+                answer.map_or(Ok(()), |answer| results::send_follow_up(tx, thread, &run.id, &answer))
             });
             written.await?;
         }

@@ -16,14 +16,13 @@ use super::{
     table::Place,
 };
 use crate::{
-    model::{FailureKind, ThreadId},
-    sandbox::{Mounted, Sandbox},
-    service::{
+    kernel::{
         context::agent_config::{AgentConfig, BuiltIn, Profile},
-        hosts::failures::Failure,
-        hosts::managed::Conversation,
         identity::credentials::Lease,
     },
+    model::{FailureKind, ThreadId},
+    sandbox::{Mounted, Sandbox},
+    service::hosts::{failures::Failure, managed::Conversation},
 };
 
 pub(super) struct Agent {
@@ -45,7 +44,7 @@ impl Agent {
         boundary: Boundary,
         earlier: Option<String>,
     ) -> Result<Self, Failure> {
-        let lease = runner.service.lend_credential(thread);
+        let lease = runner.service.lend_credential(runner.server, thread);
         let launch = Launch::for_thread(runner, thread, name, &boundary, earlier.clone(), lease.token.expose_secret());
         let mut launch = launch.map_err(cannot_start)?;
         let (data_dir, built_in, mounted) = (launch.data_dir.clone(), launch.built_in, launch.mounted.take());

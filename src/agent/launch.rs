@@ -12,9 +12,9 @@ use super::{
     workspace::Folders,
 };
 use crate::{
+    kernel::context::agent_config::{BuiltIn, Profile},
     model::{InteractionMode, Project, ProjectId, SandboxSettings, Thread, ThreadId},
     sandbox::{self, Access, Mounted, Sandbox, THREAD_VARIABLE, paths},
-    service::context::agent_config::{BuiltIn, Profile},
     service::hosts::own_rules,
 };
 

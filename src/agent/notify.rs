@@ -11,15 +11,17 @@ use tokio::{
 
 use super::{process::Process, runner::Runner};
 use crate::{
-    model::{Run, ThreadId, text},
-    service::{
+    kernel::{
         ReadTx, Result,
         context::{agent_config::CommandLine, threads},
-        hosts::agent_status::AgentStatus,
         mailbox::timeline,
+        store::{Change, tables},
+    },
+    model::{Run, ThreadId, text},
+    service::{
+        hosts::agent_status::AgentStatus,
         requests::{approvals, grant_requests},
     },
-    store::{Change, tables},
 };
 
 /// Events that may wait for the command, which runs once at a time. More are dropped, and logged.

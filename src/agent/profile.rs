@@ -10,10 +10,9 @@ use serde_json::{Map, Value, json};
 
 use super::names::{SERVER_NAME, TOKEN_VARIABLE};
 use crate::{
+    kernel::{context::agent_config::BuiltIn, store::Folder},
     model::random_suffix,
     sandbox::{PROFILES, paths},
-    service::context::agent_config::BuiltIn,
-    store::Folder,
 };
 
 /// An administrator's rule outranks the user's and the project's.

@@ -4,46 +4,50 @@ use std::sync::Arc;
 
 use super::{
     instance::Agent,
+    runner::Runner,
     table::{self, Verdict},
     transcript::Transcript,
 };
 use crate::{
+    kernel::{
+        ReadTx, Result, Server, Service, WriteTx,
+        context::{agent_config::BuiltIn, threads::OpenThread},
+        mailbox::{activity, runs, timeline},
+        store::{Change, tables},
+    },
     model::{ActionKind, AgentEvent, InteractionMode, ItemType, Run, RunId, RunStatus, Thread, ThreadId, text},
     service::{
-        ReadTx, Result, Service, WriteTx,
-        context::{
-            agent_config::BuiltIn,
-            threads::{self, OpenThread},
-        },
         hosts::{
             failures::{self, Failure},
             managed,
         },
-        mailbox::{activity, runs, timeline},
         requests::approvals::Action,
-    },
-    store::{
-        Change,
-        tables::{self, THREADS},
     },
 };
 
 pub(super) struct Recorder {
     pub service: Arc<Service>,
+    server: Server,
     pub thread: ThreadId,
     run: RunId,
     pub transcript: Transcript,
 }
 
 impl Recorder {
-    pub fn new(service: &Arc<Service>, thread: &ThreadId, run: RunId) -> Self {
-        Self { service: Arc::clone(service), thread: thread.clone(), run, transcript: Transcript::default() }
+    pub fn new(runner: &Runner, thread: &ThreadId, run: RunId) -> Self {
+        Self {
+            service: Arc::clone(&runner.service),
+            server: runner.server,
+            thread: thread.clone(),
+            run,
+            transcript: Transcript::default(),
+        }
     }
 
     /// None once the run has ended.
     pub fn read<T>(&self, work: impl FnOnce(ReadTx, Thread, Run) -> Result<T>) -> Result<Option<T>> {
         self.service.read(|tx| {
-            let Some(thread) = tx.db.get(&THREADS, &self.thread)? else { return Ok(None) };
+            let Some(thread) = tx.db.thread(&self.thread)? else { return Ok(None) };
             let goes_on = |run: &Run| run.id == self.run && !tx.context.unstored_interrupts.lock().contains(&run.id);
             runs::active(tx, &thread)?.filter(goes_on).map(|run| work(tx, thread, run)).transpose()
         })
@@ -75,17 +79,17 @@ impl Recorder {
         work: impl FnOnce(&mut WriteTx, &mut OpenThread, Run) -> Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
         let (id, run, changes) = (self.thread.clone(), self.run.clone(), self.transcript.take_changes());
-        let effects = self.transcript.take_effects();
+        let (effects, server) = (self.transcript.take_effects(), self.server);
         let written = self.service.write(move |tx| {
             let run = tables::run(tx.read().db, &id, &run)?.filter(applies);
-            let (true, Some(run)) = (tx.db.has(&THREADS, &id)?, run) else { return Ok(None) };
-            threads::update(tx, &id, |tx, thread| {
+            let (true, Some(run)) = (tx.db.has_thread(&id)?, run) else { return Ok(None) };
+            tx.with_thread(server, &id, |tx, thread| {
                 let mut positions = Vec::new();
                 for change in changes {
                     positions.push((change.index, timeline::record(tx, thread, &run, change.position, change.entry)?));
                 }
                 for effect in effects {
-                    activity::add(tx, &id, &run, &effect.files, effect.command.as_deref())?;
+                    activity::add(tx, thread, &run, &effect.files, effect.command.as_deref())?;
                 }
                 Ok(Some((positions, work(tx, thread, run)?)))
             })
@@ -101,7 +105,7 @@ impl Recorder {
             if matches!(event, AgentEvent::SilentSince(_)) {
                 tx.db.announce(Change::Stalled(thread.id.clone(), run.id));
             }
-            thread.agent_state.apply(event);
+            thread.apply(event);
             Ok(())
         });
         written.await.map(drop)
@@ -146,7 +150,7 @@ impl Recorder {
         if unasked.is_empty() {
             return Ok(None);
         }
-        let Some(thread) = self.service.read(|tx| Ok(tx.db.get(&THREADS, &self.thread)?))? else { return Ok(None) };
+        let Some(thread) = self.service.read(|tx| Ok(tx.db.thread(&self.thread)?))? else { return Ok(None) };
         let forbidden = |action: &Action| table::decide(thread.modes.own(), action, &agent.place()) != Verdict::Allow;
         let Some(action) = unasked.into_iter().find(forbidden) else { return Ok(None) };
         let planning = thread.modes.own().interaction == InteractionMode::Plan;

@@ -12,12 +12,9 @@ use super::{
     transcript::Transcript,
 };
 use crate::{
+    kernel::{Result, mailbox::runs},
     model::{AgentEvent, AgentState, InteractionMode, Modes, Phase, WaitingFor},
-    service::{
-        Result,
-        mailbox::runs,
-        requests::approvals::{self, Action, Decision},
-    },
+    service::requests::approvals::{self, Action, Decision},
 };
 
 /// Requests past this many at once are refused.
@@ -140,9 +137,9 @@ fn why_refused(modes: Modes) -> &'static str {
 
 /// Takes back the approval that the user has yet to answer.
 async fn withdraw(recorder: &mut Recorder) -> Result<()> {
-    let written = recorder.write(|tx, thread, mut run| {
+    let written = recorder.write(|tx, thread, run| {
         approvals::lapse(tx, &thread.id, &run)?;
-        runs::set_phase(tx, thread, &mut run, Phase::Running)
+        runs::set_phase(tx, thread, Phase::Running)
     });
     written.await.map(drop)
 }

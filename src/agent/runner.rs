@@ -5,14 +5,14 @@ use std::{collections::HashSet, sync::Arc};
 use tokio::sync::{Semaphore, broadcast};
 
 use crate::{
+    kernel::{Server, Service, store::Change},
     model::Project,
     sandbox::{Host, git::leftovers::Leftovers},
-    service::Service,
-    store::{Change, tables::PROJECTS},
 };
 
 pub(super) struct Runner {
     pub service: Arc<Service>,
+    pub server: Server,
     pub mcp_url: String,
     /// One permit for each process that may stay up while idle. Real agents take hundreds of megabytes each.
     pub idle_slots: Semaphore,
@@ -21,16 +21,16 @@ pub(super) struct Runner {
 }
 
 impl Runner {
-    pub fn new(service: Arc<Service>, url: String) -> Self {
+    pub fn new(service: Arc<Service>, server: Server, url: String) -> Self {
         let config = &service.config.agents;
         let slots = || Semaphore::new(config.max_working.get().min(Semaphore::MAX_PERMITS));
         let (idle_slots, background_slots) = (slots(), slots());
-        Self { service, mcp_url: url + "/mcp", idle_slots, background_slots }
+        Self { service, server, mcp_url: url + "/mcp", idle_slots, background_slots }
     }
 
     /// The machine as sandboxes see it now, and the projects that it was made with.
     pub fn host(&self) -> anyhow::Result<(Host, Vec<Project>)> {
-        let projects = self.service.read(|tx| Ok(tx.db.all(&PROJECTS).into_vec()?))?;
+        let projects = self.service.read(|tx| Ok(tx.db.projects().into_vec()?))?;
         Ok((
             Host::new(self.service.folder.path(), &projects, &self.mcp_url)?
                 .confining(self.service.config.agents.confine),

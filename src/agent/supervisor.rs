@@ -9,18 +9,18 @@ use tokio::{
 
 use super::{notify, runner::Runner, worker};
 use crate::{
+    kernel::{Server, Service, store::Change},
     model::ThreadId,
-    service::{Service, hosts::workspaces::TO_SETTLE},
-    store::{Change, tables::WORKING},
+    service::hosts::{slots::WORKING, workspaces::TO_SETTLE},
 };
 
 /// Past this, the watchdogs end what is left.
 const STOP_WITHIN: Duration = Duration::from_secs(3);
 
 /// Returns the task that runs agents until the server stops.
-pub(crate) fn run(service: Arc<Service>, url: String) -> impl Future<Output = ()> {
+pub(crate) fn run(service: Arc<Service>, server: Server, url: String) -> impl Future<Output = ()> {
     let (changes, project_changes) = (service.store.changes(), service.store.changes());
-    let runner = Arc::new(Runner::new(service, url));
+    let runner = Arc::new(Runner::new(service, server, url));
     let (notify, publish) = (notify::start(&runner), Arc::clone(&runner).publish_projects(project_changes));
     async move {
         let mut workers = Workers { runner: Arc::clone(&runner), tasks: JoinSet::new(), threads: HashMap::new() };

@@ -11,8 +11,9 @@ use agent_client_protocol::v1::schema::{
 
 use super::{answer, call::Call, redact::Redactor};
 use crate::{
+    kernel::mailbox::timeline::Entry,
     model::{ActionKind, ItemType, RunStatus, text},
-    service::{mailbox::timeline::Entry, requests::approvals::Action},
+    service::requests::approvals::Action,
 };
 
 /// The most characters that are kept of one answer: as many as a message can hold.

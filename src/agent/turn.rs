@@ -15,17 +15,17 @@ use super::{
     workspace,
 };
 use crate::{
-    model::{AgentEvent, Ending, FailureKind, InteractionMode, ItemType, Message, Phase, RunStatus, Thread},
-    service::{
+    kernel::{
         ReadTx, Refusal, Result,
-        hosts::{
-            failures::{self, Failure},
-            managed::CONVERSATIONS,
-            prompt,
-        },
         mailbox::{runs, timeline},
+        store::Watch,
     },
-    store::{Watch, tables::ITEMS},
+    model::{AgentEvent, Ending, FailureKind, InteractionMode, ItemType, Message, Phase, RunStatus, Thread},
+    service::hosts::{
+        failures::{self, Failure},
+        managed::CONVERSATIONS,
+        prompt,
+    },
 };
 
 /// How long what the agent says may go unstored. Each store is a durable commit.
@@ -63,9 +63,9 @@ pub(super) async fn drive(
     recorder.transcript.set_author(agent.conversation.folder.clone(), agent.redactor());
     let conversation = agent.conversation.clone();
     // This is durable before the agent gets the prompt, so that a restart never gives it a run twice.
-    let first = recorder.write(move |tx, thread, mut run| {
+    let first = recorder.write(move |tx, thread, run| {
         tx.db.put(&CONVERSATIONS, &thread.id, &conversation)?;
-        runs::set_phase(tx, thread, &mut run, Phase::Running)?;
+        runs::set_phase(tx, thread, Phase::Running)?;
         render(tx.read(), thread, &run.message)
     });
     let first = first.await?.ok_or(Abort::Interrupted)?;
@@ -228,7 +228,7 @@ impl Turn<'_> {
         let new = self.recorder.read(|tx, thread, run| {
             let mut texts = Vec::new();
             for &position in run.steers.iter().skip(self.steers_seen) {
-                if let Some(message) = tx.db.need(&ITEMS, &(thread.id.clone(), position))?.message {
+                if let Some(message) = tx.db.need_item(&(thread.id.clone(), position))?.message {
                     texts.push(render(tx, &thread, &message)?);
                 }
             }
@@ -296,7 +296,7 @@ impl Turn<'_> {
                 Some((cause, None)) => (Ending::Failed, cause),
                 None => (Ending::Completed, answer),
             };
-            thread.failures = 0;
+            thread.set_failures(0);
             let result = notes.iter().fold(result, |result, note| format!("{result}\n\n[hallpass] {note}"));
             runs::end_active(tx, thread, status, Some(&result)).map(|_| true)
         });

@@ -14,20 +14,17 @@ use super::{
     workspace::{self, Folders},
 };
 use crate::{
-    model::{AgentEvent, AgentState, FailureKind, Run, RunStatus, Thread, ThreadId},
-    service::{
+    kernel::{
         Result, WriteTx,
-        context::{
-            projects,
-            threads::{self, OpenThread},
-        },
-        hosts::{
-            failures::{self, Failure},
-            managed::CONVERSATIONS,
-        },
+        context::{projects, threads::OpenThread},
         mailbox::runs,
+        store::Watch,
     },
-    store::{Watch, tables::THREADS},
+    model::{AgentEvent, AgentState, FailureKind, Run, RunStatus, Thread, ThreadId},
+    service::hosts::{
+        failures::{self, Failure},
+        managed::CONVERSATIONS,
+    },
 };
 
 /// How soon the store is tried again after it failed.
@@ -75,7 +72,7 @@ impl Worker<'_> {
             (None, AgentState::Stopping) => {
                 self.stop_agent("when its run was interrupted").await?;
                 self.update(|_, thread| {
-                    thread.agent_state.apply(AgentEvent::Stopped);
+                    thread.apply(AgentEvent::Stopped);
                     Ok(())
                 })
                 .await?;
@@ -95,7 +92,7 @@ impl Worker<'_> {
     /// The thread and its active run, if hallpass is the one to do it.
     fn look(&self) -> Result<Option<(Thread, Option<Run>)>> {
         self.runner.service.read(|tx| {
-            let Some(thread) = tx.db.get(&THREADS, &self.id)? else { return Ok(None) };
+            let Some(thread) = tx.db.thread(&self.id)? else { return Ok(None) };
             let run = runs::active(tx, &thread)?.filter(|_| thread.host.agent().is_some());
             Ok(Some((thread, run)))
         })
@@ -105,21 +102,21 @@ impl Worker<'_> {
         &self,
         work: impl FnOnce(&mut WriteTx, &mut OpenThread) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let id = self.id.clone();
-        self.runner.service.write(move |tx| threads::update(tx, &id, work)).await
+        let (id, server) = (self.id.clone(), self.runner.server);
+        self.runner.service.write(move |tx| tx.with_thread(server, &id, work)).await
     }
 
     async fn do_run(&mut self, thread: &Thread, run: Run) -> Result<()> {
-        let mut recorder = Recorder::new(&self.runner.service, &thread.id, run.id.clone());
+        let mut recorder = Recorder::new(self.runner, &thread.id, run.id.clone());
         if self.runner.service.unstored_interrupts.lock().contains(&run.id) {
-            return self.runner.service.store_interrupt(thread.id.clone(), run.id).await;
+            return self.runner.service.store_interrupt(self.runner.server, thread.id.clone(), run.id).await;
         }
         // A run that was begun is never begun again, whatever stopped it from being ended.
         if run.status() != RunStatus::Starting {
             let cause = "hallpass could not store what the agent did, and stopped it.".into();
             return recorder.fail(Failure { kind: FailureKind::Crash, cause }).await;
         }
-        self.runner.service.follow_own_rules(&thread.id).await?;
+        self.runner.service.follow_own_rules(self.runner.server, &thread.id).await?;
         if !recorder.is_active()? {
             return Ok(());
         }

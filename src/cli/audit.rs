@@ -22,11 +22,11 @@ use super::{
 use crate::{
     grant::PublicKey,
     http::api::audit::{self as api, Salt},
-    model::ThreadId,
-    service::{
+    kernel::{
         audit::{Entry, Event, chain::Checkpoint, verify},
         context::page::Page,
     },
+    model::ThreadId,
 };
 
 #[derive(clap::Subcommand)]

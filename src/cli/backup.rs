@@ -20,9 +20,9 @@ use super::{
     serve,
 };
 use crate::{
+    kernel::store::{Backup, sync_folder},
     model::{Project, Timestamp},
     sandbox::{Folders, Host, paths},
-    store::{Backup, sync_folder},
 };
 
 #[derive(clap::Subcommand)]

@@ -10,8 +10,12 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::output;
 use crate::{
     http::problem::Problem,
-    service::{Code, Refusal, admin::pause::PauseState, context::page::Page},
-    store::{Folder, ServerInfo},
+    kernel::{
+        Code, Refusal,
+        admin::pause::PauseState,
+        context::page::Page,
+        store::{Folder, ServerInfo},
+    },
 };
 
 /// Set for every agent that hallpass starts.

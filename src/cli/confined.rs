@@ -10,9 +10,9 @@ use super::{
     output::{self, Exit},
 };
 use crate::{
+    kernel::context::{agent_config::AgentConfig, config::Config},
     model::{Project, ThreadId},
     sandbox::{Access, Host, Sandbox},
-    service::context::{agent_config::AgentConfig, config::Config},
 };
 
 /// The running server's projects, and the machine that their sandboxes share.

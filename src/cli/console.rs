@@ -1,9 +1,6 @@
 //! `hallpass open` and `hallpass browser`
 
-use std::{
-    io::{IsTerminal, Write},
-    sync::Arc,
-};
+use std::io::{IsTerminal, Write};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use qrcode::{QrCode, render::unicode::Dense1x2};
@@ -17,12 +14,12 @@ use super::{
 };
 use crate::{
     http::api::sessions::SignInLink,
-    model::ThreadId,
-    service::{
-        Service,
+    kernel::{
+        User,
         identity::sessions::{self, LINK_LIFE},
+        store::Folder,
     },
-    store::Folder,
+    model::ThreadId,
 };
 
 #[derive(clap::Subcommand)]
@@ -161,7 +158,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
 }
 
 /// What `serve` prints about the console. Output that is not a terminal is a log, and gets no link.
-pub(super) async fn sign_in_hint(service: &Arc<Service>, url: &str) -> String {
+pub(super) async fn sign_in_hint(service: &User, url: &str) -> String {
     if std::io::stdout().is_terminal()
         && let Ok(link) = service.new_sign_in_link().await
     {

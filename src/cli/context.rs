@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{client::Client, output::Output};
-use crate::store::Folder;
+use crate::kernel::store::Folder;
 
 pub(super) struct Context {
     pub folder: Folder,

@@ -2,7 +2,7 @@
 
 use std::{fs, io::Write};
 
-use crate::{model::text::one_line, store::Folder};
+use crate::{kernel::store::Folder, model::text::one_line};
 
 /// All that hallpass keeps directly in the data folder.
 const OWN_FILES: &[&str] = &[

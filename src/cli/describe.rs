@@ -11,8 +11,8 @@ use super::{
     resolve::{Named, is_active, is_outbound},
 };
 use crate::{
+    kernel::{grants::GrantView, links::view::LinkView, mailbox::timeline::Provenance},
     model::{CreatedBy, EnvironmentId, GrantId, Project, ProjectId, text},
-    service::{grants::GrantView, links::view::LinkView, mailbox::timeline::Provenance},
 };
 
 #[derive(Default)]

@@ -14,14 +14,16 @@ use super::{
 };
 use crate::{
     http::api::common::Stop,
-    model::{EnvironmentId, GrantId, InteractionMode, Operation, ProjectId, RuntimeMode, ThreadId, Timestamp},
-    service::{
+    kernel::{
         admin::{
             renewal::Renewal,
             revocations::{Revocation, Revoked},
-            threads::ThreadView,
         },
         grants::{GrantChange, GrantState, GrantView, NewGrant},
+    },
+    model::{EnvironmentId, GrantId, InteractionMode, Operation, ProjectId, RuntimeMode, ThreadId, Timestamp},
+    service::{
+        admin::threads::ThreadView,
         requests::grant_requests::{GrantApproval, GrantRequestView},
     },
 };

@@ -12,8 +12,9 @@ use super::{
 };
 use crate::{
     http::api::handoffs::Filter,
+    kernel::{context::page::Page, grants::GrantState},
     model::{EnvironmentId, ProjectId, RunStatus, ThreadId, Timestamp, text},
-    service::{admin::handoffs::HandoffView, context::page::Page, grants::GrantState},
+    service::admin::handoffs::HandoffView,
 };
 
 /// How many a person is shown unless they ask for more.

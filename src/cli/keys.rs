@@ -8,8 +8,9 @@ use super::{
     describe::{self, Names},
     output::{self, Output, cell, local_time},
 };
-use crate::{
-    service::{admin::keys::Retirement, grants::GrantView},
+use crate::kernel::{
+    admin::keys::Retirement,
+    grants::GrantView,
     store::tables::{KeyRecord, KeyState},
 };
 

@@ -13,11 +13,11 @@ use crate::{
         common::Stop,
         links::{Invitation, NewLink},
     },
-    model::{ProjectId, RemoteRun},
-    service::links::{
+    kernel::links::{
         invites::{NewInvite, OpenInvite},
         view::{LinkChange, LinkView},
     },
+    model::{ProjectId, RemoteRun},
 };
 
 fn row(link: &LinkView) -> Fields {

@@ -42,7 +42,7 @@ use self::{
     context::Context,
     output::{Exit, Output},
 };
-use crate::store::Folder;
+use crate::kernel::store::Folder;
 
 /// Lets one coding-agent thread hand work to threads in other projects, under grants that only you can set.
 #[derive(Parser)]

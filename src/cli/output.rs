@@ -8,7 +8,7 @@ use jiff::{Timestamp, tz::TimeZone};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{model::text, service::context::page::Page};
+use crate::{kernel::context::page::Page, model::text};
 
 /// What is shown of an item: each heading, with the text under it.
 pub(super) type Fields = Vec<(&'static str, String)>;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::Context;
-use crate::{http::api::keys::NewPause, service::admin::pause::PauseState};
+use crate::{http::api::keys::NewPause, kernel::admin::pause::PauseState};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

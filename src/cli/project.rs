@@ -15,12 +15,9 @@ use super::{
     output::{self, Fields, cell},
 };
 use crate::{
+    kernel::{Code, context::agent_config::BuiltIn},
     model::{Project, ProjectId, SandboxSettings},
-    service::{
-        Code,
-        admin::projects::{NewProject, ProjectChange},
-        context::agent_config::BuiltIn,
-    },
+    service::admin::projects::{NewProject, ProjectChange},
 };
 
 #[derive(clap::Subcommand)]

@@ -9,13 +9,13 @@ use super::{
 };
 use crate::{
     http::api::{grants, threads},
-    model::{Direction, EnvironmentId, GrantId, Project, ProjectId, RemoteProject, ThreadId},
-    service::{
-        admin::threads::ThreadView,
+    kernel::{
         grants::{GrantState, GrantView},
         identity::verifiers::Verifier,
         links::view::LinkView,
     },
+    model::{Direction, EnvironmentId, GrantId, Project, ProjectId, RemoteProject, ThreadId},
+    service::admin::threads::ThreadView,
 };
 
 /// What the user can name on the command line.

@@ -9,7 +9,7 @@ use std::{
 use tempfile::TempDir;
 
 use super::output;
-use crate::store::private;
+use crate::kernel::store::private;
 
 const PREFIX: &str = ".hallpass-backup-";
 /// Locked for as long as the folder's process lives.

@@ -13,10 +13,12 @@ use tracing::level_filters::LevelFilter;
 use super::{Context, console, data_folder, logging, output};
 use crate::{
     agent, http,
+    kernel::{
+        Service, Settings, User,
+        store::{Folder, OpenError, ServerInfo},
+    },
     link::{Links, tls},
     model::Timestamp,
-    service::{Service, Settings},
-    store::{Folder, OpenError, ServerInfo},
     t3::Connector,
 };
 
@@ -83,7 +85,7 @@ pub(super) fn socket(text: &str) -> Result<SocketAddr, String> {
 
 /// A server that accepts calls.
 pub(super) struct Running {
-    pub service: Arc<Service>,
+    pub service: User,
     pub url: String,
     tasks: JoinSet<()>,
 }
@@ -159,7 +161,7 @@ impl Running {
         if let (Some(listener), Some(address), Some(url)) = (link_listener, link_address, link_url) {
             tracing::info!("listening for links at {url}");
             service.link_listener.get_or_init(|| (!plain_links && !address.ip().is_unspecified()).then_some(url));
-            let (router, stopping) = (http::link::router(service), service.stopping.clone());
+            let (router, stopping) = (http::link::router(service, service.server()), service.stopping.clone());
             match acceptor {
                 Some(tls) => {
                     self.tasks.spawn(http::listen::serve(listener, router, stopping, move |it| tls.accept(it)))
@@ -167,14 +169,14 @@ impl Running {
                 None => self.tasks.spawn(http::listen::serve(listener, router, stopping, async |stream| Ok(stream))),
             };
         }
-        let links = Links::new(Arc::clone(service));
-        let t3 = Connector::new(Arc::clone(service));
+        let links = Links::new(Arc::clone(service), service.server());
+        let t3 = Connector::new(service.clone());
         let router = http::router(service, &links, &t3, address);
         self.tasks.spawn(http::listen::serve(listener, router, service.stopping.clone(), async |stream| Ok(stream)));
         self.tasks.spawn(links.keep_in_touch());
         self.tasks.spawn(t3.run());
-        self.tasks.spawn(Arc::clone(service).run_maintenance());
-        self.tasks.spawn(agent::run(Arc::clone(service), self.url.clone()));
+        self.tasks.spawn(service.clone().run_maintenance());
+        self.tasks.spawn(agent::run(Arc::clone(service), service.server(), self.url.clone()));
         Ok(())
     }
 

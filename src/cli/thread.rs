@@ -11,15 +11,14 @@ use super::{
 };
 use crate::{
     http::api::{common::Stop, threads::ThreadToken},
+    kernel::{Code, mailbox::timeline::ItemView},
     model::{InteractionMode, RuntimeMode, ThreadId, text::one_line},
     service::{
-        Code,
         admin::{
             queue::{QueueEffect, Said, UserMessage},
             threads::{NewThread, ThreadChange, ThreadView},
         },
         hosts::agent_trust::AgentView,
-        mailbox::timeline::ItemView,
     },
 };
 

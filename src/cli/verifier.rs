@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     http::api::verifiers::{AddedVerifier, NewVerifier},
-    service::identity::verifiers,
+    kernel::identity::verifiers,
 };
 
 #[derive(clap::Subcommand)]

@@ -11,7 +11,7 @@ use axum::{
 };
 
 use super::{App, body, capacity::CAPACITY, listen::Connection};
-use crate::service::{Code, Refusal, Result, identity::credentials::Identity};
+use crate::kernel::{Code, Refusal, Result, User, identity::credentials::Identity};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum CredentialKind {
@@ -25,7 +25,7 @@ pub(super) enum CredentialKind {
 impl CredentialKind {
     fn accepts(self, identity: &Identity) -> bool {
         match identity {
-            Identity::Admin | Identity::Browser(_) => self != Self::Thread,
+            Identity::Admin(_) | Identity::Browser(..) => self != Self::Thread,
             Identity::Thread(_) => self == Self::Thread,
             Identity::Verifier(_) => self == Self::Verifier,
         }
@@ -62,7 +62,7 @@ pub(super) fn bearer_token(headers: &HeaderMap) -> Option<&str> {
 /// Whose share of the server's capacity a request uses. The user's requests use none.
 fn share_of(identity: &Identity) -> Option<String> {
     match identity {
-        Identity::Admin | Identity::Browser(_) => None,
+        Identity::Admin(_) | Identity::Browser(..) => None,
         Identity::Thread(credential) => Some(["thread:", credential.thread().as_str()].concat()),
         Identity::Verifier(id) => Some(["verifier:", id].concat()),
     }
@@ -100,4 +100,16 @@ async fn authenticate(
     let _busy = parts.extensions.get::<Connection>().map(Connection::mark_busy);
     parts.extensions.insert(identity);
     Ok(next.run(Request::from_parts(parts, body.into())).await)
+}
+
+/// A handler that changes something for the user takes this, and so cannot run on a route that did not authenticate them.
+impl<S: Sync> axum::extract::FromRequestParts<S> for User {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut axum::http::request::Parts, _: &S) -> Result<Self> {
+        match parts.extensions.get() {
+            Some(Identity::Admin(user) | Identity::Browser(_, user)) => Ok(user.clone()),
+            _ => Err(Refusal::new(Code::Forbidden, format!("this route takes {}", CredentialKind::User.description()))),
+        }
+    }
 }

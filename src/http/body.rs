@@ -6,7 +6,7 @@ use axum::body::{Body, Bytes, HttpBody};
 use futures_util::StreamExt;
 
 use super::capacity::Slot;
-use crate::service::{Code, Refusal, Result};
+use crate::kernel::{Code, Refusal, Result};
 
 pub(super) const MAX_BODY: usize = 2 << 20;
 /// A body that is too large is still read this far, or its sender would see a broken pipe and not the refusal.

@@ -10,7 +10,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::service::{Code, Refusal, Result};
+use crate::kernel::{Code, Refusal, Result};
 
 /// With this many descriptors, every other limit is met first.
 const WANTED_DESCRIPTORS: u64 = 20_480;

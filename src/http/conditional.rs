@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::extract::{self, App};
-use crate::service::{
+use crate::kernel::{
     Refusal,
     context::preconditions::{IfMatch, Tagged},
     mailbox::retry::Retry,

@@ -10,8 +10,8 @@ use axum::{
 use serde::de::{Deserialize, DeserializeOwned, Deserializer, MapAccess, Visitor, value::MapAccessDeserializer};
 
 use crate::{
+    kernel::{Code, Refusal, Service},
     model::text,
-    service::{Code, Refusal, Service},
 };
 
 /// The state of every handler.

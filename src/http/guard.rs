@@ -13,7 +13,7 @@ use axum::{
 };
 
 use super::App;
-use crate::service::{Code, Refusal, Result};
+use crate::kernel::{Code, Refusal, Result};
 
 pub(super) struct Hosts {
     configured: Vec<Authority>,
@@ -21,7 +21,7 @@ pub(super) struct Hosts {
 }
 
 impl Hosts {
-    pub fn new(configured: &[crate::service::context::config::AllowedHost], listening: SocketAddr) -> Self {
+    pub fn new(configured: &[crate::kernel::context::config::AllowedHost], listening: SocketAddr) -> Self {
         Self {
             configured: configured.iter().filter_map(|host| host.0.parse().ok()).collect(),
             listening: listening.ip(),

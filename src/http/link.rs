@@ -12,19 +12,20 @@ use axum::{
 
 use super::{App, body, capacity::CAPACITY, extract, listen::Connection, log};
 use crate::{
+    kernel::{Code, Refusal, Server, grants::linked, links::protocol::Redeem},
     link::signature::{EPOCH, Incoming, ROUTES, Rejection, ReplayGuard},
     model::Direction,
-    service::{Code, Refusal, grants::linked, links::protocol::Redeem},
 };
 
 const MAX_REDEEM_BODY: usize = 4096;
 
-pub(crate) fn router(service: &App) -> Router {
+pub(crate) fn router(service: &App, server: Server) -> Router {
     let replays = Arc::new(ReplayGuard::new(service.environment.clone()));
-    Router::new()
-        .fallback(serve)
-        .layer(middleware::from_fn(log::log_request))
-        .with_state((Arc::clone(service), replays))
+    Router::new().fallback(serve).layer(middleware::from_fn(log::log_request)).with_state((
+        Arc::clone(service),
+        server,
+        replays,
+    ))
 }
 
 enum Refused {
@@ -44,8 +45,11 @@ impl From<Refusal> for Refused {
     }
 }
 
-async fn serve(State((service, replays)): State<(App, Arc<ReplayGuard>)>, request: Request) -> Response {
-    match answer(&service, &replays, request).await {
+async fn serve(
+    State((service, server, replays)): State<(App, Server, Arc<ReplayGuard>)>,
+    request: Request,
+) -> Response {
+    match answer(&service, server, &replays, request).await {
         Ok(response) => response,
         Err(Refused::Other(refusal)) => {
             if refusal.code == Code::Forbidden {
@@ -64,7 +68,7 @@ async fn serve(State((service, replays)): State<(App, Arc<ReplayGuard>)>, reques
     }
 }
 
-async fn answer(service: &App, replays: &ReplayGuard, request: Request) -> Result<Response, Refused> {
+async fn answer(service: &App, server: Server, replays: &ReplayGuard, request: Request) -> Result<Response, Refused> {
     let (parts, body) = request.into_parts();
     if parts.headers.contains_key(header::ORIGIN) {
         return Err(Refusal::new(Code::Forbidden, "no web page may call the link listener").into());
@@ -112,6 +116,6 @@ async fn answer(service: &App, replays: &ReplayGuard, request: Request) -> Resul
     Ok(if route == "call" {
         Json(service.answer_forwarded(source, extract::json(&body)?).await?).into_response()
     } else {
-        Json(service.sync(source, extract::json(&body)?).await?).into_response()
+        Json(service.sync(server, source, extract::json(&body)?).await?).into_response()
     })
 }

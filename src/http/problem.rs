@@ -7,7 +7,7 @@ use axum::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::service::{Code, Refusal};
+use crate::kernel::{Code, Refusal};
 
 pub(super) const CONTENT_TYPE: &str = "application/problem+json";
 

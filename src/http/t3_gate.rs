@@ -15,7 +15,7 @@ use super::{
     extract::{App, Body},
 };
 use crate::{
-    service::{Code, Refusal, Result, identity::credentials::Identity},
+    kernel::{Code, Refusal, Result, identity::credentials::Identity},
     t3::Connector,
 };
 

@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     grant::PublicKey,
+    kernel::{Code, Refusal, Result, Service},
     model::{Endpoint, EnvironmentId, text},
-    service::{Code, Refusal, Result, Service},
 };
 
 /// How long a destination has to answer, beyond any time that it was asked to wait.

@@ -6,19 +6,20 @@ use parking_lot::Mutex;
 
 use super::client::Client;
 use crate::{
+    kernel::{Result, Server, Service, grants::linked::Outbound},
     model::EnvironmentId,
-    service::{Result, Service, grants::linked::Outbound},
 };
 
 /// This environment's connections to the destinations of its links.
 pub(crate) struct Links {
     pub(super) service: Arc<Service>,
+    pub(super) server: Server,
     clients: Mutex<HashMap<EnvironmentId, Arc<Client>>>,
 }
 
 impl Links {
-    pub fn new(service: Arc<Service>) -> Arc<Self> {
-        Arc::new(Self { service, clients: Mutex::default() })
+    pub fn new(service: Arc<Service>, server: Server) -> Arc<Self> {
+        Arc::new(Self { service, server, clients: Mutex::default() })
     }
 
     /// One client for each link, so that its connections are used again.

@@ -9,16 +9,16 @@ use super::{
     client::{ANSWER_TIMEOUT, Failure, quote},
 };
 use crate::{
-    model::{Direction, GrantId},
-    service::{
+    kernel::{
         Code, Refusal, Result, Service,
         links::{
             protocol::{Forwarded, Outcome},
             remote_calls::{Outgoing, Prepared, RemoteCall, Sending},
         },
         mailbox::Receipt,
-        tools::remote::{Failed, RemoteAnswer, RemoteTool, Transport},
     },
+    model::{Direction, GrantId},
+    service::tools::remote::{Failed, RemoteAnswer, RemoteTool, Transport},
 };
 
 /// How often a call is prepared again because the link or a grant changed meanwhile.
@@ -80,7 +80,7 @@ impl Links {
                 Ok(Some((answer, grant)))
             }
             Ok(Outcome::Refused { link: Some(status), .. }) => {
-                Ok(service.follow_link(peer.clone(), status).await.map(|()| None)?)
+                Ok(service.follow_link(self.server, peer.clone(), status).await.map(|()| None)?)
             }
             // A commit that failed there may still have become durable.
             Ok(Outcome::Refused { refusal, .. }) => {

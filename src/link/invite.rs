@@ -7,8 +7,8 @@ use serde_json::json;
 
 use crate::{
     grant::PublicKey,
+    kernel::{Refusal, Result, links::protocol::Invite},
     model::{Endpoint, EnvironmentId},
-    service::{Refusal, Result, links::protocol::Invite},
 };
 
 const PREFIX: &str = "hallpass_link1_";
@@ -58,7 +58,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::{grant::RootKey, service::Code};
+    use crate::{grant::RootKey, kernel::Code};
 
     fn sample() -> String {
         let (place, key) = (Endpoint::new("vm.example:7278/hall/", true).unwrap(), RootKey::generate(0).public());

@@ -8,16 +8,16 @@ use super::{
     invite,
 };
 use crate::{
-    model::Direction,
-    service::{
-        Result,
+    kernel::{
+        Result, User,
         links::{outbound, protocol::Redeem, view::LinkView},
     },
+    model::Direction,
 };
 
 impl Links {
     /// Redeems an invite, and keeps the link that it gives.
-    pub async fn add(&self, invite: &str, name: String) -> Result<LinkView> {
+    pub async fn add(&self, user: &User, invite: &str, name: String) -> Result<LinkView> {
         let (service, invite) = (&self.service, invite::decode(invite)?);
         service.read(|tx| outbound::check_new(tx, &invite, &name))?;
         let client = Client::new(invite.place.clone(), invite.environment.clone(), invite.key)?;
@@ -28,7 +28,7 @@ impl Links {
             .await
             .map_err(|failure| failure.for_user(&invite.place))?;
         let environment = invite.environment.clone();
-        let id = service.add_link(invite, name, status).await?;
+        let id = user.add_link(invite, name, status).await?;
         service.note_contact(&environment, Direction::Outbound, None);
         service.link(&id)
     }

@@ -12,13 +12,13 @@ use super::{
     client::{ANSWER_TIMEOUT, Client, Failure},
 };
 use crate::{
-    model::{Direction, EnvironmentId},
-    service::{
+    kernel::{
         Code, ReadTx, Result,
         grants::linked,
         links::{inbound::HOLD, outbound, protocol::Synced},
+        store::Change,
     },
-    store::Change,
+    model::{Direction, EnvironmentId},
 };
 
 /// Between two syncs, which bounds how fast a destination can make this side write.
@@ -71,7 +71,7 @@ impl Links {
         };
         while let Some(sync) = self.service.read(next)?.filter(|sync| sync.has_news()) {
             match client.post(&self.service, "sync", &sync, ANSWER_TIMEOUT).await {
-                Ok(synced) => self.service.take_synced(environment.clone(), sync, synced).await?,
+                Ok(synced) => self.service.take_synced(self.server, environment.clone(), sync, synced).await?,
                 Err(Failure::Rejected(_)) => break,
                 Err(failure) => return Err(failure.for_user(&client.place)),
             };
@@ -133,7 +133,7 @@ impl Links {
         match answer {
             Ok(synced) => {
                 let version = synced.version.chars().take(64).collect();
-                if !service.take_synced(environment.clone(), sync, synced).await? {
+                if !service.take_synced(self.server, environment.clone(), sync, synced).await? {
                     return Ok(Round::Failed(
                         "replies are waiting there, since too many are queued here; work through them or cancel some"
                             .into(),
@@ -144,7 +144,7 @@ impl Links {
                 Ok(Round::Done)
             }
             Err(Failure::Rejected(refusal)) if refusal.code == Code::GrantRevoked => {
-                service.link_was_replaced(environment.clone(), sync).await.map(|()| Round::Done)
+                service.link_was_replaced(self.server, environment.clone(), sync).await.map(|()| Round::Done)
             }
             Err(failure) => Ok(Round::Failed(failure.cause().into())),
         }

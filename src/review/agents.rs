@@ -10,12 +10,9 @@ use super::{
     world::World,
 };
 use crate::{
+    kernel::{ReadTx, Result, context::projects},
     model::{Host, text},
-    service::{
-        ReadTx, Result,
-        context::projects,
-        hosts::agent_trust::{self, Confinement},
-    },
+    service::hosts::agent_trust::{self, Confinement},
 };
 
 /// The threads that can send or be sent a message under a grant.

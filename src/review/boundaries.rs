@@ -4,17 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::finding_kind::{Finding, FindingKind};
 use crate::{
+    kernel::{ReadTx, Result},
     model::{Project, text},
     sandbox::{Host, Overlap, Through},
-    service::{ReadTx, Result},
-    store::tables::PROJECTS,
 };
 
 const LEFT_OPEN: &str = "Every confined agent can use the outside network. So it can send out whatever it reads, and two \
                          agents that agree on a place there can pass words with no grant.";
 
 pub(super) fn overlaps(tx: ReadTx) -> Result<Vec<Overlap>> {
-    let host = Host::new(tx.context.folder.path(), &tx.db.all(&PROJECTS).into_vec()?, "");
+    let host = Host::new(tx.context.folder.path(), &tx.db.projects().into_vec()?, "");
     // Where there is no home folder, no confined agent starts.
     Ok(host.map(|host| host.confining(tx.context.config.agents.confine).overlaps()).unwrap_or_default())
 }
@@ -46,7 +45,7 @@ pub(super) fn findings(tx: ReadTx) -> Result<Vec<Finding>> {
 
 /// What confined agents can reach with no grant: first all of them, then each project that was given more.
 pub(super) fn left_open(tx: ReadTx) -> Result<Vec<String>> {
-    let projects = tx.db.all(&PROJECTS).into_vec()?;
+    let projects = tx.db.projects().into_vec()?;
     let confined = projects.iter().filter(|project| tx.context.config.agents.confines(project));
     Ok([LEFT_OPEN.into()].into_iter().chain(confined.filter_map(extras)).collect())
 }

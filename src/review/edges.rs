@@ -7,15 +7,15 @@ use super::{
 };
 use crate::{
     grant::{Action, Allowed, Basis, Party, Target, VerifiedGrant},
-    model::{Address, EnvironmentId, InteractionMode, Modes, ProjectId, RuntimeMode, ThreadId},
-    service::{
+    kernel::{
         ReadTx, Result,
-        access::{self, AccessRequest, GrantSelector},
+        access::{self, AccessRequest, GrantSelector, Inquiry},
         context::unless_refused,
         links::collect,
         mailbox::plan::{Candidate, Mailbox, Plan, Trigger, plan},
+        store::tables::Holder,
     },
-    store::tables::{ATTACHMENTS, Holder, MESSAGED},
+    model::{Address, EnvironmentId, InteractionMode, Modes, ProjectId, RuntimeMode, ThreadId},
 };
 
 const SEND: Action = Action::Send(None);
@@ -44,8 +44,8 @@ impl Check<'_> {
     /// A fault fails the review, which would otherwise leave an edge out.
     fn decide(&self, request: &AccessRequest) -> Result<Option<Allowed>> {
         unless_refused(match self.grant {
-            Some(grant) => request.decide_under(self.tx, self.environment, grant),
-            None => request.decide_unpaused(self.tx),
+            Some(grant) => Inquiry::for_analysis(self.tx).decide_under(request, self.environment, grant),
+            None => Inquiry::for_analysis(self.tx).decide_unpaused(request),
         })
     }
 
@@ -218,7 +218,7 @@ impl World {
 
     fn add_attachments(&mut self, check: Check) -> Result<()> {
         for (reader, thread) in self.threads.iter().enumerate().filter(|(_, thread)| !thread.archived) {
-            let mut attached = check.tx.db.scan(&ATTACHMENTS, &thread.id).into_vec()?;
+            let mut attached = check.tx.db.attachments(&thread.id).into_vec()?;
             attached.dedup();
             for &read in attached.iter().filter_map(|id| self.nodes.get(id)) {
                 let (near, far) = (self.thread(check.tx, reader), self.thread(check.tx, read));
@@ -247,7 +247,7 @@ impl World {
     /// Rights to reply that messages have given already. They outlast the right to send.
     fn add_rights(&mut self, check: Check, grant: usize) -> Result<()> {
         let Some(id) = self.grants[grant].summary.id.clone() else { return Ok(()) };
-        for messaged in check.tx.db.scan(&MESSAGED, &id) {
+        for messaged in check.tx.db.messaged(&id) {
             let messaged = messaged?;
             let far = self.nodes.get(&messaged.thread).map(|&node| self.thread(check.tx, node));
             let Some(far) = far.filter(|far| !far.archived) else { continue };
@@ -258,11 +258,8 @@ impl World {
             // The store knows which rights have ended, and the token at hand what a preview supposes.
             let request = AccessRequest::new(far.caller.clone(), SEND, near.target.clone());
             let stored = AccessRequest { using: GrantSelector::Id(id.to_string()), ..request };
-            let allowed = unless_refused(stored.decide_unpaused(check.tx))?.and(check.call_back(
-                &far.caller,
-                SEND,
-                &near.target,
-            )?);
+            let allowed = unless_refused(Inquiry::for_analysis(check.tx).decide_unpaused(&stored))?
+                .and(check.call_back(&far.caller, SEND, &near.target)?);
             if let Some(flow) = allowed.and_then(|it| message_flow(&it, &near)) {
                 self.graph.add_edge(far.end, near.end, flow, check.ground);
             }

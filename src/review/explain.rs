@@ -5,17 +5,17 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::{
     grant::{Action, Allowed, Basis, Caveat, Denial, Name, Refused, Scope, Target, VerifiedGrant},
-    model::{GrantId, HeldReason, Holds, Modes, ProjectId, Run, SendMode, Thread, ThreadId, Timestamp, string_enum},
-    service::{
+    kernel::{
         Code, ReadTx, Refusal, Result, Service,
-        access::{self, AccessRequest, GrantSelector},
+        access::{self, AccessRequest, GrantSelector, Inquiry},
         context::{projects, threads},
         grants,
         mailbox::{
             budgets::{self, Owners},
-            plan::{Candidate, Mailbox, Plan, Trigger, plan},
+            plan::Plan,
         },
     },
+    model::{GrantId, HeldReason, Holds, Modes, ProjectId, Run, SendMode, Thread, ThreadId, Timestamp, string_enum},
 };
 
 string_enum! {
@@ -139,10 +139,10 @@ fn blamed(grant: &VerifiedGrant, denial: &Denial) -> Option<Check> {
 }
 
 /// Whether the target of a reply may send the message that the reply takes as given.
-fn could_be_messaged(tx: ReadTx, reply: &AccessRequest) -> bool {
+fn could_be_messaged(inquiry: Inquiry, reply: &AccessRequest) -> bool {
     let Target::Thread(sender) = &reply.target else { return false };
     let first = AccessRequest::new(sender.clone(), Action::Send(None), Target::Thread(reply.caller.clone()));
-    first.decide(tx).is_ok_and(|allowed| matches!(allowed.basis, Basis::Grant(_)))
+    inquiry.decide(&first).is_ok_and(|allowed| matches!(allowed.basis, Basis::Grant(_)))
 }
 
 /// Refuses an allowed start that is past one of the mailbox's bounds.
@@ -154,12 +154,12 @@ fn check_may_start(tx: ReadTx, caller: &Thread, allowed: &Allowed, project: &Pro
 }
 
 impl Explanation {
-    fn refusal(tx: ReadTx, code: Code, reason: String) -> Self {
-        let (code, at) = (Some(code), tx.now);
+    fn refusal(inquiry: Inquiry, code: Code, reason: String) -> Self {
+        let (code, at) = (Some(code), inquiry.now());
         Self { allowed: false, code, held_reason: None, reason, grant_id: None, caveats: Vec::new(), ceiling: None, at }
     }
 
-    fn of_refused(tx: ReadTx, request: &AccessRequest, refused: Refused) -> Result<Self> {
+    fn of_refused(tx: ReadTx, inquiry: Inquiry, request: &AccessRequest, refused: Refused) -> Result<Self> {
         let record = refused.grant.as_ref().map(|id| grants::find(tx, id)).transpose()?;
         let grant = record.and_then(|record| grants::verified(tx, &record).ok());
         let caveat = grant.and_then(|grant| blamed(&grant, &refused.denial));
@@ -178,10 +178,10 @@ impl Explanation {
             denial => denial.to_string(),
         };
         let (grant_id, caveats) = (refused.grant.clone(), Vec::from_iter(caveat));
-        Ok(Self { grant_id, caveats, ..Self::refusal(tx, request.refusal(refused).code, reason) })
+        Ok(Self { grant_id, caveats, ..Self::refusal(inquiry, request.refusal(refused).code, reason) })
     }
 
-    fn of_allowed(tx: ReadTx, request: &AccessRequest, allowed: &Allowed, planned: Option<Plan>) -> Self {
+    fn of_allowed(inquiry: Inquiry, request: &AccessRequest, allowed: &Allowed, planned: Option<Plan>) -> Self {
         let caller = &request.caller.address.thread;
         let mut reason = match &allowed.basis {
             Basis::OwnProject => format!("the target is in {caller}'s own project, which needs no grant"),
@@ -189,7 +189,7 @@ impl Explanation {
             Basis::Grant(_) => format!("{caller} holds the grant, and every check of its token passes"),
             Basis::Reply(_) if request.vouched_reply => {
                 let caveat =
-                    if could_be_messaged(tx, request) { "" } else { ", though the target may not message it now" };
+                    if could_be_messaged(inquiry, request) { "" } else { ", though the target may not message it now" };
                 format!("once the target has messaged {caller} under the grant, {caller} may reply{caveat}")
             }
             Basis::Reply(_) => format!("the target has messaged {caller} under the grant, so this is a reply"),
@@ -224,7 +224,7 @@ impl Explanation {
             grant_id: allowed.grant().map(|grant| grant.id().clone()),
             caveats: allowed.grant().into_iter().flat_map(checks).map(check).collect(),
             ceiling: request.action.delivers().then_some(allowed.ceiling),
-            at: tx.now,
+            at: inquiry.now(),
         }
     }
 }
@@ -257,31 +257,29 @@ impl Service {
     /// Asking counts as no use of a grant, and leaves nothing in the audit log.
     pub fn explain(&self, query: &Query) -> Result<Explanation> {
         self.read(|tx| {
-            let tx = ReadTx { now: query.at.unwrap_or(tx.now), ..tx };
+            let inquiry = Inquiry::new(tx).at(query.at.unwrap_or(tx.now()));
             let caller = threads::find(tx, &query.caller)?;
             let (request, target) = query.request(tx, &caller)?;
             if caller.archived {
                 let reason = format!("{} is archived, and an archived thread makes no calls", caller.id);
-                return Ok(Explanation::refusal(tx, Code::ParentNotActive, reason));
+                return Ok(Explanation::refusal(inquiry, Code::ParentNotActive, reason));
             }
-            let allowed = match request.decide(tx) {
+            let allowed = match inquiry.decide(&request) {
                 Ok(allowed) => allowed,
-                Err(refused) => return Explanation::of_refused(tx, &request, refused),
+                Err(refused) => return Explanation::of_refused(tx, inquiry, &request, refused),
             };
             if let (Target::Project(project), true) = (&request.target, request.action.starts())
                 && let Err(full) = check_may_start(tx, &caller, &allowed, project)
             {
-                return Ok(Explanation::refusal(tx, full.code, full.message.trim_end_matches('.').into()));
+                return Ok(Explanation::refusal(inquiry, full.code, full.message.trim_end_matches('.').into()));
             }
             let Some(target) = target.filter(|_| request.action.delivers()) else {
-                return Ok(Explanation::of_allowed(tx, &request, &allowed, None));
+                return Ok(Explanation::of_allowed(inquiry, &request, &allowed, None));
             };
             let mode = if request.action == Action::Ask { Some(SendMode::Queue) } else { query.mode };
-            let mailbox =
-                Mailbox::for_arrival(tx, &target, Some(&request.caller.address), allowed.grant().map(|it| it.id()))?;
-            Ok(match plan(Candidate::sent(&allowed), Trigger::Arrived(mode), &mailbox) {
-                Ok(planned) => Explanation::of_allowed(tx, &request, &allowed, Some(planned)),
-                Err(cause) => Explanation::refusal(tx, Refusal::from(cause).code, format!("the target {cause}")),
+            Ok(match inquiry.plan(&allowed, &request.caller.address, &target, mode)? {
+                Ok(planned) => Explanation::of_allowed(inquiry, &request, &allowed, Some(planned)),
+                Err(cause) => Explanation::refusal(inquiry, Refusal::from(cause).code, format!("the target {cause}")),
             })
         })
     }

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
+    kernel::grants::Terms,
     model::{GrantId, ProjectId, RuntimeMode, ThreadId, string_enum},
-    service::grants::Terms,
 };
 
 string_enum! {

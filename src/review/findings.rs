@@ -13,9 +13,8 @@ use super::{
     world::World,
 };
 use crate::{
+    kernel::{ReadTx, Result, store::tables::Holder},
     model::{GrantId, Operation, RuntimeMode, period::Period},
-    service::{ReadTx, Result},
-    store::tables::Holder,
 };
 
 /// What a grant with no expiry is told to take.
@@ -78,7 +77,7 @@ impl Fixer<'_> {
         if terms.expires_at.is_none() {
             let reason =
                 format!("The grant of {holder} never expires, so it will outlive the work that it was made for.");
-            found.push(self.finding(FindingKind::NoExpiry, reason, self.expire_in(SUGGESTED_LIFETIME, tx.now)));
+            found.push(self.finding(FindingKind::NoExpiry, reason, self.expire_in(SUGGESTED_LIFETIME, tx.now())));
         }
         let projects = || listed(&terms.target_project_ids);
         match &self.grant.holder {
@@ -106,7 +105,7 @@ impl Fixer<'_> {
         let summary = &self.grant.summary;
         let (holder, used, since) =
             (&summary.holder, &summary.used, summary.last_used_at.unwrap_or(summary.created_at));
-        if unused_for.fits_between(since, tx.now) {
+        if unused_for.fits_between(since, tx.now()) {
             let what =
                 if summary.last_used_at.is_some() { "was last used" } else { "has never been used, and was made" };
             let reason = format!("The grant of {holder} {what} at {since:.0}, more than {unused_for} ago.");

@@ -10,9 +10,8 @@ use super::{
     world::{Live, World},
 };
 use crate::{
+    kernel::{grants::Terms, store::tables::Holder},
     model::{GrantId, Operation, ProjectId, RuntimeMode, ThreadId, Timestamp, period::Period},
-    service::grants::Terms,
-    store::tables::Holder,
 };
 
 /// Whether a grant on these terms sends to threads in which nobody is asked.

@@ -6,17 +6,16 @@ use super::{
     world::World,
 };
 use crate::{
-    model::text,
-    service::{
+    kernel::{
         ReadTx, Result,
         context::limited::{taken_from_project, taken_from_thread},
         grants::limits,
     },
-    store::tables::PROJECTS,
+    model::text,
 };
 
 pub(super) fn findings(tx: ReadTx, world: &World) -> Result<Vec<Finding>> {
-    let (projects, mut found) = (tx.db.all(&PROJECTS).into_vec()?, Vec::new());
+    let (projects, mut found) = (tx.db.projects().into_vec()?, Vec::new());
     for (node, thread) in world.threads.iter().enumerate().filter(|(_, thread)| !thread.archived) {
         let Some(taken) = taken_from_thread(tx, thread) else { continue };
         let reason = format!("{} is broader than [limits] in hallpass.toml allows. {taken}", world.graph.place(node));

@@ -4,15 +4,16 @@ use std::collections::HashMap;
 
 use crate::{
     grant::{Denial, Keyring, Refused, RootKey, Scope, VerifiedGrant, Verifier},
-    model::{GrantId, ProjectId, Thread, Timestamp},
-    service::{
+    kernel::{
         ReadTx, Refusal, Result,
+        access::Inquiry,
         audit::usage_counters,
         context::{counters::Usage, unless_refused},
-        grants::{self, Terms},
-        requests::allowed_commands,
+        grants::Terms,
+        store::tables::Holder,
     },
-    store::tables::{GRANT_ORDER, GRANTS, Holder, THREADS},
+    model::{GrantId, ProjectId, Thread, Timestamp},
+    service::requests::allowed_commands,
 };
 
 #[derive(Clone)]
@@ -37,15 +38,15 @@ pub(super) struct Snapshot {
 impl Snapshot {
     pub fn load(tx: ReadTx) -> Result<Self> {
         let (mut live, mut commands) = (Vec::new(), HashMap::new());
-        for id in tx.db.all(&GRANT_ORDER) {
+        for id in tx.db.grant_ids() {
             if tx.context.stopping.is_cancelled() {
                 return Err(Refusal::stopping());
             }
-            let record = tx.db.need(&GRANTS, &id?)?;
+            let record = tx.db.need_grant(&id?)?;
             if record.revoked_at.is_some() {
                 continue;
             }
-            let Some(token) = unless_refused(grants::live(tx, &record))? else { continue };
+            let Some(token) = unless_refused(Inquiry::for_analysis(tx).live_token(&record))? else { continue };
             let usage = usage_counters::usage(tx, &record.id)?;
             live.push(Loaded {
                 id: Some(record.id),
@@ -58,13 +59,13 @@ impl Snapshot {
         for allowed in allowed_commands::all(tx) {
             *commands.entry(allowed?.project_id).or_default() += 1;
         }
-        Ok(Self { threads: tx.db.all(&THREADS).into_vec()?, grants: live, commands })
+        Ok(Self { threads: tx.db.threads().into_vec()?, grants: live, commands })
     }
 
     /// With one more grant, which comes last.
     pub fn with_grant(mut self, tx: ReadTx, holder: Holder, terms: &Terms) -> Result<Self> {
         let token = supposed_token(tx, &holder, terms)?;
-        self.grants.push(Loaded { id: None, holder, token, created_at: tx.now, usage: Usage::default() });
+        self.grants.push(Loaded { id: None, holder, token, created_at: tx.now(), usage: Usage::default() });
         Ok(self)
     }
 

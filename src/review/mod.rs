@@ -35,13 +35,12 @@ use self::{
     world::World,
 };
 use crate::{
-    model::{EnvironmentId, GrantId, Modes, ProjectId, ThreadId, Timestamp, period::Period},
-    service::{
+    kernel::{
         ReadTx, Refusal, Result, Service,
         context::{projects, threads},
         grants::NewGrant,
     },
-    store::tables::PAUSE,
+    model::{EnvironmentId, GrantId, Modes, ProjectId, ThreadId, Timestamp, period::Period},
 };
 
 pub(crate) use self::{
@@ -150,7 +149,7 @@ fn who(tx: ReadTx, project: ProjectId, thread: Option<ThreadId>) -> Result<Who> 
     let (influenced_by, read_by) = (paths::influenced_by(&world.graph, &inside), paths::read_by(&world.graph, &inside));
     Ok(Who {
         names: Names::of(tx, &world)?,
-        paused: tx.db.has(&PAUSE, &())?,
+        paused: tx.db.is_paused()?,
         unasked: ways::unasked(tx, &world, &inside)?,
         grants: world.summaries(|it| it.environment_id.is_none() && it.terms.target_project_ids.contains(&project)),
         ways_in: ways::into(&world.graph, &inside),
@@ -187,8 +186,8 @@ impl Service {
             let mut world = World::of(tx, Snapshot::load(tx)?)?;
             Ok(Report {
                 names: Names::of(tx, &world)?,
-                at: tx.now,
-                paused: tx.db.has(&PAUSE, &())?,
+                at: tx.now(),
+                paused: tx.db.is_paused()?,
                 findings: findings::all(tx, &mut world, unused_for.unwrap_or(UNUSED_FOR))?,
                 arrows: map::arrows(&world),
                 threads: reviewed_threads(&world, &tx.context.environment),
@@ -208,7 +207,7 @@ impl Service {
             Ok(Reach {
                 names: Names::of(tx, &world)?,
                 thread: graph.place(start).clone(),
-                paused: tx.db.has(&PAUSE, &())?,
+                paused: tx.db.is_paused()?,
                 grants: world.summaries(|grant| grant.holder.thread_id.as_ref() == Some(&thread)),
                 direct: paths::direct(graph, start),
                 arrows: map::among(&world, influences.iter().chain(&reads)),
@@ -251,7 +250,7 @@ impl Service {
         let done = tokio::task::spawn_blocking(move || {
             // Held here, since the work goes on when the one who asked has gone.
             let _turn = turn;
-            service.read(|tx| work(ReadTx { for_analysis: true, ..tx }))
+            service.read(work)
         });
         done.await.unwrap_or_else(|_| Err(Refusal::stopping()))
     }

@@ -4,9 +4,8 @@ use std::collections::HashMap;
 
 use super::world::World;
 use crate::{
+    kernel::{ReadTx, Result, grants::linked},
     model::{EnvironmentId, ProjectId, ThreadId},
-    service::{ReadTx, Result, grants::linked},
-    store::tables::PROJECTS,
 };
 
 #[derive(Debug, Default)]
@@ -21,7 +20,7 @@ impl Names {
         let grants = world.grants.iter().map(|grant| &grant.summary);
         let abroad = grants.flat_map(|grant| grant.environment_id.iter().chain(&grant.holder.environment_id));
         Ok(Self {
-            projects: tx.db.all(&PROJECTS).into_vec()?.into_iter().map(|project| (project.id, project.name)).collect(),
+            projects: tx.db.projects().into_vec()?.into_iter().map(|project| (project.id, project.name)).collect(),
             threads: world.threads.iter().map(|thread| (thread.id.clone(), thread.title.clone())).collect(),
             environments: abroad.map(|id| Ok((id.clone(), linked::name_of(tx, id)?))).collect::<Result<_>>()?,
         })

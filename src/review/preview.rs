@@ -17,11 +17,11 @@ use super::{
     world::World,
 };
 use crate::{
-    model::{GrantId, period::Period},
-    service::{
+    kernel::{
         Code, ReadTx, Refusal, Result,
         grants::{self, NewGrant},
     },
+    model::{GrantId, period::Period},
 };
 
 /// What a grant would add, if it were minted now.

@@ -7,11 +7,11 @@ use utoipa::ToSchema;
 
 use super::{finding_kind::Fix, graph::Place, text::listed};
 use crate::{
-    model::{EnvironmentId, GrantId, Operation, ProjectId, Timestamp},
-    service::{
+    kernel::{
         context::counters::Usage,
         grants::{Terms, limits::Taken},
     },
+    model::{EnvironmentId, GrantId, Operation, ProjectId, Timestamp},
 };
 
 /// A live grant, within the limits.

@@ -13,11 +13,10 @@ use super::{
     world::World,
 };
 use crate::{
+    kernel::{ReadTx, Result, context::projects},
     model::{GrantId, Host, InteractionMode, ProjectId, RuntimeMode, string_enum, text},
     sandbox::{Overlap, Through},
     service::{
-        ReadTx, Result,
-        context::projects,
         hosts::agent_trust::{self, Confinement},
         requests::allowed_commands,
     },

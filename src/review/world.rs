@@ -9,12 +9,12 @@ use super::{
 };
 use crate::{
     grant::VerifiedGrant,
-    model::{EnvironmentId, InteractionMode, Modes, ProjectId, RuntimeMode, Thread, ThreadId},
-    service::{
+    kernel::{
         Result,
         grants::{Terms, limits},
+        store::tables::Holder,
     },
-    store::tables::Holder,
+    model::{EnvironmentId, InteractionMode, Modes, ProjectId, RuntimeMode, Thread, ThreadId},
 };
 
 pub(super) struct Live {
@@ -106,7 +106,7 @@ impl World {
 
     /// The node of a thread that a stored row names.
     pub fn node(&self, thread: &ThreadId) -> Result<Node> {
-        Ok(self.nodes.get(thread).copied().ok_or(crate::store::Error::Damaged("threads"))?)
+        Ok(self.nodes.get(thread).copied().ok_or(crate::kernel::store::Error::Damaged("threads"))?)
     }
 
     /// The class of the threads that an agent may start in `project` with `modes`. One node stands for them all.

@@ -27,8 +27,9 @@ use super::{
     wire::Protocol,
 };
 use crate::{
+    kernel::{Code, Refusal, Result, User, identity::credentials::ThreadCredential},
     model::{Host, ProjectId, ThreadId, Timestamp},
-    service::{Code, Refusal, Result, Service, admin::t3::AgentCredential, identity::credentials::ThreadCredential},
+    service::admin::t3::AgentCredential,
 };
 
 /// How long a request waits for a connection that is being made again. The supervisor retries sooner than this.
@@ -78,7 +79,7 @@ pub(crate) struct StartedAgent {
 }
 
 pub(crate) struct Connector {
-    service: Arc<Service>,
+    service: User,
     files: Files,
     link: watch::Sender<Link>,
     /// The supervisor. Its lock also keeps one `connect` or `disconnect` from overlapping another.
@@ -86,7 +87,7 @@ pub(crate) struct Connector {
 }
 
 impl Connector {
-    pub fn new(service: Arc<Service>) -> Arc<Self> {
+    pub fn new(service: User) -> Arc<Self> {
         let files = Files::new(&service.folder);
         Arc::new(Self { service, files, link: watch::Sender::default(), task: Mutex::default() })
     }
@@ -113,7 +114,7 @@ impl Connector {
     async fn restart(&self, task: &mut JoinSet<()>, connection: Connection) {
         task.shutdown().await;
         self.link.send_replace(Link::Opening);
-        task.spawn(supervise(Arc::clone(&self.service), self.files.clone(), connection, self.link.clone()));
+        task.spawn(supervise(self.service.clone(), self.files.clone(), connection, self.link.clone()));
     }
 
     pub fn status(&self) -> Result<Status> {

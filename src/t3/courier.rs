@@ -3,19 +3,14 @@
 //! A run is stored as started before T3 hears of it, and its command's id comes from the run's. So after a crash or a
 //! lost answer the same command is sent again, and T3 runs it once.
 
-use std::sync::Arc;
-
 use super::{
     client::Client,
     failure::{Failure, Result},
 };
-use crate::{
-    model::Modes,
-    service::{Service, hosts::t3::CourierTask},
-};
+use crate::{kernel::User, model::Modes, service::hosts::t3::CourierTask};
 
 pub(super) async fn perform(
-    service: &Arc<Service>,
+    service: &User,
     client: &Client,
     thread: &str,
     modes: Modes,

@@ -1,6 +1,6 @@
 //! Why an exchange with T3 Code failed.
 
-use crate::service::{Code, Refusal};
+use crate::kernel::{Code, Refusal};
 
 pub(super) type Result<T, E = Failure> = std::result::Result<T, E>;
 

@@ -11,9 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::wrapper::{self, Agent};
 use crate::{
+    kernel::{Code, Refusal, Result, store::Folder},
     model::{ThreadId, Timestamp},
-    service::{Code, Refusal, Result},
-    store::Folder,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -15,7 +15,7 @@ use super::{
     socket::{Frame, Socket},
     wire::ShellEvent,
 };
-use crate::store::Change;
+use crate::kernel::store::Change;
 
 /// The ids of the two subscriptions.
 const SHELL: &str = "1";

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::failure::{Failure, Result};
-use crate::{model::Timestamp, service::Refusal};
+use crate::{kernel::Refusal, model::Timestamp};
 
 /// The state folders under T3's home: a release's, and the orchestration-v2 branch's.
 const STATE_FOLDERS: [&str; 2] = ["userdata", "userdata-v2"];

@@ -1,9 +1,6 @@
 //! Keeps hallpass's copy of T3's projects and threads current, over one connection to one running server.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashSet};
 
 use super::{
     client::Client,
@@ -13,10 +10,13 @@ use super::{
     settings::Instance,
     status::AgentStatus,
 };
-use crate::service::{Code, Service, admin::t3::Observation};
+use crate::{
+    kernel::{Code, User},
+    service::admin::t3::Observation,
+};
 
 pub(super) struct Mirror {
-    pub service: Arc<Service>,
+    pub service: User,
     pub client: Client,
     files: Files,
     /// Held from reading T3 to storing what was read, so that an older reading never replaces a newer one.
@@ -27,7 +27,7 @@ pub(super) struct Mirror {
 }
 
 impl Mirror {
-    pub fn new(service: Arc<Service>, client: Client, files: Files) -> Self {
+    pub fn new(service: User, client: Client, files: Files) -> Self {
         Self {
             service,
             client,

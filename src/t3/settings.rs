@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::{wire::Protocol, wrapper::Agent};
-use crate::{service::Refusal, store::Folder};
+use crate::kernel::{Refusal, store::Folder};
 
 const PROGRAM: &str = "binaryPath";
 

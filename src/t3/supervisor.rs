@@ -11,7 +11,7 @@ use super::{
     follow::follow,
     mirror::Mirror,
 };
-use crate::service::Service;
+use crate::kernel::User;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(3);
@@ -30,7 +30,7 @@ pub(super) enum Link {
 }
 
 /// Ends only when the pairing does.
-pub(super) async fn supervise(service: Arc<Service>, files: Files, connection: Connection, link: watch::Sender<Link>) {
+pub(super) async fn supervise(service: User, files: Files, connection: Connection, link: watch::Sender<Link>) {
     let mut retry = FIRST_RETRY;
     loop {
         let Err(failure) = mirror(&service, &files, &connection, &link).await;
@@ -58,7 +58,7 @@ pub(super) async fn supervise(service: Arc<Service>, files: Files, connection: C
 }
 
 async fn mirror(
-    service: &Arc<Service>,
+    service: &User,
     files: &Files,
     connection: &Connection,
     link: &watch::Sender<Link>,
@@ -70,7 +70,7 @@ async fn mirror(
     let client = Client { server, token: files.token()? };
     // This confirms the pairing and the protocol before anything is stored.
     client.shell().await?;
-    let mirror = Arc::new(Mirror::new(Arc::clone(service), client, files.clone()));
+    let mirror = Arc::new(Mirror::new(service.clone(), client, files.clone()));
     link.send_replace(Link::Open { mirror: Arc::clone(&mirror), caught_up: false });
     let catch_up = |link: &mut Link| match link {
         Link::Open { caught_up, .. } => !std::mem::replace(caught_up, true),

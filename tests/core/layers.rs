@@ -15,28 +15,27 @@ use petgraph::{Graph, algo::tarjan_scc};
 const LAYERS: &[&[&str]] = &[
     &["model"],
     &["grant", "sandbox"],
-    &["store"],
+    &["kernel"],
     &["service"],
     &["agent", "link", "review", "t3"],
     &["http"],
     &["cli"],
 ];
 
-/// The same for the folders of `src/service`.
-const SERVICE_FOLDERS: &[&[&str]] = &[
+/// The same for the folders of `src/kernel`, and of `src/service`.
+const KERNEL_FOLDERS: &[&[&str]] = &[
+    &["store"],
     &["context"],
     &["audit"],
     &["identity"],
     &["grants"],
     &["access"],
     &["mailbox"],
-    &["hosts"],
-    &["requests"],
     &["links"],
     &["dispatch"],
-    &["tools"],
     &["admin"],
 ];
+const SERVICE_FOLDERS: &[&[&str]] = &[&["hosts"], &["requests"], &["events"], &["tools"], &["admin"]];
 
 /// As in `["http", "auth"]`.
 type ModulePath = Vec<String>;
@@ -229,8 +228,9 @@ fn each_layer_uses_only_those_before_it() {
 }
 
 #[test]
-fn each_folder_of_the_service_uses_only_those_before_it() {
-    let wrong = Crate::read().against(&["service"], SERVICE_FOLDERS);
+fn each_folder_of_the_kernel_and_the_service_uses_only_those_before_it() {
+    let all = Crate::read();
+    let wrong = [all.against(&["kernel"], KERNEL_FOLDERS), all.against(&["service"], SERVICE_FOLDERS)].concat();
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
 

@@ -13,6 +13,7 @@ mod cli;
 mod conditional;
 mod crossing;
 mod docs;
+mod forbidden;
 mod grants;
 mod handoff_list;
 mod handoff_start;

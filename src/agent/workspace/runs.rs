@@ -8,11 +8,9 @@ use super::{
 };
 use crate::{
     agent::{recorder::Recorder, runner::Runner},
+    kernel,
     model::{FailureKind, ProjectId, Thread, ThreadId},
-    service::{
-        self,
-        hosts::{failures::Failure, workspaces},
-    },
+    service::hosts::{failures::Failure, workspaces},
 };
 
 /// Does `work` on a thread's workspace. Gives its outcome, what the user should be told, and the branch's name.
@@ -51,12 +49,12 @@ pub(crate) async fn prepare(
     let failure = |error| Failure { kind: FailureKind::Error, cause: not_prepared(&error) };
     prepared.map_err(failure)?;
     // The checkout may have brought settings with which the agent acts unasked.
-    runner.service.follow_own_rules(&thread.id).await.map_err(|refusal| failure(refusal.into()))
+    runner.service.follow_own_rules(runner.server, &thread.id).await.map_err(|refusal| failure(refusal.into()))
 }
 
 /// Brings the branch of the recorder's thread back, if it has a workspace. Gives what whoever waits for the work should be
 /// told, which the timeline gets too.
-pub(crate) async fn bring_back(runner: &Runner, recorder: &mut Recorder) -> service::Result<Vec<String>> {
+pub(crate) async fn bring_back(runner: &Runner, recorder: &mut Recorder) -> kernel::Result<Vec<String>> {
     let thread = runner.service.read(|tx| workspaces::owner(tx, &recorder.thread))?;
     let Some(thread) = thread else { return Ok(Vec::new()) };
     let (brought, mut notes, branch) =
@@ -70,15 +68,16 @@ fn not_brought_back(error: &anyhow::Error) -> String {
     format!("The worker's commits are still only in its workspace, and the end of its next run tries again: {error:#}")
 }
 
-async fn follow_branch(runner: &Runner, thread: &Thread, branch: Option<String>) -> service::Result<()> {
+async fn follow_branch(runner: &Runner, thread: &Thread, branch: Option<String>) -> kernel::Result<()> {
     let Some(branch) = branch.filter(|branch| Some(branch.as_str()) != thread.branch()) else { return Ok(()) };
     let id = thread.id.clone();
-    runner.service.write(move |tx| workspaces::rename_branch(tx, &id, branch)).await
+    let server = runner.server;
+    runner.service.write(move |tx| workspaces::rename_branch(tx, server, &id, branch)).await
 }
 
 /// If that is due, brings the branch back, and removes the workspace of an archived or deleted thread. Its agent must have
 /// stopped.
-pub(crate) async fn settle_if_due(runner: &Runner, id: &ThreadId) -> service::Result<()> {
+pub(crate) async fn settle_if_due(runner: &Runner, id: &ThreadId) -> kernel::Result<()> {
     let (due, thread) =
         runner.service.read(|tx| Ok((tx.db.get(&workspaces::TO_SETTLE, id)?, workspaces::owner(tx, id)?)))?;
     let Some((id, project)) = due else { return Ok(()) };
@@ -91,7 +90,7 @@ pub(crate) async fn settle_if_due(runner: &Runner, id: &ThreadId) -> service::Re
     notes.extend(outcome.unwrap_or_else(|error| Some(format!("The workspace was left as it is, since {error:#}."))));
     match thread.as_ref().and_then(|thread| Some((thread, thread.latest_run.clone()?))) {
         Some((thread, run)) => {
-            let mut recorder = Recorder::new(&runner.service, &id, run);
+            let mut recorder = Recorder::new(runner, &id, run);
             notes.into_iter().for_each(|note| recorder.note(note));
             recorder.store_notes().await?;
             follow_branch(runner, thread, branch).await?;

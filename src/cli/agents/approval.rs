@@ -10,11 +10,9 @@ use crate::{
         output::{self, cell, local_time},
     },
     http::api::agents::{Allowance, Refusing},
+    kernel::grants::GrantState,
     model::ThreadId,
-    service::{
-        grants::GrantState,
-        requests::{allowed_commands::AllowedCommand, approvals::Approval},
-    },
+    service::requests::{allowed_commands::AllowedCommand, approvals::Approval},
 };
 
 /// Every kind of id has the form of a thread's, and nothing of that form can alter a path.

@@ -8,27 +8,30 @@ use serde_json::json;
 
 use crate::{
     agent,
-    cli::t3::status as t3_status,
     cli::{
         Context, Exit,
         client::Client,
         confined::Projects,
         data_folder,
         output::{self, Output},
+        t3::status as t3_status,
+    },
+    kernel::{
+        admin::pause::PauseState,
+        context::config::Config,
+        grants::GrantState,
+        links::view::LinkView,
+        store::{Folder, KeyFile},
     },
     model::{Direction, Project, ProjectId, string_enum, text::one_line},
     sandbox::{Access, Folders, Host, git::leftovers::Leftovers},
     service::{
-        admin::{pause::PauseState, threads::ThreadView},
-        context::config::Config,
-        grants::GrantState,
+        admin::threads::ThreadView,
         hosts::{
             agent_status::StateName,
             agent_trust::{AgentTrust, AgentView, Confinement},
         },
-        links::view::LinkView,
     },
-    store::{Folder, KeyFile},
     t3::T3State,
 };
 

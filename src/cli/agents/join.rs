@@ -17,10 +17,10 @@ use crate::{
         output, thread,
     },
     http::api::agents::{Joined, Joining},
+    kernel::Code,
     model::{Project, ProjectId, RuntimeMode, ThreadId},
     sandbox::{Folders, Sandbox},
     service::{
-        Code,
         admin::{
             projects::{NewProject, ProjectChange},
             threads::{NewThread, ThreadView},

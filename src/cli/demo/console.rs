@@ -7,9 +7,9 @@ use secrecy::ExposeSecret;
 use super::{text::REQUEST, world::World};
 use crate::{
     cli::{console, output::print},
+    kernel::{self, Code, ReadTx, grants, identity::sessions, mailbox::timeline, store::Change},
     model::{MessageKind, ThreadId},
-    service::{self, Code, ReadTx, grants, identity::sessions, mailbox::timeline, requests::approvals},
-    store::{Change, tables::THREADS},
+    service::requests::approvals,
 };
 
 const GRANT: &str = "1 of 3: Planner cannot see the api project. Open its ⋯ menu, choose Grant access, and pick api.";
@@ -21,7 +21,7 @@ const NO_ANSWER: &str =
 const DONE: &str = "Revoked, so Planner's next call was refused. That is the tour: look around, or press Ctrl-C in \
                     the terminal. The agents here are scripted, and all else is real.";
 
-fn is_granted(tx: ReadTx, planner: &ThreadId) -> service::Result<bool> {
+fn is_granted(tx: ReadTx, planner: &ThreadId) -> kernel::Result<bool> {
     for record in grants::live_grants(tx, planner)? {
         if grants::describe(tx, record)?.terms.target_project_ids.iter().any(|id| id.as_str() == "api") {
             return Ok(true);
@@ -31,7 +31,7 @@ fn is_granted(tx: ReadTx, planner: &ThreadId) -> service::Result<bool> {
 }
 
 /// Whether the last message that the planner got is the result of a hand-off.
-fn answered(tx: ReadTx, planner: &ThreadId) -> service::Result<bool> {
+fn answered(tx: ReadTx, planner: &ThreadId) -> kernel::Result<bool> {
     for item in timeline::after(tx, planner, None).rev() {
         if let Some(message) = item?.message {
             return Ok(message.kind() == MessageKind::Result);
@@ -41,11 +41,11 @@ fn answered(tx: ReadTx, planner: &ThreadId) -> service::Result<bool> {
 }
 
 /// What to do next, and where, while the grant lives.
-fn next_step(tx: ReadTx, planner: &ThreadId) -> service::Result<(&'static str, ThreadId)> {
+fn next_step(tx: ReadTx, planner: &ThreadId) -> kernel::Result<(&'static str, ThreadId)> {
     if let Some(approval) = approvals::pending(tx)?.into_iter().next() {
         return Ok((APPROVE, approval.thread_id));
     }
-    let busy = tx.db.all(&THREADS).into_vec()?.iter().any(|thread| thread.active_run.is_some() || thread.ready > 0);
+    let busy = tx.db.threads().into_vec()?.iter().any(|thread| thread.active_run.is_some() || thread.ready > 0);
     let hint = match (busy, answered(tx, planner)?) {
         (true, _) => WATCH,
         (false, true) => REVOKE,

@@ -1,20 +1,17 @@
 //! What the demo does in the user's place. It prints each step, and what the agents really answer.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::{
     cli::{agents::approval, output::print},
+    kernel::{self, ReadTx, Service, User, grants::NewGrant, mailbox::timeline},
     model::{GrantId, Operation, Run, RunStatus, ThreadId},
     service::{
-        self, ReadTx, Service,
         admin::queue::UserMessage,
-        grants::NewGrant,
-        mailbox::timeline,
         requests::approvals::{self, Answer},
     },
-    store::tables::RUNS,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -25,7 +22,7 @@ pub(super) fn message(text: &str) -> UserMessage {
 
 /// Grants `thread` the project, for the usual operations unless others are given.
 pub(super) async fn grant(
-    service: &Arc<Service>,
+    service: &User,
     thread: &ThreadId,
     project: &str,
     operations: Option<Vec<Operation>>,
@@ -43,7 +40,7 @@ pub(super) async fn grant(
 }
 
 /// Makes the request, prints the answer, and gives the run's ordinal.
-pub(super) async fn ask(service: &Arc<Service>, thread: &ThreadId, request: &str) -> Result<u64> {
+pub(super) async fn ask(service: &User, thread: &ThreadId, request: &str) -> Result<u64> {
     print(&format!("   you: {request}"))?;
     let said = service.say(thread.clone(), message(request)).await?;
     let ordinal = said.run_id.ordinal().context("the run has no ordinal")?;
@@ -53,7 +50,7 @@ pub(super) async fn ask(service: &Arc<Service>, thread: &ThreadId, request: &str
 /// Prints the result of the thread's first run that `fits`, once there is one.
 pub(super) async fn answer(service: &Service, thread: &ThreadId, fits: impl Fn(&Run) -> bool) -> Result<()> {
     let ended = |tx: ReadTx| {
-        let run = tx.db.scan(&RUNS, thread).into_vec()?.into_iter().find(&fits);
+        let run = tx.db.runs(thread).into_vec()?.into_iter().find(&fits);
         let ended = run.and_then(|run| Some((run.status(), run.result()?)));
         ended.map(|(status, text)| Ok((status, timeline::text(tx, thread, text)?))).transpose()
     };
@@ -63,7 +60,7 @@ pub(super) async fn answer(service: &Service, thread: &ThreadId, fits: impl Fn(&
 }
 
 /// Shows what the thread asks to do, once it does, and allows it.
-pub(super) async fn allow(service: &Arc<Service>, thread: &ThreadId) -> Result<()> {
+pub(super) async fn allow(service: &User, thread: &ThreadId) -> Result<()> {
     let waiting = until(service, thread, |tx| approvals::of_thread(tx, thread)).await?;
     print("   $ hallpass approval list")?;
     approval::print(&waiting, &Default::default(), "   ")?;
@@ -76,7 +73,7 @@ pub(super) async fn allow(service: &Arc<Service>, thread: &ThreadId) -> Result<(
 pub(super) async fn until<T>(
     service: &Service,
     thread: &ThreadId,
-    find: impl Fn(ReadTx) -> service::Result<Option<T>>,
+    find: impl Fn(ReadTx) -> kernel::Result<Option<T>>,
 ) -> Result<T> {
     let mut watch = service.store.watch(thread);
     loop {

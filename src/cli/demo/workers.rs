@@ -14,15 +14,15 @@ use crate::{
         handoffs,
         output::{Output, print},
     },
-    model::{GrantId, MessageKind, Operation, ThreadId},
-    service::{
+    kernel::{
         self, ReadTx,
-        admin::{
-            handoffs::{self as board, HandoffFilter, HandoffView},
-            renewal::Renewal,
-        },
+        admin::renewal::Renewal,
         context::{page::Paging, preconditions::IfMatch},
         grants::GrantChange,
+    },
+    model::{GrantId, MessageKind, Operation, ThreadId},
+    service::{
+        admin::handoffs::{self as board, HandoffFilter, HandoffView},
         requests::approvals,
     },
 };
@@ -33,7 +33,7 @@ const SECOND: &str = "Start web to add a /signup route";
 const SOON: Duration = Duration::from_secs(2);
 
 /// Newest first.
-fn handoffs_under(tx: ReadTx, grant: &GrantId) -> service::Result<Vec<HandoffView>> {
+fn handoffs_under(tx: ReadTx, grant: &GrantId) -> kernel::Result<Vec<HandoffView>> {
     let filter = HandoffFilter { grant: Some(grant.clone()), ..HandoffFilter::default() };
     Ok(board::list(tx, &filter, &Paging::new(None, None))?.items)
 }

@@ -7,9 +7,9 @@ use tempfile::TempDir;
 
 use crate::{
     cli::serve::{self, Options, Running},
+    kernel::store::Folder,
     model::ProjectId,
     service::admin::{projects::NewProject, threads::NewThread},
-    store::Folder,
 };
 
 /// Each project, with its thread's id and title.

@@ -9,14 +9,15 @@ use std::{
 
 use anyhow::{Context as _, Result, ensure};
 
-use crate::cli::{
-    confined::{self, Projects},
-    output,
-};
 use crate::{
+    cli::{
+        confined::{self, Projects},
+        output,
+    },
+    kernel::context::agent_config::BuiltIn,
     model::{SandboxSettings, ThreadId, text::one_line},
     sandbox::{Access, paths},
-    service::{admin::projects::ProjectChange, context::agent_config::BuiltIn},
+    service::admin::projects::ProjectChange,
 };
 
 #[derive(clap::Args)]

@@ -10,9 +10,9 @@ use crate::{
         describe::Names,
         output::{Output, cell},
     },
+    kernel::grants::NewGrant,
     model::{Operation, ProjectId, text::one_line},
     review::{Effect, Finding, Fix, FixPreview, Path, Place, Preview, Reach, Report, Severity, Summary, Via, Who},
-    service::grants::NewGrant,
 };
 
 #[derive(Clone, Copy, Default, clap::Args)]

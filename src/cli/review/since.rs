@@ -10,9 +10,9 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    kernel::grants::Terms,
     model::{EnvironmentId, Modes, Operation, RuntimeMode, ThreadId, Timestamp, text::one_line},
     review::{FindingKind, Place},
-    service::grants::Terms,
 };
 
 /// What is compared of a review. It is no `Report`, since a file that an earlier release saved must still open.

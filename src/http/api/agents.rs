@@ -12,13 +12,14 @@ use crate::{
         App,
         extract::{Body, Path, Query},
     },
+    kernel::{Result, User, context::page::Page},
     model::{InteractionMode, RuntimeMode, ThreadId},
     service::{
-        Result,
         admin::queue::QueueEffect,
-        context::page::Page,
-        hosts::agent_trust::{AgentView, Confinement},
-        hosts::joined::DeclaredModes,
+        hosts::{
+            agent_trust::{AgentView, Confinement},
+            joined::DeclaredModes,
+        },
         requests::{
             allowed_commands::AllowedCommand,
             approvals::{Answer, Approval},
@@ -80,13 +81,13 @@ async fn list_approvals(State(app): State<App>, Query(paged): Query<Paged>) -> R
 
 /// Let the agent go ahead
 #[utoipa::path(post, path = "/approvals/{id}/allow", request_body = Option<Allowance>, responses((status = OK, body = Approval)))]
-async fn allow(State(app): State<App>, Path(id): Path<String>, Body(body): Body<Allowance>) -> Result<Json<Approval>> {
+async fn allow(app: User, Path(id): Path<String>, Body(body): Body<Allowance>) -> Result<Json<Approval>> {
     app.answer_approval(id, Answer::Allow { always: body.always == Some(true), choice: body.choice }).await.map(Json)
 }
 
 /// Tell the agent no
 #[utoipa::path(post, path = "/approvals/{id}/refuse", request_body = Option<Refusing>, responses((status = OK, body = Approval)))]
-async fn refuse(State(app): State<App>, Path(id): Path<String>, Body(body): Body<Refusing>) -> Result<Json<Approval>> {
+async fn refuse(app: User, Path(id): Path<String>, Body(body): Body<Refusing>) -> Result<Json<Approval>> {
     app.answer_approval(id, Answer::Refuse { reason: body.reason }).await.map(Json)
 }
 
@@ -101,7 +102,7 @@ async fn list_allowed_commands(
 
 /// Have a command ask again
 #[utoipa::path(delete, path = "/allowed-commands/{id}", responses((status = NO_CONTENT)))]
-async fn forget_command(State(app): State<App>, Path(id): Path<String>) -> Result<StatusCode> {
+async fn forget_command(app: User, Path(id): Path<String>) -> Result<StatusCode> {
     app.forget_command(id).await.map(|()| StatusCode::NO_CONTENT)
 }
 
@@ -113,11 +114,7 @@ async fn list_agents(State(app): State<App>) -> Json<Page<AgentView>> {
 
 /// Make an external thread's token, in place of the last one, for an agent that is about to be started
 #[utoipa::path(post, path = "/threads/{id}/join", request_body = Joining, responses((status = CREATED, body = Joined)))]
-async fn join_thread(
-    State(app): State<App>,
-    Path(id): Path<ThreadId>,
-    Body(body): Body<Joining>,
-) -> Result<Created<Joined>> {
+async fn join_thread(app: User, Path(id): Path<ThreadId>, Body(body): Body<Joining>) -> Result<Created<Joined>> {
     let Joining { confinement, runtime_mode, interaction_mode, modes_unknown } = body;
     let modes = DeclaredModes { runtime_mode, interaction_mode, modes_unknown: modes_unknown == Some(true) };
     Ok(created(Joined { token: app.join_thread(id, confinement, modes).await?.expose_secret().into() }))
@@ -125,6 +122,6 @@ async fn join_thread(
 
 /// Have a managed thread's agent begin a new conversation. The thread keeps its timeline, queue and grants
 #[utoipa::path(post, path = "/threads/{id}/new-conversation", responses((status = OK, body = QueueEffect)))]
-async fn new_conversation(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Json<QueueEffect>> {
+async fn new_conversation(app: User, Path(id): Path<ThreadId>) -> Result<Json<QueueEffect>> {
     app.start_new_conversation(id).await.map(Json)
 }

@@ -10,13 +10,13 @@ use crate::{
         App,
         extract::{Path, Query},
     },
-    model::{Address, EnvironmentId, GrantId, ThreadId, Timestamp},
-    service::{
+    kernel::{
         Result,
-        admin::trace::Trace,
         audit::{Entry, chain::Checkpoint, search::AuditFilter},
         context::page::{Page, Paging},
     },
+    model::{Address, EnvironmentId, GrantId, ThreadId, Timestamp},
+    service::admin::trace::Trace,
 };
 
 pub(super) fn router() -> OpenApiRouter<App> {

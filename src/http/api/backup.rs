@@ -1,10 +1,13 @@
 //! `/backup`
 
-use axum::{body::Body, extract::State, http::header, response::IntoResponse};
+use axum::{body::Body, http::header, response::IntoResponse};
 use tokio_util::io::ReaderStream;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::{http::App, service::Result};
+use crate::{
+    http::App,
+    kernel::{Result, User},
+};
 
 pub(super) fn router() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(back_up))
@@ -12,7 +15,7 @@ pub(super) fn router() -> OpenApiRouter<App> {
 
 /// Stream a copy of the database, to which `hallpass backup` adds the keys
 #[utoipa::path(post, path = "/backup", responses((status = OK, content_type = "application/octet-stream")))]
-async fn back_up(State(app): State<App>) -> Result<impl IntoResponse> {
+async fn back_up(app: User) -> Result<impl IntoResponse> {
     let bytes = ReaderStream::with_capacity(tokio::fs::File::from_std(app.back_up().await?), 256 << 10);
     Ok(([(header::CONTENT_TYPE, "application/octet-stream")], Body::from_stream(bytes)))
 }

@@ -4,7 +4,7 @@ use axum::{Json, http::StatusCode};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::service::context::page::Paging;
+use crate::kernel::context::page::Paging;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]

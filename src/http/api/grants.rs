@@ -12,9 +12,8 @@ use crate::{
         conditional::{Idempotent, WithETag},
         extract::{Body, Path, Query},
     },
-    model::{GrantId, ThreadId},
-    service::{
-        Result,
+    kernel::{
+        Result, User,
         admin::{renewal::Renewal, revocations::Revocation},
         context::{
             page::{Page, Paging},
@@ -22,6 +21,7 @@ use crate::{
         },
         grants::{GrantChange, GrantFilter, GrantState, GrantView, NewGrant},
     },
+    model::{GrantId, ThreadId},
 };
 
 pub(super) fn router() -> OpenApiRouter<App> {
@@ -48,7 +48,7 @@ pub(crate) struct Filter {
 /// Grant a thread access to other projects
 #[utoipa::path(post, path = "/grants", params(("Idempotency-Key" = Option<String>, Header)), request_body = NewGrant, responses((status = CREATED, body = GrantView)))]
 async fn create_grant(
-    State(app): State<App>,
+    app: User,
     Idempotent(Body(new), retry): Idempotent<Body<NewGrant>>,
 ) -> Result<Created<GrantView>> {
     app.create_grant_once(new, retry).await.map(created)
@@ -70,7 +70,7 @@ async fn get_grant(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Wi
 /// Give a live grant a new token, which may be wider or last longer
 #[utoipa::path(patch, path = "/grants/{id}", params(("If-Match" = Option<String>, Header)), request_body = GrantChange, responses((status = OK, body = GrantView)))]
 async fn edit_grant(
-    State(app): State<App>,
+    app: User,
     Path(id): Path<GrantId>,
     if_match: IfMatch,
     Body(change): Body<GrantChange>,
@@ -81,7 +81,7 @@ async fn edit_grant(
 /// Narrow a live grant at once, by appending a block to its token
 #[utoipa::path(post, path = "/grants/{id}/attenuate", params(("If-Match" = Option<String>, Header)), request_body = GrantChange, responses((status = OK, body = GrantView)))]
 async fn attenuate_grant(
-    State(app): State<App>,
+    app: User,
     Path(id): Path<GrantId>,
     if_match: IfMatch,
     Body(change): Body<GrantChange>,
@@ -91,20 +91,12 @@ async fn attenuate_grant(
 
 /// Revoke a grant; doing so again changes nothing
 #[utoipa::path(post, path = "/grants/{id}/revoke", request_body = Option<Stop>, responses((status = OK, body = Revocation)))]
-async fn revoke_grant(
-    State(app): State<App>,
-    Path(id): Path<GrantId>,
-    Body(stop): Body<Stop>,
-) -> Result<Json<Revocation>> {
+async fn revoke_grant(app: User, Path(id): Path<GrantId>, Body(stop): Body<Stop>) -> Result<Json<Revocation>> {
     app.revoke_grant(id, stop.cancel_queued == Some(true)).await.map(Json)
 }
 
 /// Make a new grant on an expired one's terms, which takes over its open hand-offs and delivers withheld results
 #[utoipa::path(post, path = "/grants/{id}/renew", request_body = Renewal, responses((status = CREATED, body = GrantView)))]
-async fn renew_grant(
-    State(app): State<App>,
-    Path(id): Path<GrantId>,
-    Body(renewal): Body<Renewal>,
-) -> Result<Created<GrantView>> {
+async fn renew_grant(app: User, Path(id): Path<GrantId>, Body(renewal): Body<Renewal>) -> Result<Created<GrantView>> {
     app.renew_grant(id, renewal).await.map(created)
 }

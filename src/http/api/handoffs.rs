@@ -11,15 +11,17 @@ use crate::{
         App,
         extract::{Body, Path, Query},
     },
+    kernel::{
+        Result, User,
+        context::page::{Page, Paging},
+        grants::GrantView,
+    },
     model::{GrantId, ProjectId, RunStatus, ThreadId, Timestamp},
     service::{
-        Result,
         admin::{
             attention::AttentionItem,
             handoffs::{HandoffFilter, HandoffView},
         },
-        context::page::{Page, Paging},
-        grants::GrantView,
         requests::grant_requests::{GrantApproval, GrantRequestView},
     },
 };
@@ -76,7 +78,7 @@ async fn list_grant_requests(
 /// Make the grant that was requested, or one on other terms, and tell the thread
 #[utoipa::path(post, path = "/grant-requests/{id}/approve", request_body = Option<GrantApproval>, responses((status = CREATED, body = GrantView)))]
 async fn approve_grant_request(
-    State(app): State<App>,
+    app: User,
     Path(id): Path<String>,
     Body(terms): Body<GrantApproval>,
 ) -> Result<Created<GrantView>> {
@@ -86,7 +88,7 @@ async fn approve_grant_request(
 /// Refuse a request, and tell the thread
 #[utoipa::path(post, path = "/grant-requests/{id}/refuse", request_body = Option<Refusing>, responses((status = OK, body = GrantRequestView)))]
 async fn refuse_grant_request(
-    State(app): State<App>,
+    app: User,
     Path(id): Path<String>,
     Body(body): Body<Refusing>,
 ) -> Result<Json<GrantRequestView>> {

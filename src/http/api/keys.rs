@@ -11,8 +11,8 @@ use crate::{
         App,
         extract::{Body, Path},
     },
-    service::{
-        Result,
+    kernel::{
+        Result, User,
         admin::{
             keys::Retirement,
             pause::{self, PauseState},
@@ -20,8 +20,8 @@ use crate::{
         },
         context::page::Page,
         grants::GrantView,
+        store::tables::KeyRecord,
     },
-    store::tables::KeyRecord,
 };
 
 pub(super) fn router() -> OpenApiRouter<App> {
@@ -51,7 +51,7 @@ async fn list_keys(State(app): State<App>) -> Result<Json<Page<KeyRecord>>> {
 
 /// Sign new grants with a new key; the old ones still verify
 #[utoipa::path(post, path = "/keys/rotate", responses((status = CREATED, body = KeyRecord)))]
-async fn rotate_key(State(app): State<App>) -> Result<Created<KeyRecord>> {
+async fn rotate_key(app: User) -> Result<Created<KeyRecord>> {
     app.rotate_key().await.map(created)
 }
 
@@ -63,7 +63,7 @@ async fn list_key_grants(State(app): State<App>, Path(id): Path<u32>) -> Result<
 
 /// Revoke every grant under a key that is no longer active, and delete its secret
 #[utoipa::path(post, path = "/keys/{id}/retire", responses((status = OK, body = Retirement)))]
-async fn retire_key(State(app): State<App>, Path(id): Path<u32>) -> Result<Json<Retirement>> {
+async fn retire_key(app: User, Path(id): Path<u32>) -> Result<Json<Retirement>> {
     app.retire_key(id).await.map(Json)
 }
 
@@ -75,18 +75,18 @@ async fn get_pause(State(app): State<App>) -> Result<Json<PauseState>> {
 
 /// Stop all calls across projects, and the delivery of what they queued
 #[utoipa::path(post, path = "/pause", request_body = Option<NewPause>, responses((status = OK, body = PauseState)))]
-async fn pause_calls(State(app): State<App>, Body(new): Body<NewPause>) -> Result<Json<PauseState>> {
+async fn pause_calls(app: User, Body(new): Body<NewPause>) -> Result<Json<PauseState>> {
     app.pause(new.reason).await.map(Json)
 }
 
 /// Lift the pause
 #[utoipa::path(post, path = "/resume", responses((status = OK, body = PauseState)))]
-async fn resume_calls(State(app): State<App>) -> Result<Json<PauseState>> {
+async fn resume_calls(app: User) -> Result<Json<PauseState>> {
     app.resume().await.map(Json)
 }
 
 /// Revoke every live grant, links too
 #[utoipa::path(post, path = "/revoke-all", request_body = Option<Stop>, responses((status = OK, body = Revoked)))]
-async fn revoke_all_grants(State(app): State<App>, Body(stop): Body<Stop>) -> Result<Json<Revoked>> {
+async fn revoke_all_grants(app: User, Body(stop): Body<Stop>) -> Result<Json<Revoked>> {
     app.revoke_all(stop.cancel_queued == Some(true)).await.map(Json)
 }

@@ -15,16 +15,16 @@ use crate::{
         conditional::WithETag,
         extract::{Body, Path},
     },
-    link::{Links, invite},
-    model::Timestamp,
-    service::{
-        Result,
+    kernel::{
+        Result, User,
         context::{page::Page, preconditions::IfMatch},
         links::{
             invites::{NewInvite, OpenInvite},
             view::{LinkChange, LinkView, fingerprint},
         },
     },
+    link::{Links, invite},
+    model::Timestamp,
 };
 
 pub(super) fn router() -> OpenApiRouter<App> {
@@ -60,7 +60,7 @@ pub(crate) struct NewLink {
 
 /// Invite another environment to reach projects here
 #[utoipa::path(post, path = "/invites", request_body = NewInvite, responses((status = CREATED, body = Invitation)))]
-async fn create_invite(State(app): State<App>, Body(new): Body<NewInvite>) -> Result<Created<Invitation>> {
+async fn create_invite(app: User, Body(new): Body<NewInvite>) -> Result<Created<Invitation>> {
     let (invite, expires_at) = app.invite(new).await?;
     let (fingerprint, text) = (fingerprint(&invite.key), invite::encode(&invite));
     Ok(created(Invitation {
@@ -79,8 +79,12 @@ async fn list_invites(State(app): State<App>) -> Result<Json<Page<OpenInvite>>> 
 
 /// Redeem another environment's invite, which calls the address in it
 #[utoipa::path(post, path = "/links", request_body = NewLink, responses((status = CREATED, body = LinkView)))]
-async fn add_link(Extension(links): Extension<Arc<Links>>, Body(new): Body<NewLink>) -> Result<Created<LinkView>> {
-    links.add(&new.invite, new.name).await.map(created)
+async fn add_link(
+    user: User,
+    Extension(links): Extension<Arc<Links>>,
+    Body(new): Body<NewLink>,
+) -> Result<Created<LinkView>> {
+    links.add(&user, &new.invite, new.name).await.map(created)
 }
 
 /// List links in both directions
@@ -98,7 +102,7 @@ async fn get_link(State(app): State<App>, Path(id): Path<String>) -> Result<With
 /// Change a link's name or address
 #[utoipa::path(patch, path = "/links/{id}", params(("If-Match" = Option<String>, Header)), request_body = LinkChange, responses((status = OK, body = LinkView)))]
 async fn change_link(
-    State(app): State<App>,
+    app: User,
     Path(id): Path<String>,
     if_match: IfMatch,
     Body(change): Body<LinkChange>,
@@ -108,6 +112,6 @@ async fn change_link(
 
 /// Revoke a link, and every grant that was made from it
 #[utoipa::path(post, path = "/links/{id}/revoke", request_body = Option<Stop>, responses((status = OK, body = LinkView)))]
-async fn revoke_link(State(app): State<App>, Path(id): Path<String>, Body(stop): Body<Stop>) -> Result<Json<LinkView>> {
+async fn revoke_link(app: User, Path(id): Path<String>, Body(stop): Body<Stop>) -> Result<Json<LinkView>> {
     app.revoke_link(id, stop.cancel_queued == Some(true)).await.map(Json)
 }

@@ -10,12 +10,12 @@ use crate::{
         conditional::WithETag,
         extract::{Body, Path, Query},
     },
-    model::{Project, ProjectId},
-    service::{
-        Result,
-        admin::projects::{NewProject, ProjectChange},
+    kernel::{
+        Result, User,
         context::{page::Page, preconditions::IfMatch},
     },
+    model::{Project, ProjectId},
+    service::admin::projects::{NewProject, ProjectChange},
 };
 
 pub(super) fn router() -> OpenApiRouter<App> {
@@ -29,7 +29,7 @@ pub(super) fn router() -> OpenApiRouter<App> {
 
 /// Create a project
 #[utoipa::path(post, path = "/projects", request_body = NewProject, responses((status = CREATED, body = Project)))]
-async fn create_project(State(app): State<App>, Body(new): Body<NewProject>) -> Result<Created<Project>> {
+async fn create_project(app: User, Body(new): Body<NewProject>) -> Result<Created<Project>> {
     app.create_project(new).await.map(created)
 }
 
@@ -48,7 +48,7 @@ async fn get_project(State(app): State<App>, Path(id): Path<ProjectId>) -> Resul
 /// Change a project's name or folder
 #[utoipa::path(patch, path = "/projects/{id}", params(("If-Match" = Option<String>, Header)), request_body = ProjectChange, responses((status = OK, body = Project)))]
 async fn change_project(
-    State(app): State<App>,
+    app: User,
     Path(id): Path<ProjectId>,
     if_match: IfMatch,
     Body(change): Body<ProjectChange>,
@@ -58,6 +58,6 @@ async fn change_project(
 
 /// Delete a project that has no threads
 #[utoipa::path(delete, path = "/projects/{id}", params(("If-Match" = Option<String>, Header)), responses((status = NO_CONTENT)))]
-async fn delete_project(State(app): State<App>, Path(id): Path<ProjectId>, if_match: IfMatch) -> Result<StatusCode> {
+async fn delete_project(app: User, Path(id): Path<ProjectId>, if_match: IfMatch) -> Result<StatusCode> {
     app.delete_project(id, if_match).await.map(|()| StatusCode::NO_CONTENT)
 }

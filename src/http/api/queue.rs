@@ -10,12 +10,9 @@ use crate::{
         conditional::Idempotent,
         extract::{Body, Path, Query},
     },
+    kernel::{Result, User, context::page::Page},
     model::ThreadId,
-    service::{
-        Result,
-        admin::queue::{QueueEffect, QueueItem, Said, UserMessage},
-        context::page::Page,
-    },
+    service::admin::queue::{QueueEffect, QueueItem, Said, UserMessage},
 };
 
 pub(super) fn router() -> OpenApiRouter<App> {
@@ -32,7 +29,7 @@ pub(super) fn router() -> OpenApiRouter<App> {
 /// Send a thread a message as the user, which also resets its loop count
 #[utoipa::path(post, path = "/threads/{id}/messages", params(("Idempotency-Key" = Option<String>, Header)), request_body = UserMessage, responses((status = CREATED, body = Said)))]
 async fn say(
-    State(app): State<App>,
+    app: User,
     Path(id): Path<ThreadId>,
     Idempotent(Body(message), retry): Idempotent<Body<UserMessage>>,
 ) -> Result<Created<Said>> {
@@ -51,37 +48,30 @@ async fn list_queue(
 
 /// Cancel everything in the queue, and reset the loop count
 #[utoipa::path(delete, path = "/threads/{id}/queue", responses((status = OK, body = QueueEffect)))]
-async fn clear_queue(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Json<QueueEffect>> {
+async fn clear_queue(app: User, Path(id): Path<ThreadId>) -> Result<Json<QueueEffect>> {
     app.clear_queue(id).await.map(Json)
 }
 
 /// Cancel one queued run
 #[utoipa::path(delete, path = "/threads/{id}/queue/{runId}", responses((status = OK, body = QueueEffect)))]
-async fn cancel_run(State(app): State<App>, Path((id, run_id)): Path<(ThreadId, String)>) -> Result<Json<QueueEffect>> {
+async fn cancel_run(app: User, Path((id, run_id)): Path<(ThreadId, String)>) -> Result<Json<QueueEffect>> {
     app.cancel_queued(id, run_id).await.map(Json)
 }
 
 /// Let a held run start in its turn
 #[utoipa::path(post, path = "/threads/{id}/queue/{runId}/release", responses((status = OK, body = QueueEffect)))]
-async fn release_run(
-    State(app): State<App>,
-    Path((id, run_id)): Path<(ThreadId, String)>,
-) -> Result<Json<QueueEffect>> {
+async fn release_run(app: User, Path((id, run_id)): Path<(ThreadId, String)>) -> Result<Json<QueueEffect>> {
     app.release(id, run_id).await.map(Json)
 }
 
 /// Stop the active run
 #[utoipa::path(post, path = "/threads/{id}/interrupt", request_body = Option<Stop>, responses((status = OK, body = QueueEffect)))]
-async fn interrupt_thread(
-    State(app): State<App>,
-    Path(id): Path<ThreadId>,
-    Body(stop): Body<Stop>,
-) -> Result<Json<QueueEffect>> {
+async fn interrupt_thread(app: User, Path(id): Path<ThreadId>, Body(stop): Body<Stop>) -> Result<Json<QueueEffect>> {
     app.stop_thread(id, stop.cancel_queued == Some(true)).await.map(Json)
 }
 
 /// Reset the loop count, and queue again what the loop limit held
 #[utoipa::path(post, path = "/threads/{id}/continue", responses((status = OK, body = QueueEffect)))]
-async fn continue_thread(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Json<QueueEffect>> {
+async fn continue_thread(app: User, Path(id): Path<ThreadId>) -> Result<Json<QueueEffect>> {
     app.continue_thread(id).await.map(Json)
 }

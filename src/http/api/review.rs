@@ -10,9 +10,9 @@ use crate::{
         App,
         extract::{Body, Path, Query},
     },
+    kernel::{Result, grants::NewGrant},
     model::{GrantId, ProjectId, ThreadId, period::Period},
     review::{self, Explanation, FindingKind, FixPreview, Preview, Reach, Report, Who},
-    service::{Result, grants::NewGrant},
 };
 
 pub(super) fn router() -> OpenApiRouter<App> {

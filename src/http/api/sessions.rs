@@ -9,8 +9,8 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 use super::{Created, created};
 use crate::{
     http::{App, extract::Path},
+    kernel::{Result, User, context::page::Page, identity::sessions::Browser},
     model::Timestamp,
-    service::{Result, context::page::Page, identity::sessions::Browser},
 };
 
 pub(super) fn router() -> OpenApiRouter<App> {
@@ -33,7 +33,7 @@ pub(crate) struct SignInLink {
 
 /// Make a one-time code that signs a browser in to the console
 #[utoipa::path(post, path = "/sign-in-links", responses((status = CREATED, body = SignInLink)))]
-async fn create_sign_in_link(State(app): State<App>) -> Result<Created<SignInLink>> {
+async fn create_sign_in_link(app: User) -> Result<Created<SignInLink>> {
     let link = app.new_sign_in_link().await?;
     let code = link.code.expose_secret().into();
     Ok(created(SignInLink { code, expires_at: link.expires_at, proxy_url: app.proxy_url() }))
@@ -47,12 +47,12 @@ async fn list_browsers(State(app): State<App>) -> Result<Json<Page<Browser>>> {
 
 /// Sign out every browser, and end unused links
 #[utoipa::path(delete, path = "/browsers", responses((status = NO_CONTENT)))]
-async fn sign_out_all(State(app): State<App>) -> Result<StatusCode> {
+async fn sign_out_all(app: User) -> Result<StatusCode> {
     app.sign_out(None).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Sign out one browser, and end unused links
 #[utoipa::path(delete, path = "/browsers/{id}", responses((status = NO_CONTENT)))]
-async fn sign_out(State(app): State<App>, Path(id): Path<String>) -> Result<StatusCode> {
+async fn sign_out(app: User, Path(id): Path<String>) -> Result<StatusCode> {
     app.sign_out(Some(id)).await.map(|()| StatusCode::NO_CONTENT)
 }

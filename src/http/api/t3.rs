@@ -8,7 +8,7 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 use super::{Created, created};
 use crate::{
     http::{App, extract::Body},
-    service::Result,
+    kernel::Result,
     t3::{AgentStart, Connect, Connector, StartedAgent, Status},
 };
 

@@ -13,16 +13,16 @@ use crate::{
         conditional::WithETag,
         extract::{Body, Path, Query},
     },
-    model::{ProjectId, ThreadId},
-    service::{
-        Result,
-        admin::threads::{NewThread, ThreadChange, ThreadView},
+    kernel::{
+        Result, User,
         context::{
             page::{Page, Paging},
             preconditions::IfMatch,
         },
         mailbox::timeline::ItemView,
     },
+    model::{ProjectId, ThreadId},
+    service::admin::threads::{NewThread, ThreadChange, ThreadView},
 };
 
 pub(super) fn router() -> OpenApiRouter<App> {
@@ -55,7 +55,7 @@ pub(crate) struct ThreadToken {
 
 /// Create a thread
 #[utoipa::path(post, path = "/threads", request_body = NewThread, responses((status = CREATED, body = ThreadView)))]
-async fn create_thread(State(app): State<App>, Body(new): Body<NewThread>) -> Result<Created<ThreadView>> {
+async fn create_thread(app: User, Body(new): Body<NewThread>) -> Result<Created<ThreadView>> {
     app.create_thread(new).await.map(created)
 }
 
@@ -76,7 +76,7 @@ async fn get_thread(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<
 /// Archiving revokes its grants, interrupts its run and cancels its queue.
 #[utoipa::path(patch, path = "/threads/{id}", params(("If-Match" = Option<String>, Header)), request_body = ThreadChange, responses((status = OK, body = ThreadView)))]
 async fn change_thread(
-    State(app): State<App>,
+    app: User,
     Path(id): Path<ThreadId>,
     if_match: IfMatch,
     Body(change): Body<ThreadChange>,
@@ -86,13 +86,13 @@ async fn change_thread(
 
 /// Delete a thread with its messages, and revoke its grants
 #[utoipa::path(delete, path = "/threads/{id}", params(("If-Match" = Option<String>, Header)), responses((status = NO_CONTENT)))]
-async fn delete_thread(State(app): State<App>, Path(id): Path<ThreadId>, if_match: IfMatch) -> Result<StatusCode> {
+async fn delete_thread(app: User, Path(id): Path<ThreadId>, if_match: IfMatch) -> Result<StatusCode> {
     app.delete_thread(id, if_match).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Make the thread's token for /mcp, in place of the last one
 #[utoipa::path(post, path = "/threads/{id}/token", responses((status = CREATED, body = ThreadToken)))]
-async fn issue_thread_token(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Created<ThreadToken>> {
+async fn issue_thread_token(app: User, Path(id): Path<ThreadId>) -> Result<Created<ThreadToken>> {
     Ok(created(ThreadToken { token: app.issue_thread_token(id).await?.expose_secret().into() }))
 }
 
@@ -114,6 +114,6 @@ async fn list_attachments(State(app): State<App>, Path(id): Path<ThreadId>) -> R
 
 /// Take back the right to read an attached thread
 #[utoipa::path(delete, path = "/threads/{id}/attachments/{attachedId}", responses((status = NO_CONTENT)))]
-async fn detach(State(app): State<App>, Path((id, attached_id)): Path<(ThreadId, ThreadId)>) -> Result<StatusCode> {
+async fn detach(app: User, Path((id, attached_id)): Path<(ThreadId, ThreadId)>) -> Result<StatusCode> {
     app.detach(id, attached_id).await.map(|()| StatusCode::NO_CONTENT)
 }

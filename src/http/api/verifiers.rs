@@ -12,7 +12,7 @@ use crate::{
         App,
         extract::{Body, Path, Query},
     },
-    service::{Result, context::page::Page, identity::verifiers::Verifier},
+    kernel::{Result, User, context::page::Page, identity::verifiers::Verifier},
 };
 
 pub(super) fn router() -> OpenApiRouter<App> {
@@ -36,7 +36,7 @@ pub(crate) struct AddedVerifier {
 
 /// Make a credential with which another server asks for decisions
 #[utoipa::path(post, path = "/verifiers", request_body = NewVerifier, responses((status = CREATED, body = AddedVerifier)))]
-async fn add_verifier(State(app): State<App>, Body(new): Body<NewVerifier>) -> Result<Created<AddedVerifier>> {
+async fn add_verifier(app: User, Body(new): Body<NewVerifier>) -> Result<Created<AddedVerifier>> {
     let (verifier, token) = app.add_verifier(&new.name).await?;
     Ok(created(AddedVerifier { verifier, token: token.expose_secret().into() }))
 }
@@ -49,6 +49,6 @@ async fn list_verifiers(State(app): State<App>, Query(paged): Query<Paged>) -> R
 
 /// End a server's credential
 #[utoipa::path(delete, path = "/verifiers/{id}", responses((status = NO_CONTENT)))]
-async fn remove_verifier(State(app): State<App>, Path(id): Path<String>) -> Result<StatusCode> {
+async fn remove_verifier(app: User, Path(id): Path<String>) -> Result<StatusCode> {
     app.remove_verifier(id).await.map(|()| StatusCode::NO_CONTENT)
 }

@@ -21,12 +21,12 @@ use super::{
     log::REQUEST_ID,
 };
 use crate::{
-    model::string_enum,
-    service::{
+    kernel::{
         ReadTx, Refusal, Result,
         admin::evaluation::{self, Permission},
         identity::credentials::Identity,
     },
+    model::string_enum,
 };
 
 const EVALUATION: &str = "/access/v1/evaluation";

@@ -7,12 +7,12 @@ use serde::Deserialize;
 use crate::{
     grant::{Denial, Refused},
     http::extract::Object,
-    model::string_enum,
-    review::Verb,
-    service::{
+    kernel::{
         Refusal, Result,
         admin::evaluation::{Described, Evaluation, Resource},
     },
+    model::string_enum,
+    review::Verb,
 };
 
 /// Values stay text at first: a request with a value that hallpass does not know is well formed, and is denied.

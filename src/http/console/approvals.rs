@@ -13,14 +13,11 @@ use crate::{
         App,
         extract::{Path, Query},
     },
+    kernel::{Code, ReadTx, Refusal, Result, grants::GrantState},
     model::{ActionKind, text},
-    service::{
-        Code, ReadTx, Refusal, Result,
-        grants::GrantState,
-        requests::{
-            allowed_commands,
-            approvals::{self, Approval},
-        },
+    service::requests::{
+        allowed_commands,
+        approvals::{self, Approval},
     },
 };
 
@@ -136,7 +133,7 @@ async fn page(State(app): State<App>, Query(window): Query<Window>) -> Result<Pa
                                     (exact(&it.command, false))
                                     p.muted.small {
                                         "In " b { (names::project(tx, None, &it.project_id)?) }
-                                        ", allowed " (ui::ago(tx.now, it.created_at))
+                                        ", allowed " (ui::ago(tx.now(), it.created_at))
                                     }
                                 }
                                 button.button data-api={ "DELETE /api/v1/allowed-commands/" (it.id) }

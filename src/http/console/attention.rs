@@ -12,16 +12,11 @@ use super::{
 };
 use crate::{
     http::{App, extract::Query},
+    kernel::{ReadTx, Result, context::threads, grants::linked, mailbox::runs},
     model::{HeldReason, RunStatus},
-    service::{
-        ReadTx, Result,
-        admin::{
-            attention::{self, AttentionItem, AttentionKind},
-            queue,
-        },
-        context::threads,
-        grants::linked,
-        mailbox::runs,
+    service::admin::{
+        attention::{self, AttentionItem, AttentionKind},
+        queue,
     },
 };
 
@@ -52,7 +47,7 @@ fn frame(tx: ReadTx, item: &AttentionItem, title: Markup, body: Markup) -> Marku
             header {
                 (ui::icon(Icon::Alert))
                 p.grow { (title) }
-                @if let Some(since) = item.since { span.small { (ui::ago(tx.now, since)) } }
+                @if let Some(since) = item.since { span.small { (ui::ago(tx.now(), since)) } }
             }
             (body)
         }

@@ -12,8 +12,8 @@ use secrecy::ExposeSecret;
 use super::ui::{self, Fragment, Page, Tone};
 use crate::{
     http::App,
-    service::{
-        Result,
+    kernel::{
+        Result, User,
         identity::{credentials::Identity, sessions},
     },
 };
@@ -33,7 +33,7 @@ async fn page(State(app): State<App>, Extension(identity): Extension<Identity>) 
                         div.grow {
                             p.row {
                                 b { (browser.name) }
-                                @if matches!(&identity, Identity::Browser(id) if *id == browser.id) { (ui::pill(Tone::Accent, "this one")) }
+                                @if matches!(&identity, Identity::Browser(id, _) if *id == browser.id) { (ui::pill(Tone::Accent, "this one")) }
                             }
                             p.muted.small {
                                 "Signed in " (ui::ago(now, browser.created_at)) " · " (ui::duration(now, browser.expires_at)) " left"
@@ -59,7 +59,7 @@ fn qr(code: &QrCode) -> Markup {
     html! { svg.qr viewBox={ "0 0 " (side) " " (side) } role="img" aria-label="The link as a QR code" { path d=(path) {} } }
 }
 
-async fn invite(State(app): State<App>) -> Result<Fragment> {
+async fn invite(app: User) -> Result<Fragment> {
     let body = match app.proxy_url() {
         Some(base) => {
             let made = app.new_sign_in_link().await?;

@@ -12,7 +12,7 @@ use futures_util::{StreamExt, stream};
 
 use crate::{
     http::{App, listen::Connection},
-    service::identity::credentials::Identity,
+    kernel::identity::credentials::Identity,
 };
 
 /// An event comes at least this often. It keeps times fresh, and lets the page tell silence from a dead connection.
@@ -29,7 +29,7 @@ fn changed() -> Result<Event, Infallible> {
 }
 
 fn is_signed_in(app: &App, identity: &Identity) -> bool {
-    let Identity::Browser(id) = identity else { return true };
+    let Identity::Browser(id, _) = identity else { return true };
     app.browsers().is_ok_and(|all| all.iter().any(|browser| browser.id == *id))
 }
 

@@ -10,7 +10,7 @@ use crate::{
         App,
         extract::{self, Body},
     },
-    service::Refusal,
+    kernel::Refusal,
 };
 
 /// A JSON body whose `expiresAt` may also be a duration, such as `PT8H`. That counts from when the form is submitted,

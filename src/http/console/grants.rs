@@ -26,12 +26,12 @@ use crate::{
         App,
         extract::{Path, Query},
     },
-    model::{GrantId, Operation, ThreadId},
-    service::{
+    kernel::{
         ReadTx, Result,
         grants::{self, GrantState, GrantView},
+        store::tables::{GrantRecord, Holder},
     },
-    store::tables::{GRANT_ORDER, GRANTS, GRANTS_BY_THREAD, GrantRecord, Holder, THREADS},
+    model::{GrantId, Operation, ThreadId},
 };
 
 pub(super) fn routes() -> Router<App> {
@@ -75,14 +75,14 @@ pub(super) fn badge(tx: ReadTx, thread: &ThreadId, held: &[GrantView]) -> Result
             span {
                 @if held.len() > 1 { (held.len()) " grants · " }
                 @if held.len() > 1 && end.is_some() { "one has " }
-                (describe::time_left(tx.now, end))
+                (describe::time_left(tx.now(), end))
             }
         }
     })
 }
 
 fn last_use(tx: ReadTx, grant: &GrantView) -> Markup {
-    html! { @if let Some(at) = grant.last_used_at { "used " (ui::ago(tx.now, at)) } @else { "never used" } }
+    html! { @if let Some(at) = grant.last_used_at { "used " (ui::ago(tx.now(), at)) } @else { "never used" } }
 }
 
 fn actions(grant: &GrantView) -> Markup {
@@ -110,7 +110,7 @@ fn row(tx: ReadTx, grant: &GrantView) -> Result<Markup> {
                     (describe::state(grant.state, &terms))
                     @if !grant.taken_by_limits.is_empty() { (ui::pill(ui::Tone::Warn, "limited")) }
                     span {
-                        @if grant.state == GrantState::Active { (describe::time_left(tx.now, grant.terms.expires_at)) " · " }
+                        @if grant.state == GrantState::Active { (describe::time_left(tx.now(), grant.terms.expires_at)) " · " }
                         (last_use(tx, grant)) " · " (describe::summary(&terms))
                     }
                 }
@@ -136,7 +136,7 @@ impl Filter {
             return Ok(in_state);
         }
         let mut texts = vec![grant.id.to_string()];
-        if let Some(thread) = grant.source_thread_id.as_ref().map(|id| tx.db.get(&THREADS, id)).transpose()?.flatten() {
+        if let Some(thread) = grant.source_thread_id.as_ref().map(|id| tx.db.thread(id)).transpose()?.flatten() {
             texts.extend([names::project_name(tx, None, &thread.project)?, thread.id.to_string(), thread.title]);
         }
         for id in &grant.terms.target_project_ids {
@@ -148,8 +148,8 @@ impl Filter {
 
 async fn list(State(app): State<App>, Query(filter): Query<Filter>, Query(window): Query<Window>) -> Result<Page> {
     app.read(|tx| {
-        let ids = filter.thread.as_ref().map_or_else(|| tx.db.all(&GRANT_ORDER), |id| tx.db.scan(&GRANTS_BY_THREAD, id));
-        let all = ids.rev().map(|id| grants::describe(tx, tx.db.need(&GRANTS, &id?)?));
+        let ids = filter.thread.as_ref().map_or_else(|| tx.db.grant_ids(), |id| tx.db.grant_ids_of(id));
+        let all = ids.rev().map(|id| grants::describe(tx, tx.db.need_grant(&id?)?));
         let wanted = |grant: GrantView| Ok(filter.admits(tx, &grant)?.then_some(grant));
         let (shown, more) = window.take(all.filter_map(|grant| grant.and_then(wanted).transpose()))?;
         let body = html! {
@@ -190,12 +190,12 @@ async fn page(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Page> {
                 p.sentence.ended[!live] { (describe::sentence(tx, describe::holder(tx, &grant)?, tense, &grant.environment_id, &terms)?) }
                 dl.facts {
                     dt { "State" } dd { (describe::state(grant.state, &terms)) }
-                    dt { "Made" } dd { (ui::ago(tx.now, grant.created_at)) }
-                    @if let Some(at) = grant.revoked_at { dt { "Revoked" } dd { (ui::ago(tx.now, at)) } }
+                    dt { "Made" } dd { (ui::ago(tx.now(), grant.created_at)) }
+                    @if let Some(at) = grant.revoked_at { dt { "Revoked" } dd { (ui::ago(tx.now(), at)) } }
                     @if let Some(revoked) = &grant.revoked { dt { "Cause" } dd { (describe::revoked(tx, revoked)?) } }
                     @if let Some(end) = terms.expires_at.filter(|_| grant.state != GrantState::Revoked) {
                         dt { @if live { "Expires" } @else { "Expired" } }
-                        dd { (ui::date_time(end)) @if live { " · " (describe::time_left(tx.now, Some(end))) } }
+                        dd { (ui::date_time(end)) @if live { " · " (describe::time_left(tx.now(), Some(end))) } }
                     }
                     @if live && terms.operations.contains(&Operation::Send) {
                         dt { "Ceiling" }

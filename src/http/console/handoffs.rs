@@ -13,13 +13,9 @@ use super::{
 };
 use crate::{
     http::{App, extract::Query},
+    kernel::{self, ReadTx, Result, context::page::Paging, grants::GrantState},
     model::{RunStatus, ThreadId, string_enum, text},
-    service::{
-        self, ReadTx, Result,
-        admin::handoffs::{self, EXCERPT_CHARS, HandoffFilter, HandoffView},
-        context::page::Paging,
-        grants::GrantState,
-    },
+    service::admin::handoffs::{self, EXCERPT_CHARS, HandoffFilter, HandoffView},
 };
 
 pub(super) fn routes() -> Router<App> {
@@ -62,11 +58,11 @@ fn newest_first<'a>(tx: ReadTx<'a>, filter: &'a HandoffFilter) -> impl Iterator<
 
 fn timing(tx: ReadTx, it: &HandoffView) -> Markup {
     html! {
-        span { "Asked " (ui::ago(tx.now, it.requested_at)) }
+        span { "Asked " (ui::ago(tx.now(), it.requested_at)) }
         @match (it.started_at, it.completed_at) {
             (Some(start), Some(end)) => span { "· took " (ui::duration(start, end)) },
-            (Some(start), None) => span { "· running for " (ui::duration(start, tx.now)) },
-            (None, Some(end)) => span { "· ended " (ui::ago(tx.now, end)) },
+            (Some(start), None) => span { "· running for " (ui::duration(start, tx.now())) },
+            (None, Some(end)) => span { "· ended " (ui::ago(tx.now(), end)) },
             (None, None) => {},
         }
     }
@@ -109,7 +105,7 @@ fn row(tx: ReadTx, it: &HandoffView) -> Result<Markup> {
     let (environment, project) = (it.environment_id.as_ref(), it.project_id.as_ref());
     let worker = Mention { environment, project, title: it.title.as_deref(), id: &it.thread_id };
     let expired = it.grant_id.as_ref().filter(|_| it.grant_state == Some(GrantState::Expired));
-    let expired = expired.map(|id| service::grants::newest_renewal(tx, service::grants::find(tx, id)?)).transpose()?;
+    let expired = expired.map(|id| kernel::grants::newest_renewal(tx, kernel::grants::find(tx, id)?)).transpose()?;
     Ok(html! {
         li.handoff id={ "handoff-" (it.run_id) } {
             div.row {
@@ -126,7 +122,7 @@ fn row(tx: ReadTx, it: &HandoffView) -> Result<Markup> {
                 @if let (Some(id), Some(state @ (GrantState::Expired | GrantState::Revoked))) = (&it.grant_id, it.grant_state) {
                     a class={ "pill " (names::grant_state(state).class()) } href={ "#/grants/" (id) } { "grant " (state) }
                 }
-                @if let Some(record) = expired { (grants::renew::button(&service::grants::describe(tx, record)?)) }
+                @if let Some(record) = expired { (grants::renew::button(&kernel::grants::describe(tx, record)?)) }
                 @if it.status == RunStatus::Waiting || it.held_reason.is_some() { a href="#/attention" { "Needs you" } }
             }
         }

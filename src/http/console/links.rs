@@ -14,10 +14,8 @@ use super::{
 };
 use crate::{
     http::{App, extract::Path},
-    link::invite,
-    model::{Direction, Modes},
-    service::{
-        ReadTx, Result,
+    kernel::{
+        ReadTx, Result, User,
         context::preconditions::Tagged,
         grants::{GrantState, Terms},
         links::{
@@ -25,6 +23,8 @@ use crate::{
             view::{self, LinkView, fingerprint},
         },
     },
+    link::invite,
+    model::{Direction, Modes},
 };
 
 pub(super) fn routes() -> Router<App> {
@@ -59,7 +59,7 @@ fn card(tx: ReadTx, link: &LinkView) -> Result<Markup> {
                         dt { "Address" } dd { code { (ui::name(address)) } @if link.behind_proxy { " (a proxy ends TLS)" } }
                     }
                     dt { "Last contact" }
-                    dd { @if let Some(at) = link.last_contact_at { (ui::ago(tx.now, at)) } @else { "none since the server started" } }
+                    dd { @if let Some(at) = link.last_contact_at { (ui::ago(tx.now(), at)) } @else { "none since the server started" } }
                     dt { "Its fingerprint" } dd { code { (link.fingerprint) } }
                     dt { "Ours" } dd { code { (link.own_fingerprint) } }
                 }
@@ -150,7 +150,7 @@ async fn invite_form(State(app): State<App>) -> Result<Fragment> {
     })
 }
 
-async fn invite(State(app): State<App>, Form(new): Form<NewInvite>) -> Result<Fragment> {
+async fn invite(app: User, Form(new): Form<NewInvite>) -> Result<Fragment> {
     let (made, end) = app.invite(new).await?;
     let body = html! {
         p { "On the other machine, open Links, choose Add a link, and paste this:" }

@@ -6,9 +6,8 @@ use maud::{Markup, html};
 
 use super::window::Window;
 use crate::{
+    kernel::{ReadTx, Result},
     model::{Project, RunStatus, Thread},
-    service::{ReadTx, Result},
-    store::tables::{PROJECTS, THREADS, THREADS_BY_PROJECT},
 };
 
 /// So that one large project does not push the others out of sight. A search shows more.
@@ -32,7 +31,7 @@ impl Group {
 }
 
 pub(super) fn threads_of<'a>(tx: ReadTx<'a>, project: &Project) -> impl Iterator<Item = Result<Thread>> + use<'a> {
-    tx.db.scan(&THREADS_BY_PROJECT, &project.id).map(move |id| Ok(tx.db.need(&THREADS, &id?)?))
+    tx.db.thread_ids_in(&project.id).map(move |id| Ok(tx.db.need_thread(&id?)?))
 }
 
 /// Whether it waits for the user, and whether it works.
@@ -60,7 +59,7 @@ pub(super) fn groups(tx: ReadTx, window: Window, find: &str, current: Option<&st
     };
     let mut groups = Vec::new();
     // Each thread is a row, as is a project with none. A project is read only once the rows before it are used up.
-    let listed = tx.db.all(&PROJECTS).filter_map(|project| project.map_err(Into::into).and_then(group).transpose());
+    let listed = tx.db.projects().filter_map(|project| project.map_err(Into::into).and_then(group).transpose());
     let rows = listed.flat_map(|group: Result<Group>| match group {
         Ok(group) => {
             let rows = vec![Ok(groups.len()); group.threads.len().max(1)];

@@ -4,17 +4,16 @@ use maud::{Markup, html};
 
 use super::ui::{self, Tone};
 use crate::{
-    model::{
-        CreatedBy, EnvironmentId, GrantId, HeldReason, InteractionMode, Modes, ProjectId, RemoteRun, RunStatus, Thread,
-        ThreadId,
-    },
-    service::{
+    kernel::{
         ReadTx, Result,
         grants::{GrantState, linked},
         links::{project_names, view::LinkView},
         mailbox::timeline::Provenance,
     },
-    store::tables::{PROJECTS, THREADS},
+    model::{
+        CreatedBy, EnvironmentId, GrantId, HeldReason, InteractionMode, Modes, ProjectId, RemoteRun, RunStatus, Thread,
+        ThreadId,
+    },
 };
 
 /// `environment`, unless it is this one.
@@ -25,7 +24,7 @@ fn if_remote<'a>(tx: ReadTx, environment: Option<&'a EnvironmentId>) -> Option<&
 /// A project's name or, for one of another environment, `link/name`.
 pub(super) fn project_name(tx: ReadTx, environment: Option<&EnvironmentId>, id: &ProjectId) -> Result<String> {
     let Some(environment) = if_remote(tx, environment) else {
-        return Ok(tx.db.get(&PROJECTS, id)?.map_or_else(|| id.to_string(), |project| project.name));
+        return Ok(tx.db.project(id)?.map_or_else(|| id.to_string(), |project| project.name));
     };
     let offered = linked::outbound(tx, environment)?.map(|link| link.projects).unwrap_or_default();
     let offered = offered.into_iter().find(|project| project.id == *id).map(|project| project.name);
@@ -64,7 +63,7 @@ impl<'a> Mention<'a> {
     /// As in `Planner in hq`.
     pub fn render(self, tx: ReadTx) -> Result<Markup> {
         let remote = if_remote(tx, self.environment);
-        let stored = if remote.is_none() { tx.db.get(&THREADS, self.id)? } else { None };
+        let stored = if remote.is_none() { tx.db.thread(self.id)? } else { None };
         Ok(html! {
             @if let Some(thread) = &stored { (link_to(thread)) }
             @else { b { (ui::name(self.title.unwrap_or(self.id.as_str()))) } }

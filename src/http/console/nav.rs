@@ -11,13 +11,13 @@ use super::{
 };
 use crate::{
     http::{App, extract::Query},
-    model::{Direction, RunStatus, Thread, text},
-    service::{
+    kernel::{
         ReadTx, Result,
         admin::pause,
         grants::{self, GrantState},
         links,
     },
+    model::{Direction, RunStatus, Thread, text},
 };
 
 pub(super) fn routes() -> Router<App> {

@@ -6,8 +6,8 @@ use maud::{Markup, html};
 use super::ui::{self, Fragment};
 use crate::{
     http::{App, extract::Path},
+    kernel::{Result, context::preconditions::Tagged},
     model::{Project, ProjectId},
-    service::{Result, context::preconditions::Tagged},
 };
 
 pub(super) fn section(project: &Project) -> Markup {

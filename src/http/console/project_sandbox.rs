@@ -6,17 +6,16 @@ use maud::{Markup, html};
 use super::ui::{self, Fragment};
 use crate::{
     http::{App, extract::Path},
-    model::{Project, ProjectId},
-    sandbox::Host,
-    service::{
+    kernel::{
         ReadTx, Result,
         context::{limited, preconditions::Tagged},
     },
-    store::tables::PROJECTS,
+    model::{Project, ProjectId},
+    sandbox::Host,
 };
 
 pub(super) fn section(tx: ReadTx, project: &Project) -> Result<Markup> {
-    let (projects, config) = (tx.db.all(&PROJECTS).into_vec()?, &tx.context.config.agents);
+    let (projects, config) = (tx.db.projects().into_vec()?, &tx.context.config.agents);
     let summary = || Host::new(tx.context.folder.path(), &projects, "")?.summary(project);
     Ok(html! {
         section #sandbox {

@@ -17,13 +17,12 @@ use crate::{
         App,
         extract::{Path, Query},
     },
-    model::{Project, ProjectId, Thread},
-    service::{
+    kernel::{
         ReadTx, Result,
         context::{preconditions::Tagged, projects},
         grants::index,
     },
-    store::tables::{GRANT_ORDER, THREADS},
+    model::{Project, ProjectId, Thread},
 };
 
 /// Cards on the overview. The Attention page has the rest.
@@ -49,7 +48,7 @@ fn row(tx: ReadTx, thread: &Thread) -> Result<Markup> {
                 (names::link_to(thread))
                 p.muted.small {
                     (ui::name(thread.host.agent().unwrap_or("external agent"))) " · " (thread.modes.as_caller(&tx.context.config.limits).runtime)
-                    " · " (ui::ago(tx.now, thread.updated_at))
+                    " · " (ui::ago(tx.now(), thread.updated_at))
                 }
             }
             div.row {
@@ -76,7 +75,7 @@ fn new_thread(project: &ProjectId) -> Markup {
 }
 
 fn first_steps(tx: ReadTx, groups: &[Group]) -> Result<Markup> {
-    let thread = tx.db.all(&THREADS).first()?;
+    let thread = tx.db.threads().first()?;
     Ok(html! {
         section #first-steps {
             h2 { "Hand work from one project to another" }
@@ -115,7 +114,7 @@ async fn overview(State(app): State<App>, Query(window): Query<Window>) -> Resul
                     @if waiting.len() > MAX_WAITING { a href="#/attention" { "See all " (waiting.len()) } }
                 }
             }
-            @if tx.db.all(&GRANT_ORDER).first()?.is_none() { (first_steps(tx, &groups)?) }
+            @if tx.db.grant_ids().first()?.is_none() { (first_steps(tx, &groups)?) }
             @for group in &groups {
                 @let project = &group.project;
                 section id={ "project-" (project.id) } {

@@ -12,9 +12,9 @@ use self::parts::{Side, grants, paths, paused, prose, sentences};
 use super::ui::{self, Page};
 use crate::{
     http::{App, extract::Path},
+    kernel::Result,
     model::{ProjectId, ThreadId},
     review::{Effect, Place, Preview, Who},
-    service::Result,
 };
 
 pub(super) fn routes() -> Router<App> {

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use super::ui;
 use crate::{
     http::{App, auth, extract},
-    service::{Refusal, Result},
+    kernel::{Refusal, Result},
 };
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \

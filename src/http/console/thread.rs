@@ -23,12 +23,15 @@ use crate::{
         App,
         extract::{Path, Query},
     },
-    model::{Host, Thread, ThreadId},
-    service::{
-        self, ReadTx, Result,
-        admin::queue,
+    kernel::{
+        ReadTx, Result,
         context::{limited, threads},
         grants::index,
+    },
+    model::{Host, Thread, ThreadId},
+    service::{
+        self,
+        admin::queue,
         hosts::agent_trust::{self, Confinement},
         requests::grant_requests,
     },

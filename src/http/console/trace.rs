@@ -11,8 +11,9 @@ use super::{
 };
 use crate::{
     http::{App, extract::Query},
+    kernel::{Code, ReadTx, Result},
     model::MessageKind,
-    service::{Code, ReadTx, Result, admin::trace::TracedMessage},
+    service::admin::trace::TracedMessage,
 };
 
 /// Deeper messages are listed in order, with no more indentation.
@@ -53,7 +54,7 @@ fn card(tx: ReadTx, it: &TracedMessage) -> Result<Markup> {
             p.byline {
                 @if let Some(status) = it.status { (names::run_state(status, it.held_reason)) }
                 @if it.not_sent { span { "kept for a wait or a read, and not sent" } }
-                (ui::ago(tx.now, it.at))
+                (ui::ago(tx.now(), it.at))
                 @if let Some(grant) = &it.grant_id { (names::grant(grant, "Grant")) }
             }
         }

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use crate::service::Result;
+use crate::kernel::Result;
 
 pub(super) const FIRST_ROWS: usize = 16;
 const MAX_ROWS: usize = 2048;

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use super::transport::Transport;
 use crate::{
     http::extract,
-    service::{Code, Refusal, Result},
+    kernel::{Code, Refusal, Result},
 };
 
 /// The messages of a batch, if the request is one and its revision has them. That revision has no header for itself.

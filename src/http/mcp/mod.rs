@@ -11,7 +11,7 @@ use axum::{Router, body::Bytes, extract::State, http::request::Parts, response::
 
 use self::{tools::Tools, transport::Transport};
 use super::{App, address};
-use crate::{link::Links, service::Result};
+use crate::{kernel::Result, link::Links};
 
 pub(super) fn router(service: &App, links: &Arc<Links>) -> Router<App> {
     let transport = Transport::new(Tools { service: Arc::clone(service), links: Arc::clone(links) });

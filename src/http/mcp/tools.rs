@@ -15,12 +15,12 @@ use serde_json::{Value, json};
 
 use crate::{
     http::App,
-    link::Links,
-    service::{
+    kernel::{
         Code, Refusal, Result,
         identity::credentials::{Identity, ThreadCredential},
-        tools::{DEFINITIONS, Definition, Effect, INSTRUCTIONS, Parsed},
     },
+    link::Links,
+    service::tools::{DEFINITIONS, Definition, Effect, INSTRUCTIONS, Parsed},
 };
 
 static LISTED: LazyLock<Vec<Tool>> = LazyLock::new(|| DEFINITIONS.iter().map(describe).collect());

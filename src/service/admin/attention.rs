@@ -6,20 +6,22 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    model::{EnvironmentId, HeldReason, ProjectId, RunId, RunStatus, Thread, ThreadId, Timestamp, string_enum, text},
-    service::{
+    kernel::{
         ReadTx, Result, Service,
         context::{
             page::{Page, Paging},
             threads,
         },
         grants::{self, GrantState},
-        hosts::{agent_status::AgentStatus, failures},
         links::{self, view::LinkView},
         mailbox::{
             budgets, runs,
             undelivered::{self, Recipients, Undelivered},
         },
+    },
+    model::{EnvironmentId, HeldReason, ProjectId, RunId, RunStatus, Thread, ThreadId, Timestamp, string_enum, text},
+    service::{
+        hosts::{agent_status::AgentStatus, failures},
         requests::{
             approvals::{self, Approval},
             grant_requests::{self, GrantRequestView},
@@ -161,7 +163,7 @@ fn add_undelivered(tx: ReadTx, items: &mut Vec<AttentionItem>) -> Result<()> {
 }
 
 fn add_thread(tx: ReadTx, thread: &Thread, items: &mut Vec<AttentionItem>) -> Result<()> {
-    if let Some(block) = failures::needing_attention(thread, tx.now) {
+    if let Some(block) = failures::needing_attention(thread, tx.now()) {
         let next_step = AgentStatus::of(thread).next_step.unwrap_or_default();
         let cause = text::single_spaced(&block.cause);
         let summary = format!("{} is blocked. {next_step} The cause: {}", thread.id, text::shorten(&cause, 150));

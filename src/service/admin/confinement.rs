@@ -3,14 +3,13 @@
 use std::path::Path;
 
 use crate::{
-    model::{Ending, Host, Project, SandboxSettings},
-    sandbox,
-    service::{
-        Refusal, Result, WriteTx,
+    kernel::{
+        Refusal, Result, User, WriteTx,
         context::{Context, input, threads},
         mailbox::runs,
     },
-    store::tables::THREADS_BY_PROJECT,
+    model::{Ending, Host, Project, SandboxSettings},
+    sandbox,
 };
 
 const MAX_PATH_CHARS: usize = 4096;
@@ -104,11 +103,11 @@ fn variable_name(typed: String) -> Result<String> {
 
 /// Stops the managed agents of a project that has just been confined, which its threads now show. Saving a thread
 /// wakes the worker of an idle agent, which then stops it.
-pub(super) fn stop_unconfined_agents(tx: &mut WriteTx, project: &Project) -> Result<()> {
-    for id in tx.db.scan(&THREADS_BY_PROJECT, &project.id).into_vec()? {
+pub(super) fn stop_unconfined_agents(tx: &mut WriteTx, user: &User, project: &Project) -> Result<()> {
+    for id in tx.db.thread_ids_in(&project.id).into_vec()? {
         if matches!(threads::find(tx.read(), &id)?.host, Host::Managed(_)) {
             let why = Some("its project was confined during the run");
-            threads::update(tx, &id, |tx, thread| runs::end_active(tx, thread, Ending::Interrupted, why))?;
+            tx.with_thread(user.server(), &id, |tx, thread| runs::end_active(tx, thread, Ending::Interrupted, why))?;
         }
     }
     Ok(())

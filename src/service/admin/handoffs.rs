@@ -6,10 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    model::{
-        Address, Direction, EnvironmentId, GrantId, HeldReason, ProjectId, RunId, RunStatus, ThreadId, Timestamp, text,
-    },
-    service::{
+    kernel::{
         ReadTx, Refusal, Result, Service,
         context::page::{Page, Paging},
         grants::{self, GrantState},
@@ -19,9 +16,12 @@ use crate::{
             questions::{self, OpenQuestion},
             timeline,
         },
-        requests::approvals::{self, Approval},
+        store::tables,
     },
-    store::tables::{self, GRANTS, THREADS},
+    model::{
+        Address, Direction, EnvironmentId, GrantId, HeldReason, ProjectId, RunId, RunStatus, ThreadId, Timestamp, text,
+    },
+    service::requests::approvals::{self, Approval},
 };
 
 /// How much of a task or a result a row holds. The timeline has all of it.
@@ -81,7 +81,7 @@ fn excerpt(tx: ReadTx, thread: &ThreadId, text: Option<u64>) -> Result<Option<St
 fn describe_local(tx: ReadTx, handoff: &Handoff) -> Result<Option<HandoffView>> {
     let run = tables::run(tx.db, &handoff.thread, &handoff.run)?
         .filter(|run| run.message.requester() == Some(&handoff.sender));
-    let Some((thread, run)) = tx.db.get(&THREADS, &handoff.thread)?.zip(run) else { return Ok(None) };
+    let Some((thread, run)) = tx.db.thread(&handoff.thread)?.zip(run) else { return Ok(None) };
     let waits = (run.status() == RunStatus::Waiting).then(|| approvals::of_thread(tx, &thread.id)).transpose()?;
     Ok(Some(HandoffView {
         sender_thread_id: handoff.sender.thread.clone(),
@@ -113,7 +113,7 @@ fn describe_local(tx: ReadTx, handoff: &Handoff) -> Result<Option<HandoffView>> 
 
 /// None if its sender was deleted.
 fn describe_remote(tx: ReadTx, handoff: &Handoff, remote: &RemoteHandoff) -> Result<Option<HandoffView>> {
-    let Some(sender) = tx.db.get(&THREADS, &handoff.sender.thread)? else { return Ok(None) };
+    let Some(sender) = tx.db.thread(&handoff.sender.thread)? else { return Ok(None) };
     let contacts = tx.context.contacts.lock();
     let contact =
         contacts.get(&(remote.environment.clone(), Direction::Outbound)).filter(|_| !remote.status.has_ended());
@@ -154,7 +154,7 @@ fn describe(tx: ReadTx, handoff: &Handoff) -> Result<Option<HandoffView>> {
     };
     let Some(mut view) = view else { return Ok(None) };
     if let Some(grant) = &view.grant_id {
-        let grant = grants::newest_renewal(tx, tx.db.need(&GRANTS, grant)?)?;
+        let grant = grants::newest_renewal(tx, tx.db.need_grant(grant)?)?;
         view.grant_state = Some(grants::state(tx, &grant)?);
     }
     if tx.context.is_local(&handoff.sender) {
@@ -170,9 +170,7 @@ fn describe(tx: ReadTx, handoff: &Handoff) -> Result<Option<HandoffView>> {
 impl HandoffFilter {
     fn fits(&self, tx: ReadTx, view: &HandoffView) -> Result<bool> {
         let newest = |id: &GrantId| {
-            Ok::<_, Refusal>(
-                tx.db.get(&GRANTS, id)?.map(|it| grants::newest_renewal(tx, it)).transpose()?.map(|it| it.id),
-            )
+            Ok::<_, Refusal>(tx.db.grant(id)?.map(|it| grants::newest_renewal(tx, it)).transpose()?.map(|it| it.id))
         };
         let grant_fits = match (&self.grant, &view.grant_id) {
             (None, _) => true,

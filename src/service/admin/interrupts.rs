@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
+    kernel::{Code, Refusal, Result, Server, Service, context::threads, mailbox::runs, store::Change},
     model::{Ending, RunId, ThreadId},
-    service::{Code, Refusal, Result, Service, context::threads, mailbox::runs},
-    store::Change,
 };
 
 pub(super) const STOPPED_BY_USER: &str = "the user stopped it";
@@ -25,10 +24,10 @@ impl Service {
     }
 
     /// Ends a run whose interrupt could not be stored earlier.
-    pub async fn store_interrupt(self: &Arc<Self>, id: ThreadId, run: RunId) -> Result<()> {
+    pub async fn store_interrupt(self: &Arc<Self>, server: Server, id: ThreadId, run: RunId) -> Result<()> {
         let interrupted = run.clone();
         let stored = self.write(move |tx| {
-            threads::update(tx, &id, |tx, thread| {
+            tx.with_thread(server, &id, |tx, thread| {
                 if thread.active_run == Some(interrupted) {
                     runs::end_active(tx, thread, Ending::Interrupted, Some(STOPPED_BY_USER))?;
                 }

@@ -1,30 +1,27 @@
 //! The user's projects: creating, changing and deleting them.
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::confinement::{self, SandboxChange};
 use crate::{
-    model::{Project, ProjectId},
-    service::{
-        ReadTx, Refusal, Result, Service, WriteTx,
-        audit::{By, Event, Fact, ProjectDetail},
+    kernel::{
+        ReadTx, Refusal, Result, Service, User, WriteTx,
+        admin::projects as stored,
+        audit::By,
         context::{
             input,
-            limited::CONFINED,
             page::{Page, Paging},
             preconditions::IfMatch,
             projects,
         },
-        grants::limits,
+    },
+    model::{Project, ProjectId},
+    service::{
         hosts::{agent_trust, t3},
         requests::allowed_commands,
-    },
-    store::{
-        Change,
-        tables::{DELETED_PROJECTS, PROJECTS, THREADS_BY_PROJECT},
     },
 };
 
@@ -96,55 +93,51 @@ fn folder(path: Option<String>) -> Result<Option<String>> {
 }
 
 fn check_name_free(tx: ReadTx, name: &str, own: &ProjectId) -> Result<()> {
-    let others = tx.db.all(&PROJECTS).into_vec()?.into_iter().filter(|other| other.id != *own);
+    let others = tx.db.projects().into_vec()?.into_iter().filter(|other| other.id != *own);
     input::check_unique("project", name, others.map(|other| (other.id, other.name)))
 }
 
-pub(super) fn save(tx: &mut WriteTx, by: &By, project: Project) -> Result<Project> {
-    let is_new = !tx.db.has(&PROJECTS, &project.id)?;
+pub(super) fn save(tx: &mut WriteTx, user: &User, by: &By, project: Project) -> Result<Project> {
     let folder_of = |project: &Project| project.path.as_ref().map(PathBuf::from);
     // The same command line can run other code in another folder.
-    if tx.db.get(&PROJECTS, &project.id)?.is_some_and(|old| folder_of(&old) != folder_of(&project)) {
+    if tx.db.project(&project.id)?.is_some_and(|old| folder_of(&old) != folder_of(&project)) {
         allowed_commands::forget_project(tx, &project.id)?;
     }
-    tx.db.put(&PROJECTS, &project.id, &project)?;
-    tx.db.announce(Change::Projects);
-    let detail = ProjectDetail {
-        project_id: &project.id,
-        path: project.path.as_deref(),
-        sandbox: &project.sandbox,
-        agents: &project.agents,
-        has_setup: project.setup.is_some(),
-    };
-    Event::new(by, if is_new { Fact::ProjectCreated(detail) } else { Fact::ProjectChanged(detail) }).record(tx)?;
+    stored::save(tx, user, by, &project)?;
     Ok(project)
 }
 
 /// Deletes a project that has no threads.
-pub(super) fn remove(tx: &mut WriteTx, by: &By, id: &ProjectId) -> Result<()> {
-    tx.db.remove(&PROJECTS, id)?;
-    tx.db.remove(&CONFINED, id)?;
+pub(super) fn remove(tx: &mut WriteTx, user: &User, by: &By, id: &ProjectId) -> Result<()> {
     allowed_commands::forget_project(tx, id)?;
-    tx.db.put(&DELETED_PROJECTS, id, &())?;
-    tx.db.announce(Change::Projects);
-    Event::new(by, Fact::ProjectDeleted { project_id: id }).record(tx)
+    stored::remove(tx, user, by, id)
 }
 
 impl Service {
-    pub async fn create_project(self: &Arc<Self>, new: NewProject) -> Result<Project> {
+    pub fn project(&self, id: &ProjectId) -> Result<Project> {
+        self.read(|tx| projects::find(tx, id))
+    }
+
+    pub fn list_projects(&self, paging: &Paging) -> Result<Page<Project>> {
+        self.read(|tx| paging.collect(tx.db.projects_after(paging.after()?.as_ref()), |project| project.id.clone(), Ok))
+    }
+}
+
+impl User {
+    pub async fn create_project(&self, new: NewProject) -> Result<Project> {
         let NewProject { confine, read_paths, write_paths, local_ports, pass_env, .. } = new;
         self.config.limits.check_confined(confine != Some(false))?;
         let (name, path) = (input::name("name", &new.name)?, folder(new.path)?);
         let sandbox = SandboxChange { confine, read_paths, write_paths, local_ports, pass_env };
         let sandbox =
             sandbox.checked(self, path.as_deref().filter(|_| confine != Some(false)))?.apply(Default::default());
-        self.write(move |tx| {
+        self.change(move |tx, user| {
             let told_apart_by_id = new.id.as_ref().is_some_and(|id| id.as_str() != name);
             let id = new.id.unwrap_or_else(ProjectId::generate);
             if !told_apart_by_id {
                 check_name_free(tx.read(), &name, &id)?;
             }
-            if tx.db.has(&PROJECTS, &id)? || tx.db.has(&DELETED_PROJECTS, &id)? {
+            if tx.db.has_project(&id)? || tx.db.was_project_deleted(&id)? {
                 return Err(Refusal::conflict(format!("the project id {id} is taken, or once was; choose another")));
             }
             let project = Project {
@@ -154,52 +147,38 @@ impl Service {
                 sandbox,
                 agents: Vec::new(),
                 setup: setup_command(new.setup)?,
-                created_at: tx.now,
+                created_at: tx.now(),
             };
             let agents = startable_agents(tx.read(), &project, &new.agents.unwrap_or_default())?;
-            save(tx, &By::User, Project { agents, ..project })
+            save(tx, user, &By::User, Project { agents, ..project })
         })
         .await
     }
 
-    pub fn project(&self, id: &ProjectId) -> Result<Project> {
-        self.read(|tx| projects::find(tx, id))
-    }
-
-    pub fn list_projects(&self, paging: &Paging) -> Result<Page<Project>> {
-        self.read(|tx| paging.of_table(tx.db, &PROJECTS, |project| project.id.clone(), Ok))
-    }
-
-    pub async fn change_project(
-        self: &Arc<Self>,
-        id: ProjectId,
-        change: ProjectChange,
-        if_match: IfMatch,
-    ) -> Result<Project> {
+    pub async fn change_project(&self, id: ProjectId, change: ProjectChange, if_match: IfMatch) -> Result<Project> {
         let ProjectChange { confine, read_paths, write_paths, local_ports, pass_env, .. } = change;
         self.config.limits.check_confined(confine != Some(false))?;
         let (old, path) = (self.project(&id)?, change.path.clone().map(folder).transpose()?);
         let confines_anew = confine.unwrap_or(old.sandbox.confine && path.is_some());
         let sandbox = SandboxChange { confine, read_paths, write_paths, local_ports, pass_env };
         let sandbox = sandbox.checked(self, path.unwrap_or(old.path).as_deref().filter(|_| confines_anew))?;
-        self.write(move |tx| {
+        self.change(move |tx, user| {
             let mut project = projects::find(tx.read(), &id)?;
             if_match.check(&project)?;
             if change.name.is_some() || change.path.is_some() {
                 t3::rows::check_project_not_mirrored(tx.read(), &id)?;
             }
             if confine == Some(true) && !project.sandbox.confine && tx.context.config.agents.confine {
-                confinement::stop_unconfined_agents(tx, &project)?;
+                confinement::stop_unconfined_agents(tx, user, &project)?;
             }
             if confine == Some(true) {
-                tx.db.remove(&CONFINED, &id)?;
+                stored::forget_confined_by_limit(tx, user, &id)?;
             }
             project.sandbox = sandbox.apply(project.sandbox);
             if let Some(name) = change.name {
                 let name = input::name("name", &name)?;
                 if !input::same_name(&name, &project.name) {
                     check_name_free(tx.read(), &name, &id)?;
-                    limits::follow_rename(tx, &project)?;
                 }
                 project.name = name;
             }
@@ -212,21 +191,21 @@ impl Service {
             if let Some(agents) = &change.agents {
                 project.agents = startable_agents(tx.read(), &project, agents)?;
             }
-            save(tx, &By::User, project)
+            save(tx, user, &By::User, project)
         })
         .await
     }
 
-    pub async fn delete_project(self: &Arc<Self>, id: ProjectId, if_match: IfMatch) -> Result<()> {
-        self.write(move |tx| {
+    pub async fn delete_project(&self, id: ProjectId, if_match: IfMatch) -> Result<()> {
+        self.change(move |tx, user| {
             if_match.check(&projects::find(tx.read(), &id)?)?;
-            if let Some(thread) = tx.db.scan(&THREADS_BY_PROJECT, &id).first()? {
+            if let Some(thread) = tx.db.thread_ids_in(&id).first()? {
                 return Err(Refusal::conflict(format!(
                     "the project still has threads, such as {thread}; delete them first"
                 )));
             }
             t3::rows::check_project_not_mirrored(tx.read(), &id)?;
-            remove(tx, &By::User, &id)
+            remove(tx, user, &By::User, &id)
         })
         .await
     }

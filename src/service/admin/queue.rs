@@ -1,14 +1,14 @@
 //! What the user does to a thread's work: writing to it, stopping it, and managing its queue.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    model::{Ending, HeldReason, Run, RunId, RunStatus, ThreadId, Timestamp},
-    service::{
-        Code, ReadTx, Refusal, Result, Service, WriteTx, access,
+    kernel::{
+        Code, ReadTx, Refusal, Result, Service, User, WriteTx, access,
+        admin::lifecycle,
         audit::{By, Event, Fact},
         context::{
             input::{self, MAX_MESSAGE_CHARS},
@@ -16,7 +16,6 @@ use crate::{
             threads::{self, OpenThread},
         },
         grants::{self, GrantState},
-        hosts::{failures, managed},
         mailbox::{
             self, Content, holds,
             retry::Retry,
@@ -24,10 +23,8 @@ use crate::{
             timeline::{self, Provenance},
         },
     },
-    store::{
-        Change,
-        tables::{ATTACHMENTS, THREADS},
-    },
+    model::{Ending, HeldReason, Run, RunId, RunStatus, ThreadId, Timestamp},
+    service::hosts::{failures, managed},
 };
 
 const MAX_ATTACHMENTS: usize = 100;
@@ -109,59 +106,9 @@ fn queued_run(tx: ReadTx, thread: &ThreadId, id: &str) -> Result<Run> {
 }
 
 impl Service {
-    /// Changes one thread in the writer.
-    async fn with_thread<T: Send + 'static>(
-        self: &Arc<Self>,
-        id: ThreadId,
-        work: impl FnOnce(&mut WriteTx, &mut OpenThread) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.write(move |tx| threads::update(tx, &id, work)).await
-    }
-
-    pub async fn say(self: &Arc<Self>, id: ThreadId, said: UserMessage) -> Result<Said> {
-        self.say_once(id, said, None).await
-    }
-
-    pub async fn say_once(self: &Arc<Self>, id: ThreadId, said: UserMessage, retry: Option<Retry>) -> Result<Said> {
-        input::bounded("text", &said.text, MAX_MESSAGE_CHARS)?;
-        let attached = Vec::from_iter(said.attached_thread_ids.into_iter().flatten().collect::<BTreeSet<_>>());
-        if attached.len() > MAX_ATTACHMENTS {
-            return Err(Refusal::invalid(format!("attachedThreadIds takes at most {MAX_ATTACHMENTS} threads")));
-        }
-        let say = move |tx: &mut WriteTx| {
-            if threads::find(tx.read(), &id)?.archived {
-                return Err(Refusal::new(Code::ThreadNotSendable, "the thread is archived; unarchive it first"));
-            }
-            attached.iter().try_for_each(|other| threads::find(tx.read(), other).map(drop))?;
-            threads::update(tx, &id, failures::retry)?;
-            let receipt = mailbox::admit(tx, access::permit_user(tx, &id, attached.clone()), Content::new(&said.text))?;
-            if !attached.is_empty() {
-                let event = Event::new(&By::User, Fact::Attached { attached_thread_ids: &attached })
-                    .thread(tx.context.address(&id));
-                event.correlation(&receipt.correlation_id).record(tx)?;
-            }
-            threads::update(tx, &id, |tx, thread| holds::continue_queue(tx, thread, &[HeldReason::LoopLimit]))?;
-            Ok(Said { message_id: receipt.message_id, run_id: receipt.run_id.ok_or_else(Refusal::no_such_run)? })
-        };
-        self.write(move |tx| Retry::once(retry.as_ref(), tx, say)).await
-    }
-
     /// The threads that this one may read because the user attached them.
     pub fn attachments(&self, id: &ThreadId) -> Result<Vec<ThreadId>> {
         self.read(|tx| attachments(tx, &threads::find(tx, id)?.id))
-    }
-
-    pub async fn detach(self: &Arc<Self>, id: ThreadId, other: ThreadId) -> Result<()> {
-        self.with_thread(id, move |tx, thread| {
-            if tx.db.purge(&ATTACHMENTS, &(thread.id.clone(), other.clone()), usize::MAX)? == 0 {
-                return Err(Refusal::new(Code::NotFound, format!("{other} is not attached to {}", thread.id)));
-            }
-            tx.db.announce(Change::Authority);
-            let event = Event::new(&By::User, Fact::Detached { attached_thread_ids: &[other] })
-                .thread(tx.context.address(&thread.id));
-            event.record(tx)
-        })
-        .await
     }
 
     /// In the order in which the runs would start, held ones in their places.
@@ -175,54 +122,100 @@ impl Service {
             paging.collect(rest, |run| run.place, |run| describe(tx, id, run))
         })
     }
+}
 
-    pub async fn cancel_queued(self: &Arc<Self>, id: ThreadId, run: String) -> Result<QueueEffect> {
-        self.with_thread(id, move |tx, thread| {
+impl User {
+    /// Changes one thread in the writer.
+    async fn with_thread<T: Send + 'static>(
+        &self,
+        id: ThreadId,
+        work: impl FnOnce(&mut WriteTx, &User, &mut OpenThread) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.change(move |tx, user| tx.with_thread(user.server(), &id, |tx, thread| work(tx, user, thread))).await
+    }
+
+    pub async fn say(&self, id: ThreadId, said: UserMessage) -> Result<Said> {
+        self.say_once(id, said, None).await
+    }
+
+    pub async fn say_once(&self, id: ThreadId, said: UserMessage, retry: Option<Retry>) -> Result<Said> {
+        input::bounded("text", &said.text, MAX_MESSAGE_CHARS)?;
+        let attached = Vec::from_iter(said.attached_thread_ids.into_iter().flatten().collect::<BTreeSet<_>>());
+        if attached.len() > MAX_ATTACHMENTS {
+            return Err(Refusal::invalid(format!("attachedThreadIds takes at most {MAX_ATTACHMENTS} threads")));
+        }
+        let say = move |tx: &mut WriteTx, user: &User| {
+            if threads::find(tx.read(), &id)?.archived {
+                return Err(Refusal::new(Code::ThreadNotSendable, "the thread is archived; unarchive it first"));
+            }
+            attached.iter().try_for_each(|other| threads::find(tx.read(), other).map(drop))?;
+            tx.with_thread(user.server(), &id, failures::retry)?;
+            let receipt =
+                mailbox::admit(tx, access::permit_user(tx, user, &id, attached.clone()), Content::new(&said.text))?;
+            if !attached.is_empty() {
+                let event = Event::new(&By::User, Fact::Attached { attached_thread_ids: &attached })
+                    .thread(tx.context.address(&id));
+                event.correlation(&receipt.correlation_id).record(tx)?;
+            }
+            tx.with_thread(user.server(), &id, |tx, thread| {
+                holds::continue_queue(tx, user, thread, &[HeldReason::LoopLimit])
+            })?;
+            Ok(Said { message_id: receipt.message_id, run_id: receipt.run_id.ok_or_else(Refusal::no_such_run)? })
+        };
+        self.change(move |tx, user| Retry::once(retry.as_ref(), tx, |tx| say(tx, user))).await
+    }
+
+    pub async fn detach(&self, id: ThreadId, other: ThreadId) -> Result<()> {
+        self.with_thread(id, move |tx, user, thread| lifecycle::detach(tx, thread, user, other)).await
+    }
+
+    pub async fn cancel_queued(&self, id: ThreadId, run: String) -> Result<QueueEffect> {
+        self.with_thread(id, move |tx, _, thread| {
             let run = queued_run(tx.read(), &thread.id, &run)?;
-            Ok(QueueEffect { cancelled: 1, ..QueueEffect::on(Some(runs::cancel(tx, thread, run)?)) })
+            Ok(QueueEffect { cancelled: 1, ..QueueEffect::on(Some(runs::cancel_queued(tx, thread, &run.id)?)) })
         })
         .await
     }
 
-    pub async fn release(self: &Arc<Self>, id: ThreadId, run: String) -> Result<QueueEffect> {
-        self.with_thread(id, move |tx, thread| {
+    pub async fn release(&self, id: ThreadId, run: String) -> Result<QueueEffect> {
+        self.with_thread(id, move |tx, user, thread| {
             let mut run = queued_run(tx.read(), &thread.id, &run)?;
             let released = match run.held() {
                 Some(HeldReason::AgentBlocked) => failures::retry(tx, thread)?,
-                _ => holds::release(tx, thread, &mut run)?.into(),
+                _ => holds::release(tx, user, thread, &mut run)?.into(),
             };
             Ok(QueueEffect { released, ..QueueEffect::on(Some(runs::named(tx.read(), &thread.id, run.id.as_str())?)) })
         })
         .await
     }
 
-    pub async fn clear_queue(self: &Arc<Self>, id: ThreadId) -> Result<QueueEffect> {
-        self.with_thread(id, |tx, thread| {
-            holds::reset_counts(tx, thread)?;
+    pub async fn clear_queue(&self, id: ThreadId) -> Result<QueueEffect> {
+        self.with_thread(id, |tx, user, thread| {
+            holds::reset_counts(tx, user, thread)?;
             Ok(QueueEffect { cancelled: runs::cancel_all(tx, thread)?, ..QueueEffect::default() })
         })
         .await
     }
 
-    pub async fn continue_thread(self: &Arc<Self>, id: ThreadId) -> Result<QueueEffect> {
-        self.with_thread(id, |tx, thread| {
+    pub async fn continue_thread(&self, id: ThreadId) -> Result<QueueEffect> {
+        self.with_thread(id, |tx, user, thread| {
             Ok(QueueEffect {
                 released: failures::retry(tx, thread)?
-                    + holds::continue_queue(tx, thread, &[HeldReason::LoopLimit, HeldReason::Restored])?,
+                    + holds::continue_queue(tx, user, thread, &[HeldReason::LoopLimit, HeldReason::Restored])?,
                 ..QueueEffect::default()
             })
         })
         .await
     }
 
-    pub async fn start_new_conversation(self: &Arc<Self>, id: ThreadId) -> Result<QueueEffect> {
-        let released = self.with_thread(id, managed::start_new_conversation).await?;
+    pub async fn start_new_conversation(&self, id: ThreadId) -> Result<QueueEffect> {
+        let released = self.with_thread(id, |tx, _, thread| managed::start_new_conversation(tx, thread)).await?;
         Ok(QueueEffect { released, ..QueueEffect::default() })
     }
 
     /// Stops the active run. With `cancel_queued`, nothing that was queued starts in its place.
-    pub async fn stop_thread(self: &Arc<Self>, id: ThreadId, cancel_queued: bool) -> Result<QueueEffect> {
-        let stopped = self.with_thread(id.clone(), move |tx, thread| {
+    pub async fn stop_thread(&self, id: ThreadId, cancel_queued: bool) -> Result<QueueEffect> {
+        let stopped = self.with_thread(id.clone(), move |tx, _, thread| {
             let run = runs::end_active(tx, thread, Ending::Interrupted, Some(super::interrupts::STOPPED_BY_USER))?;
             Ok(QueueEffect {
                 cancelled: if cancel_queued { runs::cancel_all(tx, thread)? } else { 0 },
@@ -234,11 +227,11 @@ impl Service {
 }
 
 pub(crate) fn attachments(tx: ReadTx, id: &ThreadId) -> Result<Vec<ThreadId>> {
-    let mut attached = tx.db.scan(&ATTACHMENTS, id).into_vec()?;
+    let mut attached = tx.db.attachments(id).into_vec()?;
     attached.dedup();
     attached
         .into_iter()
-        .filter_map(|id| tx.db.has(&THREADS, &id).map(|exists| exists.then_some(id)).transpose())
+        .filter_map(|id| tx.db.has_thread(&id).map(|exists| exists.then_some(id)).transpose())
         .map(|id| Ok(id?))
         .collect()
 }

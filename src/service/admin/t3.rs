@@ -1,32 +1,26 @@
 //! Mirroring T3 Code: its projects and threads are created, changed, archived and deleted here as they are there.
 //! Ids that are plain strings are T3's.
 
-use std::sync::Arc;
-
 use secrecy::SecretString;
 
 use super::{projects, threads::remove};
 use crate::{
-    model::{Ending, Host, Project, ProjectId, Thread, ThreadId, ThreadModes, t3, text},
-    service::{
-        Code, ReadTx, Refusal, Result, Service, WriteTx,
+    kernel::{
+        Code, ReadTx, Refusal, Result, Service, User, WriteTx,
+        admin::lifecycle,
         audit::{By, Event, Fact},
         context::{input::MAX_NAME_CHARS, projects::is_confined, threads},
-        grants::limits,
-        hosts::{
-            registry,
-            t3::{
-                CourierTask,
-                rows::{self, Mirrored, WRAPPED, WrapperStart},
-                turns,
-            },
-        },
         identity::credentials::{self, ThreadCredential},
         mailbox::runs,
     },
-    store::{
-        Change,
-        tables::{DELETED_PROJECTS, DELETED_THREADS, PROJECTS, THREADS, THREADS_BY_PROJECT},
+    model::{Ending, Host, Project, ProjectId, Thread, ThreadId, ThreadModes, t3, text},
+    service::hosts::{
+        registry,
+        t3::{
+            CourierTask,
+            rows::{self, Mirrored, WRAPPED, WrapperStart},
+            turns,
+        },
     },
 };
 
@@ -62,46 +56,44 @@ fn all(tx: ReadTx) -> Result<Vec<(Mirrored, Thread)>> {
 
 fn project_of(tx: ReadTx, id: &str) -> Result<Option<Project>> {
     let row = tx.db.get(&rows::PROJECTS, &id.into())?;
-    Ok(row.map(|(_, id)| tx.db.get(&PROJECTS, &id)).transpose()?.flatten())
+    Ok(row.map(|(_, id)| tx.db.project(&id)).transpose()?.flatten())
 }
 
 /// A project that hallpass already has is never taken over, since its grants would then reach T3's threads.
-fn mirror_project(tx: &mut WriteTx, seen: t3::Project) -> Result<()> {
+fn mirror_project(tx: &mut WriteTx, user: &User, seen: t3::Project) -> Result<()> {
     let (name, path) = (name(&seen.title), Some(seen.folder));
     if let Some(project) = project_of(tx.read(), &seen.id)? {
-        if project.name != name {
-            limits::follow_rename(tx, &project)?;
-        }
         if (&project.name, &project.path) != (&name, &path) {
-            projects::save(tx, &By::T3, Project { name, path, ..project })?;
+            projects::save(tx, user, &By::T3, Project { name, path, ..project })?;
         }
         return Ok(());
     }
     let id = match seen.id.parse::<ProjectId>() {
-        Ok(id) if !tx.db.has(&PROJECTS, &id)? && !tx.db.has(&DELETED_PROJECTS, &id)? => id,
+        Ok(id) if !tx.db.has_project(&id)? && !tx.db.was_project_deleted(&id)? => id,
         _ => ProjectId::generate(),
     };
     tx.db.put(&rows::PROJECTS, &seen.id, &(seen.id.clone(), id.clone()))?;
     projects::save(
         tx,
+        user,
         &By::T3,
-        Project { id, name, path, sandbox: Default::default(), agents: Vec::new(), setup: None, created_at: tx.now },
+        Project { id, name, path, sandbox: Default::default(), agents: Vec::new(), setup: None, created_at: tx.now() },
     )
     .map(drop)
 }
 
-fn create_thread(tx: &mut WriteTx, seen: &t3::Thread) -> Result<(Mirrored, Thread)> {
+fn create_thread(tx: &mut WriteTx, user: &User, seen: &t3::Thread) -> Result<(Mirrored, Thread)> {
     let project =
         project_of(tx.read(), &seen.project)?.ok_or_else(|| Refusal::conflict("T3 Code lists no project for it"))?;
     let id = match seen.id.parse::<ThreadId>() {
-        Ok(id) if !tx.db.has(&THREADS, &id)? && !tx.db.has(&DELETED_THREADS, &id)? => id,
+        Ok(id) if !tx.db.has_thread(&id)? && !tx.db.was_thread_deleted(&id)? => id,
         _ => ThreadId::generate(),
     };
     let mut row = Mirrored::new(seen.id.clone(), id.clone());
     note_agents(&mut row, seen, true);
-    let thread = Thread::new(id, project.id, name(&seen.title), seen.modes, row.host(tx.read())?, tx.now);
+    let thread = Thread::new(id, project.id, name(&seen.title), seen.modes, row.host(tx.read())?, tx.now());
     tx.db.put(&rows::THREADS, &seen.id, &row)?;
-    Ok((row, registry::create(tx, thread, &By::T3)?))
+    Ok((row, lifecycle::create(tx, user, thread, &By::T3)?))
 }
 
 /// T3 lists a process a moment before the wrapper reports it, so one that appears in a turn is judged when the turn ends.
@@ -113,28 +105,27 @@ fn note_agents(row: &mut Mirrored, seen: &t3::Thread, is_new: bool) {
     }
 }
 
-fn mirror_thread(tx: &mut WriteTx, observation: Observation) -> Result<Option<CourierTask>> {
+fn mirror_thread(tx: &mut WriteTx, user: &User, observation: Observation) -> Result<Option<CourierTask>> {
     let Observation { thread: seen, fingerprint, may_deliver } = observation;
     let before = match find(tx.read(), &seen.id)? {
         Some(found) => found,
-        None => create_thread(tx, &seen)?,
+        None => create_thread(tx, user, &seen)?,
     };
     let (known, Thread { id, .. }) = before;
     let mut row = known.clone();
     row.fingerprint = fingerprint.or(row.fingerprint);
     // A save wakes the courier, which would read the thread again.
-    let task = threads::update_if_changed(tx, &id, |tx, thread| {
+    let task = tx.with_thread_if_changed(user.server(), &id, |tx, thread| {
         note_agents(&mut row, &seen, thread.archived);
         let changes_authority = thread.archived || thread.modes != ThreadModes::new(seen.modes);
-        thread.title = name(&seen.title);
-        thread.modes = ThreadModes::new(seen.modes);
-        thread.archived = false;
-        thread.host = row.host(tx.read())?;
+        thread.edit(user).title = name(&seen.title);
+        thread.edit(user).modes = ThreadModes::new(seen.modes);
+        thread.edit(user).archived = false;
+        thread.edit(user).host = row.host(tx.read())?;
         if changes_authority {
-            tx.db.announce(Change::Authority);
-            registry::record(tx, &By::T3, Fact::ThreadChanged, thread)?;
+            lifecycle::record(tx, &By::T3, Fact::ThreadChanged, thread)?;
         }
-        turns::sync(tx, thread, &mut row, &seen, may_deliver)
+        turns::sync(tx, user, thread, &mut row, &seen, may_deliver)
     })?;
     if row != known {
         tx.db.put(&rows::THREADS, &seen.id, &row)?;
@@ -143,57 +134,8 @@ fn mirror_thread(tx: &mut WriteTx, observation: Observation) -> Result<Option<Co
 }
 
 impl Service {
-    pub async fn record_t3_connection(self: &Arc<Self>, version: Option<String>) -> Result<()> {
-        self.write(move |tx| {
-            let Some(version) = version else {
-                tx.db.remove(&WRAPPED, &())?;
-                return Event::new(&By::User, Fact::T3Disconnected).record(tx);
-            };
-            Event::new(&By::User, Fact::T3Connected { version: &version }).record(tx)
-        })
-        .await
-    }
-
-    pub async fn set_wrapped_t3_agents(self: &Arc<Self>, agents: Vec<String>) -> Result<()> {
-        self.write(move |tx| {
-            tx.db.put(&WRAPPED, &(), &agents)?;
-            for (row, thread) in all(tx.read())? {
-                threads::update_if_changed(tx, &thread.id, |tx, thread| {
-                    thread.host = row.host(tx.read())?;
-                    Ok(())
-                })?;
-            }
-            Ok(())
-        })
-        .await
-    }
-
-    pub async fn mirror_t3_projects(self: &Arc<Self>, seen: Vec<t3::Project>) -> Result<()> {
-        self.write(move |tx| seen.into_iter().try_for_each(|project| mirror_project(tx, project))).await
-    }
-
-    /// Deletes the mirrored projects that are not in `seen`, unless they still have threads.
-    pub async fn remove_t3_projects_except(self: &Arc<Self>, seen: Vec<t3::Project>) -> Result<()> {
-        self.write(move |tx| {
-            for (t3_id, id) in tx.db.all(&rows::PROJECTS).into_vec()? {
-                if seen.iter().all(|it| it.id != t3_id) && tx.db.scan(&THREADS_BY_PROJECT, &id).first()?.is_none() {
-                    tx.db.remove(&rows::PROJECTS, &t3_id)?;
-                    if tx.db.has(&PROJECTS, &id)? {
-                        projects::remove(tx, &By::T3, &id)?;
-                    }
-                }
-            }
-            Ok(())
-        })
-        .await
-    }
-
     pub fn has_t3_project(&self, id: &str) -> Result<bool> {
         self.read(|tx| Ok(project_of(tx, id)?.is_some()))
-    }
-
-    pub async fn mirror_t3_thread(self: &Arc<Self>, observation: Observation) -> Result<Option<CourierTask>> {
-        self.write(move |tx| mirror_thread(tx, observation)).await
     }
 
     /// Of every mirrored thread, archived ones too.
@@ -221,7 +163,7 @@ impl Service {
     /// The threads in which the courier has something to do, out of `only` or out of all.
     pub fn t3_threads_for_courier(&self, only: Option<&ThreadId>) -> Result<Vec<String>> {
         self.read(|tx| {
-            let candidates = match only.map(|id| tx.db.get(&THREADS, id)).transpose()? {
+            let candidates = match only.map(|id| tx.db.thread(id)).transpose()? {
                 None => all(tx)?,
                 Some(Some(Thread { host: Host::T3(host), .. })) => Vec::from_iter(find(tx, &host.id)?),
                 Some(_) => Vec::new(),
@@ -236,78 +178,6 @@ impl Service {
         })
     }
 
-    /// Fails the run whose `message` T3 has refused.
-    pub async fn fail_t3_delivery(self: &Arc<Self>, id: String, message: String, why: String) -> Result<()> {
-        self.write(move |tx| {
-            let Some((Mirrored { followed: Some(followed), .. }, thread)) = find(tx.read(), &id)? else {
-                return Ok(());
-            };
-            if followed.prompt == message {
-                runs::while_active(tx, &thread.id, &followed.run, |tx, thread, _| {
-                    runs::end_active(tx, thread, Ending::Failed, Some(&why))
-                })?;
-            }
-            Ok(())
-        })
-        .await
-    }
-
-    pub async fn archive_t3_threads(self: &Arc<Self>, ids: Vec<String>, why: &'static str) -> Result<()> {
-        self.write(move |tx| {
-            for id in ids {
-                let Some((row, thread)) = find(tx.read(), &id)?.filter(|(_, it)| !it.archived) else { continue };
-                threads::update(tx, &thread.id, |tx, thread| {
-                    registry::archive(tx, thread, &By::T3, why)?;
-                    registry::record(tx, &By::T3, Fact::ThreadChanged, thread)
-                })?;
-                tx.db.put(&rows::THREADS, &id, &Mirrored { fingerprint: None, followed: None, ..row })?;
-                tx.db.announce(Change::Authority);
-            }
-            Ok(())
-        })
-        .await
-    }
-
-    /// Their rows are freed later, by maintenance.
-    pub async fn delete_t3_threads(self: &Arc<Self>, ids: Vec<String>) -> Result<()> {
-        self.write(move |tx| {
-            for id in ids {
-                if let Some((_, thread)) = find(tx.read(), &id)? {
-                    remove(tx, thread, &By::T3, "the thread was deleted in T3 Code")?;
-                }
-            }
-            Ok(())
-        })
-        .await
-    }
-
-    /// Replaces the thread's token with one for the agent that the wrapper is starting.
-    pub async fn start_t3_agent(self: &Arc<Self>, id: String) -> Result<AgentCredential> {
-        self.write(move |tx| {
-            let unknown = || Refusal::conflict("its thread is not mirrored; `hallpass t3 status` says why");
-            let (mut row, thread) = find(tx.read(), &id)?.filter(|(_, it)| !it.archived).ok_or_else(unknown)?;
-            let confined = is_confined(tx.read(), &thread.project)?;
-            (row.wrapper_start, row.unreported_process) = (Some(WrapperStart { at: tx.now, confined }), None);
-            tx.db.put(&rows::THREADS, &id, &row)?;
-            threads::update(tx, &thread.id, |tx, thread| {
-                thread.host = row.host(tx.read())?;
-                let token = credentials::replace_thread_token(tx, thread)?;
-                Ok(AgentCredential { thread: thread.clone(), token, confined })
-            })
-        })
-        .await
-    }
-
-    pub async fn withdraw_t3_tokens(self: &Arc<Self>) -> Result<()> {
-        self.write(|tx| {
-            for (_, thread) in all(tx.read())?.into_iter().filter(|(_, thread)| thread.credential.is_some()) {
-                threads::update(tx, &thread.id, credentials::end_thread_token)?;
-            }
-            Ok(())
-        })
-        .await
-    }
-
     /// Lets a call through to the gate only from a T3 thread that is not archived, and within its rate.
     pub fn check_t3_caller(&self, credential: &ThreadCredential) -> Result<()> {
         match self.read(|tx| credential.active_thread(tx))?.host {
@@ -316,5 +186,127 @@ impl Service {
                 Err(Refusal::new(Code::CapabilityDenied, "Only a thread of T3 Code has T3's tools."))
             }
         }
+    }
+}
+
+impl User {
+    pub async fn record_t3_connection(&self, version: Option<String>) -> Result<()> {
+        self.write(move |tx| {
+            let Some(version) = version else {
+                tx.db.remove(&WRAPPED, &())?;
+                return Event::new(&By::User, Fact::T3Disconnected).record(tx);
+            };
+            Event::new(&By::User, Fact::T3Connected { version: &version }).record(tx)
+        })
+        .await
+    }
+
+    pub async fn set_wrapped_t3_agents(&self, agents: Vec<String>) -> Result<()> {
+        self.change(move |tx, user| {
+            tx.db.put(&WRAPPED, &(), &agents)?;
+            for (row, thread) in all(tx.read())? {
+                tx.with_thread_if_changed(user.server(), &thread.id, |tx, thread| {
+                    thread.edit(user).host = row.host(tx.read())?;
+                    Ok(())
+                })?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn mirror_t3_projects(&self, seen: Vec<t3::Project>) -> Result<()> {
+        self.change(move |tx, user| seen.into_iter().try_for_each(|project| mirror_project(tx, user, project))).await
+    }
+
+    /// Deletes the mirrored projects that are not in `seen`, unless they still have threads.
+    pub async fn remove_t3_projects_except(&self, seen: Vec<t3::Project>) -> Result<()> {
+        self.change(move |tx, user| {
+            for (t3_id, id) in tx.db.all(&rows::PROJECTS).into_vec()? {
+                if seen.iter().all(|it| it.id != t3_id) && tx.db.thread_ids_in(&id).first()?.is_none() {
+                    tx.db.remove(&rows::PROJECTS, &t3_id)?;
+                    if tx.db.has_project(&id)? {
+                        projects::remove(tx, user, &By::T3, &id)?;
+                    }
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn mirror_t3_thread(&self, observation: Observation) -> Result<Option<CourierTask>> {
+        self.change(move |tx, user| mirror_thread(tx, user, observation)).await
+    }
+
+    /// Fails the run whose `message` T3 has refused.
+    pub async fn fail_t3_delivery(&self, id: String, message: String, why: String) -> Result<()> {
+        self.change(move |tx, user| {
+            let Some((Mirrored { followed: Some(followed), .. }, thread)) = find(tx.read(), &id)? else {
+                return Ok(());
+            };
+            if followed.prompt == message {
+                runs::while_active(tx, user.server(), &thread.id, &followed.run, |tx, thread, _| {
+                    runs::end_active(tx, thread, Ending::Failed, Some(&why))
+                })?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn archive_t3_threads(&self, ids: Vec<String>, why: &'static str) -> Result<()> {
+        self.change(move |tx, user| {
+            for id in ids {
+                let Some((row, thread)) = find(tx.read(), &id)?.filter(|(_, it)| !it.archived) else { continue };
+                tx.with_thread(user.server(), &thread.id, |tx, thread| {
+                    registry::archive(tx, thread, &By::T3, why)?;
+                    lifecycle::record(tx, &By::T3, Fact::ThreadChanged, thread)
+                })?;
+                tx.db.put(&rows::THREADS, &id, &Mirrored { fingerprint: None, followed: None, ..row })?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Their rows are freed later, by maintenance.
+    pub async fn delete_t3_threads(&self, ids: Vec<String>) -> Result<()> {
+        self.change(move |tx, user| {
+            for id in ids {
+                if let Some((_, thread)) = find(tx.read(), &id)? {
+                    remove(tx, user, thread, &By::T3, "the thread was deleted in T3 Code")?;
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Replaces the thread's token with one for the agent that the wrapper is starting.
+    pub async fn start_t3_agent(&self, id: String) -> Result<AgentCredential> {
+        self.change(move |tx, user| {
+            let unknown = || Refusal::conflict("its thread is not mirrored; `hallpass t3 status` says why");
+            let (mut row, thread) = find(tx.read(), &id)?.filter(|(_, it)| !it.archived).ok_or_else(unknown)?;
+            let confined = is_confined(tx.read(), &thread.project)?;
+            (row.wrapper_start, row.unreported_process) = (Some(WrapperStart { at: tx.now(), confined }), None);
+            tx.db.put(&rows::THREADS, &id, &row)?;
+            tx.with_thread(user.server(), &thread.id, |tx, thread| {
+                thread.edit(user).host = row.host(tx.read())?;
+                let token = credentials::replace_thread_token(tx, user, thread)?;
+                Ok(AgentCredential { thread: thread.clone(), token, confined })
+            })
+        })
+        .await
+    }
+
+    pub async fn withdraw_t3_tokens(&self) -> Result<()> {
+        self.change(|tx, user| {
+            for (_, thread) in all(tx.read())?.into_iter().filter(|(_, thread)| thread.credential.is_some()) {
+                tx.with_thread(user.server(), &thread.id, credentials::end_thread_token)?;
+            }
+            Ok(())
+        })
+        .await
     }
 }

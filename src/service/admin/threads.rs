@@ -1,45 +1,34 @@
 //! The user's threads: making, changing, archiving and deleting them.
 
-use std::{ops::Bound, sync::Arc};
-
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    model::{
-        EnvironmentId, GrantId, Host, InteractionMode, Modes, ProjectId, RunId, RuntimeMode, Thread, ThreadId,
-        ThreadModes, Timestamp,
-    },
-    sandbox::{Folders, OpenServer},
-    service::{
-        ReadTx, Refusal, Result, Service, WriteTx,
+    kernel::{
+        ReadTx, Refusal, Result, Service, User, WriteTx,
+        admin::lifecycle,
         audit::{By, Fact},
         context::{
             CHUNK, input, limited,
             page::{Page, Paging},
             preconditions::{self, IfMatch, Tagged},
-            projects, questions,
+            projects,
             threads::{self, OpenThread},
         },
-        dispatch, grants,
-        hosts::{
-            agent_status::AgentStatus,
-            agent_trust::{self, AgentTrust},
-            managed, registry, t3,
-        },
+        grants,
         identity::credentials,
-        mailbox::{activity::ACTIVITY, handoffs, undelivered},
     },
-    store::{
-        Change, Table,
-        tables::{
-            ATTACHMENTS, DELETED_THREADS, ENDED_REACH, ITEMS, REACH, RUNS, SENT, TEXTS, THREADS, THREADS_BY_PROJECT,
-        },
+    model::{
+        EnvironmentId, GrantId, Host, InteractionMode, Modes, ProjectId, RunId, RuntimeMode, Thread, ThreadId,
+        ThreadModes, Timestamp,
+    },
+    sandbox::{Folders, OpenServer},
+    service::hosts::{
+        agent_status::AgentStatus,
+        agent_trust::{self, AgentTrust},
+        managed, registry, t3, workspaces,
     },
 };
-
-/// Deleted threads whose rows are not all gone yet.
-static PURGES: Table<ThreadId, ThreadId> = Table::new("purges");
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -159,13 +148,13 @@ fn host_for(tx: ReadTx, project: &ProjectId, agent: Option<String>) -> Result<Ho
 
 /// Refuses a title that another thread of the project has, unless that one is archived.
 fn check_title_free(tx: ReadTx, project: &ProjectId, title: &str) -> Result<()> {
-    let ids = tx.db.scan(&THREADS_BY_PROJECT, project);
-    let mut others = ids.map(|id| tx.db.need(&THREADS, &id?)).collect::<Result<Vec<_>, _>>()?;
+    let ids = tx.db.thread_ids_in(project);
+    let mut others = ids.map(|id| tx.db.need_thread(&id?)).collect::<Result<Vec<_>, _>>()?;
     others.retain(|other| !other.archived);
     input::check_unique("thread", title, others.into_iter().map(|other| (other.id, other.title)))
 }
 
-fn apply(tx: &mut WriteTx, thread: &mut OpenThread, change: ThreadChange) -> Result<()> {
+fn apply(tx: &mut WriteTx, user: &User, thread: &mut OpenThread, change: ThreadChange) -> Result<()> {
     threads::check_not_mirrored(thread)?;
     let limits = &tx.context.config.limits;
     let before = (thread.modes, thread.host.clone(), thread.archived);
@@ -174,7 +163,7 @@ fn apply(tx: &mut WriteTx, thread: &mut OpenThread, change: ThreadChange) -> Res
         if !input::same_name(&title, &thread.title) {
             check_title_free(tx.read(), &thread.project, &title)?;
         }
-        thread.title = title;
+        thread.edit(user).title = title;
     }
     if let Some(mode) = change.runtime_mode {
         limits.check_thread_mode(mode)?;
@@ -183,78 +172,74 @@ fn apply(tx: &mut WriteTx, thread: &mut OpenThread, change: ThreadChange) -> Res
         let old = thread.modes.chosen();
         let chosen =
             Modes::new(change.runtime_mode.unwrap_or(old.runtime), change.interaction_mode.unwrap_or(old.interaction));
-        thread.modes = ThreadModes::new(chosen);
+        thread.edit(user).modes = ThreadModes::new(chosen);
         if thread.host.agent().is_some() {
-            thread.modes.lower_to(limits.max_thread_runtime_mode);
+            thread.edit(user).modes.lower_to(limits.max_thread_runtime_mode);
         }
     }
     match change.archived {
         Some(true) => registry::archive(tx, thread, &By::User, "the user archived the thread")?,
-        Some(false) => thread.archived = false,
+        Some(false) => thread.edit(user).archived = false,
         None => {}
     }
     if let Some(agent) = change.agent.filter(|agent| agent.as_deref() != thread.host.agent()) {
         if thread.active_run.is_some() {
             return Err(Refusal::conflict("the agent cannot change while a run is active; interrupt it first"));
         }
-        thread.host = host_for(tx.read(), &thread.project, agent)?;
-        managed::reset(tx, thread)?;
+        thread.edit(user).host = host_for(tx.read(), &thread.project, agent)?;
+        managed::reset(tx, user, thread)?;
         limits.check_thread_mode(thread.modes.own().runtime)?;
         // Whoever ran the thread until now must not go on speaking for it.
         credentials::end_thread_token(tx, thread)?;
     }
     if before != (thread.modes, thread.host.clone(), thread.archived) {
-        tx.db.announce(Change::Authority);
-        registry::record(tx, &By::User, Fact::ThreadChanged, thread)?;
+        lifecycle::record(tx, &By::User, Fact::ThreadChanged, thread)?;
     }
     Ok(())
 }
 
 /// Deletes a thread. `purge_deleted` frees its rows afterwards.
-pub(super) fn remove(tx: &mut WriteTx, thread: Thread, by: &By, why: &str) -> Result<()> {
-    let id = thread.id.clone();
-    let thread = threads::update(tx, &id, |tx, thread| {
-        registry::archive(tx, thread, by, why)?;
-        credentials::end_thread_token(tx, thread)?;
-        Ok(thread.clone())
-    })?;
-    // Those who asked for a result hear of the end while the thread can still be waited on.
-    dispatch::run(tx)?;
-    undelivered::forget_worker(tx, &id)?;
-    tx.db.remove(&THREADS, &id)?;
-    tx.db.remove(&THREADS_BY_PROJECT, &(thread.project.clone(), id.clone()))?;
-    managed::forget(tx, &id)?;
-    t3::rows::forget(tx, &thread)?;
-    tx.db.put(&DELETED_THREADS, &id, &())?;
-    tx.db.put(&PURGES, &id, &id)?;
-    tx.db.announce(Change::Authority);
-    registry::record(tx, by, Fact::ThreadDeleted, &thread)
+pub(super) fn remove(tx: &mut WriteTx, user: &User, thread: Thread, by: &By, why: &str) -> Result<()> {
+    workspaces::schedule_settling(tx, &thread)?;
+    lifecycle::remove(tx, user, &thread.id, by, why)?;
+    managed::forget(tx, &thread.id)?;
+    t3::rows::forget(tx, &thread)
 }
 
 /// Drops some rows of one deleted thread, and says whether there may be more to do.
-pub(super) fn purge_deleted(tx: &mut WriteTx) -> Result<bool> {
-    let Some(id) = tx.db.all(&PURGES).first()? else { return Ok(false) };
-    let dropped = tx.db.purge(&TEXTS, &id, CHUNK)?
-        + tx.db.purge(&ITEMS, &id, CHUNK)?
-        + tx.db.purge(&RUNS, &id, CHUNK)?
-        + tx.db.purge(&t3::rows::ENTRIES, &id, CHUNK)?
-        + tx.db.purge(&ACTIVITY, &id, CHUNK)?
-        + tx.db.purge(&questions::QUESTIONS, &id, CHUNK)?
-        + tx.db.purge(&questions::BY_RUN, &id, CHUNK)?
-        + handoffs::purge(tx, &id)?
-        + tx.db.purge(&SENT, &id, CHUNK)?
-        + tx.db.purge(&ATTACHMENTS, &id, CHUNK)?
-        + tx.db.purge(&REACH, &id, CHUNK)?
-        + tx.db.purge(&ENDED_REACH, &id, CHUNK)?;
-    if dropped < CHUNK {
-        tx.db.remove(&PURGES, &id)?;
+pub(super) fn purge_deleted(tx: &mut WriteTx, user: &User) -> Result<bool> {
+    let Some(id) = lifecycle::next_to_purge(tx.read())? else { return Ok(false) };
+    if tx.db.purge(&t3::rows::ENTRIES, &id, CHUNK)? < CHUNK {
+        lifecycle::purge(tx, user.server())?;
     }
     Ok(true)
 }
 
 impl Service {
-    pub async fn create_thread(self: &Arc<Self>, new: NewThread) -> Result<ThreadView> {
-        let created = self.write(move |tx| {
+    pub fn thread(&self, id: &ThreadId) -> Result<ThreadView> {
+        self.read(|tx| describe(tx, threads::find(tx, id)?))
+    }
+
+    /// In the order of their ids, archived ones too.
+    pub fn list_threads(&self, project: Option<&ProjectId>, paging: &Paging) -> Result<Page<ThreadView>> {
+        let after = paging.after::<ThreadId>()?;
+        self.read(|tx| match project {
+            Some(project) => {
+                let ids = tx.db.thread_ids_after(&projects::find(tx, project)?.id, after);
+                paging.collect(ids, ThreadId::clone, |id| describe(tx, threads::find(tx, &id)?))
+            }
+            None => paging.collect(
+                tx.db.threads_after(after.as_ref()),
+                |thread| thread.id.clone(),
+                |thread| describe(tx, thread),
+            ),
+        })
+    }
+}
+
+impl User {
+    pub async fn create_thread(&self, new: NewThread) -> Result<ThreadView> {
+        let created = self.change(move |tx, user| {
             let title = input::name("title", &new.title)?;
             let project = projects::find(tx.read(), &new.project_id)?.id;
             let told_apart_by_id = new.id.as_ref().is_some_and(|id| id.as_str() != title);
@@ -265,63 +250,40 @@ impl Service {
             let modes = Modes::new(new.runtime_mode.unwrap_or_default(), new.interaction_mode.unwrap_or_default());
             tx.context.config.limits.check_thread_mode(modes.runtime)?;
             let host = host_for(tx.read(), &project, new.agent)?;
-            registry::create(tx, Thread::new(id, project, title, modes, host, tx.now), &By::User)
+            lifecycle::create(tx, user, Thread::new(id, project, title, modes, host, tx.now()), &By::User)
         });
         let id = created.await?.id;
-        self.follow_own_rules(&id).await?;
+        self.follow_own_rules(self.server(), &id).await?;
         self.thread(&id)
     }
 
-    pub fn thread(&self, id: &ThreadId) -> Result<ThreadView> {
-        self.read(|tx| describe(tx, threads::find(tx, id)?))
-    }
-
-    /// In the order of their ids, archived ones too.
-    pub fn list_threads(&self, project: Option<&ProjectId>, paging: &Paging) -> Result<Page<ThreadView>> {
-        let after = paging.after::<ThreadId>()?;
-        self.read(|tx| match project {
-            Some(project) => {
-                let after = after.map(|id| (project.clone(), id));
-                let from = after.as_ref().map_or(Bound::Unbounded, Bound::Excluded);
-                let ids = tx.db.scan_from(&THREADS_BY_PROJECT, &projects::find(tx, project)?.id, from);
-                paging.collect(ids, ThreadId::clone, |id| describe(tx, threads::find(tx, &id)?))
-            }
-            None => paging.of_table(tx.db, &THREADS, |thread| thread.id.clone(), |thread| describe(tx, thread)),
-        })
-    }
-
-    pub async fn change_thread(
-        self: &Arc<Self>,
-        id: ThreadId,
-        change: ThreadChange,
-        if_match: IfMatch,
-    ) -> Result<ThreadView> {
+    pub async fn change_thread(&self, id: ThreadId, change: ThreadChange, if_match: IfMatch) -> Result<ThreadView> {
         let changing = id.clone();
-        let changed = self.write(move |tx| {
-            threads::update(tx, &changing, |tx, thread| {
+        let changed = self.change(move |tx, user| {
+            tx.with_thread(user.server(), &changing, |tx, thread| {
                 if_match.check(&**thread)?;
-                apply(tx, thread, change)
+                apply(tx, user, thread, change)
             })
         });
         changed.await?;
-        self.follow_own_rules(&id).await?;
+        self.follow_own_rules(self.server(), &id).await?;
         self.thread(&id)
     }
 
-    pub async fn delete_thread(self: &Arc<Self>, id: ThreadId, if_match: IfMatch) -> Result<()> {
+    pub async fn delete_thread(&self, id: ThreadId, if_match: IfMatch) -> Result<()> {
         let deleted = id.clone();
-        self.write(move |tx| {
+        self.change(move |tx, user| {
             let thread = threads::find(tx.read(), &id)?;
             if_match.check(&thread)?;
             if !thread.archived {
                 threads::check_not_mirrored(&thread)?;
             }
-            remove(tx, thread, &By::User, "the user deleted the thread")
+            remove(tx, user, thread, &By::User, "the user deleted the thread")
         })
         .await?;
         self.presence.forget(&deleted);
         // The thread is gone for good. If freeing its rows fails, maintenance goes on with that later.
-        while self.write(purge_deleted).await.unwrap_or(false) {}
+        while self.change(purge_deleted).await.unwrap_or(false) {}
         Ok(())
     }
 }

@@ -9,11 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    model::{
-        Address, EnvironmentId, GrantId, HeldReason, MessageKind, ProjectId, Run, RunId, RunStatus, ThreadId,
-        Timestamp, text,
-    },
-    service::{
+    kernel::{
         Code, ReadTx, Refusal, Result, Service,
         audit::{
             Entry,
@@ -21,8 +17,12 @@ use crate::{
         },
         grants::linked,
         mailbox::timeline,
+        store::tables,
     },
-    store::tables::{self, RUNS, THREADS, THREADS_BY_PROJECT},
+    model::{
+        Address, EnvironmentId, GrantId, HeldReason, MessageKind, ProjectId, Run, RunId, RunStatus, ThreadId,
+        Timestamp, text,
+    },
 };
 
 const MAX_MESSAGES: usize = 1000;
@@ -91,7 +91,7 @@ impl TracedMessage {
         detail: Detail,
     ) -> Result<Self> {
         let foreign = |address: &Address| Some(address.environment.clone()).filter(|id| *id != tx.context.environment);
-        let thread = tx.db.get(&THREADS, &to.thread)?.filter(|_| foreign(&to).is_none());
+        let thread = tx.db.thread(&to.thread)?.filter(|_| foreign(&to).is_none());
         let run = thread.as_ref().zip(detail.run_id.as_ref()).map(|(thread, id)| tables::run(tx.db, &thread.id, id));
         let run = run.transpose()?.flatten();
         let whole = run.as_ref().map(|run| timeline::text(tx, &to.thread, run.message.text)).transpose()?;
@@ -192,7 +192,7 @@ pub(crate) fn address(text: &str) -> Option<Address> {
 }
 
 fn active_at(tx: ReadTx, thread: &ThreadId, time: Timestamp) -> Result<Option<RunId>> {
-    for run in tx.db.scan(&RUNS, thread).rev().take(MAX_RUNS_SEARCHED) {
+    for run in tx.db.runs(thread).rev().take(MAX_RUNS_SEARCHED) {
         let run = run?;
         if run.started_at().is_some_and(|start| start <= time) && run.completed_at().is_none_or(|end| time <= end) {
             return Ok(Some(run.id));
@@ -220,13 +220,13 @@ fn add_causes(tx: ReadTx, correlation_id: &str, messages: &mut Vec<TracedMessage
 /// Adds the chain's other messages within each project that it touched. Gives the threads that had too many runs to search.
 fn add_neighbours(tx: ReadTx, correlation_id: &str, messages: &mut Vec<TracedMessage>) -> Result<Vec<ThreadId>> {
     let known: HashSet<_> = messages.iter().filter_map(|message| message.run_id.clone()).collect();
-    let start = messages.iter().map(|message| message.at).min().unwrap_or(tx.now);
+    let start = messages.iter().map(|message| message.at).min().unwrap_or(tx.now());
     let senders = messages.iter().filter(|it| it.sender_environment_id.is_none()).map(|it| &it.sender_project_id);
     let projects: BTreeSet<_> = messages.iter().map(|it| &it.project_id).chain(senders).flatten().cloned().collect();
     let mut unsearched = Vec::new();
-    for thread in projects.iter().flat_map(|project| tx.db.scan(&THREADS_BY_PROJECT, project)) {
+    for thread in projects.iter().flat_map(|project| tx.db.thread_ids_in(project)) {
         let thread = thread?;
-        for (index, run) in tx.db.scan(&RUNS, &thread).rev().enumerate() {
+        for (index, run) in tx.db.runs(&thread).rev().enumerate() {
             let run = run?;
             if run.requested_at < start || messages.len() > MAX_MESSAGES {
                 break;

@@ -1,25 +1,25 @@
 //! How far each agent can be trusted: whether it is confined, and whether its modes are known to hold.
 
-use std::sync::Arc;
-
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::joined::{self, DeclaredModes};
-use super::own_rules;
+use super::{
+    joined::{self, DeclaredModes},
+    own_rules,
+};
 use crate::{
-    model::{Host, Project, ProjectId, Thread, ThreadId, string_enum, text},
-    service::{
-        ReadTx, Refusal, Result, Service, WriteTx,
+    kernel::{
+        ReadTx, Refusal, Result, User, WriteTx,
         context::{Context, agent_config::Profile, digest, projects, threads},
         identity::credentials,
+        store::Table,
     },
-    store::Table,
+    model::{Host, Project, ProjectId, Thread, ThreadId, string_enum, text},
 };
 
 /// The digest of the token that `hallpass join` last gave to a confined agent. Any newer token ends that claim.
-static JOINED_CONFINED: Table<ThreadId, String> = Table::new("joined_confined");
+static JOINED_CONFINED: Table<ThreadId, String> = Table::outside_kernel("joined_confined");
 
 string_enum! {
     pub(crate) enum Confinement {
@@ -143,15 +143,15 @@ impl Context {
     }
 }
 
-impl Service {
+impl User {
     /// Replaces an external thread's token with one for an agent that the user is about to start.
     pub async fn join_thread(
-        self: &Arc<Self>,
+        &self,
         id: ThreadId,
         confinement: Confinement,
         modes: DeclaredModes,
     ) -> Result<SecretString> {
-        self.write(move |tx| {
+        self.change(move |tx, user| {
             let thread = threads::find(tx.read(), &id)?;
             threads::check_not_mirrored(&thread)?;
             if thread.host != Host::External {
@@ -163,9 +163,9 @@ impl Service {
                 return Err(Refusal::conflict(format!("{id} is archived; unarchive it, or name a new thread")));
             }
             tx.context.config.limits.check_confined(confinement == Confinement::Confined)?;
-            let token = threads::update(tx, &id, |tx, thread| {
-                joined::declare(tx, thread, modes)?;
-                credentials::replace_thread_token(tx, thread)
+            let token = tx.with_thread(user.server(), &id, |tx, thread| {
+                joined::declare(tx, user, thread, modes)?;
+                credentials::replace_thread_token(tx, user, thread)
             })?;
             if confinement == Confinement::Confined {
                 tx.db.put(&JOINED_CONFINED, &id, &digest(token.expose_secret()))?;

@@ -4,13 +4,13 @@ use jiff::SignedDuration;
 
 use super::agent_status;
 use crate::{
-    model::{AgentEvent, Block, Ending, FailureKind, HeldReason, Run, Thread, Timestamp, text},
-    service::{
+    kernel::{
         Result, WriteTx,
         audit::{By, Event, Fact},
         context::threads::OpenThread,
         mailbox::{holds, results, runs},
     },
+    model::{AgentEvent, Block, Ending, FailureKind, HeldReason, Run, Thread, Timestamp, text},
 };
 
 /// The pause before a retry doubles with each failure, up to this many times `retry_seconds`.
@@ -40,7 +40,7 @@ fn policy(kind: FailureKind) -> (u32, u32) {
 pub(crate) fn fail(tx: &mut WriteTx, thread: &mut OpenThread, run: Run, failure: Failure, acted: bool) -> Result<()> {
     let Failure { kind, cause } = failure;
     let (blocks_after, max_attempts) = policy(kind);
-    thread.failures = thread.failures.saturating_add(1);
+    thread.set_failures(thread.failures.saturating_add(1));
     if thread.failures < blocks_after {
         return runs::end_active(tx, thread, Ending::Failed, Some(&cause)).map(drop);
     }
@@ -49,7 +49,7 @@ pub(crate) fn fail(tx: &mut WriteTx, thread: &mut OpenThread, run: Run, failure:
     // Those who asked for this run learn of the block from its result.
     let mut told = Vec::new();
     if is_retry && !acted && run.steers.is_empty() && run.attempts < max_attempts {
-        runs::put_back(tx, thread, run)?;
+        runs::put_back(tx, thread)?;
     } else {
         let result = format!("{cause}\nMessages in this thread's queue are held, and hallpass will try them again.");
         runs::end_active(tx, thread, Ending::Failed, Some(if thread.ready > 0 { &result } else { &cause }))?;
@@ -58,21 +58,21 @@ pub(crate) fn fail(tx: &mut WriteTx, thread: &mut OpenThread, run: Run, failure:
 
     let factor = 2u32.saturating_pow(thread.failures - blocks_after).min(MAX_BACK_OFF);
     let pause = SignedDuration::from_secs(i64::from(tx.context.config.agents.retry_seconds.get()) * i64::from(factor));
-    let retry_at = tx.now.saturating_add(pause).unwrap_or(tx.now);
+    let retry_at = tx.now().saturating_add(pause).unwrap_or(tx.now());
     let cause = text::clip(&cause, MAX_CAUSE_CHARS).into();
-    thread.agent_state.apply(AgentEvent::Blocks(Block { kind, cause, since: tx.now, retry_at }));
+    thread.apply(AgentEvent::Blocks(Block { kind, cause, since: tx.now(), retry_at }));
     if !is_retry {
         Event::new(&By::Server, Fact::AgentBlocked { kind }).thread(tx.context.address(&thread.id)).record(tx)?;
     }
     let ready = runs::queued(tx.read(), &thread.id, false).collect::<Result<Vec<_>>>()?;
     holds::hold_all(tx, thread, HeldReason::AgentBlocked)?;
-    let newly_held = ready.into_iter().filter(|run| !run.was_blocked);
+    let newly_held = ready.into_iter().filter(|run| !run.was_blocked).map(|run| run.id);
     results::tell_of_hold(tx, thread, newly_held, told, agent_status::describe(kind).0)
 }
 
 /// Lets a blocked agent try its queue again. Returns how many runs may now start.
 pub(crate) fn retry(tx: &mut WriteTx, thread: &mut OpenThread) -> Result<usize> {
-    thread.agent_state.apply(AgentEvent::Retries);
+    thread.apply(AgentEvent::Retries);
     holds::unblock(tx, thread)
 }
 

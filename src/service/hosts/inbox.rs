@@ -1,13 +1,11 @@
 //! An external thread's agent collects its own runs, and ends them.
 
 use crate::{
-    model::{Ending, Host, Run, Thread},
-    service::{
-        Code, ReadTx, Refusal, Result, WriteTx,
-        context::threads::{self, OpenThread},
-        identity::credentials::ThreadCredential,
+    kernel::{
+        Code, ReadTx, Refusal, Result, WriteTx, context::threads::OpenThread, identity::credentials::ThreadCredential,
         mailbox::runs,
     },
+    model::{Ending, Host, Run, Thread},
 };
 
 /// The calling thread, if it is external.
@@ -27,8 +25,8 @@ pub(crate) fn update<T>(
     credential: &ThreadCredential,
     work: impl FnOnce(&mut WriteTx, &mut OpenThread) -> Result<T>,
 ) -> Result<T> {
-    let thread = external_thread(tx.read(), credential)?;
-    threads::update_if_changed(tx, &thread.id, work)
+    external_thread(tx.read(), credential)?;
+    tx.with_own_thread(credential, work)
 }
 
 /// Ends the run with `ending`, and gives it. One that has ended stays as it is.

@@ -2,15 +2,14 @@
 
 use serde::Serialize;
 
-use super::registry;
 use crate::{
-    model::{InteractionMode, Modes, RuntimeMode, ThreadModes},
-    service::{
-        Result, WriteTx,
+    kernel::{
+        Result, User, WriteTx,
+        admin::lifecycle,
         audit::{By, Fact},
         context::threads::OpenThread,
     },
-    store::Change,
+    model::{InteractionMode, Modes, RuntimeMode, ThreadModes},
 };
 
 /// What the user says of the agent that they are about to start. What is left out stays as it was.
@@ -23,26 +22,21 @@ pub(crate) struct DeclaredModes {
     pub modes_unknown: bool,
 }
 
-pub(super) fn declare(tx: &mut WriteTx, thread: &mut OpenThread, declared: DeclaredModes) -> Result<()> {
+pub(super) fn declare(tx: &mut WriteTx, user: &User, thread: &mut OpenThread, declared: DeclaredModes) -> Result<()> {
     declared.runtime_mode.map_or(Ok(()), |mode| tx.context.config.limits.check_thread_mode(mode))?;
     let (before, own) = (thread.modes, thread.modes.own());
     let own =
         Modes::new(declared.runtime_mode.unwrap_or(own.runtime), declared.interaction_mode.unwrap_or(own.interaction));
-    thread.modes = ThreadModes::new(own);
+    thread.edit(user).modes = ThreadModes::new(own);
     if declared.modes_unknown {
-        thread.modes.observe(Modes::BROADEST);
+        thread.observe_modes(Modes::BROADEST);
     }
-    if before == thread.modes {
-        Ok(())
-    } else {
-        tx.db.announce(Change::Authority);
-        registry::record(tx, &By::User, Fact::ThreadChanged, thread)
-    }
+    if before == thread.modes { Ok(()) } else { lifecycle::record(tx, &By::User, Fact::ThreadChanged, thread) }
 }
 
 /// Follows the modes that the agent's hooks report. That can make the thread harder to reach, and gives it nothing.
 pub(crate) fn observe(tx: &mut WriteTx, thread: &mut OpenThread, modes: Modes) -> Result<()> {
-    thread.modes.observe(modes);
-    tx.db.announce(Change::Authority);
-    registry::record(tx, &By::Thread(tx.context.address(&thread.id)), Fact::ModesReported, thread)
+    thread.observe_modes(modes);
+
+    lifecycle::record(tx, &By::Thread(tx.context.address(&thread.id)), Fact::ModesReported, thread)
 }

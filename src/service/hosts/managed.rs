@@ -6,32 +6,30 @@ use serde::{Deserialize, Serialize};
 
 use super::{agent_trust, failures, workspaces};
 use crate::{
-    model::{ActionKind, AgentEvent, AgentState, Ending, Run, ThreadId, ThreadModes},
-    service::{
-        Refusal, Result, WriteTx,
+    kernel::{
+        Refusal, Result, Server, User, WriteTx,
         audit::{By, Event, Fact},
-        context::{
-            DomainEvent,
-            threads::{self, OpenThread},
-        },
+        context::threads::OpenThread,
         mailbox::runs,
+        store::Table,
     },
-    store::{Table, tables::WORKING},
+    model::{ActionKind, AgentEvent, AgentState, Ending, Run, ThreadId, ThreadModes},
+    service::hosts::slots::WORKING,
 };
 
 /// No agent outlives the server, and half-done work is never run again unasked.
-pub(in crate::service) fn interrupt_all(tx: &mut WriteTx) -> Result<()> {
+pub(in crate::service) fn interrupt_all(tx: &mut WriteTx, server: Server) -> Result<()> {
     for (id, _) in tx.db.all(&WORKING).into_vec()? {
         let why = Some("the server stopped during the run");
-        threads::update(tx, &id, |tx, thread| {
+        tx.with_thread(server, &id, |tx, thread| {
             runs::end_active(tx, thread, Ending::Interrupted, why)?;
-            thread.agent_state.apply(AgentEvent::Stopped);
+            thread.apply(AgentEvent::Stopped);
             workspaces::schedule_settling(tx, thread)?;
             // A restart often follows a fix.
             failures::retry(tx, thread)
         })?;
     }
-    tx.emit(DomainEvent::SlotsChanged);
+    tx.note_slots_changed();
     Ok(())
 }
 
@@ -43,7 +41,7 @@ pub(crate) struct Conversation {
     pub id: String,
 }
 
-pub(crate) static CONVERSATIONS: Table<ThreadId, Conversation> = Table::new("conversations");
+pub(crate) static CONVERSATIONS: Table<ThreadId, Conversation> = Table::outside_kernel("conversations");
 
 /// Has the thread's next run begin a new conversation, and lets a blocked agent try at once.
 pub(in crate::service) fn start_new_conversation(tx: &mut WriteTx, thread: &mut OpenThread) -> Result<usize> {
@@ -61,11 +59,11 @@ pub(in crate::service) fn start_new_conversation(tx: &mut WriteTx, thread: &mut 
 }
 
 /// Forgets what was learnt about an idle thread's agent, which another has replaced.
-pub(in crate::service) fn reset(tx: &mut WriteTx, thread: &mut OpenThread) -> Result<()> {
-    thread.modes = ThreadModes::new(thread.modes.own());
-    thread.agent_state = AgentState::Idle;
-    thread.failures = 0;
-    thread.mode_violation = None;
+pub(in crate::service) fn reset(tx: &mut WriteTx, user: &User, thread: &mut OpenThread) -> Result<()> {
+    thread.edit(user).modes = ThreadModes::new(thread.modes.own());
+    thread.edit(user).agent_state = AgentState::Idle;
+    thread.set_failures(0);
+    thread.edit(user).mode_violation = None;
     tx.db.remove(&WORKING, &thread.id)?;
     failures::retry(tx, thread).map(drop)
 }
@@ -78,11 +76,11 @@ pub(crate) fn record_violation(
     kind: ActionKind,
     what: &str,
 ) -> Result<()> {
-    let violation = Some(format!("in {}, its agent {what}", run.id));
-    if thread.mode_violation == violation {
+    let violation = format!("in {}, its agent {what}", run.id);
+    if thread.mode_violation.as_ref() == Some(&violation) {
         return Ok(());
     }
-    thread.mode_violation = violation;
+    thread.set_mode_violation(violation);
     let fact = Fact::ModeViolated { run_id: &run.id, kind, modes: thread.modes.own() };
     let event = Event::new(&By::Server, fact).thread(tx.context.address(&thread.id));
     event.grant(run.message.grant().cloned()).correlation(&run.message.correlation_id).record(tx)

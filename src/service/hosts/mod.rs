@@ -10,6 +10,7 @@ pub(crate) mod own_rules;
 pub(crate) mod prompt;
 pub(crate) mod registry;
 pub(crate) mod schedule;
+pub(crate) mod slots;
 pub(crate) mod started;
 pub(crate) mod t3;
 pub(crate) mod workspaces;

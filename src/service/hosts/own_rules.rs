@@ -11,12 +11,10 @@ use std::{
 
 use serde_json::Value;
 
-use super::registry;
 use crate::{
-    model::{InteractionMode, Modes, Project, Run, RunStatus, RuntimeMode, Thread, ThreadId},
-    sandbox::{Folders, Host, paths},
-    service::{
-        ReadTx, Result, Service,
+    kernel::{
+        ReadTx, Result, Server, Service,
+        admin::lifecycle,
         audit::{By, Fact},
         context::{
             Context,
@@ -25,7 +23,8 @@ use crate::{
         },
         mailbox::runs,
     },
-    store::Change,
+    model::{InteractionMode, Modes, Project, Run, RunStatus, RuntimeMode, Thread, ThreadId},
+    sandbox::{Folders, Host, paths},
 };
 
 const GEMINI_SYSTEM_POLICIES: [&str; 2] =
@@ -117,24 +116,24 @@ fn due_modes(tx: ReadTx, thread: &Thread) -> Result<Option<Modes>> {
 impl Service {
     /// Makes a managed thread count as broad, or no longer, as its agent's settings are now. A run that is about to
     /// start under a narrower ceiling goes back to the queue, where it is held.
-    pub async fn follow_own_rules(self: &Arc<Self>, id: &ThreadId) -> Result<()> {
+    pub async fn follow_own_rules(self: &Arc<Self>, server: Server, id: &ThreadId) -> Result<()> {
         let (modes, seen) = self.read(|tx| {
             let thread = threads::find(tx, id)?;
             Ok((due_modes(tx, &thread)?, (thread.modes.own(), thread.host)))
         })?;
         let (Some(modes), id) = (modes, id.clone()) else { return Ok(()) };
         self.write(move |tx| {
-            threads::update(tx, &id, |tx, thread| {
+            tx.with_thread(server, &id, |tx, thread| {
                 // Whoever changed the thread meanwhile looks again.
                 if seen != (thread.modes.own(), thread.host.clone()) {
                     return Ok(());
                 }
-                thread.modes.observe(modes);
-                tx.db.announce(Change::Authority);
-                registry::record(tx, &By::Server, Fact::ModesReported, thread)?;
+                thread.observe_modes(modes);
+
+                lifecycle::record(tx, &By::Server, Fact::ModesReported, thread)?;
                 let is_too_narrow = |run: &Run| run.ceiling.is_some_and(|ceiling| !modes.within(ceiling));
                 let starting = runs::active(tx.read(), thread)?.filter(|run| run.status() == RunStatus::Starting);
-                starting.filter(is_too_narrow).map_or(Ok(()), |run| runs::put_back(tx, thread, run))
+                starting.filter(is_too_narrow).map_or(Ok(()), |_| runs::put_back(tx, thread))
             })
         })
         .await

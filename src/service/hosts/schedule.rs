@@ -5,37 +5,34 @@ use std::sync::Arc;
 use jiff::SignedDuration;
 
 use crate::{
-    model::{Address, AgentEvent, AgentState, Host, MessageKind, Thread, ThreadId, Timestamp, WaitingFor},
-    service::{
-        ReadTx, Result, Service, WriteTx,
+    kernel::{
+        ReadTx, Result, Server, Service, WriteTx,
         access::Caller,
         context::{
-            DomainEvent,
             presence::{Blocked, Waiter},
             threads,
         },
-        mailbox::{
-            budgets::{self, Owners},
-            runs,
-        },
+        identity::credentials::ThreadCredential,
+        mailbox::{budgets::Owners, runs},
     },
-    store::tables::{BACKLOG, SENT, THREADS, WORKING},
+    model::{Address, AgentEvent, AgentState, Host, MessageKind, Thread, ThreadId, Timestamp, WaitingFor},
+    service::hosts::slots::{BACKLOG, WORKING},
 };
 
 const ANY_RUN_AFTER: SignedDuration = SignedDuration::from_secs(20);
 
 /// Starts the thread's next run or gets it in line for a slot, and keeps `WORKING` up to date.
-pub(in crate::service) fn thread_changed(tx: &mut WriteTx, id: &ThreadId) -> Result<()> {
-    let Some(thread) = tx.db.get(&THREADS, id)? else { return Ok(()) };
-    budgets::thread_changed(tx, &thread)?;
+pub(in crate::service) fn thread_changed(tx: &mut WriteTx, server: Server, id: &ThreadId) -> Result<()> {
+    let Some(thread) = tx.db.thread(id)? else { return Ok(()) };
+
     match thread.host {
         Host::Managed(_) => {
             update_indexes(tx, &thread)?;
-            tx.emit(DomainEvent::SlotsChanged);
+            tx.note_slots_changed();
         }
         // An open inbox would start the run anyway. Doing so here saves it a second commit.
         Host::External if tx.context.presence.is_blocked(&Waiter::Inbox(id.clone())) => {
-            threads::update_if_changed(tx, id, runs::start_next)?;
+            tx.with_thread_if_changed(server, id, runs::start_next)?;
         }
         // A T3 thread's run is started by the courier, once it has read the thread's modes from T3.
         Host::External | Host::T3(_) => {}
@@ -52,7 +49,7 @@ fn update_indexes(tx: &mut WriteTx, thread: &Thread) -> Result<()> {
         tx.db.remove(&WORKING, id)?;
     }
     if wants_slot(thread) && !tx.db.has(&BACKLOG, id)? {
-        tx.db.put(&BACKLOG, id, &(tx.now, id.clone()))?;
+        tx.db.put(&BACKLOG, id, &(tx.now(), id.clone()))?;
     }
     Ok(())
 }
@@ -76,7 +73,7 @@ enum Priority {
 ///
 /// An agent that waits for an approval or for another thread holds no slot, so agents cannot deadlock each other. But
 /// one that waits for a thread will soon want its slot back, so that slot starts only a run that may end such a wait.
-pub(in crate::service) fn fill_slots(tx: &mut WriteTx) -> Result<()> {
+pub(in crate::service) fn fill_slots(tx: &mut WriteTx, server: Server) -> Result<()> {
     if tx.context.stopping.is_cancelled() || tx.db.all(&BACKLOG).first()?.is_none() {
         return Ok(());
     }
@@ -92,8 +89,8 @@ pub(in crate::service) fn fill_slots(tx: &mut WriteTx) -> Result<()> {
             break;
         }
         if thread.active_run.is_some() {
-            threads::update(tx, &thread.id, |_, thread| {
-                thread.agent_state.apply(AgentEvent::Resumes(WaitingFor::Slot));
+            tx.with_thread(server, &thread.id, |_, thread| {
+                thread.apply(AgentEvent::Resumes(WaitingFor::Slot));
                 Ok(())
             })?;
             free -= 1;
@@ -101,7 +98,7 @@ pub(in crate::service) fn fill_slots(tx: &mut WriteTx) -> Result<()> {
             || ((free > waiting.len() || may_end_wait(tx.read(), &thread, since, &waiting)?)
                 && has_room(tx.read(), &thread, &begun)?)
         {
-            let started = threads::update_if_changed(tx, &thread.id, runs::start_next)?.is_some();
+            let started = tx.with_thread_if_changed(server, &thread.id, runs::start_next)?.is_some();
             free -= usize::from(started);
             begun.extend(started.then(|| Owners::of(&thread)));
         }
@@ -130,7 +127,7 @@ fn has_room(tx: ReadTx, thread: &Thread, begun: &[Owners]) -> Result<bool> {
 fn line_up(tx: &mut WriteTx) -> Result<Vec<(Priority, Timestamp, Thread)>> {
     let mut line = Vec::new();
     for (since, id) in tx.db.all(&BACKLOG).into_vec()? {
-        let Some(thread) = tx.db.get(&THREADS, &id)?.filter(wants_slot) else {
+        let Some(thread) = tx.db.thread(&id)?.filter(wants_slot) else {
             tx.db.remove(&BACKLOG, &id)?;
             continue;
         };
@@ -150,18 +147,18 @@ fn line_up(tx: &mut WriteTx) -> Result<Vec<(Priority, Timestamp, Thread)>> {
 /// so after a while any run counts.
 fn may_end_wait(tx: ReadTx, thread: &Thread, since: Timestamp, waiting: &[ThreadId]) -> Result<bool> {
     for id in waiting {
-        if tx.db.get(&SENT, &(thread.id.clone(), tx.context.address(id)))?.is_some_and(|sent| sent.queued > 0) {
+        if tx.db.sent(&(thread.id.clone(), tx.context.address(id)))?.is_some_and(|sent| sent.queued > 0) {
             return Ok(true);
         }
     }
-    Ok(tx.now.duration_since(since) >= ANY_RUN_AFTER)
+    Ok(tx.now().duration_since(since) >= ANY_RUN_AFTER)
 }
 
 /// A call that is blocked on another thread, until this is dropped.
 pub(crate) struct ThreadBlock<'a> {
     blocked: Option<Blocked<'a>>,
     /// Given for a managed agent, which has given up its slot.
-    parked: Option<(&'a Arc<Service>, ThreadId)>,
+    parked: Option<(&'a Arc<Service>, ThreadCredential)>,
 }
 
 impl Drop for ThreadBlock<'_> {
@@ -176,30 +173,28 @@ impl Drop for ThreadBlock<'_> {
 impl Service {
     /// Counts the caller as blocked on another thread. A managed agent gives up its working slot meanwhile.
     pub fn block_on_thread<'a>(self: &'a Arc<Self>, caller: &Caller) -> Result<ThreadBlock<'a>> {
-        let thread = match caller {
-            Caller::Thread(credential) => credential.thread(),
+        let credential = match caller {
+            Caller::Thread(credential) => credential,
             Caller::Remote { environment, thread, .. } => {
                 let waiter = Waiter::Remote(Address::new(environment.clone(), thread.thread_id.clone()));
                 return Ok(ThreadBlock { blocked: Some(self.presence.block(waiter)?), parked: None });
             }
         };
+        let thread = credential.thread();
         let blocked = Some(self.presence.block(Waiter::Thread(thread.clone()))?);
-        let parked = self.read(|tx| Ok(tx.db.has(&WORKING, thread)?))?.then(|| (self, thread.clone()));
+        let parked = self.read(|tx| Ok(tx.db.has(&WORKING, thread)?))?.then(|| (self, credential.clone()));
         if parked.is_some() {
-            self.follow_waits(thread.clone());
+            self.follow_waits(credential.clone());
         }
         Ok(ThreadBlock { blocked, parked })
     }
 
     /// Brings the agent's state in line with whether it has a wait open. Nothing waits for the write.
-    fn follow_waits(self: &Arc<Self>, id: ThreadId) {
+    fn follow_waits(self: &Arc<Self>, credential: ThreadCredential) {
         drop(self.write(move |tx| {
-            let is_waiting = tx.context.presence.is_blocked(&Waiter::Thread(id.clone()));
+            let is_waiting = tx.context.presence.is_blocked(&Waiter::Thread(credential.thread().clone()));
             let event = if is_waiting { AgentEvent::Waits } else { AgentEvent::Resumes };
-            threads::update(tx, &id, |_, thread| {
-                thread.agent_state.apply(event(WaitingFor::Thread));
-                Ok(())
-            })
+            tx.note_wait(&credential, event(WaitingFor::Thread))
         }));
     }
 }

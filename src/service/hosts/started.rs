@@ -1,20 +1,17 @@
 //! Managed threads that agents start with `handoff_start`.
 
-use std::sync::Arc;
-
 use jiff::SignedDuration;
 
 use super::{agent_trust, registry, workspaces::BranchPrefix};
 use crate::{
-    model::{Host, Started, Thread, Timestamp},
-    service::{
-        Code, Refusal, Result, Service, WriteTx,
+    kernel::{
+        Code, Refusal, Result, User, WriteTx,
         access::{Permit, StartThread},
+        admin::lifecycle,
         audit::{By, Fact},
-        context::{input, projects, threads},
-        mailbox::budgets::Owners,
+        context::{input, projects},
     },
-    store::{Change, tables::THREADS},
+    model::{Thread, Timestamp},
 };
 
 /// How long a started thread stays idle before it is archived.
@@ -43,19 +40,11 @@ pub(in crate::service) fn start<'tx>(
         );
         Refusal::new(Code::CapabilityDenied, message)
     })?;
-    let host = Host::Managed(agent_trust::checked_agent(tx.read(), &project.id, agent)?);
-    Owners::new(&project.id, permit.grant_id(), permit.for_grant.as_ref()).check_room(tx.read())?;
+    let agent = agent_trust::checked_agent(tx.read(), &project.id, agent)?;
     let branch = new.workspace.map(|prefix| prefix.name(new.title.as_deref(), &id));
     // Not the task's first words, since a title is shown to those who may list the project but not read it.
     let title = new.title.unwrap_or_else(|| format!("Started by {}", permit.by.thread));
-    let started = Started {
-        by: permit.by.clone(),
-        grant: permit.grant_id().cloned(),
-        for_grant: permit.for_grant.clone(),
-        branch,
-    };
-    let thread = Thread { started: Some(started), ..Thread::new(id, project.id, title, permit.modes, host, tx.now) };
-    registry::create(tx, thread, &By::Thread(permit.by.clone()))
+    lifecycle::start(tx, permit, title, agent, branch)
 }
 
 fn is_stale(thread: &Thread, now: Timestamp) -> bool {
@@ -65,22 +54,22 @@ fn is_stale(thread: &Thread, now: Timestamp) -> bool {
         && thread.updated_at.duration_until(now) >= MAX_IDLE
 }
 
-impl Service {
+impl User {
     /// Archives the started threads that have been idle for a week.
-    pub async fn archive_idle_workers(self: &Arc<Self>) -> Result<()> {
+    pub async fn archive_idle_workers(&self) -> Result<()> {
         let stale = self.read_long(|tx| {
-            let stale = tx.db.all(&THREADS).filter(|thread| thread.as_ref().map_or(true, |it| is_stale(it, tx.now)));
+            let stale = tx.db.threads().filter(|thread| thread.as_ref().map_or(true, |it| is_stale(it, tx.now())));
             stale.map(|thread| Ok(thread?.id)).collect::<Result<Vec<_>>>()
         });
         for id in stale.await? {
-            self.write(move |tx| {
-                if !tx.db.get(&THREADS, &id)?.is_some_and(|it| is_stale(&it, tx.now)) {
+            self.change(move |tx, user| {
+                if !tx.db.thread(&id)?.is_some_and(|it| is_stale(&it, tx.now())) {
                     return Ok(());
                 }
-                tx.db.announce(Change::Authority);
-                threads::update(tx, &id, |tx, thread| {
+
+                tx.with_thread(user.server(), &id, |tx, thread| {
                     registry::archive(tx, thread, &By::Server, "the thread was idle for a week")?;
-                    registry::record(tx, &By::Server, Fact::ThreadChanged, thread)
+                    lifecycle::record(tx, &By::Server, Fact::ThreadChanged, thread)
                 })
             })
             .await?;

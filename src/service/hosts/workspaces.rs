@@ -1,13 +1,9 @@
 //! What is stored about started threads' workspaces. `agent/` makes and removes them.
 
 use crate::{
+    kernel::{ReadTx, Result, Server, WriteTx, store::Table},
     model::{ProjectId, Thread, ThreadId},
     sandbox::Host,
-    service::{ReadTx, Result, WriteTx, context::threads},
-    store::{
-        Table,
-        tables::{PROJECTS, THREADS},
-    },
 };
 
 const MAX_TITLE_CHARS: usize = 40;
@@ -16,7 +12,7 @@ const SUFFIX_CHARS: usize = 6;
 
 /// The threads whose branch has yet to be brought back with no run at hand, or whose workspace has yet to be removed. A
 /// row outlasts a crash.
-pub(crate) static TO_SETTLE: Table<ThreadId, (ThreadId, ProjectId)> = Table::new("worktrees_to_remove");
+pub(crate) static TO_SETTLE: Table<ThreadId, (ThreadId, ProjectId)> = Table::outside_kernel("worktrees_to_remove");
 
 /// How the names of new branches start in one repository.
 #[derive(Clone, Copy)]
@@ -25,11 +21,11 @@ pub(crate) struct BranchPrefix(&'static str);
 impl BranchPrefix {
     /// None if a thread that is started in the project can have no workspace. It runs git, so it must not run in the writer.
     pub(in crate::service) fn of(tx: ReadTx, project: &ProjectId) -> Result<Option<Self>> {
-        if tx.db.get(&PROJECTS, project)?.is_none_or(|project| project.agents.is_empty()) {
+        if tx.db.project(project)?.is_none_or(|project| project.agents.is_empty()) {
             return Ok(None);
         }
         // Without a host no agent starts either, and that failure gives the cause.
-        let Ok(host) = Host::new(tx.context.folder.path(), &tx.db.all(&PROJECTS).into_vec()?, "") else {
+        let Ok(host) = Host::new(tx.context.folder.path(), &tx.db.projects().into_vec()?, "") else {
             return Ok(None);
         };
         let host = host.confining(tx.context.config.agents.confine);
@@ -54,18 +50,18 @@ impl BranchPrefix {
 
 /// The thread, if it exists and works in a workspace.
 pub(crate) fn owner(tx: ReadTx, thread: &ThreadId) -> Result<Option<Thread>> {
-    Ok(tx.db.get(&THREADS, thread)?.filter(|thread| thread.branch().is_some()))
+    Ok(tx.db.thread(thread)?.filter(|thread| thread.branch().is_some()))
 }
 
 /// The thread's commits have had to go to another branch.
-pub(crate) fn rename_branch(tx: &mut WriteTx, thread: &ThreadId, branch: String) -> Result<()> {
-    threads::update(tx, thread, |_, thread| {
-        thread.started.iter_mut().for_each(|started| started.branch = Some(branch.clone()));
+pub(crate) fn rename_branch(tx: &mut WriteTx, server: Server, thread: &ThreadId, branch: String) -> Result<()> {
+    tx.with_thread(server, thread, |_, thread| {
+        thread.set_branch(branch);
         Ok(())
     })
 }
 
-pub(super) fn schedule_settling(tx: &mut WriteTx, thread: &Thread) -> Result<()> {
+pub(in crate::service) fn schedule_settling(tx: &mut WriteTx, thread: &Thread) -> Result<()> {
     if thread.branch().is_some() {
         tx.db.put(&TO_SETTLE, &thread.id, &(thread.id.clone(), thread.project.clone()))?;
     }

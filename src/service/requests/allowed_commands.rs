@@ -1,25 +1,25 @@
 //! Commands that the user has allowed for good in a project.
 
-use std::{ops::Bound, sync::Arc};
+use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    model::{ProjectId, Timestamp, random_suffix},
-    service::{
-        Code, ReadTx, Refusal, Result, Service, WriteTx,
+    kernel::{
+        Code, ReadTx, Refusal, Result, Service, User, WriteTx,
         audit::{By, Event, Fact},
         context::{
             digest,
             page::{Page, Paging},
         },
+        store::{Change, Table},
     },
-    store::{Change, Table},
+    model::{ProjectId, Timestamp, random_suffix},
 };
 
 /// By project and the command's digest.
-static ALLOWED: Table<(ProjectId, String), AllowedCommand> = Table::new("allowed_commands");
+static ALLOWED: Table<(ProjectId, String), AllowedCommand> = Table::outside_kernel("allowed_commands");
 
 const MAX_ALLOWED_EACH: usize = 1000;
 
@@ -60,7 +60,7 @@ pub(super) fn add(tx: &mut WriteTx, project: &ProjectId, command: Option<String>
         id: format!("cmd_{}", random_suffix()),
         project_id: project.clone(),
         command,
-        created_at: tx.now,
+        created_at: tx.now(),
     };
     tx.db.put(&ALLOWED, &key, &allowed)?;
     record_command(
@@ -101,9 +101,11 @@ impl Service {
             paging.collect(rows, |allowed| format!("{}/{}", allowed.project_id, digest(&allowed.command)), Ok)
         })
     }
+}
 
+impl User {
     /// Has the command ask again.
-    pub async fn forget_command(self: &Arc<Self>, id: String) -> Result<()> {
+    pub async fn forget_command(&self, id: String) -> Result<()> {
         self.write(move |tx| {
             let found = tx.db.all(&ALLOWED).find(|row| !row.as_ref().is_ok_and(|allowed| allowed.id != id.trim()));
             let missing =

@@ -1,15 +1,12 @@
 //! What managed agents wait to be allowed to do.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::allowed_commands;
 use crate::{
-    model::{ActionKind, Message, Phase, ProjectId, Run, RunId, ThreadId, Timestamp, random_suffix, text},
-    service::{
-        Code, ReadTx, Refusal, Result, Service, WriteTx, access,
+    kernel::{
+        Code, ReadTx, Refusal, Result, Service, User, WriteTx, access,
         audit::{ApprovalDetail, By, Event, Fact},
         context::{
             input,
@@ -18,14 +15,15 @@ use crate::{
         },
         grants::{self, GrantState},
         mailbox::{self, Content, runs, timeline::Provenance},
+        store::{Change, Table},
     },
-    store::{Change, Table, tables::ITEMS},
+    model::{ActionKind, Message, Phase, ProjectId, Run, RunId, ThreadId, Timestamp, random_suffix, text},
 };
 
 /// A thread's agent asks one thing at a time. The row goes with the answer, or with the run.
-static PENDING: Table<ThreadId, Pending> = Table::new("approvals");
+static PENDING: Table<ThreadId, Pending> = Table::outside_kernel("approvals");
 /// The id of the last approval that was answered in the thread's active run, and how.
-static ANSWERS: Table<ThreadId, (String, Decision)> = Table::new("approval_answers");
+static ANSWERS: Table<ThreadId, (String, Decision)> = Table::outside_kernel("approval_answers");
 
 const MAX_REASON_CHARS: usize = 10_000;
 
@@ -102,7 +100,7 @@ pub(crate) enum Answer {
 }
 
 /// Has the run wait for the user, and gives the approval's id; or none, if the user has allowed this command already.
-pub(crate) fn ask(tx: &mut WriteTx, thread: &mut OpenThread, mut run: Run, action: Action) -> Result<Option<String>> {
+pub(crate) fn ask(tx: &mut WriteTx, thread: &mut OpenThread, run: Run, action: Action) -> Result<Option<String>> {
     if let Some(command) = action.command.as_ref().filter(|_| action.choices.is_empty())
         && let Some(allowed) = allowed_commands::find(tx.read(), &thread.project, command)?
     {
@@ -112,12 +110,12 @@ pub(crate) fn ask(tx: &mut WriteTx, thread: &mut OpenThread, mut run: Run, actio
     }
     let id = format!("ap_{}", random_suffix());
     let pending =
-        Pending { id: id.clone(), thread: thread.id.clone(), run: run.id.clone(), action, created_at: tx.now };
+        Pending { id: id.clone(), thread: thread.id.clone(), run: run.id.clone(), action, created_at: tx.now() };
     let by = By::Thread(tx.context.address(&thread.id));
-    record(tx, &by, |it| Fact::ApprovalRequested(it), &run, &pending)?;
+    record(tx, &by, |detail: ApprovalDetail| Fact::ApprovalRequested(detail), &run, &pending)?;
     tx.db.put(&PENDING, &thread.id, &pending)?;
     tx.db.announce(Change::Approval(thread.id.clone(), id.clone()));
-    runs::set_phase(tx, thread, &mut run, Phase::Waiting)?;
+    runs::set_phase(tx, thread, Phase::Waiting)?;
     Ok(Some(id))
 }
 
@@ -131,7 +129,7 @@ pub(crate) fn lapse(tx: &mut WriteTx, thread: &ThreadId, run: &Run) -> Result<()
     tx.db.remove(&ANSWERS, thread)?;
     let Some(pending) = tx.db.get(&PENDING, thread)? else { return Ok(()) };
     tx.db.remove(&PENDING, thread)?;
-    record(tx, &By::Server, |it| Fact::ApprovalLapsed(it), run, &pending)
+    record(tx, &By::Server, |detail: ApprovalDetail| Fact::ApprovalLapsed(detail), run, &pending)
 }
 
 fn about_run(event: Event, tx: &WriteTx, thread: &ThreadId, run: &Run) -> Event {
@@ -150,7 +148,7 @@ fn describe(tx: ReadTx, pending: Pending) -> Result<Approval> {
     let run = runs::active(tx, &thread)?.ok_or_else(|| not_pending(&pending.id))?;
     let mut steered_by = Vec::new();
     for &position in &run.steers {
-        let message = tx.db.need(&ITEMS, &(thread.id.clone(), position))?.message;
+        let message = tx.db.need_item(&(thread.id.clone(), position))?.message;
         steered_by.extend(message.as_ref().and_then(Message::sender).map(|sender| sender.address.thread.clone()));
     }
     steered_by.sort();
@@ -212,17 +210,21 @@ impl Service {
         let key = |approval: &Approval| format!("{:016}.{}", approval.created_at.as_millisecond(), approval.thread_id);
         paging.of_sorted(self.read(pending)?, key)
     }
+}
 
+impl User {
     /// Gives the approval as it was. The agent still gets a refusal if its thread has since been put in `plan`.
-    pub async fn answer_approval(self: &Arc<Self>, id: String, answer: Answer) -> Result<Approval> {
-        self.write(move |tx| {
+    pub async fn answer_approval(&self, id: String, answer: Answer) -> Result<Approval> {
+        self.change(move |tx, user| {
             let id = id.trim();
             let found = tx.db.all(&PENDING).find(|row| !row.as_ref().is_ok_and(|pending| pending.id != id));
             let pending = found.transpose()?.ok_or_else(|| not_pending(id))?;
-            let answered = runs::while_active(tx, &pending.thread, &pending.run, |tx, thread, mut run| {
+            let answered = runs::while_active(tx, user.server(), &pending.thread, &pending.run, |tx, thread, run| {
                 let approval = of_thread(tx.read(), &thread.id)?;
                 let (decision, fact): (_, fn(ApprovalDetail) -> Fact) = match &answer {
-                    Answer::Refuse { .. } => (Decision::Refused, |it| Fact::ApprovalRefused(it)),
+                    Answer::Refuse { .. } => {
+                        (Decision::Refused, |detail: ApprovalDetail| Fact::ApprovalRefused(detail))
+                    }
                     Answer::Allow { always, choice } => {
                         if *always {
                             allowed_commands::add(tx, &thread.project, pending.action.command.clone())?;
@@ -233,7 +235,7 @@ impl Service {
                 tx.db.remove(&PENDING, &thread.id)?;
                 tx.db.put(&ANSWERS, &thread.id, &(pending.id.clone(), decision))?;
                 record(tx, &By::User, fact, &run, &pending)?;
-                runs::set_phase(tx, thread, &mut run, Phase::Running)?;
+                runs::set_phase(tx, thread, Phase::Running)?;
                 Ok(approval)
             });
             let approval = answered?.flatten().ok_or_else(|| not_pending(id))?;
@@ -242,7 +244,7 @@ impl Service {
             {
                 input::bounded("reason", &reason, MAX_REASON_CHARS)?;
                 let text = format!("I refused that: {reason}");
-                mailbox::admit(tx, access::permit_user_steer(tx, &pending.thread), Content::new(&text))?;
+                mailbox::admit(tx, access::permit_user_steer(tx, user, &pending.thread), Content::new(&text))?;
             }
             Ok(approval)
         })

@@ -1,16 +1,11 @@
 //! A thread's requests for a grant. A request gives nothing until the user approves it.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    model::{
-        EnvironmentId, InteractionMode, Operation, ProjectId, RuntimeMode, Thread, ThreadId, Timestamp, random_suffix,
-    },
-    service::{
-        Code, ReadTx, Refusal, Result, Service, WriteTx, access,
+    kernel::{
+        Code, ReadTx, Refusal, Result, Service, User, WriteTx, access,
         audit::{By, Event, Fact},
         context::{
             input,
@@ -19,14 +14,17 @@ use crate::{
         },
         grants::{self, GrantView, NewGrant, linked},
         mailbox::{self, Content},
+        store::{Change, Table},
     },
-    store::{Change, Table, tables::PROJECTS},
+    model::{
+        EnvironmentId, InteractionMode, Operation, ProjectId, RuntimeMode, Thread, ThreadId, Timestamp, random_suffix,
+    },
 };
 
 /// By id.
-static REQUESTS: Table<String, Stored> = Table::new("grant_requests");
+static REQUESTS: Table<String, Stored> = Table::outside_kernel("grant_requests");
 /// The ids of each thread's open requests.
-static BY_THREAD: Table<(ThreadId, String), String> = Table::new("grant_requests_by_thread");
+static BY_THREAD: Table<(ThreadId, String), String> = Table::outside_kernel("grant_requests_by_thread");
 
 const MAX_OPEN_EACH: usize = 3;
 pub(crate) const MAX_REASON_CHARS: usize = 2000;
@@ -98,7 +96,7 @@ pub(in crate::service) fn create(
     let fact = Fact::GrantRequested { request_id: &id, operations: operations.as_deref() };
     Event::new(&By::Thread(tx.context.address(&thread.id)), fact).record_about(tx, &reason)?;
     let request =
-        Stored { id: id.clone(), thread: thread.id.clone(), projects, operations, reason, created_at: tx.now };
+        Stored { id: id.clone(), thread: thread.id.clone(), projects, operations, reason, created_at: tx.now() };
     tx.db.put(&REQUESTS, &id, &request)?;
     tx.db.put(&BY_THREAD, &(thread.id.clone(), id.clone()), &id)?;
     tx.db.announce(Change::Thread(thread.id.clone()));
@@ -126,7 +124,7 @@ fn look_up(tx: ReadTx, name: &str) -> Result<Option<(ProjectId, Option<Environme
             found.push(((environment.is_some(), by_name), id, environment));
         }
     };
-    for project in tx.db.all(&PROJECTS).into_vec()? {
+    for project in tx.db.projects().into_vec()? {
         consider(name, project.id, &project.name, None);
     }
     for link in linked::all_outbound(tx)?.into_iter().filter(|link| link.ended.is_none()) {
@@ -214,11 +212,11 @@ impl GrantRequestView {
     }
 
     /// Closes it, and tells its thread. The message is the server's, so it resets no loop count.
-    fn close(&self, tx: &mut WriteTx, event: Event, outcome: &str) -> Result<()> {
+    fn close(&self, tx: &mut WriteTx, user: &User, event: Event, outcome: &str) -> Result<()> {
         remove(tx, &self.thread_id, &self.id)?;
         event.thread(tx.context.address(&self.thread_id)).record(tx)?;
         let text = &format!("Your request {} for a grant was {outcome}", self.id);
-        mailbox::admit(tx, access::permit_notice(tx, &self.thread_id), Content::new(text)).map(drop)
+        mailbox::admit(tx, access::permit_users_decision(tx, user, &self.thread_id), Content::new(text)).map(drop)
     }
 }
 
@@ -228,12 +226,14 @@ impl Service {
         paging
             .of_sorted(self.read(all)?, |request| format!("{:016}.{}", request.created_at.as_millisecond(), request.id))
     }
+}
 
-    pub async fn approve_grant_request(self: &Arc<Self>, id: String, approval: GrantApproval) -> Result<GrantView> {
-        self.write(move |tx| {
+impl User {
+    pub async fn approve_grant_request(&self, id: String, approval: GrantApproval) -> Result<GrantView> {
+        self.change(move |tx, user| {
             let request = find(tx.read(), &id)?;
             let (holder, terms) = request.grant(approval)?.terms(tx.read())?;
-            let record = grants::mint(tx, holder, &terms)?;
+            let record = grants::mint(tx, user, holder, &terms)?;
             let list = |items: Vec<&str>| items.join(", ");
             let outcome = format!(
                 "approved. The grant {} covers {} and allows {}. grant_list has its terms. You can go on with the work.",
@@ -241,26 +241,27 @@ impl Service {
                 list(terms.target_project_ids.iter().map(ProjectId::as_str).collect()),
                 list(terms.operations.iter().map(|operation| operation.as_str()).collect()),
             );
-            request.close(tx, Event::new(&By::User, Fact::RequestApproved { request_id: &request.id }).grant(record.id.clone()), &outcome)?;
+            request.close(tx, user, Event::new(&By::User, Fact::RequestApproved { request_id: &request.id }).grant(record.id.clone()), &outcome)?;
             grants::describe_with_token(tx.read(), record)
         })
         .await
     }
 
     /// Gives the request as it was.
-    pub async fn refuse_grant_request(
-        self: &Arc<Self>,
-        id: String,
-        reason: Option<String>,
-    ) -> Result<GrantRequestView> {
+    pub async fn refuse_grant_request(&self, id: String, reason: Option<String>) -> Result<GrantRequestView> {
         let mut outcome = String::from("refused. Do not ask again unless the user tells you to.");
         if let Some(reason) = reason.as_deref().map(str::trim).filter(|reason| !reason.is_empty()) {
             input::bounded("reason", reason, MAX_REASON_CHARS)?;
             outcome += &format!(" The user's reason: {reason}");
         }
-        self.write(move |tx| {
+        self.change(move |tx, user| {
             let request = find(tx.read(), &id)?;
-            request.close(tx, Event::new(&By::User, Fact::RequestRefused { request_id: &request.id }), &outcome)?;
+            request.close(
+                tx,
+                user,
+                Event::new(&By::User, Fact::RequestRefused { request_id: &request.id }),
+                &outcome,
+            )?;
             Ok(request)
         })
         .await

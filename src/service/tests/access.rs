@@ -5,23 +5,27 @@ use super::{
     *,
 };
 use crate::{
-    grant::{Action, Denial, Refused, Target},
-    service::{
-        access::{self, AccessRequest, Actor, GrantSelector},
+    grant::{Action, Denial, Refused},
+    kernel::{
+        access::Actor,
+        admin::evaluation::{Described, Evaluation, Resource},
         audit::{search::AuditFilter, usage_counters},
-        context::{preconditions::IfMatch, threads, unless_refused},
+        context::{preconditions::IfMatch, unless_refused},
     },
 };
 
 /// Asks whether `replier` may reply to `sender`, vouching that it was messaged.
 pub fn vouch(rig: &Rig, replier: &str, sender: &str, grant: Option<&str>) -> &'static str {
-    code(&rig.service.read(|tx| {
-        let party = |id| threads::find(tx, &parsed(id)).map(|thread| access::party(tx, &thread));
-        let question = AccessRequest::new(party(replier)?, Action::Send(None), Target::Thread(party(sender)?));
-        let using = grant.map_or(GrantSelector::Any, |id| GrantSelector::Id(id.into()));
-        let (request, asker) = (AccessRequest { using, vouched_reply: true, ..question }, Some("verifier:test"));
-        request.decide_counting_refusal(tx, asker).map(|allowed| request.count_allowed(tx, asker, &allowed))
-    }))
+    let thread = |id| Described { id: parsed(id), project: None, runtime: None, interaction: None };
+    let evaluation = Evaluation {
+        subject: thread(replier),
+        action: Action::Send(None),
+        reply: true,
+        resource: Resource::Thread(thread(sender)),
+        grant: grant.map(Into::into),
+        token: None,
+    };
+    code(&rig.service.read(|tx| evaluation.decide(tx, "verifier:test")))
 }
 
 /// The calls that were counted for the audit log, each as its kind, action and code.
@@ -103,7 +107,7 @@ async fn a_permit_ends_with_its_grant() {
 
 #[test]
 fn a_fault_is_not_taken_for_a_denial() {
-    let fault = Refused::from(crate::store::Error::Damaged("revoked"));
+    let fault = Refused::from(crate::kernel::store::Error::Damaged("revoked"));
     assert_eq!(code(&unless_refused::<()>(Err(fault))), "unavailable");
     assert_eq!(unless_refused::<()>(Err(Denial::Revoked.into())), Ok(None));
 }

@@ -1,7 +1,7 @@
 //! The bounds on work that a thread causes for itself.
 
 use super::*;
-use crate::service::context::preconditions::IfMatch;
+use crate::kernel::context::preconditions::IfMatch;
 
 /// An external planner that may start threads in `api`.
 async fn starter(loop_limit: u32) -> (Rig, ThreadCredential) {

@@ -4,7 +4,7 @@ use super::{
     faults::{handoff, read},
     *,
 };
-use crate::service::context::{preconditions::IfMatch, threads};
+use crate::kernel::context::{preconditions::IfMatch, threads};
 
 #[tokio::test]
 async fn a_grant_that_was_seen_to_expire_stays_expired_when_the_clock_goes_back() {

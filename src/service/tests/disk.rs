@@ -5,7 +5,7 @@ use std::{io, ops::Range, path::PathBuf, sync::Arc};
 use parking_lot::Mutex;
 use redb::{BackendError, StorageBackend};
 
-use crate::{service::Result, store::Opener};
+use crate::kernel::{Result, store::Opener};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {

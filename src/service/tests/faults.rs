@@ -1,7 +1,7 @@
 //! Nothing that was acknowledged is lost, whichever operation of the disk fails.
 
 use super::{disk::Fault, *};
-use crate::service::context::preconditions::IfMatch;
+use crate::kernel::context::preconditions::IfMatch;
 
 pub async fn handoff() -> (Rig, ThreadCredential, String) {
     let rig = Rig::new(100).await;
@@ -118,7 +118,7 @@ async fn a_revocation_that_failed_is_stored_once_the_disk_works() {
     let (rig, _, grant) = unstored(Fault::Full).await;
     let state = || rig.service.grant(&parsed(&grant)).unwrap().state.as_str();
     assert_eq!(state(), "active");
-    tokio::spawn(Arc::clone(&rig.service).run_maintenance());
+    tokio::spawn(rig.service.clone().run_maintenance());
     tokio::time::sleep(std::time::Duration::from_secs(11)).await;
     // The writer takes requests in order, so the retry is durable when this one is.
     rig.service.write(|_| Ok(())).await.unwrap();

@@ -1,7 +1,7 @@
 //! Every reason holds until it is lifted, and every result that is held back arrives once nothing holds it.
 
 use super::{flow::wire, *};
-use crate::service::{context::preconditions::IfMatch, mailbox::results};
+use crate::kernel::{User, context::preconditions::IfMatch, mailbox::results};
 
 fn reasons(rig: &Rig, thread: &str) -> Value {
     json!(Vec::from_iter(rig.queue(thread).into_iter().map(|item| item.held_reasons)))
@@ -89,22 +89,18 @@ async fn a_follow_up_is_held_after_a_neighbours_steer_and_not_after_the_users() 
             let steer = json!({"threadId": "worker", "message": "mine", "mode": "steer"});
             rig.call(&rig.thread("mate", "api").await, "send", steer, None).await.unwrap();
         } else {
-            let steer = |tx: &mut WriteTx| {
-                let permit = crate::service::access::permit_user_steer(tx, &parsed("worker"));
-                crate::service::mailbox::admit(tx, permit, crate::service::mailbox::Content::new("no"))
+            let steer = |tx: &mut WriteTx, user: &User| {
+                let permit = crate::kernel::access::permit_user_steer(tx, user, &parsed("worker"));
+                crate::kernel::mailbox::admit(tx, permit, crate::kernel::mailbox::Content::new("no"))
             };
-            rig.service.write(steer).await.unwrap();
+            rig.service.change(steer).await.unwrap();
         }
         rig.end_run("worker", "done").await;
         if by_neighbour {
             release(&rig, "planner").await;
         }
-        let id = run.as_str().unwrap().to_owned();
-        rig.host("worker", move |tx, thread| {
-            let run = runs::named(tx.read(), &thread.id, &id)?;
-            results::send_follow_up(tx, thread, run, "later")
-        })
-        .await;
+        let id = parsed(&run);
+        rig.host("worker", move |tx, thread| results::send_follow_up(tx, thread, &id, "later")).await;
         let waited = rig.call(&planner, "wait", json!({"threadId": "worker", "runId": run}), None).await.unwrap();
         let (held, result) =
             if by_neighbour { (json!(["steered"]), "done") } else { (json!([]), "done\n\nFollow-up: later") };
@@ -120,9 +116,8 @@ async fn a_run_that_is_put_back_leaves_its_threads_status_as_it_was() {
     rig.end_run("worker", "done").await;
     rig.send(&planner, "worker", "two", None).await.unwrap();
     rig.host("worker", |tx, thread| {
-        thread.modes.observe(Modes::BROADEST);
-        let run = runs::active(tx.read(), thread)?.unwrap();
-        runs::put_back(tx, thread, run)
+        thread.observe_modes(Modes::BROADEST);
+        runs::put_back(tx, thread)
     })
     .await;
     assert_eq!(reasons(&rig, "worker"), json!([["mode_ceiling"]]));

@@ -1,7 +1,7 @@
 //! An invite lasts ten minutes.
 
 use super::*;
-use crate::{grant::RootKey, service::links::protocol::Redeem};
+use crate::{grant::RootKey, kernel::links::protocol::Redeem};
 
 #[tokio::test]
 async fn an_invite_expires() {

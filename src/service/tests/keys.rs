@@ -5,8 +5,8 @@ use super::{
     faults::{handoff, read},
     *,
 };
-use crate::{
-    service::audit::search::AuditFilter,
+use crate::kernel::{
+    audit::search::AuditFilter,
     store::{KeyFile, tables::KeyState},
 };
 

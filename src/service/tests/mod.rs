@@ -29,21 +29,20 @@ use tempfile::TempDir;
 
 use self::disk::Disk;
 use super::{
-    Result, Service, Settings, WriteTx,
-    access::Caller,
     admin::queue::QueueItem,
-    audit,
-    context::{
-        page::Paging,
-        threads::{self, OpenThread},
-    },
-    identity::credentials::{Identity, Lease, ThreadCredential},
-    mailbox::runs,
     tools::{DEFINITIONS, Parsed},
 };
 use crate::{
+    kernel::{
+        Result, Service, Settings, User, WriteTx,
+        access::Caller,
+        audit,
+        context::{page::Paging, threads::OpenThread},
+        identity::credentials::{Identity, Lease, ThreadCredential},
+        mailbox::runs,
+        store::{Folder, Store},
+    },
     model::{Ending, Modes, Timestamp},
-    store::{Folder, Store},
 };
 
 /// A request or an id, as the API would read it.
@@ -72,7 +71,7 @@ fn moment(second: i64) -> Timestamp {
 
 /// A service on a simulated disk, with a clock that moves only when told.
 struct Rig {
-    service: Arc<Service>,
+    service: User,
     disk: Disk,
     second: Arc<AtomicI64>,
     loop_limit: u32,
@@ -154,7 +153,7 @@ impl Rig {
     }
 
     fn agent_of(&self, thread: &str) -> Agent {
-        let lease = self.service.lend_credential(&parsed(thread));
+        let lease = self.service.lend_credential(self.service.server(), &parsed(thread));
         Agent { credential: self.holder_of(lease.token.expose_secret()), _lease: lease }
     }
 
@@ -165,7 +164,7 @@ impl Rig {
         work: impl FnOnce(&mut WriteTx, &mut OpenThread) -> Result<()> + Send + 'static,
     ) {
         let thread = parsed(thread);
-        self.service.write(move |tx| threads::update(tx, &thread, work)).await.unwrap();
+        self.service.change(move |tx, user| tx.with_thread(user.server(), &thread, work)).await.unwrap();
     }
 
     /// Completes a managed thread's active run.

@@ -1,7 +1,7 @@
 //! What is no longer needed leaves the database.
 
 use super::*;
-use crate::service::context::{CHUNK, preconditions::IfMatch};
+use crate::kernel::context::{CHUNK, preconditions::IfMatch};
 
 /// The tables that have a row which holds `text`.
 fn holding(rig: &Rig, text: &str) -> Vec<String> {

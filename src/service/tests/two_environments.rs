@@ -1,7 +1,7 @@
 //! Two environments joined with no wire between them, and the access check at the destination.
 
 use super::*;
-use crate::service::{
+use crate::kernel::{
     context::preconditions::IfMatch,
     grants,
     links::{
@@ -96,7 +96,11 @@ impl Linked {
             let link = grants::linked::outbound(tx, &self.destination.service.environment)?.unwrap();
             links::outbound::next_sync(tx, &link, None)
         });
-        let synced = self.destination.service.sync(&self.source.service.environment, next.unwrap().unwrap()).await;
+        let synced = self
+            .destination
+            .service
+            .sync(self.destination.service.server(), &self.source.service.environment, next.unwrap().unwrap())
+            .await;
         synced.unwrap().messages.iter().map(|message| message.grant_id.to_string()).collect()
     }
 }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 
 use crate::{
+    kernel::{Refusal, Result, context::input},
     model::text,
-    service::{Refusal, Result, context::input},
 };
 
 const MAX_LIST: usize = 100;

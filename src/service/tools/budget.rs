@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::service::mailbox::timeline::Cut;
+use crate::kernel::mailbox::timeline::Cut;
 
 /// A tool's result stays under 64 KiB of JSON. The rest is room for its fixed fields.
 const RESULT_BYTES: usize = 58 * 1024;

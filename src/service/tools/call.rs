@@ -23,7 +23,7 @@ use super::{
     thread_wait::ThreadWait,
     tool::{Definition, Route, Tool},
 };
-use crate::service::{Refusal, Result, Service, access::Caller, identity::credentials::ThreadCredential};
+use crate::kernel::{Refusal, Result, Service, access::Caller, identity::credentials::ThreadCredential};
 
 pub(crate) const INSTRUCTIONS: &str = "\
 hallpass lets this thread hand work to other agent threads: those in its own project, and those in projects that the \

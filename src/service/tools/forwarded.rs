@@ -8,8 +8,7 @@ use super::{
 };
 use crate::{
     grant::Denial,
-    model::EnvironmentId,
-    service::{
+    kernel::{
         Refusal, Result, Service,
         access::{
             Caller,
@@ -21,6 +20,7 @@ use crate::{
             protocol::{self, Forwarded, Outcome},
         },
     },
+    model::EnvironmentId,
 };
 
 impl Service {

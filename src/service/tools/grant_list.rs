@@ -11,14 +11,14 @@ use super::{
 };
 use crate::{
     grant::{Action, Basis, Target},
-    model::{EnvironmentId, GrantId, Thread, ThreadId},
-    service::{
+    kernel::{
         ReadTx, Result, Service,
-        access::{self, AccessRequest, Caller, GrantSelector},
+        access::{self, AccessRequest, Caller, GrantSelector, Inquiry},
         context::unless_refused,
         grants::{self, GrantView},
+        store::tables::{Reach, Reached},
     },
-    store::tables::{REACH, Reach, Reached, THREADS},
+    model::{EnvironmentId, GrantId, Thread, ThreadId},
 };
 
 /// Show what the user has granted this thread (projects, operations, mode ceilings, expiry), and under replyTo the
@@ -81,7 +81,7 @@ impl Tool for GrantList {
 
 fn reply_rights(tx: ReadTx, thread: &Thread) -> Result<Vec<ReplyRight>> {
     let mut rights = Vec::new();
-    for reached in tx.db.scan(&REACH, &thread.id) {
+    for reached in tx.db.reach(&thread.id) {
         let Reached { reach: Reach::Sender(sender), grant, .. } = reached? else { continue };
         let environment_id = Some(sender.environment.clone()).filter(|_| !tx.context.is_local(&sender));
         let right = ReplyRight { thread_id: sender.thread.clone(), grant_id: grant, environment_id };
@@ -89,8 +89,10 @@ fn reply_rights(tx: ReadTx, thread: &Thread) -> Result<Vec<ReplyRight>> {
             using: GrantSelector::Id(right.grant_id.to_string()),
             ..AccessRequest::new(access::caller_party(tx, thread), Action::Send(None), Target::Unknown(sender))
         };
-        let exists = right.environment_id.is_some() || tx.db.has(&THREADS, &right.thread_id)?;
-        if exists && unless_refused(request.decide_unpaused(tx))?.is_some_and(|it| matches!(it.basis, Basis::Reply(_)))
+        let exists = right.environment_id.is_some() || tx.db.has_thread(&right.thread_id)?;
+        if exists
+            && unless_refused(Inquiry::new(tx).decide_unpaused(&request))?
+                .is_some_and(|it| matches!(it.basis, Basis::Reply(_)))
         {
             rights.push(right);
         }

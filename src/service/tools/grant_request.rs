@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::tool::{Effect, Route, Tool};
 use crate::{
-    model::Operation,
-    service::{
+    kernel::{
         Refusal, Result, Service,
         access::Caller,
         context::input::{self, MAX_NAME_CHARS},
-        requests::grant_requests,
     },
+    model::Operation,
+    service::requests::grant_requests,
 };
 
 /// Ask the user for access to other projects. It grants nothing and returns at once: end your turn or go on with other

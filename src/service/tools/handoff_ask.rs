@@ -11,21 +11,20 @@ use super::{
     tool::{Effect, Route, Tool, timeout},
 };
 use crate::{
-    model::{HeldReason, RunId, RunStatus, Timestamp},
-    service::{
+    kernel::{
         Code, ReadTx, Refusal, Result, Service,
         access::{Actor, Caller},
         context::{
             input::MAX_MESSAGE_CHARS,
             questions::{self, Progress},
-            threads,
         },
         mailbox::{
             answers,
             timeline::{self, Cut},
         },
+        store::tables,
     },
-    store::tables::{self, RUNS},
+    model::{HeldReason, RunId, RunStatus, Timestamp},
 };
 
 /// Ask the thread that sent your current task a question, and wait for its answer. If timedOut, call again with
@@ -91,9 +90,9 @@ impl Tool for HandoffAsk {
             match service.read(|tx| look(tx, &caller, &id, self.text_offset))? {
                 (asking, Step::Return) => return Ok(asking),
                 (_, Step::Take) => {
-                    let (asker, id) = (credential.thread().clone(), id.clone());
+                    let (asker, id) = (credential.clone(), id.clone());
                     service
-                        .write(move |tx| threads::update(tx, &asker, |tx, asker| answers::take(tx, asker, &id)))
+                        .write(move |tx| tx.with_own_thread(&asker, |tx, asker| answers::take(tx, asker, &id)))
                         .await?;
                 }
                 (asking, Step::Sleep(_)) if Instant::now() >= deadline => {
@@ -142,7 +141,7 @@ fn look(tx: ReadTx, caller: &Caller, id: &RunId, offset: usize) -> Result<(Askin
             let held_here = tables::run(tx.db, &asked.to.thread, id)?.and_then(|question| question.held());
             return Ok((Asking { held_reason: held_here.or(held_there), ..asking }, Step::Sleep(expiry)));
         }
-        Progress::Answered(ordinal) => tx.db.need(&RUNS, &(asker.id.clone(), ordinal))?,
+        Progress::Answered(ordinal) => tx.db.need_run_at(&(asker.id.clone(), ordinal))?,
     };
     Ok(match answer.status() {
         RunStatus::Cancelled => (Asking { note: Some(NO_ANSWER), ..asking }, Step::Return),

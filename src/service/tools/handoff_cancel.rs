@@ -11,13 +11,13 @@ use super::{
 };
 use crate::{
     grant::Action,
-    model::{Address, EnvironmentId, GrantId, RunId, RunStatus, ThreadId},
-    service::{
+    kernel::{
         Result, Service,
         access::{Actor, Caller},
         links::remote_calls::RemoteCall,
         mailbox::{self, answers},
     },
+    model::{Address, EnvironmentId, GrantId, RunId, RunStatus, ThreadId},
 };
 
 /// Take back a task that you sent. A queued one never starts. One that has started is interrupted, for which your grant
@@ -69,9 +69,9 @@ impl Tool for HandoffCancel {
         let action = if had_started { Action::Cancel } else { Action::CancelQueued };
         RemoteCall { action, ..remote.clone() }.count_allowed(links.service(), grant);
         if had_started {
-            let (caller, run) = (remote.credential.thread().clone(), cancelled.run_id.clone());
+            let (caller, run) = (remote.credential.clone(), cancelled.run_id.clone());
             let asker = Address::new(remote.environment.clone(), self.thread_id.clone());
-            links.service().write(move |tx| answers::withdraw(tx, &caller, &asker, &run)).await?;
+            links.service().write(move |tx| answers::withdraw_own(tx, &caller, &asker, &run)).await?;
         }
         Ok(cancelled)
     }

@@ -20,8 +20,7 @@ use super::{
 };
 use crate::{
     grant::Action,
-    model::{Address, EnvironmentId, GrantId, RunId, Timestamp, string_enum, text},
-    service::{
+    kernel::{
         Code, ReadTx, Refusal, Result, Service,
         access::{Actor, Caller},
         grants,
@@ -33,6 +32,7 @@ use crate::{
             timeline::Cut,
         },
     },
+    model::{Address, EnvironmentId, GrantId, RunId, Timestamp, string_enum, text},
 };
 
 const MAX_LIMIT: usize = 100;

@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::thread_list::Unreachable;
 use crate::{
     grant::Basis,
-    model::{Address, EnvironmentId, HeldReason, ProjectId, RunId, RunStatus, ThreadId, string_enum},
-    service::{
+    kernel::{
         Code, ReadTx, Refusal, Result, Service,
         access::{Actor, Caller},
         context::threads,
@@ -20,8 +19,9 @@ use crate::{
             results::{self, Shown},
             timeline::Cut,
         },
+        store::tables,
     },
-    store::tables::{self, DELETED_THREADS},
+    model::{Address, EnvironmentId, HeldReason, ProjectId, RunId, RunStatus, ThreadId, string_enum},
 };
 
 string_enum! {
@@ -199,7 +199,7 @@ struct LocalRows<'tx> {
 impl LocalRows<'_> {
     fn row(&mut self, tx: ReadTx, handoff: &Handoff) -> Result<HandoffRow> {
         let mut row = HandoffRow::withheld(handoff);
-        if tx.db.has(&DELETED_THREADS, &handoff.thread)? || !self.may_wait(tx, handoff)? {
+        if tx.db.was_thread_deleted(&handoff.thread)? || !self.may_wait(tx, handoff)? {
             return Ok(row);
         }
         let Some(run) = tables::run(tx.db, &handoff.thread, &handoff.run)? else { return Ok(row) };

@@ -12,20 +12,20 @@ use super::{
 };
 use crate::{
     grant::Action,
-    model::{Address, EnvironmentId, ProjectId, ThreadId},
-    service::{
+    kernel::{
         Refusal, Result, Service,
         access::{Actor, Caller},
         context::{
             digest,
             input::{MAX_KEY_CHARS, MAX_MESSAGE_CHARS, MAX_NAME_CHARS},
         },
-        hosts::{
-            started::{self, NewWorker},
-            workspaces::BranchPrefix,
-        },
         links::remote_calls::{self, Outgoing, RemoteCall},
         mailbox::{self, Receipt, retry::Retry},
+    },
+    model::{Address, EnvironmentId, ProjectId, ThreadId},
+    service::hosts::{
+        started::{self, NewWorker},
+        workspaces::BranchPrefix,
     },
 };
 

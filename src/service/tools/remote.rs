@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Duration};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    model::{EnvironmentId, GrantId},
-    service::{
+    kernel::{
         Refusal, Result, Service,
         links::remote_calls::{Outgoing, RemoteCall},
         mailbox::Receipt,
     },
+    model::{EnvironmentId, GrantId},
 };
 
 /// A refusal, and whether the call may have been carried out all the same.

@@ -7,11 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::tool::{Effect, Route, Tool};
 use crate::{
+    kernel::{ReadTx, Result, Service, access::Caller, context::input::MAX_MESSAGE_CHARS, dispatch, mailbox::answers},
     model::{self, MessageKind, Run, RunId, RunStatus, string_enum},
-    service::{
-        ReadTx, Result, Service, access::Caller, context::input::MAX_MESSAGE_CHARS, dispatch, hosts::inbox,
-        mailbox::answers,
-    },
+    service::hosts::inbox,
 };
 
 /// End the run that thread_inbox gave you, with your final answer. That answer already reaches the sender, so do not

@@ -11,17 +11,17 @@ use super::{
     tool::{Effect, Route, Tool, timeout},
 };
 use crate::{
-    model::{InteractionMode, Modes, RunId, RuntimeMode, Thread},
-    service::{
+    kernel::{
         ReadTx, Result, Service,
         access::Caller,
         context::presence::Waiter,
-        hosts::{inbox, joined},
         mailbox::{
             runs,
             timeline::{self, Cut, Provenance},
         },
     },
+    model::{InteractionMode, Modes, RunId, RuntimeMode, Thread},
+    service::hosts::{inbox, joined},
 };
 
 /// Get the next message for this thread, waiting for one if there is none; run is null on a timeout. You are given the

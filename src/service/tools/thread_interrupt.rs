@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::tool::{Effect, Route, Tool};
 use crate::{
     grant::Action,
-    model::{RunId, RunStatus, ThreadId},
-    service::{
+    kernel::{
         Code, Refusal, Result, Service,
         access::{Actor, Caller},
         context::input::MAX_KEY_CHARS,
         mailbox::{self, retry::Retry, runs},
     },
+    model::{RunId, RunStatus, ThreadId},
 };
 
 /// Stop the active run of a thread in your own project. Its queue stays, and the next run starts.

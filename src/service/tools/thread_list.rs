@@ -13,16 +13,15 @@ use super::{
 };
 use crate::{
     grant::Action,
-    model::{CreatedBy, EnvironmentId, GrantId, Modes, ProjectId, RunId, RunStatus, Thread, ThreadId, Timestamp},
-    service::{
+    kernel::{
         Code, ReadTx, Refusal, Result, Service,
         access::{Actor, Caller, Permit},
         grants::linked,
-        hosts::agent_status::AgentStatus,
         identity::credentials::ThreadCredential,
         links::remote_calls::RemoteCall,
     },
-    store::tables::{THREADS, THREADS_BY_PROJECT},
+    model::{CreatedBy, EnvironmentId, GrantId, Modes, ProjectId, RunId, RunStatus, Thread, ThreadId, Timestamp},
+    service::hosts::agent_status::AgentStatus,
 };
 
 const DEFAULT_LIMIT: usize = 50;
@@ -188,8 +187,8 @@ impl ThreadList {
         let part = self.title_contains.as_deref().map(str::to_lowercase);
         let mut threads = Vec::new();
         for permit in &permits {
-            for id in tx.db.scan(&THREADS_BY_PROJECT, &permit.project) {
-                let thread = tx.db.need(&THREADS, &id?)?;
+            for id in tx.db.thread_ids_in(&permit.project) {
+                let thread = tx.db.need_thread(&id?)?;
                 if !thread.archived
                     && (self.statuses.is_empty() || self.statuses.contains(&ThreadStatus(thread.status())))
                     && part.as_ref().is_none_or(|part| thread.title.to_lowercase().contains(part))

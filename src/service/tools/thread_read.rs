@@ -13,16 +13,15 @@ use super::{
 };
 use crate::{
     grant::Action,
-    model::{
-        EnvironmentId, GrantId, HeldReason, Item, ItemType, Run, RunId, RunStatus, ThreadId, Timestamp, string_enum,
-    },
-    service::{
+    kernel::{
         ReadTx, Refusal, Result, Service,
         access::{Actor, Caller, Permit, ReadThread},
         links::remote_calls::RemoteCall,
         mailbox::timeline::{self, ItemView},
     },
-    store::tables::{ITEMS, RUNS},
+    model::{
+        EnvironmentId, GrantId, HeldReason, Item, ItemType, Run, RunId, RunStatus, ThreadId, Timestamp, string_enum,
+    },
 };
 
 const DEFAULT_LIMIT: usize = 50;
@@ -135,7 +134,7 @@ impl Tool for ThreadRead {
             let actor = Actor::reading(tx, &caller, route.grant.as_deref())?;
             let permit = actor.permit_read(tx, &route.to(service, &self.thread_id))?;
             let thread = &permit.thread;
-            let runs = tx.db.scan(&RUNS, &thread.id).rev().take(self.run_limit.unwrap_or(DEFAULT_RUNS).min(MAX_RUNS));
+            let runs = tx.db.runs(&thread.id).rev().take(self.run_limit.unwrap_or(DEFAULT_RUNS).min(MAX_RUNS));
             let recent_runs: Vec<RunSummary> = runs.map(|run| run.map(Into::into)).collect::<Result<_, _>>()?;
             let mut budget = Budget::new();
             budget.spend(&recent_runs);
@@ -188,8 +187,7 @@ impl ThreadRead {
             }))
         };
         if let Some(id) = &self.item_id {
-            let item =
-                timeline::position_of(id).map(|at| tx.db.get(&ITEMS, &(thread.clone(), at))).transpose()?.flatten();
+            let item = timeline::position_of(id).map(|at| tx.db.item(&(thread.clone(), at))).transpose()?.flatten();
             let missing = || Refusal::invalid("itemId names no item of that thread. Read it without itemId first.");
             return Ok((
                 fit(item.filter(is_visible).ok_or_else(missing)?, self.text_offset)?.into_iter().collect(),

@@ -11,8 +11,7 @@ use super::{
 };
 use crate::{
     grant::Action,
-    model::{Address, Host, RunStatus, SendMode, ThreadId},
-    service::{
+    kernel::{
         ReadTx, Result, Service, WriteTx,
         access::{Actor, Caller},
         context::{
@@ -23,6 +22,7 @@ use crate::{
         links::remote_calls::{self, Outgoing, RemoteCall},
         mailbox::{self, Content, Delivery, Receipt, answers, retry::Retry, runs},
     },
+    model::{Address, Host, RunStatus, SendMode, ThreadId},
 };
 
 /// Give another thread a task, or write to a thread that messaged you. It returns a runId at once, not the answer: use

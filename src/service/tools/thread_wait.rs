@@ -13,12 +13,10 @@ use super::{
 };
 use crate::{
     grant::Action,
-    model::{Address, EnvironmentId, GrantId, HeldReason, Host, Run, RunId, RunStatus, Thread, ThreadId, Timestamp},
-    service::{
+    kernel::{
         ReadTx, Refusal, Result, Service,
         access::{Actor, Caller, Permit, WaitForRun},
         context::Context,
-        hosts::agent_status::AgentStatus,
         links::remote_calls::RemoteCall,
         mailbox::{
             questions::{self, OpenQuestion},
@@ -27,7 +25,8 @@ use crate::{
             timeline::Cut,
         },
     },
-    store::tables::{PAUSE, RUNS, SENT},
+    model::{Address, EnvironmentId, GrantId, HeldReason, Host, Run, RunId, RunStatus, Thread, ThreadId, Timestamp},
+    service::hosts::agent_status::AgentStatus,
 };
 
 /// Block until a run ends, and get its final answer as result. timedOut is no error: call again. It also returns when
@@ -168,8 +167,8 @@ impl ThreadWait {
 
 /// The caller's newest run in the thread, else the thread's newest.
 fn newest_run(tx: ReadTx, actor: &Actor, thread: &Thread) -> Result<Option<Run>> {
-    let own = tx.db.get(&SENT, &(thread.id.clone(), actor.address().clone()))?.map(|sent| sent.newest);
-    Ok(tx.db.get(&RUNS, &(thread.id.clone(), own.unwrap_or(thread.run_count)))?)
+    let own = tx.db.sent(&(thread.id.clone(), actor.address().clone()))?.map(|sent| sent.newest);
+    Ok(tx.db.run_at(&(thread.id.clone(), own.unwrap_or(thread.run_count)))?)
 }
 
 fn note(tx: ReadTx, thread: &Thread, run: &Run) -> Result<Option<String>> {
@@ -184,7 +183,7 @@ fn note(tx: ReadTx, thread: &Thread, run: &Run) -> Result<Option<String>> {
         }
         (_, Some(HeldReason::Steered | HeldReason::Restored)) => "it is held until the user releases it",
         (_, Some(HeldReason::Unconfined)) => "the thread's agent is not confined, so the user must release it",
-        (RunStatus::Queued, None) if run.message.grant().is_some() && tx.db.has(&PAUSE, &())? => "the user has paused",
+        (RunStatus::Queued, None) if run.message.grant().is_some() && tx.db.is_paused()? => "the user has paused",
         (RunStatus::Queued, None) if thread.active_run.is_some() => {
             "the thread is busy with another run, which may be waiting for you"
         }

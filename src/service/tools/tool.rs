@@ -11,14 +11,14 @@ use super::{
 };
 use crate::{
     grant::{Action, Target},
-    model::{Address, EnvironmentId, ThreadId},
-    service::{
+    kernel::{
         ReadTx, Refusal, Result, Service,
-        access::{Actor, Caller},
+        access::{Actor, Caller, Inquiry},
         context::Context,
         identity::credentials::ThreadCredential,
         links::remote_calls::RemoteCall,
     },
+    model::{Address, EnvironmentId, ThreadId},
 };
 
 const DEFAULT_TIMEOUT_MS: u64 = 25_000;
@@ -108,7 +108,8 @@ pub(super) async fn call_where_named<T: Tool>(
     if let Some(thread) = remote.target.as_ref().filter(|_| action.delivers() && !maybe_done) {
         let target = Target::Unknown(route.to(service, thread));
         let may_reply = |tx: ReadTx| {
-            Ok(Actor::reading(tx, &caller, route.grant.as_deref())?.request(action, target).decide(tx).is_ok())
+            let request = Actor::reading(tx, &caller, route.grant.as_deref())?.request(action, target);
+            Ok(Inquiry::new(tx).decide(&request).is_ok())
         };
         if service.read(may_reply)? {
             return tool.call(service, caller, route).await;

@@ -21,8 +21,8 @@ use crate::{
         agents::tools::{TokenEnded, Tools},
         output,
     },
+    kernel::context::agent_config::BuiltIn,
     model::{Modes, random_suffix},
-    service::context::agent_config::BuiltIn,
 };
 
 const WAKE_UP: &str = "A message is waiting for this thread: call the hallpass tool thread_inbox, act on what it gives \

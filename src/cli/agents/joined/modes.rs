@@ -11,8 +11,9 @@ use serde_json::Value;
 
 use super::arguments::Arguments;
 use crate::{
+    kernel::context::agent_config::BuiltIn,
     model::{InteractionMode, Modes, RuntimeMode},
-    service::{context::agent_config::BuiltIn, hosts::joined::DeclaredModes},
+    service::hosts::joined::DeclaredModes,
 };
 
 /// What an agent's arguments and settings say of its modes.

@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 
 use anyhow::{Result, ensure};
 
-use crate::{cli::output, model::ThreadId, store::Folder};
+use crate::{cli::output, kernel::store::Folder, model::ThreadId};
 
 /// Marks the thread as joined until the file is dropped, or this process dies.
 pub(crate) fn claim(folder: &Folder, thread: &ThreadId, replace: bool) -> Result<File> {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     agent::{SERVER_NAME, TOKEN_VARIABLE, configure_opencode},
-    service::context::agent_config::BuiltIn,
+    kernel::context::agent_config::BuiltIn,
 };
 
 pub(crate) struct Terminal<'a> {

@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     cli::agents::tools::{TokenEnded, Tools},
+    kernel::context::agent_config::BuiltIn,
     model::Timestamp,
-    service::context::agent_config::BuiltIn,
 };
 
 /// How often the state and the agent's logs are read while a turn is under way.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::service::context::agent_config::{AgentConfig, BuiltIn};
+use crate::kernel::context::agent_config::{AgentConfig, BuiltIn};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -13,8 +13,8 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     cli::client::Client,
+    kernel::store::{Folder, private},
     model::text,
-    store::{Folder, private},
 };
 
 const UNIT: &str = include_str!("../../../../examples/hallpass.service");

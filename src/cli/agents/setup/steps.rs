@@ -23,8 +23,9 @@ use crate::{
         output::{self, Output, cell},
         thread,
     },
+    kernel::context::config::Config,
     model::{ProjectId, ThreadId},
-    service::{admin::threads::NewThread, context::config::Config, hosts::agent_trust::AgentView},
+    service::{admin::threads::NewThread, hosts::agent_trust::AgentView},
 };
 
 #[derive(clap::Args)]

@@ -24,13 +24,15 @@ use crate::{
         },
         extract::Path,
     },
-    model::{GrantId, Thread, ThreadId},
-    service::{
-        ReadTx, Result,
-        context::preconditions::{IfMatch, Tagged},
-        context::threads,
+    kernel::{
+        ReadTx, Result, User,
+        context::{
+            preconditions::{IfMatch, Tagged},
+            threads,
+        },
         grants::{self, GrantChange, GrantView, NewGrant, Terms, linked},
     },
+    model::{GrantId, Thread, ThreadId},
 };
 
 pub(super) fn routes() -> Router<App> {
@@ -110,7 +112,7 @@ async fn edit_dialog(State(app): State<App>, Path(id): Path<GrantId>) -> Result<
 }
 
 async fn narrow(
-    State(app): State<App>,
+    app: User,
     Path(id): Path<GrantId>,
     if_match: IfMatch,
     Form(form): Form<ChangeForm>,
@@ -121,7 +123,7 @@ async fn narrow(
 }
 
 async fn edit(
-    State(app): State<App>,
+    app: User,
     Path(id): Path<GrantId>,
     if_match: IfMatch,
     Form(form): Form<ChangeForm>,
@@ -144,7 +146,7 @@ async fn preview_narrow(
     Path(id): Path<GrantId>,
     Form(form): Form<ChangeForm>,
 ) -> Result<Fragment> {
-    app.read(|tx| outcome(tx, &id, &find(tx, &id)?.0.terms.changed(&form.change, tx.now)?).map(ui::fragment))
+    app.read(|tx| outcome(tx, &id, &find(tx, &id)?.0.terms.changed(&form.change, tx.now())?).map(ui::fragment))
 }
 
 async fn preview_edit(

@@ -23,12 +23,12 @@ use crate::{
         },
         extract::Path,
     },
-    model::{EnvironmentId, InteractionMode, Modes, Operation, RuntimeMode, Thread, ThreadId, Timestamp},
-    service::{
-        ReadTx, Refusal, Result,
+    kernel::{
+        ReadTx, Refusal, Result, User,
         context::threads,
         grants::{GrantState, NewGrant, Terms, linked},
     },
+    model::{EnvironmentId, InteractionMode, Modes, Operation, RuntimeMode, Thread, ThreadId, Timestamp},
 };
 
 pub(super) const DEFAULT_HOURS: i64 = 24;
@@ -117,7 +117,7 @@ async fn dialog(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Frag
 }
 
 async fn mint(
-    State(app): State<App>,
+    app: User,
     Path(id): Path<ThreadId>,
     Idempotent(Form(form), retry): Idempotent<Form<GrantForm>>,
 ) -> Result<StatusCode> {

@@ -3,19 +3,17 @@
 use maud::{Markup, html};
 
 use crate::{
-    grant::Action,
-    grant::{Caveat, Name},
+    grant::{Action, Caveat, Name},
     http::console::{
         names::{self, Mention},
         ui::{self, Tone},
     },
-    model::{EnvironmentId, InteractionMode, Operation, Revoked, Thread, Timestamp},
-    service::{
+    kernel::{
         ReadTx, Result,
         context::threads,
         grants::{GrantState, GrantView, Terms, linked},
     },
-    store::tables::PROJECTS,
+    model::{EnvironmentId, InteractionMode, Operation, Revoked, Thread, Timestamp},
 };
 
 /// No event announces an expiry, so `data-stale-in` makes the page refresh then.
@@ -51,7 +49,7 @@ pub(super) fn effective(tx: ReadTx, grant: &GrantView) -> Result<Terms> {
         return Ok(terms);
     }
     for id in grant.terms.target_project_ids.iter().filter(|_| grant.environment_id == tx.context.environment) {
-        if !tx.db.has(&PROJECTS, id)? {
+        if !tx.db.has_project(id)? {
             terms.target_project_ids.remove(id);
         }
     }
@@ -139,7 +137,7 @@ pub(in crate::http::console) fn sentence(
         @if verbs.is_empty() { "start nothing in " } @else { (ui::list(verbs)) " the threads in " }
         (projects(tx, environment, terms)?)
         @match terms.expires_at {
-            Some(end) if end > tx.now => { ", for " b { (ui::exact_duration(tx.now.duration_until(end))) } "." }
+            Some(end) if end > tx.now() => { ", for " b { (ui::exact_duration(tx.now().duration_until(end))) } "." }
             Some(_) => ".",
             None => { ", " b { "with no expiry" } "." }
         }

@@ -7,12 +7,11 @@ use maud::{Markup, html};
 
 use crate::{
     http::console::{names, ui},
-    model::{EnvironmentId, InteractionMode, Modes, Operation, ProjectId, RuntimeMode, Timestamp},
-    service::{
+    kernel::{
         ReadTx, Result,
         grants::{Terms, limits},
     },
-    store::tables::PROJECTS,
+    model::{EnvironmentId, InteractionMode, Modes, Operation, ProjectId, RuntimeMode, Timestamp},
 };
 
 const PRESET_HOURS: [i64; 5] = [1, 8, 24, 7 * 24, 30 * 24];
@@ -40,7 +39,7 @@ impl Choice {
 /// The projects here that the limits let a grant name, except `own`.
 pub(in crate::http::console) fn grantable(tx: ReadTx, own: Option<&ProjectId>) -> Result<Vec<ProjectId>> {
     let mut grantable = Vec::new();
-    for project in tx.db.all(&PROJECTS).into_vec()? {
+    for project in tx.db.projects().into_vec()? {
         if Some(&project.id) != own && !limits::is_never_granted(tx, &project)? {
             grantable.push(project.id);
         }
@@ -89,7 +88,7 @@ pub(in crate::http::console) enum Expiry {
 /// Offers `chosen`, and the presets that end by `latest`. The server counts a preset from when the form is submitted.
 pub(in crate::http::console) fn expiry(tx: ReadTx, chosen: Expiry, latest: Option<Timestamp>) -> Markup {
     let limit = tx.context.config.limits.max_lifetime.map(|limit| limit.length());
-    let longest = latest.map(|end| tx.now.duration_until(end)).into_iter().chain(limit).min();
+    let longest = latest.map(|end| tx.now().duration_until(end)).into_iter().chain(limit).min();
     let presets = PRESET_HOURS.into_iter().map(SignedDuration::from_hours).chain(limit);
     let presets = BTreeSet::from_iter(presets.filter(|&length| longest.is_none_or(|longest| length <= longest)));
     let selected = match chosen {
@@ -104,7 +103,7 @@ pub(in crate::http::console) fn expiry(tx: ReadTx, chosen: Expiry, latest: Optio
             "Expires"
             select name="expiresAt" {
                 @if let Expiry::Current(Some(end)) = chosen {
-                    @let left = format!("in {}", ui::exact_duration(tx.now.duration_until(end)));
+                    @let left = format!("in {}", ui::exact_duration(tx.now().duration_until(end)));
                     option value=(end) data-says=(left) selected { "As it is: " (left) }
                 }
                 @for length in &presets {

@@ -11,13 +11,12 @@ use crate::{
             ui::{self, Fragment},
         },
     },
-    model::{EnvironmentId, Operation, Thread},
-    service::{
+    kernel::{
         ReadTx, Result,
         context::threads,
         grants::{NewGrant, Terms, linked},
     },
-    store::tables::PROJECTS,
+    model::{EnvironmentId, Operation, Thread},
 };
 
 const MAX_NAMED: usize = 8;
@@ -69,7 +68,7 @@ fn above_ceiling(tx: ReadTx, environment: &EnvironmentId, terms: &Terms) -> Resu
     }
     let mut above = Vec::new();
     for id in &terms.target_project_ids {
-        for thread in tx.db.get(&PROJECTS, id)?.iter().flat_map(|project| listing::threads_of(tx, project)) {
+        for thread in tx.db.project(id)?.iter().flat_map(|project| listing::threads_of(tx, project)) {
             above.extend(
                 Some(thread?).filter(|thread| !thread.archived && !thread.modes.as_target().within(terms.ceiling())),
             );

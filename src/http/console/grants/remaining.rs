@@ -5,14 +5,14 @@ use maud::{Markup, html};
 
 use super::describe;
 use crate::{
-    http::{App, console::names::Mention},
-    model::{GrantId, Modes, Operation, Thread, ThreadId},
-    service::{
-        ReadTx, Result,
-        admin::queue,
+    http::console::names::Mention,
+    kernel::{
+        ReadTx, Result, User,
         context::threads,
         grants::{self, GrantView, Terms},
     },
+    model::{GrantId, Modes, Operation, Thread, ThreadId},
+    service::admin::queue,
 };
 
 #[derive(Default)]
@@ -89,7 +89,7 @@ impl Remaining {
 
 /// Revokes grants and detaches threads from `holder`. It tries them all, and reports the first failure.
 pub(super) async fn end(
-    app: &App,
+    app: &User,
     holder: Option<ThreadId>,
     grants: Vec<GrantId>,
     attached: Vec<ThreadId>,

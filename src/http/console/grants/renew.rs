@@ -22,12 +22,12 @@ use crate::{
         },
         extract::Path,
     },
-    model::GrantId,
-    service::{
-        Refusal, Result,
+    kernel::{
+        Refusal, Result, User,
         admin::renewal::Renewal,
         grants::{GrantState, GrantView, NewGrant, Terms},
     },
+    model::GrantId,
 };
 
 pub(super) fn routes() -> Router<App> {
@@ -57,7 +57,7 @@ async fn dialog(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Fragm
     }))
 }
 
-async fn renew(State(app): State<App>, Path(id): Path<GrantId>, Form(renewal): Form<Renewal>) -> Result<StatusCode> {
+async fn renew(app: User, Path(id): Path<GrantId>, Form(renewal): Form<Renewal>) -> Result<StatusCode> {
     app.renew_grant(id, renewal).await.map(|_| StatusCode::NO_CONTENT)
 }
 

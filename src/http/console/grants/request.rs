@@ -20,13 +20,9 @@ use crate::{
         },
         extract::Path,
     },
+    kernel::{ReadTx, Result, User, context::threads, grants::NewGrant},
     model::Operation,
-    service::{
-        ReadTx, Result,
-        context::threads,
-        grants::NewGrant,
-        requests::grant_requests::{self, GrantApproval, GrantRequestView},
-    },
+    service::requests::grant_requests::{self, GrantApproval, GrantRequestView},
 };
 
 pub(super) fn routes() -> Router<App> {
@@ -62,7 +58,7 @@ pub(in crate::http::console) fn card(tx: ReadTx, request: &GrantRequestView) -> 
             header {
                 (ui::icon(Icon::Key))
                 p.grow { (Mention::here(&thread.id).render(tx)?) " asks for a grant" }
-                span.small { (ui::ago(tx.now, request.created_at)) }
+                span.small { (ui::ago(tx.now(), request.created_at)) }
             }
             div.pad.stack {
                 figure.quote { figcaption.muted.small { "In the agent's words" } (markdown::plain(&request.reason)) }
@@ -104,7 +100,7 @@ fn ticked(app: &App, id: &str, form: GrantForm) -> Result<NewGrant> {
     Ok(NewGrant { operations, ..form.for_thread(request.thread_id)? })
 }
 
-async fn approve(State(app): State<App>, Path(id): Path<String>, Form(form): Form<GrantForm>) -> Result<StatusCode> {
+async fn approve(app: User, Path(id): Path<String>, Form(form): Form<GrantForm>) -> Result<StatusCode> {
     let new = ticked(&app, &id, form)?;
     let approval = GrantApproval {
         target_project_ids: Some(new.target_project_ids),

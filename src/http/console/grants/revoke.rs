@@ -23,14 +23,14 @@ use crate::{
         },
         extract::{Body, Path},
     },
-    model::{GrantId, RunStatus, ThreadId},
-    service::{
-        ReadTx, Refusal, Result,
+    kernel::{
+        ReadTx, Refusal, Result, User,
         context::threads,
         grants::{self, GrantState, GrantView},
         links,
         mailbox::{runs, timeline},
     },
+    model::{GrantId, RunStatus, ThreadId},
 };
 
 /// Their ids must fit in a URL. A thread's further grants are shown as remaining.
@@ -130,7 +130,7 @@ fn dialog(tx: ReadTx, ids: &[GrantId]) -> Result<Fragment> {
                         input type="checkbox" name="grantIds[]" value=(grant.id) checked;
                         span.grow { (reach(grant)?) span.muted.small { " · " (describe::summary(&grant.terms)) } }
                         span.muted.small {
-                            @if grant.state == GrantState::Active { (describe::time_left(tx.now, grant.terms.expires_at)) }
+                            @if grant.state == GrantState::Active { (describe::time_left(tx.now(), grant.terms.expires_at)) }
                             @else { (grant.state) }
                         }
                     }
@@ -185,7 +185,7 @@ struct RevokeForm {
     cancel_queued: bool,
 }
 
-async fn revoke(State(app): State<App>, Body(form): Body<RevokeForm>) -> Result<StatusCode> {
+async fn revoke(app: User, Body(form): Body<RevokeForm>) -> Result<StatusCode> {
     if form.grant_ids.is_empty() {
         return Err(Refusal::invalid("Choose at least one grant."));
     }

@@ -12,9 +12,9 @@ use crate::{
         console::ui::{self, Fragment},
         extract::{Path, Query},
     },
+    kernel::{Refusal, Result},
     model::GrantId,
     review::{Change, FindingKind, Fix, Names},
-    service::{Refusal, Result},
 };
 
 /// The rows of each list in the dialog.

@@ -19,9 +19,9 @@ use crate::{
         },
         extract::Query,
     },
+    kernel::Result,
     model::{Operation, ProjectId},
     review::{Finding, FindingKind, Names, Report, Severity, Summary},
-    service::Result,
 };
 
 /// The findings that a group shows. Its own page has the rest.

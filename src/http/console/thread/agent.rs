@@ -4,8 +4,9 @@ use maud::{Markup, html};
 
 use crate::{
     http::console::ui,
+    kernel::ReadTx,
     model::{AgentState, FailureKind, Thread, WaitingFor, text},
-    service::{ReadTx, hosts::agent_status},
+    service::hosts::agent_status,
 };
 
 pub(in crate::http::console) fn state(tx: ReadTx, thread: &Thread) -> Markup {
@@ -20,7 +21,7 @@ pub(in crate::http::console) fn state(tx: ReadTx, thread: &Thread) -> Markup {
         AgentState::Stopping => busy("Stopping…"),
         AgentState::Stalled(since) => html! {
             p #stalled .note.warn {
-                "Stalled: the agent last said something " (ui::ago(tx.now, *since)) ". Wait if it runs a long command, or press Stop."
+                "Stalled: the agent last said something " (ui::ago(tx.now(), *since)) ". Wait if it runs a long command, or press Stop."
             }
         },
         AgentState::Blocked(block) => {

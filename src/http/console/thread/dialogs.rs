@@ -19,14 +19,13 @@ use crate::{
         },
         extract::{Path, Query},
     },
-    model::{InteractionMode, Modes, ProjectId, RuntimeMode, Thread, ThreadId},
-    service::{
+    kernel::{
         ReadTx, Result,
         context::{limited, preconditions::Tagged, projects, threads},
-        hosts::agent_trust,
         mailbox::{runs, timeline},
     },
-    store::tables::THREADS,
+    model::{InteractionMode, Modes, ProjectId, RuntimeMode, Thread, ThreadId},
+    service::hosts::agent_trust,
 };
 
 /// The threads that can be attached from the dialog: those that changed last.
@@ -154,7 +153,7 @@ fn connect(_: ReadTx, thread: &Thread) -> Result<Markup> {
 }
 
 fn attach(tx: ReadTx, thread: &Thread) -> Result<Markup> {
-    let mut others = tx.db.all(&THREADS).into_vec()?;
+    let mut others = tx.db.threads().into_vec()?;
     others.retain(|other| other.id != thread.id);
     others.sort_by_key(|other| Reverse(other.updated_at));
     let body = html! {

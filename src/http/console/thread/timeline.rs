@@ -18,12 +18,12 @@ use crate::{
         },
         extract::Path,
     },
-    model::{ItemType, MessageKind, RunStatus, Thread, ThreadId, text},
-    service::{
+    kernel::{
         Code, ReadTx, Refusal, Result,
         mailbox::timeline::{self, ItemView},
+        store::tables,
     },
-    store::tables::{self, ITEMS},
+    model::{ItemType, MessageKind, RunStatus, Thread, ThreadId, text},
 };
 
 /// The most that are shown at once. Past it, scrolling drops items from the other end.
@@ -48,7 +48,7 @@ impl Viewport {
     /// The positions to show.
     pub fn range(self, tx: ReadTx, thread: &Thread) -> Result<Range<u64>> {
         // Retention may have dropped the earliest items.
-        let oldest = tx.db.scan(&ITEMS, &thread.id).first()?.map_or(0, |item| item.position);
+        let oldest = tx.db.items(&thread.id).first()?.map_or(0, |item| item.position);
         let newest = thread.item_count.saturating_sub(FIRST_ROWS as u64);
         let floor = if self.follow { thread.item_count.saturating_sub(MAX_ITEMS) } else { 0 };
         let start = self.from.unwrap_or(newest).clamp(floor, newest).max(oldest);
@@ -74,7 +74,7 @@ fn item(tx: ReadTx, thread: &Thread, item: &ItemView, plain: bool) -> Result<Mar
             button.button.whole data-dialog={ "/threads/" (thread.id) "/items/" (item.position) } { "Show all of it" }
         }
     };
-    let when = ui::ago(tx.now, item.updated_at);
+    let when = ui::ago(tx.now(), item.updated_at);
     let failure = html! {
         @if let Ok(status @ (RunStatus::Failed | RunStatus::Interrupted)) = item.status.parse() { (names::run_state(status, None)) }
         @if let Some(why) = &item.refusal_reason { (ui::pill(ui::Tone::Warn, &format!("refused: {why}"))) }
@@ -143,7 +143,7 @@ pub(super) fn render(tx: ReadTx, thread: &Thread, range: &Range<u64>, plain: boo
             _ => break,
         }
     }
-    let has_earlier = tx.db.scan(&ITEMS, &thread.id).first()?.is_some_and(|first| first.position < range.start);
+    let has_earlier = tx.db.items(&thread.id).first()?.is_some_and(|first| first.position < range.start);
     Ok(html! {
         @if has_earlier {
             button #earlier .button.quiet.more data-more={ "from=" (range.start.saturating_sub(STEP)) } { "Show earlier messages" }
@@ -159,7 +159,7 @@ pub(super) fn render(tx: ReadTx, thread: &Thread, range: &Range<u64>, plain: boo
 
 pub(super) async fn whole(State(app): State<App>, Path(key): Path<(ThreadId, u64)>) -> Result<Fragment> {
     app.read(|tx| {
-        let stored = tx.db.get(&ITEMS, &key)?.ok_or_else(|| Refusal::new(Code::NotFound, "that message is gone"))?;
+        let stored = tx.db.item(&key)?.ok_or_else(|| Refusal::new(Code::NotFound, "that message is gone"))?;
         let item = timeline::describe(tx, &key.0, stored)?;
         Ok(ui::notice("The whole text", content(&item, &item.text, true)))
     })

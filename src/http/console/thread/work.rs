@@ -1,12 +1,11 @@
 //! Work that has not ended: what waits in a thread's queue, and what the thread handed to others.
 
-use axum::{Json, extract::State};
+use axum::Json;
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
 use crate::{
     http::{
-        App,
         console::{
             names::{self, Mention},
             ui::{self, Tone},
@@ -14,15 +13,14 @@ use crate::{
         },
         extract::Path,
     },
-    model::{HeldReason, Host, MessageKind, RunStatus, Thread, ThreadId, text},
-    service::{
-        ReadTx, Result,
-        admin::queue::{self, QueueItem},
+    kernel::{
+        ReadTx, Result, User,
         grants::GrantState,
         links,
         mailbox::{runs, timeline},
     },
-    store::tables::PAUSE,
+    model::{HeldReason, Host, MessageKind, RunStatus, Thread, ThreadId, text},
+    service::admin::queue::{self, QueueItem},
 };
 
 pub(in crate::http::console) fn queued(tx: ReadTx, thread: &Thread, item: &QueueItem) -> Result<Markup> {
@@ -36,7 +34,7 @@ pub(in crate::http::console) fn queued(tx: ReadTx, thread: &Thread, item: &Queue
                     @for &reason in &item.held_reasons { (names::run_state(RunStatus::Queued, Some(reason))) }
                     @if let (Some(id), Some(state)) = (&item.provenance.grant_id, item.grant_state) {
                         a class={ "pill " (names::grant_state(state).class()) } href={ "#/grants/" (id) } { "grant " (state) }
-                        @if tx.db.has(&PAUSE, &())? { (ui::pill(Tone::Warn, "paused")) }
+                        @if tx.db.is_paused()? { (ui::pill(Tone::Warn, "paused")) }
                     }
                 }
                 (ui::excerpt(&item.text))
@@ -86,7 +84,7 @@ pub(in crate::http::console) fn continue_button(thread: &ThreadId) -> Markup {
 }
 
 /// Continue, with what it did.
-pub(super) async fn resume(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Json<Value>> {
+pub(super) async fn resume(app: User, Path(id): Path<ThreadId>) -> Result<Json<Value>> {
     let released = app.continue_thread(id.clone()).await?.released;
     let (resumable, stranded) = app.read(|tx| held_by_loop_limit(tx, &id))?;
     let sentences = [

@@ -3,19 +3,18 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    kernel::{ReadTx, Refusal, Result, WriteTx, store::Table},
     model::{Host, ProjectId, RunId, T3Host, Thread, ThreadId, Timestamp, UnconfinedCause},
-    service::{ReadTx, Refusal, Result, WriteTx},
-    store::Table,
 };
 
 /// The agents that start under the wrapper, by their ids in T3's settings. The row exists while T3 is connected.
-pub(in crate::service) static WRAPPED: Table<(), Vec<String>> = Table::new("t3_wrapped");
+pub(in crate::service) static WRAPPED: Table<(), Vec<String>> = Table::outside_kernel("t3_wrapped");
 /// By T3's id, which the value repeats.
-pub(in crate::service) static PROJECTS: Table<String, (String, ProjectId)> = Table::new("t3_projects");
+pub(in crate::service) static PROJECTS: Table<String, (String, ProjectId)> = Table::outside_kernel("t3_projects");
 /// By T3's id.
-pub(in crate::service) static THREADS: Table<String, Mirrored> = Table::new("t3_threads");
+pub(in crate::service) static THREADS: Table<String, Mirrored> = Table::outside_kernel("t3_threads");
 /// The messages that are in a thread's timeline, by T3's id, each with its run.
-pub(in crate::service) static ENTRIES: Table<(ThreadId, String), RunId> = Table::new("t3_entries");
+pub(in crate::service) static ENTRIES: Table<(ThreadId, String), RunId> = Table::outside_kernel("t3_entries");
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

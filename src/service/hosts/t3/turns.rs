@@ -2,23 +2,23 @@
 
 use super::rows::{ENTRIES, Followed, Mirrored};
 use crate::{
-    model::{
-        Ending, HeldReason, ItemType, Run, RunStatus, Thread,
-        t3::{self, Entry, EntryKind, Turn},
-        text,
-    },
-    service::{
-        ReadTx, Refusal, Result, WriteTx,
+    kernel::{
+        ReadTx, Refusal, Result, User, WriteTx,
         context::{input::MAX_MESSAGE_CHARS, threads::OpenThread},
-        hosts::prompt,
         mailbox::{
             holds,
             plan::{Mailbox, Plan},
             runs::{self, Observed},
             timeline,
         },
+        store::tables,
     },
-    store::tables,
+    model::{
+        Ending, HeldReason, ItemType, Run, RunStatus, Thread,
+        t3::{self, Entry, EntryKind, Turn},
+        text,
+    },
+    service::hosts::prompt,
 };
 
 /// Starts the id of each message that the courier delivers. T3 files those as the user's, so only this tells them apart.
@@ -56,6 +56,7 @@ pub(in crate::service) fn has_interrupt(thread: &Thread, row: &Mirrored) -> bool
 /// Takes in T3's turns. With `may_deliver`, a run is started if T3 is idle.
 pub(in crate::service) fn sync(
     tx: &mut WriteTx,
+    user: &User,
     thread: &mut OpenThread,
     row: &mut Mirrored,
     seen: &t3::Thread,
@@ -64,7 +65,7 @@ pub(in crate::service) fn sync(
     if let Some(followed) = row.followed.clone() {
         match seen.turns.iter().find(|turn| turn.contains(&followed.prompt)) {
             Some(turn) => {
-                follow(tx, thread, row, followed.clone(), turn)?;
+                follow(tx, user, thread, row, followed.clone(), turn)?;
                 if !turn.status.has_ended() {
                     let is_stoppable = matches!(turn.status, RunStatus::Running | RunStatus::Waiting);
                     let turn = turn.id.clone().filter(|_| is_stoppable && thread.active_run.is_none());
@@ -83,7 +84,7 @@ pub(in crate::service) fn sync(
     let started = seen.turns.iter().filter(|turn| turn.status != RunStatus::Queued);
     for turn in started.skip(seen.turns.len().saturating_sub(MAX_TURNS)) {
         if thread.active_run.is_none() {
-            copy_turn(tx, thread, row, turn)?;
+            copy_turn(tx, user, thread, row, turn)?;
         }
     }
     if !may_deliver {
@@ -94,34 +95,35 @@ pub(in crate::service) fn sync(
 }
 
 /// Makes a run of a turn that began in T3, or adds what has been said since to the run that it has.
-fn copy_turn(tx: &mut WriteTx, thread: &mut OpenThread, row: &mut Mirrored, turn: &Turn) -> Result<()> {
+fn copy_turn(tx: &mut WriteTx, user: &User, thread: &mut OpenThread, row: &mut Mirrored, turn: &Turn) -> Result<()> {
     let Some(first) = turn.entries.first() else { return Ok(()) };
     let key = (thread.id.clone(), first.id.clone());
     if let Some(run) = tx.db.get(&ENTRIES, &key)? {
         let run = tables::run(tx.db, &thread.id, &run)?.ok_or_else(Refusal::no_such_run)?;
-        return copy_entries(tx, thread, &run, turn);
+        return copy_entries(tx, user, thread, &run, turn);
     }
-    let kind = take_prompt(tx, thread, first)?;
-    let run = runs::start_observed(tx, thread, kind, clipped(&first.text))?;
+    let kind = take_prompt(tx, user, thread, first)?;
+    let run = runs::start_observed(tx, user, thread, kind, clipped(&first.text))?;
     tx.db.put(&ENTRIES, &key, &run.id)?;
-    follow(tx, thread, row, Followed { run: run.id, prompt: first.id.clone(), arrived: true }, turn)
+    follow(tx, user, thread, row, Followed { run: run.id, prompt: first.id.clone(), arrived: true }, turn)
 }
 
 /// Gives the followed run the messages and the status of its turn.
 fn follow(
     tx: &mut WriteTx,
+    user: &User,
     thread: &mut OpenThread,
     row: &mut Mirrored,
     followed: Followed,
     turn: &Turn,
 ) -> Result<()> {
-    let mut run = tables::run(tx.db, &thread.id, &followed.run)?.ok_or_else(Refusal::no_such_run)?;
-    copy_entries(tx, thread, &run, turn)?;
+    let run = tables::run(tx.db, &thread.id, &followed.run)?.ok_or_else(Refusal::no_such_run)?;
+    copy_entries(tx, user, thread, &run, turn)?;
     row.followed = (!turn.status.has_ended()).then_some(Followed { arrived: true, ..followed });
     match (turn.status.ending(), turn.status.phase()) {
         _ if run.status().has_ended() || turn.status == run.status() => Ok(()),
         (Some(ending), _) => runs::end_active(tx, thread, ending, Some(clipped(&outcome(turn)))).map(drop),
-        (None, Some(phase)) => runs::set_phase(tx, thread, &mut run, phase),
+        (None, Some(phase)) => runs::set_phase(tx, thread, phase),
         (None, None) => Ok(()),
     }
 }
@@ -136,7 +138,7 @@ fn outcome(turn: &Turn) -> String {
     }
 }
 
-fn copy_entries(tx: &mut WriteTx, thread: &mut OpenThread, run: &Run, turn: &Turn) -> Result<()> {
+fn copy_entries(tx: &mut WriteTx, user: &User, thread: &mut OpenThread, run: &Run, turn: &Turn) -> Result<()> {
     for entry in &turn.entries {
         let (key, text) = ((thread.id.clone(), entry.id.clone()), clipped(&entry.text));
         if tx.db.has(&ENTRIES, &key)? {
@@ -147,8 +149,8 @@ fn copy_entries(tx: &mut WriteTx, thread: &mut OpenThread, run: &Run, turn: &Tur
             EntryKind::Answer => ItemType::AssistantMessage,
             EntryKind::Plan => ItemType::ProposedPlan,
             EntryKind::ClientPrompt | EntryKind::OtherPrompt => {
-                let kind = take_prompt(tx, thread, entry)?;
-                runs::add_observed(tx, thread, run, kind, text)?;
+                let kind = take_prompt(tx, user, thread, entry)?;
+                runs::add_observed(tx, user, thread, run, kind, text)?;
                 continue;
             }
         };
@@ -160,11 +162,11 @@ fn copy_entries(tx: &mut WriteTx, thread: &mut OpenThread, run: &Run, turn: &Tur
 }
 
 /// Says whose a prompt is. One that the user typed resets the loop count, as any message of theirs does.
-fn take_prompt(tx: &mut WriteTx, thread: &mut OpenThread, prompt: &Entry) -> Result<Observed> {
+fn take_prompt(tx: &mut WriteTx, user: &User, thread: &mut OpenThread, prompt: &Entry) -> Result<Observed> {
     if prompt.kind != EntryKind::ClientPrompt || prompt.id.starts_with(COURIER_PREFIX) {
         return Ok(Observed::Host);
     }
-    holds::continue_queue(tx, thread, &[HeldReason::LoopLimit]).map(|_| Observed::User)
+    holds::continue_queue(tx, user, thread, &[HeldReason::LoopLimit]).map(|_| Observed::User)
 }
 
 fn clipped(text: &str) -> &str {
@@ -195,7 +197,7 @@ fn deliver(tx: &mut WriteTx, thread: &Thread, row: &mut Mirrored, run: &Run) -> 
     let mut text = timeline::text(tx.read(), &thread.id, run.message.text)?;
     // T3's user knows a thread by its title. An agent can choose that, so it goes with the sender's text, not in the header.
     if let Some(sender) = run.message.sender() {
-        let project = tx.db.get(&tables::PROJECTS, &sender.project)?.filter(|_| tx.context.is_local(&sender.address));
+        let project = tx.db.project(&sender.project)?.filter(|_| tx.context.is_local(&sender.address));
         let project = project.map_or_else(|| sender.project.to_string(), |project| project.name);
         text = format!("From {:?} in {project}:\n\n{text}", sender.title);
     }

@@ -4,8 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     grant::Action,
-    model::Address,
-    service::{
+    kernel::{
         Result,
         grants::linked,
         identity::credentials::ThreadCredential,
@@ -15,8 +14,9 @@ use crate::{
             remote_calls::{self, Outgoing, Prepared, RemoteCall, Sending},
         },
         mailbox::questions,
-        tests::{ExposeSecret, Rig, call, merged, parsed},
     },
+    model::Address,
+    service::tests::{ExposeSecret, Rig, call, merged, parsed},
 };
 
 /// Lets `near` reach `project` of `far`, on these terms.
@@ -34,9 +34,9 @@ pub async fn sync(near: &Rig, far: &Rig) {
     let there = &far.service.environment;
     let next = || near.service.read(|tx| outbound::next_sync(tx, &linked::outbound(tx, there)?.unwrap(), None));
     while let Some(sync) = next().unwrap() {
-        let synced = far.service.sync(&near.service.environment, sync.clone()).await.unwrap();
+        let synced = far.service.sync(far.service.server(), &near.service.environment, sync.clone()).await.unwrap();
         let had_news = sync.has_news() || !synced.messages.is_empty();
-        near.service.take_synced(there.clone(), sync, synced).await.unwrap();
+        near.service.take_synced(near.service.server(), there.clone(), sync, synced).await.unwrap();
         if !had_news {
             return;
         }

@@ -7,7 +7,7 @@ use super::{
     step::{GRANTS, Step, THREADS, Who},
     wire,
 };
-use crate::service::{mailbox::runs, tests::*};
+use crate::{kernel::mailbox::runs, service::tests::*};
 
 const GRANT_SECONDS: i64 = 60;
 const FAR_PROJECT: &str = "lab";

@@ -7,10 +7,12 @@ use super::{
     model::{Aim, Call, Thread},
     pair::{INTERACTION, Pair, RUNTIME, among, gist, project_id, thread_id},
 };
-use crate::service::{
-    Result,
-    context::{preconditions::IfMatch, threads},
-    tests::{moment, parsed},
+use crate::{
+    kernel::{
+        Result,
+        context::{preconditions::IfMatch, threads},
+    },
+    service::tests::{moment, parsed},
 };
 
 impl Pair {

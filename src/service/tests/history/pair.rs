@@ -10,13 +10,13 @@ use super::{
 };
 use crate::{
     grant::{Action, Scope, Target, Token},
-    service::{
+    kernel::{
         Result,
         access::{self, AccessRequest, GrantSelector},
         context::{preconditions::IfMatch, threads},
         identity::credentials::ThreadCredential,
-        tests::{Rig, code, moment, parsed},
     },
+    service::tests::{Rig, code, moment, parsed},
 };
 
 pub const RUNTIME: [&str; 4] = ["approval-required", "auto-accept-edits", "auto", "full-access"];
@@ -477,7 +477,8 @@ impl Pair {
         let found = self.rig.service.read(|tx| {
             let party = |thread| threads::find(tx, &parsed(thread_id(thread))).map(|it| access::party(tx, &it));
             let question = AccessRequest::new(party(holder)?, Action::Read, Target::Thread(party(target)?));
-            Ok(AccessRequest { using: GrantSelector::Token(token), ..question }.decide(tx)?)
+            Ok(crate::kernel::access::Inquiry::new(tx)
+                .decide(&AccessRequest { using: GrantSelector::Token(token), ..question })?)
         });
         let call = Call { named: Some(grant), ..Call::new(holder, "read", Aim::Thread(target)) };
         let expected = match self.model.access(call) {
