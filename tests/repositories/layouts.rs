@@ -146,7 +146,11 @@ fn submodules() {
 
 #[test]
 fn large_file_storage() {
-    let track = "git lfs install --skip-repo >/dev/null; git lfs track '*.bin' >/dev/null; echo old > old.bin; git add .; git commit -qm lfs";
+    // These are the settings of `git lfs install`, which writes them in a different order each time.
+    let track = "git config --global filter.lfs.clean 'git-lfs clean -- %f'; \
+        git config --global filter.lfs.smudge 'git-lfs smudge -- %f'; \
+        git config --global filter.lfs.process 'git-lfs filter-process'; git config --global filter.lfs.required true; \
+        git lfs track '*.bin' >/dev/null; echo old > old.bin; git add .; git commit -qm lfs";
     compare(&plain(track), "cat old.bin; echo new > new.bin; git add new.bin; git commit -qm new; git lfs fsck");
     let user = User::with(&plain(track), "");
     let worker = user.worker("echo new > new.bin; git add new.bin; git commit -qm new");

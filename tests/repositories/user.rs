@@ -45,6 +45,8 @@ impl User {
         let settings = "[user]\nname = Me\nemail = me@example.com\n[init]\ndefaultBranch = main\n[protocol \"file\"]\nallow = always\n";
         fs::write(home.join(".gitconfig"), settings).unwrap();
         s.setup.env.push(("HOME".into(), home.clone().into()));
+        // Cargo gives its tests the real one.
+        s.setup.env.push(("CARGO_HOME".into(), home.join(".cargo").into()));
         // So the same work gives the same commits.
         s.setup
             .env
