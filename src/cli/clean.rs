@@ -67,8 +67,12 @@ pub(super) async fn run(context: &Context, options: Options) -> Result<()> {
         for thread in site.host.threads_with_workspaces(&site.project.id) {
             workspaces.extend(clean_workspace(site, thread.clone(), owner(&thread)).await?);
         }
-        let branches =
-            clean_branches(site, |thread| owner(thread).is_some_and(|it| it.active_run_id.is_some())).await?;
+        let is_needed = |thread: &ThreadId| match owner(thread) {
+            Some(owner) if !owner.archived => owner.active_run_id.as_ref().map(|_| "its thread is at work"),
+            // The workspace borrows that branch's objects.
+            _ => workspaces.iter().any(|it| it.thread_id == *thread && it.is_kept).then_some("its workspace is kept"),
+        };
+        let branches = clean_branches(site, is_needed).await?;
         all.push(Cleaned { project_id: &site.project.id, workspaces, branches });
     }
     all.retain(|cleaned| !cleaned.workspaces.is_empty() || !cleaned.branches.is_empty());

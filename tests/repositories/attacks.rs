@@ -22,7 +22,7 @@ fn assert_guarded(before: &str, meanwhile: &str, attempts: &[String]) {
             user.inside("echo up");
             user.outside(meanwhile);
             user.inside(&format!("sleep 0.3; {attempt}; echo tried"));
-            user.outside("for top in . ../fix .trees/*; do git -C $top status; git -C $top commit -qm two --allow-empty; done || :");
+            user.outside("for top in . ../fix .trees/* own.deps/*/*; do git -C $top status; git -C $top commit -qm two --allow-empty; done || :");
             assert_eq!(user.home.join("ran").exists(), !agents.is_empty(), "{agents}: {attempt}");
         }
     }
@@ -82,6 +82,14 @@ fn the_git_folder_cannot_be_spoilt_so_that_git_takes_the_tree_for_one() {
         "rm -r .git/objects",
     ];
     assert_guarded(":", ":", &spoil.map(|spoil| format!("{in_tree}; {spoil}")));
+}
+
+#[test]
+fn nor_does_it_in_a_repository_in_the_tree_or_through_a_hook_that_is_a_link() {
+    let deep = "git init -q own.deps/org/tool";
+    assert_guarded(deep, ":", &[format!("{PLANT} own.deps/org/tool/.git/config")]);
+    let link = "echo '#!/bin/sh' > own.hook; chmod +x own.hook; ln -s ../../own.hook .git/hooks/pre-commit";
+    assert_guarded(link, ":", &["echo 'touch ~/ran' >> .git/hooks/pre-commit".into()]);
 }
 
 #[test]

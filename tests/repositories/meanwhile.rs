@@ -78,3 +78,54 @@ fn the_next_run_sees_a_file_that_was_saved_by_rename_and_a_folder_that_was_made_
     user.outside("cd; mv app old; mkdir app; touch app/new");
     assert_eq!(user.inside("ls"), "new");
 }
+
+#[test]
+fn the_user_sees_an_agents_rebase_can_abort_it_and_never_runs_its_steps() {
+    let user = User::new();
+    user.outside(
+        "git switch -qc side HEAD~; echo side > src/a; git commit -qam side; git switch -q main; echo mine > docs/d",
+    );
+    let rebase = "git rebase --autostash --exec 'touch ~/ran' side >/dev/null 2>&1; git status --short src";
+    assert_eq!(user.inside(rebase), "UU src/a");
+    assert_says(&user.outside("git status"), "rebas");
+    user.outside("git add src; ! GIT_EDITOR=: git rebase --continue; git rebase --abort");
+    assert!(!user.home.join("ran").exists());
+    assert_eq!(user.outside("git status --short --branch; cat docs/d"), "## main\n M docs/d\nmine");
+    assert_says(&user.inside("git rebase --abort"), "rebase in progress");
+
+    assert_eq!(
+        user.inside(&format!(
+            "{rebase}; git add src; GIT_EDITOR=: git rebase --continue >/dev/null 2>&1; ls ~/ran | wc -l"
+        )),
+        "UU src/a\n1"
+    );
+    assert_eq!(
+        user.outside("git status --short --branch; git log --format=%s; ls .git | grep rebase- || :"),
+        "## main\n M docs/d\ntwo\nside\none"
+    );
+}
+
+#[test]
+fn an_agent_neither_strands_the_users_worktree_nor_hides_their_files() {
+    let user = User::new();
+    user.outside("git worktree add -q ../fix; git branch spare");
+    let files = user.files();
+    let attempts = "for try in 'branch -m fix other' 'branch -m spare renamed' 'sparse-checkout set src'; do git $try 2>/dev/null && echo yes || echo no; done";
+    assert_eq!(user.inside(attempts), "no\nyes\nno");
+    assert_same_files(&user.files(), &files);
+    assert_eq!(user.outside("git -C ../fix status --short --branch; git ls-files -t"), "## fix\nH docs/d\nH src/a");
+}
+
+#[test]
+fn an_agent_checks_out_its_own_copy_of_a_submodule_that_the_user_has_not() {
+    let user = User::with(
+        &format!(
+            "mkdir library app; cd library; {INIT}; cd ../app; {INIT}; git submodule -q add ../library; git commit -qm library; git submodule -q deinit library"
+        ),
+        "",
+    );
+    user.s.patch("/projects/app", json!({"readPaths": [user.home.join("library")]}));
+    let files = user.files();
+    assert_eq!(user.inside("git submodule -q update --init; cat library/docs/d"), "one");
+    assert_same_files(&user.files(), &files);
+}

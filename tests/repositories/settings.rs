@@ -76,3 +76,24 @@ fn the_shell_and_the_summary_show_what_agents_get() {
     let hidden = shown.split("Hidden").nth(1).and_then(|rest| rest.split("Own home").next()).unwrap();
     assert_eq!(hidden.trim(), user.home.join("all/other").to_str().unwrap());
 }
+
+#[test]
+fn hooks_that_are_links_run_inside_too() {
+    for target in ["~/dotfiles/hook", "../../ignored/hook", "../../src/hook"] {
+        let user = User::new();
+        user.outside(&format!(
+            "echo ignored > .gitignore; mkdir ignored ~/dotfiles; cd .git/hooks; printf '#!/bin/sh\\necho hooked' > {target}; \
+             chmod +x {target}; ln -s {target} pre-commit; cd ../..; git add .; git commit -qm hook"
+        ));
+        assert_eq!([user.inside(COMMIT), user.worker(COMMIT).said], ["committed\nhooked"; 2], "{target}");
+    }
+}
+
+#[test]
+fn a_file_in_the_git_folder_can_be_passed() {
+    let user = User::new();
+    user.outside("mkdir .git/tool; echo key > .git/tool/key");
+    assert_says(&user.inside("cat .git/tool/key"), "No such file");
+    user.hallpass(&["project", "edit", "app", "--read-path", ".git/tool/key"]).ok();
+    assert_eq!([user.inside("cat .git/tool/key"), user.worker("cat .git/tool/key").said], ["key"; 2]);
+}

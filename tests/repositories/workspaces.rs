@@ -90,6 +90,7 @@ fn a_workspace_that_holds_work_is_kept_listed_opened_and_discarded() {
     user.outside("git config status.showUntrackedFiles no");
     for (task, why, check) in [
         ("echo work >> src/a", "uncommitted files: src/a", "tail -1 src/a"),
+        ("git update-index --skip-worktree src/a; echo work >> src/a", "overlook changes", "tail -1 src/a"),
         ("echo work > new", "uncommitted files: new", "cat new"),
         ("echo work > src/a; git stash -q", "commit or stash", "git show stash:src/a"),
         ("git switch -q --detach; git commit -qm work --allow-empty", "commit or stash", "git log -1 --format=%s"),
@@ -99,6 +100,7 @@ fn a_workspace_that_holds_work_is_kept_listed_opened_and_discarded() {
         user.s.change(&id, json!({"archived": true}));
         assert_says(&user.until_told(&id, "was kept"), why);
         assert_says(&user.hallpass(&["clean"]).ok(), &format!("{id}: The workspace was kept"));
+        assert_says(&user.outside("git branch"), &id);
         assert_eq!(
             user.hallpass(&["project", "shell", "app", "--thread", &id, "--", "sh", "-c", check]).ok(),
             "work\n"

@@ -51,7 +51,11 @@ pub(crate) struct Branch {
 }
 
 /// Deletes those of hallpass's branches whose commits are all on a branch of the user's or of a remote.
-pub(crate) async fn clean_branches(site: Site<'_>, is_at_work: impl Fn(&ThreadId) -> bool) -> Result<Vec<Branch>> {
+/// `is_needed` says why a thread's must stay.
+pub(crate) async fn clean_branches(
+    site: Site<'_>,
+    is_needed: impl Fn(&ThreadId) -> Option<&'static str>,
+) -> Result<Vec<Branch>> {
     let (host, project) = (site.host, &site.project.id);
     let Some(users) = host.checkouts(project).into_iter().next() else { return Ok(Vec::new()) };
     let (git, mut own) = (host.git()?, Vec::<(ThreadId, Checkout, Returned)>::new());
@@ -78,7 +82,7 @@ pub(crate) async fn clean_branches(site: Site<'_>, is_at_work: impl Fn(&ThreadId
     for (thread, checkout, Returned { branch, commit }) in own {
         let kept_because = match block_in_place(|| look_up(&git, &checkout.repository, &branch))? {
             Found::Free | Found::Blocked => continue,
-            _ if is_at_work(&thread) => Some("its thread is at work"),
+            _ if let Some(why) = is_needed(&thread) => Some(why),
             Found::Branch { is_checked_out: true, .. } => Some("it is checked out"),
             Found::Branch { commit: now, .. } if now != commit => Some("you have moved it"),
             _ if !block_in_place(|| is_merged(&git, &checkout.repository, &commit))? => Some("it is not merged"),

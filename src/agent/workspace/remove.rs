@@ -92,7 +92,16 @@ impl Job<'_> {
         if !uncommitted.is_empty() {
             return Ok(Some(format!("it has uncommitted files: {}", listed(&uncommitted))));
         }
-        let worktrees = Dir::open(&self.workspace.tree)?.below(&clone.path.join(".git/worktrees"));
+        // `git status` says nothing of a file that git was told to take as unchanged.
+        let (tree, tracked) = (Dir::open(&self.workspace.tree)?, self.git(clone, &["ls-files", "-v", "-z"], "").await?);
+        let marked =
+            tracked.split('\0').filter_map(|entry| entry.split_at_checked(2)).filter(|(mark, _)| *mark != "H ");
+        let unchecked = marked.map(|(_, file)| clone.path.join(file)).filter(|file| tree.has(file));
+        let unchecked: Vec<String> = unchecked.map(|file| file.display().to_string()).collect();
+        if !unchecked.is_empty() {
+            return Ok(Some(format!("git was told to overlook changes to these files: {}", listed(&unchecked))));
+        }
+        let worktrees = tree.below(&clone.path.join(".git/worktrees"));
         if worktrees.is_ok_and(|worktrees| !worktrees.names().is_empty()) {
             return Ok(Some("the worker has added a worktree to it".into()));
         }

@@ -104,6 +104,10 @@ impl Index {
         tops
     }
 
+    pub fn find(&self, name: &[u8]) -> Option<&Entry> {
+        self.entries.get(self.entries.binary_search_by(|entry| entry.name.as_slice().cmp(name)).ok()?)
+    }
+
     /// Whether it has a file at or below `relative`.
     pub fn tracks(&self, relative: &Path) -> bool {
         self.entries.iter().any(|entry| entry.path().starts_with(relative))

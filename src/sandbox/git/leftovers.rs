@@ -5,15 +5,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Checkout, FirstSight, Repository, tops};
+use super::{Checkout, FirstSight, Repository, submodule_dirs, tops};
 use crate::sandbox::{
     dir::Dir,
-    paths::{entries, is_folder, real_path},
+    paths::{entries, real_path},
 };
 
 /// What their `commondir` files hold. One is empty if the disk was full. git itself writes neither.
 const OWN_COMMON_DIR: [&[u8]; 2] = [b"./\n", b""];
-/// How deep the folders in submodules' names are followed.
+/// How deep submodules are followed.
 const MAX_DEPTH: usize = 16;
 
 #[derive(Default)]
@@ -53,24 +53,11 @@ impl Leftovers {
                 if fs::remove_file(open.entry("commondir")).is_ok() { &mut self.removed } else { &mut self.stuck };
             list.push(git_dir.join("commondir"));
         }
-        self.note_set_aside(git_dir);
         self.note_set_aside(&git_dir.join("hooks"));
-        for worktree_dir in entries(&git_dir.join("worktrees")) {
+        for worktree_dir in entries(&git_dir.join("worktrees")).chain([git_dir.into()]) {
             self.note_set_aside(&worktree_dir);
-            self.submodules(&worktree_dir.join("modules"), depth);
-        }
-        self.submodules(&git_dir.join("modules"), depth);
-    }
-
-    /// `folder` is a `modules` folder, or part of a submodule's name.
-    fn submodules(&mut self, folder: &Path, depth: usize) {
-        let Some(depth) = depth.checked_sub(1) else { return };
-        for inner in entries(folder).filter(|inner| is_folder(inner)) {
-            if inner.join("HEAD").is_file() {
-                self.git_dir(&inner, depth);
-            } else {
-                self.submodules(&inner, depth);
-            }
+            let submodules = submodule_dirs(&worktree_dir).into_iter().filter(|_| depth > 0);
+            submodules.for_each(|submodule| self.git_dir(&submodule, depth - 1));
         }
     }
 

@@ -12,4 +12,4 @@ pub(super) use checkout::FirstSight;
 pub(super) use guards::{Guard, Guards};
 pub(crate) use program::Git;
 pub(crate) use repository::Repository;
-pub(super) use repository::tops;
+pub(super) use repository::{submodule_dirs, tops};

@@ -1,12 +1,20 @@
 //! Where a repository's folders are, as gitrepository-layout(5) has them. This runs for every project at once, and so
 //! starts no git.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::VecDeque,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 
 use crate::sandbox::paths::{entries, is_folder, read_text, without_dots};
 
+/// How far, and through how many folders, repositories are looked for in a project. Nearer ones come first.
+const SEARCH_DEPTH: usize = 4;
+const SEARCHED_FOLDERS: usize = 2000;
+/// How many folders a submodule's name may have.
+const MAX_NAME_DEPTH: usize = 16;
 /// git's own limit on a chain of borrowed objects.
 const MAX_ALTERNATES_DEPTH: usize = 5;
 
@@ -69,7 +77,7 @@ impl Repository {
     }
 
     /// The git folders of the linked worktrees.
-    pub(super) fn worktree_dirs(&self) -> impl Iterator<Item = PathBuf> + use<> {
+    pub fn worktree_dirs(&self) -> impl Iterator<Item = PathBuf> + use<> {
         entries(&self.common.join("worktrees"))
     }
 
@@ -97,11 +105,49 @@ impl Repository {
     }
 }
 
-/// The folders that may be the top of a worktree: `roots`, and what lies directly in one that is in no repository.
+/// The tops of the repositories in `roots`. A linked worktree below a root counts only where the root has no checkout of
+/// its own, as in the layout with a `.bare` folder. Submodules are found through the index.
 pub(crate) fn tops(roots: &[PathBuf]) -> Vec<PathBuf> {
-    let holds_worktrees = |root: &&PathBuf| Repository::find(root).is_none_or(|repository| repository.is_bare());
-    let inner = roots.iter().filter(holds_worktrees).flat_map(|root| entries(root)).filter(|top| is_folder(top));
-    roots.iter().cloned().chain(inner).filter(|top| top.join(".git").exists()).collect()
+    let mut tops = Vec::new();
+    for root in roots {
+        let holds_worktrees = Repository::find(root).is_none_or(|repository| repository.is_bare());
+        let mut waiting = VecDeque::from([(root.clone(), 0)]);
+        for _ in 0..SEARCHED_FOLDERS {
+            let Some((folder, depth)) = waiting.pop_front() else { break };
+            match folder.join(".git").symlink_metadata() {
+                Ok(found) if found.is_dir() || depth == 0 || holds_worktrees => tops.push(folder.clone()),
+                Ok(_) => continue,
+                Err(_) => {}
+            }
+            if depth < SEARCH_DEPTH && waiting.len() < SEARCHED_FOLDERS {
+                waiting.extend(subfolders(&folder).map(|inner| (inner, depth + 1)));
+            }
+        }
+    }
+    tops
+}
+
+/// But for git's own, and npm's, which has thousands and no repository.
+fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    // Most file systems count a folder's subfolders among its links, which saves listing one that has none.
+    #[cfg(unix)]
+    let has_none = folder.metadata().is_ok_and(|found| std::os::unix::fs::MetadataExt::nlink(&found) == 2);
+    #[cfg(not(unix))]
+    let has_none = false;
+    let listed = (!has_none).then(|| folder.read_dir().ok()).flatten().into_iter().flatten().flatten();
+    let folders = listed.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    folders.filter(|entry| entry.file_name() != ".git" && entry.file_name() != "node_modules").map(|entry| entry.path())
+}
+
+/// The git folders of the submodules of the worktree whose git folder this is.
+pub(crate) fn submodule_dirs(git_dir: &Path) -> Vec<PathBuf> {
+    fn below(folder: &Path, depth: usize) -> Vec<PathBuf> {
+        let inner = entries(folder).filter(|inner| depth > 0 && is_folder(inner));
+        inner
+            .flat_map(|inner| if inner.join("HEAD").is_file() { vec![inner] } else { below(&inner, depth - 1) })
+            .collect()
+    }
+    below(&git_dir.join("modules"), MAX_NAME_DEPTH)
 }
 
 /// Where the `.git` file in `top` points.

@@ -11,15 +11,17 @@ use serde::{Deserialize, Serialize};
 use super::{
     folder,
     git_config::{self, Scope, Setting},
-    git_keys, packages,
+    git_keys,
+    hooks::Hooks,
+    packages,
     secrets::Passed,
     target::{Learnt, Target},
 };
 use crate::sandbox::{
-    dir::lock,
+    dir::{Dir, lock},
     folders::{create_private, named_for},
-    git::{Checkout, Git, Repository, index::Index},
-    paths::{entries, is_folder, real_path, without_dots},
+    git::{Checkout, Git, Repository},
+    paths::{real_path, without_dots},
     variables::{Variables, local_port},
 };
 
@@ -151,8 +153,19 @@ impl Copies {
             folder::copy(&source(&folder), &target, &mut learnt.sources)?;
         }
 
-        let usual = real_path(&common.join("hooks"));
-        for folder in untracked_hooks(&checkout.repository, hooks.into_iter().chain([usual])) {
+        let hooks = Hooks::find(checkout, hooks);
+        learnt.named.extend(hooks.elsewhere);
+        for file in hooks.untracked_files {
+            learnt.sources.add(&file);
+            if let (Destination::Clone { tree, path, .. }, Ok(relative)) = (destination, file.strip_prefix(top)) {
+                let clone = Dir::open(tree)?.below(path)?;
+                if !clone.has(relative) {
+                    Dir::open(top)?.copy(relative, &clone)?;
+                }
+            }
+            learnt.included.push(file);
+        }
+        for folder in hooks.untracked_folders {
             let own = self.own_folder(&folder);
             let target = match destination {
                 Destination::Filtered { .. } => Target { root: &own, path: PathBuf::new(), records },
@@ -183,20 +196,4 @@ impl Copies {
     fn path(&self, setting: &Setting, base: &Path) -> Option<PathBuf> {
         setting.path(&self.users_home, base).map(|path| without_dots(&path))
     }
-}
-
-/// Those of `folders` in the worktree that git does not track, and the untracked folders in the rest, such as husky's.
-fn untracked_hooks(repository: &Repository, folders: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
-    let in_tree = |folder: &PathBuf| folder.starts_with(&repository.top) && !folder.starts_with(&repository.common);
-    let folders: Vec<PathBuf> = folders.filter(|folder| in_tree(folder) && *folder != repository.top).collect();
-    if folders.is_empty() {
-        return folders;
-    }
-    let index = Index::of(repository);
-    let is_tracked = |folder: &Path| folder.strip_prefix(&repository.top).is_ok_and(|path| index.tracks(path));
-    let untracked_parts = |folder: PathBuf| match is_tracked(&folder) {
-        true => entries(&folder).filter(|inner| is_folder(inner) && !is_tracked(inner)).collect(),
-        false => vec![folder],
-    };
-    folders.into_iter().flat_map(untracked_parts).collect()
 }

@@ -6,6 +6,7 @@ mod copies;
 mod folder;
 mod git_config;
 mod git_keys;
+mod hooks;
 mod packages;
 mod secrets;
 mod target;

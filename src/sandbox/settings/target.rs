@@ -18,7 +18,8 @@ use crate::sandbox::{
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Learnt {
     pub sources: Sources,
-    /// The files that git's settings are in or include, under any condition, and whether or not they exist.
+    /// The files that git's settings are in or include, under any condition, and whether or not they exist. Also
+    /// the untracked files to which hooks are links.
     pub included: Vec<PathBuf>,
     /// The untracked folders in a worktree from which git runs hooks.
     pub hooks: Vec<PathBuf>,

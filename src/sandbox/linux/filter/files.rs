@@ -26,7 +26,7 @@ use crate::sandbox::{
         Repository,
         index::{Index, MAX_INDEX_BYTES},
     },
-    paths::without_dots,
+    paths::{read_text, without_dots},
     plan::{FilteredFolder, Plan},
     stamp::FileId,
 };
@@ -66,7 +66,11 @@ impl Files {
         Ok(Self {
             users: Dir::open(&folder.root)?,
             own: Dir::open(&folder.own)?,
-            names: Names::new(&folder.root, plan.git.checkouts().into_iter().map(|checkout| checkout.repository)),
+            names: Names::new(
+                &folder.root,
+                plan.git.checkouts().into_iter().map(|checkout| checkout.repository),
+                &plan.settings.read_paths,
+            ),
             locks: Locks::default(),
             submodules: GuardedSubmodules::new(&plan.git.submodules),
             plan: Arc::clone(plan),
@@ -134,7 +138,9 @@ impl Files {
         let mut flags = flags & (OFlags::ACCMODE | OFlags::APPEND | OFlags::EXCL) | OFlags::NONBLOCK;
         let writes = mode.is_some() || flags & OFlags::ACCMODE != OFlags::RDONLY;
         match place.rule {
-            Rule::UsersIfThere | Rule::Checked(..) | Rule::FixedFolder if writes => return refuse(Errno::ROFS),
+            Rule::UsersIfThere | Rule::Checked(..) | Rule::FixedFolder | Rule::Rebase if writes => {
+                return refuse(Errno::ROFS);
+            }
             Rule::Lock(..) if mode.is_some() => flags = (flags - OFlags::ACCMODE) | OFlags::RDWR | OFlags::EXCL,
             _ => {}
         }
@@ -198,9 +204,13 @@ impl Files {
     pub fn make_folder(&self, path: &Path, mode: u32) -> io::Result<()> {
         let place = self.place(path);
         match place.rule {
-            Rule::Own | Rule::Shared | Rule::FixedFolder => {
+            Rule::Own | Rule::Shared | Rule::FixedFolder | Rule::Rebase => {
                 let (folder, name) = self.parent(place)?;
-                fs::DirBuilder::new().mode(safe_mode(mode, true)).create(folder.entry(name))
+                fs::DirBuilder::new().mode(safe_mode(mode, true)).create(folder.entry(name))?;
+                // The steps of an earlier rebase are still here if the user aborted it.
+                let earlier = self.own.below(split(path)?.0).ok().filter(|_| place.rule == Rule::Rebase);
+                earlier.into_iter().for_each(|above| drop(fs::remove_dir_all(above.entry(name))));
+                Ok(())
             }
             Rule::UsersIfThere => refuse(Errno::EXIST),
             Rule::SharedFile | Rule::Checked(..) | Rule::Lock(..) => refuse(Errno::PERM),
@@ -226,7 +236,7 @@ impl Files {
     /// Gives the lock file's id, if it is one.
     fn check_removable(&mut self, place: Place) -> io::Result<Option<FileId>> {
         match place.rule {
-            Rule::Own | Rule::Shared | Rule::SharedFile => Ok(None),
+            Rule::Own | Rule::Shared | Rule::SharedFile | Rule::Rebase => Ok(None),
             Rule::UsersIfThere | Rule::Checked(..) | Rule::FixedFolder => refuse(Errno::ROFS),
             Rule::Lock(..) => {
                 let id = FileId::new(&self.metadata(place.path)?);
@@ -258,6 +268,7 @@ impl Files {
                 self.locks.remove(id);
                 return self.users.remove(from.path);
             }
+            _ if self.is_log_of_branch_in_use(from.path) => return refuse(Errno::BUSY),
             _ if is_shared(from) && is_shared(to) && self.metadata(from.path)?.is_file() => None,
             _ => return refuse(Errno::XDEV),
         };
@@ -265,6 +276,22 @@ impl Files {
         rustix::fs::renameat_with(CWD, from_folder.entry(from_name), CWD, to_folder.entry(to_name), flags)?;
         ended_lock.into_iter().for_each(|id| self.locks.remove(id));
         Ok(())
+    }
+
+    /// `git branch -m` begins by moving the branch's log. It could not then point another worktree of the user's at the new
+    /// name, and would leave that one on no commit.
+    fn is_log_of_branch_in_use(&self, path: &Path) -> bool {
+        self.names.worktrees.iter().any(|(repository, _, common)| {
+            let branch =
+                path.strip_prefix(common.join("logs")).ok().filter(|it| it.extension() != Some("lock".as_ref()));
+            let Some(head) = branch.map(|branch| format!("ref: {}\n", branch.display())) else { return false };
+            let is_in_use = |git_dir: &PathBuf| self.names.worktrees.iter().any(|(own, ..)| own.git_dir == *git_dir);
+            let mut others = repository.worktree_dirs().chain([repository.common.clone()]).filter(|it| !is_in_use(it));
+            others.any(|git_dir| {
+                read_text(&git_dir.join("HEAD")).as_ref() == Some(&head)
+                    && (git_dir != repository.common || git_dir.ends_with(".git"))
+            })
+        })
     }
 
     /// None while the lock file is not yet a whole file of its kind.

@@ -58,7 +58,15 @@ impl Change<'_> {
         let is_writable = |entry: &Entry| self.mounts.is_writable(&path(entry));
         let exists = |entry: &Entry| path(entry).symlink_metadata().is_ok();
 
+        // Only the agent's own settings would say that the checkout is sparse, so the user's git would never restore these.
+        let mut hidden: Vec<&Entry> = new.entries.iter().filter(|entry| entry.is_skipped).collect();
+        if self.repository.git_dir.join("info/sparse-checkout").exists() {
+            hidden.clear();
+        }
+        hidden.retain(|entry| !exists(entry) && !old.find(&entry.name).is_some_and(|had| had.is_skipped));
+
         let mut is_half_done = removed.iter().any(|it| it.kind == Kind::File && !is_writable(it) && exists(it));
+        is_half_done |= !hidden.is_empty();
         let had_submodules: BTreeSet<PathBuf> = old.submodules(self.repository).into_iter().collect();
         for entry in &added {
             let path = path(entry);
@@ -84,7 +92,7 @@ impl Change<'_> {
             (entry.was_seen || entry.stage > 0) && modified.is_ok_and(|modified| modified >= self.began)
         };
         let deleted = removed.into_iter().filter(|entry| !exists(entry) && !entry.is_skipped);
-        let changed = added.into_iter().filter(was_written).chain(deleted);
+        let changed = added.into_iter().filter(was_written).chain(deleted).chain(hidden);
         Verdict::Undo(changed.filter(|entry| entry.kind == Kind::File && is_writable(entry)).map(Entry::path).collect())
     }
 }

@@ -5,7 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::sandbox::git::Repository;
+use crate::sandbox::{
+    git::{Repository, submodule_dirs},
+    paths::real_path,
+};
 
 /// The data of a repository, in its shared git folder.
 const COMMON_FOLDERS: &[&str] = &["refs", "logs", "reftable", "lfs", "rr-cache"];
@@ -17,7 +20,11 @@ const WORKTREE_FILES: &[&str] = &[
     "ORIG_HEAD", "FETCH_HEAD", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "BISECT_HEAD", "AUTO_MERGE",
     "COMMIT_EDITMSG", "MERGE_MSG", "MERGE_MODE", "MERGE_RR", "MERGE_AUTOSTASH", "SQUASH_MSG",
 ];
-/// What git must see of the user's, and an agent must not change. The steps of a rebase can run commands.
+/// Of a rebase, what the user's git needs to see it and to abort it. Its steps can run commands, and are not shared.
+const REBASE_FOLDERS: &[&str] = &["rebase-merge", "rebase-apply"];
+const REBASE_FILES: &[&str] =
+    &["head-name", "onto", "orig-head", "autostash", "rebasing", "applying", "next", "last", "abort-safety"];
+/// What git must see of the user's, and an agent must not change.
 #[rustfmt::skip]
 const READ_ONLY: &[&str] = &[
     "worktrees", "modules", "commondir", "gitdir", "locked", "rebase-merge", "rebase-apply", "sequencer", "HEAD", "index",
@@ -31,6 +38,8 @@ pub(super) enum Rule {
     Shared,
     /// The user's, as a regular file.
     SharedFile,
+    /// The user's folder for a rebase in progress, in which the sandbox has files of its own too.
+    Rebase,
     /// The user's file, which only a checked lock file replaces. The number is the worktree's place in [`Names`].
     Checked(Checked, usize),
     /// A lock file for one, or for such a lock file.
@@ -49,15 +58,27 @@ pub(super) enum Checked {
 pub(super) struct Names {
     /// The worktrees that the sandbox works in, each with its git folder and its shared one, from the filter's root.
     pub worktrees: Vec<(Repository, PathBuf, PathBuf)>,
+    /// The git folders of submodules that the user has not checked out. The sandbox clones its own in their place.
+    unused: Vec<PathBuf>,
+    /// What the user has given with `readPaths`, such as a filter's key.
+    passed: Vec<PathBuf>,
 }
 
 impl Names {
-    pub fn new(root: &Path, repositories: impl Iterator<Item = Repository>) -> Self {
+    pub fn new(root: &Path, repositories: impl Iterator<Item = Repository>, read_paths: &[String]) -> Self {
         let within = |repository: Repository| {
             let [git_dir, common] = [&repository.git_dir, &repository.common].map(|it| it.strip_prefix(root).ok());
             Some((repository.clone(), git_dir?.into(), common?.into()))
         };
-        Self { worktrees: repositories.filter_map(within).collect() }
+        let worktrees: Vec<_> = repositories.filter_map(within).collect();
+        let relative = |path: PathBuf| path.strip_prefix(root).ok().map(PathBuf::from);
+        let modules =
+            worktrees.iter().flat_map(|(repository, ..)| submodule_dirs(&repository.git_dir)).filter_map(relative);
+        let unused = modules.filter(|module| worktrees.iter().all(|(_, git_dir, _)| git_dir != module)).collect();
+        let passed = read_paths.iter().filter_map(|path| relative(real_path(path.as_ref())));
+        // The sandbox's own copy of the settings then has their secrets.
+        let passed = passed.filter(|path| path.file_name().is_some_and(|name| name != "config")).collect();
+        Self { worktrees, unused, passed }
     }
 
     pub fn rule(&self, path: &Path) -> Rule {
@@ -72,6 +93,10 @@ impl Names {
         let of_worktree = worktree.and_then(|place| in_worktree(&parts, place));
         of_worktree.or_else(|| is_common.then(|| in_common(&parts)).flatten()).unwrap_or(match parts[..] {
             [] => Rule::UsersIfThere,
+            _ if self.unused.iter().any(|unused| path.starts_with(unused)) => Rule::Own,
+            _ if self.passed.iter().any(|passed| path.starts_with(passed) || passed.starts_with(path)) => {
+                Rule::UsersIfThere
+            }
             [first, ..] if READ_ONLY.contains(&first) || first.starts_with("sharedindex.") => Rule::UsersIfThere,
             _ => Rule::Own,
         })
@@ -82,6 +107,8 @@ fn in_worktree(parts: &[&str], place: usize) -> Option<Rule> {
     match *parts {
         ["info", name] if is_or_replaces(name, &["sparse-checkout"]) => Some(Rule::SharedFile),
         [name] if is_or_replaces(name, WORKTREE_FILES) => Some(Rule::SharedFile),
+        [folder] if REBASE_FOLDERS.contains(&folder) => Some(Rule::Rebase),
+        [folder, name] if REBASE_FOLDERS.contains(&folder) && REBASE_FILES.contains(&name) => Some(Rule::SharedFile),
         [first, ..] if WORKTREE_FOLDERS.contains(&first) => Some(folder_rule(parts)),
         [name] => {
             let file = name.trim_end_matches(".lock");
