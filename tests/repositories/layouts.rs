@@ -125,7 +125,7 @@ fn a_partial_clone() {
 fn a_sparse_checkout() {
     compare(
         &cloned("", "git sparse-checkout set --sparse-index src; git config advice.sparseIndexExpanded false"),
-        "ls; git sparse-checkout list",
+        "ls; git sparse-checkout add docs; ls; git sparse-checkout set src; git sparse-checkout list",
     );
 }
 

@@ -126,6 +126,6 @@ fn an_agent_checks_out_its_own_copy_of_a_submodule_that_the_user_has_not() {
     );
     user.s.patch("/projects/app", json!({"readPaths": [user.home.join("library")]}));
     let files = user.files();
-    assert_eq!(user.inside("git submodule -q update --init; cat library/docs/d"), "one");
+    assert_eq!(user.inside("git submodule -q update --init 2>/dev/null; cat library/docs/d"), "one");
     assert_same_files(&user.files(), &files);
 }

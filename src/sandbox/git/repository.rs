@@ -58,9 +58,11 @@ impl Repository {
         dunce::canonicalize(self.git_dir.join(self.layout_setting("worktree")?)).ok()
     }
 
-    /// One of the settings that git writes itself, and takes only from the repository's own file.
+    /// One of the settings that git writes itself, and takes only from the repository's own files.
     fn layout_setting(&self, key: &str) -> Option<String> {
-        let text = read_text(&self.common.join("config"))?;
+        let text = [self.common.join("config"), self.git_dir.join("config.worktree")]
+            .map(|file| read_text(&file).unwrap_or_default())
+            .join("\n");
         let pairs = text.lines().filter_map(|line| line.split_once('='));
         let (_, value) = pairs.rev().find(|(name, _)| name.trim().eq_ignore_ascii_case(key))?;
         Some(value.trim().trim_matches('"').into())
@@ -69,6 +71,10 @@ impl Repository {
     /// Whether `top` has no files of its own, as in the layout with a `.bare` folder.
     pub fn is_bare(&self) -> bool {
         self.git_dir == self.common && self.layout_setting("bare").is_some_and(|value| value == "true")
+    }
+
+    pub fn is_sparse(&self) -> bool {
+        self.layout_setting("sparsecheckout").is_some_and(|value| value == "true")
     }
 
     /// The length of an object's id.

@@ -141,6 +141,9 @@ impl Files {
             Rule::UsersIfThere | Rule::Checked(..) | Rule::FixedFolder | Rule::Rebase if writes => {
                 return refuse(Errno::ROFS);
             }
+            Rule::SparsePatterns(worktree) if writes && !self.names.worktrees[worktree].0.is_sparse() => {
+                return refuse(Errno::ROFS);
+            }
             Rule::Lock(..) if mode.is_some() => flags = (flags - OFlags::ACCMODE) | OFlags::RDWR | OFlags::EXCL,
             _ => {}
         }
@@ -213,7 +216,7 @@ impl Files {
                 Ok(())
             }
             Rule::UsersIfThere => refuse(Errno::EXIST),
-            Rule::SharedFile | Rule::Checked(..) | Rule::Lock(..) => refuse(Errno::PERM),
+            Rule::SharedFile | Rule::SparsePatterns(_) | Rule::Checked(..) | Rule::Lock(..) => refuse(Errno::PERM),
         }
     }
 
@@ -236,7 +239,7 @@ impl Files {
     /// Gives the lock file's id, if it is one.
     fn check_removable(&mut self, place: Place) -> io::Result<Option<FileId>> {
         match place.rule {
-            Rule::Own | Rule::Shared | Rule::SharedFile | Rule::Rebase => Ok(None),
+            Rule::Own | Rule::Shared | Rule::SharedFile | Rule::SparsePatterns(_) | Rule::Rebase => Ok(None),
             Rule::UsersIfThere | Rule::Checked(..) | Rule::FixedFolder => refuse(Errno::ROFS),
             Rule::Lock(..) => {
                 let id = FileId::new(&self.metadata(place.path)?);
@@ -249,7 +252,7 @@ impl Files {
         let flags = if only_if_new { RenameFlags::NOREPLACE } else { RenameFlags::empty() };
         let (from, to) = (self.place(from), self.place(to));
         let lock = self.check_removable(from)?;
-        let is_shared = |place: Place| matches!(place.rule, Rule::Shared | Rule::SharedFile);
+        let is_shared = |place: Place| matches!(place.rule, Rule::Shared | Rule::SharedFile | Rule::SparsePatterns(_));
         let ended_lock = match (from.rule, to.rule, lock) {
             (Rule::Own, Rule::Own, _) => None,
             (Rule::Lock(checked, worktree), Rule::Checked(..), Some(id))

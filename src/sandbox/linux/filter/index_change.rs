@@ -60,7 +60,7 @@ impl Change<'_> {
 
         // Only the agent's own settings would say that the checkout is sparse, so the user's git would never restore these.
         let mut hidden: Vec<&Entry> = new.entries.iter().filter(|entry| entry.is_skipped).collect();
-        if self.repository.git_dir.join("info/sparse-checkout").exists() {
+        if self.repository.is_sparse() {
             hidden.clear();
         }
         hidden.retain(|entry| !exists(entry) && !old.find(&entry.name).is_some_and(|had| had.is_skipped));

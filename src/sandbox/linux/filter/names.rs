@@ -38,6 +38,8 @@ pub(super) enum Rule {
     Shared,
     /// The user's, as a regular file.
     SharedFile,
+    /// As `SharedFile`, but opened for writing only while that worktree is sparse.
+    SparsePatterns(usize),
     /// The user's folder for a rebase in progress, in which the sandbox has files of its own too.
     Rebase,
     /// The user's file, which only a checked lock file replaces. The number is the worktree's place in [`Names`].
@@ -105,7 +107,7 @@ impl Names {
 
 fn in_worktree(parts: &[&str], place: usize) -> Option<Rule> {
     match *parts {
-        ["info", name] if is_or_replaces(name, &["sparse-checkout"]) => Some(Rule::SharedFile),
+        ["info", name] if is_or_replaces(name, &["sparse-checkout"]) => Some(Rule::SparsePatterns(place)),
         [name] if is_or_replaces(name, WORKTREE_FILES) => Some(Rule::SharedFile),
         [folder] if REBASE_FOLDERS.contains(&folder) => Some(Rule::Rebase),
         [folder, name] if REBASE_FOLDERS.contains(&folder) && REBASE_FILES.contains(&name) => Some(Rule::SharedFile),
