@@ -30,8 +30,10 @@ impl User {
     /// Drops what is past its time, and signs the log.
     pub async fn drop_stale(&self) -> Result<()> {
         self.delete_retired_secrets()?;
-        while self.write(index::drop_expired).await? {}
-        while self.write(retry::drop_old).await? {}
+        if !self.read(retention::has_clock_leapt)? {
+            while self.write(index::drop_expired).await? {}
+            while self.write(retry::drop_old).await? {}
+        }
         while self.write(retention::prune).await? {}
         self.write(|tx| checkpoints::store(tx, 1)).await
     }

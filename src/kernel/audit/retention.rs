@@ -36,6 +36,15 @@ fn is_older(tx: ReadTx, time: Timestamp, days: usize) -> Result<bool> {
     Ok(between.nth(days).transpose()?.is_some())
 }
 
+/// Whether today is the first day after a gap that may be a wrong date. Nothing is dropped for its age on such a day.
+pub(crate) fn has_clock_leapt(tx: ReadTx) -> Result<bool> {
+    const LONGEST_BELIEVED_DAYS: u64 = 60;
+    let today = day(tx.now);
+    let ran_since =
+        |first: u64| tx.db.range(&DAYS_RUN, Bound::Included(&first), Bound::Excluded(&today)).next().transpose();
+    Ok(ran_since(0)?.is_some() && ran_since(today.saturating_sub(LONGEST_BELIEVED_DAYS))?.is_none())
+}
+
 /// The oldest block, if all of it is past its time and the chain goes on after it.
 fn due(tx: ReadTx) -> Result<Option<Block>> {
     let days = tx.context.config.audit.keep_days as usize;

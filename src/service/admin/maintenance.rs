@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::kernel::{Result, User};
+use crate::kernel::{Result, User, audit::retention};
 
 const CLEAN_UP_EVERY: Duration = Duration::from_secs(600);
 
@@ -21,7 +21,9 @@ impl User {
 
     pub async fn clean_up(&self) -> Result<()> {
         while self.change(super::threads::purge_deleted).await? {}
-        self.archive_idle_workers().await?;
+        if !self.read(retention::has_clock_leapt)? {
+            self.archive_idle_workers().await?;
+        }
         self.drop_stale().await
     }
 }

@@ -36,5 +36,6 @@ async fn a_started_thread_starts_none_and_is_archived_after_an_idle_week() {
     };
     assert!(!archived_after(8).await, "it was still at work");
     rig.call(&planner, "handoff_cancel", started.clone(), None).await.unwrap();
+    assert!(!archived_after(730).await && !archived_after(-730).await, "the clock was wrong for one start");
     assert_eq!((archived_after(6).await, archived_after(1).await), (false, true));
 }

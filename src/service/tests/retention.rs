@@ -36,8 +36,11 @@ async fn a_retry_key_is_kept_for_thirty_days() {
     rig.thread("aide", "hq").await;
     let arguments = json!({"threadId": "aide", "message": "task", "clientRequestId": "the-key"});
     let first = rig.call(&planner, "send", arguments.clone(), None).await.unwrap();
-    rig.pass(30 * 24 * 3600);
-    rig.service.clean_up().await.unwrap();
+    // A clock that is two years fast for one start ages nothing.
+    for days in [0, 730, -730, 30] {
+        rig.pass(days * 24 * 3600);
+        rig.service.clean_up().await.unwrap();
+    }
     assert_eq!(rig.call(&planner, "send", arguments.clone(), None).await.unwrap(), first);
     assert_eq!(holding(&rig, "the-key"), ["retries", "retry_ages"]);
 
