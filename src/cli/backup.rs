@@ -112,7 +112,7 @@ async fn back_up(context: &Context, path: &Path) -> Result<()> {
     sync_folder(parent).with_context(unwritable)?;
     let sentence = format!(
         "Backed up {} to {}.\nIt holds every message and the secret keys: keep it where no agent can read it.\n\
-         It leaves out {}, which holds the agents' conversations and worktrees.",
+         It leaves out {}, which holds the agents' conversations and workspaces.",
         backup.environment_id,
         path.display(),
         Folders::new(context.folder.path()).root().display()

@@ -50,7 +50,7 @@ pub(crate) struct Receipt {
     pub last_seen_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grant_id: Option<GrantId>,
-    /// Given for a thread that was started: the branch of its worktree, or null if it has none.
+    /// Given for a thread that was started: the branch of its workspace, or null if it has none.
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "input::nullable")]
     pub branch: Option<Option<String>>,
 }
