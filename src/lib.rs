@@ -12,8 +12,6 @@ pub mod grant;
 pub mod model;
 
 #[cfg(feature = "server")]
-mod agent;
-#[cfg(feature = "server")]
 mod cli;
 #[cfg(feature = "server")]
 mod http;
@@ -21,6 +19,8 @@ mod http;
 mod kernel;
 #[cfg(feature = "server")]
 mod link;
+#[cfg(feature = "server")]
+mod managed;
 #[cfg(feature = "server")]
 mod review;
 #[cfg(feature = "server")]

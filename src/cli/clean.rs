@@ -10,7 +10,7 @@ use super::{
     output::{self, Output},
 };
 use crate::{
-    agent::{Branch, Job, Removal, Site, clean_branches},
+    managed::{Branch, Job, Removal, Site, clean_branches},
     model::{ProjectId, ThreadId, text::one_line},
     service::admin::threads::ThreadView,
 };

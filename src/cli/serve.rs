@@ -176,7 +176,7 @@ impl Running {
         self.tasks.spawn(links.keep_in_touch());
         self.tasks.spawn(t3.run());
         self.tasks.spawn(service.clone().run_maintenance());
-        self.tasks.spawn(agent::run(Arc::clone(service), service.server(), self.url.clone()));
+        self.tasks.spawn(managed::run(Arc::clone(service), service.server(), self.url.clone()));
         Ok(())
     }
 

@@ -17,7 +17,7 @@ const LAYERS: &[&[&str]] = &[
     &["grant", "sandbox"],
     &["kernel"],
     &["service"],
-    &["agent", "link", "review", "t3"],
+    &["link", "managed", "review", "t3"],
     &["http"],
     &["cli"],
 ];

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    agent,
     cli::{
         Context, Exit,
         client::Client,
@@ -23,6 +22,7 @@ use crate::{
         links::view::LinkView,
         store::{Folder, KeyFile},
     },
+    managed,
     model::{Direction, Project, ProjectId, string_enum, text::one_line},
     sandbox::{Access, Folders, Host, git::leftovers::Leftovers},
     service::{
@@ -257,7 +257,7 @@ impl Report {
             (Some(program), Some(profile)) => {
                 let sandbox = confines.then(sandbox).transpose().map_err(|error| error.to_string())?;
                 let trial =
-                    agent::trial(&profile, Path::new(program), scratch.folder.path(), sandbox, config, folder.path());
+                    managed::trial(&profile, Path::new(program), scratch.folder.path(), sandbox, config, folder.path());
                 trial.await.map(|()| format!("{program} starts and opens a conversation"))
             }
             (Some(_), None) => Err("hallpass.toml has changed. Restart the server.".into()),

@@ -9,7 +9,6 @@ use anyhow::{Context as _, Result, bail};
 
 use super::joined::{modes, presence, terminal::Terminal};
 use crate::{
-    agent::{TOKEN_VARIABLE, URL_VARIABLE, agent_command},
     cli::{
         Context,
         client::{self, Client},
@@ -18,6 +17,7 @@ use crate::{
     },
     http::api::agents::{Joined, Joining},
     kernel::Code,
+    managed::{TOKEN_VARIABLE, URL_VARIABLE, agent_command},
     model::{Project, ProjectId, RuntimeMode, ThreadId},
     sandbox::{Folders, Sandbox},
     service::{

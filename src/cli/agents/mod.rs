@@ -16,7 +16,7 @@ use anyhow::Result;
 
 use self::joined::hook;
 use super::Context;
-use crate::agent::Tree;
+use crate::managed::Tree;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

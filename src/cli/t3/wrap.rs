@@ -10,8 +10,8 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::status;
 use crate::{
-    agent::{SERVER_NAME, TOKEN_VARIABLE},
     cli::{client::Client, confined::Projects, context::Context},
+    managed::{SERVER_NAME, TOKEN_VARIABLE},
     model::{Project, ProjectId, Timestamp, random_suffix},
     sandbox::{Access, Host},
     t3::{

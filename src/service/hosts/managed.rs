@@ -1,4 +1,4 @@
-//! What is stored about the agents that hallpass runs. The processes are in `agent/`.
+//! What is stored about the agents that hallpass runs. The processes are in `managed/`.
 
 use std::path::PathBuf;
 

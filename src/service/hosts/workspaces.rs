@@ -1,4 +1,4 @@
-//! What is stored about started threads' workspaces. `agent/` makes and removes them.
+//! What is stored about started threads' workspaces. `managed/` makes and removes them.
 
 use crate::{
     kernel::{ReadTx, Result, Server, WriteTx, store::Table},

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::modes::gemini_home;
-use crate::{agent::SERVER_NAME, kernel::store::Folder};
+use crate::{kernel::store::Folder, managed::SERVER_NAME};
 
 /// Gemini CLI fills in no variable whose name looks secret, unless it has this prefix.
 pub(super) const TOKEN_VARIABLE: &str = "GEMINI_CLI_HALLPASS_TOKEN";

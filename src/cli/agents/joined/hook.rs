@@ -15,13 +15,13 @@ use super::{
     wake::Watcher,
 };
 use crate::{
-    agent::TOKEN_VARIABLE,
     cli::{
         Exit,
         agents::tools::{TokenEnded, Tools},
         output,
     },
     kernel::context::agent_config::BuiltIn,
+    managed::TOKEN_VARIABLE,
     model::{Modes, random_suffix},
 };
 
@@ -61,7 +61,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let token = std::env::var(TOKEN_VARIABLE).context("this command is for agents that `hallpass join` started")?;
     let tools = Tools::new(&args.url, &token)?;
     let event: Event =
-        serde_json::from_str(&crate::agent::replace_lone_surrogates(&std::io::read_to_string(std::io::stdin())?))?;
+        serde_json::from_str(&crate::managed::replace_lone_surrogates(&std::io::read_to_string(std::io::stdin())?))?;
     if event.is_irrelevant() {
         return Ok(());
     }

@@ -12,8 +12,8 @@ use super::{
     modes,
 };
 use crate::{
-    agent::{SERVER_NAME, TOKEN_VARIABLE, configure_opencode},
     kernel::context::agent_config::BuiltIn,
+    managed::{SERVER_NAME, TOKEN_VARIABLE, configure_opencode},
 };
 
 pub(crate) struct Terminal<'a> {

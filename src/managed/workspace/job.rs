@@ -9,7 +9,7 @@ use tokio::{
 };
 
 use crate::{
-    agent::process::Process,
+    managed::process::Process,
     model::{Project, ThreadId},
     sandbox::{
         Access, ClonedRepository, Host, Workspace,

@@ -7,8 +7,8 @@ use super::{
     job::{Job, Site},
 };
 use crate::{
-    agent::{recorder::Recorder, runner::Runner},
     kernel,
+    managed::{recorder::Recorder, runner::Runner},
     model::{FailureKind, ProjectId, Thread, ThreadId},
     service::hosts::{failures::Failure, workspaces},
 };

@@ -6,7 +6,7 @@ use anyhow::Context;
 
 use super::job::NO_REPOSITORY;
 use crate::{
-    agent::runner::Runner,
+    managed::runner::Runner,
     model::{Project, Thread},
 };
 
