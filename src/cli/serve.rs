@@ -12,12 +12,13 @@ use tracing::level_filters::LevelFilter;
 
 use super::{Context, console, data_folder, logging, output};
 use crate::{
-    agent, http,
+    http,
     kernel::{
         Service, Settings, User,
         store::{Folder, OpenError, ServerInfo},
     },
     link::{Links, tls},
+    managed,
     model::Timestamp,
     t3::Connector,
 };
