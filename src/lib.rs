@@ -12,6 +12,8 @@ pub mod grant;
 pub mod model;
 
 #[cfg(feature = "server")]
+mod agents;
+#[cfg(feature = "server")]
 mod cli;
 #[cfg(feature = "server")]
 mod http;

@@ -20,6 +20,7 @@ use super::{
     serve,
 };
 use crate::{
+    agents::{Account, BuiltIn},
     kernel::store::{Backup, sync_folder},
     model::{Project, Timestamp},
     sandbox::{Folders, Host, paths},
@@ -53,8 +54,10 @@ async fn refuse_if_agents_can_read(context: &Context, folder: &Path) -> Result<(
     if let Some(project) = projects.iter().find(|project| project.path.as_ref().is_some_and(contains)) {
         bail!("{} is in the folder of the project {}, whose agents can read it; {next}", folder.display(), project.id);
     }
+    let files = BuiltIn::ALL.iter().map(|agent| agent.files(&Account::current()));
+    let settings = files.flat_map(|files| files.others).map(|place| place.outside);
     // Without a host there is no sandbox either.
-    let is_shared = Host::new(context.folder.path(), &projects, "").is_ok_and(|host| host.can_see(&folder));
+    let is_shared = Host::new(context.folder.path(), &projects, "").is_ok_and(|host| host.can_see(&folder, settings));
     ensure!(!is_shared, "agents can read {} from their sandbox; {next}", folder.display());
     Ok(())
 }

@@ -124,7 +124,17 @@ impl Client {
     }
 
     pub async fn list_where<T: DeserializeOwned>(&self, path: &str, filter: &impl Serialize) -> Result<Vec<T>> {
-        let (mut items, mut cursor) = (Vec::new(), None);
+        self.list_after(path, filter, None).await
+    }
+
+    /// The items of a paged list from `cursor` on.
+    pub async fn list_after<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        filter: &impl Serialize,
+        mut cursor: Option<String>,
+    ) -> Result<Vec<T>> {
+        let mut items = Vec::new();
         loop {
             let page: Page<T> =
                 self.fetch(self.request(Method::GET, path).query(filter).query(&[("cursor", cursor)])).await?;

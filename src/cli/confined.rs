@@ -61,9 +61,8 @@ pub(super) async fn thread_with_workspace(api: &Client, name: &str) -> Result<Th
 }
 
 /// Confines a joined agent, which starts in this folder or, if the sandbox lacks that, in the project's.
-pub(super) fn confine_here(mut sandbox: Sandbox, mut command: Command) -> Result<Command> {
+pub(super) fn confine_here(sandbox: Sandbox, mut command: Command) -> Result<Command> {
     let here = std::env::current_dir()?;
-    sandbox.own_settings = true;
     if sandbox.holds(&here) {
         command.current_dir(here);
     } else {

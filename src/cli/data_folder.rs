@@ -1,6 +1,6 @@
-//! Problems of the data folder that `serve` and `doctor` both report.
+//! Where the data folder is by default, and its problems that `serve` and `doctor` both report.
 
-use std::{fs, io::Write};
+use std::{fs, io::Write, path::PathBuf};
 
 use crate::{kernel::store::Folder, model::text::one_line};
 
@@ -12,6 +12,7 @@ const OWN_FILES: &[&str] = &[
     "hallpass.toml",
     "joined",
     "keys",
+    "options.json",
     "profiles",
     "server.json",
     "server.log",
@@ -21,6 +22,10 @@ const OWN_FILES: &[&str] = &[
 /// The start of the name of a file that hallpass is still writing.
 const TEMPORARY: &str = ".tmp";
 const PROBE_BYTES: usize = 1 << 20;
+
+pub(super) fn default() -> Option<PathBuf> {
+    Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("hallpass"))
+}
 
 /// Names the files that hallpass does not read. One of them may be a misnamed `hallpass.toml`.
 pub(super) fn foreign_files(folder: &Folder) -> Option<String> {

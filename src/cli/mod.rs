@@ -30,6 +30,7 @@ mod status;
 mod t3;
 mod thread;
 mod time;
+mod timeline;
 mod trace;
 mod verifier;
 
@@ -119,8 +120,7 @@ enum Command {
 }
 
 async fn run(cli: Cli) -> Result<()> {
-    let default = || Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("hallpass"));
-    let folder = cli.data_dir.or_else(default).context("there is no home folder; give --data-dir")?;
+    let folder = cli.data_dir.or_else(data_folder::default).context("there is no home folder; give --data-dir")?;
     let context = &Context { folder: Folder::new(std::path::absolute(folder)?), out: Output { json: cli.json } };
     match cli.command {
         Command::Serve(options) => serve::run(context, options).await,

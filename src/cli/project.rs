@@ -15,7 +15,8 @@ use super::{
     output::{self, Fields, cell},
 };
 use crate::{
-    kernel::{Code, context::agent_config::BuiltIn},
+    agents::BuiltIn,
+    kernel::Code,
     model::{Project, ProjectId, SandboxSettings},
     service::admin::projects::{NewProject, ProjectChange},
 };

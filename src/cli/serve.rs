@@ -63,6 +63,20 @@ impl Options {
         }
     }
 
+    /// As arguments of `serve`, with the address at which it listens, so that joined agents find it after a restart.
+    fn words(&self, listen: SocketAddr) -> Vec<String> {
+        let mut words = vec![
+            format!("--listen={listen}"),
+            format!("--loop-limit={}", self.loop_limit),
+            format!("--rate-limit={}", self.rate_limit),
+            format!("--log={}", self.log),
+        ];
+        words.extend(self.link_listen.map(|address| format!("--link-listen={address}")));
+        words.extend(self.allow_plain_http.then(|| "--allow-plain-http".into()));
+        words.extend(self.link_plain_http.then(|| "--link-plain-http".into()));
+        words
+    }
+
     fn check(&self) -> Result<()> {
         let may_be_plain = |address: SocketAddr| address.ip().is_loopback() || self.allow_plain_http;
         ensure!(
@@ -108,8 +122,14 @@ pub(super) async fn start(folder: Folder, options: &Options) -> Result<Running> 
 
     let settings =
         Settings { loop_limit: options.loop_limit, rate_limit: options.rate_limit, clock: Arc::new(Timestamp::now) };
-    let url = local_url(listener.local_addr()?);
+    let address = listener.local_addr()?;
+    let url = local_url(address);
     let mut running = Running { service: Service::open(folder, settings)?, url, tasks: JoinSet::new() };
+    if let Err(error) =
+        Folder::write(&running.service.folder.last_options(), &serde_json::to_vec(&options.words(address))?)
+    {
+        tracing::warn!(%error, "the options could not be saved for `hallpass restart`");
+    }
     match running.serve(listener, link_listener, options.link_plain_http).await {
         Ok(()) => Ok(running),
         Err(error) => {

@@ -8,11 +8,12 @@ use super::{
     client::{self, Client},
     describe::Names,
     output::{self, Fields, Output, cell, time_cell},
+    timeline,
 };
 use crate::{
     http::api::{common::Stop, threads::ThreadToken},
-    kernel::{Code, mailbox::timeline::ItemView},
-    model::{InteractionMode, RuntimeMode, ThreadId, text::one_line},
+    kernel::Code,
+    model::{InteractionMode, RuntimeMode, ThreadId},
     service::{
         admin::{
             queue::{QueueEffect, Said, UserMessage},
@@ -33,6 +34,9 @@ pub(super) struct Settings {
     /// The agent that hallpass runs for it, such as claude. Without one, you start the agent
     #[arg(long)]
     agent: Option<String>,
+    /// One of that agent's models, by its own name for it. With '' the agent's settings decide
+    #[arg(long)]
+    model: Option<String>,
 }
 
 #[derive(clap::Subcommand)]
@@ -67,7 +71,7 @@ pub(super) enum Command {
         /// The thread's id or title, or PROJECT/TITLE
         thread: String,
     },
-    /// Change a thread's title, modes or agent
+    /// Change a thread's title, modes, agent or model
     Edit {
         /// The thread's id or title, or PROJECT/TITLE
         thread: String,
@@ -129,6 +133,9 @@ pub(super) enum Command {
     Timeline {
         /// The thread's id or title, or PROJECT/TITLE
         thread: String,
+        /// Go on printing what it says and does, until Ctrl-C
+        #[arg(long, short)]
+        follow: bool,
     },
     /// Stop the active run
     #[command(alias = "stop")]
@@ -199,9 +206,11 @@ fn show(out: Output, thread: &ThreadView) -> Result<()> {
     );
     fields.extend([
         ("ARCHIVED", cell(&thread.archived)),
+        ("MODEL", cell(&thread.model)),
         ("LAST SEEN", time_cell(thread.last_seen_at)),
         ("LIMITED", cell(&thread.limited)),
         ("WARNINGS", cell(&thread.trust.warnings)),
+        ("LEFT OUT", cell(&thread.trust.left_out.join("; "))),
         ("NEXT STEP", cell(&thread.agent_status.next_step)),
     ]);
     out.show(thread, fields)?;
@@ -236,19 +245,6 @@ async fn warn_of_agent(api: &Client, thread: &ThreadView) -> Result<()> {
     Ok(())
 }
 
-fn print_timeline(items: &[ItemView], names: &Names) -> Result<()> {
-    for item in items {
-        let title = item.title.as_ref().map(|title| format!(": {}", one_line(title))).unwrap_or_default();
-        let why = item.refusal_reason.as_ref().map(|why| format!(": {}", one_line(why))).unwrap_or_default();
-        let status = if item.status == "completed" { String::new() } else { format!(" ({}{why})", item.status) };
-        let (time, author) = (output::local_time(item.updated_at), names.author(&item.provenance));
-        output::print(&format!("[{}] {time}, {author}{status}{title}", item.position))?;
-        // Indented, so that no text can pass for the heading of another item.
-        item.text.lines().try_for_each(|line| output::print(&format!("    {line}")))?;
-    }
-    if items.is_empty() { output::print("The timeline is empty.") } else { Ok(()) }
-}
-
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let (api, out) = (context.client()?, context.out);
     let path = async |name: &str, rest: &str| api.thread(name).await.map(|id| format!("/threads/{id}{rest}"));
@@ -258,9 +254,9 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         out.say(&thread, &format!("The thread {} {what}", thread.id))
     };
     match command {
-        Command::Create { title, project, id, settings: Settings { mode, interaction_mode, agent } } => {
+        Command::Create { title, project, id, settings: Settings { mode, interaction_mode, agent, model } } => {
             let project_id = api.project(&project).await?;
-            let new = NewThread { id, project_id, title, runtime_mode: mode, interaction_mode, agent };
+            let new = NewThread { id, project_id, title, runtime_mode: mode, interaction_mode, agent, model };
             let thread = match new.id {
                 Some(_) => api.post_as("/threads", &new).await?,
                 None => create_titled(&api, new).await?,
@@ -280,9 +276,16 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             out.list(&threads, none, |thread| row(thread, &names, all))
         }
         Command::Show { thread } => show(out, &api.get_as(&path(&thread, "").await?).await?),
-        Command::Edit { thread, title, settings: Settings { mode, interaction_mode, agent }, external } => {
+        Command::Edit { thread, title, settings: Settings { mode, interaction_mode, agent, model }, external } => {
             let agent = if external { Some(None) } else { agent.map(Some) };
-            let change = ThreadChange { title, runtime_mode: mode, interaction_mode, agent, archived: None };
+            let change = ThreadChange {
+                title,
+                runtime_mode: mode,
+                interaction_mode,
+                agent,
+                model: model.map(Some),
+                archived: None,
+            };
             show(out, &api.patch_as(&path(&thread, "").await?, &change).await?)
         }
         Command::Archive { thread } => archive(
@@ -326,13 +329,10 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             api.delete(&path(&thread, &format!("/attachments/{attached}")).await?).await?;
             out.say(&json!({ "id": attached, "detached": true }), &format!("Detached {attached}."))
         }
-        Command::Timeline { thread } => {
-            let items = api.list(&path(&thread, "/timeline").await?).await?;
-            if out.json {
-                return Output::print_json(&output::last_page(&items));
-            }
-            print_timeline(&items, &Names::fetch(&api, out).await?)
+        Command::Timeline { thread, follow: false } => {
+            timeline::print(&api, out, &path(&thread, "/timeline").await?).await
         }
+        Command::Timeline { thread, follow: true } => timeline::follow(context, api.thread(&thread).await?).await,
         Command::Interrupt { thread, cancel_queued } => {
             let stop = Stop { cancel_queued: Some(cancel_queued) };
             let effect: QueueEffect = api.post_as(&path(&thread, "/interrupt").await?, &stop).await?;

@@ -7,8 +7,8 @@ use agent_client_protocol::v1::schema::{
 };
 use serde_json::json;
 
-use super::names::SERVER_NAME;
 use crate::{
+    agents::{BuiltIn, CallFacts, CallUpdate, SERVER_NAME},
     kernel::Code,
     model::{ActionKind, text},
     service::requests::approvals::Action,
@@ -25,6 +25,8 @@ const MORE_PATHS: &str = "(and more)";
 pub(super) struct Call {
     title: String,
     kind: ToolKind,
+    /// The kind that the agent's module gives its tool. It outranks ACP's.
+    known_kind: Option<ActionKind>,
     pub status: ToolCallStatus,
     /// The MCP server whose tool this is, where the agent says so.
     server: Option<String>,
@@ -47,11 +49,11 @@ impl Call {
         let input = fields.raw_input.unwrap_or_default();
         let content = fields.content.unwrap_or_default();
 
-        // Each agent names the server in its own way. All of these are set by the agent's program, not by its model.
-        let server = (meta["is_mcp_tool_call"] == true).then(|| input["server"].as_str().unwrap_or_default());
-        let server = server.or(meta["gemini-cli"]["mcp"]["server_name"].as_str());
-        let server = server.or_else(|| Some(fields.name.as_deref()?.strip_prefix("mcp__")?.rsplit_once("__")?.0));
-        self.server = server.map(str::to_owned).or(self.server.take());
+        let note = first_text(&content).filter(|_| self.status == ToolCallStatus::Pending);
+        let (name, title) = (fields.name.as_deref(), fields.title.as_deref());
+        let facts = read_by_any_agent(&CallUpdate { meta: &meta, name, title, input: &input, note });
+        self.server = facts.server.or(self.server.take());
+        self.known_kind = facts.kind.or(self.known_kind);
 
         if self.is_hallpass_tool() && self.status == ToolCallStatus::Failed {
             let code = refusal_code(&json!([content, fields.raw_output]).to_string());
@@ -59,11 +61,12 @@ impl Call {
         }
         if self.kind() == ActionKind::Execute {
             let stated = input["command"].as_str().map(|command| {
-                (command, input["workdir"].as_str().or(input["cwd"].as_str()).or(self.directory.as_deref()))
+                let directory = input["workdir"].as_str().or(input["cwd"].as_str()).or(self.directory.as_deref());
+                (command.into(), directory.map(Into::into))
             });
-            let titled = || fields.title.as_deref().zip(gemini_directory(&content, self.status));
-            if let Some((command, directory)) = stated.or_else(titled) {
-                (self.command, self.directory) = (Some(command.into()), directory.map(Into::into));
+            if let Some((command, directory)) = stated.or(facts.command) {
+                self.command = Some(command);
+                self.directory = directory;
             }
         }
         let diffs: Vec<&Diff> = content
@@ -74,10 +77,7 @@ impl Call {
         for path in located.chain(diffs.iter().map(|diff| &diff.path)) {
             self.add_path(&path.to_string_lossy());
         }
-        // opencode names where a patch moves a file nowhere else.
-        for moved in input["files"].as_array().into_iter().flatten().filter_map(|file| file["movePath"].as_str()) {
-            self.add_path(moved);
-        }
+        facts.paths.iter().for_each(|path| self.add_path(path));
         if !diffs.is_empty() {
             self.edits = shorten(diffs.into_iter().map(changed_lines).collect());
         }
@@ -105,6 +105,7 @@ impl Call {
     fn kind(&self) -> ActionKind {
         match self.kind {
             _ if self.server.is_some() => ActionKind::Other,
+            _ if let Some(known) = self.known_kind => known,
             ToolKind::Read | ToolKind::Search | ToolKind::Think => ActionKind::Read,
             ToolKind::Edit | ToolKind::Delete | ToolKind::Move => ActionKind::Edit,
             ToolKind::Execute => ActionKind::Execute,
@@ -157,17 +158,19 @@ fn absolute(path: &str, folder: &Path) -> String {
     if unclear { path.into() } else { folder.join(path).to_string_lossy().into_owned() }
 }
 
-/// Gemini CLI gives a pending command as the title, and its folder at the start of the content.
-fn gemini_directory(content: &[ToolCallContent], status: ToolCallStatus) -> Option<Option<&str>> {
-    let (Some(ToolCallContent::Content(first)), ToolCallStatus::Pending) = (content.first(), status) else {
-        return None;
-    };
-    let ContentBlock::Text(note) = &first.content else { return None };
-    match note.text.strip_prefix("[in ") {
-        // A description can follow, and a folder's name can hold a bracket: keep too much rather than too little.
-        Some(rest) => Some(Some(rest.rsplit_once(']').map_or(rest, |(directory, _)| directory))),
-        None => note.text.starts_with("[current working directory ").then_some(None),
-    }
+fn first_text(content: &[ToolCallContent]) -> Option<&str> {
+    let ToolCallContent::Content(first) = content.first()? else { return None };
+    if let ContentBlock::Text(note) = &first.content { Some(&note.text) } else { None }
+}
+
+/// A profile in `hallpass.toml` may start any of them under a name of its own.
+fn read_by_any_agent(update: &CallUpdate) -> CallFacts {
+    BuiltIn::ALL.iter().map(|agent| agent.read_call(update)).fold(CallFacts::default(), |all, more| CallFacts {
+        kind: all.kind.or(more.kind),
+        server: all.server.or(more.server),
+        command: all.command.or(more.command),
+        paths: [all.paths, more.paths].concat(),
+    })
 }
 
 /// The lines from the first that an edit changes to the last, before and after.

@@ -2,7 +2,8 @@
 
 use crate::model::FailureKind;
 
-/// The first kind with a phrase in the error wins.
+/// The first kind with a phrase in the error wins. An error may quote a file's name or a command's output, so no phrase
+/// is a word that those could have by chance.
 #[rustfmt::skip]
 const PHRASES: [(FailureKind, &[&str]); 3] = [
     (FailureKind::Conversation, &[
@@ -10,24 +11,34 @@ const PHRASES: [(FailureKind, &[&str]); 3] = [
         "conversation is too long", "conversation too long", "input token count", "too large to compact",
     ]),
     (FailureKind::UsageLimit, &[
-        "usage limit", "rate limit", "ratelimit", "usagelimit", "limit reached", "hit your", "spend limit", "spending limit",
-        "quota", "credit", "insufficient balance", "billing", "payment required", "too many requests", "exhausted",
-        "overloaded", "capacity", "service unavailable", "connection error", "unable to connect", "econnrefused",
-        "fetch failed", " 402 ", " 429 ", " 503 ", " 529 ",
+        "usage limit", "usagelimitexceeded", "rate limit error", "rate limit exceeded", "rate limited", "ratelimiterror",
+        "limit reached", "hit your", "spend limit", "spending limit", "quota exceeded", "insufficient quota",
+        "your current quota", "your quota", "daily quota", "credit balance", "out of credits", "insufficient credits",
+        "insufficient balance", "billing error", "billing details", "payment required", "too many requests",
+        "resource exhausted", "exhausted your", "overloaded error", "is overloaded", "error overloaded", "at capacity",
+        "no capacity", "service unavailable", "connection error", "unable to connect", "econnrefused", "fetch failed",
+        "status 402", "status 429", "status 503", "status 529",
     ]),
     (FailureKind::LoggedOut, &[
-        "not logged in", "log in", " login ", "sign in", "authentication", "unauthorized", "api key", "token has expired",
-        "token expired", " 401 ",
+        "not logged in", "please log in", "log in again", "please sign in", "sign in again", "run login", "auth login",
+        "login required", "login expired", "authentication required", "authentication failed", "authentication error",
+        "failed to authenticate", "invalid api key", "incorrect api key", "missing api key", "api key is missing",
+        "api key not valid", "token has expired", "token expired", "invalid grant", "401 unauthorized",
+        "error unauthorized", "status 401",
     ]),
 ];
+/// After one of these words a number is a status of HTTP, and not a line of a file.
+const BEFORE_STATUS: &[&str] = &["status", "http", "code", "error", "a", "with", "returned"];
 
-/// How agents' own reports of a failure begin, when they give one as the answer of a turn.
+/// The first clause of an agent's own report of a failure, when it gives one as the answer of a turn. `*` is any words.
 #[rustfmt::skip]
-const OPENINGS: &[&str] = &[
-    "usage limit", "claude ai usage limit", "claude usage limit", "you ve hit your", "you have hit your", "you ve reached your",
-    "you exceeded your", "rate limit reached", "rate limit exceeded", "quota exceeded", "5 hour limit", "weekly limit",
-    "session limit", "credit balance is too low", "prompt is too long", "api error", "invalid api key", "not logged in",
+const REPORTS: &[&str] = &[
+    "usage limit reached", "* usage limit reached", "you ve hit your * limit", "you ve hit your limit",
+    "you ve reached your * limit", "5 hour limit reached", "weekly limit reached", "session limit reached",
+    "credit balance is too low", "prompt is too long", "invalid api key", "not logged in",
 ];
+/// How the rest of such a report starts, unless it is a number.
+const ADVICE: &[&str] = &["resets", "your limit", "try again", "please", "upgrade", "visit", "run", "fix", "to get"];
 const LONGEST_REPORT: usize = 400;
 
 /// How agents say that they do not have a conversation.
@@ -49,17 +60,30 @@ pub(super) fn says_conversation_is_lost(error: &str) -> bool {
 
 /// The kind of failure that an error's text names, if it names one.
 pub(super) fn named_in(error: &str) -> Option<FailureKind> {
-    let words = words(error);
-    PHRASES.iter().find(|(_, phrases)| phrases.iter().any(|phrase| words.contains(phrase))).map(|(kind, _)| *kind)
+    let words = format!(" error{}", words(error));
+    let has = |phrase: &&str| match phrase.strip_prefix("status ") {
+        Some(number) => BEFORE_STATUS.iter().any(|before| words.contains(&format!(" {before} {number} "))),
+        None => words.contains(&format!(" {phrase} ")),
+    };
+    PHRASES.iter().find(|(_, phrases)| phrases.iter().any(has)).map(|(kind, _)| *kind)
 }
 
 /// The kind of failure that the whole answer of a turn with no tool call reports, if that is all it does.
 pub(super) fn reported_by(answer: &str) -> Option<FailureKind> {
-    let opening = words(answer);
-    let opening = opening.trim_start().trim_start_matches("error ");
-    let is_report =
-        answer.len() <= LONGEST_REPORT && OPENINGS.iter().any(|start| opening.starts_with(&format!("{start} ")));
-    named_in(answer).or(Some(FailureKind::UsageLimit).filter(|_| opening.contains("limit"))).filter(|_| is_report)
+    let answer = Some(answer.trim()).filter(|answer| answer.len() <= LONGEST_REPORT && !answer.contains('\n'))?;
+    let (first, rest) = answer.split_once(['|', '·', '∙', '.']).unwrap_or((answer, ""));
+    let (first, rest) = (words(first), words(rest));
+    let is_first = |report: &&str| match report.split_once('*') {
+        Some((start, end)) => {
+            first.trim().strip_prefix(start).is_some_and(|it| it.ends_with(end) && it.split(' ').count() < 6)
+        }
+        None => first.trim() == *report,
+    };
+    let is_advice = ADVICE.iter().any(|start| rest.starts_with(&format!(" {start} ")));
+    let is_known = REPORTS.iter().any(is_first) && (is_advice || rest.trim().bytes().all(|it| it.is_ascii_digit()));
+    // The provider's own answer, which an agent quotes as JSON.
+    let is_quoted = answer.starts_with("API Error: ") && answer.ends_with('}');
+    named_in(answer).or(is_known.then_some(FailureKind::UsageLimit)).filter(|_| is_known || is_quoted)
 }
 
 /// Lower-case words with one space around each, so that `rate_limit_error` and "Rate limit" read the same.
@@ -81,7 +105,12 @@ mod tests {
             ("status 429.", Some(UsageLimit)),
             ("context_length_exceeded: limit reached", Some(Conversation)),
             ("Invalid API key · Please run /login", Some(LoggedOut)),
+            ("Your refresh token was already used. Please log out and sign in again.", Some(LoggedOut)),
+            ("Overloaded", Some(UsageLimit)),
             ("request req_14290 is invalid", None),
+            ("cannot parse the changelog in /srv/app", None),
+            ("cannot write the log in src/billing/quota.rs:429", None),
+            ("credit.py, line 401: capacity overflow in authentication", None),
         ] {
             assert_eq!(named_in(error), kind, "{error}");
         }
@@ -90,7 +119,18 @@ mod tests {
     #[test]
     fn an_answer_that_only_mentions_a_limit_is_an_answer() {
         assert_eq!(reported_by("You’ve hit your limit · resets 3pm"), Some(UsageLimit));
-        assert_eq!(reported_by("The route now answers 429 when the usage limit is reached."), None);
-        assert_eq!(reported_by("Usage limits are set in quota.toml."), None);
+        assert_eq!(reported_by("Not logged in · Please run /login"), Some(LoggedOut));
+        assert_eq!(reported_by(r#"API Error: 429 {"type":"rate_limit_error"}"#), Some(UsageLimit));
+        for answer in [
+            "The route now answers 429 when the usage limit is reached.",
+            "Usage limits are set in quota.toml.",
+            "Rate limit exceeded: that is what HTTP 429 means.",
+            "Rate limit exceeded.",
+            "Usage limit reached. That is the text of the banner.",
+            "Not logged in users now see the start page.",
+            "API Error: 401 means that the key is wrong.",
+        ] {
+            assert_eq!(reported_by(answer), None, "{answer}");
+        }
     }
 }

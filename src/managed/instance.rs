@@ -5,33 +5,34 @@ use std::{
     time::Duration,
 };
 
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 
 use super::{
-    handshake::{self, Setup},
-    launch::{Boundary, Launch, agent_command},
+    handshake::{self, Opened, Setup},
+    launch::{Boundary, Kept, Launch, Purpose},
     redact::Redactor,
     runner::Runner,
     session::{Fault, Session},
     table::Place,
+    workspace::Folders,
 };
 use crate::{
+    agents::{BuiltIn, Managed},
     kernel::{
-        context::agent_config::{AgentConfig, BuiltIn, Profile},
+        context::agent_config::{AgentConfig, Profile},
         identity::credentials::Lease,
     },
     model::{FailureKind, ThreadId},
-    sandbox::{Mounted, Sandbox},
+    sandbox::{Mounted, Sandbox, paths::real_path},
     service::hosts::{failures::Failure, managed::Conversation},
 };
 
 pub(super) struct Agent {
     pub session: Session,
     pub conversation: Conversation,
-    pub data_dir: PathBuf,
     pub boundary: Boundary,
-    pub built_in: Option<BuiltIn>,
-    mounted: Option<Mounted>,
+    data_dir: PathBuf,
+    kept: Kept,
     lease: Lease,
 }
 
@@ -40,39 +41,45 @@ impl Agent {
     pub async fn start(
         runner: &Runner,
         thread: &ThreadId,
-        name: &str,
+        profile: &Profile,
         boundary: Boundary,
-        earlier: Option<String>,
+        earlier: Option<&Conversation>,
     ) -> Result<Self, Failure> {
         let lease = runner.service.lend_credential(runner.server, thread);
-        let launch = Launch::for_thread(runner, thread, name, &boundary, earlier.clone(), lease.token.expose_secret());
-        let mut launch = launch.map_err(cannot_start)?;
-        let (data_dir, built_in, mounted) = (launch.data_dir.clone(), launch.built_in, launch.mounted.take());
-        let opened = open(
-            launch,
-            Some((runner.mcp_url.clone(), lease.token.clone())),
-            earlier,
-            runner.service.config.agents.start_seconds,
-        );
-        let (session, id) = opened.await?;
-        Ok(Self {
-            session,
-            conversation: Conversation { agent: name.into(), folder: boundary.folders.seen.clone(), id },
-            data_dir,
-            boundary,
-            built_in,
-            mounted,
-            lease,
-        })
+        let server = Some((runner.mcp_url.as_str(), lease.token.expose_secret()));
+        let (folders, conversation) = (&boundary.folders, earlier.map(|it| it.id.as_str()));
+        let purpose = Purpose { thread, folders, restricts: boundary.restricts, conversation, server };
+        let Launch { command, kept } =
+            Launch::for_thread(runner, profile, &boundary, &purpose).map_err(cannot_start)?;
+
+        let own_model = earlier.and_then(|it| it.own_model.clone());
+        let model = boundary.model.as_deref().or(own_model.as_deref());
+        let setup = Setup { purpose: &purpose, acp: kept.managed.as_ref().map(|it| &it.acp), model };
+        let redactor = Redactor::new(lease.token.clone());
+        let (session, opened) = open(command, &kept, setup, redactor, &runner.service.config.agents).await?;
+        let own_model = own_model.or(opened.first_model).filter(|_| boundary.model.is_some());
+        let conversation =
+            Conversation { agent: profile.name.clone(), folder: folders.seen.clone(), id: opened.id, own_model };
+        Ok(Self { session, conversation, data_dir: real_path(runner.service.folder.path()), boundary, kept, lease })
     }
 
     /// Whether it still sees what is on the disk. If so, it gets the user's newest settings.
     pub fn catch_up(&mut self) -> bool {
-        let folders = &self.boundary.folders;
-        let is_current =
-            folders.on_disk(&folders.seen).is_dir() && self.mounted.as_ref().is_none_or(Mounted::is_current);
-        self.mounted.iter_mut().filter(|_| is_current).for_each(Mounted::update_settings);
+        let (folders, Kept { managed, mounted, .. }) = (&self.boundary.folders, &mut self.kept);
+        let is_current = folders.on_disk(&folders.seen).is_dir()
+            && mounted.as_ref().is_none_or(Mounted::is_current)
+            && managed.as_ref().is_none_or(Managed::is_current);
+        mounted.iter_mut().filter(|_| is_current).for_each(Mounted::update_settings);
         is_current
+    }
+
+    pub fn built_in(&self) -> Option<BuiltIn> {
+        self.kept.built_in
+    }
+
+    /// Whether it was started in a mode in which it asks nothing.
+    pub fn is_unasked(&self) -> bool {
+        self.kept.managed.as_ref().is_some_and(|managed| managed.acp.is_unasked)
     }
 
     pub fn place(&self) -> Place<'_> {
@@ -96,45 +103,42 @@ impl Agent {
     /// Stops the agent, and says what went wrong.
     pub async fn explain(self, fault: Fault) -> Failure {
         let redactor = self.redactor();
-        explain(self.session, fault, &self.conversation.agent, self.built_in, &redactor).await
+        explain(self.session, fault, &self.kept, &redactor).await
     }
 }
 
-/// Starts an agent in `folder`, with no credential, and stops it before any prompt.
+/// Starts an agent in `folder` as for a thread in `approval-required`, with no credential, and stops it before any prompt.
 pub(crate) async fn trial(
     profile: &Profile,
     program: &Path,
     folder: &Path,
     sandbox: Option<Sandbox<'_>>,
     config: &AgentConfig,
-    data_dir: &Path,
 ) -> Result<(), String> {
-    let command = agent_command(program, &ThreadId::generate(), "");
-    let mut launch = Launch::new(profile, command, folder.into(), data_dir.into(), "")?;
-    if let Some(sandbox) = sandbox {
-        launch = launch.confined(profile, sandbox)?;
-    }
-    open(launch, None, None, config.start_seconds).await.map_err(|failure| failure.cause)?.0.stop().await;
+    let (thread, folders) = (&ThreadId::generate(), &Folders { seen: folder.into(), moved: None });
+    let purpose = Purpose { thread, folders, restricts: true, conversation: None, server: None };
+    let Launch { command, kept } = Launch::new(profile, program, &purpose, sandbox)?;
+    let setup = Setup { purpose: &purpose, acp: kept.managed.as_ref().map(|it| &it.acp), model: None };
+    let opened = open(command, &kept, setup, Redactor::default(), config).await;
+    opened.map_err(|failure| failure.cause)?.0.stop().await;
     Ok(())
 }
 
-/// Spawns the agent and opens a conversation within `seconds`. Returns the session and the conversation's id.
+/// Spawns the agent, and opens a conversation within `start_seconds`.
 async fn open(
-    launch: Launch,
-    server: Option<(String, SecretString)>,
-    earlier: Option<String>,
-    seconds: u32,
-) -> Result<(Session, String), Failure> {
-    let Launch { name, built_in, command, folder, extras, .. } = launch;
-    let redactor = server.as_ref().map(|(_, token)| Redactor::new(token.clone())).unwrap_or_default();
-    let spawned = Session::spawn(command, redactor.clone()).await;
+    command: std::process::Command,
+    kept: &Kept,
+    setup: Setup<'_>,
+    redactor: Redactor,
+    config: &AgentConfig,
+) -> Result<(Session, Opened), Failure> {
+    let (spawned, seconds) = (Session::spawn(command, redactor.clone()).await, config.start_seconds);
     let mut session =
-        spawned.map_err(|error| cannot_start(format!("The agent {name} could not be started: {error}.")))?;
-    let setup = Setup { folder, server, extras, earlier, authenticates: built_in.is_none() };
+        spawned.map_err(|error| cannot_start(format!("The agent {} could not be started: {error}.", kept.name)))?;
     let opened = tokio::time::timeout(Duration::from_secs(seconds.into()), handshake::open(&mut session, setup)).await;
     match opened.unwrap_or_else(|_| Err(Fault::Other(format!("did not start within {seconds} s")))) {
-        Ok(id) => Ok((session, id)),
-        Err(fault) => Err(match explain(session, fault, &name, built_in, &redactor).await {
+        Ok(opened) => Ok((session, opened)),
+        Err(fault) => Err(match explain(session, fault, kept, &redactor).await {
             // No message has reached it yet, so none is the cause.
             Failure { kind: FailureKind::Crash | FailureKind::Error, cause } => cannot_start(cause),
             failure => failure,
@@ -142,18 +146,12 @@ async fn open(
     }
 }
 
-async fn explain(
-    session: Session,
-    fault: Fault,
-    name: &str,
-    built_in: Option<BuiltIn>,
-    redactor: &Redactor,
-) -> Failure {
-    let login = built_in.map_or("Log it in from a terminal.", BuiltIn::how_to_log_in);
+async fn explain(session: Session, fault: Fault, kept: &Kept, redactor: &Redactor) -> Failure {
+    let login = kept.built_in.map_or("Log it in from a terminal.", |agent| agent.facts().how_to_log_in);
     let Failure { kind, cause } = session.explain(fault, login).await;
-    Failure { kind, cause: redactor.redact(&format!("The agent {name} {cause}")) }
+    Failure { kind, cause: redactor.redact(&format!("The agent {} {cause}", kept.name)) }
 }
 
-fn cannot_start(cause: String) -> Failure {
+pub(super) fn cannot_start(cause: String) -> Failure {
     Failure { kind: FailureKind::CannotStart, cause }
 }

@@ -6,15 +6,12 @@ use std::{
     process::Command,
 };
 
-use super::{
-    profile::{self, Extras},
-    runner::Runner,
-    workspace::Folders,
-};
+use super::{runner::Runner, workspace::Folders};
 use crate::{
-    kernel::context::agent_config::{BuiltIn, Profile},
+    agents::{self, Account, BuiltIn, Managed, Site, Starter, TOKEN_VARIABLE},
+    kernel::context::agent_config::Profile,
     model::{InteractionMode, Project, ProjectId, SandboxSettings, Thread, ThreadId},
-    sandbox::{self, Access, Mounted, Sandbox, THREAD_VARIABLE, paths},
+    sandbox::{Access, Mounted, Sandbox, THREAD_VARIABLE, paths},
     service::hosts::own_rules,
 };
 
@@ -58,7 +55,8 @@ pub(super) struct Boundary {
     pub folders: Folders,
     has_workspace: bool,
     /// Whether the thread's modes ask about or refuse anything, so that nothing may act around them.
-    restricts: bool,
+    pub restricts: bool,
+    pub model: Option<String>,
     pub sandbox: Option<SandboxKey>,
 }
 
@@ -85,6 +83,7 @@ impl Boundary {
             folders,
             has_workspace: thread.branch().is_some(),
             restricts: own_rules::restricts(modes),
+            model: thread.model.clone(),
             sandbox,
         }
     }
@@ -92,103 +91,97 @@ impl Boundary {
 
 /// An agent's command, ready to spawn.
 pub(super) struct Launch {
+    pub command: Command,
+    pub kept: Kept,
+}
+
+/// What lasts as long as the agent.
+pub(super) struct Kept {
     pub name: String,
     pub built_in: Option<BuiltIn>,
-    pub command: Command,
-    pub folder: PathBuf,
-    pub data_dir: PathBuf,
-    pub extras: Extras,
+    /// None for an agent that is not built in.
+    pub managed: Option<Managed>,
     /// None unless it is confined.
     pub mounted: Option<Mounted>,
 }
 
+/// What an agent is started for.
+pub(super) struct Purpose<'a> {
+    pub thread: &'a ThreadId,
+    pub folders: &'a Folders,
+    pub restricts: bool,
+    pub conversation: Option<&'a str>,
+    /// The MCP endpoint, and the credential for it.
+    pub server: Option<(&'a str, &'a str)>,
+}
+
 impl Launch {
-    /// Completes `command`, which so far ends with the agent's program.
-    pub fn new(
+    /// The error is shown as the run's result.
+    pub fn new(profile: &Profile, program: &Path, purpose: &Purpose, sandbox: Option<Sandbox>) -> Result<Self, String> {
+        // An agent's first start in a project copies its conversations.
+        let made = tokio::task::block_in_place(|| Self::make(profile, program, purpose, sandbox));
+        made.map_err(|error| not_started(&profile.name, format_args!("{error:#}")))
+    }
+
+    fn make(
         profile: &Profile,
-        mut command: Command,
-        folder: PathBuf,
-        data_dir: PathBuf,
-        token: &str,
-    ) -> Result<Self, String> {
-        command.args(&profile.command.arguments).envs(&profile.env).current_dir(&folder).env("PWD", &folder);
-        let extras = profile::apply(profile.built_in, &mut command, token, &data_dir)
-            .map_err(|error| not_started(&profile.name, error))?;
-        Ok(Self {
-            name: profile.name.clone(),
-            built_in: profile.built_in,
-            command,
-            folder,
-            data_dir,
-            extras,
-            mounted: None,
-        })
+        program: &Path,
+        purpose: &Purpose,
+        mut sandbox: Option<Sandbox>,
+    ) -> anyhow::Result<Self> {
+        let ((url, token), seen) = (purpose.server.unwrap_or_default(), &purpose.folders.seen);
+        let mut command = agent_command(program, purpose.thread, url);
+        command.args(&profile.command.arguments).envs(&profile.env).current_dir(seen).env("PWD", seen);
+        // The profile may have replaced the exceptions.
+        bypass_proxy(&mut command, url);
+        let site = Site {
+            account: Account::of(&command),
+            folder: purpose.folders.on_disk(seen),
+            is_confined: sandbox.is_some(),
+        };
+        if let Some(sandbox) = &mut sandbox {
+            sandbox.variables.extend(profile.pass_env.iter().cloned());
+            if let Some(agent) = profile.built_in.or_else(|| BuiltIn::started_by(&command)) {
+                agents::equip(agent, sandbox, &mut command, Starter::Program(purpose.conversation))?;
+            }
+        }
+        let manage = |agent| agents::manage(agent, site, seen, purpose.restricts, &mut command, sandbox.as_mut());
+        let managed = profile.built_in.map(manage).transpose()?;
+        if managed.as_ref().is_none_or(|managed| managed.acp.names_token) {
+            command.env(TOKEN_VARIABLE, token);
+        }
+        let (confined, mounted) = sandbox.map(|sandbox| sandbox.confine_and_track(&command)).transpose()?.unzip();
+        let kept = Kept { name: profile.name.clone(), built_in: profile.built_in, managed, mounted };
+        Ok(Self { command: confined.unwrap_or(command), kept })
     }
 
-    pub fn confined(self, profile: &Profile, mut sandbox: Sandbox) -> Result<Self, String> {
-        sandbox.agent = self.built_in.map(|agent| agent.to_string());
-        sandbox.variables.extend(profile.pass_env.iter().cloned());
-        let (command, mounted) =
-            sandbox.confine_and_track(&self.command).map_err(|error| not_started(&self.name, error))?;
-        Ok(Self { command, mounted: Some(mounted), ..self })
-    }
-
-    /// The launch of the agent `name` for a thread whose credential is `token`. The error is shown as the run's result.
+    /// The launch of an agent in its thread's boundary.
     pub fn for_thread(
         runner: &Runner,
-        thread: &ThreadId,
-        name: &str,
+        profile: &Profile,
         boundary: &Boundary,
-        conversation: Option<String>,
-        token: &str,
+        purpose: &Purpose,
     ) -> Result<Self, String> {
-        let (service, config) = (&runner.service, &runner.service.config.agents);
-        let profile = config.profile(name).ok_or_else(|| format!("The agent {name} is no longer in hallpass.toml."))?;
-        let folder = boundary.folders.seen.clone();
-        let data_dir =
-            dunce::canonicalize(service.folder.path()).map_err(|error| format!("The data folder is gone: {error}."))?;
-        if paths::is_within(&folder, &data_dir) {
+        let (name, program) = (&profile.name, profile.locate()?);
+        if paths::is_within(&boundary.folders.seen, &paths::real_path(runner.service.folder.path())) {
             return Err(
                 "The project's folder is inside hallpass's data folder, which no agent may see. Move it.".into()
             );
         }
-        let command = agent_command(&profile.locate()?, thread, &runner.mcp_url);
-        let mut launch = Self::new(&profile, command, folder, data_dir, token)?;
-        // The profile may have replaced the exceptions.
-        bypass_proxy(&mut launch.command, &runner.mcp_url);
         let (host, projects) = runner.host().map_err(|error| not_started(name, error))?;
-        let users_codex_home = own_rules::codex_home(&profile).filter(|_| profile.built_in == Some(BuiltIn::Codex));
-        if let Some(agent) = profile.built_in.filter(|_| boundary.restricts) {
-            let own_home = sandbox::Folders::new(&launch.data_dir).home(&boundary.project);
-            let others = launch
-                .folder
-                .ancestors()
-                .map(|above| boundary.folders.on_disk(above))
-                .chain([own_home])
-                .map(|above| above.join(".codex"));
-            let codex_homes: Vec<PathBuf> = others.chain(users_codex_home.clone()).collect();
-            profile::switch_off_extensions(agent, &mut launch.command, &mut launch.extras, &codex_homes);
-        }
         let Some(SandboxKey { access, .. }) = boundary.sandbox else {
             // Any program that a confined agent can write would otherwise run here with all of the user's access.
-            host.trusted(launch.command.get_program().as_ref()).map_err(|error| not_started(name, error))?;
-            return Ok(launch);
+            host.trusted(&program).map_err(|error| not_started(name, error))?;
+            return Self::new(profile, &program, purpose, None);
         };
         let project = projects.iter().find(|it| it.id == boundary.project).ok_or("The project has been deleted.")?;
-        let sandbox = match boundary.has_workspace.then(|| host.workspace(&project.id, thread)) {
+        let sandbox = match boundary.has_workspace.then(|| host.workspace(&project.id, purpose.thread)) {
             Some(workspace) => {
                 host.workspace_sandbox(project, &workspace.ok_or("The project's repository is gone.")?, access)
             }
             None => host.sandbox(project, access),
         };
-        let mut sandbox = sandbox.map_err(|error| not_started(name, error))?;
-        sandbox.conversation = conversation;
-        // No setting switches off Codex's allow rules.
-        let rules = users_codex_home
-            .filter(|_| boundary.restricts)
-            .and_then(|home| dunce::canonicalize(home.join("rules")).ok());
-        sandbox.hidden.extend(rules);
-        launch.confined(&profile, sandbox)
+        Self::new(profile, &program, purpose, Some(sandbox.map_err(|error| not_started(name, error))?))
     }
 }
 

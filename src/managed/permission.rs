@@ -16,23 +16,42 @@ impl PermissionRequest {
         Self { options, responder }
     }
 
-    /// Answers for this once only: any other option would let the agent skip later requests.
+    /// Answers for this once: a yes for good would let the agent skip later requests. With no such yes on offer, the
+    /// caller has let the user choose, or the thread's modes allow everything.
     pub fn answer(self, allow: bool) {
-        let kind = if allow { PermissionOptionKind::AllowOnce } else { PermissionOptionKind::RejectOnce };
-        let option = self.options.iter().find(|option| option.kind == kind).map(|option| option.option_id.clone());
+        use PermissionOptionKind::{AllowAlways, AllowOnce, RejectOnce};
+        let kinds: &[_] = if allow { &[AllowOnce, AllowAlways] } else { &[RejectOnce] };
+        let option = kinds.iter().find_map(|kind| self.of_kind(*kind).first().map(|option| option.option_id.clone()));
         self.respond(option);
     }
 
-    /// The answers to a question. A plain request has one way to say yes for this once, and so no choices.
+    fn of_kind(&self, kind: PermissionOptionKind) -> Vec<&PermissionOption> {
+        self.options.iter().filter(|option| option.kind == kind).collect()
+    }
+
+    pub fn can_be_allowed(&self) -> bool {
+        [PermissionOptionKind::AllowOnce, PermissionOptionKind::AllowAlways]
+            .iter()
+            .any(|kind| !self.of_kind(*kind).is_empty())
+    }
+
+    /// The answers from which the user must choose: those to a question, or a yes that holds for good. A plain request
+    /// has one way to say yes for this once, and so no choices.
     pub fn choices(&self) -> Vec<Choice> {
-        let of_kind = |kind| Vec::from_iter(self.options.iter().filter(move |option| option.kind == kind));
-        let once = of_kind(PermissionOptionKind::AllowOnce);
-        let options = if once.is_empty() { of_kind(PermissionOptionKind::AllowAlways) } else { once };
-        let choice = |option: &&PermissionOption| Choice {
+        let choice = |option: &PermissionOption, note: &str| Choice {
             id: text::clip(&option.option_id.0, 200).into(),
-            name: text::clip(&option.name, 1000).into(),
+            name: format!("{}{note}", text::clip(&option.name, 1000)),
         };
-        if options.len() > 1 { options.iter().take(MAX_CHOICES).map(choice).collect() } else { Vec::new() }
+        let (options, note) =
+            match (self.of_kind(PermissionOptionKind::AllowOnce), self.of_kind(PermissionOptionKind::AllowAlways)) {
+                (once, _) if once.len() == 1 => return Vec::new(),
+                (once, always) if once.is_empty() && always.len() == 1 => {
+                    (always, " (its only yes: it may not ask about this again)")
+                }
+                (once, always) if once.is_empty() => (always, ""),
+                (once, _) => (once, ""),
+            };
+        options.into_iter().take(MAX_CHOICES).map(|option| choice(option, note)).collect()
     }
 
     /// Answers with one of [`Self::choices`].

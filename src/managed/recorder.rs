@@ -9,9 +9,10 @@ use super::{
     transcript::Transcript,
 };
 use crate::{
+    agents::BuiltIn,
     kernel::{
         ReadTx, Result, Server, Service, WriteTx,
-        context::{agent_config::BuiltIn, threads::OpenThread},
+        context::threads::OpenThread,
         mailbox::{activity, runs, timeline},
         store::{Change, tables},
     },
@@ -146,7 +147,7 @@ impl Recorder {
     /// `plan` the agent must be stopped, and the cause is returned.
     pub async fn check_unasked(&mut self, agent: &Agent) -> Result<Option<String>> {
         let mut unasked = self.transcript.take_unasked();
-        unasked.retain(|action| should_have_asked(agent.built_in, action));
+        unasked.retain(|action| should_have_asked(agent.built_in(), action));
         if unasked.is_empty() {
             return Ok(None);
         }
@@ -168,8 +169,7 @@ impl Recorder {
 
 fn should_have_asked(agent: Option<BuiltIn>, action: &Action) -> bool {
     match (action.kind, agent) {
-        // Codex runs commands in its read-only sandbox unasked.
-        (ActionKind::Execute, Some(BuiltIn::Codex)) => false,
+        (ActionKind::Execute, Some(agent)) if agent.has_read_only_sandbox() => false,
         // Their tools that only watch or stop a command have this kind too.
         (ActionKind::Execute, Some(_)) => action.command.is_some(),
         (kind, _) => matches!(kind, ActionKind::Edit | ActionKind::Execute),

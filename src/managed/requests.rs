@@ -14,7 +14,10 @@ use super::{
 use crate::{
     kernel::{Result, mailbox::runs},
     model::{AgentEvent, AgentState, InteractionMode, Modes, Phase, WaitingFor},
-    service::requests::approvals::{self, Action, Decision},
+    service::{
+        hosts::own_rules::restricts,
+        requests::approvals::{self, Action, Decision},
+    },
 };
 
 /// Requests past this many at once are refused.
@@ -56,6 +59,10 @@ impl Requests {
                 transcript.refuse(&call, "the agent had too many requests open");
                 request.answer(false);
             }
+            (call, Some(_)) if !request.can_be_allowed() => {
+                transcript.refuse(&call, "the agent offered no way to allow it");
+                request.answer(false);
+            }
             (call, Some(action)) => {
                 let action = Action { choices: request.choices(), ..action };
                 self.open.push_back(Pending { request, call, action, approval: Approval::NotRequested });
@@ -80,7 +87,9 @@ impl Requests {
             let verdict = match table::decide(thread.modes.own(), &pending.action, &agent.place()) {
                 _ if is_obsolete => Verdict::Refuse,
                 // No mode can say which choice the user wants.
-                Verdict::Allow if !pending.action.choices.is_empty() => Verdict::Ask,
+                Verdict::Allow if pending.action.choices.len() > 1 => Verdict::Ask,
+                // A yes for good is safe only where everything is allowed.
+                Verdict::Allow if pending.action.choices.len() == 1 && restricts(thread.modes.own()) => Verdict::Ask,
                 verdict => verdict,
             };
             let allowed = match (verdict, &pending.approval, decision) {

@@ -7,26 +7,13 @@ use std::{
 
 use super::workspace::Folders;
 use crate::{
+    agents::BuiltIn,
     model::{ActionKind, InteractionMode, Modes, RuntimeMode},
     sandbox::paths::{self, without_dots},
     service::requests::approvals::Action,
 };
 
-/// Files and folders that can run commands or skip questions. Gemini CLI takes its settings from `.env` too.
-const CONTROLS: &[&str] = &[
-    ".git",
-    ".agents",
-    ".claude",
-    ".claude.json",
-    ".mcp.json",
-    ".codex",
-    ".opencode",
-    "opencode.json",
-    "opencode.jsonc",
-    ".gemini",
-    ".env",
-];
-/// How far into a folder of those a link is looked for: as far as `.claude/skills/NAME/SKILL.md`.
+/// How far into a folder of settings a link is looked for: as far as `skills/NAME/SKILL.md`.
 const LINK_DEPTH: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +40,10 @@ pub(super) fn decide(modes: Modes, action: &Action, place: &Place) -> Verdict {
     let all = |test: &dyn Fn(&Path) -> bool| files.iter().all(|path| path.as_deref().is_some_and(test));
     let planning = modes.interaction == InteractionMode::Plan;
     match action.kind {
-        ActionKind::Edit | ActionKind::Execute | ActionKind::SwitchMode if planning => Verdict::Refuse,
+        // A tool that cannot be classified counts as a command.
+        ActionKind::Edit | ActionKind::Execute | ActionKind::SwitchMode | ActionKind::Other if planning => {
+            Verdict::Refuse
+        }
         ActionKind::Read if place.is_confined => Verdict::Allow,
         _ if files.contains(&None) => Verdict::Ask,
         _ if modes.runtime >= RuntimeMode::Auto => Verdict::Allow,
@@ -87,17 +77,21 @@ fn readings(named: &str, folders: &Folders) -> Vec<Option<PathBuf>> {
         .collect()
 }
 
+/// The files and folders that can run commands or skip questions: git's, and those of every agent.
+fn controls() -> impl Iterator<Item = &'static str> {
+    BuiltIn::ALL.iter().flat_map(|agent| agent.facts().project_settings).copied().chain([".git"])
+}
+
 /// Whether `path` is in the project, and is none of its controls under any name.
 fn is_ordinary(path: &Path, folder: &Path) -> bool {
     // On Windows, `NAME::$DATA` is the file NAME.
     let is_stream = |name: &OsStr| cfg!(windows) && name.as_encoded_bytes().contains(&b':');
-    let is_control =
-        |name: &OsStr| is_stream(name) || CONTROLS.iter().any(|control| name.eq_ignore_ascii_case(control));
+    let is_control = |name: &OsStr| is_stream(name) || controls().any(|control| name.eq_ignore_ascii_case(control));
     let folders_above = path.ancestors().skip(1).take_while(|above| above.starts_with(folder));
-    let mut controls = folders_above.flat_map(|above| CONTROLS.iter().map(|control| above.join(control)));
+    let mut around = folders_above.flat_map(|above| controls().map(|control| above.join(control)));
     path.strip_prefix(folder).is_ok_and(|inside| !inside.iter().any(is_control))
         && !has_hard_links(path)
-        && !controls.any(|control| leads_to(&control, path, LINK_DEPTH))
+        && !around.any(|control| leads_to(&control, path, LINK_DEPTH))
 }
 
 /// Whether `control`, or something within `depth` folders of it, is a link to `path` or to a folder above that.
@@ -156,11 +150,11 @@ mod tests {
         assert_eq!(row(RuntimeMode::ApprovalRequired, work), [Allow, Ask, Ask, Ask, Ask, Ask]);
         assert_eq!(row(RuntimeMode::AutoAcceptEdits, work), [Allow, Allow, Ask, Ask, Ask, Ask]);
         for asking in [RuntimeMode::ApprovalRequired, RuntimeMode::AutoAcceptEdits] {
-            assert_eq!(row(asking, plan), [Allow, Refuse, Refuse, Ask, Refuse, Ask]);
+            assert_eq!(row(asking, plan), [Allow, Refuse, Refuse, Ask, Refuse, Refuse]);
         }
         for broad in [RuntimeMode::Auto, RuntimeMode::FullAccess] {
             assert_eq!(row(broad, work), [Allow; 6]);
-            assert_eq!(row(broad, plan), [Allow, Refuse, Refuse, Allow, Refuse, Allow]);
+            assert_eq!(row(broad, plan), [Allow, Refuse, Refuse, Allow, Refuse, Refuse]);
         }
     }
 

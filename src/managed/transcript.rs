@@ -11,6 +11,7 @@ use agent_client_protocol::v1::schema::{
 
 use super::{answer, call::Call, redact::Redactor};
 use crate::{
+    agents::{BuiltIn, Signal},
     kernel::mailbox::timeline::Entry,
     model::{ActionKind, ItemType, RunStatus, text},
     service::requests::approvals::Action,
@@ -57,7 +58,7 @@ pub(super) struct Transcript {
     plan: Option<usize>,
     unasked: Vec<Action>,
     effects: Vec<Effect>,
-    /// Codex gives most errors of its model as text, ends the turn normally, and says only this.
+    /// Whether the agent has said that its last words are an error of its model's.
     pub model_failed: bool,
     size: usize,
 }
@@ -81,8 +82,8 @@ impl Transcript {
             }
             SessionUpdate::ToolCallUpdate(update) => self.update_call(update),
             SessionUpdate::SessionInfoUpdate(info) => {
-                if let Some(status) = serde_json::json!(info.meta)["codex"]["threadStatus"]["type"].as_str() {
-                    self.model_failed = status == "systemError";
+                if let Some(signal) = signal_in(info.meta) {
+                    self.model_failed = signal == Signal::ModelFailed;
                 }
             }
             SessionUpdate::Plan(plan) => {
@@ -202,7 +203,7 @@ impl Transcript {
 
     fn append(&mut self, chunk: ContentChunk) {
         // A subagent reports to its agent, not to the sender.
-        if !serde_json::json!(chunk.meta)["claudeCode"]["parentToolUseId"].is_null() {
+        if signal_in(chunk.meta) == Some(Signal::Subagent) {
             return;
         }
         let is_attachment = !matches!(chunk.content, ContentBlock::Text(_));
@@ -317,6 +318,11 @@ impl Transcript {
         self.end_answer();
         answer
     }
+}
+
+fn signal_in(meta: Option<serde_json::Map<String, serde_json::Value>>) -> Option<Signal> {
+    let meta = meta?.into();
+    BuiltIn::ALL.iter().find_map(|agent| agent.read_meta(&meta))
 }
 
 fn storable(whole: &str, redactor: &Redactor) -> String {

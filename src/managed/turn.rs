@@ -24,6 +24,7 @@ use crate::{
     service::hosts::{
         failures::{self, Failure},
         managed::CONVERSATIONS,
+        own_rules::restricts,
         prompt,
     },
 };
@@ -39,6 +40,8 @@ pub(super) enum Abort {
     /// Someone else ended the run. Only stopping the agent makes sure that nothing of it goes on.
     Interrupted,
     Store(Refusal),
+    /// Its model refused its login.
+    LoggedOut(Failure),
 }
 
 impl From<Fault> for Abort {
@@ -70,7 +73,9 @@ pub(super) async fn drive(
     });
     let first = first.await?.ok_or(Abort::Interrupted)?;
     agent.session.discard_events();
-    agent.session.prompt(first)?;
+    // The run has begun before, under a login that has since been renewed.
+    let again = if recorder.transcript.has_calls() { prompt::BEGUN_BEFORE } else { "" };
+    agent.session.prompt(first + again)?;
 
     let mut turn = Turn {
         runner,
@@ -194,6 +199,12 @@ impl Turn<'_> {
     /// Does all that can be done now. False once the run has ended.
     async fn advance(&mut self) -> Result<bool, Abort> {
         loop {
+            if self.agent.is_unasked()
+                && self.recorder.read(|_, thread, _| Ok(restricts(thread.modes.own())))? == Some(true)
+            {
+                let cause = "was started to act without asking, and was stopped when its thread's modes were narrowed";
+                return Err(Fault::Other(cause.into()).into());
+            }
             if self.finished
                 || !self.requests.answer(self.recorder, self.agent, self.ended.is_some()).await?
                 || !self.collect_steers()?
@@ -260,11 +271,11 @@ impl Turn<'_> {
             (StopReason::EndTurn, _) => {
                 failure::reported_by(answer).map(|kind| (format!("The agent reported: {answer}"), Some(kind)))
             }
-            // Codex does so at every refusal.
+            // Some agents do so at every refusal.
             (StopReason::Cancelled, Some(title)) => {
                 of_this_run(&format!("The agent stopped when this was refused: {title}"))
             }
-            // So Gemini CLI reports a conversation that no longer fits.
+            // So some agents report a conversation that no longer fits.
             (StopReason::MaxTokens, _) if !acted && answer.is_empty() => {
                 let cause = "The agent's model ran out of tokens before it began, so the conversation may be too long.";
                 Some((cause.into(), Some(FailureKind::Conversation)))
@@ -277,10 +288,13 @@ impl Turn<'_> {
     }
 
     /// Ends the run, unless a message was steered into it at the last moment.
-    async fn finish(&mut self, reason: StopReason) -> Result<()> {
+    async fn finish(&mut self, reason: StopReason) -> Result<(), Abort> {
         self.take_answer();
         let (answer, acted, seen) = (self.answer.clone(), self.recorder.transcript.has_calls(), self.steers_seen);
         let failed = self.judge(reason, &answer).map(|(cause, kind)| (self.agent.redactor().redact(&cause), kind));
+        if let Some((cause, Some(kind @ FailureKind::LoggedOut))) = failed {
+            return Err(Abort::LoggedOut(Failure { kind, cause }));
+        }
         let notes = workspace::bring_back(self.runner, self.recorder).await?;
         if let Some((cause, _)) = &failed {
             self.recorder.transcript.note(ItemType::AssistantMessage, RunStatus::Failed, cause.clone());

@@ -21,6 +21,8 @@ const LONGEST_LINE: usize = 16 << 20;
 /// Output is counted in KiB, and a line is at least one.
 const KIB_A_SECOND: NonZeroU32 = NonZeroU32::MIN.saturating_add(1023);
 const KIB_AT_ONCE: NonZeroU32 = NonZeroU32::MIN.saturating_add(65_535);
+/// An agent may resend all of a command's output with each new line of it. Past this rate such updates wait.
+const UPDATE_KIB_A_SECOND: NonZeroU32 = NonZeroU32::MIN.saturating_add(65_535);
 const LONGEST_WRITE: Duration = Duration::from_secs(60);
 /// How much of one process's noise is logged: lines, and characters of each.
 const NOISE_LINES: usize = 20;
@@ -57,6 +59,7 @@ pub(super) fn transport<Event: Send + 'static>(
     let reader = Reader {
         lines: FramedRead::new(stdout, AnyDelimiterCodec::new_with_max_length(vec![b'\n'], vec![], LONGEST_LINE)),
         limiter: RateLimiter::direct(Quota::per_second(KIB_A_SECOND).allow_burst(KIB_AT_ONCE)),
+        updates: RateLimiter::direct(Quota::per_second(UPDATE_KIB_A_SECOND)),
         noise_lines: 0,
         span: tracing::Span::current(),
         diagnostics,
@@ -74,6 +77,7 @@ pub(super) fn transport<Event: Send + 'static>(
 struct Reader {
     lines: FramedRead<ChildStdout, AnyDelimiterCodec>,
     limiter: DefaultDirectRateLimiter,
+    updates: DefaultDirectRateLimiter,
     noise_lines: usize,
     span: tracing::Span,
     diagnostics: Arc<Mutex<Diagnostics>>,
@@ -91,13 +95,15 @@ impl Reader {
                 AnyDelimiterCodecError::Io(error) => format!("could not be read ({error})"),
             })?;
             let cost = NonZeroU32::MIN.saturating_add(u32::try_from(line.len() >> 10).unwrap_or(u32::MAX));
-            if !matches!(self.limiter.check_n(cost), Ok(Ok(()))) {
+            let line = String::from_utf8_lossy(&line);
+            let (before, message, after) = split_message(&line).unwrap_or((&line, "", ""));
+            if is_update_of_call(message) {
+                let _ = self.updates.until_n_ready(cost).await;
+            } else if !matches!(self.limiter.check_n(cost), Ok(Ok(()))) {
                 return Err(
                     "flooded its output (the limit is 1 MiB or 1,024 lines a second, after the first 64 MiB)".into()
                 );
             }
-            let line = String::from_utf8_lossy(&line);
-            let (before, message, after) = split_message(&line).unwrap_or((&line, "", ""));
             self.keep_noise([before, after].concat().trim());
             if !message.is_empty() {
                 return Ok(Some(replace_lone_surrogates(message)));
@@ -132,6 +138,12 @@ fn split_message(line: &str) -> Option<(&str, &str, &str)> {
         let (message, after) = rest.split_at(values.byte_offset());
         Some((before, message, after))
     })
+}
+
+/// Such an update replaces what the last one said, so it adds nothing to the timeline. In a string, the quotes would be
+/// escaped.
+fn is_update_of_call(message: &str) -> bool {
+    message.contains(r#""tool_call_update""#)
 }
 
 /// JavaScript writes half of a surrogate pair as an escape that serde refuses, which would lose the whole message.

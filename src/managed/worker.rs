@@ -6,10 +6,12 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     follow_up::LastRun,
-    instance::Agent,
+    instance::{Agent, cannot_start},
     launch::Boundary,
+    login::Login,
     recorder::Recorder,
     runner::Runner,
+    session::Fault,
     turn::{self, Abort},
     workspace::{self, Folders},
 };
@@ -18,7 +20,7 @@ use crate::{
         Result, WriteTx,
         context::{projects, threads::OpenThread},
         mailbox::runs,
-        store::Watch,
+        store::{Change, Watch},
     },
     model::{AgentEvent, AgentState, FailureKind, Run, RunStatus, Thread, ThreadId},
     service::hosts::{
@@ -32,10 +34,13 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// The clock is read again this often, since timers stand still while the machine sleeps.
 const CHECK_CLOCK_EVERY: Duration = Duration::from_secs(30);
 
+/// How often one run goes on with a login that another agent has refreshed.
+const MAX_RENEWALS: u32 = 3;
+
 /// Runs until the thread needs no worker, or the server stops.
 pub(super) async fn run(runner: Arc<Runner>, id: ThreadId) {
     let watch = runner.service.store.watch(&id);
-    let mut worker = Worker { runner: &runner, id, watch, agent: None, last: None };
+    let mut worker = Worker { runner: &runner, id, watch, agent: None, login: None, last: None };
     let work = async {
         loop {
             match worker.step().await {
@@ -57,6 +62,8 @@ struct Worker<'a> {
     id: ThreadId,
     watch: Watch,
     agent: Option<Agent>,
+    /// The login with which the last agent was started.
+    login: Option<Login>,
     last: Option<LastRun>,
 }
 
@@ -116,34 +123,67 @@ impl Worker<'_> {
             let cause = "hallpass could not store what the agent did, and stopped it.".into();
             return recorder.fail(Failure { kind: FailureKind::Crash, cause }).await;
         }
-        self.runner.service.follow_own_rules(self.runner.server, &thread.id).await?;
-        if !recorder.is_active()? {
-            return Ok(());
-        }
         self.drain_late_events().await?;
-        self.ready_agent(thread, &mut recorder).await?;
-        let Some(agent) = &mut self.agent else { return Ok(()) };
+        let mut renewals = 0;
+        loop {
+            let Err(failure) = self.attempt(thread, &run, &mut recorder).await? else { return Ok(()) };
+            let is_renewed = match &self.login {
+                Some(login) if failure.kind == FailureKind::LoggedOut && renewals < MAX_RENEWALS => {
+                    login.is_renewed().await
+                }
+                _ => false,
+            };
+            if !is_renewed {
+                return recorder.fail(failure).await;
+            }
+            renewals += 1;
+            recorder.transcript.model_failed = false;
+            recorder.note("Another agent had just refreshed the login, so hallpass started this one again.".into());
+        }
+    }
+
+    /// Has an agent do the run. After a failure the run is still active, and no agent is up.
+    async fn attempt(&mut self, thread: &Thread, run: &Run, recorder: &mut Recorder) -> Result<Result<(), Failure>> {
+        if let Err(failure) = self.ready_agent(thread, recorder).await? {
+            self.stop_agent("since it could not take its next run").await?;
+            return Ok(Err(failure));
+        }
+        let is_active = recorder.is_active()?;
+        let Some(agent) = self.agent.as_mut().filter(|_| is_active) else { return Ok(Ok(())) };
         let requester = run.message.requester().cloned();
         let is_ambiguous = self.last.take().is_some_and(|last| last.is_ambiguous || last.requester != requester)
             && agent.session.process().has_commands().await;
 
-        let outcome = turn::drive(self.runner, &mut recorder, agent, &mut self.watch).await;
+        let outcome = turn::drive(self.runner, recorder, agent, &mut self.watch).await;
         recorder.transcript.end_run();
-        let last = self.last.insert(LastRun { recorder, requester, is_ambiguous, due: None });
-        match outcome {
-            Ok(()) => Ok(()),
-            Err(Abort::Interrupted) => self.stop_agent("when its run was interrupted").await,
-            Err(Abort::Fault(fault)) => {
-                let Some(agent) = self.agent.take() else { return Ok(()) };
-                last.recorder
-                    .note_stopped_commands(agent.session.process().stop_commands().await, "when its run failed");
-                let failure = agent.explain(fault).await;
-                workspace::bring_back(self.runner, &mut last.recorder).await?;
-                let failed = last.recorder.fail(failure).await;
-                self.last = None;
-                failed
+        let failure = match outcome {
+            Err(Abort::Fault(fault)) => self.stop_failed(recorder, Err(fault)).await,
+            Err(Abort::LoggedOut(failure)) => self.stop_failed(recorder, Ok(failure)).await,
+            Err(Abort::Store(refusal)) => return Err(refusal),
+            Ok(()) | Err(Abort::Interrupted) => {
+                let recorder = std::mem::replace(recorder, Recorder::new(self.runner, &thread.id, run.id.clone()));
+                self.last = Some(LastRun { recorder, requester, is_ambiguous, due: None });
+                return if outcome.is_ok() {
+                    Ok(Ok(()))
+                } else {
+                    self.stop_agent("when its run was interrupted").await.map(Ok)
+                };
             }
-            Err(Abort::Store(refusal)) => Err(refusal),
+        };
+        workspace::bring_back(self.runner, recorder).await?;
+        Ok(failure.map_or(Ok(()), Err))
+    }
+
+    /// Stops an agent that has failed its run. A fault is explained from how it exits.
+    async fn stop_failed(&mut self, recorder: &mut Recorder, cause: Result<Failure, Fault>) -> Option<Failure> {
+        let agent = self.agent.take()?;
+        recorder.note_stopped_commands(agent.session.process().stop_commands().await, "when its run failed");
+        match cause {
+            Ok(failure) => {
+                agent.stop().await;
+                Some(failure)
+            }
+            Err(fault) => Some(agent.explain(fault).await),
         }
     }
 
@@ -157,7 +197,7 @@ impl Worker<'_> {
         let Some(_slot) = slot.or_else(|| runner.idle_slots.try_acquire().ok()) else {
             return self.stop_agent("since max_working idle agents were up already").await;
         };
-        let mut until = since + idle;
+        let (mut until, mut changes) = (since + idle, runner.service.store.changes());
         loop {
             let (found, due) = (self.look()?, self.last.as_ref().and_then(|last| last.due));
             let Some(agent) = &mut self.agent else { return Ok(()) };
@@ -168,8 +208,14 @@ impl Worker<'_> {
             }
             tokio::select! {
                 () = self.watch.changed() => {}
-                () = sleep_until(due.unwrap_or(until)) => match &mut self.last {
-                    Some(last) if due.is_some() => last.flush(runner, false).await?,
+                change = changes.recv() => {
+                    if matches!(change, Ok(Change::IdleInterrupted(thread)) if thread == self.id) {
+                        return self.stop_agent("when the user interrupted it").await;
+                    }
+                }
+                // An agent that keeps talking is stopped all the same.
+                () = sleep_until(due.map_or(until, |due| due.min(until))) => match &mut self.last {
+                    Some(last) if due.is_some_and(|due| due < until) => last.flush(runner, false).await?,
                     _ => {
                         // It also gets one idle period after its commands end, to report on them.
                         let has_commands = self.has_commands().await;
@@ -211,18 +257,23 @@ impl Worker<'_> {
         last.flush(self.runner, true).await
     }
 
-    /// Keeps the agent that is up if it still fits the thread, else starts one. There is none if the run has ended.
-    async fn ready_agent(&mut self, thread: &Thread, recorder: &mut Recorder) -> Result<()> {
-        let (project, stored) = (self.runner.service)
-            .read(|tx| Ok((projects::find(tx, &thread.project)?, tx.db.get(&CONVERSATIONS, &thread.id)?)))?;
+    /// Keeps the agent that is up if it still fits the thread, else starts one. It stops early if the run ends.
+    async fn ready_agent(&mut self, thread: &Thread, recorder: &mut Recorder) -> Result<Result<(), Failure>> {
         let (runner, name) = (self.runner, thread.host.agent().unwrap_or_default());
-        let boundary = match Folders::of(runner, thread, &project) {
-            Ok(folders) => Boundary::of(runner, thread, &project, folders),
-            Err(cause) => {
-                self.stop_agent("to start it again with new settings").await?;
-                return recorder.fail(Failure { kind: FailureKind::CannotStart, cause }).await;
-            }
-        };
+        runner.service.follow_own_rules(runner.server, &thread.id).await?;
+        if !recorder.is_active()? {
+            return Ok(Ok(()));
+        }
+        let (project, stored) = runner
+            .service
+            .read(|tx| Ok((projects::find(tx, &thread.project)?, tx.db.get(&CONVERSATIONS, &thread.id)?)))?;
+        let profile = runner.service.config.agents.profile(name);
+        let profile = profile.ok_or_else(|| format!("The agent {name} is no longer in hallpass.toml."));
+        let (profile, boundary) =
+            match profile.and_then(|profile| Ok((profile, Folders::of(runner, thread, &project)?))) {
+                Ok((profile, folders)) => (profile, Boundary::of(runner, thread, &project, folders)),
+                Err(cause) => return Ok(Err(cannot_start(cause))),
+            };
         let earlier = stored.as_ref().filter(|it| it.agent == name && it.folder == boundary.folders.seen);
         let can_stay =
             |agent: &mut Agent| Some(&agent.conversation) == earlier && agent.boundary == boundary && agent.catch_up();
@@ -231,38 +282,45 @@ impl Worker<'_> {
             self.stop_agent("to start it again with new settings").await?;
         }
 
-        let mut starting = std::pin::pin!(async {
-            let mut notes = Vec::new();
-            let started = match workspace::prepare(runner, thread, stored.is_some(), &mut notes).await {
-                Ok(()) if stays => Ok(None),
-                Ok(()) => {
-                    Agent::start(runner, &thread.id, name, boundary, earlier.map(|it| it.id.clone())).await.map(Some)
+        let mut notes = Vec::new();
+        let prepared =
+            self.while_active(recorder, workspace::prepare(runner, thread, stored.is_some(), &mut notes)).await?;
+        notes.into_iter().for_each(|note| recorder.note(note));
+        if let Some(Err(failure)) = prepared {
+            return Ok(Err(failure));
+        }
+        if thread.branch().is_some() {
+            // A workspace that has just been made may hold other settings than the project's folder.
+            runner.service.follow_own_rules(runner.server, &thread.id).await?;
+        }
+        if stays {
+            return Ok(Ok(()));
+        }
+        self.login = Login::of(&profile);
+        match self.while_active(recorder, Agent::start(runner, &thread.id, &profile, boundary, earlier)).await? {
+            Some(Ok(agent)) => {
+                if stored.as_ref().is_some_and(|stored| earlier.is_none() || stored.id != agent.conversation.id) {
+                    recorder
+                        .note("The agent could not resume the earlier conversation, and has begun a new one.".into());
                 }
-                Err(failure) => Err(failure),
-            };
-            (started, notes)
-        });
+                self.agent = Some(agent);
+                Ok(Ok(()))
+            }
+            Some(Err(failure)) => Ok(Err(failure)),
+            None => Ok(Ok(())),
+        }
+    }
+
+    /// None if the run ends before `work` does.
+    async fn while_active<T>(&mut self, recorder: &Recorder, work: impl Future<Output = T>) -> Result<Option<T>> {
+        let mut work = std::pin::pin!(work);
         while recorder.is_active()? {
             tokio::select! {
                 () = self.watch.changed() => {}
-                (started, notes) = &mut starting => {
-                    notes.into_iter().for_each(|note| recorder.note(note));
-                    let agent = match started {
-                        Ok(Some(agent)) => self.agent.insert(agent),
-                        Ok(None) => return Ok(()),
-                        Err(failure) => {
-                            self.stop_agent("since its workspace could not be prepared").await?;
-                            return recorder.fail(failure).await;
-                        }
-                    };
-                    if stored.as_ref().is_some_and(|stored| *stored != agent.conversation) {
-                        recorder.note("The agent could not resume the earlier conversation, and has begun a new one.".into());
-                    }
-                    return Ok(());
-                }
+                done = &mut work => return Ok(Some(done)),
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Stops the agent if it is up. `why` completes "hallpass stopped the agent ...".

@@ -105,6 +105,9 @@ pub(crate) struct Thread {
     pub mode_violation: Option<String>,
     #[serde(rename = "agent")]
     pub host: Host,
+    /// The model of its managed agent, by the agent's own name for it. Without one the agent's settings decide.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
     /// Set if an agent started it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started: Option<Started>,
@@ -169,6 +172,7 @@ impl Thread {
             failures: 0,
             mode_violation: None,
             host,
+            model: None,
             started: None,
             archived: false,
             credential: None,

@@ -12,7 +12,10 @@ use super::{
 use crate::{
     kernel::{ReadTx, Result, context::projects},
     model::{Host, text},
-    service::hosts::agent_trust::{self, Confinement},
+    service::hosts::{
+        agent_trust::{self, Confinement},
+        own_rules::Screenings,
+    },
 };
 
 /// The threads that can send or be sent a message under a grant.
@@ -24,8 +27,9 @@ fn messaging(World { graph, .. }: &World) -> HashSet<Node> {
 
 pub(super) fn findings(tx: ReadTx, world: &World) -> Result<Vec<Finding>> {
     let (messaging, mut found) = (messaging(world), Vec::new());
+    let screenings = &mut Screenings::default();
     for (node, thread) in world.threads.iter().enumerate().filter(|(_, thread)| !thread.archived) {
-        let (id, place, standing) = (&thread.id, world.graph.place(node), agent_trust::of(tx, thread)?);
+        let (id, place, standing) = (&thread.id, world.graph.place(node), agent_trust::among(tx, thread, screenings)?);
         let finding = |kind: FindingKind, reason, fix| kind.finding(Some(id), reason, fix);
         // The one about confinement comes first, and the one about modes last. Either may name a file.
         let why = |warning: Option<&String>| text::one_line(warning.map_or("", String::as_str)).into_owned();

@@ -16,10 +16,7 @@ use crate::{
     kernel::{ReadTx, Result, context::projects},
     model::{GrantId, Host, InteractionMode, ProjectId, RuntimeMode, string_enum, text},
     sandbox::{Overlap, Through},
-    service::{
-        hosts::agent_trust::{self, Confinement},
-        requests::allowed_commands,
-    },
+    service::{hosts::agent_trust, requests::allowed_commands},
 };
 
 /// How one thread, or a linked environment, gets to another on one basis.
@@ -164,7 +161,7 @@ pub(super) fn bypasses(tx: ReadTx, world: &World, project: &ProjectId, inside: &
 fn is_unconfined(tx: ReadTx, world: &World, node: Node) -> Result<bool> {
     match (world.threads.get(node), &world.graph.place(node).project_id) {
         (Some(thread), _) if thread.host == Host::External && thread.credential.is_none() => Ok(false),
-        (Some(thread), _) => Ok(agent_trust::of(tx, thread)?.confinement == Confinement::Unconfined),
+        (Some(thread), _) => Ok(agent_trust::unconfined_reason(tx, thread)?.is_some()),
         (None, Some(project)) => Ok(!projects::is_confined(tx, project)?),
         (None, None) => Ok(false),
     }

@@ -10,13 +10,13 @@ use std::{
 
 use super::{
     Error, Host, Workspace,
-    agent::AgentFiles,
+    agent::{AgentNeeds, OwnHome},
     folders::create_private,
     git::{Checkout, Repository},
     host::Place,
     mounts::{Mount, Mounts},
     paths::{entries, real_path, without_dots},
-    plan::{GitPlan, PROFILES, Plan, SUPERVISOR, Servers, THREAD_VARIABLE, VARIABLE_PREFIX},
+    plan::{GitPlan, Plan, SUPERVISOR, Servers, THREAD_VARIABLE, VARIABLE_PREFIX},
     settings::{self, Copies},
     stamp::{FileId, Sources},
     toolchains,
@@ -43,6 +43,7 @@ pub(super) enum Work {
 
 /// What a running sandbox was made from.
 pub(crate) struct Mounted {
+    /// None for a watched file that did not exist.
     files: Vec<(PathBuf, Option<FileId>)>,
     settings: Option<(Copies, Sources)>,
 }
@@ -63,7 +64,7 @@ impl Mounted {
 }
 
 /// What a command may see, beyond what all get: the system, toolchains, copies of the user's settings, the files that the
-/// command names, the settings and login of the agent that it starts, and the project's own home and `/tmp`.
+/// command names, and the project's own home and `/tmp`.
 pub(crate) struct Sandbox<'a> {
     pub(super) host: &'a Host,
     pub(super) place: &'a Place,
@@ -77,19 +78,13 @@ pub(crate) struct Sandbox<'a> {
     pub local_ports: BTreeSet<u16>,
     /// Names of variables that it inherits from this process, beyond the usual ones.
     pub variables: Vec<String>,
-    /// The built-in agent whose settings and login it gets, if the command itself does not name one.
-    pub agent: Option<String>,
-    /// The conversation that the agent will resume. It is brought in if it was begun outside.
-    pub conversation: Option<String>,
-    /// Whether the agent gets the project's own copy of its settings, which it can change, in place of the user's.
-    /// Terminal programs save their user's choices there, and Codex does not start until it has.
-    pub own_settings: bool,
+    pub agent: AgentNeeds,
     /// Whether it may read the files that its arguments name by absolute path.
     pub shows_arguments: bool,
     pub(super) work: Work,
 }
 
-impl Sandbox<'_> {
+impl<'a> Sandbox<'a> {
     /// A command that runs `command` in this sandbox, with its arguments, folder and the variables set on it.
     ///
     /// Standard input, output and error pass through, and are set on the result. Its exit status is the command's, or
@@ -103,13 +98,19 @@ impl Sandbox<'_> {
     pub fn confine_and_track(&self, command: &Command) -> Result<(Command, Mounted), Error> {
         let (plan, program, variables) = self.plan(command)?;
         let mut confined = Command::new(&plan.hallpass);
-        confined.arg(SUPERVISOR).arg(program).args(command.get_args()).current_dir("/").env_clear();
+        confined.arg(SUPERVISOR);
+        if let Some(first) = &self.agent.first {
+            confined.args(["/bin/sh", "-c", &format!(r#"{first}; exec "$0" "$@""#)]);
+        }
+        confined.arg(program).args(command.get_args()).current_dir("/").env_clear();
         confined.envs(plan.variables()?).envs(variables.with_prefix(VARIABLE_PREFIX));
 
         let sources = plan.mounts.iter().filter_map(|(path, mount)| mount.source(path));
         // After an upgrade, this server could not start the new program.
         let files = sources.filter(|path| !plan.hallpass.starts_with(path) || path.is_dir());
-        let files = files.map(|path| (path.into(), FileId::at(path))).filter(|(_, id)| id.is_some()).collect();
+        // The supervisor has yet to make some.
+        let files = files.filter(|path| path.exists()).chain(self.agent.watched.iter().map(PathBuf::as_path));
+        let files = files.map(|path| (path.into(), FileId::at(path))).collect();
         let GitPlan { copies, learnt, .. } = plan.git;
         Ok((confined, Mounted { files, settings: copies.zip(Some(learnt.sources)) }))
     }
@@ -124,8 +125,7 @@ impl Sandbox<'_> {
         let folder = command.get_current_dir().unwrap_or(&self.place.folder);
         let program = which::which_in(command.get_program(), all.get("PATH"), folder)
             .map_err(|_| Error::NoProgram(command.get_program().to_string_lossy().into()))?;
-        let agent = AgentFiles::started_by(command, self.agent.as_deref(), &host.named_home, &all);
-        let mut variables = all.passed(command, &self.variables, agent.as_ref().map(|it| it.variables(&all)));
+        let mut variables = all.passed(command, &self.variables, &self.agent.variables);
         for (name, value) in settings::package_variables(&all) {
             if variables.get(&name).is_none() {
                 variables.set(&name, value);
@@ -134,22 +134,18 @@ impl Sandbox<'_> {
         variables.set("HOME", &host.named_home);
         variables.set("XDG_RUNTIME_DIR", RUNTIME_FOLDER);
         variables.set("PWD", folder);
-        if let Some((name, folder)) = agent.as_ref().and_then(AgentFiles::relocation) {
-            variables.set(name, folder);
-        }
 
         let hallpass = host_program()?;
         let working_folder = if matches!(self.work, Work::InFolder) { host.resolve(folder)? } else { folder.into() };
-        let mut mounts = self.mounts(command, &program, agent.as_ref(), &all)?;
+        let mut mounts = self.mounts(command, &program, &all)?;
         let git = self.mount_git(&mut mounts, &working_folder, &[real_path(&program), hallpass.clone()])?;
         let mounts = mounts.finish();
         self.check_cannot_write(&mounts, &hallpass)?;
         self.check_cannot_write(&mounts, &host.data_dir.join("hallpass.toml"))?;
-        let named_ports = variables.local_ports().chain(agent.iter().flat_map(AgentFiles::local_ports));
+        let named_ports = variables.local_ports().chain(self.agent.local_ports.clone());
         let named_ports = named_ports.chain(git.learnt.local_ports.clone());
         let other_projects = host.places.iter().map(|place| place.folder.clone());
-        let config_files = agent.iter().flat_map(AgentFiles::config_files).filter(|_| self.own_settings);
-        let copied_settings = config_files.filter(|file| self.resolve_optional(file).is_some()).collect();
+        let copied = self.agent.copied.iter().filter(|(file, _)| self.resolve_optional(file).is_some());
         let plan = Plan {
             bwrap: host.trusted_program("bwrap").map_err(|_| Error::NoBubblewrap)?,
             hallpass,
@@ -165,14 +161,21 @@ impl Sandbox<'_> {
             visible_projects: other_projects.filter(|folder| mounts.shows(folder)).collect(),
             mounts,
             local_ports: self.local_ports.iter().copied().chain(named_ports).collect(),
-            agent,
-            copied_settings,
-            conversation: self.conversation.clone(),
-            trusted_path: host.trusted(&program).ok().and_then(|_| host.trusted_search_path().into_string().ok()),
+            login: self.agent.login.clone(),
+            copied_settings: copied.cloned().collect(),
             git,
             settings: self.place.settings.clone(),
         };
         Ok((plan, program, variables))
+    }
+
+    /// The user's home folder, and the variables that `command` would get if it were not confined.
+    pub fn seen_outside(&self, command: &Command) -> (PathBuf, Variables) {
+        (self.host.named_home.clone(), self.host.variables.of(command))
+    }
+
+    pub fn own_home(&self) -> Result<OwnHome<'a>, Error> {
+        if cfg!(target_os = "linux") { Ok(OwnHome::open(self.host, self.place)?) } else { Err(Error::Unsupported) }
     }
 
     /// The project's folder, in which a command starts unless it names another.
@@ -226,13 +229,7 @@ impl Sandbox<'_> {
         mounts.finish().iter().filter(|(_, mount)| **mount == Mount::Read).map(|(path, _)| path.into()).collect()
     }
 
-    fn mounts(
-        &self,
-        command: &Command,
-        program: &Path,
-        agent: Option<&AgentFiles>,
-        variables: &Variables,
-    ) -> Result<Mounts, Error> {
+    fn mounts(&self, command: &Command, program: &Path, variables: &Variables) -> Result<Mounts, Error> {
         let host = self.host;
         let mut mounts = self.own_mounts()?;
         for (paths, mount) in [(&self.read, Mount::Read), (&self.write, Mount::Write)] {
@@ -250,11 +247,8 @@ impl Sandbox<'_> {
         }
         toolchains::system().for_each(|path| self.show(&mut mounts, &path));
         self.show_toolchains(&mut mounts, variables);
-        for (source, inside) in agent.iter().flat_map(|agent| agent.settings()) {
-            if self.own_settings && agent.is_some_and(|agent| agent.config_files().any(|file| file == source)) {
-                continue;
-            }
-            self.show_setting(&mut mounts, &source, &inside);
+        for (source, inside) in self.agent.shown.iter().filter(|(_, inside)| !self.agent.given.contains_key(inside)) {
+            self.show_setting(&mut mounts, source, inside);
         }
         let arguments = command
             .get_args()
@@ -270,8 +264,13 @@ impl Sandbox<'_> {
 
         let private = [host.data_dir.clone(), host.folders.root().into()];
         self.hidden.iter().chain(&private).filter(|path| path.exists()).for_each(|path| mounts.hide(&real_path(path)));
-        if host.data_dir.join(PROFILES).is_dir() {
-            mounts.set(host.data_dir.join(PROFILES), Mount::Read);
+        let store = host.folders.project(&self.place.project).join("given");
+        for (inside, given) in &self.agent.given {
+            let inside = self.in_real_home(inside);
+            // In a folder of the user's, no mount point can be made.
+            if !mounts.shows(&inside) || inside.exists() {
+                mounts.set(&inside, Mount::Substitute(given.make(&store, &inside)?));
+            }
         }
         Ok(mounts)
     }
@@ -339,7 +338,8 @@ impl Sandbox<'_> {
         }
     }
 
-    pub(super) fn resolve_optional(&self, path: &Path) -> Option<PathBuf> {
+    /// Where `path` leads, if it exists and may be shown.
+    pub fn resolve_optional(&self, path: &Path) -> Option<PathBuf> {
         let is_own = |real: &Path| real.starts_with("/proc") || real.starts_with("/dev");
         self.host.resolve(path).ok().filter(|real| !is_own(real) && self.host.check_shareable(real).is_ok())
     }

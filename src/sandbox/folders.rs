@@ -87,7 +87,7 @@ pub(super) fn create_private(folder: &Path) -> io::Result<()> {
 }
 
 /// Gives `file` this content in one step and with mode 0600, unless it has it already.
-pub(super) fn replace_file(file: &Path, content: &[u8]) -> io::Result<()> {
+pub(crate) fn replace_file(file: &Path, content: &[u8]) -> io::Result<()> {
     if fs::read(file).is_ok_and(|old| old == content) {
         return Ok(());
     }

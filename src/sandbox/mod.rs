@@ -26,15 +26,17 @@ mod toolchains;
 mod variables;
 mod workspace;
 
+pub(crate) use agent::{AgentNeeds, Given, OwnHome, SharedLogin};
 pub(crate) use description::{Access, Mounted, Sandbox};
 pub(crate) use error::Error;
-pub(crate) use folders::Folders;
+pub(crate) use folders::{Folders, replace_file};
 pub(crate) use host::Host;
 #[cfg(target_os = "linux")]
 pub(crate) use linux::run_helper;
-pub(crate) use plan::{PROFILES, THREAD_VARIABLE};
+pub(crate) use plan::THREAD_VARIABLE;
 pub(crate) use project::{Overlap, Through};
 pub(crate) use servers::OpenServer;
+pub(crate) use variables::{Variables, local_port};
 pub(crate) use workspace::{ClonedRepository, Returned, Stage, Workspace};
 
 /// Other systems have no sandbox, and so no helper processes.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Folders,
-    agent::AgentFiles,
+    agent::SharedLogin,
     git::Checkout,
     mounts::Mounts,
     settings::{Copies, Destination, Learnt},
@@ -28,8 +28,6 @@ pub(crate) const THREAD_VARIABLE: &str = "HALLPASS_THREAD";
 pub(super) const FUSE_DEVICE: &str = "/dev/fuse";
 /// Starts the name of each of the command's variables on its way in, so that none can act on a process outside.
 pub(super) const VARIABLE_PREFIX: &str = "HALLPASS_SANDBOX_ENV_";
-/// The one part of the data folder that agents see, read-only: settings that they must load and must not change.
-pub(crate) const PROFILES: &str = "profiles";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -52,14 +50,9 @@ pub(super) struct Plan {
     /// The folders of the other projects that are meant to be visible.
     pub visible_projects: Vec<PathBuf>,
     pub local_ports: BTreeSet<u16>,
-    /// The agent that the command starts, if it is a known one.
-    pub agent: Option<AgentFiles>,
-    /// The agent's settings files of which the project has its own copies.
-    pub copied_settings: Vec<PathBuf>,
-    /// The conversation that the agent is about to resume, if that is known.
-    pub conversation: Option<String>,
-    /// The `PATH` with which the command's program may be run outside too. None if a confined agent can change it.
-    pub trusted_path: Option<String>,
+    pub login: Option<SharedLogin>,
+    /// The agent's settings of which the project has its own copies, each with that copy's path from its home.
+    pub copied_settings: Vec<(PathBuf, PathBuf)>,
     pub git: GitPlan,
     /// What the user allowed the project when the plan was made.
     pub settings: SandboxSettings,

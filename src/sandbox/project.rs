@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{
     Access, Error, Host, Sandbox, Workspace,
-    agent::AgentFiles,
+    agent::AgentNeeds,
     description::Work,
     git::Checkout,
     host::{Place, Share},
@@ -60,9 +60,7 @@ impl Host {
             hidden: others.map(|other| other.folder.clone()).collect(),
             local_ports: settings.local_ports.iter().copied().chain(self.server_port).collect(),
             variables: settings.pass_env.clone(),
-            agent: None,
-            conversation: None,
-            own_settings: false,
+            agent: AgentNeeds::default(),
             shows_arguments: true,
             work: Work::InFolder,
         })
@@ -112,16 +110,15 @@ impl Host {
         Ok(rows.into_iter().filter(|(_, values)| !values.is_empty()).collect())
     }
 
-    /// Whether some confined agent can read `path`, or could once it exists.
-    pub fn can_see(&self, path: &Path) -> bool {
+    /// Whether some confined agent can read `path`, or could once it exists. `settings` are the agents' own files.
+    pub fn can_see(&self, path: &Path, settings: impl Iterator<Item = PathBuf>) -> bool {
         let real = real_path(path);
         if real.starts_with(&self.data_dir) {
-            return real.starts_with(self.data_dir.join(super::plan::PROFILES));
+            return false;
         }
         let variables = &self.variables;
-        let settings = AgentFiles::all(&self.named_home, variables).flat_map(|agent| agent.settings());
         let common = toolchains::system().chain(toolchains::find(self, variables));
-        let common = common.chain(settings.map(|(source, _)| source)).map(|path| real_path(&path));
+        let common = common.chain(settings).map(|path| real_path(&path));
         let shared = self.shares.iter().cloned().chain(self.worktree_around(&real)).map(|share| share.path);
         let mut seen = common.filter(|path| self.check_shareable(path).is_ok()).chain(shared);
         real.starts_with(self.folders.root()) || seen.any(|seen| real.starts_with(seen))

@@ -1,6 +1,7 @@
 //! What every sandbox reads: the system and the user's toolchains. Never caches or credentials.
 
 use std::{
+    collections::BTreeSet,
     env,
     path::{Path, PathBuf},
 };
@@ -62,6 +63,7 @@ pub(super) fn find(host: &Host, variables: &Variables) -> Vec<PathBuf> {
         let is_system = system().any(|system| folder.starts_with(system));
         if !is_system {
             found.extend(prefix_of(host, &folder));
+            found.extend(pnpm_packages(&folder, variables));
             found.push(folder.clone());
         }
         if !is_system || folder == Path::new("/usr/local/bin") {
@@ -71,6 +73,26 @@ pub(super) fn find(host: &Host, variables: &Variables) -> Vec<PathBuf> {
     }
     found.sort();
     found.dedup();
+    found
+}
+
+/// What the scripts that `pnpm add -g` puts in `folder` run. Of pnpm's store that is only the packages that they link
+/// to, since the rest are other projects' dependencies.
+fn pnpm_packages(folder: &Path, variables: &Variables) -> BTreeSet<PathBuf> {
+    let is_home = |it: &&Path| it.ends_with("pnpm") || variables.path("PNPM_HOME").as_deref() == Some(it);
+    let Some(home) = folder.ancestors().take(2).find(is_home) else { return BTreeSet::new() };
+    let (global, store) = (home.join("global"), real_path(&home.join("store")));
+    let installs = entries(&global).flat_map(|layout| entries(&layout).chain([layout]));
+    let mut to_search = Vec::from_iter(installs.map(|install| install.join("node_modules")));
+    let mut found = BTreeSet::from([global, home.join("nodejs"), home.join(".tools")]);
+    while let Some(modules) = to_search.pop() {
+        let is_scope = |entry: &Path| entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"@"));
+        let packages = entries(&modules).flat_map(|it| if is_scope(&it) { entries(&it).collect() } else { vec![it] });
+        for package in packages.filter(|it| it.is_symlink()).map(|link| real_path(&link)) {
+            let beside = package.ancestors().find(|above| above.ends_with("node_modules") && above.starts_with(&store));
+            to_search.extend(beside.map(PathBuf::from).filter(|modules| found.insert(modules.clone())));
+        }
+    }
     found
 }
 

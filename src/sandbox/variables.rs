@@ -63,9 +63,8 @@ impl Variables {
     }
 
     /// Those that `command` gets when it is confined: what was set on it, what all get, and what the lists name.
-    pub fn passed(&self, command: &Command, named: &[String], agents: Option<Vec<String>>) -> Self {
-        let agents = agents.unwrap_or_default();
-        let patterns = COMMON.iter().chain(PATHS).copied().chain(named.iter().chain(&agents).map(String::as_str));
+    pub fn passed(&self, command: &Command, named: &[String], agents: &[String]) -> Self {
+        let patterns = COMMON.iter().chain(PATHS).copied().chain(named.iter().chain(agents).map(String::as_str));
         let is_listed = |name: &str| {
             let fits =
                 |pattern: &str| pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start));
@@ -112,7 +111,7 @@ impl Variables {
 }
 
 /// The port, if the setting `key` is for a proxy or a model server and `value` is an address on loopback.
-pub(super) fn local_port(key: &str, value: &str) -> Option<u16> {
+pub(crate) fn local_port(key: &str, value: &str) -> Option<u16> {
     let key = key.to_ascii_lowercase().replace(['_', '-'], "");
     if !(key.ends_with("baseurl") || key.ends_with("proxy")) || key == "noproxy" {
         return None;

@@ -157,3 +157,18 @@ fn a_notify_command_that_fails_is_logged_and_harms_nothing() {
     s.decide(&s.question(), "allow").ok();
     assert_eq!(s.answer("worker"), "hi");
 }
+
+#[test]
+fn a_yes_for_good_is_the_users_to_give_unless_everything_is_allowed() {
+    let always = r#"{"optionId":"ever","name":"Always","kind":"allow_always"}"#;
+    let turn =
+        format!(r#"turn() {{ ask t read '{always}'; case $answer in *ever*) say yes ;; *) say no ;; esac; end; }}"#);
+    let s = with_agent(&format!("{turn}; serve"), "");
+    assert_eq!(s.ask("worker", "work"), "yes");
+    s.patch("/threads/worker", json!({"runtimeMode": "auto-accept-edits"}));
+    s.say("worker", "work");
+    let approval = s.question();
+    assert_says(approval["choices"][0]["name"].text(), "its only yes");
+    s.cli(&format!("approval allow {}", approval["id"].text())).ok();
+    assert_eq!(s.answer("worker"), "yes");
+}

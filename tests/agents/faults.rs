@@ -142,3 +142,27 @@ fn a_program_can_be_named_from_the_home_folder() {
     s.managed_by("mine", "worker", "api", "auto");
     assert_eq!(s.ask("worker", "Repeat"), "Repeat");
 }
+
+#[test]
+fn a_long_log_that_is_resent_with_each_update_is_no_flood() {
+    let update = r#"update '{"sessionUpdate":"tool_call_update","toolCallId":"t","rawOutput":"'"$log"'"}'"#;
+    let script =
+        format!("session; log=$(printf %0280000d 0); for _ in $(seq 400); do {update}; done; say built; end; stay");
+    assert_eq!(with_agent(&script, "").ask("worker", "work"), "built");
+}
+
+#[test]
+fn an_idle_agent_that_keeps_talking_is_stopped_by_its_time_or_by_an_interrupt() {
+    for idle_seconds in [1, 3600] {
+        let script = "session; say done; end; while :; do say more; sleep 0.2; done";
+        let s = with_agent(script, &format!("idle_seconds = {idle_seconds}\nbackground_seconds = {idle_seconds}"));
+        s.say("worker", "work");
+        s.until("worker", "completed");
+        eventually("no process is left", || {
+            if idle_seconds > 1 {
+                s.post("/threads/worker/interrupt", Value::Null);
+            }
+            (s.processes() == 0).then_some(())
+        });
+    }
+}

@@ -230,3 +230,26 @@ fn a_hundred_idle_threads_hold_no_process_and_little_memory() {
         status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse::<u32>().ok());
     assert!(kib.unwrap() < 25_000, "{status}");
 }
+
+#[test]
+fn a_followed_timeline_shows_each_line_once_as_it_comes() {
+    use std::io::BufRead;
+    let turn = r"turn() { say 'first\nsec'; await go; say ond; tool build execute completed; say Last; end; }";
+    let s = with_agent(&format!("{turn}; serve"), "");
+    // A line that never comes must fail the test, and not hang it.
+    let mut follow = std::process::Command::new("timeout");
+    follow.args(["60", HALLPASS]);
+    follow.env("HALLPASS_DATA_DIR", &s.data).args(["thread", "timeline", "worker", "--follow"]);
+    let mut follow = follow.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    let mut lines = std::io::BufReader::new(follow.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let mut text_until = |last: &str| {
+        let texts = lines.by_ref().filter_map(|line| line.strip_prefix("    ").map(String::from));
+        Vec::from_iter(texts.take_while(|text| text != last))
+    };
+    s.say("worker", "work");
+    assert_eq!(text_until("first"), ["work"]);
+    fs::write(s.folder("api").join("go"), "").unwrap();
+    assert_eq!(text_until("Last"), ["second"]);
+    s.api("DELETE", "/threads/worker", Value::Null);
+    assert_eq!(follow.wait().unwrap().code(), Some(1));
+}

@@ -55,6 +55,40 @@ fn it_starts_a_server_says_what_is_missing_and_can_be_run_again() {
 }
 
 #[test]
+fn the_server_that_it_starts_can_be_restarted_and_stopped() {
+    let s = Server::with().prepare();
+    run(setup_command(&s, &[]).args(["--listen", "127.0.0.1:0"]), "").ok();
+    let (_server, first) = (Background(&s), s.info());
+
+    fs::write(s.data.join("hallpass.toml"), "agents.confined = false").unwrap();
+    assert_says(&s.cli("restart").failure(), "confined");
+    assert_eq!(s.info(), first, "a mistake in the settings cost the running server");
+    fs::remove_file(s.data.join("hallpass.toml")).unwrap();
+
+    s.cli("restart").ok();
+    assert!(s.info()["pid"] != first["pid"] && s.info()["url"] == first["url"]);
+    assert_says(&s.cli("stop").ok(), "Stopped");
+    assert_says(&s.cli("status").failure(), "no server is running");
+    assert_says(&s.cli("stop").ok(), "No server was running");
+    s.cli("restart").ok();
+    assert_eq!(s.info()["url"], first["url"]);
+}
+
+#[test]
+fn it_waits_for_a_server_that_is_stopping() {
+    let s = Server::with().prepare();
+    fs::create_dir_all(&s.data).unwrap();
+    let stopping = fs::File::create(s.data.join("hallpass.lock")).unwrap();
+    stopping.lock().unwrap();
+    let mut command = setup_command(&s, &[]);
+    let setup = background(move || run(command.args(["--listen", "127.0.0.1:0"]), "").ok());
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    drop(stopping);
+    let (said, _server) = (setup.join(), Background(&s));
+    assert_says(&said, "started as process");
+}
+
+#[test]
 fn a_missing_folder_changes_nothing() {
     let s = Server::with().prepare();
     assert_says(&run(setup_command(&s, &[]).args(["shop", "shpo"]), "").failure(), "shpo");

@@ -15,6 +15,7 @@ use petgraph::{Graph, algo::tarjan_scc};
 const LAYERS: &[&[&str]] = &[
     &["model"],
     &["grant", "sandbox"],
+    &["agents"],
     &["kernel"],
     &["service"],
     &["link", "managed", "review", "t3"],

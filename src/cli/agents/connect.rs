@@ -4,12 +4,12 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::{
+    agents::{SERVER_NAME, TOKEN_VARIABLE, URL_VARIABLE},
     cli::{
         Context,
         output::{self, Output},
     },
     http::api::agents::{Joined, Joining},
-    managed::{SERVER_NAME, TOKEN_VARIABLE, URL_VARIABLE},
     service::hosts::agent_trust::Confinement,
 };
 

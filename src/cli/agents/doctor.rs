@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
+    agents::Way,
     cli::{
         Context, Exit,
         client::Client,
@@ -256,20 +257,34 @@ impl Report {
             (Some(_), _) if !may_start(agent) => Err("cannot be started without a sandbox.".into()),
             (Some(program), Some(profile)) => {
                 let sandbox = confines.then(sandbox).transpose().map_err(|error| error.to_string())?;
-                let trial =
-                    managed::trial(&profile, Path::new(program), scratch.folder.path(), sandbox, config, folder.path());
+                let trial = managed::trial(&profile, Path::new(program), scratch.folder.path(), sandbox, config);
                 trial.await.map(|()| format!("{program} starts and opens a conversation"))
             }
             (Some(_), None) => Err("hallpass.toml has changed. Restart the server.".into()),
             (None, _) => Err(agent.problem.clone().unwrap_or_default()),
         });
-        let doubts = |of: &AgentTrust| Vec::from_iter(of.warnings.iter().filter(|it| it.starts_with("modes")).cloned());
+        let doubts = |of: &AgentTrust| {
+            let left_out = of.left_out.iter().map(|it| format!("below auto and in plan it does not get {it}."));
+            Vec::from_iter(of.warnings.iter().filter(|it| it.starts_with("modes")).cloned().chain(left_out))
+        };
         for (agent, trial) in agents.iter().zip(futures_util::future::join_all(trials).await) {
             let users: Vec<&ThreadView> = threads.iter().filter(|thread| runs(thread, agent)).collect();
             let subject = format!("agent {}", agent.name);
+            let level = if users.is_empty() { Level::Note } else { Level::Fault };
+            let obstacles =
+                Vec::from_iter(agent.obstacles.iter().filter(|it| it.way != Way::Confined || config.confine));
             match trial {
-                Ok(works) => self.add(Level::Ok, &subject, works),
-                Err(why) => self.add(if users.is_empty() { Level::Note } else { Level::Fault }, &subject, why),
+                Ok(works) if obstacles.is_empty() => self.add(Level::Ok, &subject, works),
+                Ok(_) => {}
+                Err(why) => self.add(level, &subject, why),
+            }
+            for obstacle in obstacles {
+                // Managed threads are not held up by the others, or the user may have given what was missing.
+                self.add(
+                    if obstacle.way == Way::Any { level } else { Level::Note },
+                    &subject,
+                    one_line(&obstacle.text),
+                );
             }
             let doubts: std::collections::BTreeSet<_> =
                 users.into_iter().map(|it| &it.trust).chain([&agent.trust]).flat_map(doubts).collect();

@@ -2,13 +2,15 @@
 
 use std::{
     ffi::OsString,
+    io::IsTerminal,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context as _, Result, bail};
 
-use super::joined::{modes, presence, terminal::Terminal};
+use super::joined::{presence, state};
 use crate::{
+    agents::{self, Account, Arguments, BuiltIn, Detected, Starter, TOKEN_VARIABLE, Terminal, URL_VARIABLE, Way},
     cli::{
         Context,
         client::{self, Client},
@@ -17,7 +19,7 @@ use crate::{
     },
     http::api::agents::{Joined, Joining},
     kernel::Code,
-    managed::{TOKEN_VARIABLE, URL_VARIABLE, agent_command},
+    managed::agent_command,
     model::{Project, ProjectId, RuntimeMode, ThreadId},
     sandbox::{Folders, Sandbox},
     service::{
@@ -25,7 +27,7 @@ use crate::{
             projects::{NewProject, ProjectChange},
             threads::{NewThread, ThreadView},
         },
-        hosts::agent_trust::Confinement,
+        hosts::{agent_trust::Confinement, joined::DeclaredModes},
     },
 };
 
@@ -54,14 +56,17 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
     let program = which::which(&args.program)
         .ok()
         .with_context(|| format!("{} is not on PATH; install it, or give its path", args.program.display()))?;
-    let agent = args.program.file_stem().and_then(|name| name.to_str()?.parse().ok());
+    let agent: Option<BuiltIn> = args.program.file_stem().and_then(|name| name.to_str()?.parse().ok());
+    let (account, arguments) = (Account::current(), Arguments(&args.arguments));
     let name = args.thread.trim();
     let (known, project) = thread_and_project(&api, name).await?;
     let projects = projects_with_folder(context, &api, project.as_str()).await?;
     let sandbox = projects.sandbox(project.as_str())?;
     let own_home = Folders::new(context.folder.path()).home(&projects.get(project.as_str())?.id);
     let own_home = sandbox.is_some().then_some(own_home.as_path());
-    let declared = modes::detect(agent, &args.arguments, &std::env::current_dir()?, own_home)?.declare(args.mode);
+    let here = std::env::current_dir()?;
+    let detected = agent.map(|agent| agent.modes(&account, &arguments, &here, own_home)).transpose()?;
+    let declared = declare(detected.unwrap_or_default(), args.mode);
     // Before a thread is made, or its token is replaced, which would cut off an agent that has it.
     sandbox.as_ref().map(Sandbox::check).transpose()?;
     let thread = match known {
@@ -87,24 +92,52 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
         output::warn("this agent is unconfined, as you chose with confine = false, and can do all that you can");
     }
 
+    let obstacles = agent.into_iter().flat_map(|agent| agent.obstacles(&account));
+    obstacles.filter(|it| it.way != Way::Confined || sandbox.is_some()).for_each(|it| output::warn(&it.text));
+
     let (scratch, mcp_url) = (tempfile::Builder::new().prefix("hallpass-join-").tempdir()?, mcp_url(&api));
     let mut command = agent_command(&program, &thread, &mcp_url);
     command.env(TOKEN_VARIABLE, &token).env(URL_VARIABLE, &mcp_url);
-    let (arguments, hook_timeout) = (&args.arguments, args.hook_timeout);
     let terminal = Terminal {
+        account: &account,
         program: &program,
         arguments,
         mcp_url: &mcp_url,
         token: &token,
         scratch: scratch.path(),
-        hook_timeout,
+        hook_timeout: args.hook_timeout,
     };
-    let _extension = terminal.configure(agent, &mut command)?;
+    let _kept = agent.map(|agent| agent.join(&terminal, &mut command)).transpose()?;
+    if agent.is_none() {
+        command.args(&args.arguments);
+    }
     if let Some(mut sandbox) = sandbox {
         sandbox.write.push(scratch.path().into());
+        if let Some(agent) = BuiltIn::started_by(&command) {
+            agents::equip(agent, &mut sandbox, &mut command, Starter::Terminal)?;
+        }
         command = confined::confine_here(sandbox, command)?;
     }
-    confined::run_in_foreground(command).await
+    let ended = confined::run_in_foreground(command).await;
+    // The conversation is in the project's own home, so the line that the agent prints does not find it.
+    let conversation = state::last_conversation(scratch.path()).filter(|_| confinement == Confinement::Confined);
+    if let Some((agent, id)) = agent.zip(conversation).filter(|_| std::io::stderr().is_terminal()) {
+        let resume = agent.facts().resume;
+        output::note(&format!(
+            "This session is in the project's sandbox, so resume it with:\nhallpass join {thread} -- {agent} {resume} {id}"
+        ));
+    }
+    ended
+}
+
+/// What to tell the server, where the user has said that the mode is `stated`. The broader claim wins.
+fn declare(Detected { modes, at_least }: Detected, stated: Option<RuntimeMode>) -> DeclaredModes {
+    let rules = Some(at_least).filter(|mode| *mode != RuntimeMode::default());
+    DeclaredModes {
+        runtime_mode: modes.map(|modes| modes.runtime).max(stated).max(rules),
+        interaction_mode: modes.map(|modes| modes.interaction),
+        modes_unknown: modes.is_none() && stated.is_none(),
+    }
 }
 
 /// All projects. A sandbox needs a folder, so if `id` is confined and has none, it gets this one.
@@ -153,6 +186,7 @@ async fn create_thread(api: &Client, name: &str, project: &ProjectId, mode: Opti
         runtime_mode: mode,
         interaction_mode: None,
         agent: None,
+        model: None,
     };
     let thread = thread::create_titled(api, new).await?.id;
     output::warn(&format!("made the thread {thread} in the project {project}"));

@@ -22,6 +22,10 @@ use crate::managed::Tree;
 pub(super) enum Command {
     /// Find your agents, start the server, and make projects of your folders
     Setup(setup::Args),
+    /// Stop the server, and the agents that it runs
+    Stop,
+    /// Start the server anew with its last options, as after a change to hallpass.toml or an upgrade
+    Restart,
     /// See and answer what agents wait to be allowed to do
     #[command(subcommand)]
     Approval(approval::Command),
@@ -50,6 +54,8 @@ pub(super) enum Command {
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
         Command::Setup(args) => setup::run(context, args).await,
+        Command::Stop => setup::stop(context).await,
+        Command::Restart => setup::restart(context).await,
         Command::Approval(command) => approval::run(context, command).await,
         Command::Join(args) => join::run(context, args).await,
         Command::Connect(args) => connect::run(context, args).await,

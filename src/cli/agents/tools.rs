@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::envelope::Envelope;
 use crate::{
+    agents::{TOKEN_VARIABLE, URL_VARIABLE},
     http::problem::Problem,
-    managed::{TOKEN_VARIABLE, URL_VARIABLE},
 };
 
 const REVISION: &str = "2025-06-18";

@@ -67,6 +67,7 @@ impl World {
                 runtime_mode: None,
                 interaction_mode: None,
                 agent: Some("scripted".into()),
+                model: None,
             };
             service.create_thread(new).await?;
         }

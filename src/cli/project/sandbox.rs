@@ -10,11 +10,11 @@ use std::{
 use anyhow::{Context as _, Result, ensure};
 
 use crate::{
+    agents::{self, BuiltIn, Starter},
     cli::{
         confined::{self, Projects},
         output,
     },
-    kernel::context::agent_config::BuiltIn,
     model::{SandboxSettings, ThreadId, text::one_line},
     sandbox::{Access, paths},
     service::admin::projects::ProjectChange,
@@ -142,7 +142,9 @@ pub(super) async fn shell(
         }
         sandbox
     };
-    sandbox.agent = agent.map(|agent| agent.to_string());
+    if let Some(agent) = agent.or_else(|| BuiltIn::started_by(&command)) {
+        agents::equip(agent, &mut sandbox, &mut command, Starter::Shell)?;
+    }
     sandbox.shows_arguments = false;
     confined::run_in_foreground(sandbox.confine(&command)?).await
 }

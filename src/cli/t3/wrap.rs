@@ -10,8 +10,8 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::status;
 use crate::{
+    agents::{self, BuiltIn, SERVER_NAME, Starter, TOKEN_VARIABLE},
     cli::{client::Client, confined::Projects, context::Context},
-    managed::{SERVER_NAME, TOKEN_VARIABLE},
     model::{Project, ProjectId, Timestamp, random_suffix},
     sandbox::{Access, Host},
     t3::{
@@ -94,7 +94,9 @@ async fn prepare(context: &Context, agent: Agent, program: &Path, invocation: &I
     }
     let mut sandbox = projects.host.sandbox(projects.get(project.as_str())?, Access::Write)?;
     sandbox.write.extend(invocation.output_files());
-    sandbox.agent = Some(agent.as_str().into());
+    if let Some(agent) = BuiltIn::named(agent.as_str()) {
+        agents::equip(agent, &mut sandbox, &mut command, Starter::Program(None))?;
+    }
     sandbox.hidden.extend(status::fetch(&api).await?.state_folder);
     sandbox.check()?;
     Ok(sandbox.confine(&command)?)

@@ -9,48 +9,10 @@ use std::{
 use serde::Deserialize;
 
 use super::refusal::Result;
-use crate::model::{Project, string_enum};
-
-string_enum! {
-    /// An agent for which hallpass has settings that make it ask before it acts.
-    pub(crate) enum BuiltIn {
-        Claude = "claude",
-        Codex = "codex",
-        Opencode = "opencode",
-        Gemini = "gemini",
-    }
-}
-
-impl BuiltIn {
-    /// The program that speaks ACP, and its arguments.
-    fn command(self) -> (&'static str, &'static [&'static str]) {
-        match self {
-            Self::Claude => ("claude-agent-acp", &[]),
-            Self::Codex => ("codex-acp", &[]),
-            Self::Opencode => ("opencode", &["acp"]),
-            Self::Gemini => ("gemini", &["--acp"]),
-        }
-    }
-
-    pub fn how_to_log_in(self) -> &'static str {
-        match self {
-            Self::Claude => "Run `claude auth login`.",
-            Self::Codex => "Run `codex login`.",
-            Self::Opencode => "Run `opencode auth login`.",
-            Self::Gemini => "Run `gemini` and log in.",
-        }
-    }
-
-    /// The npm package with that program, at the version that `tests/real-agents` runs.
-    fn package(self) -> &'static str {
-        match self {
-            Self::Claude => "@agentclientprotocol/claude-agent-acp@0.101.0",
-            Self::Codex => "@agentclientprotocol/codex-acp@2.13.0",
-            Self::Opencode => "opencode-ai@1.19.5",
-            Self::Gemini => "@google/gemini-cli@0.72.0",
-        }
-    }
-}
+use crate::{
+    agents::{Account, BuiltIn},
+    model::Project,
+};
 
 /// A program and its arguments: a list, or one string that is split as a shell would split it. Nothing is
 /// expanded but `~/` at the start of the program.
@@ -149,9 +111,9 @@ impl AgentConfig {
     }
 
     pub fn profile(&self, name: &str) -> Option<Profile> {
-        let built_in = BuiltIn::ALL.iter().copied().find(|agent| agent.as_str() == name);
+        let built_in = BuiltIn::named(name);
         let Entry { command, env, pass_env } = self.profiles.get(name).cloned().or_else(|| {
-            let (program, arguments) = built_in?.command();
+            let (program, arguments) = built_in?.facts().acp_command;
             let arguments = arguments.iter().map(ToString::to_string).collect();
             Some(Entry {
                 command: CommandLine { program: program.into(), arguments },
@@ -171,17 +133,26 @@ impl AgentConfig {
 
     /// The name of every agent on offer, the built-in ones first.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        let others = self.profiles.keys().map(String::as_str).filter(|name| !BuiltIn::WORDS.contains(name));
-        BuiltIn::WORDS.iter().copied().chain(others)
+        let others = self.profiles.keys().map(String::as_str).filter(|name| BuiltIn::named(name).is_none());
+        BuiltIn::ALL.iter().map(|agent| agent.as_str()).chain(others)
     }
 }
 
 impl Profile {
+    /// The user's account as its agent sees it.
+    pub fn account(&self) -> Account {
+        let mut account = Account::current();
+        self.env.iter().for_each(|(name, value)| account.variables.set(name, value));
+        account
+    }
+
     /// Where the program is. The error says how to get it.
     pub fn locate(&self) -> Result<std::path::PathBuf, String> {
         which::which(&self.command.program).map_err(|_| {
             let fix = match self.built_in.filter(|_| !self.configured) {
-                Some(agent) => format!("Install it with `npm install -g {}`, on Node 22 or later", agent.package()),
+                Some(agent) => {
+                    format!("Install it with `npm install -g {}`, on Node 22 or later", agent.facts().package)
+                }
                 None => format!("Correct agents.profiles.{} in hallpass.toml", self.name),
             };
             let is_path = std::path::Path::new(&self.command.program).is_absolute();

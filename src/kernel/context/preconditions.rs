@@ -45,11 +45,16 @@ impl Tagged for Project {
 
 impl Tagged for Thread {
     fn settings(&self) -> impl Serialize {
-        thread_settings(&self.title, self.modes.as_target(), self.host.agent(), self.archived)
+        thread_settings(&self.title, self.modes.as_target(), [self.host.agent(), self.model.as_deref()], self.archived)
     }
 }
 
 /// A stored thread and its view have the same tag.
-pub(crate) fn thread_settings(title: &str, modes: Modes, agent: Option<&str>, archived: bool) -> impl Serialize {
-    (title, modes, agent, archived)
+pub(crate) fn thread_settings(
+    title: &str,
+    modes: Modes,
+    agent_and_model: [Option<&str>; 2],
+    archived: bool,
+) -> impl Serialize {
+    (title, modes, agent_and_model, archived)
 }

@@ -20,6 +20,8 @@ pub(crate) enum Change {
     Failed(ThreadId, RunId),
     /// The run's agent has been silent for `stall_seconds`.
     Stalled(ThreadId, RunId),
+    /// The user interrupted the thread while it had no run. Its agent may still be up.
+    IdleInterrupted(ThreadId),
     /// The approval with this id is newly pending.
     Approval(ThreadId, String),
     /// The request for a grant with this id is new.

@@ -65,6 +65,11 @@ impl Folder {
         self.0.join("server.json")
     }
 
+    /// The options with which the server was last started, for `hallpass restart`.
+    pub fn last_options(&self) -> PathBuf {
+        self.0.join("options.json")
+    }
+
     fn lock_path(&self) -> PathBuf {
         self.0.join("hallpass.lock")
     }

@@ -1,13 +1,16 @@
 //! Gets a project's own folders ready for a sandbox.
 
-use std::{fs, io, os::unix::fs::symlink, path::Path};
+use std::{
+    fs,
+    io::{self, Write},
+    os::unix::fs::symlink,
+    path::Path,
+};
 
 use anyhow::{Context, Result};
-use serde_json::{Map, Value};
 
-use super::{conversations, outbound::NAME_SERVER};
+use super::outbound::NAME_SERVER;
 use crate::sandbox::{
-    agent::{AgentFiles, Kind},
     dir::{Dir, lock},
     folders::{create_private, replace_file},
     mounts::Mount,
@@ -25,13 +28,7 @@ pub(super) fn prepare(plan: &Plan) -> Result<()> {
     if !home.has(".profile") {
         home.write(".profile", format!("export PATH=\"${SAVED_PATH}\"\n").as_bytes())?;
     }
-    if let Some(agent) = &plan.agent {
-        remove_unused_mount_points(agent, &home)?;
-        copy_settings(plan, agent, &home)?;
-        copy_state(plan, agent, &home)?;
-        conversations::import_once(plan, agent, &home)
-            .context("the project's earlier conversations cannot be copied")?;
-    }
+    copy_settings(plan, &home)?;
     for (path, mount) in plan.mounts.iter() {
         make_mount_point(plan, path, mount).with_context(|| format!("{} cannot be mounted", path.display()))?;
     }
@@ -66,78 +63,28 @@ fn make_mount_point(plan: &Plan, path: &Path, mount: &Mount) -> io::Result<()> {
         Mount::Link(target) if entry.read_link().is_ok_and(|old| old == *target) => Ok(()),
         Mount::Link(target) => folder.clear(name).and_then(|()| symlink(target, entry)),
         _ if mount.source(path).unwrap_or(path).is_dir() => folder.make(name.as_ref()).map(drop),
-        _ if entry.symlink_metadata().is_ok_and(|found| found.is_file()) => Ok(()),
-        _ => folder.clear(name).and_then(|()| fs::File::create_new(entry).map(drop)),
+        _ if entry.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() >= blank(path).len() as u64) => {
+            Ok(())
+        }
+        _ => folder.clear(name).and_then(|()| fs::File::create_new(entry)?.write_all(blank(path))),
     }
 }
 
-/// A settings file that the user has removed would otherwise appear as an empty one, which is not valid JSON.
-fn remove_unused_mount_points(agent: &AgentFiles, home: &Dir) -> io::Result<()> {
-    let settings = home.make(agent.own_settings_folder())?;
-    for name in entries(&settings.entry(".")).filter_map(|entry| entry.file_name().map(ToOwned::to_owned)) {
-        let is_empty = settings.entry(&name).symlink_metadata().is_ok_and(|found| found.is_file() && found.len() == 0);
-        if is_empty && agent.is_setting(&name) && !agent.settings_folder.join(&name).exists() {
-            settings.clear(name)?;
-        }
-    }
-    Ok(())
+/// What a mount point holds. It stays when the user removes their own file, and an empty file is not valid JSON.
+fn blank(file: &Path) -> &'static [u8] {
+    if file.extension() == Some("json".as_ref()) { b"{}" } else { b"" }
 }
 
 /// A copy lasts until the user changes the original.
-fn copy_settings(plan: &Plan, agent: &AgentFiles, home: &Dir) -> io::Result<()> {
-    let own = home.make(agent.own_settings_folder())?;
-    for (original, name) in plan.copied_settings.iter().filter_map(|file| Some((file, file.file_name()?))) {
-        let as_copied =
-            plan.folders.project(&plan.project).join("settings").join(agent.own_settings_folder()).join(name);
+fn copy_settings(plan: &Plan, home: &Dir) -> io::Result<()> {
+    for (original, own) in &plan.copied_settings {
+        let as_copied = plan.folders.project(&plan.project).join("settings").join(own);
         let content = fs::read(original)?;
-        if fs::read(&as_copied).ok().as_ref() != Some(&content) || own.read(name).is_none_or(|copy| copy.is_empty()) {
-            own.write(name, content.as_slice())?;
+        let is_missing = home.read(own).is_none_or(|copy| copy.is_empty() || copy == blank(own));
+        if is_missing || fs::read(&as_copied).ok().as_ref() != Some(&content) {
+            home.write(own, content.as_slice())?;
             replace_file(&as_copied, &content)?;
         }
     }
     Ok(())
-}
-
-/// Some files mix the user's choices with what the agent records of every project. The project gets its own part.
-fn copy_state(plan: &Plan, agent: &AgentFiles, home: &Dir) -> io::Result<()> {
-    let read = |file: &Path| serde_json::from_slice::<Map<String, Value>>(&fs::read(file).ok()?).ok();
-    let write = |folder: &Dir, name, state| folder.write(name, Value::Object(state).to_string().as_bytes());
-    let folder = &plan.project_folder;
-    match agent.kind {
-        Kind::Claude => {
-            const NAME: &str = ".claude.json";
-            const ACCOUNT: [&str; 4] = ["oauthAccount", "primaryApiKey", "customApiKeyResponses", "mcpServers"];
-            let outside = if agent.moved_to.is_some() { &agent.settings_folder } else { &agent.home };
-            let Some(mut users) = read(&outside.join(NAME)) else { return Ok(()) };
-            let inside = home.make(agent.moved_to.as_deref().unwrap_or(Path::new("")))?;
-            let old = inside.read(NAME).and_then(|old| serde_json::from_slice::<Map<String, Value>>(&old).ok());
-            let mut new = old.clone().unwrap_or_else(|| own_part_of_claude_state(&users, folder));
-            new.extend(ACCOUNT.into_iter().filter_map(|key| users.remove_entry(key)));
-            if old.as_ref() == Some(&new) { Ok(()) } else { write(&inside, NAME, new) }
-        }
-        Kind::Gemini => {
-            const NAME: &str = "trustedFolders.json";
-            let inside = home.make(agent.own_settings_folder())?;
-            let Some(mut trusted) = read(&agent.settings_folder.join(NAME)).filter(|_| !inside.has(NAME)) else {
-                return Ok(());
-            };
-            trusted.retain(|path, rule| {
-                let path = Path::new(path);
-                let covered = path.parent().filter(|_| rule == "TRUST_PARENT").unwrap_or(path);
-                folder.starts_with(covered) || covered.starts_with(folder)
-            });
-            write(&inside, NAME, trusted)
-        }
-        Kind::Codex | Kind::Opencode => Ok(()),
-    }
-}
-
-/// The plain preferences, and the entries of this project's folders. Other lists and tables may name other projects.
-fn own_part_of_claude_state(users: &Map<String, Value>, folder: &Path) -> Map<String, Value> {
-    let mut own = users.clone();
-    own.retain(|key, value| key == "projects" || !(value.is_object() || value.is_array()));
-    if let Some(Value::Object(projects)) = own.get_mut("projects") {
-        projects.retain(|path, _| Path::new(path).starts_with(folder));
-    }
-    own
 }

@@ -8,7 +8,6 @@
 mod bwrap;
 mod changes;
 mod channel;
-mod conversations;
 mod filter;
 mod git;
 mod home;

@@ -27,7 +27,6 @@ use super::{
     bwrap,
     changes::Changes,
     channel::{Channel, Event, Request, Start},
-    conversations,
     git::GitKeeper,
     home,
     inbound::Inbound,
@@ -54,7 +53,6 @@ pub(super) fn run(command: Vec<OsString>) -> Result<u8> {
     let parent = parent.transpose()?;
     let plan = Plan::from_variables().context("hallpass has been replaced by another version. Restart it")?;
     home::prepare(&plan)?;
-    let command = conversations::with_opencode_import(&plan, command, commands_variables())?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     tokio::task::LocalSet::new()
         .block_on(&runtime, async { Supervisor::start(Arc::new(plan), command).await?.run(parent).await })
@@ -80,7 +78,7 @@ impl Supervisor {
         let mut git = GitKeeper::new(&plan)?;
         let (probe, decoys) = Probe::prepare(&plan, projects.others(&plan))?;
         let (bwrap, channel) = spawn_bwrap(&plan)?;
-        let mut login = plan.agent.as_ref().map(|agent| Login::new(&plan, agent)).transpose()?;
+        let mut login = plan.login.as_ref().map(|login| Login::new(&plan, login)).transpose()?;
         login.iter_mut().try_for_each(Login::sync).context("the agent's login cannot be copied")?;
         match channel.ask(&Request::Probe(Box::new(probe)), &[]) {
             Ok(_) => drop(decoys),

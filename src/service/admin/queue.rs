@@ -22,6 +22,7 @@ use crate::{
             runs,
             timeline::{self, Provenance},
         },
+        store::Change,
     },
     model::{Ending, HeldReason, Run, RunId, RunStatus, ThreadId, Timestamp},
     service::hosts::{failures, managed},
@@ -217,6 +218,9 @@ impl User {
     pub async fn stop_thread(&self, id: ThreadId, cancel_queued: bool) -> Result<QueueEffect> {
         let stopped = self.with_thread(id.clone(), move |tx, _, thread| {
             let run = runs::end_active(tx, thread, Ending::Interrupted, Some(super::interrupts::STOPPED_BY_USER))?;
+            if run.is_none() {
+                tx.db.announce(Change::IdleInterrupted(thread.id.clone()));
+            }
             Ok(QueueEffect {
                 cancelled: if cancel_queued { runs::cancel_all(tx, thread)? } else { 0 },
                 ..QueueEffect::on(run)

@@ -26,7 +26,9 @@ use crate::{
     service::hosts::{
         agent_status::AgentStatus,
         agent_trust::{self, AgentTrust},
-        managed, registry, t3, workspaces,
+        failures, managed,
+        own_rules::Screenings,
+        registry, t3, workspaces,
     },
 };
 
@@ -40,6 +42,8 @@ pub(crate) struct NewThread {
     pub interaction_mode: Option<InteractionMode>,
     /// The agent that hallpass runs for it. Without one the thread is external.
     pub agent: Option<String>,
+    /// One of that agent's models. Without one its own settings decide.
+    pub model: Option<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -51,6 +55,9 @@ pub(crate) struct ThreadChange {
     /// Null makes the thread external. It cannot change while a run is active.
     #[serde(default, deserialize_with = "input::nullable", skip_serializing_if = "Option::is_none")]
     pub agent: Option<Option<String>>,
+    /// It takes effect at the next run. Null, or another agent, leaves the model to the agent's own settings.
+    #[serde(default, deserialize_with = "input::nullable", skip_serializing_if = "Option::is_none")]
+    pub model: Option<Option<String>>,
     pub archived: Option<bool>,
 }
 
@@ -79,6 +86,7 @@ pub(crate) struct ThreadView {
     /// Who runs its turns: `managed`, `external` or `t3`.
     pub host: String,
     pub agent: Option<String>,
+    pub model: Option<String>,
     #[serde(flatten)]
     pub trust: AgentTrust,
     /// For a thread that an agent started: that agent's thread, its environment if that is not this one, and the branch of
@@ -105,12 +113,21 @@ pub(crate) struct ThreadView {
 
 impl Tagged for ThreadView {
     fn settings(&self) -> impl Serialize {
-        preconditions::thread_settings(&self.title, self.stored_modes, self.agent.as_deref(), self.archived)
+        preconditions::thread_settings(
+            &self.title,
+            self.stored_modes,
+            [self.agent.as_deref(), self.model.as_deref()],
+            self.archived,
+        )
     }
 }
 
 /// It lists folders, so it must not run in the writer.
 pub(crate) fn describe(tx: ReadTx, thread: Thread) -> Result<ThreadView> {
+    describe_among(tx, thread, &mut Screenings::default())
+}
+
+fn describe_among(tx: ReadTx, thread: Thread, screenings: &mut Screenings) -> Result<ThreadView> {
     let started_by = thread.started.as_ref().map(|started| &started.by);
     Ok(ThreadView {
         started_by_thread_id: started_by.map(|by| by.thread.clone()),
@@ -119,7 +136,7 @@ pub(crate) fn describe(tx: ReadTx, thread: Thread) -> Result<ThreadView> {
         servers: Folders::new(tx.context.folder.path()).servers_of(&thread.id),
         active_grant_ids: grants::live_grants(tx, &thread.id)?.into_iter().map(|grant| grant.id).collect(),
         last_seen_at: tx.context.presence.last_seen(&thread.id),
-        trust: agent_trust::of(tx, &thread)?,
+        trust: agent_trust::among(tx, &thread, screenings)?,
         status: thread.status_word().into(),
         agent_status: AgentStatus::for_user(&thread),
         declared_modes: thread.modes.declared(),
@@ -132,6 +149,7 @@ pub(crate) fn describe(tx: ReadTx, thread: Thread) -> Result<ThreadView> {
         stored_modes: thread.modes.as_target(),
         host: thread.host.as_str().into(),
         agent: thread.host.agent().map(Into::into),
+        model: thread.model,
         archived: thread.archived,
         active_run_id: thread.active_run,
         queued_count: thread.ready + thread.held,
@@ -146,6 +164,17 @@ fn host_for(tx: ReadTx, project: &ProjectId, agent: Option<String>) -> Result<Ho
     agent.map_or(Ok(Host::External), |agent| agent_trust::checked_agent(tx, project, &agent).map(Host::Managed))
 }
 
+/// Only the agent knows its models, so one that it lacks shows when it starts.
+fn checked_model(host: &Host, typed: Option<String>) -> Result<Option<String>> {
+    let Some(typed) = typed.filter(|typed| !typed.trim().is_empty()) else { return Ok(None) };
+    if host.agent().is_none() {
+        return Err(Refusal::invalid(
+            "only a managed thread has a model; give it an agent, or choose the model in your own",
+        ));
+    }
+    input::name("model", &typed).map(Some)
+}
+
 /// Refuses a title that another thread of the project has, unless that one is archived.
 fn check_title_free(tx: ReadTx, project: &ProjectId, title: &str) -> Result<()> {
     let ids = tx.db.thread_ids_in(project);
@@ -157,7 +186,7 @@ fn check_title_free(tx: ReadTx, project: &ProjectId, title: &str) -> Result<()> 
 fn apply(tx: &mut WriteTx, user: &User, thread: &mut OpenThread, change: ThreadChange) -> Result<()> {
     threads::check_not_mirrored(thread)?;
     let limits = &tx.context.config.limits;
-    let before = (thread.modes, thread.host.clone(), thread.archived);
+    let before = (thread.modes, thread.host.clone(), thread.model.clone(), thread.archived);
     if let Some(title) = change.title {
         let title = input::name("title", &title)?;
         if !input::same_name(&title, &thread.title) {
@@ -187,12 +216,18 @@ fn apply(tx: &mut WriteTx, user: &User, thread: &mut OpenThread, change: ThreadC
             return Err(Refusal::conflict("the agent cannot change while a run is active; interrupt it first"));
         }
         thread.edit(user).host = host_for(tx.read(), &thread.project, agent)?;
+        thread.edit(user).model = None;
         managed::reset(tx, user, thread)?;
         limits.check_thread_mode(thread.modes.own().runtime)?;
         // Whoever ran the thread until now must not go on speaking for it.
         credentials::end_thread_token(tx, thread)?;
     }
-    if before != (thread.modes, thread.host.clone(), thread.archived) {
+    if let Some(model) = change.model {
+        thread.edit(user).model = checked_model(&thread.host, model)?;
+        // The last model may be what blocked it.
+        failures::retry(tx, thread)?;
+    }
+    if before != (thread.modes, thread.host.clone(), thread.model.clone(), thread.archived) {
         lifecycle::record(tx, &By::User, Fact::ThreadChanged, thread)?;
     }
     Ok(())
@@ -222,16 +257,16 @@ impl Service {
 
     /// In the order of their ids, archived ones too.
     pub fn list_threads(&self, project: Option<&ProjectId>, paging: &Paging) -> Result<Page<ThreadView>> {
-        let after = paging.after::<ThreadId>()?;
+        let (after, screenings) = (paging.after::<ThreadId>()?, &mut Screenings::default());
         self.read(|tx| match project {
             Some(project) => {
                 let ids = tx.db.thread_ids_after(&projects::find(tx, project)?.id, after);
-                paging.collect(ids, ThreadId::clone, |id| describe(tx, threads::find(tx, &id)?))
+                paging.collect(ids, ThreadId::clone, |id| describe_among(tx, threads::find(tx, &id)?, screenings))
             }
             None => paging.collect(
                 tx.db.threads_after(after.as_ref()),
                 |thread| thread.id.clone(),
-                |thread| describe(tx, thread),
+                |thread| describe_among(tx, thread, screenings),
             ),
         })
     }
@@ -250,7 +285,13 @@ impl User {
             let modes = Modes::new(new.runtime_mode.unwrap_or_default(), new.interaction_mode.unwrap_or_default());
             tx.context.config.limits.check_thread_mode(modes.runtime)?;
             let host = host_for(tx.read(), &project, new.agent)?;
-            lifecycle::create(tx, user, Thread::new(id, project, title, modes, host, tx.now()), &By::User)
+            let model = checked_model(&host, new.model)?;
+            lifecycle::create(
+                tx,
+                user,
+                Thread { model, ..Thread::new(id, project, title, modes, host, tx.now()) },
+                &By::User,
+            )
         });
         let id = created.await?.id;
         self.follow_own_rules(self.server(), &id).await?;

@@ -1,14 +1,17 @@
 //! How far each agent can be trusted: whether it is confined, and whether its modes are known to hold.
 
+use std::collections::BTreeMap;
+
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
     joined::{self, DeclaredModes},
-    own_rules,
+    own_rules::{self, Screenings},
 };
 use crate::{
+    agents::{Obstacle, Screening, Tool},
     kernel::{
         ReadTx, Refusal, Result, User, WriteTx,
         context::{Context, agent_config::Profile, digest, projects, threads},
@@ -38,6 +41,9 @@ pub(crate) struct AgentTrust {
     pub modes_verified: bool,
     /// Why it is unconfined, and why its modes are not verified.
     pub warnings: Vec<String>,
+    /// The settings that its agent does not get below `auto` or in `plan`, since they could run something unasked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
 }
 
 impl AgentTrust {
@@ -48,6 +54,7 @@ impl AgentTrust {
             warnings: (unconfined_reason.map(|why| format!("unconfined: {why}")).into_iter())
                 .chain(unverified_reason.map(|why| format!("modes not verified: {why}")))
                 .collect(),
+            left_out: Vec::new(),
         }
     }
 }
@@ -62,38 +69,70 @@ pub(crate) struct AgentView {
     pub program: Option<String>,
     /// How to get the program, if it is missing.
     pub problem: Option<String>,
+    /// The settings with which it works alone, and not under hallpass.
+    #[serde(default)]
+    pub obstacles: Vec<Obstacle>,
+    /// What each of its tools does. Any other counts as a command.
+    #[serde(default)]
+    pub tools: BTreeMap<String, Tool>,
     #[serde(flatten)]
     pub trust: AgentTrust,
 }
 
-/// It lists folders, so it must not run in the writer.
+/// It reads the agent's settings, so it must not run in the writer.
 pub(crate) fn of(tx: ReadTx, thread: &Thread) -> Result<AgentTrust> {
-    if let Host::T3(host) = &thread.host {
-        let by_choice =
-            (!projects::is_confined(tx, &thread.project)?).then(|| "confinement is off for its project".into());
-        let modes = "T3 Code enforces them, and the project's own allow-rules can skip its questions";
-        return Ok(AgentTrust::new(by_choice.or(host.unconfined.map(|cause| cause.to_string())), Some(modes.into())));
-    }
-    let Host::Managed(agent) = &thread.host else {
-        let confined = thread.credential.is_some() && tx.db.get(&JOINED_CONFINED, &thread.id)? == thread.credential;
-        let unconfined_reason = (!confined).then(|| "its agent was not started in a sandbox by `hallpass join`".into());
-        return Ok(AgentTrust::new(unconfined_reason, Some("an external thread's modes are your declaration".into())));
-    };
-    let (config, project) = (&tx.context.config.agents, projects::find(tx, &thread.project)?);
-    let unverified_reason = match config.profile(agent) {
-        _ if thread.mode_violation.is_some() => thread.mode_violation.clone(),
-        Some(profile) => own_rules::find_in_workspace(tx.context, &profile, &project, thread)
-            .or_else(|| unverified_reason(tx.context, &profile, Some(&project))),
-        None => Some(format!("{agent} is no longer in hallpass.toml")),
-    };
-    let by_project = (!project.sandbox.confine).then(|| "its project has confine = false".into());
-    Ok(AgentTrust::new(tx.context.unconfined_reason().or(by_project), unverified_reason))
+    among(tx, thread, &mut Screenings::default())
 }
 
-/// Why the agent may act without asking, when it works in `project`.
-fn unverified_reason(context: &Context, profile: &Profile, project: Option<&Project>) -> Option<String> {
+/// As [`of`], for one of many threads.
+pub(crate) fn among(tx: ReadTx, thread: &Thread, screenings: &mut Screenings) -> Result<AgentTrust> {
+    let unconfined = unconfined_reason(tx, thread)?;
+    let unverified = |why: &str| Ok(AgentTrust::new(unconfined.clone(), Some(why.into())));
+    let profile = match &thread.host {
+        Host::T3(_) => {
+            return unverified("T3 Code enforces them, and the project's own allow-rules can skip its questions");
+        }
+        Host::External => return unverified("an external thread's modes are your declaration"),
+        Host::Managed(agent) => match tx.context.config.agents.profile(agent) {
+            Some(profile) => profile,
+            None => return unverified(&format!("{agent} is no longer in hallpass.toml")),
+        },
+    };
+    let screening = screenings.of(tx.context, &profile, &projects::find(tx, &thread.project)?, thread);
+    let unverified = thread.mode_violation.clone().or_else(|| unverified_reason(&profile, screening));
+    let left_out = if own_rules::restricts(thread.modes.own()) { screening.left_out.clone() } else { Vec::new() };
+    Ok(AgentTrust { left_out, ..AgentTrust::new(unconfined, unverified) })
+}
+
+/// Why the thread's agent is not confined, if it is not.
+pub(crate) fn unconfined_reason(tx: ReadTx, thread: &Thread) -> Result<Option<String>> {
+    Ok(match &thread.host {
+        Host::T3(host) => {
+            let by_choice =
+                (!projects::is_confined(tx, &thread.project)?).then(|| "confinement is off for its project".into());
+            by_choice.or(host.unconfined.map(|cause| cause.to_string()))
+        }
+        Host::External => {
+            let confined = thread.credential.is_some() && tx.db.get(&JOINED_CONFINED, &thread.id)? == thread.credential;
+            (!confined).then(|| "its agent was not started in a sandbox by `hallpass join`".into())
+        }
+        Host::Managed(_) => {
+            let is_chosen = !projects::find(tx, &thread.project)?.sandbox.confine;
+            tx.context.unconfined_reason().or(is_chosen.then(|| "its project has confine = false".into()))
+        }
+    })
+}
+
+/// Why the agent may act without asking.
+fn unverified_reason(profile: &Profile, screening: &Screening) -> Option<String> {
     let configured = "its command comes from hallpass.toml, and hallpass can only answer what it chooses to ask";
-    own_rules::find(context, profile, project).or_else(|| profile.configured.then(|| configured.into()))
+    let unchecked = (!screening.unchecked.is_empty()).then(|| {
+        let settings = screening.unchecked.join("; ");
+        format!(
+            "its agent loads settings that may act unasked, so it counts as full-access until they are gone: {settings}"
+        )
+    });
+    unchecked.or_else(|| profile.configured.then(|| configured.into()))
 }
 
 /// The name under which a thread of `project` stores the agent that the user typed.
@@ -134,10 +173,16 @@ impl Context {
     pub fn agents(&self) -> Vec<AgentView> {
         let config = &self.config.agents;
         let describe = |profile: Profile| {
-            let (located, trust) =
-                (profile.locate(), AgentTrust::new(self.unconfined_reason(), unverified_reason(self, &profile, None)));
+            // No project lies in the data folder, so this finds the user's and the system's settings alone.
+            let screening = own_rules::screen(&profile, self.folder.keys(), config.confine);
+            let trust = AgentTrust::new(self.unconfined_reason(), unverified_reason(&profile, &screening));
+            let trust = AgentTrust { left_out: screening.left_out, ..trust };
+            let kinds = profile.built_in.into_iter().flat_map(|agent| agent.facts().tools);
+            let tools = kinds.flat_map(|(tool, names)| names.iter().map(|name| (name.to_string(), *tool))).collect();
+            let obstacles = profile.built_in.map(|agent| agent.obstacles(&profile.account())).unwrap_or_default();
+            let located = profile.locate();
             let program = located.as_ref().ok().map(|path| path.display().to_string());
-            AgentView { name: profile.name, program, problem: located.err(), trust }
+            AgentView { name: profile.name, program, problem: located.err(), obstacles, tools, trust }
         };
         config.names().filter_map(|name| config.profile(name)).map(describe).collect()
     }

@@ -39,6 +39,9 @@ pub(crate) struct Conversation {
     pub agent: String,
     pub folder: PathBuf,
     pub id: String,
+    /// While the thread has a model: the one that the agent had before, to which it returns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_model: Option<String>,
 }
 
 pub(crate) static CONVERSATIONS: Table<ThreadId, Conversation> = Table::outside_kernel("conversations");

@@ -1,98 +1,53 @@
-//! Finds the settings with which an agent acts unasked, and which hallpass cannot switch off.
+//! Makes a managed thread count as broad while its agent loads a setting that hallpass cannot check.
 //!
-//! A thread whose agent has any counts as broad, so that no ceiling trusts its modes. Its agent's requests are still
-//! answered from the modes that the user chose.
+//! No ceiling then trusts its modes. Its agent's requests are still answered from the modes that the user chose.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
-
-use serde_json::Value;
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use crate::{
+    agents::{BuiltIn, Screening, Site},
     kernel::{
         ReadTx, Result, Server, Service,
         admin::lifecycle,
         audit::{By, Fact},
-        context::{
-            Context,
-            agent_config::{BuiltIn, Profile},
-            projects, threads,
-        },
+        context::{Context, agent_config::Profile, projects, threads},
         mailbox::runs,
     },
     model::{InteractionMode, Modes, Project, Run, RunStatus, RuntimeMode, Thread, ThreadId},
-    sandbox::{Folders, Host, paths},
+    sandbox::Host,
 };
 
-const GEMINI_SYSTEM_POLICIES: [&str; 2] =
-    ["/etc/gemini-cli/policies", "/Library/Application Support/GeminiCli/policies"];
+/// The settings that have been read for one request, since a project's threads share them.
+#[derive(Default)]
+pub(crate) struct Screenings(HashMap<(String, PathBuf, bool), Screening>);
 
-/// Where Codex keeps the user's settings and rules.
-pub(crate) fn codex_home(profile: &Profile) -> Option<PathBuf> {
-    let moved = profile.env.get("CODEX_HOME").map(Into::into).or_else(|| env::var_os("CODEX_HOME"));
-    moved.map(Into::into).or_else(|| Some(dirs::home_dir()?.join(".codex")))
-}
-
-/// What lets the agent act unasked in `project`. It reads files, so it must not run in the writer.
-pub(crate) fn find(context: &Context, profile: &Profile, project: Option<&Project>) -> Option<String> {
-    let is_confined = project.map_or(context.config.agents.confine, |project| context.config.agents.confines(project));
-    let own_home = project.filter(|_| is_confined).map(|it| Folders::new(context.folder.path()).home(&it.id));
-    let folder = project.and_then(|project| project.path.as_deref()).map(Path::new);
-    match profile.built_in? {
-        BuiltIn::Codex => {
-            // A sandbox leaves the user's own rules out.
-            let users = codex_home(profile);
-            let in_project = folder.into_iter().flat_map(Path::ancestors).map(|above| above.join(".codex"));
-            let all = in_project.chain(own_home.map(|home| home.join(".codex"))).chain(users.clone());
-            let homes = all.filter(|home| !is_confined || Some(home) != users.as_ref());
-            // Rules are programs, and one that names no decision allows: so any rule at all counts.
-            let is_rules = |file: &PathBuf| {
-                file.extension().is_some_and(|end| end == "rules") && file.metadata().is_ok_and(|file| file.len() > 0)
-            };
-            let rules = homes.flat_map(|home| paths::entries(&home.join("rules"))).find(is_rules)?;
-            Some(format!(
-                "Codex runs what {} allows without asking, even in plan; move that file away",
-                rules.display()
-            ))
-        }
-        BuiltIn::Gemini => {
-            if let Some(policy) = GEMINI_SYSTEM_POLICIES.iter().flat_map(|it| paths::entries(it.as_ref())).next() {
-                return Some(format!("Gemini CLI follows {} in place of hallpass's policy", policy.display()));
-            }
-            let above = folder.map(Into::into).into_iter().chain(dirs::home_dir()).chain(own_home);
-            let settings = above.map(|it| it.join(".gemini/settings.json")).find(|file| names_commands(file))?;
-            Some(format!("Gemini CLI runs the hooks and tool commands in {} without asking", settings.display()))
-        }
-        BuiltIn::Claude | BuiltIn::Opencode => None,
+impl Screenings {
+    /// Of the thread's agent, in its workspace if it has one. It reads files, so it must not run in the writer.
+    pub(super) fn of(
+        &mut self,
+        context: &Context,
+        profile: &Profile,
+        project: &Project,
+        thread: &Thread,
+    ) -> &Screening {
+        let folder =
+            in_workspace(context, project, thread).or(project.path.as_ref().map(Into::into)).unwrap_or_default();
+        let is_confined = context.config.agents.confines(project);
+        let known = self.0.entry((profile.name.clone(), folder.clone(), is_confined));
+        known.or_insert_with(|| screen(profile, folder, is_confined))
     }
 }
 
-/// As [`find`], in the thread's workspace if it has one, whose files may differ from the project's.
-pub(super) fn find_in_workspace(
-    context: &Context,
-    profile: &Profile,
-    project: &Project,
-    thread: &Thread,
-) -> Option<String> {
+/// Nothing is known of an agent that is not built in.
+pub(super) fn screen(profile: &Profile, folder: PathBuf, is_confined: bool) -> Screening {
+    let screen = |agent: BuiltIn| agent.screen(&Site { account: profile.account(), folder, is_confined });
+    profile.built_in.map(screen).unwrap_or_default()
+}
+
+fn in_workspace(context: &Context, project: &Project, thread: &Thread) -> Option<PathBuf> {
     thread.branch()?;
     let host = Host::new(context.folder.path(), std::slice::from_ref(project), "").ok()?;
-    let path = host.workspace(&project.id, &thread.id)?.working_folder(false).to_str().map(Into::into);
-    find(context, profile, Some(&Project { path, ..project.clone() }))
-}
-
-fn names_commands(settings: &Path) -> bool {
-    let Some(text) = paths::read_text(settings) else { return false };
-    match serde_json::from_str::<Value>(&text) {
-        Ok(settings) => {
-            settings["hooks"].as_object().is_some_and(|hooks| !hooks.is_empty())
-                || settings["tools"].get("discoveryCommand").is_some()
-        }
-        // It has comments, or is broken. An escape could spell either key.
-        Err(_) => ["hooks", "discoveryCommand", "\\u"].iter().any(|sign| text.contains(sign)),
-    }
+    Some(host.workspace(&project.id, &thread.id)?.working_folder(false)).filter(|folder| folder.is_dir())
 }
 
 /// Whether these modes ask about, or refuse, anything.
@@ -106,10 +61,8 @@ fn due_modes(tx: ReadTx, thread: &Thread) -> Result<Option<Modes>> {
         return Ok(None);
     };
     let (chosen, project) = (thread.modes.own(), projects::find(tx, &thread.project)?);
-    let found = || {
-        find(tx.context, &profile, Some(&project)).or_else(|| find_in_workspace(tx.context, &profile, &project, thread))
-    };
-    let is_broad = restricts(chosen) && found().is_some();
+    let is_broad =
+        restricts(chosen) && !Screenings::default().of(tx.context, &profile, &project, thread).unchecked.is_empty();
     Ok(Some(if is_broad { Modes::BROADEST } else { chosen }).filter(|modes| *modes != thread.modes.as_target()))
 }
 

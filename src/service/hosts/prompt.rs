@@ -59,6 +59,10 @@ pub(crate) fn render(message: &Message, text: &str, here: &EnvironmentId) -> Str
 pub(crate) const PLANNING: &str =
     "\n\n[hallpass] This thread is in plan mode. Edits and commands will be refused: read, and answer with a plan.";
 
+/// Added when an agent is started again in the middle of a run.
+pub(crate) const BEGUN_BEFORE: &str =
+    "\n\n[hallpass] You began this already, and were started again with a renewed login. Go on from where you were.";
+
 #[cfg(test)]
 mod tests {
     use super::*;

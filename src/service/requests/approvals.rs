@@ -195,7 +195,8 @@ fn chosen(action: &Action, typed: Option<&str>) -> Result<Option<String>> {
     let by_id = choices.iter().find(|choice| Some(&*choice.id) == typed);
     let by_name = || choices.iter().find(|choice| typed.is_some_and(|typed| input::same_name(&choice.name, typed)));
     let by_number = || choices.get(typed?.parse::<usize>().ok()?.checked_sub(1)?);
-    let choice = by_id.or_else(by_name).or_else(by_number).ok_or_else(|| {
+    let only = choices.first().filter(|_| choices.len() == 1 && typed.is_none());
+    let choice = by_id.or_else(by_name).or_else(by_number).or(only).ok_or_else(|| {
         let ids = Vec::from_iter(choices.iter().map(|choice| format!("{:?}", choice.id))).join(", ");
         Refusal::invalid(format!(
             "the agent asks a question, so choice must be one of {ids}; see `hallpass approval list`"

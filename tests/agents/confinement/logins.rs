@@ -91,3 +91,53 @@ fn a_joined_agent_saves_its_settings_for_its_own_project_until_the_user_changes_
     put(&config, "# second\n");
     assert_eq!(join(), "# second\n");
 }
+
+#[test]
+fn a_refresh_comes_back_whole_and_a_login_that_an_agent_has_given_up_does_not() {
+    let a = account();
+    put_script(
+        &a.home.join(".local/bin/claude"),
+        r#"cd ~/.claude; cat .credentials.json; echo "$1" > .credentials.json"#,
+    );
+    let file = a.home.join(".claude/.credentials.json");
+    let login = |token: &str, until: u32| {
+        let scopes = Vec::from_iter(token.split_whitespace());
+        json!({"claudeAiOauth": {"accessToken": token, "expiresAt": until, "refreshTokenExpiresAt": until, "scopes": scopes}})
+    };
+    put(&file, &login("first", 1).to_string());
+    let save = |login: Value| {
+        run(&mut a.hallpass(&["project", "shell", "api", "--", "claude", &login.to_string()]), "").json()
+    };
+    save(login("second", 2));
+    save(login("", 0));
+    assert_eq!(serde_json::from_slice::<Value>(&fs::read(&file).unwrap()).unwrap(), login("second", 2));
+    assert_eq!(save(login("second", 2)), login("second", 2));
+}
+
+#[test]
+fn an_agent_on_bedrock_gets_its_own_profile_and_no_other() {
+    let a = Account::with(true, setup("", "").env("CLAUDE_CODE_USE_BEDROCK", "1").env("AWS_PROFILE", "work"));
+    put(&a.home.join(".aws/config"), "[profile work]\r\nsource_profile = base\r\n[profile prod]\r\nregion = far\r\n");
+    put(&a.home.join(".aws/credentials"), "[prod]\nkey = theirs\n\n[base]\nkey = ours\n");
+    let shell = ["project", "shell", "api", "--agent", "claude", "--", "sh", "-c", "cat ~/.aws/*"];
+    assert_eq!(run(&mut a.hallpass(&shell), "").ok(), "[profile work]\nsource_profile = base\n[base]\nkey = ours\n");
+}
+
+#[test]
+fn a_program_from_pnpm_has_the_packages_that_it_links_to_and_no_others() {
+    let a = Account::new();
+    a.user(
+        "mkdir -p ~/pnpm; cd ~/pnpm; links=$PWD/store/v11/links
+         mkdir -p bin global/v11/abc/node_modules/@me $links/tool/node_modules/@me/tool $links/dep/node_modules/dep $links/other
+         ln -s $links/tool/node_modules/@me/tool global/v11/abc/node_modules/@me
+         ln -s $links/dep/node_modules/dep $links/tool/node_modules; echo found > $links/dep/node_modules/dep/index",
+    );
+    let (path, mut a) = (format!("{}/pnpm/bin:/usr/bin:/bin", a.home.display()), a);
+    a.s.setup.env.push(("PATH".into(), path.into()));
+    a.s.restart();
+    let script = "cd ~/pnpm; cat global/v11/abc/node_modules/@me/tool/../../dep/index; ls store/v11/links";
+    assert_eq!(
+        run(&mut a.hallpass(&["project", "shell", "api", "--", "sh", "-c", script]), "").ok(),
+        "found\ndep\ntool\n"
+    );
+}

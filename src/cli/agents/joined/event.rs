@@ -1,4 +1,4 @@
-//! What a hook is told. Claude Code and Codex share this form, and hallpass's plugin for opencode copies it.
+//! What a hook is told. Agents that have hooks share this form, and hallpass's own plugins copy it.
 
 use std::path::PathBuf;
 
@@ -15,7 +15,6 @@ pub(super) struct Event {
     /// Given if the event is a subagent's.
     pub agent_id: Option<String>,
     pub transcript_path: Option<PathBuf>,
-    pub permission_mode: Option<String>,
     /// Why a session started.
     pub source: Option<String>,
     #[serde(default)]

@@ -6,23 +6,24 @@
 use std::{path::PathBuf, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
     event::{Event, Kind},
-    logs, modes,
     state::Locked,
     turns::{self, NOT_THE_USER},
     wake::Watcher,
 };
 use crate::{
+    agents::{BuiltIn, TOKEN_VARIABLE},
     cli::{
         Exit,
         agents::tools::{TokenEnded, Tools},
         output,
     },
-    kernel::context::agent_config::BuiltIn,
-    managed::TOKEN_VARIABLE,
-    model::{Modes, random_suffix},
+    managed::replace_lone_surrogates,
+    model::random_suffix,
 };
 
 const WAKE_UP: &str = "A message is waiting for this thread: call the hallpass tool thread_inbox, act on what it gives \
@@ -51,24 +52,24 @@ enum Job {
     Watch {
         /// The seconds after which the agent would end the hook
         timeout: u64,
-        /// Codex's program, whose `queue` command wakes it. The other agents are woken by exit status 2
+        /// The agent's own program, which some are woken with
         #[arg(long)]
-        codex: Option<PathBuf>,
+        program: Option<PathBuf>,
     },
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     let token = std::env::var(TOKEN_VARIABLE).context("this command is for agents that `hallpass join` started")?;
     let tools = Tools::new(&args.url, &token)?;
-    let event: Event =
-        serde_json::from_str(&crate::managed::replace_lone_surrogates(&std::io::read_to_string(std::io::stdin())?))?;
+    let given: Value = serde_json::from_str(&replace_lone_surrogates(&std::io::read_to_string(std::io::stdin())?))?;
+    let event = Event::deserialize(&given)?;
     if event.is_irrelevant() {
         return Ok(());
     }
     let mut state = Locked::open(&args.state)?;
-    let Job::Watch { timeout, codex } = args.job else {
-        let modes = reported_modes(args.agent, &event);
-        let followed = turns::follow(&tools, &mut state, event, modes).await;
+    let Job::Watch { timeout, program } = args.job else {
+        let modes = args.agent.reported_modes(&given);
+        let followed = turns::follow(&tools, args.agent, &mut state, event, modes).await;
         state.save()?;
         // The watcher tries again after any other error.
         return followed.or_else(|error| if error.is::<TokenEnded>() { Err(error) } else { Ok(()) });
@@ -86,20 +87,11 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         Err(_) => watcher.state().filter(|state| state.turn.is_none()).map(|_| STILL_NOTHING),
     };
     let Some(prompt) = words.map(|words| format!("{NOT_THE_USER} {words}")) else { return Ok(()) };
-    let Some(codex) = codex else {
+    let Some(wake) = program.and_then(|program| args.agent.wake(&program, &event.session_id, &prompt)) else {
         output::note(&prompt);
         return Err(Exit(2).into());
     };
-    let mut queue = tokio::process::Command::new(codex);
-    queue.args(["queue", "--thread", &event.session_id, "--message", &prompt]);
-    ensure!(queue.stdin(Stdio::null()).stdout(Stdio::null()).status().await?.success(), "`codex queue` failed");
+    let status = tokio::process::Command::from(wake).stdin(Stdio::null()).stdout(Stdio::null()).status().await?;
+    ensure!(status.success(), "the command that wakes the agent failed");
     Ok(())
-}
-
-fn reported_modes(agent: BuiltIn, event: &Event) -> Option<Modes> {
-    match agent {
-        BuiltIn::Claude => event.permission_mode.as_deref().map(modes::named),
-        BuiltIn::Codex => logs::codex_modes(event.transcript_path.as_deref()?, event.turn_id.as_deref()?),
-        BuiltIn::Opencode | BuiltIn::Gemini => None,
-    }
 }

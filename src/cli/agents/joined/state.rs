@@ -9,13 +9,20 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{RunStatus, Timestamp};
+use crate::{
+    agents::Turn,
+    model::{RunStatus, Timestamp},
+    sandbox::paths::read_text,
+};
+
+const FILE: &str = "state.json";
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct State {
     /// The turn that is under way.
     pub turn: Option<Turn>,
-    /// The id of the last turn that began.
+    /// The ids of the last turn that began, and of its conversation.
+    pub conversation: String,
     pub last_turn_id: Option<String>,
     /// Whether the thread's active run, if it has one, was taken by the current turn or the one that last ended.
     pub owns_run: bool,
@@ -27,13 +34,6 @@ pub(super) struct State {
     /// Each turn starts a watcher, and only the newest may wake the agent.
     pub watcher: String,
     pub wake_ups: Option<WakeUps>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Turn {
-    pub began: Timestamp,
-    pub session_id: String,
-    pub transcript: Option<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,6 +66,15 @@ pub(super) struct WakeUps {
     pub last: Timestamp,
 }
 
+/// The conversation of the last turn of the agent whose hooks use `folder`. The agent can write that, so it is checked.
+pub(crate) fn last_conversation(folder: &Path) -> Option<String> {
+    let state: State = serde_json::from_str(&read_text(&folder.join(FILE))?).ok()?;
+    let is_id = |id: &String| {
+        id.starts_with(char::is_alphanumeric) && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    };
+    Some(state.conversation).filter(is_id)
+}
+
 /// The state, which no other hook can read or change until this is dropped.
 pub(super) struct Locked {
     state: State,
@@ -78,7 +87,7 @@ impl Locked {
     pub fn open(folder: &Path) -> io::Result<Self> {
         let lock = File::create(folder.join("state.lock"))?;
         lock.lock()?;
-        let path = folder.join("state.json");
+        let path = folder.join(FILE);
         let state = fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
         Ok(Self { state, path, _lock: lock })
     }

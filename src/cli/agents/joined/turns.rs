@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use super::{
     event::{Event, Kind},
-    state::{Ending, State, Turn},
+    state::{Ending, State},
 };
 use crate::{
+    agents::{BuiltIn, Turn},
     cli::agents::tools::Tools,
     model::{Modes, RunStatus, Timestamp, text},
 };
@@ -22,7 +23,13 @@ const BACKGROUND_WAIT: Duration = Duration::from_secs(30 * 60);
 const CALL_WITHIN: Duration = Duration::from_secs(10);
 
 /// Applies one event. `modes` are the agent's own, if the event tells them.
-pub(super) async fn follow(tools: &Tools, state: &mut State, event: Event, modes: Option<Modes>) -> Result<()> {
+pub(super) async fn follow(
+    tools: &Tools,
+    agent: BuiltIn,
+    state: &mut State,
+    event: Event,
+    modes: Option<Modes>,
+) -> Result<()> {
     match event.kind {
         Kind::SessionStart => {
             // A run that is still active was left by another conversation. The agent is woken to take it again.
@@ -30,7 +37,7 @@ pub(super) async fn follow(tools: &Tools, state: &mut State, event: Event, modes
             (state.turn, state.owns_run, state.ending) = (None, false, None);
             return settled.map(drop);
         }
-        Kind::UserPromptSubmit => return begin_turn(tools, state, event, modes).await,
+        Kind::UserPromptSubmit => return begin_turn(tools, agent, state, event, modes).await,
         // The end of an earlier turn, reported late.
         _ if event.turn_id.is_some() && state.last_turn_id.is_some() && event.turn_id != state.last_turn_id => {}
         Kind::Stop => {
@@ -53,15 +60,21 @@ pub(super) async fn follow(tools: &Tools, state: &mut State, event: Event, modes
     settle(tools, state, modes).await.map(drop)
 }
 
-async fn begin_turn(tools: &Tools, state: &mut State, event: Event, modes: Option<Modes>) -> Result<()> {
+async fn begin_turn(
+    tools: &Tools,
+    agent: BuiltIn,
+    state: &mut State,
+    event: Event,
+    modes: Option<Modes>,
+) -> Result<()> {
     let active = settle(tools, state, modes).await;
+    state.conversation.clone_from(&event.session_id);
     let turn = Turn { began: Timestamp::now(), session_id: event.session_id, transcript: event.transcript_path };
     let was_busy = state.turn.replace(turn).is_some();
     state.last_turn_id = event.turn_id;
     // Until it is known whose the active run is, this turn may not end it.
     let (owned, ending) = (std::mem::take(&mut state.owns_run), state.ending.take());
-    // Claude Code wraps a hook's output as it does the news of a background task.
-    let is_notification = event.prompt.starts_with("<task-notification>");
+    let is_notification = agent.is_notification(&event.prompt);
     let is_wake_up = event.prompt.starts_with(NOT_THE_USER) || (is_notification && event.prompt.contains(NOT_THE_USER));
     match active? {
         Some(_) if owned && is_notification => (state.owns_run, state.ending) = (true, ending),

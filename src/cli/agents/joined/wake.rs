@@ -7,13 +7,12 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::{
-    logs,
-    state::{Locked, State, WakeUps},
+    state::{Ending, Locked, State, WakeUps},
     turns,
 };
 use crate::{
+    agents::{BuiltIn, SilentEnd},
     cli::agents::tools::{TokenEnded, Tools},
-    kernel::context::agent_config::BuiltIn,
     model::Timestamp,
 };
 
@@ -67,12 +66,11 @@ impl Watcher<'_> {
 
     async fn check(&self, state: &mut State) -> Result<Next> {
         if let Some(turn) = &state.turn {
-            let ending = match self.agent {
-                BuiltIn::Claude => logs::claude_ending(turn),
-                BuiltIn::Codex => state.last_turn_id.as_ref().and_then(|id| logs::codex_ending(turn, id)),
-                BuiltIn::Opencode | BuiltIn::Gemini => None,
+            let ending = match self.agent.silent_end(turn, state.last_turn_id.as_deref()) {
+                Some(SilentEnd::Interrupted) => Ending::interrupted(),
+                Some(SilentEnd::Failed(cause)) => Ending::failed(&cause),
+                None => return Ok(Next::Sleep(POLL)),
             };
-            let Some(ending) = ending else { return Ok(Next::Sleep(POLL)) };
             turns::end_turn(state, ending);
         }
         let run = match turns::settle(self.tools, state, None).await? {

@@ -3,5 +3,7 @@
 mod agents;
 mod server;
 mod steps;
+mod stop;
 
 pub(super) use steps::{Args, run};
+pub(super) use stop::{restart, stop};

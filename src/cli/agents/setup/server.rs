@@ -1,4 +1,4 @@
-//! Starts the server: as a systemd user service, or else in the background.
+//! Starts and stops the server: as a systemd user service, or else in the background.
 
 use std::{
     fs,
@@ -12,20 +12,21 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    cli::client::Client,
+    cli::{client::Client, data_folder},
     kernel::store::{Folder, private},
     model::text,
 };
 
 const UNIT: &str = include_str!("../../../../examples/hallpass.service");
-const START_WITHIN: Duration = Duration::from_secs(60);
+const WITHIN: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(50);
 #[cfg(windows)]
 const CREATE_NO_WINDOW: u32 = 0x0800_0000;
 
 pub(super) struct Server<'a> {
-    pub folder: &'a Folder,
-    pub listen: Option<SocketAddr>,
+    folder: &'a Folder,
+    /// The options of `serve`.
+    options: Vec<String>,
 }
 
 /// Whether this user has a systemd that can run the service.
@@ -37,13 +38,62 @@ pub(super) fn unit_path() -> Result<PathBuf> {
     Ok(dirs::config_dir().context("there is no home folder")?.join("systemd/user/hallpass.service"))
 }
 
-impl Server<'_> {
+impl<'a> Server<'a> {
+    pub fn listening(folder: &'a Folder, listen: Option<SocketAddr>) -> Self {
+        Self {
+            folder,
+            options: listen.into_iter().flat_map(|address| ["--listen".into(), address.to_string()]).collect(),
+        }
+    }
+
+    /// With the options that it last had.
+    pub fn as_last(folder: &'a Folder) -> Self {
+        let options = fs::read(folder.last_options()).ok().and_then(|json| serde_json::from_slice(&json).ok());
+        Self { folder, options: options.unwrap_or_default() }
+    }
+
+    /// Waits out a server that is starting or stopping: one that holds the folder, and does not answer.
+    pub async fn until_settled(&self) -> Result<()> {
+        let is_settled = || Ok(!self.folder.is_served() || Client::connect(self.folder).is_ok());
+        until(is_settled, "another hallpass holds the data folder, and has not started or stopped").await
+    }
+
+    /// Stops the server, and waits until it has let go of the folder. False if none was running.
+    pub async fn stop(&self) -> Result<bool> {
+        self.until_settled().await?;
+        if !self.folder.is_served() {
+            return Ok(false);
+        }
+        let pid = Client::connect(self.folder)?.info.pid;
+        // systemd would start it again.
+        if systemctl(&["show", "--property=MainPID", "--value", "hallpass"])
+            .is_ok_and(|main| main.trim().parse() == Ok(pid))
+        {
+            systemctl(&["stop", "hallpass"])?;
+        } else {
+            terminate(pid).with_context(|| format!("cannot stop the server, process {pid}"))?;
+        }
+        until(|| Ok(!self.folder.is_served()), &format!("the server, process {pid}, has not stopped"))
+            .await
+            .map(|()| true)
+    }
+
+    /// Whether the user's service is the one for this data folder, and is enabled.
+    pub fn is_service(&self) -> bool {
+        let unit = unit_path().ok().and_then(|path| fs::read_to_string(path).ok()).unwrap_or_default();
+        let folder = quoted(&self.folder.path().to_string_lossy()).replace('$', "$$");
+        let is_default = unit.contains("ExecStart")
+            && !unit.contains("--data-dir")
+            && data_folder::default().as_deref() == Some(self.folder.path());
+        (unit.contains(&folder) || is_default) && systemctl(&["is-enabled", "hallpass"]).is_ok()
+    }
+
     fn command_line(&self) -> Result<Vec<String>> {
         let utf8 =
             |path: &Path| path.to_str().map(String::from).with_context(|| format!("{} is not UTF-8", path.display()));
         let mut words =
             vec![utf8(&std::env::current_exe()?)?, "serve".into(), "--data-dir".into(), utf8(self.folder.path())?];
-        words.extend(self.listen.into_iter().flat_map(|address| ["--listen".into(), address.to_string()]));
+        words.extend(self.options.iter().cloned());
         Ok(words)
     }
 
@@ -73,11 +123,8 @@ impl Server<'_> {
 
     /// The example unit, with this program, this data folder and this `PATH`, on which the agents were found.
     fn unit(&self) -> Result<String> {
-        let quote = |word: &str| {
-            format!("\"{}\"", word.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n").replace('%', "%%"))
-        };
-        let start = Vec::from_iter(self.command_line()?.iter().map(|word| quote(word).replace('$', "$$"))).join(" ");
-        let path = quote(&format!("PATH={}", std::env::var("PATH").context("PATH is not set, or not UTF-8")?));
+        let start = Vec::from_iter(self.command_line()?.iter().map(|word| quoted(word).replace('$', "$$"))).join(" ");
+        let path = quoted(&format!("PATH={}", std::env::var("PATH").context("PATH is not set, or not UTF-8")?));
         let line = |line: &str| match line.split_once('=') {
             Some(("ExecStart", _)) => format!("ExecStart={start}\n"),
             Some(("Environment", _)) => format!("Environment={path}\n"),
@@ -111,24 +158,47 @@ impl Server<'_> {
         })
         .await?;
         let id = server.id().unwrap_or_default();
-        let stop = if cfg!(windows) { "taskkill /F /PID" } else { "kill" };
-        Ok(format!("started as process {id}, until you stop it with `{stop} {id}`. Its log is {}", log_path.display()))
+        Ok(format!("started as process {id}, until `hallpass stop`. Its log is {}", log_path.display()))
     }
 
     async fn until_ready(&self, mut is_alive: impl FnMut() -> Result<()>) -> Result<()> {
-        let deadline = Instant::now() + START_WITHIN;
-        while Client::connect(self.folder).is_err() {
-            is_alive()?;
-            ensure!(Instant::now() < deadline, "the server did not start within {} s", START_WITHIN.as_secs());
-            sleep(POLL).await;
-        }
-        Ok(())
+        let is_ready = || if Client::connect(self.folder).is_ok() { Ok(true) } else { is_alive().map(|()| false) };
+        until(is_ready, "the server has not started").await
     }
 }
 
-fn systemctl(arguments: &[&str]) -> Result<()> {
+async fn until(mut is_done: impl FnMut() -> Result<bool>, otherwise: &str) -> Result<()> {
+    let deadline = Instant::now() + WITHIN;
+    while !is_done()? {
+        ensure!(Instant::now() < deadline, "{otherwise} within {} s", WITHIN.as_secs());
+        sleep(POLL).await;
+    }
+    Ok(())
+}
+
+/// As a unit file has it.
+fn quoted(word: &str) -> String {
+    format!("\"{}\"", word.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n").replace('%', "%%"))
+}
+
+#[cfg(unix)]
+fn terminate(pid: u32) -> Result<()> {
+    let process = rustix::process::Pid::from_raw(pid.try_into()?).context("server.json is damaged")?;
+    Ok(rustix::process::kill_process(process, rustix::process::Signal::TERM)?)
+}
+
+/// A process with no console can only be killed. All that it has acknowledged is durable.
+#[cfg(not(unix))]
+fn terminate(pid: u32) -> Result<()> {
+    let status = Command::new("taskkill").args(["/F", "/PID", &pid.to_string()]).stdout(Stdio::null()).status()?;
+    ensure!(status.success(), "taskkill failed");
+    Ok(())
+}
+
+/// Gives what it printed.
+fn systemctl(arguments: &[&str]) -> Result<String> {
     let output = Command::new("systemctl").arg("--user").args(arguments).stdin(Stdio::null()).output()?;
     let said = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "`systemctl --user {}` failed: {}", arguments.join(" "), said.trim());
-    Ok(())
+    Ok(String::from_utf8_lossy(&output.stdout).into())
 }

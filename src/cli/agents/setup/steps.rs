@@ -87,7 +87,8 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
             &json!({"url": api.info.url, "agents": found, "sandboxProblem": sandbox, "projects": projects}),
         );
     }
-    let planner = found.iter().find(|agent| agent.can_join).map_or("claude", |agent| agent.name.as_str());
+    let planner =
+        found.iter().find(|agent| agent.can_join).or(found.first()).map_or("AGENT", |agent| agent.name.as_str());
     let targets = Vec::from_iter(projects.iter().map(|project| project.id.as_str())).join(",");
     say(format!(
         "\nNext, in the folder that you plan from:  hallpass join planner -- {planner}\n\
@@ -145,7 +146,8 @@ fn ask_for_folders() -> Result<Vec<PathBuf>> {
 
 /// Makes sure that a server runs, and says how.
 async fn start_server(context: &Context, args: &Args, asks: bool) -> Result<String> {
-    let server = Server { folder: &context.folder, listen: args.listen };
+    let server = Server::listening(&context.folder, args.listen);
+    server.until_settled().await?;
     let offer = asks && !args.no_service && server::has_systemd();
     if args.service || (offer && (server::unit_path()?.exists() || output::confirm("Run hallpass as a user service?")?))
     {
@@ -169,6 +171,7 @@ async fn ensure_worker(api: &Client, project: &ProjectId, agent: Option<&str>) -
             runtime_mode: None,
             interaction_mode: None,
             agent: agent.map(Into::into),
+            model: None,
         };
         ids.push(thread::create_titled(api, new).await?.id);
     }

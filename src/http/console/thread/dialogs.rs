@@ -133,10 +133,13 @@ fn rename(_: ReadTx, thread: &Thread) -> Result<Markup> {
 }
 
 fn settings(tx: ReadTx, thread: &Thread) -> Result<Markup> {
+    let trust = agent_trust::of(tx, thread)?;
     let body = html! {
         @if let Some(taken) = limited::taken_from_thread(tx, thread) { p.note.warn { (taken) } }
         (agent_and_modes(tx, thread.host.agent(), thread.modes.own()))
-        @for warning in agent_trust::of(tx, thread)?.warnings { p.note.warn { (ui::name(&warning)) } }
+        @if let Some(model) = &thread.model { p.muted { "Model: " (ui::name(model)) } }
+        @for warning in &trust.warnings { p.note.warn { (ui::name(warning)) } }
+        @if !trust.left_out.is_empty() { p.note { "In these modes its agent does not get: " (ui::name(&trust.left_out.join("; "))) } }
     };
     patch_form(thread, "Agent and modes", body, ui::confirm("Save"))
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-pub(super) struct Arguments<'a>(pub &'a [OsString]);
+pub(crate) struct Arguments<'a>(pub &'a [OsString]);
 
 impl<'a> Arguments<'a> {
     /// The arguments before any `--`.
