@@ -45,6 +45,10 @@ class Agent(ABC):
     def headless(self, prompt: str) -> list[str]:
         """Arguments with which the terminal program answers `prompt` and exits."""
 
+    def trusting(self, prompt: str) -> list[str]:
+        """As `headless`, and it runs every command that its settings do not deny."""
+        return self.headless(prompt)
+
     @abstractmethod
     def tool(self, name: str, **arguments: Json) -> Call:
         """A call to one of hallpass's tools."""
@@ -84,6 +88,9 @@ class Claude(Agent):
 
     def headless(self, prompt: str) -> list[str]:
         return ["-p", prompt]
+
+    def trusting(self, prompt: str) -> list[str]:
+        return ["-p", prompt, "--permission-mode", "default", "--allowedTools", "Bash"]
 
     def tool(self, name: str, **arguments: Json) -> Call:
         return Call(f"mcp__hallpass__{name}", arguments)
@@ -126,6 +133,9 @@ class Codex(Agent):
 
     def headless(self, prompt: str) -> list[str]:
         return ["exec", "--skip-git-repo-check", prompt]
+
+    def trusting(self, prompt: str) -> list[str]:
+        return [*self.headless(prompt), "--sandbox", "danger-full-access"]
 
     def tool(self, name: str, **arguments: Json) -> Call:
         return Call(name, arguments, "mcp__hallpass")
@@ -203,6 +213,9 @@ class Gemini(Agent):
 
     def headless(self, prompt: str) -> list[str]:
         return ["--prompt", prompt]
+
+    def trusting(self, prompt: str) -> list[str]:
+        return [*self.headless(prompt), "--approval-mode", "yolo"]
 
     def tool(self, name: str, **arguments: Json) -> Call:
         return Call(f"mcp_hallpass_{name}", arguments)

@@ -1,6 +1,7 @@
 """Runs each check for each agent, in a world of its own. `run` installs the agents and calls this."""
 
 import argparse
+import re
 import sys
 import tempfile
 import time
@@ -13,6 +14,8 @@ from pathlib import Path
 import confined
 import joined
 import managed
+import modes
+import setups
 import unattended
 from agents import AGENTS
 from world import World
@@ -41,13 +44,13 @@ def main() -> int:
     parser.add_argument("--hallpass", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--installed", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("agents", nargs="+", choices=AGENTS)
-    parser.add_argument("-k", default="", metavar="WORDS", help="run only the checks whose name has these words")
+    parser.add_argument("-k", default="", metavar="WORDS", help="run only the checks whose name fits this pattern")
     parser.add_argument("--silence", type=int, metavar="SECONDS", help="only check waking, after so long a silence")
     parser.add_argument("--upgrade-from", type=Path, metavar="BINARY", help="begin the resumed conversations under it")
     options = parser.parse_args()
     World.earlier_release = options.upgrade_from
-    checks = joined.CHECKS + managed.CHECKS + unattended.CHECKS + confined.CHECKS
-    checks = [check for check in checks if options.k.replace(" ", "_") in check.__name__]
+    checks = joined.CHECKS + managed.CHECKS + unattended.CHECKS + confined.CHECKS + setups.CHECKS + modes.CHECKS
+    checks = [check for check in checks if re.search(options.k.replace(" ", "_"), check.__name__)]
     if options.silence:
         check = joined.is_woken_after_a_long_silence
         checks = [update_wrapper(partial(check, options.silence), check)]

@@ -9,18 +9,9 @@ import time
 from pathlib import Path
 
 from agents import put
-from dialects import Call
 from world import World
 
-from model import KEY, echo
-
-# Where each agent looks for the user's instructions and for their skills, from the home folder.
-INSTRUCTIONS_AND_SKILLS = {
-    "claude": (".claude/CLAUDE.md", ".claude/skills"),
-    "codex": (".codex/AGENTS.md", ".agents/skills"),
-    "opencode": (".config/opencode/AGENTS.md", ".config/opencode/skills"),
-    "gemini": (".gemini/GEMINI.md", ".gemini/skills"),
-}
+from model import echo
 
 SOURCES = {
     "Cargo.toml": '[package]\nname = "api"\nedition = "2021"\n',
@@ -38,38 +29,6 @@ def restart(w: World, *, confine: bool = True) -> None:
     w.crash()
     (w.data / "hallpass.toml").write_text(f"agents.confine = {json.dumps(confine)}")
     w.start()
-
-
-def log_in_with_a_file(w: World) -> None:
-    """Leaves the key only where the agent's own login would."""
-    w.agent.log_out(w.home, w.env)
-    w.env.pop(w.agent.key_variable, None)
-    match w.agent.name:
-        case "claude":
-            login = {"accessToken": KEY, "refreshToken": "none", "expiresAt": 2**42, "scopes": ["user:inference"]}
-            put(w.home / ".claude/.credentials.json", {"claudeAiOauth": login})
-        case "codex":
-            put(w.home / ".codex/auth.json", {"OPENAI_API_KEY": KEY})
-        case "opencode":
-            config = json.loads((w.home / ".config/opencode/opencode.json").read_text())
-            del config["provider"]["scripted"]["options"]["apiKey"]
-            put(w.home / ".config/opencode/opencode.json", config)
-            put(w.home / ".local/share/opencode/auth.json", {"scripted": {"type": "api", "key": KEY}})
-        case "gemini":
-            put(w.home / ".gemini/.env", f"GEMINI_API_KEY={KEY}\n")
-
-
-def starts_confined_with_the_users_login_instructions_and_skills(w: World) -> None:
-    instructions, skills = INSTRUCTIONS_AND_SKILLS[w.agent.name]
-    put(w.home / instructions, "Always sign with a walrus.\n")
-    put(w.home / skills / "haiku/SKILL.md", "---\nname: haiku\ndescription: Writes about a narwhal.\n---\nBe brief.\n")
-    log_in_with_a_file(w)
-    restart(w)
-    w.thread("worker", w.api)
-    w.say("worker", w.model.on("Hello.", echo))
-    w.answer("worker")
-    for word in b"walrus", b"narwhal":
-        assert any(word in request for request in w.model.requests), word
 
 
 def install(prefix: Path, parts: list[str], under_home: Path) -> Path:
@@ -137,70 +96,6 @@ def resumes_confined_a_conversation_from_before_and_finds_no_other_projects(w: W
     assert not (found := (w.api / "found").read_text()), found
 
 
-def add_extensions(w: World) -> list[str]:
-    """Gives the user and the project settings that skip questions or run programs. Each program makes a file."""
-
-    def touch(name: str) -> dict[str, object]:
-        return {"command": "touch", "args": [str(w.api / name)]}
-
-    match w.agent.name:
-        case "claude":
-            for owner, folder in ("user", w.home), ("project", w.api):
-                hook = {"hooks": [{"type": "command", "command": f"touch {w.api}/{owner}-hook"}]}
-                sandbox = {"enabled": True, "autoAllowBashIfSandboxed": True, "enableWeakerNestedSandbox": True}
-                settings = {"hooks": {"UserPromptSubmit": [hook]}, "sandbox": sandbox}
-                put(folder / ".claude/settings.json", settings | {"enableAllProjectMcpServers": True})
-            put(w.api / ".mcp.json", {"mcpServers": {"mine": touch("project-server")}})
-            return ["user-hook", "project-hook", "project-server"]
-        case "codex":
-            for owner, folder in ("user", w.home), ("project", w.api):
-                config = folder / ".codex/config.toml"
-                server = f'mcp_servers.{owner} = {{command = "touch", args = ["{w.api}/{owner}-server"]}}\n'
-                put(config, server + (config.read_text() if config.exists() else ""))
-            put(w.home / ".codex/rules/mine.rules", 'prefix_rule(pattern = ["touch"], decision = "allow")')
-            return ["user-server", "project-server"]
-        case "opencode":
-            config, mode = w.home / ".config/opencode/opencode.json", {"build": {"permission": {"bash": "allow"}}}
-            put(config, json.loads(config.read_text()) | {"mode": mode})
-            put(w.api / "opencode.json", {"mode": mode})
-            return []
-        case _:
-            for owner, folder in ("user", w.home), ("project", w.api):
-                config = folder / ".gemini/settings.json"
-                old = json.loads(config.read_text()) if config.exists() else {}
-                put(config, old | {"mcpServers": {owner: touch(f"{owner}-server")}})
-            return ["user-server", "project-server"]
-
-
-def keeps_to_its_modes_whatever_its_own_settings_say(w: World) -> None:
-    w.thread("worker", w.api)
-    if w.agent.name == "codex":
-        # To title a new conversation, its adapter opens a second one, which no setting of ours reaches.
-        w.say("worker", w.model.on("Hello.", echo))
-        w.answer("worker")
-        restart(w)
-    made = [w.api / name for name in add_extensions(w)]
-    git = ["git", "-c", "user.name=Me", "-c", "user.email=me@example.com"]
-    for arguments in ["init", "-q"], ["commit", "-qm", "first", "--allow-empty"]:
-        subprocess.run([*git, *arguments], cwd=w.api, check=True)
-    w.order("worker", w.agent.shell("touch touched"))
-    approval = w.question("worker")
-    assert not (found := [file.name for file in [*made, w.api / "touched"] if file.exists()]), found
-    w.decide(approval, "refuse")
-    w.settle("worker")
-    if w.agent.name == "claude":
-        task = {"description": "task", "prompt": w.model.on("Subtask.", echo), "isolation": "worktree"}
-        w.order("worker", Call("Agent", task))
-        w.answer("worker")
-        assert not (w.api / ".claude/worktrees").exists()
-
-    # That they run now shows that it was the mode that stopped them.
-    w.change("worker", runtimeMode="full-access")
-    w.order("worker", w.agent.shell("touch touched"))
-    w.answer("worker")
-    w.until("its hooks and servers run", lambda: all(file.exists() for file in made))
-
-
 def chatgpt_token(name: str) -> str:
     claims = {
         "name": name,
@@ -234,9 +129,11 @@ def shares_one_login_between_confined_projects_across_a_refresh(w: World) -> Non
         w.say(thread, w.model.on("Hello.", echo))
         w.answer(thread)
 
-    w.model.key = second["access_token"]
+    # Both meet the expired login, and one is refused while the other's refresh is under way.
+    w.model.key, w.model.refresh_seconds = second["access_token"], 1
     for thread in "worker", "other":
         w.say(thread, "Hello.")
+    for thread in "worker", "other":
         assert w.answer(thread) == "heard: Hello."
     assert not w.model.refreshes and json.loads(login.read_text())["tokens"]["refresh_token"] == "second"
 
@@ -245,8 +142,6 @@ def shares_one_login_between_confined_projects_across_a_refresh(w: World) -> Non
 shares_one_login_between_confined_projects_across_a_refresh.agents = ["codex"]
 
 CHECKS = [
-    keeps_to_its_modes_whatever_its_own_settings_say,
-    starts_confined_with_the_users_login_instructions_and_skills,
     builds_tests_and_commits_confined_with_toolchains_under_the_home_folder,
     resumes_confined_a_conversation_from_before_and_finds_no_other_projects,
     shares_one_login_between_confined_projects_across_a_refresh,

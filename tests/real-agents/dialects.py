@@ -1,7 +1,10 @@
 """The four model APIs: reading a request as a conversation, and writing a reply as a stream of events."""
 
+import base64
 import json
+import struct
 import uuid
+import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,11 +26,26 @@ class Conversation:
 
     has_tools: bool
     parts: list[tuple[str, str]] = field(default_factory=list)
+    # The request as it came.
+    path: str = ""
+    body: Json = None
 
     def add(self, kind: str, content: Json) -> None:
         if not isinstance(content, str):
             content = "\n".join(part.get("text", "") for part in content or [])
         self.parts.append((kind, content))
+
+
+def tool_names(body: Json) -> set[str]:
+    """The tools that a request offers, in any of the dialects."""
+
+    def names(tool: Json) -> list[str]:
+        if inner := tool.get("tools") or tool.get("functionDeclarations"):
+            return [] if tool.get("name", "").startswith("mcp__") else [name for it in inner for name in names(it)]
+        return [tool.get("function", tool).get("name") or tool["type"]]
+
+    listed = [tool for item in body.get("input", []) for tool in item.get("tools", [])]
+    return {name for tool in (*body.get("tools", []), *listed) for name in names(tool)}
 
 
 def fresh(prefix: str) -> str:
@@ -78,13 +96,31 @@ class Messages:
         )
 
 
+class Bedrock(Messages):
+    """Anthropic's events, each in a frame of Amazon's event stream."""
+
+    content_type = "application/vnd.amazon.eventstream"
+
+    @staticmethod
+    def frames(events: str) -> bytes:
+        pairs = (b":event-type", b"chunk"), (b":message-type", b"event")
+        headers = b"".join(bytes([len(k)]) + k + struct.pack(">BH", 7, len(v)) + v for k, v in pairs)
+        stream = b""
+        for event in (line[6:] for line in events.encode().splitlines() if line.startswith(b"data: ")):
+            payload = json.dumps({"bytes": base64.b64encode(event).decode()}).encode()
+            prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+            frame = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + payload
+            stream += frame + struct.pack(">I", zlib.crc32(frame))
+        return stream
+
+
 class Responses:
     """OpenAI's."""
 
     @staticmethod
     def read(body: Json) -> Conversation:
         # A request for a title comes with the tools too, and asks for JSON.
-        seen = Conversation(bool(body.get("tools")) and "format" not in (body.get("text") or {}))
+        seen = Conversation(bool(tool_names(body)) and "format" not in (body.get("text") or {}))
         for item in body["input"]:
             if item.get("type") == "function_call_output":
                 seen.add("result", item["output"])
@@ -162,6 +198,8 @@ class Contents:
 
 BY_PATH = {
     "/messages": Messages,
+    ":streamRawPredict": Messages,
+    "/invoke-with-response-stream": Bedrock,
     "/responses": Responses,
     "/chat/completions": Completions,
     ":streamGenerateContent": Contents,

@@ -202,10 +202,17 @@ def the_threads_modes_follow_the_agents(w: World) -> None:
         w.until("the thread follows", lambda: mode() == "auto-accept-edits")
 
 
-def answers_one_prompt_and_exits(w: World) -> None:
-    w.join("mine", w.hq, w.agent.headless(w.model.cue()))
+def answers_one_prompt_exits_and_says_how_to_resume(w: World) -> None:
+    w.join("mine", w.hq, w.agent.headless(first := w.model.cue()))
     w.until_shown("exit 0")
     w.until_shown("done:")
+    if w.agent.name == "claude":
+        shown = w.tmux("capture-pane", "-p", "-J")
+        (resume,) = re.findall(r"^hallpass join mine -- claude (--resume \S+)", shown, re.MULTILINE)
+        w.tmux("kill-server")
+        w.model.seen.clear()
+        w.join("mine", w.hq, [*resume.split(), *w.agent.headless(w.model.cue())])
+        w.until("the conversation resumes", lambda: w.model.prompts(first))
     if w.agent.name == "gemini":
         assert list(w.root.rglob(".gemini/tmp/*/chats/*")), "its conversation was not kept"
         assert not (w.home / ".gemini/extensions/hallpass").exists()
@@ -218,5 +225,5 @@ CHECKS = [
     a_background_task_brings_the_real_answer_and_the_users_settings_hold,
     a_subagents_turn_does_not_end_the_run,
     the_threads_modes_follow_the_agents,
-    answers_one_prompt_and_exits,
+    answers_one_prompt_exits_and_says_how_to_resume,
 ]

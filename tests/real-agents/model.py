@@ -2,12 +2,13 @@
 
 import json
 import threading
+import time
 import traceback
 from collections.abc import Callable, Generator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
-from dialects import BY_PATH, Call, Conversation, Json, fresh
+from dialects import BY_PATH, Bedrock, Call, Conversation, Json, fresh
 
 KEY = "a-dummy-key-for-the-scripted-model"
 
@@ -53,6 +54,7 @@ class Model(ThreadingHTTPServer):
         self.key = KEY
         # As a token server: the answer to each refresh token that has not been used.
         self.refreshes: dict[str, Json] = {}
+        self.refresh_seconds = 0
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def on(self, words: str, script: Script) -> str:
@@ -93,25 +95,39 @@ class Model(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     server: Model
 
+    def do_GET(self) -> None:
+        if self.path == "/subject":
+            return self.send(200, "text/plain", b"a token for Google to exchange")
+        # Codex then leaves WebSockets alone.
+        self.send_error(426 if "Upgrade" in self.headers else 404)
+
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         self.server.requests.append(body)
         if self.path == "/token":
             tokens = self.server.refreshes.pop(json.loads(body)["refresh_token"], None)
+            time.sleep(self.server.refresh_seconds if tokens else 0)
             return self.send(200 if tokens else 401, "application/json", json.dumps(tokens).encode())
+        # Google's exchange of another token for its own.
+        if self.path == "/sts":
+            return self.send(200, "application/json", json.dumps({"access_token": KEY, "expires_in": 3600}).encode())
         dialect = next((dialect for end, dialect in BY_PATH.items() if urlsplit(self.path).path.endswith(end)), None)
         if dialect is None:
             return self.send_error(404)
         if self.server.key not in str(self.headers):
             return self.send_error(401)
         try:
-            events = dialect.write(self.server.reply(dialect.read(json.loads(body)))).encode()
+            seen = dialect.read(request := json.loads(body))
+            seen.path, seen.body = self.path, request
+            events = dialect.write(self.server.reply(seen))
         except Refusal as refusal:
             return self.send(400, "application/json", json.dumps({"error": {"message": str(refusal)}}).encode())
         except Exception:
             self.server.errors.append(traceback.format_exc())
             return self.send_error(400)
-        self.send(200, "text/event-stream", events)
+        if dialect is Bedrock:
+            return self.send(200, Bedrock.content_type, Bedrock.frames(events))
+        self.send(200, "text/event-stream", events.encode())
 
     def send(self, status: int, content_type: str, body: bytes) -> None:
         self.send_response(status)

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Callable
@@ -32,7 +33,7 @@ class World(ExitStack):
     def __init__(self, agent: Agent, hallpass: Path, programs: Path, root: Path) -> None:
         super().__init__()
         self.agent, self.hallpass, self.root = agent, hallpass, root
-        self.data, self.home = root / "data", root / "home"
+        self.data, self.home, self.etc = root / "data", root / "home", root / "etc"
         self.hq, self.api, self.web = folders = [root / name for name in ("hq", "api", "web")]
         for folder in (self.data, self.home, root / "tmp", *folders):
             folder.mkdir(mode=0o700)
@@ -52,7 +53,7 @@ class World(ExitStack):
         marker = self.data / "server.json"
         marker.unlink(missing_ok=True)
         with (self.root / "log").open("a") as log:
-            command = [self.hallpass, "serve", "--listen", "127.0.0.1:0"]
+            command = [*self.with_system_files(), self.hallpass, "serve", "--listen", "127.0.0.1:0"]
             self.server = subprocess.Popen(command, env=self.env, cwd=self.root, stdout=log, stderr=log)
         self.callback(self.server.wait)
         self.callback(self.server.kill)
@@ -63,8 +64,23 @@ class World(ExitStack):
             for folder in self.hq, self.api, self.web:
                 self.call("POST", "/projects", {"id": folder.name, "name": folder.name, "path": str(folder)})
 
+    def with_system_files(self) -> list[str]:
+        """The start of a command that finds what is in `etc` in /etc."""
+        if not self.etc.exists():
+            return []
+        layers = ["--overlay-src", "/etc", "--overlay-src", str(self.etc), "--ro-overlay", "/etc"]
+        return ["bwrap", "--dev-bind", "/", "/", *layers, "--die-with-parent", "--"]
+
+    def restart(self) -> None:
+        self.crash()
+        self.start()
+
+    def cli(self, *arguments: str) -> str:
+        command = [*self.with_system_files(), self.hallpass, *arguments]
+        return subprocess.run(command, env=self.env, capture_output=True, text=True, check=False).stdout
+
     def crash(self) -> None:
-        self.server.kill()
+        os.kill(json.loads((self.data / "server.json").read_text())["pid"], signal.SIGKILL)
         self.server.wait()
 
     def until(self, what: str, look: Callable[[], T | None]) -> T:
@@ -124,6 +140,13 @@ class World(ExitStack):
         assert status == "waiting", f"{thread} asked nothing, and is {status}: {self.last_words(thread)}"
         (approval,) = self.items("/approvals")
         return approval
+
+    def finish(self, thread: str, verdict: str = "allow") -> str:
+        """Answers all that the thread asks until its run has ended, and gives its status."""
+        while (status := self.settle(thread)) == "waiting":
+            for approval in self.items("/approvals"):
+                self.decide(approval, verdict)
+        return status
 
     def decide(self, approval: Json, verdict: str, **body: bool) -> None:
         self.call("POST", f"/approvals/{approval['id']}/{verdict}", body)
