@@ -94,7 +94,7 @@ pub(crate) trait Agent: Sync {
     /// Completes `command`, which starts it for a managed thread, so that it asks hallpass before it acts.
     fn manage(&self, start: &Start, command: &mut Command) -> Result<Acp>;
 
-    /// Whether it runs commands unasked in a sandbox of its own, in which they can only read.
+    /// Whether it runs commands unasked in a sandbox of its own, in which they can only read. That is a user namespace.
     fn has_read_only_sandbox(&self) -> bool {
         false
     }

@@ -72,6 +72,7 @@ pub(crate) fn equip(agent: BuiltIn, sandbox: &mut Sandbox, command: &mut Command
         copied: copied.into_iter().map(|it| (it.outside.clone(), arrival.in_home(it).into())).collect(),
         login: Some(login),
         first: arrival.first,
+        makes_user_namespace: agent.has_read_only_sandbox() && !matches!(starter, Starter::Shell),
         ..AgentNeeds::default()
     };
     drop(home);

@@ -10,11 +10,12 @@ use std::{
 
 use super::{
     Error, Host, Workspace,
-    agent::{AgentNeeds, OwnHome},
+    agent::AgentNeeds,
     folders::create_private,
     git::{Checkout, Repository},
     host::Place,
     mounts::{Mount, Mounts},
+    own_home::OwnHome,
     paths::{entries, real_path, without_dots},
     plan::{GitPlan, Plan, SUPERVISOR, Servers, THREAD_VARIABLE, VARIABLE_PREFIX},
     settings::{self, Copies},
@@ -162,6 +163,7 @@ impl<'a> Sandbox<'a> {
             mounts,
             local_ports: self.local_ports.iter().copied().chain(named_ports).collect(),
             login: self.agent.login.clone(),
+            makes_user_namespace: self.agent.makes_user_namespace,
             copied_settings: copied.cloned().collect(),
             git,
             settings: self.place.settings.clone(),

@@ -16,6 +16,7 @@ mod host;
 #[cfg(target_os = "linux")]
 mod linux;
 mod mounts;
+mod own_home;
 pub(crate) mod paths;
 mod plan;
 mod project;
@@ -26,13 +27,14 @@ mod toolchains;
 mod variables;
 mod workspace;
 
-pub(crate) use agent::{AgentNeeds, Given, OwnHome, SharedLogin};
+pub(crate) use agent::{AgentNeeds, Given, SharedLogin};
 pub(crate) use description::{Access, Mounted, Sandbox};
 pub(crate) use error::Error;
 pub(crate) use folders::{Folders, replace_file};
 pub(crate) use host::Host;
 #[cfg(target_os = "linux")]
 pub(crate) use linux::run_helper;
+pub(crate) use own_home::OwnHome;
 pub(crate) use plan::THREAD_VARIABLE;
 pub(crate) use project::{Overlap, Through};
 pub(crate) use servers::OpenServer;

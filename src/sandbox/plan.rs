@@ -51,6 +51,7 @@ pub(super) struct Plan {
     pub visible_projects: Vec<PathBuf>,
     pub local_ports: BTreeSet<u16>,
     pub login: Option<SharedLogin>,
+    pub makes_user_namespace: bool,
     /// The agent's settings of which the project has its own copies, each with that copy's path from its home.
     pub copied_settings: Vec<(PathBuf, PathBuf)>,
     pub git: GitPlan,

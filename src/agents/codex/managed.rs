@@ -30,11 +30,6 @@ pub(super) fn manage(start: &Start, command: &mut Command) -> Acp {
     // A goal takes turns of its own, and a subagent outlasts the turn that started it.
     let mut config = json!({"features": {"goals": false, "multi_agent": false, "multi_agent_v2": false}, "agents": {"enabled": false}});
     merge(&mut config, provider_for_key(start).unwrap_or_default());
-    #[cfg(unix)]
-    if start.site.is_confined && rustix::process::geteuid().is_root() {
-        // Its own sandbox maps root into a user namespace, which takes a capability that ours has dropped.
-        config["features"]["use_legacy_landlock"] = true.into();
-    }
     let mut given = Vec::new();
     if start.restricts {
         merge(&mut config, switched_off(start));

@@ -27,6 +27,9 @@ pub(super) fn command(plan: &Plan) -> Command {
         // root needs no capability to write these, and some name programs that the kernel runs.
         bwrap.args(["--ro-bind", "/proc/sys", "/proc/sys"]);
     }
+    if needs_setfcap(plan) {
+        bwrap.args(["--cap-add", "CAP_SETFCAP"]);
+    }
     let mut empty_folders = vec![Path::new("/"), Path::new("/dev")];
     for (path, mount) in plan.mounts.iter() {
         match mount {
@@ -51,6 +54,12 @@ pub(super) fn command(plan: &Plan) -> Command {
     }
     bwrap.arg("--").arg(&plan.hallpass).arg(INIT);
     bwrap
+}
+
+/// Since Linux 5.12 root is mapped into a user namespace only by one who has this. It marks a file with capabilities,
+/// which gives root no more than marking it setuid does.
+pub(super) fn needs_setfcap(plan: &Plan) -> bool {
+    plan.makes_user_namespace && rustix::process::geteuid().is_root()
 }
 
 /// Why bubblewrap ended before the command started, and what to do about it.

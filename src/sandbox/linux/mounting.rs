@@ -18,17 +18,19 @@ use crate::sandbox::dir::{open_without_links, path_of};
 
 /// Where that is not allowed, as under some AppArmor profiles, it keeps none and every mount fails.
 pub(super) fn keep_only_the_right_to_mount() -> Result<()> {
-    let kept = if prepare().is_ok() { CapabilitySet::SYS_ADMIN } else { CapabilitySet::empty() };
+    // See `bwrap::needs_setfcap`.
+    let passed_on = rustix::thread::capabilities(None)?.permitted & CapabilitySet::SETFCAP;
+    let kept = if prepare(passed_on).is_ok() { CapabilitySet::SYS_ADMIN | passed_on } else { CapabilitySet::empty() };
     // With nothing inheritable, the kernel also empties the ambient set.
     let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() };
     Ok(rustix::thread::set_capabilities(None, sets)?)
 }
 
-fn prepare() -> Result<()> {
+fn prepare(passed_on: CapabilitySet) -> Result<()> {
     // bubblewrap's mounts belong to a user namespace above ours.
     nix::sched::unshare(CloneFlags::CLONE_NEWNS)?;
     // root would get back all that is in the bounding set with each program that it runs.
-    for capability in bounding_set() {
+    for capability in bounding_set().into_iter().filter(|capability| *capability != passed_on) {
         rustix::thread::remove_capability_from_bounding_set(capability)?;
     }
     Ok(())

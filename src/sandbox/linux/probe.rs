@@ -12,9 +12,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::StatVfsMountFlags;
+use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
 
-use super::mounting;
+use super::{bwrap, mounting};
 use crate::{
     model::random_suffix,
     sandbox::{dir::open_without_links, mounts::Mount, plan::Plan, stamp::FileId},
@@ -36,6 +37,7 @@ pub(super) struct Probe {
     forbidden: Vec<(PathBuf, FileId)>,
     decoy_address: SocketAddr,
     decoy_name: String,
+    has_setfcap: bool,
 }
 
 /// A loopback port and an abstract socket that listen outside while the probe runs.
@@ -65,7 +67,13 @@ impl Probe {
         let (port, decoy_name) =
             (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, format!("hallpass-{}", random_suffix()));
         let socket = UnixListener::bind_addr(&net::SocketAddr::from_abstract_name(&decoy_name)?)?;
-        let probe = Self { mounted, forbidden, decoy_address: port.local_addr()?, decoy_name };
+        let probe = Self {
+            mounted,
+            forbidden,
+            decoy_address: port.local_addr()?,
+            decoy_name,
+            has_setfcap: bwrap::needs_setfcap(plan),
+        };
         Ok((probe, Decoys { _port: port, _socket: socket }))
     }
 
@@ -87,7 +95,8 @@ impl Probe {
         ensure!(kernel_setting.is_err(), "the kernel's settings can be written");
         ensure!(File::open("/dev/tty").is_err(), "your terminal can be opened");
         let own = rustix::thread::capabilities(None)?;
-        let passes_none_on = own.inheritable.is_empty() && mounting::bounding_set().is_empty();
+        let is_wanted = |capability: &CapabilitySet| self.has_setfcap && *capability == CapabilitySet::SETFCAP;
+        let passes_none_on = own.inheritable.is_empty() && mounting::bounding_set().iter().all(is_wanted);
         ensure!(own.permitted.is_empty() || passes_none_on, "its processes have capabilities");
         ensure!(rustix::thread::no_new_privs()?, "its processes can gain privileges");
         Ok(())
