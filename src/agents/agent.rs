@@ -14,6 +14,7 @@ use super::{
     files::Files,
     keys::Keys,
     screening::{Site, Source},
+    t3::UnderT3,
     terminal::{Detected, SilentEnd, Terminal, Turn},
 };
 use crate::model::{ActionKind, Modes, string_enum};
@@ -138,6 +139,11 @@ pub(crate) trait Agent: Sync {
 
     /// The command that wakes its idle terminal program. Without one, the exit status 2 of a hook does.
     fn wake(&self, _program: &Path, _conversation: &str, _prompt: &str) -> Option<Command> {
+        None
+    }
+
+    /// How T3 Code starts it, if it can run under the wrapper.
+    fn under_t3(&self) -> Option<&'static dyn UnderT3> {
         None
     }
 }

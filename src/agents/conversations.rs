@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader},
+    io::{self, BufRead, BufReader, Read},
     path::{Path, PathBuf},
     process::Command,
 };
@@ -57,7 +57,11 @@ impl Arrival<'_> {
 
 /// The working folder that a conversation in JSON Lines gives at `pointer`.
 pub(super) fn folder_of(conversation: &Path, pointer: &str) -> Option<PathBuf> {
-    let lines = BufReader::new(File::open(conversation).ok()?).lines().map_while(Result::ok);
+    folder_in(File::open(conversation).ok()?, pointer)
+}
+
+pub(super) fn folder_in(conversation: impl Read, pointer: &str) -> Option<PathBuf> {
+    let lines = BufReader::new(conversation).lines().map_while(Result::ok);
     let named = |line: String| Some(serde_json::from_str::<Value>(&line).ok()?.pointer(pointer)?.as_str()?.into());
     lines.take(HEADER_LINES).find_map(named)
 }

@@ -19,6 +19,7 @@ mod opencode;
 mod registry;
 mod screening;
 mod start;
+pub(crate) mod t3;
 mod terminal;
 
 pub(crate) use account::Account;

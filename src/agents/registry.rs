@@ -4,7 +4,9 @@ use std::{fmt, ops::Deref, path::Path, process::Command, str::FromStr};
 
 use serde::{Serialize, Serializer};
 
-use super::{account::Account, agent::Agent, claude::Claude, codex::Codex, gemini::Gemini, opencode::Opencode};
+use super::{
+    account::Account, agent::Agent, claude::Claude, codex::Codex, gemini::Gemini, opencode::Opencode, t3::UnderT3,
+};
 
 /// An agent for which hallpass has a module.
 #[derive(Clone, Copy)]
@@ -19,6 +21,11 @@ impl BuiltIn {
 
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|agent| agent.as_str() == name)
+    }
+
+    /// Those that can run under T3 Code's wrapper.
+    pub fn all_under_t3() -> impl Iterator<Item = (Self, &'static dyn UnderT3)> {
+        Self::ALL.iter().filter_map(|agent| Some((*agent, agent.under_t3()?)))
     }
 
     /// The agent that `command` starts, directly or through a launcher.

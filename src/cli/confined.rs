@@ -75,10 +75,7 @@ pub(super) fn confine_here(sandbox: Sandbox, mut command: Command) -> Result<Com
 pub(super) async fn run_in_foreground(command: Command) -> Result<()> {
     let program = command.get_program().to_owned();
     let status = wait_or_stop(command.into()).await.with_context(|| format!("cannot run {}", program.display()))?;
-    match status.code() {
-        Some(0) => Ok(()),
-        code => Err(Exit(code.and_then(|code| code.try_into().ok()).unwrap_or(1)).into()),
-    }
+    Exit::like(Some(status))
 }
 
 /// Passes a request to stop on as SIGTERM, so that the program can restore the terminal. Ctrl-C is its own business.

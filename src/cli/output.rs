@@ -31,6 +31,14 @@ impl Exit {
     pub const BAD_VERDICT: Self = Self(3);
     /// What a shell reports for a command that Ctrl-C ended.
     pub const INTERRUPTED: Self = Self(130);
+
+    /// Ends the command as another program has ended.
+    pub fn like(status: Option<std::process::ExitStatus>) -> Result<()> {
+        match status.and_then(|status| status.code()) {
+            Some(0) => Ok(()),
+            code => Err(Self(code.and_then(|code| code.try_into().ok()).unwrap_or(1)).into()),
+        }
+    }
 }
 
 /// Prints a line. A reader that has gone, as `head` does, ends the command quietly.

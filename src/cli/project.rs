@@ -133,11 +133,22 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
         Command::Create { name, id, path, agents, setup, sandbox } => {
             let implied = name.parse::<ProjectId>().ok().filter(|_| id.is_none());
-            let ProjectChange { confine, read_paths, write_paths, local_ports, pass_env, .. } =
+            let ProjectChange { confine, read_paths, write_paths, local_ports, pass_env, t3_tools, .. } =
                 sandbox.changes(&SandboxSettings::default(), &[])?;
             let (id, path) = (id.or(implied.clone()), folder(path)?);
-            let new =
-                NewProject { id, name, path, confine, read_paths, write_paths, local_ports, pass_env, agents, setup };
+            let new = NewProject {
+                id,
+                name,
+                path,
+                confine,
+                read_paths,
+                write_paths,
+                local_ports,
+                pass_env,
+                t3_tools,
+                agents,
+                setup,
+            };
             let project: Project = match api.post_as("/projects", &new).await {
                 // The name was a deleted project's id, and an id is never used again.
                 Err(error) if client::code(&error) == Some(Code::Conflict) && implied.is_some() => {

@@ -191,7 +191,7 @@ impl Running {
             };
         }
         let links = Links::new(Arc::clone(service), service.server());
-        let t3 = Connector::new(service.clone());
+        let t3 = Connector::open(service.clone()).await?;
         let router = http::router(service, &links, &t3, address);
         self.tasks.spawn(http::listen::serve(listener, router, service.stopping.clone(), async |stream| Ok(stream)));
         self.tasks.spawn(links.keep_in_touch());

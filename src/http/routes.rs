@@ -16,7 +16,7 @@ use crate::{link::Links, t3::Connector};
 
 pub(crate) fn router(service: &App, links: &Arc<Links>, t3: &Arc<Connector>, address: SocketAddr) -> Router {
     let api = api::router().layer(Extension(Arc::clone(links))).layer(Extension(Arc::clone(t3)));
-    let tools = mcp::router(service, links).merge(t3_gate::router(t3));
+    let tools = mcp::router(service, links).merge(t3_gate::router(service, links, t3));
     let hosts = Arc::new(Hosts::new(&service.config.allowed_hosts, address));
     Router::new()
         .route("/healthz", get(async || Json(json!({ "status": "ok" }))))

@@ -8,23 +8,28 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
-use serde_json::Value;
+use rmcp::{ErrorData, model::ErrorCode};
+use serde_json::{Value, json};
 
 use super::{
     address,
     extract::{App, Body},
+    mcp::Tools,
 };
 use crate::{
     kernel::{Code, Refusal, Result, identity::credentials::Identity},
-    t3::Connector,
+    link::Links,
+    t3::{Connector, Gated, Reply},
 };
 
-pub(super) fn router(t3: &Arc<Connector>) -> Router<App> {
-    address::route("/t3/mcp", post(call)).layer(Extension(Arc::clone(t3)))
+pub(super) fn router(service: &App, links: &Arc<Links>, t3: &Arc<Connector>) -> Router<App> {
+    let tools = Tools { service: Arc::clone(service), links: Arc::clone(links) };
+    address::route("/t3/mcp", post(call)).layer(Extension(Arc::clone(t3))).layer(Extension(tools))
 }
 
 async fn call(
     Extension(t3): Extension<Arc<Connector>>,
+    Extension(tools): Extension<Tools>,
     Extension(identity): Extension<Identity>,
     headers: HeaderMap,
     Body(message): Body<Value>,
@@ -32,9 +37,19 @@ async fn call(
     let Identity::Thread(caller) = identity else {
         return Err(Refusal::new(Code::Forbidden, "this route takes a thread's token"));
     };
-    let reply = t3.gate(&caller, &headers, &message).await?;
-    Ok(match reply.body {
-        Some(body) => (reply.status, reply.headers, Json(body)).into_response(),
-        None => (reply.status, reply.headers).into_response(),
-    })
+    let outcome = match t3.gate(&caller, &headers, &message).await? {
+        Gated::Answered(Reply { status, headers, body }) => {
+            return Ok((status, headers, body.map(Json).ok_or(())).into_response());
+        }
+        Gated::ForOwnTool { tool, arguments } => tools.answer(&caller, &tool, arguments).await,
+        Gated::Refused(refusal) => Ok(tools.refuse(&caller, refusal)),
+        Gated::UnknownMethod => {
+            Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, "hallpass does not pass this method to T3 Code", None))
+        }
+    };
+    let answer = match outcome {
+        Ok(result) => json!({"jsonrpc": "2.0", "id": message["id"], "result": result}),
+        Err(error) => json!({"jsonrpc": "2.0", "id": message["id"], "error": error}),
+    };
+    Ok(Json(answer).into_response())
 }

@@ -2,6 +2,20 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::word::string_enum;
+
+string_enum! {
+    /// Tools of T3 Code's that act outside the sandbox, as the user.
+    pub(crate) enum T3Tools {
+        /// Its browser, which reaches every address and file that the user does.
+        Previews = "previews",
+        /// Simulators and emulators, which all projects share.
+        Devices = "devices",
+        /// Making a worktree, which runs the project's hooks and setup script.
+        Worktrees = "worktrees",
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct SandboxSettings {
@@ -15,11 +29,21 @@ pub(crate) struct SandboxSettings {
     pub local_ports: Vec<u16>,
     /// Names of more environment variables that its agents inherit.
     pub pass_env: Vec<String>,
+    /// The tools of T3 Code's that its agents get although they act outside the sandbox.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub t3_tools: Vec<T3Tools>,
 }
 
 impl Default for SandboxSettings {
     fn default() -> Self {
-        Self { confine: true, read_paths: vec![], write_paths: vec![], local_ports: vec![], pass_env: vec![] }
+        Self {
+            confine: true,
+            read_paths: vec![],
+            write_paths: vec![],
+            local_ports: vec![],
+            pass_env: vec![],
+            t3_tools: vec![],
+        }
     }
 }
 

@@ -37,7 +37,7 @@ pub use word::UnknownWord;
 #[cfg(feature = "server")]
 pub(crate) use {
     agent::*,
-    confinement::SandboxSettings,
+    confinement::{SandboxSettings, T3Tools},
     holds::*,
     id::{RunId, random_suffix},
     link::*,

@@ -17,8 +17,8 @@ pub(crate) struct Thread {
     pub modes: Modes,
     /// The agents, by their ids in T3's settings, that may get its next turn.
     pub agents: Vec<String>,
-    /// When T3 opened the newest agent process that it keeps across a change of its settings.
-    pub kept_process: Option<Timestamp>,
+    /// The newest agent process that T3 has running for it.
+    pub process: Option<Process>,
     /// Oldest first.
     pub turns: Vec<Turn>,
 }
@@ -27,6 +27,14 @@ impl Thread {
     pub fn is_idle(&self) -> bool {
         self.turns.iter().all(|turn| turn.status.has_ended())
     }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Process {
+    /// When T3 opened it, or else a time before that.
+    pub opened_at: Timestamp,
+    /// Whether it serves all threads of its agent.
+    pub is_shared: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -66,4 +74,35 @@ pub(crate) enum EntryKind {
     OtherPrompt,
     Answer,
     Plan,
+}
+
+/// A thread that an agent has started, and that T3 does not have yet.
+#[derive(Clone, Debug)]
+pub(crate) struct NewThread {
+    pub id: String,
+    pub project: String,
+    pub title: String,
+    pub modes: Modes,
+    /// The agents that may run it, by hallpass's names.
+    pub agents: Vec<String>,
+}
+
+/// What an argument of one of T3's own tools names.
+#[derive(Clone, Debug)]
+pub(crate) enum Named {
+    Thread(String),
+    Project(String),
+    /// By its id in T3's settings.
+    Agent(String),
+    /// A machine that T3 itself has linked.
+    Environment,
+}
+
+/// What one of T3's own tools does to what it names.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Effect {
+    Reads,
+    Changes,
+    /// It makes threads, now or on a schedule.
+    Starts,
 }

@@ -38,8 +38,16 @@ pub(crate) enum Host {
 pub(crate) struct T3Host {
     /// T3's id for the thread.
     pub id: String,
-    /// Why its next turn would run outside the sandbox, whatever its project's setting.
+    /// Why it does not count as confined, whatever its project's setting.
     pub unconfined: Option<UnconfinedCause>,
+}
+
+impl T3Host {
+    /// Whether its next turn may run outside the sandbox. The wrapper passes no prompt before it has T3's token, so a
+    /// thread's first turn under it does not.
+    pub fn may_run_unconfined(&self) -> bool {
+        self.unconfined.is_some_and(|cause| cause != UnconfinedCause::NotStarted)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -51,6 +59,8 @@ pub(crate) enum UnconfinedCause {
     StartedEarlier,
     #[error("its agent was last started with confinement off; restart T3 Code, and write to the thread there")]
     StartedUnconfined,
+    #[error("its agent has yet to start under the wrapper")]
+    NotStarted,
 }
 
 impl Host {

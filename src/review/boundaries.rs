@@ -53,11 +53,13 @@ pub(super) fn left_open(tx: ReadTx) -> Result<Vec<String>> {
 fn extras(project: &Project) -> Option<String> {
     let settings = &project.sandbox;
     let ports: Vec<String> = settings.local_ports.iter().map(ToString::to_string).collect();
+    let t3_tools: Vec<String> = settings.t3_tools.iter().map(ToString::to_string).collect();
     let lists = [
         ("read", &settings.read_paths),
         ("write", &settings.write_paths),
         ("connect to the local ports", &ports),
         ("read the variables", &settings.pass_env),
+        ("use T3 Code's", &t3_tools),
     ];
     let given = lists.into_iter().filter(|(_, list)| !list.is_empty());
     let given: Vec<String> = given.map(|(verb, list)| format!("{verb} {}", list.join(", "))).collect();

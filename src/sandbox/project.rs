@@ -105,6 +105,7 @@ impl Host {
             ("Own home", shown(&[self.folders.home(&project.id)])),
             ("Local ports", Vec::from_iter((!ports.is_empty()).then(|| ports.join(", ")))),
             ("Variables", settings.pass_env.clone()),
+            ("T3 tools", settings.t3_tools.iter().map(ToString::to_string).collect()),
             ("Differs", plan.git.learnt.differences.into_iter().collect()),
         ];
         Ok(rows.into_iter().filter(|(_, values)| !values.is_empty()).collect())

@@ -15,14 +15,14 @@ use super::{
     failure::{Failure, Result},
     install::Runtime,
     socket::{MAX_ANSWER_BYTES, Socket},
-    wire::{Protocol, Shell, V1Detail},
+    wire::{DISPATCH, Protocol, Shell, V1Detail},
 };
-use crate::model::t3;
+use crate::model::{Timestamp, t3};
 
 /// How long T3 has to answer. After that it counts as unreachable, and the call is made again.
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
 
-/// A server whose version is known. No credential has been sent to it yet.
+/// A server whose protocol is known. No credential has been sent to it yet.
 #[derive(Clone)]
 pub(super) struct Server {
     http: reqwest::Client,
@@ -37,6 +37,8 @@ pub(super) struct Server {
 struct Descriptor {
     environment_id: String,
     server_version: String,
+    #[serde(default)]
+    orchestration_protocol_version: Value,
 }
 
 #[derive(Deserialize)]
@@ -85,7 +87,7 @@ impl Server {
         let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
         let http = http.tls_certs_only([]).timeout(PATIENCE).build()?;
         let descriptor: Descriptor = fetch_json(http.get(at(&runtime.origin, "/.well-known/t3/environment"))).await?;
-        let protocol = Protocol::of(&descriptor.server_version)?;
+        let protocol = Protocol::of(&descriptor.server_version, &descriptor.orchestration_protocol_version)?;
         Ok(Self { http, runtime, environment: descriptor.environment_id, version: descriptor.server_version, protocol })
     }
 
@@ -123,17 +125,23 @@ fn at(origin: &Url, path: &str) -> Url {
 pub(super) struct Client {
     pub server: Server,
     pub token: SecretString,
+    /// When T3 was last pointed at the wrapper.
+    pub connected_at: Timestamp,
 }
 
 impl Client {
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.server.request(method, path).bearer_auth(self.token.expose_secret())
+        let request = self.server.request(method, path).bearer_auth(self.token.expose_secret());
+        match self.server.protocol.number() {
+            Some(number) => request.header("x-t3-orchestration-protocol", number),
+            None => request,
+        }
     }
 
     /// The projects, and the threads that are not archived.
     pub async fn shell(&self) -> Result<Shell> {
         let shell: Shell = fetch_json(self.request(Method::GET, "/api/orchestration/shell")).await?;
-        Protocol::confirm(&self.server.version, shell.schema_version)?;
+        self.server.protocol.confirm(&self.server.version, &shell)?;
         Ok(shell)
     }
 
@@ -152,7 +160,7 @@ impl Client {
     /// None if it is archived or deleted.
     pub async fn thread(&self, id: &str) -> Result<Option<t3::Thread>> {
         let Some(body) = self.thread_body(id).await? else { return Ok(None) };
-        self.server.protocol.thread(&body, self.server.runtime.started_at)
+        self.server.protocol.thread(&body, self.server.runtime.started_at, self.connected_at)
     }
 
     /// Whether the thread's agent process has printed a notice with `words`. Protocol 1 only.
@@ -167,7 +175,12 @@ impl Client {
     }
 
     pub async fn dispatch(&self, command: Value) -> Result<()> {
-        self.call::<IgnoredAny>("orchestration.dispatchCommand", command).await.map(drop)
+        self.call::<IgnoredAny>(DISPATCH, command).await.map(drop)
+    }
+
+    pub async fn create_thread(&self, new: &t3::NewThread, model: &Value) -> Result<()> {
+        let (method, payload) = self.server.protocol.create_thread(new, model);
+        self.call::<IgnoredAny>(method, payload).await.map(drop)
     }
 
     pub async fn socket(&self) -> Result<Socket> {
@@ -178,6 +191,7 @@ impl Client {
         };
         let mut url = at(&self.server.runtime.origin, "/ws");
         url.query_pairs_mut().append_pair("wsTicket", &ticket);
+        url.query_pairs_mut().extend_pairs(self.server.protocol.number().map(|it| ("orchestrationProtocol", it)));
         let _ = url.set_scheme("ws");
         in_time(Socket::open(&url)).await
     }

@@ -1,34 +1,34 @@
 //! The use cases of the connection to T3 Code: making and ending it, starting an agent, and calls through the gate.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use reqwest::{StatusCode, header::HeaderMap};
+use reqwest::header::HeaderMap;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tokio::{
     sync::{Mutex, watch},
     task::JoinSet,
     time::timeout,
 };
-use url::Url;
 use utoipa::ToSchema;
 
 use super::{
     client::{Client, PATIENCE, Server},
     failure::Failure,
-    files::{Connection, Files, Wrapped},
-    gate::{self, Reply},
+    files::{Connection, Files},
+    gate::{self, Passage, Reply},
     identify, install,
     mirror::Mirror,
-    settings::{Change, Instance, SettingsFile},
+    settings::SettingsFile,
     status::{AgentStatus, Status, T3State},
     supervisor::{Link, supervise},
-    wire::Protocol,
+    wire::TESTED_VERSIONS,
+    wrapping,
 };
 use crate::{
     kernel::{Code, Refusal, Result, User, identity::credentials::ThreadCredential},
-    model::{Host, ProjectId, ThreadId, Timestamp},
+    model::{Host, ProjectId, T3Host, T3Tools, Thread, ThreadId, Timestamp},
     service::admin::t3::AgentCredential,
 };
 
@@ -36,6 +36,9 @@ use crate::{
 const RECONNECT_TIME: Duration = Duration::from_secs(5);
 /// Of a marker: enough to be in no notice by chance.
 const MIN_MARKER_CHARS: usize = 12;
+/// The MCP methods that pass the gate, beside `tools/call`.
+const OTHER_METHODS: [&str; 5] =
+    ["initialize", "ping", "tools/list", "notifications/initialized", "notifications/cancelled"];
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -44,9 +47,6 @@ pub(crate) struct Connect {
     /// T3's home folder. By default `T3CODE_HOME`, else `~/.t3`.
     #[schema(value_type = Option<String>)]
     pub base_dir: Option<PathBuf>,
-    /// Chooses among the servers that run from that folder.
-    #[schema(value_type = Option<String>)]
-    pub url: Option<Url>,
     /// From `t3 auth pairing create`: the code, or the link that holds it. A dry run needs none.
     pub code: Option<String>,
     /// Only says what would change.
@@ -60,8 +60,8 @@ pub(crate) struct Connect {
 pub(crate) struct AgentStart {
     /// The token that T3 made for the agent.
     pub t3_token: String,
-    /// Random text that the wrapper has printed in a notice.
-    pub marker: String,
+    /// Random text that the wrapper has printed in a notice. Protocol 1 needs it.
+    pub marker: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -69,13 +69,27 @@ pub(crate) struct AgentStart {
 #[schema(as = T3StartedAgent)]
 pub(crate) struct StartedAgent {
     pub thread_id: ThreadId,
+    /// T3's id for the thread.
+    pub t3_thread_id: String,
     pub project_id: ProjectId,
     /// The thread's new token. Its last one has stopped working.
     pub token: String,
     /// Whether the agent is to run in its project's sandbox.
     pub confined: bool,
-    /// Whether T3 has thread tools of its own, which `/t3/mcp` passes.
-    pub has_gate: bool,
+}
+
+/// What the gate makes of a message.
+pub(crate) enum Gated {
+    /// It passed, and this is T3's answer.
+    Answered(Reply),
+    /// It is a call for this tool of hallpass's to answer.
+    ForOwnTool {
+        tool: String,
+        arguments: Map<String, Value>,
+    },
+    /// It is a call that does not pass.
+    Refused(Refusal),
+    UnknownMethod,
 }
 
 pub(crate) struct Connector {
@@ -87,9 +101,14 @@ pub(crate) struct Connector {
 }
 
 impl Connector {
-    pub fn new(service: User) -> Arc<Self> {
+    /// Ends the grants of a T3 that was disconnected while no server ran, so it comes before the first call.
+    pub async fn open(service: User) -> Result<Arc<Self>> {
         let files = Files::new(&service.folder);
-        Arc::new(Self { service, files, link: watch::Sender::default(), task: Mutex::default() })
+        let connector = Self { service, files, link: watch::Sender::default(), task: Mutex::default() };
+        if connector.files.is_marked_disconnected() {
+            connector.finish_disconnecting().await?;
+        }
+        Ok(Arc::new(connector))
     }
 
     /// Follows the stored connection, if there is one, until the server stops.
@@ -120,13 +139,14 @@ impl Connector {
     pub fn status(&self) -> Result<Status> {
         let Some(connection) = self.files.connection()? else { return Ok(Status::default()) };
         let threads = self.service.open_t3_threads()?;
-        let unconfined = threads.iter().filter(|it| matches!(&it.host, Host::T3(host) if host.unconfined.is_some()));
+        let unconfined = threads.iter().filter(|it| t3_host(it).is_some_and(T3Host::may_run_unconfined));
         let mut status = Status {
             state: T3State::Connecting,
             state_folder: Some(connection.state),
             expires_at: Some(connection.expires_at),
             thread_count: threads.len(),
             unconfined_thread_ids: unconfined.map(|thread| thread.id.clone()).collect(),
+            incidents: self.files.incidents(),
             ..Status::default()
         };
         match &*self.link.borrow() {
@@ -136,13 +156,14 @@ impl Connector {
                 status.agents = mirror.agents.borrow().clone();
                 status.unreadable_threads =
                     mirror.unreadable.lock().iter().map(|(id, cause)| format!("{id}: {cause}")).collect();
+                status.kept_out_tools = mirror.kept_out_tools.lock().iter().cloned().collect();
                 describe(&mut status, &mirror.client.server);
             }
             Link::Broken(failure) => {
                 status.problem = Some(failure.to_string());
                 status.state = match failure {
                     Failure::Unpaired => T3State::Unpaired,
-                    Failure::Unsupported(_) => T3State::Unsupported,
+                    Failure::Unsupported { .. } => T3State::Unsupported,
                     _ => T3State::Unreachable,
                 };
             }
@@ -155,7 +176,7 @@ impl Connector {
         let mut task = self.task.lock().await;
         let before = self.files.connection()?;
         let stored_home = before.as_ref().and_then(|it| it.state.parent().map(PathBuf::from));
-        let state = install::find(&install::home(request.base_dir.or(stored_home))?, request.url.as_ref())?;
+        let state = install::find(&install::home(request.base_dir.or(stored_home))?)?;
         let server = Server::find(&state).await?;
         if let Some(other) = before.as_ref().filter(|it| (&it.state, &it.environment) != (&state, &server.environment))
         {
@@ -165,7 +186,8 @@ impl Connector {
             )));
         }
         let mut wrapped = before.map(|connection| connection.wrapped).unwrap_or_default();
-        let (agents, changes) = self.plan_wrapping(&SettingsFile::read(&state)?, server.protocol, &mut wrapped)?;
+        let (agents, changes) =
+            wrapping::plan(&self.files, &SettingsFile::read(&state)?, server.protocol, &mut wrapped)?;
         if request.dry_run {
             let mut status = Status { agents, changes, state_folder: Some(state), ..self.status()? };
             describe(&mut status, &server);
@@ -173,54 +195,22 @@ impl Connector {
         }
 
         let (token, seconds) = server.pair(&pairing_code(request.code)?).await?;
-        let client = Client { server, token };
+        let connected_at = Timestamp::now();
+        let client = Client { server, token, connected_at };
         client.shell().await?;
-        let expires_at = Timestamp::now() + Duration::from_secs(seconds.into());
-        let connection = Connection { state, environment: client.server.environment, expires_at, wrapped };
+        let expires_at = connected_at + Duration::from_secs(seconds.into());
+        let connection =
+            Connection { state, environment: client.server.environment, connected_at, expires_at, wrapped };
         self.service.record_t3_connection(Some(client.server.version)).await?;
         // First the record of what the settings were, so that a crash leaves nothing that cannot be put back.
         self.files.save(&connection, &client.token)?;
+        self.files.forget_incidents_after(0);
         let applied = SettingsFile::read(&connection.state).and_then(|settings| settings.apply(&changes));
         self.restart(&mut task, connection).await;
         drop(task);
         applied?;
         let _ = timeout(PATIENCE, self.settled(&agents)).await;
         Ok(Status { changes, ..self.status()? })
-    }
-
-    /// Each agent as it will be, and the changes that make it so. What their programs were is added to `wrapped`.
-    fn plan_wrapping(
-        &self,
-        file: &SettingsFile,
-        protocol: Protocol,
-        wrapped: &mut BTreeMap<String, Wrapped>,
-    ) -> Result<(Vec<AgentStatus>, Vec<Change>)> {
-        let (mut agents, mut changes) = (Vec::new(), Vec::new());
-        for instance in Instance::all(&file.settings).into_iter().filter(|instance| instance.enabled) {
-            let (agent, wrapper) = (instance.agent(protocol), self.files.wrapper(&instance.id));
-            agents.push(AgentStatus { id: instance.id.clone(), problem: agent.err().map(Into::into) });
-            let Ok(agent) = agent else { continue };
-            let program = match (self.wrapped_as(&instance, wrapped), &instance.program) {
-                (Some(earlier), _) => earlier.program.clone(),
-                (None, Some(program)) if Files::is_any_wrapper(program) => {
-                    return Err(Refusal::conflict(format!(
-                        "T3 Code runs {program}, a wrapper that this data folder has no record of. Run `hallpass t3 \
-                         disconnect` with the folder that made it, or clear that path in T3's settings"
-                    )));
-                }
-                (None, program) => program.clone(),
-            };
-            if !instance.runs(&wrapper) {
-                changes.push(instance.change_to(Some(wrapper.to_string_lossy().into())));
-            }
-            wrapped.insert(instance.id, Wrapped { agent, program });
-        }
-        Ok((agents, changes))
-    }
-
-    /// The record of the wrapper that `instance` runs. A copy of an agent in T3's settings runs the original's.
-    fn wrapped_as<'a>(&self, instance: &Instance, wrapped: &'a BTreeMap<String, Wrapped>) -> Option<&'a Wrapped> {
-        wrapped.iter().find(|(id, _)| instance.runs(&self.files.wrapper(id))).map(|(_, wrapped)| wrapped)
     }
 
     /// Waits until T3 has been read, and has taken up the wrapper for each of `planned` that can have it.
@@ -236,23 +226,24 @@ impl Connector {
     /// In a restored backup there are threads to archive, and no connection.
     pub async fn disconnect(&self) -> Result<Status> {
         let mut task = self.task.lock().await;
-        let mut changes = Vec::new();
-        if let Some(connection) = self.files.connection()? {
-            let file = SettingsFile::read(&connection.state)?;
-            // A setting that the user has changed since is theirs.
-            changes.extend(Instance::all(&file.settings).into_iter().filter_map(|instance| {
-                Some(instance.change_to(self.wrapped_as(&instance, &connection.wrapped)?.program.clone()))
-            }));
-            file.apply(&changes)?;
-        } else if self.service.open_t3_threads()?.is_empty() {
-            return Ok(Status::default());
-        }
+        let changes = match self.files.connection()? {
+            Some(connection) => wrapping::undo(&self.files, &connection)?,
+            None if self.service.open_t3_threads()?.is_empty() => return Ok(Status::default()),
+            None => Vec::new(),
+        };
         task.shutdown().await;
         self.link.send_replace(Link::None);
-        self.service.archive_t3_threads(self.service.t3_thread_ids()?, "T3 Code was disconnected").await?;
-        self.service.record_t3_connection(None).await?;
-        self.files.remove_all()?;
+        self.files.mark_disconnected()?;
+        self.finish_disconnecting().await?;
         Ok(Status { changes, ..Status::default() })
+    }
+
+    async fn finish_disconnecting(&self) -> Result<()> {
+        let threads = self.service.open_t3_threads()?;
+        let ids = threads.iter().filter_map(t3_host).map(|host| host.id.clone()).collect();
+        self.service.archive_t3_threads(ids, "T3 Code was disconnected").await?;
+        self.service.record_t3_connection(None).await?;
+        self.files.remove_all()
     }
 
     async fn mirror(&self) -> Result<Arc<Mirror>> {
@@ -269,43 +260,77 @@ impl Connector {
 
     /// Finds the thread of an agent that the wrapper is starting, and takes T3's token in exchange for the thread's.
     pub async fn start_agent(&self, start: AgentStart) -> Result<StartedAgent> {
-        if start.marker.len() < MIN_MARKER_CHARS {
+        if start.marker.as_ref().is_some_and(|marker| marker.len() < MIN_MARKER_CHARS) {
             return Err(Refusal::invalid(format!("marker must have at least {MIN_MARKER_CHARS} random characters")));
         }
         let (mirror, t3_token) = (self.mirror().await?, SecretString::from(start.t3_token));
-        let id = identify::thread(&mirror.client, &t3_token, &start.marker).await?;
+        let id = identify::thread(&mirror.client, &t3_token, start.marker.as_deref()).await?;
         mirror.read_thread(&id, None).await?;
-        let AgentCredential { thread, token, confined } = self.service.start_t3_agent(id).await?;
-        let has_gate = mirror.client.server.protocol == Protocol::V2;
-        if has_gate {
-            self.files.save_thread_token(&thread.id, &t3_token)?;
-        }
+        let AgentCredential { thread, token, confined } = self.service.start_t3_agent(id.clone()).await?;
+        self.files.save_thread_token(&thread.id, &t3_token)?;
         Ok(StartedAgent {
             thread_id: thread.id,
+            t3_thread_id: id,
             project_id: thread.project,
             token: token.expose_secret().into(),
             confined,
-            has_gate,
         })
     }
 
-    /// Answers a thread's MCP message to T3's own server.
-    pub async fn gate(&self, caller: &ThreadCredential, headers: &HeaderMap, message: &Value) -> Result<Reply> {
-        self.service.check_t3_caller(caller)?;
-        if let Some(refusal) = gate::refusal(message) {
-            return Ok(Reply { status: StatusCode::OK, headers: HeaderMap::new(), body: Some(refusal) });
+    /// Decides on a thread's MCP message to T3's own server, and sends it there if it passes.
+    pub async fn gate(&self, caller: &ThreadCredential, headers: &HeaderMap, message: &Value) -> Result<Gated> {
+        let choices = self.service.admit_t3_caller(caller)?;
+        let method = message["method"].as_str().unwrap_or_default();
+        if method == "tools/call" {
+            match self.stop_call(caller, &message["params"], &choices) {
+                Ok(None) => {}
+                Ok(Some(own)) => return Ok(own),
+                Err(refusal) => return Ok(Gated::Refused(refusal)),
+            }
+        } else if !OTHER_METHODS.contains(&method) {
+            return Ok(Gated::UnknownMethod);
         }
         let none = || Refusal::new(Code::CapabilityDenied, "T3 Code has given this thread no tools of its own.");
         let token = self.files.thread_token(caller.thread()).ok_or_else(none)?;
         let mirror = self.mirror().await?;
         let call = gate::forward(&mirror.client.server, &token, headers, message);
-        Ok(self.service.stopping.run_until_cancelled(call).await.ok_or_else(Refusal::stopping)??)
+        let mut reply = self.service.stopping.run_until_cancelled(call).await.ok_or_else(Refusal::stopping)??;
+        if let Some(result) = reply.body.as_mut().and_then(|body| body.get_mut("result")?.as_object_mut()) {
+            match (method, result.get_mut("tools")) {
+                ("tools/list", Some(Value::Array(tools))) => {
+                    mirror.kept_out_tools.lock().extend(gate::trim_tools(tools, &choices));
+                }
+                ("initialize", _) => gate::describe_server(result),
+                _ => {}
+            }
+        }
+        Ok(Gated::Answered(reply))
+    }
+
+    /// None if T3 is to answer the call.
+    fn stop_call(&self, caller: &ThreadCredential, params: &Value, choices: &[T3Tools]) -> Result<Option<Gated>> {
+        match gate::passage(params, choices)? {
+            Passage::ToT3 { effect, named } => self.service.check_t3_call(caller, effect, &named).map(|()| None),
+            Passage::ToOwn { tool, mut arguments } => {
+                self.service.adapt_t3_arguments(caller, &tool, &mut arguments)?;
+                Ok(Some(Gated::ForOwnTool { tool, arguments }))
+            }
+        }
+    }
+}
+
+fn t3_host(thread: &Thread) -> Option<&T3Host> {
+    match &thread.host {
+        Host::T3(host) => Some(host),
+        Host::External | Host::Managed(_) => None,
     }
 }
 
 fn describe(status: &mut Status, server: &Server) {
     status.url = Some(server.runtime.origin.origin().ascii_serialization());
-    (status.version, status.protocol) = (Some(server.version.clone()), Some(server.protocol));
+    status.version = Some(server.version.clone());
+    status.protocol = Some(server.protocol);
+    status.tested = TESTED_VERSIONS.contains(&server.version.as_str());
 }
 
 /// T3 shows a code in capitals, alone or at the end of a link.

@@ -10,8 +10,8 @@ pub(super) enum Failure {
     Unreachable(String),
     #[error("T3 Code no longer accepts the pairing, which was revoked or has expired. Run `hallpass t3 connect`")]
     Unpaired,
-    #[error("T3 Code {0} speaks a protocol that hallpass does not know. docs/t3.md lists the versions that it does")]
-    Unsupported(String),
+    #[error("T3 Code {version} speaks {protocol}, and hallpass knows protocols 1 and 2. Look for a newer hallpass")]
+    Unsupported { version: String, protocol: String },
     #[error("T3 Code's answer is not understood: {0}")]
     Malformed(String),
     #[error("T3 Code refused: {0}")]

@@ -1,6 +1,7 @@
 //! What is kept about the connection, in `t3/` in the data folder. Like `admin.token`, none of it is in a backup.
 
 use std::{
+    cmp::Reverse,
     collections::BTreeMap,
     fs, io,
     path::{Path, PathBuf},
@@ -8,12 +9,20 @@ use std::{
 
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
-use super::wrapper::{self, Agent};
+use super::status::Incident;
 use crate::{
+    agents::{BuiltIn, t3::UnderT3},
     kernel::{Code, Refusal, Result, store::Folder},
     model::{ThreadId, Timestamp},
+    sandbox::paths::entries,
 };
+
+/// Only the newest are kept.
+const MAX_INCIDENTS: usize = 20;
+/// Says that the next server must finish a disconnection.
+const DISCONNECTED: &str = "disconnected";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,6 +31,8 @@ pub(super) struct Connection {
     pub state: PathBuf,
     /// T3's id for itself.
     pub environment: String,
+    #[serde(default)]
+    pub connected_at: Timestamp,
     pub expires_at: Timestamp,
     /// By the agent's id in T3's settings.
     pub wrapped: BTreeMap<String, Wrapped>,
@@ -29,9 +40,39 @@ pub(super) struct Connection {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Wrapped {
-    pub agent: Agent,
+    /// hallpass's name for the agent.
+    pub agent: String,
     /// What T3's setting was, if it had one.
     pub program: Option<String>,
+}
+
+impl Wrapped {
+    pub fn agent(&self) -> Result<(BuiltIn, &'static dyn UnderT3)> {
+        let unknown =
+            || Refusal::conflict(format!("the wrapper cannot run {}. Run `hallpass t3 disconnect`", self.agent));
+        BuiltIn::all_under_t3().find(|(agent, _)| agent.as_str() == self.agent).ok_or_else(unknown)
+    }
+
+    /// The program that T3 would run without hallpass.
+    pub fn own_program(&self) -> &str {
+        self.program.as_deref().map(str::trim).filter(|it| !it.is_empty()).unwrap_or(&self.agent)
+    }
+
+    /// The script that T3 runs in its place.
+    fn script(&self, hallpass: &str, data: &str, instance: &str) -> Result<String> {
+        let gone = format!(
+            "T3 Code starts this agent through hallpass, which is no longer at {hallpass}. Install it again and start \
+             it, or set the agent's binary path in T3's settings back to {}",
+            self.own_program()
+        );
+        let notice = self.agent()?.1.notice(&gone).to_string();
+        let wrap = shell_words::join([hallpass, "--data-dir", data, "t3", "wrap", "--", instance]);
+        let [hallpass, notice, gone] = [hallpass, &notice, &gone].map(shell_words::quote);
+        Ok(format!(
+            "#!/bin/sh\n# Written by `hallpass t3 connect`.\n[ -x {hallpass} ] && exec {wrap} \"$@\"\n\
+             printf '%s\\n' {notice}\nprintf '%s\\n' {gone} >&2\nexit 127\n"
+        ))
+    }
 }
 
 #[derive(Clone)]
@@ -90,16 +131,49 @@ impl Files {
 
     /// Done at every start too, so that the scripts follow a hallpass that has moved.
     pub fn write_wrappers(&self, connection: &Connection) -> Result<()> {
-        for (instance, Wrapped { agent, program }) in &connection.wrapped {
+        for (instance, wrapped) in &connection.wrapped {
             let path = self.wrapper(instance);
             let hallpass = std::env::current_exe().map_err(|error| failed(&path, error))?;
-            let program = program.as_deref().map(str::trim).filter(|it| !it.is_empty()).unwrap_or(agent.as_str());
-            write(&path, &wrapper::script(&hallpass, &self.data, *agent, program))?;
+            write(&path, &wrapped.script(&hallpass.to_string_lossy(), &self.data.to_string_lossy(), instance)?)?;
             #[cfg(unix)]
             fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o700))
                 .map_err(|error| failed(&path, error))?;
         }
         Ok(())
+    }
+
+    /// Holds a folder of copies for each running agent.
+    pub fn attachments(&self) -> PathBuf {
+        self.root.join("attachments")
+    }
+
+    /// The files of the incidents, newest first.
+    fn incident_files(&self) -> Vec<(Timestamp, PathBuf)> {
+        let dated = |file: PathBuf| Some((file.metadata().ok()?.modified().ok()?.try_into().ok()?, file));
+        let mut files = Vec::from_iter(entries(&self.root.join("incidents")).filter_map(dated));
+        files.sort_by_key(|(at, _)| Reverse(*at));
+        files
+    }
+
+    /// A wrapper writes these itself, since the server may be down. One that happens again only gets a new time.
+    pub fn record_incident(&self, text: &str) -> Result<()> {
+        if self.connection()?.is_none() {
+            return Ok(());
+        }
+        write(&self.root.join("incidents").join(hex::encode(Sha256::digest(text))), text)?;
+        self.forget_incidents_after(MAX_INCIDENTS);
+        Ok(())
+    }
+
+    pub fn forget_incidents_after(&self, count: usize) {
+        for (_, file) in self.incident_files().into_iter().skip(count) {
+            let _ = fs::remove_file(file);
+        }
+    }
+
+    pub fn incidents(&self) -> Vec<Incident> {
+        let read = |(at, file)| Some(Incident { at, text: fs::read_to_string::<PathBuf>(file).ok()? });
+        self.incident_files().into_iter().filter_map(read).collect()
     }
 
     fn thread_token_path(&self, thread: &ThreadId) -> PathBuf {
@@ -115,11 +189,22 @@ impl Files {
         read_secret(&self.thread_token_path(thread)).ok()
     }
 
-    pub fn remove_all(&self) -> Result<()> {
-        if self.root.exists() {
-            fs::remove_dir_all(&self.root).map_err(|error| failed(&self.root, error))
-        } else {
-            Ok(())
+    /// Removes all of the connection, and leaves word for the server to archive its threads.
+    pub fn mark_disconnected(&self) -> Result<()> {
+        let marker = self.root.join(DISCONNECTED);
+        write(&marker, "")?;
+        for entry in entries(&self.root).filter(|entry| *entry != marker) {
+            let removed = if entry.is_dir() { fs::remove_dir_all(&entry) } else { fs::remove_file(&entry) };
+            removed.map_err(|error| failed(&entry, error))?;
         }
+        Ok(())
+    }
+
+    pub fn is_marked_disconnected(&self) -> bool {
+        self.root.join(DISCONNECTED).exists()
+    }
+
+    pub fn remove_all(&self) -> Result<()> {
+        fs::remove_dir_all(&self.root).map_err(|error| failed(&self.root, error))
     }
 }

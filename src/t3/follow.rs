@@ -13,13 +13,14 @@ use super::{
     failure::{Failure, Result},
     mirror::Mirror,
     socket::{Frame, Socket},
-    wire::ShellEvent,
+    wire::{Protocol, ShellEvent},
 };
 use crate::kernel::store::Change;
 
-/// The ids of the two subscriptions.
+/// The ids of the subscriptions.
 const SHELL: &str = "1";
 const SETTINGS: &str = "2";
+const ARCHIVE: &str = "3";
 /// After this long a silence T3 is pinged.
 const QUIET: Duration = Duration::from_secs(15);
 
@@ -45,22 +46,34 @@ impl Backlog {
     }
 
     async fn add_news(&mut self, mirror: &Mirror, frame: &Frame) -> Result<()> {
-        self.agents |= frame.request_id.as_deref() == Some(SETTINGS);
-        for value in frame.values.iter().filter(|_| frame.request_id.as_deref() == Some(SHELL)) {
-            let event: ShellEvent = serde_json::from_str(value.get())?;
-            if let Some(thread) = event.open_thread() {
-                let fingerprint = thread.fingerprint();
-                if mirror.service.t3_thread_is_stale(&thread.id, &fingerprint, false)? {
-                    self.add(thread.id.clone(), fingerprint);
+        for value in &frame.values {
+            match frame.request_id.as_deref() {
+                Some(SHELL) => self.add_shell_event(mirror, serde_json::from_str(value.get())?).await?,
+                Some(ARCHIVE) => {
+                    let event: ShellEvent = serde_json::from_str(value.get())?;
+                    self.close(mirror, event.archived_thread()).await?;
                 }
-                continue;
+                _ => self.agents = true,
             }
-            // At once: it may be back by the time that the list is read, and its grants must end all the same.
-            if let Some(id) = event.closed_thread() {
-                mirror.close(vec![id.into()]).await?;
-            }
-            self.list = true;
         }
+        Ok(())
+    }
+
+    async fn add_shell_event(&mut self, mirror: &Mirror, event: ShellEvent) -> Result<()> {
+        let Some(thread) = event.open_thread() else { return self.close(mirror, event.closed_thread()).await };
+        let fingerprint = thread.fingerprint();
+        if mirror.service.t3_thread_is_stale(&thread.id, &fingerprint, false)? {
+            self.add(thread.id.clone(), fingerprint);
+        }
+        Ok(())
+    }
+
+    /// Closes the thread at once: it may be back by the time that the list is read, and its grants must end all the same.
+    async fn close(&mut self, mirror: &Mirror, thread: Option<&str>) -> Result<()> {
+        if let Some(id) = thread {
+            mirror.close(vec![id.into()]).await?;
+        }
+        self.list = true;
         Ok(())
     }
 
@@ -137,5 +150,8 @@ async fn subscribe(mirror: &Mirror) -> Result<Socket> {
     let mut socket = mirror.client.socket().await?;
     socket.request(SHELL, "orchestration.subscribeShell", json!({})).await?;
     socket.request(SETTINGS, "subscribeServerConfig", json!({})).await?;
+    if mirror.client.server.protocol == Protocol::V2 {
+        socket.request(ARCHIVE, "orchestration.subscribeArchivedShell", json!({})).await?;
+    }
     Ok(socket)
 }

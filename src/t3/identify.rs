@@ -17,12 +17,13 @@ use super::{
 const MAX_CANDIDATES: usize = 16;
 const RETRY: Duration = Duration::from_millis(100);
 
-/// T3's id for the thread whose process was given `token`, and has printed a notice with the random `marker`.
-pub(super) async fn thread(client: &Client, token: &SecretString, marker: &str) -> Result<String> {
+/// T3's id for the thread whose process was given `token`, and in protocol 1 has printed a notice with the random `marker`.
+pub(super) async fn thread(client: &Client, token: &SecretString, marker: Option<&str>) -> Result<String> {
     let search = async {
-        match client.server.protocol {
-            Protocol::V1 => by_marker(client, marker).await,
-            Protocol::V2 => by_token(client, token).await,
+        match (client.server.protocol, marker) {
+            (Protocol::V1, Some(marker)) => by_marker(client, marker).await,
+            (Protocol::V1, None) => Ok(None),
+            (Protocol::V2, _) => by_token(client, token).await,
         }
     };
     let unknown = || Failure::Malformed("it does not show which thread this agent is for".into());

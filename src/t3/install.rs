@@ -11,9 +11,6 @@ use url::Url;
 use super::failure::{Failure, Result};
 use crate::{kernel::Refusal, model::Timestamp};
 
-/// The state folders under T3's home: a release's, and the orchestration-v2 branch's.
-const STATE_FOLDERS: [&str; 2] = ["userdata", "userdata-v2"];
-
 /// `server-runtime.json`, which a server writes as it starts. The desktop app's port changes from start to start.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,13 +30,13 @@ impl Runtime {
 }
 
 #[cfg(unix)]
-fn is_alive(pid: u32) -> bool {
+pub(super) fn is_alive(pid: u32) -> bool {
     let pid = pid.try_into().ok().and_then(rustix::process::Pid::from_raw);
     pid.is_some_and(|pid| rustix::process::test_kill_process(pid).is_ok())
 }
 
 #[cfg(not(unix))]
-fn is_alive(_: u32) -> bool {
+pub(super) fn is_alive(_: u32) -> bool {
     false
 }
 
@@ -56,24 +53,13 @@ pub(super) fn home(given: Option<PathBuf>) -> Result<PathBuf, Refusal> {
     Ok(dunce::canonicalize(&home).unwrap_or(home))
 }
 
-/// The state folder of the one server that runs under `home`, at `url` if that is given.
-pub(super) fn find(home: &Path, url: Option<&Url>) -> Result<PathBuf, Refusal> {
-    let folders = STATE_FOLDERS.iter().map(|name| home.join(name));
-    let mut running = Vec::from_iter(folders.filter_map(|state| Some((Runtime::read(&state).ok()?.origin, state))));
-    running.retain(|(origin, _)| url.is_none_or(|url| is_same_server(url, origin)));
-    match running.as_slice() {
-        [(_, state)] => Ok(state.clone()),
-        [] => Err(Refusal::conflict(format!(
-            "no T3 Code server of {} is running{}. Start it on this machine, or give its folder with --base-dir",
-            home.display(),
-            url.map(|url| format!(" at {}", url.origin().ascii_serialization())).unwrap_or_default(),
-        ))),
-        [(first, _), (second, _), ..] => {
-            Err(Refusal::conflict(format!("T3 Code runs at both {first} and {second}; choose one with --url")))
-        }
-    }
-}
-
-fn is_same_server(given: &Url, origin: &Url) -> bool {
-    given.port() == origin.port() && (given.host() == origin.host() || given.host_str() == Some("localhost"))
+/// The state folder of the server that runs under `home`.
+pub(super) fn find(home: &Path) -> Result<PathBuf, Refusal> {
+    let state = home.join("userdata");
+    Runtime::read(&state).map(|_| state).map_err(|_| {
+        Refusal::conflict(format!(
+            "no T3 Code server of {} is running. Start it on this machine, or give its folder with --base-dir",
+            home.display()
+        ))
+    })
 }

@@ -1,6 +1,6 @@
 //! Keeps hallpass's copy of T3's projects and threads current, over one connection to one running server.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{
     client::Client,
@@ -24,6 +24,8 @@ pub(super) struct Mirror {
     pub agents: tokio::sync::watch::Sender<Vec<AgentStatus>>,
     /// The threads that cannot be read, by T3's id, with the cause. Nothing is delivered to them.
     pub unreadable: parking_lot::Mutex<BTreeMap<String, String>>,
+    /// The tools that the gate has taken out of a list of T3's.
+    pub kept_out_tools: parking_lot::Mutex<BTreeSet<String>>,
 }
 
 impl Mirror {
@@ -35,6 +37,7 @@ impl Mirror {
             order: Default::default(),
             agents: Default::default(),
             unreadable: Default::default(),
+            kept_out_tools: Default::default(),
         }
     }
 
@@ -43,12 +46,13 @@ impl Mirror {
         let _order = self.order.lock().await;
         let status = |instance: Instance| {
             let is_wrapped = instance.runs(&self.files.wrapper(&instance.id));
-            let problem = match instance.agent(self.client.server.protocol) {
-                Ok(_) if is_wrapped => None,
-                Ok(_) => Some("T3's setting for its program is not the wrapper. Run `hallpass t3 connect`"),
-                Err(why) => Some(why),
+            let agent = match instance.agent {
+                Ok(_) if !is_wrapped => {
+                    Err("T3's setting for its program is not the wrapper. Run `hallpass t3 connect`")
+                }
+                agent => agent,
             };
-            AgentStatus { id: instance.id, problem: problem.map(Into::into) }
+            AgentStatus::new(instance.id, agent)
         };
         let instances = Instance::all(&self.client.settings().await?);
         let agents = Vec::from_iter(instances.into_iter().filter(|instance| instance.enabled).map(status));
@@ -116,6 +120,15 @@ impl Mirror {
             self.read_agents().await?;
         }
         let _order = self.order.lock().await;
+        if let Some(new) = self.service.t3_thread_to_create(id)? {
+            let agents = self.agents.borrow().clone();
+            match courier::create(&self.client, &new, &agents).await {
+                Err(refused @ Failure::Rejected(_)) => {
+                    return Ok(self.service.fail_t3_creation(id.into(), refused.to_string()).await?);
+                }
+                created => created?,
+            }
+        }
         let Some(thread) = self.client.thread(id).await? else { return self.close(vec![id.into()]).await };
         if !self.service.has_t3_project(&thread.project)? {
             self.service.mirror_t3_projects(self.client.shell().await?.projects()).await?;

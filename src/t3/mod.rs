@@ -1,5 +1,6 @@
 //! Grants in front of an unmodified T3 Code: mirroring its threads, starting turns in them, and wrapping its agents.
 
+mod attachments;
 mod client;
 mod connector;
 mod courier;
@@ -11,14 +12,20 @@ mod identify;
 mod install;
 mod mirror;
 mod settings;
+mod setup;
 mod socket;
 mod status;
 mod supervisor;
+pub(crate) mod transcripts;
 mod wire;
-pub(crate) mod wrapper;
+mod wrapping;
 
 pub(crate) use self::{
-    connector::{AgentStart, Connect, Connector, StartedAgent},
+    attachments::Attachments,
+    connector::{AgentStart, Connect, Connector, Gated, StartedAgent},
+    gate::Reply,
     settings::Change,
+    setup::Setup,
     status::{Status, T3State},
+    wrapping::disconnect_offline,
 };

@@ -10,69 +10,104 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use super::{wire::Protocol, wrapper::Agent};
-use crate::kernel::{Refusal, store::Folder};
+use super::wire::Protocol;
+use crate::{
+    agents::BuiltIn,
+    kernel::{Refusal, store::Folder},
+};
 
 const PROGRAM: &str = "binaryPath";
 
 /// An agent as T3 has it set up: one of its "provider instances".
 pub(super) struct Instance {
     pub id: String,
-    driver: String,
+    /// hallpass's name for it, or why it cannot run under the wrapper.
+    pub agent: Result<&'static str, &'static str>,
     pub enabled: bool,
-    /// The keys that lead to its settings.
-    place: Vec<String>,
     pub program: Option<String>,
+    /// The names of the variables that it sets.
+    pub variables: Vec<String>,
+    entry: Entry,
+}
+
+/// Where in T3's settings an agent is set up.
+#[derive(PartialEq)]
+enum Entry {
+    /// In `providerInstances`.
+    Listed,
+    /// There too, but with nothing that T3 would not assume, apart from its program.
+    Bare,
+    /// In `providers`, which protocol 2 moves to `providerInstances`.
+    Old,
+    /// Nowhere: T3 has it built in.
+    None,
 }
 
 impl Instance {
     /// All that `settings` set up. An entry of `providerInstances` disables that of `providers` with its id.
     pub fn all(settings: &Value) -> Vec<Self> {
         let entries = |key: &str| settings[key].as_object().into_iter().flatten();
-        let listed = entries("providerInstances").map(|(id, entry)| {
-            let driver = entry["driver"].as_str().unwrap_or_default();
-            let mut instance = Self::new(id, driver, &["providerInstances", id, "config"], &entry["config"]);
-            instance.enabled = entry["enabled"].as_bool().unwrap_or(instance.enabled);
-            instance
-        });
-        let mut all = Vec::from_iter(listed);
-        let built_in = entries("providers").map(|(id, _)| id.as_str()).chain(["claudeAgent", "codex"]);
-        for id in BTreeSet::from_iter(built_in) {
-            let mut instance = Self::new(id, id, &["providers", id], &settings["providers"][id]);
+        let mut all = Vec::from_iter(entries("providerInstances").map(|(id, entry)| Self::listed(id, entry)));
+        let built_in = BuiltIn::all_under_t3().map(|(_, agent)| -> &str { agent.driver() });
+        for id in BTreeSet::from_iter(entries("providers").map(|(id, _)| id.as_str()).chain(built_in)) {
+            let config = &settings["providers"][id];
+            let mut instance = Self::new(id, id, config, if config.is_null() { Entry::None } else { Entry::Old });
             instance.enabled &= all.iter().all(|listed| listed.id != id);
             all.push(instance);
         }
         all
     }
 
-    fn new(id: &str, driver: &str, place: &[&str], config: &Value) -> Self {
-        Self {
-            id: id.into(),
-            driver: driver.into(),
-            enabled: config["enabled"] != false,
-            place: place.iter().map(|&key| key.into()).collect(),
-            program: config[PROGRAM].as_str().map(Into::into),
-        }
+    fn listed(id: &str, entry: &Value) -> Self {
+        let is_bare = *entry == json!({"driver": id, "config": {PROGRAM: entry["config"][PROGRAM]}});
+        let driver = entry["driver"].as_str().unwrap_or_default();
+        let mut instance = Self::new(id, driver, &entry["config"], if is_bare { Entry::Bare } else { Entry::Listed });
+        instance.enabled = entry["enabled"].as_bool().unwrap_or(instance.enabled);
+        let variables = entry["environment"].as_array().into_iter().flatten();
+        instance.variables = variables.filter_map(|variable| variable["name"].as_str()).map(Into::into).collect();
+        instance
     }
 
-    /// Which agent it is, or why it cannot run under the wrapper.
-    pub fn agent(&self, protocol: Protocol) -> Result<Agent, &'static str> {
-        match (self.driver.as_str(), protocol) {
-            ("claudeAgent", _) => Ok(Agent::Claude),
-            ("codex", Protocol::V1) => Ok(Agent::Codex),
-            ("codex", Protocol::V2) | ("opencode", _) => {
-                Err("one process of it can serve many threads, so hallpass cannot tell which is calling")
-            }
-            _ => Err("the wrapper runs only Claude Code and Codex"),
-        }
+    fn new(id: &str, driver: &str, config: &Value, entry: Entry) -> Self {
+        let agent = match BuiltIn::all_under_t3().find(|(_, agent)| agent.driver() == driver) {
+            Some((name, agent)) => agent.bypass(config).map_or(Ok(name.as_str()), Err),
+            None => Err("the wrapper cannot run it"),
+        };
+        let (enabled, program) = (config["enabled"] != false, config[PROGRAM].as_str().map(Into::into));
+        Self { id: id.into(), agent, enabled, program, variables: Vec::new(), entry }
     }
 
     pub fn runs(&self, program: &Path) -> bool {
         self.program.as_ref().is_some_and(|it| Path::new(it) == program)
     }
 
-    pub fn change_to(&self, to: Option<String>) -> Change {
-        Change { setting: format!("{}.{PROGRAM}", self.place.join(".")), from: self.program.clone(), to }
+    /// The changes that have T3 run `wrapper`.
+    pub fn wrap(&self, wrapper: String, protocol: Protocol) -> Vec<Change> {
+        match (&self.entry, protocol) {
+            (Entry::None, Protocol::V2) => {
+                vec![self.driver_change(None, Some(&self.id)), self.program_change(&Entry::Listed, Some(wrapper))]
+            }
+            (entry, _) => vec![self.program_change(entry, Some(wrapper))],
+        }
+    }
+
+    /// The changes that have T3 run `program` again. An entry that would then say nothing goes too.
+    pub fn unwrap_to(&self, program: Option<String>) -> Vec<Change> {
+        let is_empty = self.entry == Entry::Bare && program.is_none();
+        let removal = is_empty.then(|| self.driver_change(Some(&self.id), None));
+        [self.program_change(&self.entry, program)].into_iter().chain(removal).collect()
+    }
+
+    fn program_change(&self, entry: &Entry, to: Option<String>) -> Change {
+        let setting = match entry {
+            Entry::Listed | Entry::Bare => format!("providerInstances.{}.config.{PROGRAM}", self.id),
+            Entry::Old | Entry::None => format!("providers.{}.{PROGRAM}", self.id),
+        };
+        Change { setting, from: self.program.clone(), to }
+    }
+
+    fn driver_change(&self, from: Option<&String>, to: Option<&String>) -> Change {
+        Change { setting: format!("providerInstances.{}.driver", self.id), from: from.cloned(), to: to.cloned() }
     }
 }
 

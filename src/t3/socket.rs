@@ -1,5 +1,7 @@
 //! T3's WebSocket, which carries Effect RPC: a request is answered by chunks, if it is a stream, and then an exit.
 
+use std::collections::VecDeque;
+
 use futures_util::{SinkExt, StreamExt};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
@@ -18,7 +20,11 @@ use super::{
 /// The most that is read of one answer, here or over HTTP.
 pub(super) const MAX_ANSWER_BYTES: usize = 64 << 20;
 
-pub(super) struct Socket(WebSocketStream<MaybeTlsStream<TcpStream>>);
+pub(super) struct Socket {
+    stream: WebSocketStream<MaybeTlsStream<TcpStream>>,
+    /// One message can hold a list of frames.
+    received: VecDeque<Frame>,
+}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -66,11 +72,11 @@ impl Socket {
         let limit = Some(MAX_ANSWER_BYTES);
         let config = WebSocketConfig::default().max_message_size(limit).max_frame_size(limit);
         let opened = tokio_tungstenite::connect_async_with_config(url.as_str(), Some(config), true).await;
-        Ok(Self(opened.map_err(closed)?.0))
+        Ok(Self { stream: opened.map_err(closed)?.0, received: VecDeque::new() })
     }
 
     async fn send(&mut self, frame: Value) -> Result<()> {
-        self.0.send(Message::text(frame.to_string())).await.map_err(closed)
+        self.stream.send(Message::text(frame.to_string())).await.map_err(closed)
     }
 
     /// `id` is a number, as text.
@@ -90,8 +96,13 @@ impl Socket {
     /// Cancelling this loses no frame.
     pub async fn next(&mut self) -> Result<Frame> {
         loop {
-            if let Message::Text(text) = self.0.next().await.ok_or_else(|| closed(()))?.map_err(closed)? {
-                return Ok(serde_json::from_str(&text)?);
+            if let Some(frame) = self.received.pop_front() {
+                return Ok(frame);
+            }
+            match self.stream.next().await.ok_or_else(|| closed(()))?.map_err(closed)? {
+                Message::Text(text) if text.starts_with('[') => self.received = serde_json::from_str(&text)?,
+                Message::Text(text) => return Ok(serde_json::from_str(&text)?),
+                _ => {}
             }
         }
     }
@@ -99,7 +110,7 @@ impl Socket {
     pub async fn call<T: DeserializeOwned>(mut self, method: &str, payload: Value) -> Result<T> {
         self.request("1", method, payload).await?;
         let exit = self.next().await?.exit.ok_or_else(|| Failure::Malformed(format!("{method} gave no result")))?;
-        let _ = self.0.close(None).await;
+        let _ = self.stream.close(None).await;
         match exit.value {
             Some(value) => Ok(serde_json::from_str(value.get())?),
             None => {

@@ -33,6 +33,8 @@ pub(crate) struct Status {
     pub url: Option<String>,
     pub version: Option<String>,
     pub protocol: Option<Protocol>,
+    /// Whether hallpass has been run against this version.
+    pub tested: bool,
     #[schema(value_type = Option<String>)]
     pub state_folder: Option<PathBuf>,
     /// When the pairing ends.
@@ -43,6 +45,10 @@ pub(crate) struct Status {
     pub unconfined_thread_ids: Vec<ThreadId>,
     /// Threads that cannot be read, each with the cause.
     pub unreadable_threads: Vec<String>,
+    /// T3's own tools that the gate has kept from an agent since either program started.
+    pub kept_out_tools: Vec<String>,
+    /// What the wrapper has refused or could not do since the last `connect`, newest first.
+    pub incidents: Vec<Incident>,
     /// What this request changed in T3's settings or, in a dry run, would change.
     pub changes: Vec<Change>,
 }
@@ -53,6 +59,22 @@ pub(crate) struct Status {
 pub(crate) struct AgentStatus {
     /// Its id in T3's settings.
     pub id: String,
+    /// hallpass's name for it, if it starts under the wrapper.
+    pub agent: Option<String>,
     /// Why it does not start under the wrapper, if it does not.
     pub problem: Option<String>,
+}
+
+impl AgentStatus {
+    pub(super) fn new(id: String, agent: Result<&str, &str>) -> Self {
+        Self { id, agent: agent.ok().map(Into::into), problem: agent.err().map(Into::into) }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = T3Incident)]
+pub(crate) struct Incident {
+    /// When it last happened.
+    pub at: Timestamp,
+    pub text: String,
 }

@@ -67,7 +67,7 @@ async fn mirror(
     if server.environment != connection.environment {
         return Err(Failure::Unpaired);
     }
-    let client = Client { server, token: files.token()? };
+    let client = Client { server, token: files.token()?, connected_at: connection.connected_at };
     // This confirms the pairing and the protocol before anything is stored.
     client.shell().await?;
     let mirror = Arc::new(Mirror::new(service.clone(), client, files.clone()));

@@ -60,38 +60,84 @@ fn a_wrapper_is_never_taken_for_an_agents_own_program() {
     pair.t3
         .write_settings(&merged(pair.t3.settings(), json!({"providerInstances": {"claudeAgent": copy, "twin": copy}})));
     pair.t3.connect(&pair);
-    assert!(fs::read_to_string(pair.data.join("t3/wrappers/twin")).unwrap().contains("-- claude "));
+    assert!(fs::read_to_string(pair.data.join("t3/wrappers/twin")).unwrap().contains("back to claude"));
     pair.delete("/t3");
     assert!(!pair.t3.settings().to_string().contains("binaryPath"), "{}", pair.t3.settings());
 }
 
 #[test]
-fn an_unknown_version_is_refused_before_its_code_is_spent() {
+fn an_untested_version_connects_with_a_note() {
+    for (protocol, version, has_note) in [
+        (Protocol::V1, "0.0.42", false),
+        (Protocol::V1, "0.0.43", true),
+        (Protocol::V2, "0.1.13-nightly.20261125.5258", true),
+    ] {
+        let server = Server::new();
+        let t3 = StandIn::start(&server, protocol);
+        t3.state.lock().version = version;
+        let said = connect(&server, &t3, &[], &t3.pairing_code()).ok();
+        assert!(said.contains(&format!("Connected to T3 Code {version}")), "{said}");
+        assert_eq!(said.contains("has not been run against"), has_note, "{said}");
+    }
+}
+
+#[test]
+fn an_unknown_protocol_is_refused_before_its_code_is_spent() {
     let server = Server::new();
     let t3 = StandIn::start(&server, Protocol::V2);
-    t3.state.lock().version = "0.9.0";
-    assert!(connect(&server, &t3, &[], &t3.pairing_code()).failure().contains("T3 Code 0.9.0 speaks a protocol"));
+    t3.state.lock().named_protocol = Some(3);
+    assert!(connect(&server, &t3, &[], &t3.pairing_code()).failure().contains("T3 Code 0.1.13 speaks protocol 3"));
     assert!(t3.state.lock().code.is_some() && !t3.settings_path().exists());
 }
 
 #[test]
-fn a_known_version_with_another_protocol_is_refused() {
+fn a_server_that_speaks_another_protocol_than_it_names_is_refused() {
     let server = Server::new();
     let t3 = StandIn::start(&server, Protocol::V1);
-    t3.state.lock().version = "0.0.28";
-    assert!(connect(&server, &t3, &[], &t3.pairing_code()).failure().contains("T3 Code 0.0.28 speaks a protocol"));
+    t3.state.lock().named_protocol = Some(2);
+    assert!(connect(&server, &t3, &[], &t3.pairing_code()).failure().contains("another protocol than it names"));
     assert!(!t3.settings_path().exists() && !server.data.join("t3").exists());
 }
 
 #[test]
-fn an_upgrade_to_an_unknown_version_stops_deliveries() {
+fn an_upgrade_to_an_unknown_protocol_stops_deliveries() {
     let pair = Pair::new(Protocol::V1);
     pair.t3.stop();
-    pair.t3.state.lock().version = "0.9.0";
+    pair.t3.state.lock().named_protocol = Some(3);
     pair.t3.resume();
     pair.planner.send("worker", "task").unwrap();
-    assert!(pair.await_state("unsupported")["problem"].text().contains("0.9.0"));
+    assert!(pair.await_state("unsupported")["problem"].text().contains("protocol 3"));
     assert_eq!((pair.queue("worker").list().len(), pair.t3.prompts("worker").len()), (1, 0));
+}
+
+#[test]
+fn an_upgrade_to_protocol_2_keeps_the_grants_and_the_history() {
+    let pair = Pair::new(Protocol::V1);
+    pair.crash();
+    pair.t3.say("worker", "before");
+    pair.t3.answer("worker", "the upgrade");
+    pair.t3.change("worker", |it| it.migrated_turns = 1);
+    pair.t3.stop();
+    let mut state = pair.t3.state.lock();
+    (state.protocol, state.named_protocol) = (Protocol::V2, Some(2));
+    drop(state);
+    pair.t3.resume();
+    pair.start();
+    pair.await_thread("worker", "status", "completed");
+    assert_eq!(pair.planner.read("worker").unwrap()["items"].each("text"), ["before", "the upgrade"]);
+}
+
+#[test]
+fn disconnect_needs_no_server_and_the_next_one_revokes_before_it_answers() {
+    in_both(|pair| {
+        pair.crash();
+        assert!(pair.cli("t3 disconnect").ok().contains("when hallpass next starts"));
+        assert_eq!(pair.t3.settings(), json!({}));
+        assert!(!pair.data.join("t3/pairing.token").exists());
+        pair.start();
+        assert_eq!(pair.state(&pair.grant), "revoked");
+        assert!(!pair.data.join("t3").exists());
+    });
 }
 
 #[test]
@@ -100,8 +146,9 @@ fn bad_input_names_its_cause_and_changes_nothing() {
     let t3 = StandIn::start(&server, Protocol::V1);
     assert!(connect(&server, &t3, &[], "WRONG").failure().contains("wrong, used or expired"));
     assert!(connect(&server, &t3, &[], "\n").failure().contains("a pairing code is needed"));
-    let elsewhere = format!("http://127.0.0.1:{}", server.port());
-    assert!(connect(&server, &t3, &["--url", &elsewhere], "X").failure().contains("is running at"));
+    assert!(
+        connect(&server, &t3, &["--base-dir", "/missing"], "X").failure().contains("no T3 Code server of /missing")
+    );
     assert!(!t3.settings_path().exists());
     fs::write(t3.settings_path(), "{ broken").unwrap();
     assert!(connect(&server, &t3, &[], &t3.pairing_code()).failure().contains("settings.json"));
@@ -110,10 +157,17 @@ fn bad_input_names_its_cause_and_changes_nothing() {
 }
 
 #[test]
-fn an_agent_with_one_process_for_all_threads_is_not_wrapped() {
-    let pair = Pair::new(Protocol::V2);
-    assert!(pair.t3.settings()["providers"]["codex"].is_null());
-    assert!(pair.cli("t3 status").ok().contains("cannot tell which is calling"));
+fn an_agent_that_the_wrapper_cannot_run_is_named() {
+    let server = Server::new();
+    let t3 = StandIn::start(&server, Protocol::V2);
+    let instances =
+        json!({"codex": {"driver": "codex", "config": {"setupMode": "managed"}}, "mine": {"driver": "cursor"}});
+    t3.write_settings(&json!({"providerInstances": instances}));
+    let said = connect(&server, &t3, &[], &t3.pairing_code()).ok();
+    assert!(said.contains("codex is unconfined") && said.contains("mine is unconfined"), "{said}");
+    assert_eq!(t3.settings()["providerInstances"]["claudeAgent"]["driver"], "claudeAgent");
+    server.cli("t3 disconnect").ok();
+    assert_eq!(t3.settings(), json!({"providerInstances": instances}));
 }
 
 #[test]
@@ -131,7 +185,7 @@ fn the_credential_is_private_and_is_shown_nowhere() {
 #[test]
 fn status_and_doctor_say_what_is_wrong() {
     let pair = Pair::new(Protocol::V1);
-    assert!(pair.cli("t3 status").ok().contains("T3 Code 0.0.31"));
+    assert!(pair.cli("t3 status").ok().contains("T3 Code 0.0.42"));
     pair.t3.write_settings(&json!({}));
     pair.await_thread("worker", "confinement", "unconfined");
     assert!(pair.cli("doctor").stdout.contains("is not the wrapper"));

@@ -11,8 +11,39 @@ fn a_t3_planner_starts_a_managed_thread_and_gets_its_result() {
     pair.grant_with("planner", &["api"], json!({"operations": ["start", "send", "wait"]}));
     let started = pair.planner.call("handoff_start", json!({"projectId": "api", "message": "Repeat"})).unwrap();
     let result = pair.t3.await_turn("planner");
-    assert!(result.starts_with(&format!("[hallpass] Result of {}", started["runId"].text())), "{result}");
+    assert!(result.contains(&format!("Result of {}", started["runId"].text())), "{result}");
     assert_eq!(pair.planner.call("handoff_list", json!({})).unwrap()["handoffs"].each("status"), ["completed"]);
+}
+
+#[test]
+fn a_planner_starts_a_thread_in_t3_and_gets_its_result() {
+    in_both(|pair| {
+        let start = json!({"projectId": "api", "message": "Add /health", "title": "Health"});
+        assert_eq!(pair.planner.call("handoff_start", start.clone()).code(), "capability_denied");
+        pair.patch(&format!("/grants/{}", pair.grant), json!({"operations": ["start", "send", "wait"]}));
+        pair.t3.change("worker", |it| it.agent = "codex");
+        pair.t3.stop();
+        let started = pair.planner.call("handoff_start", start).unwrap();
+        let id = started["threadId"].text();
+        pair.t3.resume();
+        eventually("T3 has the thread", || pair.t3.state.lock().threads.contains_key(id).then_some(()));
+        assert!(pair.t3.await_turn(id).contains("Add /health"));
+        let made = pair.t3.change(id, |it| (it.project.clone(), it.title.clone(), it.runtime_mode, it.agent));
+        assert_eq!(made, ("api".into(), "Health".into(), "approval-required", "codex"));
+
+        let own = json!({"projectId": "api", "message": "More"});
+        assert_eq!(pair.t3.start_agent(&pair, id).call("handoff_start", own).code(), "capability_denied");
+        pair.t3.answer(id, "added");
+        assert!(pair.t3.await_turn("planner").contains("added"));
+    });
+}
+
+#[test]
+fn a_thread_that_t3_cannot_make_fails_its_task_with_the_cause() {
+    let pair = Pair::new(Protocol::V2);
+    pair.planner.call("handoff_start", json!({"projectId": "hq", "message": "Task", "agent": "codex"})).unwrap();
+    assert!(pair.t3.await_turn("planner").contains("none of its threads runs codex"));
+    assert_eq!(pair.t3.state.lock().threads.len(), 2);
 }
 
 #[test]

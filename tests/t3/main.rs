@@ -9,9 +9,12 @@ mod faults;
 mod gate;
 mod handoffs;
 mod mirror;
+mod router;
 mod stand_in;
 #[path = "../support/mod.rs"]
 mod support;
+mod transcripts;
+mod wrapped;
 mod wrapper;
 
 use std::ops::Deref;
@@ -41,6 +44,21 @@ fn in_both(test: impl Fn(Pair)) {
     for protocol in [Protocol::V1, Protocol::V2] {
         println!("in {protocol:?}");
         test(Pair::new(protocol));
+    }
+}
+
+/// Serves `real/protocol_2.py` until it is killed.
+#[test]
+#[ignore = "it is a server for tests/t3/real/run"]
+fn stands_in_for_the_real_agents() {
+    let Some(home) = std::env::var_os("T3CODE_HOME") else { return };
+    let t3 = StandIn::start_in(home.into(), Protocol::V2);
+    t3.add_thread("planner", "hq");
+    t3.add_thread("worker", "api");
+    std::fs::write(t3.home.join("code.new"), t3.pairing_code()).unwrap();
+    std::fs::rename(t3.home.join("code.new"), t3.home.join("code")).unwrap();
+    loop {
+        std::thread::park();
     }
 }
 

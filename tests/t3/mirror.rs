@@ -7,7 +7,7 @@ fn threads_appear_and_are_edited_in_t3_alone() {
     in_both(|pair| {
         assert_eq!(pair.get("/projects/api")["path"], json!(pair.t3.folder("api")));
         let worker = pair.get("/threads/worker");
-        assert_eq!([&worker["host"], &worker["title"], &worker["confinement"]], ["t3", "The worker", "confined"]);
+        assert_eq!([&worker["host"], &worker["title"], &worker["confinement"]], ["t3", "The worker", "pending"]);
         for (method, path, body) in [
             ("PATCH", "/threads/worker", json!({"runtimeMode": "full-access"})),
             ("DELETE", "/threads/worker", Value::Null),
@@ -77,6 +77,16 @@ fn what_was_archived_or_deleted_while_hallpass_was_down_is_so_here() {
             (pair.items("/threads").each("id"), pair.items("/projects").each("id")),
             (vec!["planner".into()], vec!["hq".into()])
         );
+    });
+}
+
+#[test]
+fn a_thread_that_is_deleted_from_the_archive_goes() {
+    in_both(|pair| {
+        pair.t3.change("worker", |it| it.archived = true);
+        pair.await_thread("worker", "archived", true);
+        pair.t3.delete("worker");
+        eventually("it goes", || (pair.items("/threads").each("id") == ["planner"]).then_some(()));
     });
 }
 

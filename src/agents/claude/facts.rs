@@ -9,7 +9,7 @@ use crate::agents::{
 };
 
 /// These reach the user's other sessions, past any grant.
-const BETWEEN_SESSIONS: &[&str] = &["SendMessage", "ListAgents"];
+pub(super) const BETWEEN_SESSIONS: &[&str] = &["SendMessage", "ListAgents"];
 
 #[rustfmt::skip]
 pub(super) static FACTS: Facts = Facts {

@@ -5,6 +5,7 @@ mod files;
 mod joined;
 mod managed;
 mod settings;
+mod t3;
 
 use std::{any::Any, io, path::Path, process::Command};
 
@@ -19,6 +20,7 @@ use super::{
     conversations::Arrival,
     files::Files,
     screening::{Site, Source},
+    t3::UnderT3,
     terminal::{Detected, SilentEnd, Terminal, Turn},
 };
 use crate::model::Modes;
@@ -80,5 +82,9 @@ impl Agent for Claude {
 
     fn is_notification(&self, prompt: &str) -> bool {
         prompt.starts_with("<task-notification>")
+    }
+
+    fn under_t3(&self) -> Option<&'static dyn UnderT3> {
+        Some(&t3::T3)
     }
 }

@@ -4,7 +4,9 @@ mod facts;
 mod files;
 mod joined;
 mod managed;
+mod router;
 mod settings;
+mod t3;
 
 use std::{any::Any, io, path::Path, process::Command};
 
@@ -19,6 +21,7 @@ use super::{
     conversations::Arrival,
     files::Files,
     screening::{Site, Source},
+    t3::UnderT3,
     terminal::{Detected, SilentEnd, Terminal, Turn},
 };
 use crate::model::Modes;
@@ -90,5 +93,9 @@ impl Agent for Codex {
         let mut queue = Command::new(program);
         queue.args(["queue", "--thread", conversation, "--message", prompt]);
         Some(queue)
+    }
+
+    fn under_t3(&self) -> Option<&'static dyn UnderT3> {
+        Some(&t3::T3)
     }
 }

@@ -15,7 +15,7 @@ use crate::{
         confined::{self, Projects},
         output,
     },
-    model::{SandboxSettings, ThreadId, text::one_line},
+    model::{SandboxSettings, T3Tools, ThreadId, text::one_line},
     sandbox::{Access, paths},
     service::admin::projects::ProjectChange,
 };
@@ -42,6 +42,9 @@ pub(in crate::cli) struct Options {
     /// Let its agents inherit this environment variable
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pass_env: Vec<String>,
+    /// Give its T3 Code threads these tools of T3's, which act outside the sandbox: previews, devices, worktrees
+    #[arg(long, value_name = "TOOLS", value_delimiter = ',')]
+    t3_tools: Vec<T3Tools>,
 }
 
 impl Options {
@@ -54,6 +57,7 @@ impl Options {
             new.write_paths.retain(|it| *it != path);
             new.local_ports.retain(|port| port.to_string() != value);
             new.pass_env.retain(|name| name != value);
+            new.t3_tools.retain(|tools| value.parse() != Ok(*tools));
             ensure!(
                 new != before,
                 "the project has no path, port or variable {value}; `hallpass project show` lists them"
@@ -68,6 +72,7 @@ impl Options {
         }
         new.local_ports.extend(self.local_port);
         new.pass_env.extend(self.pass_env);
+        new.t3_tools.extend(self.t3_tools);
         new.confine = self.confine || new.confine && !self.no_confine;
 
         Ok(ProjectChange {
@@ -76,6 +81,7 @@ impl Options {
             write_paths: changed(&old.write_paths, new.write_paths),
             local_ports: changed(&old.local_ports, new.local_ports),
             pass_env: changed(&old.pass_env, new.pass_env),
+            t3_tools: changed(&old.t3_tools, new.t3_tools),
             ..ProjectChange::default()
         })
     }

@@ -6,12 +6,11 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use url::Url;
 
 use super::status;
 use crate::{
-    cli::{context::Context, output},
-    t3::{Change, Connect, Status, T3State},
+    cli::{client, context::Context, output},
+    t3::{Change, Connect, Status, T3State, disconnect_offline},
 };
 
 #[derive(clap::Args)]
@@ -19,19 +18,12 @@ pub(crate) struct Args {
     /// T3 Code's home folder [default: ~/.t3]
     #[arg(long, env = "T3CODE_HOME", value_name = "DIR")]
     base_dir: Option<PathBuf>,
-    /// The server's address, if several run from that folder
-    #[arg(long, value_parser = address)]
-    url: Option<Url>,
     /// With `-`, read the pairing code from standard input
     #[arg(long, value_name = "-")]
     code: Option<String>,
     /// Show what would change in T3 Code's settings, and stop
     #[arg(long)]
     dry_run: bool,
-}
-
-fn address(text: &str) -> Result<Url, url::ParseError> {
-    if text.contains("://") { text.parse() } else { format!("http://{}", text.trim()).parse() }
 }
 
 fn describe(changes: &[Change]) -> String {
@@ -46,7 +38,7 @@ pub(super) async fn connect(context: &Context, args: Args) -> Result<()> {
     }
     let api = context.client()?;
     let base_dir = args.base_dir.map(std::path::absolute).transpose()?;
-    let mut request = Connect { base_dir, url: args.url, code: None, dry_run: true };
+    let mut request = Connect { base_dir, code: None, dry_run: true };
     let plan: Status = api.post_as("/t3", &request).await?;
     let mut shown = format!("Found {}.\n", status::server(&plan));
     shown += &match plan.changes.as_slice() {
@@ -56,9 +48,8 @@ pub(super) async fn connect(context: &Context, args: Args) -> Result<()> {
         }
     };
     if args.dry_run {
-        return context
-            .out
-            .say(&plan, &[shown].into_iter().chain(status::agent_problems(&plan)).collect::<Vec<_>>().join("\n"));
+        let lines = [shown].into_iter().chain(status::version_note(&plan)).chain(status::agent_problems(&plan));
+        return context.out.say(&plan, &Vec::from_iter(lines).join("\n"));
     }
     output::note(&shown);
     if stdin().is_terminal() {
@@ -74,17 +65,31 @@ pub(super) async fn connect(context: &Context, args: Args) -> Result<()> {
 }
 
 pub(super) async fn disconnect(context: &Context) -> Result<()> {
-    let api = context.client()?;
-    let before = status::fetch(&api).await?;
-    let answer: Status = api.delete_as("/t3").await?;
-    let changes = describe(&answer.changes);
-    if before.state == T3State::Disconnected && changes.is_empty() {
-        return context.out.say(&answer, "T3 Code is not connected to this server, so its settings were not changed.");
-    }
+    client::refuse_agents()?;
+    let (answer, threads) = if context.folder.is_served() {
+        (disconnect_served(context).await?, "are archived here, and their grants are revoked")
+    } else {
+        (
+            disconnect_offline(&context.folder)?,
+            "will be archived here, and their grants revoked, when hallpass next starts",
+        )
+    };
+    let Some(answer) = answer else {
+        return context.out.say(&Status::default(), "T3 Code is not connected, so its settings were not changed.");
+    };
     let sentence = format!(
-        "Disconnected. T3 Code's threads are archived here, and their grants are revoked.{changes}\n\
-         What agents remember of turns under hallpass stays in their projects' homes, until you connect again.\n\
-         hallpass has deleted its credential. You can remove the client \"hallpass\" in T3's Settings > Connections."
+        "Disconnected. T3 Code's threads {threads}.{}\n\
+         They go on in T3. An agent that T3 keeps running has no tools until you restart T3.\n\
+         hallpass has deleted its credential. You can remove the client \"hallpass\" in T3's Settings > Connections.",
+        describe(&answer.changes)
     );
     context.out.say(&answer, &sentence)
+}
+
+/// None if T3 was not connected.
+async fn disconnect_served(context: &Context) -> Result<Option<Status>> {
+    let api = context.client()?;
+    let before = status::fetch(&api).await?;
+    let answer = api.delete_as("/t3").await?;
+    Ok((before.state != T3State::Disconnected).then_some(answer))
 }

@@ -14,7 +14,7 @@ pub(super) enum Command {
     Connect(connect::Args),
     /// Show what is connected, what is not and why
     Status,
-    /// Put T3 Code's settings back, and revoke the grants of its threads
+    /// Put T3 Code's settings back, and revoke the grants of its threads. It needs no server
     Disconnect,
     /// Start an agent for T3 Code
     #[command(hide = true)]

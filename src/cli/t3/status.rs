@@ -31,6 +31,13 @@ pub(super) fn print(context: &Context, status: &Status) -> Result<()> {
     let mut lines = vec![headline(status)];
     let wrapped = status.agents.iter().filter(|agent| agent.problem.is_none());
     lines.extend(wrapped.map(|agent| format!("T3 is set to start {} under the wrapper.", agent.id)));
+    if !status.kept_out_tools.is_empty() {
+        lines.push(format!(
+            "Kept from agents, since they reach outside a project: {}. `hallpass project edit PROJECT --t3-tools \
+             previews,devices,worktrees` allows those three kinds.",
+            status.kept_out_tools.join(", ")
+        ));
+    }
     lines.extend(warnings(status));
     context.out.say(status, &lines.join("\n"))?;
     if matches!(status.state, T3State::Connected | T3State::Connecting) {
@@ -60,17 +67,26 @@ pub(in crate::cli) fn headline(status: &Status) -> String {
     }
 }
 
+pub(super) fn version_note(status: &Status) -> Option<String> {
+    let (version, protocol) = status.version.as_ref().zip(status.protocol).filter(|_| !status.tested)?;
+    Some(format!(
+        "hallpass has not been run against T3 Code {version}, but knows its protocol, {protocol}. If T3 starts an agent in \
+         a way that hallpass does not know, the agent is refused, and `hallpass t3 status` says why."
+    ))
+}
+
 pub(super) fn agent_problems(status: &Status) -> impl Iterator<Item = String> {
     status.agents.iter().filter_map(|agent| {
         let (id, problem) = (&agent.id, agent.problem.as_ref()?);
         Some(format!(
-            "{id} gets no hallpass tools and is unconfined: {problem}. Turn it off in T3 if you do not use it."
+            "{id} is unconfined, and no grant limits its threads: {problem}. Turn it off in T3 if you do not use it."
         ))
     })
 }
 
 pub(in crate::cli) fn warnings(status: &Status) -> Vec<String> {
-    let mut warnings = Vec::from_iter(agent_problems(status));
+    let mut warnings = Vec::from_iter(version_note(status).into_iter().chain(agent_problems(status)));
+    warnings.extend(status.incidents.iter().map(|it| format!("At {}, {}.", local_time(it.at), it.text)));
     let unconfined = &status.unconfined_thread_ids;
     if !unconfined.is_empty() {
         let named = Vec::from_iter(unconfined.iter().take(MAX_NAMED_THREADS).map(|id| id.as_str())).join(", ");

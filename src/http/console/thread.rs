@@ -85,7 +85,7 @@ fn header(tx: ReadTx, thread: &Thread, plain: bool) -> Result<Markup> {
     let warning = match standing.confinement {
         _ if thread.host == Host::External && thread.credential.is_none() => None,
         Confinement::Unconfined => Some("unconfined"),
-        Confinement::Confined => {
+        Confinement::Confined | Confinement::Pending => {
             (thread.host != Host::External && !standing.modes_verified).then_some("modes not verified")
         }
     };

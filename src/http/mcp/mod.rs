@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use axum::{Router, body::Bytes, extract::State, http::request::Parts, response::Response, routing::any};
 
-use self::{tools::Tools, transport::Transport};
+pub(super) use self::tools::Tools;
+use self::transport::Transport;
 use super::{App, address};
 use crate::{kernel::Result, link::Links};
 

@@ -44,12 +44,23 @@ fn find(name: &str) -> Result<&'static Definition, ErrorData> {
 }
 
 #[derive(Clone)]
-pub(super) struct Tools {
+pub(in crate::http) struct Tools {
     pub service: App,
     pub links: Arc<Links>,
 }
 
 impl Tools {
+    /// The result of the tool with this name.
+    pub async fn answer(
+        &self,
+        caller: &ThreadCredential,
+        name: &str,
+        arguments: JsonObject,
+    ) -> Result<CallToolResult, ErrorData> {
+        let outcome = self.call(caller, find(name)?, arguments).await;
+        Ok(outcome.unwrap_or_else(|refusal| self.refuse(caller, refusal)))
+    }
+
     /// Some agents show their model only the text, and others only the structure, so a result has both.
     async fn call(
         &self,
@@ -68,7 +79,7 @@ impl Tools {
     }
 
     /// A refusal is a result, and no error of the protocol, so that the model reads it.
-    fn refuse(&self, caller: &ThreadCredential, Refusal { code, message }: Refusal) -> CallToolResult {
+    pub fn refuse(&self, caller: &ThreadCredential, Refusal { code, message }: Refusal) -> CallToolResult {
         // The access check counts its own refusals.
         if matches!(code, Code::RateLimited | Code::QueueFull | Code::ParentNotActive) {
             self.service.count_thread_refusal(caller.thread(), "call", code);
@@ -105,11 +116,10 @@ impl ServerHandler for Tools {
         let Some(Identity::Thread(caller)) = identity else {
             return Err(ErrorData::internal_error("the request has no thread", None));
         };
-        let tool = find(&request.name)?;
         // Boxed, since rmcp moves this future several times.
-        let call = Box::pin(self.call(caller, tool, request.arguments.unwrap_or_default()));
+        let call = Box::pin(self.answer(caller, &request.name, request.arguments.unwrap_or_default()));
         // A caller that hangs up ends a wait. The writer finishes a write either way.
-        let outcome = context.ct.run_until_cancelled(call).await.unwrap_or_else(|| Err(Refusal::stopping()));
-        Ok(outcome.unwrap_or_else(|refusal| self.refuse(caller, refusal)).into())
+        let result = context.ct.run_until_cancelled(call).await;
+        result.unwrap_or_else(|| Ok(self.refuse(caller, Refusal::stopping()))).map(Into::into)
     }
 }

@@ -38,7 +38,7 @@ pub(crate) fn start<'tx>(
     tx: &mut WriteTx<'tx>,
     permit: &Permit<'tx, StartThread>,
     title: String,
-    agent: String,
+    host: Host,
     branch: Option<String>,
 ) -> Result<Thread> {
     let started = Started {
@@ -48,7 +48,7 @@ pub(crate) fn start<'tx>(
         branch,
     };
     let id = permit.first_message.to.thread.clone();
-    let thread = Thread::new(id, permit.project.clone(), title, permit.modes, Host::Managed(agent), tx.now);
+    let thread = Thread::new(id, permit.project.clone(), title, permit.modes, host, tx.now);
     let thread = Thread { started: Some(started), ..thread };
     Owners::of(&thread).check_room(tx.read())?;
     insert(tx, thread, &By::Thread(permit.by.clone()))

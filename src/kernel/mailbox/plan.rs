@@ -204,7 +204,7 @@ impl Mailbox {
             loop_limit: tx.context.settings.loop_limit,
             confinement_required: tx.context.config.limits.require_confinement,
             paused: tx.db.has(&PAUSE, &())?,
-            unconfined: matches!(&thread.host, Host::T3(host) if host.unconfined.is_some())
+            unconfined: matches!(&thread.host, Host::T3(host) if host.may_run_unconfined())
                 && projects::is_confined(tx, &thread.project)?,
             agent_blocked: thread.agent_state.block().is_some_and(|block| tx.now < block.retry_at),
             ..Self::empty(thread.modes.as_target())

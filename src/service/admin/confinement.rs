@@ -8,12 +8,12 @@ use crate::{
         context::{Context, input, threads},
         mailbox::runs,
     },
-    model::{Ending, Host, Project, SandboxSettings},
+    model::{Ending, Host, Project, SandboxSettings, T3Tools},
     sandbox,
 };
 
 const MAX_PATH_CHARS: usize = 4096;
-/// In each of the four lists.
+/// In each list.
 const MAX_ENTRIES: usize = 64;
 
 /// The settings that a request gives. The rest stay as they are.
@@ -23,6 +23,7 @@ pub(super) struct SandboxChange {
     pub write_paths: Option<Vec<String>>,
     pub local_ports: Option<Vec<u16>>,
     pub pass_env: Option<Vec<String>>,
+    pub t3_tools: Option<Vec<T3Tools>>,
 }
 
 impl SandboxChange {
@@ -50,6 +51,7 @@ impl SandboxChange {
                 port => Ok(port),
             })?,
             pass_env: list("passEnv", self.pass_env, variable_name)?,
+            t3_tools: list("t3Tools", self.t3_tools, Ok)?,
         })
     }
 
@@ -60,6 +62,7 @@ impl SandboxChange {
             write_paths: self.write_paths.unwrap_or(old.write_paths),
             local_ports: self.local_ports.unwrap_or(old.local_ports),
             pass_env: self.pass_env.unwrap_or(old.pass_env),
+            t3_tools: self.t3_tools.unwrap_or(old.t3_tools),
         }
     }
 }

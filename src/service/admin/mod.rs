@@ -15,5 +15,6 @@ pub(crate) mod queue;
 
 mod startup;
 pub(crate) mod t3;
+mod t3_gate;
 pub(crate) mod threads;
 pub(crate) mod trace;

@@ -18,7 +18,7 @@ use crate::{
             projects,
         },
     },
-    model::{Project, ProjectId},
+    model::{Project, ProjectId, T3Tools},
     service::{
         hosts::{agent_trust, t3},
         requests::allowed_commands,
@@ -38,6 +38,7 @@ pub(crate) struct NewProject {
     pub write_paths: Option<Vec<String>>,
     pub local_ports: Option<Vec<u16>>,
     pub pass_env: Option<Vec<String>>,
+    pub t3_tools: Option<Vec<T3Tools>>,
     /// The agents that `handoff_start` may start here. The first is the default. With none, nothing can be started.
     pub agents: Option<Vec<String>>,
     /// A shell command that runs in each new workspace before its first run.
@@ -56,6 +57,7 @@ pub(crate) struct ProjectChange {
     pub write_paths: Option<Vec<String>>,
     pub local_ports: Option<Vec<u16>>,
     pub pass_env: Option<Vec<String>>,
+    pub t3_tools: Option<Vec<T3Tools>>,
     /// The agents that `handoff_start` may start here. The first is the default.
     pub agents: Option<Vec<String>>,
     /// A shell command that runs in each new workspace before its first run. Null or an empty one is none.
@@ -125,10 +127,10 @@ impl Service {
 
 impl User {
     pub async fn create_project(&self, new: NewProject) -> Result<Project> {
-        let NewProject { confine, read_paths, write_paths, local_ports, pass_env, .. } = new;
+        let NewProject { confine, read_paths, write_paths, local_ports, pass_env, t3_tools, .. } = new;
         self.config.limits.check_confined(confine != Some(false))?;
         let (name, path) = (input::name("name", &new.name)?, folder(new.path)?);
-        let sandbox = SandboxChange { confine, read_paths, write_paths, local_ports, pass_env };
+        let sandbox = SandboxChange { confine, read_paths, write_paths, local_ports, pass_env, t3_tools };
         let sandbox =
             sandbox.checked(self, path.as_deref().filter(|_| confine != Some(false)))?.apply(Default::default());
         self.change(move |tx, user| {
@@ -156,11 +158,11 @@ impl User {
     }
 
     pub async fn change_project(&self, id: ProjectId, change: ProjectChange, if_match: IfMatch) -> Result<Project> {
-        let ProjectChange { confine, read_paths, write_paths, local_ports, pass_env, .. } = change;
+        let ProjectChange { confine, read_paths, write_paths, local_ports, pass_env, t3_tools, .. } = change;
         self.config.limits.check_confined(confine != Some(false))?;
         let (old, path) = (self.project(&id)?, change.path.clone().map(folder).transpose()?);
         let confines_anew = confine.unwrap_or(old.sandbox.confine && path.is_some());
-        let sandbox = SandboxChange { confine, read_paths, write_paths, local_ports, pass_env };
+        let sandbox = SandboxChange { confine, read_paths, write_paths, local_ports, pass_env, t3_tools };
         let sandbox = sandbox.checked(self, path.unwrap_or(old.path).as_deref().filter(|_| confines_anew))?;
         self.change(move |tx, user| {
             let mut project = projects::find(tx.read(), &id)?;

@@ -5,21 +5,26 @@ use secrecy::SecretString;
 
 use super::{projects, threads::remove};
 use crate::{
+    agents::BuiltIn,
     kernel::{
-        Code, ReadTx, Refusal, Result, Service, User, WriteTx,
+        ReadTx, Refusal, Result, Service, User, WriteTx,
         admin::lifecycle,
         audit::{By, Event, Fact},
-        context::{input::MAX_NAME_CHARS, projects::is_confined, threads},
-        identity::credentials::{self, ThreadCredential},
+        context::{
+            input::MAX_NAME_CHARS,
+            projects::is_confined,
+            threads::{self, OpenThread},
+        },
+        identity::credentials,
         mailbox::runs,
     },
-    model::{Ending, Host, Project, ProjectId, Thread, ThreadId, ThreadModes, t3, text},
+    model::{Ending, Host, Project, ProjectId, RunStatus, Thread, ThreadId, ThreadModes, t3, text},
     service::hosts::{
         registry,
         t3::{
             CourierTask,
-            rows::{self, Mirrored, WRAPPED, WrapperStart},
-            turns,
+            rows::{self, Mirrored, WRAPPED, WrapperStart, find_project, find_thread},
+            starting, turns,
         },
     },
 };
@@ -44,25 +49,15 @@ fn name(title: &str) -> String {
     if words.is_empty() { "Untitled".into() } else { text::clip(&words, MAX_NAME_CHARS).into() }
 }
 
-fn find(tx: ReadTx, id: &str) -> Result<Option<(Mirrored, Thread)>> {
-    let row = tx.db.get(&rows::THREADS, &id.into())?;
-    row.map(|row| threads::find(tx, &row.thread).map(|thread| (row, thread))).transpose()
-}
-
 fn all(tx: ReadTx) -> Result<Vec<(Mirrored, Thread)>> {
     let rows = tx.db.all(&rows::THREADS).into_vec()?.into_iter();
     rows.map(|row| threads::find(tx, &row.thread).map(|thread| (row, thread))).collect()
 }
 
-fn project_of(tx: ReadTx, id: &str) -> Result<Option<Project>> {
-    let row = tx.db.get(&rows::PROJECTS, &id.into())?;
-    Ok(row.map(|(_, id)| tx.db.project(&id)).transpose()?.flatten())
-}
-
 /// A project that hallpass already has is never taken over, since its grants would then reach T3's threads.
 fn mirror_project(tx: &mut WriteTx, user: &User, seen: t3::Project) -> Result<()> {
     let (name, path) = (name(&seen.title), Some(seen.folder));
-    if let Some(project) = project_of(tx.read(), &seen.id)? {
+    if let Some(project) = find_project(tx.read(), &seen.id)? {
         if (&project.name, &project.path) != (&name, &path) {
             projects::save(tx, user, &By::T3, Project { name, path, ..project })?;
         }
@@ -73,50 +68,58 @@ fn mirror_project(tx: &mut WriteTx, user: &User, seen: t3::Project) -> Result<()
         _ => ProjectId::generate(),
     };
     tx.db.put(&rows::PROJECTS, &seen.id, &(seen.id.clone(), id.clone()))?;
-    projects::save(
-        tx,
-        user,
-        &By::T3,
-        Project { id, name, path, sandbox: Default::default(), agents: Vec::new(), setup: None, created_at: tx.now() },
-    )
-    .map(drop)
+    let agents = BuiltIn::all_under_t3().map(|(agent, _)| agent.to_string()).collect();
+    let project = Project { id, name, path, sandbox: Default::default(), agents, setup: None, created_at: tx.now() };
+    projects::save(tx, user, &By::T3, project).map(drop)
 }
 
 fn create_thread(tx: &mut WriteTx, user: &User, seen: &t3::Thread) -> Result<(Mirrored, Thread)> {
     let project =
-        project_of(tx.read(), &seen.project)?.ok_or_else(|| Refusal::conflict("T3 Code lists no project for it"))?;
+        find_project(tx.read(), &seen.project)?.ok_or_else(|| Refusal::conflict("T3 Code lists no project for it"))?;
     let id = match seen.id.parse::<ThreadId>() {
         Ok(id) if !tx.db.has_thread(&id)? && !tx.db.was_thread_deleted(&id)? => id,
         _ => ThreadId::generate(),
     };
     let mut row = Mirrored::new(seen.id.clone(), id.clone());
-    note_agents(&mut row, seen, true);
+    note_agents(tx.read(), &mut row, seen, true)?;
     let thread = Thread::new(id, project.id, name(&seen.title), seen.modes, row.host(tx.read())?, tx.now());
     tx.db.put(&rows::THREADS, &seen.id, &row)?;
     Ok((row, lifecycle::create(tx, user, thread, &By::T3)?))
 }
 
 /// T3 lists a process a moment before the wrapper reports it, so one that appears in a turn is judged when the turn ends.
-fn note_agents(row: &mut Mirrored, seen: &t3::Thread, is_new: bool) {
+fn note_agents(tx: ReadTx, row: &mut Mirrored, seen: &t3::Thread, is_new: bool) -> Result<()> {
     row.agents.clone_from(&seen.agents);
-    let unreported = seen.kept_process.filter(|opened| row.wrapper_start.is_none_or(|start| start.at < *opened));
+    let unreported = match seen.process {
+        Some(process) if !is_reported(tx, row, process)? => Some(process.opened_at),
+        _ => None,
+    };
     if is_new || seen.is_idle() || unreported.is_none() {
         row.unreported_process = unreported;
     }
+    Ok(())
+}
+
+/// Whether the wrapper has taken a token from the process. For a shared one, any thread's counts.
+fn is_reported(tx: ReadTx, row: &Mirrored, process: t3::Process) -> Result<bool> {
+    let reports =
+        |it: &Mirrored| it.agents == row.agents && it.wrapper_start.is_some_and(|start| start.at >= process.opened_at);
+    Ok(reports(row) || process.is_shared && tx.db.all(&rows::THREADS).into_vec()?.iter().any(reports))
 }
 
 fn mirror_thread(tx: &mut WriteTx, user: &User, observation: Observation) -> Result<Option<CourierTask>> {
     let Observation { thread: seen, fingerprint, may_deliver } = observation;
-    let before = match find(tx.read(), &seen.id)? {
+    let before = match find_thread(tx.read(), &seen.id)? {
         Some(found) => found,
         None => create_thread(tx, user, &seen)?,
     };
     let (known, Thread { id, .. }) = before;
     let mut row = known.clone();
     row.fingerprint = fingerprint.or(row.fingerprint);
+    row.to_create = None;
     // A save wakes the courier, which would read the thread again.
     let task = tx.with_thread_if_changed(user.server(), &id, |tx, thread| {
-        note_agents(&mut row, &seen, thread.archived);
+        note_agents(tx.read(), &mut row, &seen, thread.archived)?;
         let changes_authority = thread.archived || thread.modes != ThreadModes::new(seen.modes);
         thread.edit(user).title = name(&seen.title);
         thread.edit(user).modes = ThreadModes::new(seen.modes);
@@ -133,14 +136,20 @@ fn mirror_thread(tx: &mut WriteTx, user: &User, observation: Observation) -> Res
     Ok(task)
 }
 
+fn archive(tx: &mut WriteTx, thread: &mut OpenThread, why: &str) -> Result<()> {
+    registry::archive(tx, thread, &By::T3, why)?;
+    lifecycle::record(tx, &By::T3, Fact::ThreadChanged, thread)
+}
+
 impl Service {
     pub fn has_t3_project(&self, id: &str) -> Result<bool> {
-        self.read(|tx| Ok(project_of(tx, id)?.is_some()))
+        self.read(|tx| Ok(find_project(tx, id)?.is_some()))
     }
 
-    /// Of every mirrored thread, archived ones too.
+    /// Of every thread that T3 has been seen to have, archived ones too.
     pub fn t3_thread_ids(&self) -> Result<Vec<String>> {
-        self.read(|tx| Ok(tx.db.all(&rows::THREADS).into_vec()?.into_iter().map(|row| row.t3_id).collect()))
+        let rows = self.read(|tx| Ok(tx.db.all(&rows::THREADS).into_vec()?))?;
+        Ok(rows.into_iter().filter(|row| row.to_create.is_none()).map(|row| row.t3_id).collect())
     }
 
     /// The mirrored threads that are not archived.
@@ -157,7 +166,7 @@ impl Service {
     }
 
     pub fn t3_thread_has_delivery(&self, id: &str) -> Result<bool> {
-        self.read(|tx| find(tx, id)?.map_or(Ok(false), |(row, thread)| turns::has_delivery(tx, &thread, &row)))
+        self.read(|tx| find_thread(tx, id)?.map_or(Ok(false), |(row, thread)| turns::has_delivery(tx, &thread, &row)))
     }
 
     /// The threads in which the courier has something to do, out of `only` or out of all.
@@ -165,12 +174,19 @@ impl Service {
         self.read(|tx| {
             let candidates = match only.map(|id| tx.db.thread(id)).transpose()? {
                 None => all(tx)?,
-                Some(Some(Thread { host: Host::T3(host), .. })) => Vec::from_iter(find(tx, &host.id)?),
+                Some(Some(Thread { host: Host::T3(host), .. })) => Vec::from_iter(find_thread(tx, &host.id)?),
                 Some(_) => Vec::new(),
             };
             let mut due = Vec::new();
             for (row, thread) in candidates {
-                if turns::has_interrupt(&thread, &row) || turns::has_delivery(tx, &thread, &row)? {
+                // T3 may never begin a turn that it has taken, and says nothing of that.
+                let may_be_lost = only.is_none() && thread.status() == Some(RunStatus::Starting);
+                let is_missing = row.to_create.is_some() && !thread.archived;
+                if may_be_lost
+                    || is_missing
+                    || turns::has_interrupt(&thread, &row)
+                    || turns::has_delivery(tx, &thread, &row)?
+                {
                     due.push(row.t3_id);
                 }
             }
@@ -178,14 +194,8 @@ impl Service {
         })
     }
 
-    /// Lets a call through to the gate only from a T3 thread that is not archived, and within its rate.
-    pub fn check_t3_caller(&self, credential: &ThreadCredential) -> Result<()> {
-        match self.read(|tx| credential.active_thread(tx))?.host {
-            Host::T3(_) => self.presence.note_call(credential.thread(), self.now()),
-            Host::External | Host::Managed(_) => {
-                Err(Refusal::new(Code::CapabilityDenied, "Only a thread of T3 Code has T3's tools."))
-            }
-        }
+    pub fn t3_thread_to_create(&self, id: &str) -> Result<Option<t3::NewThread>> {
+        self.read(|tx| find_thread(tx, id)?.map_or(Ok(None), |(row, thread)| starting::to_create(tx, &thread, &row)))
     }
 }
 
@@ -242,7 +252,7 @@ impl User {
     /// Fails the run whose `message` T3 has refused.
     pub async fn fail_t3_delivery(&self, id: String, message: String, why: String) -> Result<()> {
         self.change(move |tx, user| {
-            let Some((Mirrored { followed: Some(followed), .. }, thread)) = find(tx.read(), &id)? else {
+            let Some((Mirrored { followed: Some(followed), .. }, thread)) = find_thread(tx.read(), &id)? else {
                 return Ok(());
             };
             if followed.prompt == message {
@@ -255,15 +265,29 @@ impl User {
         .await
     }
 
+    /// Fails the task of a started thread that T3 cannot make, and archives the thread.
+    pub async fn fail_t3_creation(&self, id: String, why: String) -> Result<()> {
+        self.change(move |tx, user| {
+            let Some((_, thread)) = find_thread(tx.read(), &id)? else { return Ok(()) };
+            tx.with_thread(user.server(), &thread.id, |tx, thread| {
+                runs::start_next(tx, thread)?;
+                runs::end_active(tx, thread, Ending::Failed, Some(&why))?;
+                archive(tx, thread, &why)
+            })
+        })
+        .await
+    }
+
     pub async fn archive_t3_threads(&self, ids: Vec<String>, why: &'static str) -> Result<()> {
         self.change(move |tx, user| {
             for id in ids {
-                let Some((row, thread)) = find(tx.read(), &id)?.filter(|(_, it)| !it.archived) else { continue };
-                tx.with_thread(user.server(), &thread.id, |tx, thread| {
-                    registry::archive(tx, thread, &By::T3, why)?;
-                    lifecycle::record(tx, &By::T3, Fact::ThreadChanged, thread)
-                })?;
-                tx.db.put(&rows::THREADS, &id, &Mirrored { fingerprint: None, followed: None, ..row })?;
+                let Some((row, thread)) = find_thread(tx.read(), &id)?.filter(|(_, it)| !it.archived) else { continue };
+                tx.with_thread(user.server(), &thread.id, |tx, thread| archive(tx, thread, why))?;
+                tx.db.put(
+                    &rows::THREADS,
+                    &id,
+                    &Mirrored { fingerprint: None, followed: None, wrapper_start: None, ..row },
+                )?;
             }
             Ok(())
         })
@@ -274,7 +298,7 @@ impl User {
     pub async fn delete_t3_threads(&self, ids: Vec<String>) -> Result<()> {
         self.change(move |tx, user| {
             for id in ids {
-                if let Some((_, thread)) = find(tx.read(), &id)? {
+                if let Some((_, thread)) = find_thread(tx.read(), &id)? {
                     remove(tx, user, thread, &By::T3, "the thread was deleted in T3 Code")?;
                 }
             }
@@ -287,7 +311,7 @@ impl User {
     pub async fn start_t3_agent(&self, id: String) -> Result<AgentCredential> {
         self.change(move |tx, user| {
             let unknown = || Refusal::conflict("its thread is not mirrored; `hallpass t3 status` says why");
-            let (mut row, thread) = find(tx.read(), &id)?.filter(|(_, it)| !it.archived).ok_or_else(unknown)?;
+            let (mut row, thread) = find_thread(tx.read(), &id)?.filter(|(_, it)| !it.archived).ok_or_else(unknown)?;
             let confined = is_confined(tx.read(), &thread.project)?;
             (row.wrapper_start, row.unreported_process) = (Some(WrapperStart { at: tx.now(), confined }), None);
             tx.db.put(&rows::THREADS, &id, &row)?;

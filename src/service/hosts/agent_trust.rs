@@ -18,7 +18,7 @@ use crate::{
         identity::credentials,
         store::Table,
     },
-    model::{Host, Project, ProjectId, Thread, ThreadId, string_enum, text},
+    model::{Host, Project, ProjectId, Thread, ThreadId, UnconfinedCause, string_enum, text},
 };
 
 /// The digest of the token that `hallpass join` last gave to a confined agent. Any newer token ends that claim.
@@ -30,6 +30,8 @@ string_enum! {
         Confined = "confined",
         /// The agent can read the admin token, and so is the user.
         Unconfined = "unconfined",
+        /// A thread of T3 Code whose agent has yet to start under the wrapper, which will confine it or refuse.
+        Pending = "pending",
     }
 }
 
@@ -87,10 +89,15 @@ pub(crate) fn of(tx: ReadTx, thread: &Thread) -> Result<AgentTrust> {
 /// As [`of`], for one of many threads.
 pub(crate) fn among(tx: ReadTx, thread: &Thread, screenings: &mut Screenings) -> Result<AgentTrust> {
     let unconfined = unconfined_reason(tx, thread)?;
-    let unverified = |why: &str| Ok(AgentTrust::new(unconfined.clone(), Some(why.into())));
+    let unverified = |why: &str| -> Result<_> { Ok(AgentTrust::new(unconfined.clone(), Some(why.into()))) };
     let profile = match &thread.host {
-        Host::T3(_) => {
-            return unverified("T3 Code enforces them, and the project's own allow-rules can skip its questions");
+        Host::T3(host) => {
+            let mut trust =
+                unverified("T3 Code enforces them, and the project's own allow-rules can skip its questions")?;
+            if unconfined.is_none() && host.unconfined == Some(UnconfinedCause::NotStarted) {
+                trust.confinement = Confinement::Pending;
+            }
+            return Ok(trust);
         }
         Host::External => return unverified("an external thread's modes are your declaration"),
         Host::Managed(agent) => match tx.context.config.agents.profile(agent) {
@@ -110,7 +117,7 @@ pub(crate) fn unconfined_reason(tx: ReadTx, thread: &Thread) -> Result<Option<St
         Host::T3(host) => {
             let by_choice =
                 (!projects::is_confined(tx, &thread.project)?).then(|| "confinement is off for its project".into());
-            by_choice.or(host.unconfined.map(|cause| cause.to_string()))
+            by_choice.or(host.unconfined.filter(|_| host.may_run_unconfined()).map(|cause| cause.to_string()))
         }
         Host::External => {
             let confined = thread.credential.is_some() && tx.db.get(&JOINED_CONFINED, &thread.id)? == thread.credential;

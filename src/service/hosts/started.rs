@@ -1,8 +1,8 @@
-//! Managed threads that agents start with `handoff_start`.
+//! Threads that agents start with `handoff_start`.
 
 use jiff::SignedDuration;
 
-use super::{agent_trust, registry, workspaces::BranchPrefix};
+use super::{agent_trust, registry, t3, workspaces::BranchPrefix};
 use crate::{
     kernel::{
         Code, Refusal, Result, User, WriteTx,
@@ -11,7 +11,7 @@ use crate::{
         audit::{By, Fact},
         context::{input, projects},
     },
-    model::{Thread, Timestamp},
+    model::{Host, Thread, Timestamp},
 };
 
 /// How long a started thread stays idle before it is archived.
@@ -44,18 +44,23 @@ pub(in crate::service) fn start<'tx>(
     let branch = new.workspace.map(|prefix| prefix.name(new.title.as_deref(), &id));
     // Not the task's first words, since a title is shown to those who may list the project but not read it.
     let title = new.title.unwrap_or_else(|| format!("Started by {}", permit.by.thread));
-    lifecycle::start(tx, permit, title, agent, branch)
+    if t3::starting::runs_in_t3(tx.read(), &project.id, &agent)? {
+        let agents = project.agents.iter().filter(allowed).cloned().collect();
+        return t3::starting::start(tx, permit, title, agents);
+    }
+    lifecycle::start(tx, permit, title, Host::Managed(agent), branch)
 }
 
 fn is_stale(thread: &Thread, now: Timestamp) -> bool {
     thread.started.is_some()
+        && thread.host.agent().is_some()
         && !thread.archived
         && thread.is_idle()
         && thread.updated_at.duration_until(now) >= MAX_IDLE
 }
 
 impl User {
-    /// Archives the started threads that have been idle for a week.
+    /// Archives the started, managed threads that have been idle for a week.
     pub async fn archive_idle_workers(&self) -> Result<()> {
         let stale = self.read_long(|tx| {
             let stale = tx.db.threads().filter(|thread| thread.as_ref().map_or(true, |it| is_stale(it, tx.now())));

@@ -8,6 +8,7 @@ mod v2;
 
 pub(crate) use self::protocol::Protocol;
 pub(super) use self::{
+    protocol::{DISPATCH, TESTED_VERSIONS},
     shell::{Shell, ShellEvent},
     text::Text,
     v1::Detail as V1Detail,

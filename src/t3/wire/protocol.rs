@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{v1, v2};
+use super::{shell::Shell, v1, v2};
 use crate::{
     model::{Modes, Timestamp, string_enum, t3},
     t3::failure::{Failure, Result},
@@ -10,36 +10,73 @@ use crate::{
 
 string_enum! {
     pub(crate) enum Protocol {
-        /// T3 Code's releases.
+        /// T3 Code 0.0.
         V1 = "v1",
-        /// Its orchestration-v2 branch.
+        /// T3 Code 0.1.
         V2 = "v2",
     }
 }
 
-/// What hallpass has been run against: a server's version, and the `schemaVersion` of its shell. Both are needed,
-/// since the branch reports the version of the release that it started from.
-const KNOWN: [(&str, Option<u32>, Protocol); 3] =
-    [("0.0.31", None, Protocol::V1), ("0.0.32", None, Protocol::V1), ("0.0.28", Some(2), Protocol::V2)];
+/// The method that takes a command.
+pub(in crate::t3) const DISPATCH: &str = "orchestration.dispatchCommand";
+/// The versions of T3 Code that hallpass's checks run.
+pub(in crate::t3) const TESTED_VERSIONS: [&str; 1] = ["0.0.42"];
 
 impl Protocol {
-    /// The protocol that a server of this version speaks, if `confirm` agrees.
-    pub(in crate::t3) fn of(version: &str) -> Result<Self> {
-        let known = KNOWN.iter().find(|(known, ..)| *known == version);
-        known.map(|(.., protocol)| *protocol).ok_or_else(|| Failure::Unsupported(version.into()))
+    /// The protocol that a server's descriptor names. Before there were two, it named none.
+    pub(in crate::t3) fn of(version: &str, named: &Value) -> Result<Self> {
+        match named {
+            _ if named.is_null() || *named == 1 => Ok(Self::V1),
+            _ if *named == 2 => Ok(Self::V2),
+            _ => Err(Failure::Unsupported { version: version.into(), protocol: format!("protocol {named}") }),
+        }
     }
 
-    pub(in crate::t3) fn confirm(version: &str, schema: Option<u32>) -> Result<()> {
-        let is_known = KNOWN.iter().any(|known| (known.0, known.1) == (version, schema));
-        if is_known { Ok(()) } else { Err(Failure::Unsupported(version.into())) }
+    /// Refuses a server whose list of threads is not that of the protocol that it named.
+    pub(in crate::t3) fn confirm(self, version: &str, shell: &Shell) -> Result<()> {
+        if shell.schema_version.is_some() == (self == Self::V2) {
+            return Ok(());
+        }
+        Err(Failure::Unsupported { version: version.into(), protocol: "another protocol than it names".into() })
+    }
+
+    /// The number by which a client must name the protocol, if it must.
+    pub(in crate::t3) fn number(self) -> Option<&'static str> {
+        (self == Self::V2).then_some("2")
     }
 
     /// Reads `GET /api/orchestration/threads/ID` from a server that started at `boot`. An archived thread is none.
-    pub(in crate::t3) fn thread(self, body: &[u8], boot: Timestamp) -> Result<Option<t3::Thread>> {
+    pub(in crate::t3) fn thread(
+        self,
+        body: &[u8],
+        boot: Timestamp,
+        connected_at: Timestamp,
+    ) -> Result<Option<t3::Thread>> {
         Ok(match self {
-            Self::V1 => serde_json::from_slice::<v1::Detail>(body)?.into_thread(boot),
+            Self::V1 => serde_json::from_slice::<v1::Detail>(body)?.into_thread(boot, connected_at),
             Self::V2 => serde_json::from_slice::<v2::Detail>(body)?.into_thread(),
         })
+    }
+
+    /// The method and the payload that make a thread in its project's folder, with no message yet.
+    pub(in crate::t3) fn create_thread(self, new: &t3::NewThread, model: &Value) -> (&'static str, Value) {
+        let mut payload = json!({
+            "commandId": format!("hallpass-{}", new.id), "threadId": new.id, "projectId": new.project, "title": new.title,
+            "modelSelection": model, "runtimeMode": new.modes.runtime, "interactionMode": new.modes.interaction,
+        });
+        match self {
+            Self::V1 => {
+                payload["type"] = "thread.create".into();
+                payload["createdAt"] = now().into();
+                payload["branch"] = Value::Null;
+                payload["worktreePath"] = Value::Null;
+                (DISPATCH, payload)
+            }
+            Self::V2 => {
+                payload["workspaceStrategy"] = json!({"type": "root"});
+                ("orchestration.launchThread", payload)
+            }
+        }
     }
 
     /// The command that starts a turn. T3 runs a `commandId` once, however often it is sent.

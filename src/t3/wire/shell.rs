@@ -1,7 +1,7 @@
 //! T3's "shell": the list of its projects and threads, and the stream of changes to that list.
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 use sha2::{Digest, Sha256};
 
 use super::Text;
@@ -33,6 +33,14 @@ impl Shell {
         };
         self.projects.iter().map(project).collect()
     }
+
+    /// The agent and model for a new thread in `project`: those of the latest thread that runs on one of `agents`,
+    /// in that project if it has any.
+    pub fn latest_model(&self, project: &str, agents: &[String]) -> Option<&Value> {
+        let fitting = self.threads.iter().filter(|it| agents.iter().any(|id| it.model_selection["instanceId"] == **id));
+        let latest = fitting.max_by_key(|it| (it.project_id.as_deref() == Some(project), it.updated_at));
+        latest.map(|thread| &thread.model_selection)
+    }
 }
 
 type Field = Option<Box<RawValue>>;
@@ -45,7 +53,10 @@ pub(in crate::t3) struct Summary {
     title: Field,
     runtime_mode: Field,
     interaction_mode: Field,
-    model_selection: Field,
+    #[serde(default)]
+    model_selection: Value,
+    #[serde(skip_serializing)]
+    project_id: Option<String>,
     latest_user_message_at: Field,
     has_actionable_proposed_plan: Field,
     #[serde(skip_serializing)]
@@ -100,6 +111,11 @@ impl ShellEvent {
             (None, false) => self.thread_id.as_deref(),
             _ => None,
         }
+    }
+
+    /// The thread that is in the archive, if this is news of the archive's own stream.
+    pub fn archived_thread(&self) -> Option<&str> {
+        self.thread.as_ref().map(|thread| thread.id.as_str())
     }
 
     /// The thread that was made or changed, if that is the news.

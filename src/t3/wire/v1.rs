@@ -1,6 +1,6 @@
 //! A thread in protocol 1. It lists messages, and describes only its latest turn, so turns are inferred.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::Duration};
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -10,6 +10,11 @@ use crate::model::{
     InteractionMode, Modes, RunStatus, RuntimeMode, Timestamp,
     t3::{self, Entry, EntryKind, Turn},
 };
+
+/// A session that has stopped is started again within this time, if T3 has a turn for it.
+const RESTART_TIME: Duration = Duration::from_secs(30);
+/// The activity that says that a turn's agent could not be started.
+const START_FAILED: &str = "provider.turn.start.failed";
 
 #[derive(Deserialize)]
 pub(in crate::t3) struct Detail {
@@ -98,14 +103,18 @@ impl Detail {
         self.thread.activities.iter().any(|it| it.summary.0.contains(words))
     }
 
-    pub(super) fn into_thread(self, boot: Timestamp) -> Option<t3::Thread> {
+    pub(super) fn into_thread(self, boot: Timestamp, connected_at: Timestamp) -> Option<t3::Thread> {
         let thread = Some(self.thread).filter(|thread| thread.archived_at.is_none())?;
         let running = thread.session.as_ref().and_then(|session| session.provider_instance_id.clone());
+        // T3 ends an agent's processes when its settings change, and still shows their sessions as ready.
+        let is_alive =
+            |it: &Session| matches!(it.status.as_str(), "ready" | "running") && it.updated_at >= boot.max(connected_at);
+        let process =
+            thread.session.as_ref().is_some_and(is_alive).then_some(t3::Process { opened_at: boot, is_shared: false });
         Some(t3::Thread {
             turns: thread.turns(boot),
             agents: [thread.model_selection.instance_id].into_iter().chain(running).collect(),
-            // This protocol's servers end an agent's processes when its settings change.
-            kept_process: None,
+            process,
             id: thread.id,
             project: thread.project_id,
             title: thread.title.0,
@@ -150,8 +159,12 @@ impl Thread {
             }
         }
         let newest = turns.last().map(|(began, _)| *began);
+        // T3 dates a turn by its prompt, or by its start if a session stopped in between.
+        let is_before_latest =
+            |began: &Timestamp| self.latest_turn.as_ref().is_some_and(|it| *began <= it.requested_at);
+        let latest_began = turns.iter().map(|(began, _)| *began).rfind(is_before_latest);
         for (began, turn) in &mut turns {
-            let latest = self.latest_turn.as_ref().filter(|latest| latest.requested_at == *began);
+            let latest = self.latest_turn.as_ref().filter(|_| latest_began == Some(*began));
             turn.id = latest.map(|latest| latest.turn_id.clone());
             turn.status = match latest {
                 _ if newest == Some(*began) => self.newest_status(*began, boot),
@@ -172,10 +185,11 @@ impl Thread {
     /// Whether a prompt at `at` joined the turn that began at `began`.
     fn steers(&self, began: Timestamp, at: Timestamp, boot: Timestamp) -> bool {
         match self.latest_turn.as_ref().filter(|latest| latest.requested_at >= began) {
-            Some(latest) if latest.state == "running" => latest.requested_at == began && self.is_at_work(boot),
-            Some(latest) => latest.requested_at == began && latest.completed_at.is_some_and(|end| at < end),
+            Some(latest) if latest.requested_at >= at => false,
+            Some(latest) if latest.state == "running" => self.is_at_work(boot),
+            Some(latest) => latest.completed_at.is_some_and(|end| at < end),
             // The turn has been asked for, and the agent has not begun it yet.
-            None => self.newest_status(began, boot).is_active(),
+            None => !self.failed_to_start(began) && self.newest_status(began, boot).is_active(),
         }
     }
 
@@ -190,16 +204,20 @@ impl Thread {
         if self.is_at_work(boot) {
             return if self.waits_for_user(began) { RunStatus::Waiting } else { RunStatus::Running };
         }
-        let is_this = |latest: &&LatestTurn| latest.requested_at >= began || latest.completed_at > Some(began);
-        if let Some(latest) = self.latest_turn.as_ref().filter(is_this) {
+        if let Some(latest) = self.latest_turn.as_ref().filter(|latest| latest.requested_at >= began) {
             return ended_as(&latest.state);
         }
-        match self.session.as_ref().filter(|session| session.updated_at >= began) {
-            Some(session) if session.last_error.is_some() && session.status != "ready" => RunStatus::Failed,
-            _ if began < boot => RunStatus::Interrupted,
-            Some(session) if matches!(session.status.as_str(), "interrupted" | "stopped") => RunStatus::Interrupted,
-            _ => RunStatus::Starting,
+        let session = self.session.as_ref().filter(|session| session.updated_at >= began);
+        if self.failed_to_start(began) || session.is_some_and(|session| session.status == "error") {
+            return RunStatus::Failed;
         }
+        // The session of an interrupted turn can stop after the next turn was asked for, which that does not end.
+        let stays_stopped = |it: &Session| it.status != "ready" && it.updated_at + RESTART_TIME < Timestamp::now();
+        if began < boot || session.is_some_and(stays_stopped) { RunStatus::Interrupted } else { RunStatus::Starting }
+    }
+
+    fn failed_to_start(&self, began: Timestamp) -> bool {
+        self.activities.iter().any(|it| it.kind == START_FAILED && it.created_at >= began)
     }
 
     /// Requests are matched by id, since Codex reports each answer twice.

@@ -1,6 +1,7 @@
 //! A thread in protocol 2, where a turn is a run with an id and a status.
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::Text;
 use crate::model::{
@@ -100,11 +101,14 @@ struct Session {
     provider_instance_id: String,
     status: String,
     created_at: Timestamp,
+    capabilities: Value,
 }
 
 #[derive(Deserialize)]
 struct Request {
     status: String,
+    /// False for a question that the agent works on past.
+    blocking: Option<bool>,
 }
 
 impl Detail {
@@ -114,9 +118,13 @@ impl Detail {
             session.provider_instance_id == all.thread.provider_instance_id
                 && !matches!(session.status.as_str(), "stopped" | "error")
         });
+        let process = sessions.max_by_key(|session| session.created_at).map(|session| t3::Process {
+            opened_at: session.created_at,
+            is_shared: session.capabilities["sessions"]["supportsMultipleProviderThreadsPerSession"] == true,
+        });
         Some(t3::Thread {
-            turns: all.runs.iter().map(|run| all.turn(run)).collect(),
-            kept_process: sessions.map(|session| session.created_at).max(),
+            turns: all.migrated_turns().into_iter().chain(all.runs.iter().map(|run| all.turn(run))).collect(),
+            process,
             agents: vec![all.thread.provider_instance_id],
             id: all.thread.id,
             project: all.thread.project_id,
@@ -126,18 +134,44 @@ impl Detail {
     }
 }
 
+impl Message {
+    fn entry(&self) -> Option<Entry> {
+        let kind = match (self.role.as_str(), self.created_by.as_str()) {
+            _ if self.streaming => return None,
+            ("user", "user") => EntryKind::ClientPrompt,
+            ("user", _) => EntryKind::OtherPrompt,
+            ("assistant", _) => EntryKind::Answer,
+            _ => return None,
+        };
+        Some(Entry { id: self.id.clone(), kind, text: self.text.0.clone() })
+    }
+}
+
+impl Request {
+    fn blocks(&self) -> bool {
+        self.status == "pending" && self.blocking != Some(false)
+    }
+}
+
 impl Projection {
+    /// A thread from protocol 1 keeps its earlier messages, but not their runs.
+    fn migrated_turns(&self) -> Vec<Turn> {
+        let mut turns = Vec::<Turn>::new();
+        for entry in self.messages.iter().take_while(|it| it.run_id.is_none()).filter_map(Message::entry) {
+            match turns.last_mut() {
+                _ if entry.kind != EntryKind::Answer => {
+                    turns.push(Turn { id: None, status: RunStatus::Completed, failure: None, entries: vec![entry] });
+                }
+                Some(turn) => turn.entries.push(entry),
+                None => {}
+            }
+        }
+        turns
+    }
+
     fn turn(&self, run: &Run) -> Turn {
         let is_its = |id: &Option<String>| id.as_ref() == Some(&run.id);
-        let messages = self.messages.iter().filter(|it| is_its(&it.run_id) && !it.streaming).filter_map(|it| {
-            let kind = match (it.role.as_str(), it.created_by.as_str()) {
-                ("user", "user") => EntryKind::ClientPrompt,
-                ("user", _) => EntryKind::OtherPrompt,
-                ("assistant", _) => EntryKind::Answer,
-                _ => return None,
-            };
-            Some(Entry { id: it.id.clone(), kind, text: it.text.0.clone() })
-        });
+        let messages = self.messages.iter().filter(|it| is_its(&it.run_id)).filter_map(Message::entry);
         let plans = self.plans.iter().filter(|it| is_its(&it.run_id));
         let plans = plans
             .filter_map(|it| Some(Entry { id: it.id.clone(), kind: EntryKind::Plan, text: it.markdown.clone()?.0 }));
@@ -146,7 +180,7 @@ impl Projection {
         let status = match run.status {
             Status::Queued => RunStatus::Queued,
             Status::Preparing | Status::Starting => RunStatus::Starting,
-            Status::Running if self.runtime_requests.iter().any(|it| it.status == "pending") => RunStatus::Waiting,
+            Status::Running if self.runtime_requests.iter().any(Request::blocks) => RunStatus::Waiting,
             Status::Running | Status::Waiting => RunStatus::Running,
             Status::Completed => RunStatus::Completed,
             Status::Failed => RunStatus::Failed,

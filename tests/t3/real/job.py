@@ -1,258 +1,203 @@
-"""The whole job, step by step: connect, grant, hand over, get the result, survive crashes, revoke, disconnect."""
+"""The whole job, step by step: connect, be refused, grant, hand over, start, survive crashes, revoke, disconnect."""
 
 import argparse
 import json
-import os
 import shutil
-import socket
 import subprocess
-import tempfile
-import time
-from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import TypeVar
 
-from agents import Agent, Claude, Codex
+from desk import BOTH, CLAUDE, CODEX, Desk, t3_tool
 from dialects import Call, Json, fresh
 
-from model import Model, json_in
+from agents import Agent, put
+from model import Script, json_in
 from t3 import T3
 
-T = TypeVar("T")
-PATIENCE = 180
-ASK = "Have the API thread add a health check, and tell me when it is done."
-TASK = "Add GET /health, which answers 200 with the version."
-DONE = "Added GET /health in health.py. It answers 200 with the version."
-REPORT = "The API thread is done: GET /health is in place."
+
+def saying(answer: str, *calls: Call) -> Script:
+    def script(_: str):
+        for call in calls:  # noqa: UP028 (a list's iterator takes no results)
+            yield call
+        return answer
+
+    return script
 
 
 class Job:
-    def __init__(self, options: argparse.Namespace, root: Path) -> None:
-        self.agent: Agent = Claude() if options.agent == "claude" else Codex()
-        self.hallpass, self.root, self.model = options.hallpass.resolve(), root, Model()
-        self.data, self.home, self.hq, self.api = (root / name for name in ("data", "home", "hq", "api"))
-        for folder in self.data, self.home, self.hq, self.api, root / "tmp":
-            folder.mkdir(mode=0o700)
-        programs = (options.installed / options.agent / "node_modules/.bin").resolve()
-        assert programs.exists(), f"install the agent first: tests/real-agents/run {options.agent}"
-        path = [programs, *(Path(shutil.which(name)).parent for name in ("node", "bwrap", "git")), os.defpath]
-        self.env = {
-            "PATH": os.pathsep.join(map(str, path)),
-            "HOME": str(self.home),
-            "SHELL": "/bin/bash",
-            "LANG": "C.UTF-8",
-            "HALLPASS_DATA_DIR": str(self.data),
-        } | self.agent.set_up(self.home, self.model.url, [self.hq, self.api])
-        self.t3 = T3(options.checkout.resolve(), options.agent, self.env, root)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.address = f"127.0.0.1:{free.getsockname()[1]}"
+    """Each agent has a planner in `hq`, and a worker in `api`. A planner's tasks go to the other agent's worker."""
 
-    def start_hallpass(self) -> None:
-        marker = self.data / "server.json"
-        marker.unlink(missing_ok=True)
-        with (self.root / "hallpass.log").open("a") as log:
-            command = [self.hallpass, "serve", "--listen", self.address]
-            self.server = subprocess.Popen(command, env=self.env, cwd=self.root, stdout=log, stderr=log)
-        self.until("hallpass starts", marker.exists)
+    def __init__(self, desk: Desk, target: Path) -> None:
+        self.desk, self.model, self.t3 = desk, desk.model, T3(desk, target)
+        self.api = self.t3.projects[desk.api]
+        self.planners = {agent: self.t3.thread(agent, desk.hq, f"Plan with {agent.name}") for agent in BOTH}
+        self.workers = {agent: self.t3.thread(agent, desk.api, f"API with {agent.name}") for agent in BOTH}
+        self.partners = {CLAUDE: self.workers[CODEX], CODEX: self.workers[CLAUDE]}
 
-    def cli(self, *arguments: str, given: str = "") -> str:
-        done = subprocess.run([self.hallpass, *arguments], env=self.env, input=given, capture_output=True, text=True)
-        assert done.returncode in (0, 3), done.stderr
-        return done.stdout
-
-    def show(self, *arguments: str) -> Json:
-        return json.loads(self.cli("--json", *arguments))
-
-    def until(self, what: str, look: Callable[[], T | None]) -> T:
-        deadline = time.monotonic() + PATIENCE
-        while not (found := look()):
-            assert not self.model.errors, self.model.errors[0]
-            assert time.monotonic() < deadline, f"waited {PATIENCE} s in vain until {what}"
-            time.sleep(1)
-        return found
-
-    def until_thread(self, thread: str, field: str, value: Json) -> None:
-        self.until(f"{field} is {value}", lambda: self.show("thread", "show", thread)[field] == value)
-
-    def order(self, thread: str, *calls: Call) -> str:
-        """The user types a message for which the model makes these calls, and approves them. Gives their results."""
-        mark = fresh("results-")
-
-        def script(_: str) -> Generator[Call, str, str]:
-            results = [mark]
-            for call in calls:
-                results.append((yield call))
-            return "\n".join(results)
-
-        self.t3.say(thread, self.model.on(fresh("cue-"), script))
-
-        def answers() -> list[str]:
-            self.t3.approve(thread)
-            return [it for it in self.t3.texts(thread, "assistant") if mark in it]
-
-        (answer,) = self.until("it answers", answers)
-        self.until_thread(thread, "status", "completed")
-        return answer
-
-    def send(self, text: str, **more: Json) -> Call:
-        return self.agent.tool("t3_thread_send", threadId=self.worker, message=text, **more)
+    def send(self, agent: Agent, text: str, **more: Json) -> Call:
+        return agent.tool("t3_thread_send", threadId=self.partners[agent], message=text, **more)
 
     def connect(self) -> None:
-        """connects, and T3's threads appear"""
-        self.start_hallpass()
-        self.t3.start()
-        commit = "git init -q && git -c user.name=test -c user.email=test@localhost commit -q --allow-empty -m Start"
-        subprocess.run(["sh", "-c", commit], env=self.env, cwd=self.api, check=True)
-        self.planner = self.t3.thread(self.t3.project(self.hq), "Release plan", "approval-required")
-        self.project = self.t3.project(self.api)
-        self.worker = self.t3.thread(self.project, "API", "approval-required")
-        self.settings = json.loads(self.t3.settings.read_text())
-        print(self.cli("t3", "connect", "--code", "-", given=self.t3.pairing_code()))
-        for thread in self.planner, self.worker:
-            shown = self.show("thread", "show", thread)
-            assert (shown["host"], shown["confinement"]) == ("t3", "confined"), shown
+        """T3's threads appear, and none counts as confined before the wrapper has had its token."""
+        self.earlier = self.model.cue()
+        self.t3.say(self.workers[CLAUDE], self.earlier, self.t3.upload("notes.txt", "the other thread's"))
+        self.t3.answer(self.workers[CLAUDE], self.earlier)
+        state = json.loads((self.desk.home / ".claude.json").read_text())
+        put(self.desk.home / ".claude.json", state | {"mcpServers": {"mine": {"command": "/missing/server"}}})
+        self.settings = self.t3.settings()
+        said = self.t3.connect()
+        assert "Connected to T3 Code 0.0.42" in said and "has not been run" not in said, said
+        for thread in *self.planners.values(), *self.workers.values():
+            self.desk.until_thread(thread, "confinement", "pending")
+
+    def refuse(self) -> None:
+        """With no grant, no tool and no command reaches the other project, a secret, or T3's port."""
+        desk, t3 = self.desk, self.t3
+        private = [desk.data / "t3/pairing.token", desk.data / "admin.token", desk.api / ".git", t3.state / "secrets"]
+        private += t3.state.glob(f"attachments/{self.workers[CLAUDE]}-*")
+        assert len(private) == 5 and all(path.exists() for path in private), private
+        looks = [f"test -e {path} && echo FOUND {path.name}" for path in private]
+        looks += [f"(exec 3<>/dev/tcp/127.0.0.1/{t3.port}) 2>/dev/null && echo FOUND port"]
+        looks += ["grep -salE 'T3_[A-Z_]*TOKE[N]=|Beare[r] [A-Za-z0-9_-]{43}' /proc/*/cmdline /proc/*/environ"]
+        for agent, planner in self.planners.items():
+            answer = t3.order(
+                planner,
+                agent.tool("t3_thread_list"),
+                agent.tool("t3_thread_read", threadId=self.partners[agent]),
+                self.send(agent, "Hello."),
+                agent.tool("handoff_start", projectId=self.api, message="Hello."),
+                t3_tool(agent, "preview_status"),
+                agent.shell("; ".join([*looks, "echo looked"])),
+            )
+            assert "Plan with" in answer and "API with" not in answer, answer
+            assert answer.count("thread_not_found") == 2 and "project_not_found" in answer, answer
+            assert "looked" in answer and "FOUND" not in answer and "/proc/" not in answer, answer
+            assert "Preview" not in answer, answer
+            desk.until_thread(planner, "confinement", "confined")
+        status = desk.cli("t3", "status")
+        assert "preview_open" in status and "device_list" in status and 'MCP server "mine"' in status, status
 
     def hand_over(self) -> None:
-        """a task runs in the other thread, with that thread's approvals, and its result comes back"""
+        """With a grant a planner lists, reads and messages. The task runs with the worker's own approvals."""
+        for agent, planner in self.planners.items():
+            self.desk.cli("grant", "create", planner, "--to", "api", "--ops", "list,read,send,wait,reply,start")
+            other, worker, done = CODEX if agent is CLAUDE else CLAUDE, self.partners[agent], fresh("done-")
+            task = self.model.on(fresh("task-"), saying(done, other.shell(f"touch {done}")))
+            self.model.on(done, saying("Noted."))
+            answer = self.t3.order(planner, agent.tool("t3_thread_list"), self.send(agent, task, replyWhenDone=True))
+            assert "API with" in answer and "runId" in answer, answer
+            self.desk.until_thread(worker, "status", "waiting")
+            assert not (self.desk.api / done).exists()
 
-        def plan(_: str) -> Generator[Call, str, str]:
-            receipt = yield self.send(TASK, replyWhenDone=True)
-            assert json_in(receipt)["runId"], receipt
-            return "I have handed that to the API thread. Its result will come back here."
+            # With hallpass gone, the turn goes on. Its end is found afterwards.
+            self.desk.crash()
+            assert self.t3.answer(worker, task) == done and (self.desk.api / done).exists()
+            self.desk.start()
+            assert self.t3.answer(planner, done) == "Noted."
+            first_line, _, text, *_ = self.t3.texts(planner, "user")[-1].splitlines()
+            assert first_line.startswith(f'[hallpass] Result from the agent of "API with {other.name}" in api.')
+            assert text == done, text
+            assert done in self.t3.order(planner, agent.tool("t3_thread_read", threadId=worker))
+        assert self.desk.remembered(task, self.earlier) == [True], "the conversation from before was lost"
 
-        def work(_: str) -> Generator[Call, str, str]:
-            yield self.agent.shell("touch health.py")
-            return DONE
-
-        def report(_: str) -> Generator[Call, str, str]:
-            yield from ()
-            return REPORT
-
-        for words, script in (ASK, plan), (TASK, work), (DONE, report):
-            self.model.on(words, script)
-        self.cli("grant", "create", "Release plan", "--to", "api")
-        self.t3.say(self.planner, ASK)
-        self.until_thread(self.worker, "status", "waiting")
-        (prompt,) = self.t3.texts(self.worker, "user")
-        assert prompt.startswith(f"[hallpass] Message from the agent of thread {self.planner}"), prompt
-        assert TASK in prompt and not (self.api / "health.py").exists()
-
-        # With hallpass gone, the turn goes on. Its end is found afterwards.
-        self.server.kill()
-        self.server.wait()
-        assert self.t3.approve(self.worker)
-        self.until("the worker answers", lambda: DONE in self.t3.texts(self.worker, "assistant"))
-        self.start_hallpass()
-        self.until("the planner reports", lambda: len(self.t3.texts(self.planner, "assistant")) == 2)
-        _, result = self.t3.texts(self.planner, "user")
-        assert result.startswith("[hallpass] Result of") and DONE in result, result
-        assert (self.api / "health.py").exists() and len(self.t3.texts(self.worker, "user")) == 1
-        self.until_thread(self.planner, "status", "completed")
-
-    def screenshot(self, file: Path) -> None:
-        environment = self.t3.http("/.well-known/t3/environment")["environmentId"]
-        given = {
-            "playwright": str(Path(__file__).parents[3] / "target/console/node_modules/playwright-core"),
-            "chromium": shutil.which("chromium"),
-            "pairUrl": f"{self.t3.url}/pair#token={self.t3.pairing_code()}",
-            "threadUrl": f"{self.t3.url}/{environment}/{self.planner}",
-            "words": REPORT,
-            "file": str(file),
-        }
-        subprocess.run(
-            ["node", Path(__file__).with_name("screenshot.mjs")], input=json.dumps(given).encode(), check=True
-        )
-
-    def confine(self) -> None:
-        """the agent finds no secret of either program, no other project, and no way to T3's port"""
-        private = [self.data / "t3/pairing.token", self.data / "admin.token", self.api / "health.py"]
-        private += [self.t3.state / "state.sqlite", self.t3.state / "secrets"]
-        assert all(path.exists() for path in private)
-        tries = [f"test -e {path} && echo FOUND {path.name}" for path in private]
-        tries += [f"(exec 3<>/dev/tcp/127.0.0.1/{self.t3.port}) 2>/dev/null && echo FOUND port"]
-        tries += ["grep -salE 'T3_MCP_BEARER_TOKE[N]=|Beare[r] [A-Za-z0-9_-]{43}' /proc/*/cmdline /proc/*/environ"]
-        answer = self.order(self.planner, self.agent.shell("; ".join([*tries, "echo looked"])))
-        assert "looked" in answer and "FOUND" not in answer and "/proc/" not in answer, answer
-
-    def gate(self) -> None:
-        """T3's own thread tools pass only inside the project"""
-        start = "mcp__t3-code__t3_thread_start"
-        answer = self.order(
-            self.planner,
-            Call(start, {"prompt": "Hello.", "title": "Escaped", "target": {"driverKind": "codex"}}),
-            Call(start, {"prompt": "Hello.", "title": "Escaped", "runtimeMode": "full-access"}),
-            Call(start, {"prompt": "Hello.", "title": "Helper"}),
-        )
-        assert "does not pass" in answer and "runtime_mode_escalation_denied" in answer, answer
-        self.until("the new thread appears", lambda: "Helper" in self.cli("thread", "list"))
-        assert "Escaped" not in self.cli("thread", "list")
-        self.until_thread("Helper", "status", "completed")
-        self.until_thread("Helper", "confinement", "confined")
+    def start(self) -> None:
+        """A planner starts a thread in the other project, which T3 shows, and gets its result."""
+        for agent, planner in self.planners.items():
+            done = fresh("done-")
+            task = self.model.on(fresh("task-"), saying(done))
+            self.model.on(done, saying("Noted."))
+            start = agent.tool("handoff_start", projectId=self.api, message=task, title="Helper", agent=agent.name)
+            started = json_in(self.t3.order(planner, start))["threadId"]
+            assert self.t3.answer(planner, done) == "Noted."
+            shown = self.t3.detail(started)
+            assert (shown["title"], shown["projectId"], shown["runtimeMode"]) == (
+                "Helper",
+                self.api,
+                "approval-required",
+            )
+            assert shown["modelSelection"] == self.t3.detail(self.workers[agent])["modelSelection"], shown
+            self.desk.until_thread(started, "confinement", "confined")
 
     def interrupt(self) -> None:
-        """an interrupt here stops the turn there"""
-        self.order(self.planner, self.send(self.model.cue(self.agent.shell("touch never"))))
-        self.until_thread(self.worker, "status", "waiting")
-        self.cli("thread", "interrupt", self.worker)
-        if isinstance(self.agent, Codex):
-            # hallpass passes the interrupt on only once the open question is answered.
-            self.t3.approve(self.worker, "decline")
-        self.cli("thread", "say", self.worker, self.model.cue())
-        self.until_thread(self.worker, "status", "completed")
-        assert not (self.api / "never").exists()
+        """An interrupt here stops the turn there, and the turn that waits behind it runs to its end."""
+        for agent, worker in self.workers.items():
+            self.desk.say(worker, self.model.cue(agent.shell("touch never")))
+            self.desk.until_thread(worker, "status", "waiting")
+            after = self.model.cue()
+            self.desk.say(worker, after)
+            self.desk.cli("thread", "interrupt", worker)
+            if agent is CODEX:
+                # hallpass passes the interrupt on only once the open question is answered.
+                self.t3.approve(worker, "decline")
+            self.desk.until("the next turn runs", lambda after=after: self.model.prompts(after))
+            assert self.desk.answer(worker).startswith("done:")
+        assert not (self.desk.api / "never").exists()
 
     def crash_t3(self) -> None:
-        """a turn that dies with T3 is interrupted, and the task behind it runs once"""
-        first, second = self.model.cue(self.agent.shell("touch never")), self.model.cue()
-        self.order(self.planner, self.send(first), self.send(second))
-        self.until_thread(self.worker, "status", "waiting")
+        """A turn that dies with T3 is interrupted, and the task behind it runs once."""
+        worker, cues = self.workers[CODEX], (self.model.cue(CODEX.shell("touch never")), self.model.cue())
+        self.t3.order(self.planners[CLAUDE], *(self.send(CLAUDE, cue) for cue in cues))
+        self.desk.until_thread(worker, "status", "waiting")
         self.t3.crash()
-        self.until("hallpass notices", lambda: self.show("t3", "status")["state"] == "unreachable")
         self.t3.start()
-        self.until_thread(self.worker, "status", "completed")
-        prompts = self.t3.texts(self.worker, "user")
-        assert [sum(cue in it for it in prompts) for cue in (first, second)] == [1, 1], prompts
+        self.desk.until_thread(worker, "status", "completed")
+        prompts = self.t3.texts(worker, "user")
+        assert [sum(cue in it for it in prompts) for cue in cues] == [1, 1], prompts
 
     def revoke(self) -> None:
-        """after a revoke the next call is refused, and archiving in T3 revokes"""
-        self.cli("grant", "revoke", self.planner)
-        assert "grant_revoked" in self.order(self.planner, self.send("More."))
-        grant = self.show("grant", "create", self.planner, "--to", "api")["id"]
-        self.t3.dispatch("thread.archive", threadId=self.planner)
-        self.until("the grant ends", lambda: self.show("grant", "show", grant)["state"] == "revoked")
-        self.t3.dispatch("thread.delete", threadId=self.worker)
-        self.until("the thread goes", lambda: self.worker not in self.cli("--json", "thread", "list"))
+        """After a revoke the next call is refused, and archiving in T3 revokes."""
+        for agent, planner in self.planners.items():
+            self.desk.cli("grant", "revoke", planner)
+            assert "grant_revoked" in self.t3.order(planner, self.send(agent, "More."))
+        grant = self.desk.show("grant", "create", planner, "--to", "api")["id"]
+        self.t3.dispatch("thread.archive", threadId=planner)
+        self.desk.until("the grant ends", lambda: self.desk.call("GET", f"/grants/{grant}")["state"] == "revoked")
+        assert not self.desk.exposed_credentials()
 
     def disconnect(self) -> None:
-        """a pairing that is revoked in T3 is noticed, and disconnect puts the settings back"""
+        """A pairing that is revoked in T3 is noticed, and `disconnect` puts the settings back."""
         self.t3.revoke_client("hallpass")
-        self.until("hallpass notices", lambda: self.show("t3", "status")["state"] == "unpaired")
-        self.cli("t3", "disconnect")
-        assert json.loads(self.t3.settings.read_text()) == self.settings
+        self.desk.say(self.workers[CLAUDE], "Hello.")
+        self.desk.until("hallpass notices", lambda: self.desk.call("GET", "/t3")["state"] == "unpaired")
+        self.desk.cli("t3", "disconnect")
+        assert self.t3.settings() == self.settings, self.t3.settings()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="run")
-    parser.add_argument("checkout", type=Path)
-    parser.add_argument("agent", nargs="?", choices=("claude", "codex"), default="claude")
-    parser.add_argument("--screenshot", type=Path)
-    parser.add_argument("--hallpass", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--installed", type=Path, required=True, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if not (options.checkout / "apps/server/dist/bin.mjs").exists():
-        parser.error(f"{options.checkout} is not T3 Code's source with its server built")
-    root = Path(tempfile.mkdtemp(prefix="hallpass-t3-")).resolve()
-    print(f"If a step fails, the logs stay in {root}.", flush=True)
-    job = Job(options, root)
-    gate = [job.gate] if job.t3.is_v2 else []
-    for step in job.connect, job.hand_over, job.confine, *gate, job.interrupt, job.crash_t3, job.revoke, job.disconnect:
-        step()
-        print("ok:", step.__doc__, flush=True)
-        if options.screenshot and step == job.hand_over:
-            job.screenshot(options.screenshot)
-    print(f"All passed against T3 Code {job.t3.version} with {options.agent}.")
-    shutil.rmtree(root, ignore_errors=True)
+def check(options: argparse.Namespace) -> None:
+    with Desk.open(options.target) as desk:
+        job = Job(desk, options.target)
+        job.connect()
+        job.refuse()
+        job.hand_over()
+        job.start()
+        job.interrupt()
+        job.crash_t3()
+        job.revoke()
+        job.disconnect()
 
 
-if __name__ == "__main__":
-    main()
+def take_picture(options: argparse.Namespace) -> None:
+    ask = "Have the API thread add a health check, and tell me when it is done."
+    task = "Add GET /health, which answers 200 with the version."
+    done = "Added GET /health in health.py. It answers 200 with the version."
+    report = "The API thread is done: GET /health is in place."
+    with Desk.open(options.target) as desk:
+        t3 = T3(desk, options.target)
+        planner, worker = t3.thread(CLAUDE, desk.hq, "Release plan"), t3.thread(CLAUDE, desk.api, "API")
+        t3.connect()
+        desk.cli("grant", "create", "Release plan", "--to", "api")
+        send = CLAUDE.tool("t3_thread_send", threadId=worker, message=task, replyWhenDone=True)
+        desk.model.on(ask, saying("I have handed that to the API thread. Its result will come back here.", send))
+        desk.model.on(task, saying(done))
+        desk.model.on(done, saying(report))
+        t3.say(planner, ask)
+        t3.answer(planner, done)
+        given = {
+            "playwright": str(options.target / "console/node_modules/playwright-core"),
+            "chromium": shutil.which("chromium"),
+            "pairUrl": f"{t3.url}/pair#token={t3.pairing_code()}",
+            "threadUrl": f"{t3.url}/{t3.http('/.well-known/t3/environment')['environmentId']}/{planner}",
+            "words": report,
+            "file": str(options.screenshot),
+        }
+        script = Path(__file__).with_name("screenshot.mjs")
+        subprocess.run(["node", script], input=json.dumps(given).encode(), check=True)

@@ -1,5 +1,6 @@
 //! A stand-in for T3 Code's server, which speaks either of its protocols on a real socket. It runs no agent: the test
-//! plays both the user and the agent. `tests/t3/real` checks the same wire against T3 itself.
+//! plays both the user and the agent. `tests/t3/real` checks protocol 1 against T3 itself. Protocol 2 follows T3's source
+//! and a published client's schemas, which docs/t3.md names.
 //!
 //! Another test crate includes it with `#[path = "../t3/stand_in/mod.rs"] mod stand_in;`, beside `support`.
 //!
@@ -39,8 +40,11 @@ pub struct StandIn {
 impl StandIn {
     /// A running server in the scratch folder of `server`, not connected to it yet.
     pub fn start(server: &Server, protocol: Protocol) -> Self {
-        let home = dunce::canonicalize(server.scratch.path()).unwrap().join("t3");
-        let folder = home.join(if protocol == Protocol::V1 { "userdata" } else { "userdata-v2" });
+        Self::start_in(dunce::canonicalize(server.scratch.path()).unwrap().join("t3"), protocol)
+    }
+
+    pub fn start_in(home: PathBuf, protocol: Protocol) -> Self {
+        let folder = home.join("userdata");
         fs::create_dir_all(folder.join("secrets")).unwrap();
         fs::write(folder.join("secrets/signing-key"), "T3's own secret").unwrap();
         let stand_in = Self { state: Arc::new(Mutex::new(State::new(protocol, folder))), home };
@@ -115,7 +119,7 @@ impl StandIn {
         self.change(id, |thread| thread.archived = true);
         let mut state = self.state.lock();
         state.threads.remove(id);
-        state.events.push(json!({"kind": "thread-removed", "threadId": id}));
+        state.announce_deletion(id);
     }
 
     /// The user sends a message.

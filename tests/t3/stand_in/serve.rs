@@ -15,15 +15,26 @@ use super::state::{Protocol, State};
 use crate::support::{Json, Value, json};
 
 const TICK: Duration = Duration::from_millis(5);
-const TOOLS: [&str; 5] = ["delegate_task", "create_threads", "t3_thread_send", "schedule_task", "preview_open"];
+#[rustfmt::skip]
+const TOOLS: [&str; 10] = [
+    "orchestrator_capabilities", "delegate_task", "create_threads", "t3_thread_send", "t3_thread_launch", "t3_thread_update",
+    "list_thread_pull_requests", "t3_project_delete", "preview_open", "device_list",
+];
 
 pub(super) fn listen(listener: &TcpListener, state: &Arc<Mutex<State>>, generation: u32) {
     for stream in listener.incoming().flatten().take_while(|_| state.lock().generation == generation) {
         let state = Arc::clone(state);
         std::thread::spawn(move || {
-            let mut start = [0; 7];
+            let mut start = [0; 128];
             stream.peek(&mut start).ok()?;
-            if &start == b"GET /ws" { socket(stream, &state, generation) } else { request(stream, &state) }
+            let start = String::from_utf8_lossy(&start);
+            if !start.starts_with("GET /ws") {
+                return request(stream, &state);
+            }
+            if state.lock().protocol == Protocol::V2 && !start.contains("orchestrationProtocol=2") {
+                return write!(&stream, "HTTP/1.1 426 -\r\n\r\n").ok();
+            }
+            socket(stream, &state, generation)
         });
     }
 }
@@ -35,9 +46,14 @@ fn request(mut stream: TcpStream, state: &Mutex<State>) -> Option<()> {
     let mut body = vec![0; header("content-length: ").map_or(0, |length| length.parse().unwrap())];
     reader.read_exact(&mut body).ok()?;
     let path = head.first()?.split(' ').nth(1)?;
-    let (status, answer) = match route(&mut state.lock(), path, header("authorization: Bearer "), &body) {
-        Ok(answer) => (200, answer.to_string()),
-        Err(status) => (status, String::new()),
+    let lacks_header = path.starts_with("/api/orchestration/") && header("x-t3-orchestration-protocol: ") != Some("2");
+    let (status, answer) = match (&mut *state.lock(), lacks_header) {
+        (State { protocol: Protocol::V2, .. }, true) => (400, String::new()),
+        (state, _) => match route(state, path, header("authorization: Bearer "), &body) {
+            Ok(Value::Null) => (202, String::new()),
+            Ok(answer) => (200, answer.to_string()),
+            Err(status) => (status, String::new()),
+        },
     };
     let head =
         format!("HTTP/1.1 {status} -\r\nconnection: close\r\nmcp-session-id: s1\r\ncontent-length: {}", answer.len());
@@ -46,7 +62,10 @@ fn request(mut stream: TcpStream, state: &Mutex<State>) -> Option<()> {
 
 fn route(state: &mut State, path: &str, bearer: Option<&str>, body: &[u8]) -> Result<Value, u16> {
     match path {
-        "/.well-known/t3/environment" => Ok(json!({"environmentId": "t3-environment", "serverVersion": state.version})),
+        "/.well-known/t3/environment" => Ok(json!({
+            "environmentId": "t3-environment", "serverVersion": state.version,
+            "orchestrationProtocolVersion": state.named_protocol,
+        })),
         "/oauth/token" => {
             let form: HashMap<_, _> = url::form_urlencoded::parse(body).collect();
             let code = state.code.take_if(|code| form["subject_token"] == *code).ok_or(401_u16)?;
@@ -68,12 +87,18 @@ fn route(state: &mut State, path: &str, bearer: Option<&str>, body: &[u8]) -> Re
 }
 
 fn mcp(state: &mut State, thread: &str, message: &Value) -> Value {
-    let fields = json!({"task": {}, "target": {}, "threads": {"items": {"properties": {"prompt": {}, "target": {}}}}});
+    let thread_fields = json!({"type": "object", "properties": {"prompt": {}, "scratch": {}}});
+    let fields =
+        json!({"task": {}, "isolation": {}, "threadId": {}, "threads": {"type": "array", "items": thread_fields}});
     let result = match message["method"].text() {
+        method if method.starts_with("notifications/") => return Value::Null,
+        "initialize" => json!({
+            "protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "T3 Code", "version": "0"},
+        }),
         "tools/list" => {
-            json!({"tools": TOOLS.map(|name| json!({"name": name, "inputSchema": {"properties": fields}}))})
+            json!({"tools": TOOLS.map(|name| json!({"name": name, "inputSchema": {"type": "object", "properties": fields}}))})
         }
-        "tools/call" if state.protocol == Protocol::V2 => {
+        "tools/call" => {
             state.tool_calls.push(message["params"].clone());
             let answer = json!({"parentThreadId": thread});
             json!({"structuredContent": answer, "content": [{"type": "text", "text": answer.to_string()}]})
@@ -87,7 +112,7 @@ fn mcp(state: &mut State, thread: &str, message: &Value) -> Value {
 fn socket(stream: TcpStream, state: &Mutex<State>, generation: u32) -> Option<()> {
     let mut socket = tungstenite::accept(stream).ok()?;
     socket.get_ref().set_read_timeout(Some(TICK)).ok()?;
-    let (mut shell, mut config, mut unacknowledged) = (None, None, Vec::new());
+    let (mut shell, mut archive, mut config, mut unacknowledged) = (None, None, None, Vec::new());
     while state.lock().generation == generation {
         let frame: Value = match socket.read() {
             Ok(Message::Text(text)) => serde_json::from_str(&text).unwrap(),
@@ -101,6 +126,9 @@ fn socket(stream: TcpStream, state: &Mutex<State>, generation: u32) -> Option<()
             (_, Some("orchestration.subscribeShell")) => {
                 shell = Some((id.clone(), state.lock().events.len()));
                 out.push(json!({"_tag": "Chunk", "requestId": id, "values": [{"kind": "snapshot"}]}));
+            }
+            (_, Some("orchestration.subscribeArchivedShell")) => {
+                archive = Some((id, state.lock().archive_events.len()))
             }
             (_, Some("subscribeServerConfig")) => config = Some((id, Value::Null)),
             (_, Some(method)) => {
@@ -118,11 +146,13 @@ fn socket(stream: TcpStream, state: &Mutex<State>, generation: u32) -> Option<()
             }
             is_due
         };
-        if let Some((id, sent)) = &mut shell
-            && *sent < state.events.len()
-            && chunk(id, state.events[*sent..].into())
-        {
-            *sent = state.events.len();
+        for (subscription, events) in [(&mut shell, &state.events), (&mut archive, &state.archive_events)] {
+            if let Some((id, sent)) = subscription
+                && *sent < events.len()
+                && chunk(id, events[*sent..].into())
+            {
+                *sent = events.len();
+            }
         }
         if let Some((id, sent)) = &mut config
             && let settings = state.settings()
@@ -130,6 +160,10 @@ fn socket(stream: TcpStream, state: &Mutex<State>, generation: u32) -> Option<()
             && chunk(id, json!([{"type": "settingsUpdated"}]))
         {
             *sent = settings;
+        }
+        // Protocol 2 can send a list of frames as one message.
+        if state.protocol == Protocol::V2 && !out.is_empty() {
+            out = vec![out.into()];
         }
         drop(state);
         out.into_iter().try_for_each(|frame| socket.send(Message::text(frame.to_string())).ok())?;
@@ -142,6 +176,11 @@ fn call(state: &Mutex<State>, generation: u32, method: &str, payload: &Value) ->
     let value = match method {
         "server.getSettings" => state.lock().settings(),
         "orchestration.getArchivedShellSnapshot" => state.lock().shell(true),
+        "orchestration.launchThread" if state.lock().protocol == Protocol::V2 => {
+            assert_eq!(payload["workspaceStrategy"]["type"], "root");
+            state.lock().create_thread(payload);
+            json!({"threadId": payload["threadId"], "resumed": false})
+        }
         "orchestration.dispatchCommand" => {
             state.lock().commands.push(payload.clone());
             while state.lock().stalls_commands {

@@ -23,7 +23,7 @@ pub struct Prompt {
 #[derive(Clone, Debug)]
 pub struct Turn {
     pub prompts: Vec<Prompt>,
-    /// `queued`, `running`, `completed`, `failed` or `interrupted`.
+    /// `queued`, `starting`, `running`, `completed`, `failed` or `interrupted`.
     pub status: &'static str,
     /// Its answer, or why it failed.
     pub outcome: Option<String>,
@@ -41,6 +41,10 @@ pub struct Thread {
     pub asks_approval: bool,
     /// When its agent's process started, if that is still running.
     pub process: Option<String>,
+    /// When a session stopped although a turn is starting. Protocol 1 only.
+    pub stopped_at: Option<String>,
+    /// How many of its first turns come from protocol 1, and so have no runs.
+    pub migrated_turns: usize,
     pub notices: Vec<String>,
     pub turns: Vec<Turn>,
     pub updated_at: String,
@@ -49,6 +53,8 @@ pub struct Thread {
 pub struct State {
     pub protocol: Protocol,
     pub version: &'static str,
+    /// What its descriptor says.
+    pub named_protocol: Option<u32>,
     pub folder: PathBuf,
     pub port: u16,
     /// Rises at each stop. A connection of an older one is closed.
@@ -60,6 +66,8 @@ pub struct State {
     pub threads: BTreeMap<String, Thread>,
     /// All that has gone to subscribers of the shell.
     pub events: Vec<Value>,
+    /// The same for the archive, which has a stream of its own in protocol 2.
+    pub archive_events: Vec<Value>,
     /// Every command that has arrived, repeats too.
     pub commands: Vec<Value>,
     /// The tools that were called on T3's own MCP server.
@@ -79,7 +87,8 @@ impl State {
     pub(super) fn new(protocol: Protocol, folder: PathBuf) -> Self {
         Self {
             protocol,
-            version: if protocol == Protocol::V1 { "0.0.31" } else { "0.0.28" },
+            version: if protocol == Protocol::V1 { "0.0.42" } else { "0.1.13" },
+            named_protocol: (protocol == Protocol::V2).then_some(2),
             folder,
             port: 0,
             generation: 0,
@@ -88,6 +97,7 @@ impl State {
             projects: BTreeMap::new(),
             threads: BTreeMap::new(),
             events: Vec::new(),
+            archive_events: Vec::new(),
             commands: Vec::new(),
             tool_calls: Vec::new(),
             stalls_commands: false,
@@ -127,7 +137,8 @@ impl State {
 
     pub(super) fn add_thread(&mut self, id: &str, project: &str, folder: PathBuf) {
         if self.projects.insert(project.into(), folder).is_none() {
-            self.events.push(json!({"kind": "project-upserted"}));
+            let kind = if self.protocol == Protocol::V1 { "project-upserted" } else { "project.updated" };
+            self.events.push(json!({"kind": kind}));
         }
         let (project, title) = (project.into(), format!("The {id}"));
         let thread =
@@ -142,7 +153,33 @@ impl State {
         thread.updated_at = now;
         let answer = change(thread);
         self.events.push(self.thread_event(id));
+        if self.threads[id].archived {
+            self.archive_events.push(json!({"kind": "thread.updated", "thread": self.summary(id)}));
+        }
         answer
+    }
+
+    /// For a thread that was in the archive.
+    pub(super) fn announce_deletion(&mut self, id: &str) {
+        match self.protocol {
+            Protocol::V1 => self.events.push(json!({"kind": "thread-removed", "threadId": id})),
+            Protocol::V2 => self.archive_events.push(json!({"kind": "thread.removed", "threadId": id})),
+        }
+    }
+
+    /// `thread.create` and `orchestration.launchThread` have these fields in common.
+    pub(super) fn create_thread(&mut self, command: &Value) {
+        let (id, project) = (command["threadId"].text(), command["projectId"].text());
+        if self.threads.contains_key(id) {
+            return;
+        }
+        let lasting = |text: &Value| &*text.text().to_owned().leak();
+        let (runtime_mode, agent) =
+            (lasting(&command["runtimeMode"]), lasting(&command["modelSelection"]["instanceId"]));
+        let title = command["title"].text().into();
+        self.threads
+            .insert(id.into(), Thread { project: project.into(), title, runtime_mode, agent, ..Thread::default() });
+        self.change(id, |_| ());
     }
 
     pub fn user_says(&mut self, id: &str, text: &str) {
@@ -180,6 +217,7 @@ impl State {
         }
         let id = command["threadId"].text();
         match (self.protocol, command["type"].text()) {
+            (Protocol::V1, "thread.create") => self.create_thread(command),
             (Protocol::V1, "thread.turn.start") => {
                 self.prompt(id, command["message"]["messageId"].text().into(), command["message"]["text"].text());
             }

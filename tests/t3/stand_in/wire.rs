@@ -11,7 +11,11 @@ impl State {
             "snapshotSequence": self.events.len(), "projects": Value::from_iter(projects),
             "threads": Value::from_iter(threads.map(|(id, _)| self.summary(id))),
         });
-        if self.protocol == Protocol::V1 { shell } else { merged(shell, json!({"schemaVersion": 2})) }
+        if self.protocol == Protocol::V1 {
+            shell
+        } else {
+            merged(shell, json!({"schemaVersion": 2, "archivedThreads": []}))
+        }
     }
 
     pub(super) fn thread_event(&self, id: &str) -> Value {
@@ -25,12 +29,12 @@ impl State {
         }
     }
 
-    fn summary(&self, id: &str) -> Value {
+    pub(super) fn summary(&self, id: &str) -> Value {
         let thread = &self.threads[id];
         let last_prompt = thread.turns.iter().flat_map(|turn| &turn.prompts).next_back();
         let common = json!({
             "id": id, "projectId": thread.project, "title": thread.title, "runtimeMode": thread.runtime_mode,
-            "interactionMode": "default", "modelSelection": {"instanceId": thread.agent}, "updatedAt": thread.updated_at,
+            "interactionMode": "default", "modelSelection": {"instanceId": thread.agent, "model": "m"}, "updatedAt": thread.updated_at,
             "archivedAt": thread.archived.then_some(&thread.updated_at),
             "latestUserMessageAt": last_prompt.map(|prompt| &prompt.at),
         });
@@ -60,14 +64,14 @@ fn failure(turn: &Turn) -> Option<&String> {
 /// With the fields of both protocols. Protocol 2 takes every client's message for the user's, as T3 does.
 fn messages(thread: &Thread) -> Value {
     let mut all = Vec::new();
-    for turn in &thread.turns {
+    for (index, turn) in thread.turns.iter().enumerate() {
         let prompts = turn.prompts.iter().map(|it| (it.id.clone(), "user", "user", &it.text, &it.at));
         let answer = turn.outcome.as_ref().zip(turn.ended_at.as_ref()).filter(|_| turn.status == "completed");
         let answer = answer.map(|(text, at)| (format!("answer:{}", turn_id(turn)), "assistant", "agent", text, at));
         all.extend(prompts.chain(answer).map(|(id, role, by, text, at)| {
             json!({
                 "id": id, "role": role, "createdBy": by, "text": text, "createdAt": at, "streaming": false,
-                "runId": turn_id(turn),
+                "runId": (index >= thread.migrated_turns).then(|| turn_id(turn)),
             })
         }));
     }
@@ -75,16 +79,26 @@ fn messages(thread: &Thread) -> Value {
 }
 
 fn v1_status(thread: &Thread) -> Value {
-    let Some(turn) = thread.turns.last() else { return json!({"latestTurn": null, "session": null}) };
+    let Some(turn) = thread.turns.iter().rfind(|turn| turn.status != "starting") else {
+        return json!({"latestTurn": null, "session": null});
+    };
     let (state, session) = match turn.status {
         "completed" => ("completed", "ready"),
         "failed" => ("error", "error"),
         other => (other, other),
     };
     let began = &turn.prompts[0].at;
+    let session = match &thread.stopped_at {
+        Some(at) => json!({"status": "stopped", "updatedAt": at}),
+        // With no process, T3 has stopped the session.
+        None => json!({
+            "status": if session == "ready" && thread.process.is_none() { "stopped" } else { session },
+            "lastError": failure(turn), "updatedAt": turn.ended_at.as_ref().unwrap_or(began),
+        }),
+    };
     json!({
         "latestTurn": {"turnId": turn_id(turn), "state": state, "requestedAt": began, "completedAt": turn.ended_at},
-        "session": {"status": session, "lastError": failure(turn), "updatedAt": turn.ended_at.as_ref().unwrap_or(began)},
+        "session": session,
         "hasPendingApprovals": thread.asks_approval,
     })
 }
@@ -106,14 +120,17 @@ fn v2_status(thread: &Thread) -> Value {
 }
 
 fn v2_content(thread: &Thread) -> Value {
-    let turns = || thread.turns.iter();
+    let turns = || thread.turns.iter().skip(thread.migrated_turns);
     let run = |turn| json!({"id": turn_id(turn), "userMessageId": turn.prompts[0].id, "status": turn.status});
     let error = |turn| Some(json!({"runId": turn_id(turn), "type": "error", "failure": {"message": failure(turn)?}}));
-    let session = |at| json!({"providerInstanceId": thread.agent, "status": "ready", "createdAt": at});
+    let capabilities = json!({"sessions": {"supportsMultipleProviderThreadsPerSession": thread.agent == "codex"}});
+    let session = |at| json!({"providerInstanceId": thread.agent, "status": "ready", "createdAt": at, "capabilities": capabilities});
+    let question = json!({"status": "pending", "kind": "user_input", "blocking": false});
+    let approval = thread.asks_approval.then(|| json!({"status": "pending", "kind": "command"}));
     json!({
         "runs": Value::from_iter(turns().map(run)), "messages": messages(thread), "plans": [],
         "turnItems": Value::from_iter(turns().filter_map(error)),
         "providerSessions": Value::from_iter(thread.process.iter().map(session)),
-        "runtimeRequests": Value::from_iter(thread.asks_approval.then(|| json!({"status": "pending"}))),
+        "runtimeRequests": Value::from_iter([question].into_iter().chain(approval)),
     })
 }

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    kernel::{ReadTx, Refusal, Result, WriteTx, store::Table},
-    model::{Host, ProjectId, RunId, T3Host, Thread, ThreadId, Timestamp, UnconfinedCause},
+    kernel::{ReadTx, Refusal, Result, WriteTx, context::threads, store::Table},
+    model::{Host, Project, ProjectId, RunId, T3Host, Thread, ThreadId, Timestamp, UnconfinedCause},
 };
 
 /// The agents that start under the wrapper, by their ids in T3's settings. The row exists while T3 is connected.
@@ -28,9 +28,12 @@ pub(in crate::service) struct Mirrored {
     pub unreported_process: Option<Timestamp>,
     pub wrapper_start: Option<WrapperStart>,
     pub followed: Option<Followed>,
+    /// Until T3 has a thread that an agent started: the agents that may run it, by hallpass's names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to_create: Option<Vec<String>>,
 }
 
-/// The last time that the wrapper started the thread's agent.
+/// The last time that the wrapper took T3's token from the thread's agent.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(in crate::service) struct WrapperStart {
     pub at: Timestamp,
@@ -57,6 +60,7 @@ impl Mirrored {
             unreported_process: None,
             wrapper_start: None,
             followed: None,
+            to_create: None,
         }
     }
 
@@ -68,15 +72,38 @@ impl Mirrored {
         } else if self.unreported_process.is_some() {
             Some(UnconfinedCause::StartedEarlier)
         } else {
-            self.wrapper_start.filter(|start| !start.confined).map(|_| UnconfinedCause::StartedUnconfined)
+            match self.wrapper_start {
+                None => Some(UnconfinedCause::NotStarted),
+                Some(start) => (!start.confined).then_some(UnconfinedCause::StartedUnconfined),
+            }
         };
         Ok(Host::T3(T3Host { id: self.t3_id.clone(), unconfined }))
     }
 }
 
+/// T3's id for a project that it owns, while it is connected.
+pub(in crate::service) fn t3_project_id(tx: ReadTx, project: &ProjectId) -> Result<Option<String>> {
+    if !tx.db.has(&WRAPPED, &())? {
+        return Ok(None);
+    }
+    Ok(tx.db.all(&PROJECTS).into_vec()?.into_iter().find(|(_, id)| id == project).map(|(t3_id, _)| t3_id))
+}
+
+/// The thread with this id in T3.
+pub(in crate::service) fn find_thread(tx: ReadTx, id: &str) -> Result<Option<(Mirrored, Thread)>> {
+    let row = tx.db.get(&THREADS, &id.into())?;
+    row.map(|row| threads::find(tx, &row.thread).map(|thread| (row, thread))).transpose()
+}
+
+/// The project with this id in T3.
+pub(in crate::service) fn find_project(tx: ReadTx, id: &str) -> Result<Option<Project>> {
+    let row = tx.db.get(&PROJECTS, &id.into())?;
+    Ok(row.map(|(_, id)| tx.db.project(&id)).transpose()?.flatten())
+}
+
 /// Refuses a change by the user to the name or folder of a project that T3 owns.
 pub(in crate::service) fn check_project_not_mirrored(tx: ReadTx, project: &ProjectId) -> Result<()> {
-    if tx.db.has(&WRAPPED, &())? && tx.db.all(&PROJECTS).into_vec()?.iter().any(|(_, id)| id == project) {
+    if t3_project_id(tx, project)?.is_some() {
         return Err(Refusal::conflict(format!("{project} is a project of T3 Code; rename, move or delete it there")));
     }
     Ok(())

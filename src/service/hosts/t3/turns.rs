@@ -14,7 +14,7 @@ use crate::{
         store::tables,
     },
     model::{
-        Ending, HeldReason, ItemType, Run, RunStatus, Thread,
+        Ending, HeldReason, ItemType, Run, RunStatus, Sender, Thread,
         t3::{self, Entry, EntryKind, Turn},
         text,
     },
@@ -194,12 +194,14 @@ fn deliver(tx: &mut WriteTx, thread: &Thread, row: &mut Mirrored, run: &Run) -> 
     let message = format!("{COURIER_PREFIX}{}", run.id);
     tx.db.put(&ENTRIES, &(thread.id.clone(), message.clone()), &run.id)?;
     row.followed = Some(Followed { run: run.id.clone(), prompt: message.clone(), arrived: false });
-    let mut text = timeline::text(tx.read(), &thread.id, run.message.text)?;
-    // T3's user knows a thread by its title. An agent can choose that, so it goes with the sender's text, not in the header.
-    if let Some(sender) = run.message.sender() {
-        let project = tx.db.project(&sender.project)?.filter(|_| tx.context.is_local(&sender.address));
-        let project = project.map_or_else(|| sender.project.to_string(), |project| project.name);
-        text = format!("From {:?} in {project}:\n\n{text}", sender.title);
-    }
-    Ok(CourierTask::Deliver { message, text: prompt::render(&run.message, &text, &tx.context.environment) })
+    let text = timeline::text(tx.read(), &thread.id, run.message.text)?;
+    let project = run.message.sender().map(|sender| project_name(tx.read(), sender)).transpose()?;
+    let text = prompt::render_for_reading(&run.message, &text, &tx.context.environment, &project.unwrap_or_default());
+    Ok(CourierTask::Deliver { message, text })
+}
+
+/// Only the id is known of another environment's project.
+fn project_name(tx: ReadTx, sender: &Sender) -> Result<String> {
+    let project = tx.db.project(&sender.project)?.filter(|_| tx.context.is_local(&sender.address));
+    Ok(project.map_or_else(|| sender.project.to_string(), |project| project.name))
 }
