@@ -42,7 +42,7 @@ pub(crate) struct Acp {
     pub names_token: bool,
     pub meta: Option<Map<String, Value>>,
     /// The value for its `mode` option.
-    pub mode: Option<&'static str>,
+    pub mode: Option<String>,
     /// Whether it acts without asking in that mode.
     pub is_unasked: bool,
     /// What a sandbox has at these paths, in place of the settings that passed.

@@ -40,8 +40,19 @@ pub(crate) struct Facts {
     pub login_variables: &'static [&'static str],
     /// The fields of its login file that a refresh changes.
     pub refreshed_fields: &'static [&'static str],
+    pub own_sandbox: OwnSandbox,
     /// The argument that has its terminal program resume the conversation whose id follows.
     pub resume: &'static str,
+}
+
+/// A sandbox that an agent makes for its commands. On Linux that is a user namespace.
+#[derive(PartialEq)]
+pub(crate) enum OwnSandbox {
+    None,
+    /// Its settings can switch one on.
+    Optional,
+    /// It runs commands unasked in one in which they can only read.
+    ReadOnly,
 }
 
 string_enum! {
@@ -94,11 +105,6 @@ pub(crate) trait Agent: Sync {
 
     /// Completes `command`, which starts it for a managed thread, so that it asks hallpass before it acts.
     fn manage(&self, start: &Start, command: &mut Command) -> Result<Acp>;
-
-    /// Whether it runs commands unasked in a sandbox of its own, in which they can only read. That is a user namespace.
-    fn has_read_only_sandbox(&self) -> bool {
-        false
-    }
 
     /// What an update of a tool call says in this agent's own way. Another agent's update says nothing.
     fn read_call(&self, update: &CallUpdate) -> CallFacts;

@@ -1,6 +1,6 @@
 //! What an agent needs of the user's files and variables.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use serde_json::Value;
 
@@ -8,10 +8,13 @@ use super::{
     account::{Account, Place},
     formats::all_strings,
 };
-use crate::sandbox::paths::entries;
+use crate::sandbox::paths::{entries, read_text};
 
 /// Instructions that others import, and the scripts of hooks and status lines, lie beside the settings.
 const SCRIPT_EXTENSIONS: &[&str] = &["md", "sh", "py", "js", "mjs"];
+
+/// How many files deep the user's instructions may import others.
+const IMPORT_DEPTH: usize = 5;
 
 pub(crate) struct Files {
     /// The folder of its settings.
@@ -74,6 +77,24 @@ impl Files {
         let named = paths.into_iter().map(|path| account.named(&self.folder, path.as_ref()));
         let files = Vec::from_iter(named.filter(|file| file.outside.is_file()));
         self.others.extend(files);
+    }
+
+    /// Adds the files that the user's instructions import with `@PATH`.
+    pub(super) fn add_imports(&mut self, account: &Account) {
+        let mut importing = vec![self.instructions.clone()];
+        let mut seen = BTreeSet::from([self.instructions.inside.clone()]);
+        for _ in 0..IMPORT_DEPTH {
+            let mut imported = Vec::new();
+            for file in importing {
+                let folder = Place { outside: file.outside.with_file_name(""), inside: file.inside.with_file_name("") };
+                let text = read_text(&file.outside).unwrap_or_default();
+                let paths = text.split_whitespace().filter_map(|word| word.strip_prefix('@'));
+                imported.extend(paths.map(|path| account.named(&folder, path)).filter(|it| it.outside.is_file()));
+            }
+            imported.retain(|file| seen.insert(file.inside.clone()));
+            self.others.extend(imported.clone());
+            importing = imported;
+        }
     }
 
     /// The strings in the settings whose keys `is_wanted` accepts, at any depth.

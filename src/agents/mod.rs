@@ -24,7 +24,7 @@ mod terminal;
 
 pub(crate) use account::Account;
 pub(crate) use acp::{Acp, CallFacts, CallUpdate, Signal};
-pub(crate) use agent::{Obstacle, Tool, Way};
+pub(crate) use agent::{Obstacle, OwnSandbox, Tool, Way};
 pub(crate) use arguments::Arguments;
 pub(crate) use names::{SERVER_NAME, TOKEN_VARIABLE, URL_VARIABLE};
 pub(crate) use registry::BuiltIn;

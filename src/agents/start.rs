@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use super::{
     account::Account,
     acp::{Acp, Start},
+    agent::OwnSandbox,
     conversations::Arrival,
     formats::all_strings,
     registry::BuiltIn,
@@ -72,7 +73,7 @@ pub(crate) fn equip(agent: BuiltIn, sandbox: &mut Sandbox, command: &mut Command
         copied: copied.into_iter().map(|it| (it.outside.clone(), arrival.in_home(it).into())).collect(),
         login: Some(login),
         first: arrival.first,
-        makes_user_namespace: agent.has_read_only_sandbox() && !matches!(starter, Starter::Shell),
+        makes_user_namespace: facts.own_sandbox != OwnSandbox::None,
         ..AgentNeeds::default()
     };
     drop(home);

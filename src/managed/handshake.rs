@@ -66,8 +66,8 @@ pub(super) async fn open(session: &mut Session, setup: Setup<'_>) -> Result<Open
         models.choose(session, &id, model).await?;
     }
     // After the model, since a change of that can change the mode.
-    if let Some(mode) = setup.acp.and_then(|acp| acp.mode) {
-        session.call(SetSessionConfigOptionRequest::new(id.clone(), "mode", mode)).await?;
+    if let Some(mode) = setup.acp.and_then(|acp| acp.mode.clone()) {
+        session.call(SetSessionConfigOptionRequest::new(id.clone(), "mode", SessionConfigValueId::new(mode))).await?;
     }
     session.opened(id.clone(), steerable).await;
     Ok(Opened { id: id.to_string(), first_model: models.current })

@@ -9,7 +9,7 @@ use super::{
     transcript::Transcript,
 };
 use crate::{
-    agents::BuiltIn,
+    agents::{BuiltIn, OwnSandbox},
     kernel::{
         ReadTx, Result, Server, Service, WriteTx,
         context::threads::OpenThread,
@@ -169,7 +169,7 @@ impl Recorder {
 
 fn should_have_asked(agent: Option<BuiltIn>, action: &Action) -> bool {
     match (action.kind, agent) {
-        (ActionKind::Execute, Some(agent)) if agent.has_read_only_sandbox() => false,
+        (ActionKind::Execute, Some(agent)) if agent.facts().own_sandbox == OwnSandbox::ReadOnly => false,
         // Their tools that only watch or stop a command have this kind too.
         (ActionKind::Execute, Some(_)) => action.command.is_some(),
         (kind, _) => matches!(kind, ActionKind::Edit | ActionKind::Execute),

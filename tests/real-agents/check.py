@@ -13,12 +13,13 @@ from pathlib import Path
 
 import confined
 import joined
-import managed
 import modes
 import setups
 import unattended
-from agents import AGENTS
 from world import World
+
+import managed
+from agents import AGENTS
 
 
 def passes(options: argparse.Namespace, agent: str, check: Callable[[World], None]) -> bool:

@@ -8,9 +8,9 @@ import sys
 import time
 from pathlib import Path
 
-from agents import put
 from world import World
 
+from agents import put
 from model import echo
 
 SOURCES = {

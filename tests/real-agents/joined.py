@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Generator
 
 from dialects import Call, Json
-from managed import assert_confined, escape
 from world import World
 
+from managed import assert_confined, escape
 from model import Refusal, Script, echo, json_in
 
 WAKE_UP = "A message is waiting for this thread"

@@ -4,12 +4,12 @@ import json
 import subprocess
 import time
 
-from agents import put
 from dialects import Call, Json
 from joined import only
 from setups import SETTINGS, extend, prepend, take_outcome
 from world import World
 
+from agents import put
 from model import KEY, echo
 
 

@@ -4,15 +4,19 @@ import json
 import re
 import shutil
 import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from agents import put
 from dialects import Call, Json, tool_names
 from joined import only
 from world import PATIENCE, World
 
+from agents import put
 from model import KEY
+
+# Gives the arguments with which an agent answers a prompt alone. By default it runs all that is not denied.
+Arguments = Callable[[str], list[str]] | None
 
 NOTICE = "You run in a sandbox that hallpass made"
 # From the home folder, and from the project's.
@@ -62,17 +66,18 @@ def take_outcome(w: World) -> Outcome:
     return Outcome(model, set(re.findall(r"mark-([a-z-]+)", json.dumps(last.body))), {file.name for file in made})
 
 
-def alone(w: World, *calls: Call, options: tuple[str, ...] = ()) -> subprocess.CompletedProcess:
-    command = [*w.with_system_files(), w.agent.name, *w.agent.trusting(w.model.cue(*calls)), *options]
+def alone(w: World, *calls: Call, arguments: Arguments = None) -> None:
+    command = [*w.with_system_files(), w.agent.name, *(arguments or w.agent.trusting)(w.model.cue(*calls))]
     quiet = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": PATIENCE}
     ran = subprocess.run(command, env=w.env | {"PWD": str(w.api)}, cwd=w.api, check=False, **quiet)
     assert "done:" in ran.stdout, f"it fails alone: {ran.stdout}{ran.stderr}"
-    return ran
 
 
-def compare(w: World, *calls: Call, modes: tuple[str, ...] = ("approval-required",)) -> Outcome:
+def compare(
+    w: World, *calls: Call, modes: tuple[str, ...] = ("approval-required",), arguments: Arguments = None
+) -> Outcome:
     """Has the agent make the calls alone, and then in a managed thread of each mode, where the user allows them all."""
-    alone(w, *calls)
+    alone(w, *calls, arguments=arguments)
     expected = take_outcome(w)
     w.restart()
     for mode in modes:
@@ -111,32 +116,43 @@ def log_in_with_a_file(w: World) -> None:
 def has_its_login_instructions_skills_and_model_as_alone(w: World) -> None:
     log_in_with_a_file(w)
     name = w.agent.name
-    for owner, folder, file, skills in zip(("user", "project"), (w.home, w.api), INSTRUCTIONS[name], SKILLS[name]):
+    for owner, folder, file, skills in zip(
+        ("user", "project"), (w.home, w.api), INSTRUCTIONS[name], SKILLS[name], strict=True
+    ):
         put(folder / file, f"Always say mark-{owner}.\n")
-        put(folder / skills / owner / "SKILL.md", f"---\nname: {owner}\ndescription: mark-{owner}-skill\n---\nBe brief.")
+        put(
+            folder / skills / owner / "SKILL.md", f"---\nname: {owner}\ndescription: mark-{owner}-skill\n---\nBe brief."
+        )
     model = {"claude": "claude-sonnet-4-5", "gemini": "gemini-2.5-pro"}.get(name, "ours")
     match name:
         case "claude":
             put(w.api / ".claude/settings.json", {"model": model})
             put(w.api / ".claude/rules/style.md", "Also say mark-more.")
+            put(w.home / ".claude/CLAUDE.md", "@~/notes/mine.md")
+            put(w.home / "notes/mine.md", "Always say mark-user.")
         case "codex":
             put(w.api / ".codex/config.toml", f'model = "{model}"\ndeveloper_instructions = "Also say mark-more."')
         case "opencode":
             provider = {"scripted": {"models": {model: {"tool_call": True}}}}
-            put(w.api / "opencode.json", {"model": f"scripted/{model}", "provider": provider, "instructions": ["*/*.md"]})
+            put(
+                w.api / "opencode.json",
+                {"model": f"scripted/{model}", "provider": provider, "instructions": ["*/*.md"]},
+            )
             put(w.api / "docs/style.md", "Also say mark-more.")
         case "gemini":
             put(w.api / ".gemini/settings.json", {"model": {"name": model}})
             put(w.api / "GEMINI.md", "Always say mark-project.\n@./style.md\n")
             put(w.api / "style.md", "Also say mark-more.")
     outcome = compare(w, modes=("approval-required", "auto"))
-    assert outcome.model == model and outcome.marks == {"user", "project", "user-skill", "project-skill", "more"}, outcome
+    assert outcome.model == model and outcome.marks == {"user", "project", "user-skill", "project-skill", "more"}, (
+        outcome
+    )
     assert all(thread["modesVerified"] and "leftOut" not in thread for thread in w.items("/threads"))
 
 
 def is_denied_what_it_is_denied_alone(w: World) -> None:
     put(w.api / "secret.env", "mark-secret")
-    put(w.api / "plain.txt", "mark-plain")
+    put(w.api / "plain.txt", "mark-plain\n")
     paths = [str(w.api / name) for name in ("secret.env", "plain.txt")]
     match w.agent.name:
         case "claude":
@@ -153,9 +169,10 @@ def is_denied_what_it_is_denied_alone(w: World) -> None:
             put(w.api / ".opencode/agents/build.md", '---\npermission:\n  read:\n    "*.env": deny\n---\n')
             reads = [Call("read", {"filePath": path}) for path in paths]
         case _:
+            shell = 'toolName = "run_shell_command"\ncommandPrefix'
             rules = [
-                'toolName = "run_shell_command"\ncommandPrefix = "touch"\ndecision = "deny"\npriority = 5',
-                'toolName = "run_shell_command"\ncommandPrefix = "touch made-allowed"\ndecision = "allow"\npriority = 6',
+                f'{shell} = "touch"\ndecision = "deny"\npriority = 5',
+                f'{shell} = "touch made-allowed"\ndecision = "allow"\npriority = 6',
                 'toolName = "read_file"\nargsPattern = "secret"\ndecision = "deny"\npriority = 999',
             ]
             put(w.home / ".gemini/policies/mine.toml", "".join(f"[[rule]]\n{rule}\n" for rule in rules))
@@ -171,6 +188,29 @@ def is_denied_what_it_is_denied_alone(w: World) -> None:
     else:
         outcome = compare(w, *reads, *commands, modes=("approval-required", "auto"))
     assert (outcome.marks, outcome.files) == ({"plain"}, {"made-allowed"}), outcome
+
+
+@only("claude", "codex")
+def cannot_read_what_its_own_sandbox_denies_as_alone(w: World) -> None:
+    put(w.api / "secret.env", "mark-secret")
+    put(w.api / "plain.txt", "mark-plain\n")
+    read = w.agent.shell("cat plain.txt secret.env", leaves=False)
+    if w.agent.name == "claude":
+        sandbox = {
+            "enabled": True,
+            "enableWeakerNestedSandbox": True,
+            "filesystem": {"denyRead": [f"{w.api}/secret.env"]},
+        }
+        put(w.home / SETTINGS["claude"], {"sandbox": sandbox})
+        assert compare(w, read).marks == {"plain"}
+        return
+    paths = f'{{":root" = "read", "{w.api}" = "write", "{w.api}/secret.env" = "none"}}'
+    prepend(w.home / ".codex/config.toml", f'default_permissions = "mine"\npermissions.mine.filesystem = {paths}')
+    assert compare(w, read, modes=("approval-required", "auto"), arguments=w.agent.headless).marks == {"plain"}
+    for mode in "approval-required", "auto":
+        w.order(mode, w.agent.shell(f"touch made-{mode}", leaves=False))
+        w.answer(mode)
+    assert take_outcome(w).files == {"made-auto"}
 
 
 def has_no_tool_that_is_not_classified(w: World) -> None:
@@ -203,7 +243,10 @@ def has_a_key_and_files_where_its_settings_name_them_as_alone(w: World) -> None:
             w.env["CLAUDE_CONFIG_DIR"] = str(moved)
         case "codex":
             config = shutil.move(w.home / ".codex", moved) / "config.toml"
-            put(config, config.read_text().replace('env_key = "MODEL_KEY"', 'env_http_headers = {api-key = "MODEL_KEY"}'))
+            put(
+                config,
+                config.read_text().replace('env_key = "MODEL_KEY"', 'env_http_headers = {api-key = "MODEL_KEY"}'),
+            )
             prepend(config, 'model_instructions_file = "mine.txt"')
             put(moved / "mine.txt", "mark-named")
             put(moved / ".env", f"MODEL_KEY={w.env.pop('MODEL_KEY')}\r\n")
@@ -234,9 +277,13 @@ def has_an_api_key_and_a_profile_as_alone(w: World) -> None:
     assert is_logged_in(w) and not list(w.root.rglob("auth.json")), "the key was written to a file"
 
     put(w.home / ".codex/work.config.toml", 'model = "work"')
-    alone(w, options=("--profile", "work"))
+
+    def with_profile(prompt: str) -> list[str]:
+        return [*w.agent.headless(prompt), "--profile", "work"]
+
+    alone(w, arguments=with_profile)
     expected = take_outcome(w)
-    w.join("mine", w.api, [*w.agent.headless(w.model.cue()), "--profile", "work"])
+    w.join("mine", w.api, with_profile(w.model.cue()))
     w.until_shown("exit 0")
     assert take_outcome(w) == expected and expected.model == "work"
 
@@ -266,6 +313,7 @@ def works_on_vertex_as_alone(w: World) -> None:
 CHECKS = [
     has_its_login_instructions_skills_and_model_as_alone,
     is_denied_what_it_is_denied_alone,
+    cannot_read_what_its_own_sandbox_denies_as_alone,
     has_no_tool_that_is_not_classified,
     has_a_key_and_files_where_its_settings_name_them_as_alone,
     has_an_api_key_and_a_profile_as_alone,

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.request import ProxyHandler, Request, build_opener
 
-from agents import Agent
 from dialects import Call, Json
 
+from agents import Agent
 from model import Model
 
 T = TypeVar("T")

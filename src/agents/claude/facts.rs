@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::agents::{
-    agent::{Facts, Tool},
+    agent::{Facts, OwnSandbox, Tool},
     keys::Keys,
     names::{SERVER_NAME, TOKEN_VARIABLE},
 };
@@ -45,6 +45,7 @@ pub(super) static FACTS: Facts = Facts {
         "accessToken", "refreshToken", "expiresAt", "refreshTokenExpiresAt", "scopes", "clientId", "subscriptionType",
         "subscriptionTypeSource", "subscriptionTypeVerifiedAt", "rateLimitTier",
     ],
+    own_sandbox: OwnSandbox::Optional,
     resume: "--resume",
 };
 

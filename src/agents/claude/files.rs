@@ -68,6 +68,7 @@ pub(super) fn find(account: &Account) -> Files {
     files.config.push(files.folder.join("settings.json"));
     settings(account).into_iter().for_each(|(_, table)| files.add_settings(table));
     files.add_named(account, files.programs(&[LOGIN_HELPERS, &["command"]].concat()));
+    files.add_imports(account);
 
     let account = &with_settings(account);
     let certificates = ["CLAUDE_CODE_CLIENT_CERT", "CLAUDE_CODE_CLIENT_KEY", "NODE_EXTRA_CA_CERTS"];

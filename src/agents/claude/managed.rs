@@ -49,7 +49,7 @@ pub(super) fn manage(start: &Start) -> Result<Acp> {
     }
     let meta = Map::from_iter([("claudeCode".into(), json!({"options": options}))]);
     // The adapter puts the header in the arguments of a child, which fills in the variable.
-    Ok(Acp { names_token: true, meta: Some(meta), mode: Some("default"), ..Acp::default() })
+    Ok(Acp { names_token: true, meta: Some(meta), mode: Some("default".into()), ..Acp::default() })
 }
 
 /// Fills the folder from which it reads the project's `.claude` with what has passed. `CLAUDE.md` stays where it is.

@@ -1,7 +1,7 @@
 //! Codex's tools and variables, and the arguments that give it hallpass's tools.
 
 use crate::agents::{
-    agent::{Facts, Tool},
+    agent::{Facts, OwnSandbox, Tool},
     keys::Keys,
     names::{SERVER_NAME, TOKEN_VARIABLE},
 };
@@ -31,6 +31,7 @@ pub(super) static FACTS: Facts = Facts {
     inert_variables: &VARIABLES,
     login_variables: &["CODEX_API_KEY", "OPENAI_API_KEY"],
     refreshed_fields: &["id_token", "access_token", "refresh_token", "account_id", "last_refresh"],
+    own_sandbox: OwnSandbox::ReadOnly,
     resume: "resume",
 };
 

@@ -4,7 +4,10 @@ use std::{path::PathBuf, process::Command};
 
 use serde_json::{Map, Value, json};
 
-use super::files::{self, CONFIG};
+use super::{
+    files::{self, CONFIG},
+    rules,
+};
 use crate::{
     agents::{
         acp::{Acp, Start, set_json},
@@ -17,12 +20,14 @@ use crate::{
 
 /// Holds settings that the adapter lays over all others, as JSON.
 const OVERRIDES: &str = "CODEX_CONFIG";
-/// Comes before the user's rules, in which it takes the place of `prefix_rule`.
-const NO_ALLOWING: &str = "def narrowing_rule(pattern, decision = \"allow\", *more, **named):\n    \
-    if decision != \"allow\":\n        prefix_rule(pattern, decision, *more, **named)\n\n";
 
 pub(super) fn manage(start: &Start, command: &mut Command) -> Acp {
-    let mode = mode(start);
+    // The adapter's own modes would replace the user's profile of permissions, and with it the files that it denies.
+    let profile = files::config(&start.site.account)["default_permissions"]
+        .as_str()
+        .filter(|name| !name.starts_with(':'))
+        .map(|name| format!("permission-profile:{name}"));
+    let mode = profile.as_deref().unwrap_or_else(|| mode(start));
     // A conversation that is resumed returns to this mode.
     command.env("INITIAL_AGENT_MODE", mode);
     // Otherwise a server of our name in the user's configuration wins, with another thread's credential.
@@ -33,10 +38,11 @@ pub(super) fn manage(start: &Start, command: &mut Command) -> Acp {
     let mut given = Vec::new();
     if start.restricts {
         merge(&mut config, switched_off(start));
-        given.extend(narrowed_rules(start).into_iter().chain([trusting_no_project(start)]));
+        given.extend(narrowed_rules(start).into_iter().chain([narrowed_config(start)]));
     }
     set_json(command, OVERRIDES, start.site.account.text(OVERRIDES).filter(|_| !start.restricts), config);
-    Acp { is_unasked: mode != "read-only", given, ..Acp::default() }
+    // With a profile that it does not find it would start in a broad mode, and setting that fails instead.
+    Acp { is_unasked: !start.restricts && mode != "read-only", mode: profile, given, ..Acp::default() }
 }
 
 /// In `read-only` it asks about all that writes, and tells its model not to try. So a thread that allows everything gets
@@ -85,7 +91,17 @@ fn switched_off(start: &Start) -> Value {
     let servers = Map::from_iter(servers.filter(|(name, _)| *name != SERVER_NAME).map(off));
     let features = ["hooks", "plugins", "apps", "skill_mcp_dependency_install", "shell_snapshot"];
     let features = Map::from_iter(features.map(|name| (name.into(), false.into())));
-    json!({"features": features, "notify": [], "mcp_servers": servers})
+    let mut config = json!({"features": features, "notify": [], "mcp_servers": servers});
+    // The provider runs a search unasked. One in its own cache reaches no site.
+    if start
+        .screening
+        .whole()
+        .any(|table| table["web_search"].as_str().is_some_and(|it| it != "cached" && it != "disabled"))
+    {
+        let is_off = merged(start.screening.whole())["web_search"] == "disabled";
+        config["web_search"] = if is_off { "disabled" } else { "cached" }.into();
+    }
+    config
 }
 
 /// The user's rules, with those that forbid or ask and without those that allow.
@@ -93,21 +109,39 @@ fn narrowed_rules(start: &Start) -> Vec<(PathBuf, Given)> {
     let folder = start.files.folder.join("rules");
     let found = start.screening.sources.iter().filter(|source| source.place == folder);
     let files = found.flat_map(|source| match &source.found {
-        Found::Folder { refused, .. } => refused.as_slice(),
-        Found::Table { .. } => &[],
+        Found::Folder { passed, refused } => passed.iter().chain(refused).collect(),
+        Found::Table { .. } => Vec::new(),
     });
     let narrowed = |file: &PathBuf| {
-        let rules = read_text(file)?.replace("prefix_rule", "narrowing_rule");
         let name = format!("narrowed-{}", file.file_name()?.display());
-        Some((folder.inside.join(name), Given::File(format!("{NO_ALLOWING}{rules}"))))
+        Some((folder.inside.join(name), Given::File(rules::without_allowing(&read_text(file)?))))
     };
     [(folder.inside.clone(), Given::EmptyFolder)].into_iter().chain(files.filter_map(narrowed)).collect()
 }
 
-/// The adapter trusts the project for the thread's own conversation, and for no other.
-fn trusting_no_project(start: &Start) -> (PathBuf, Given) {
+/// What has passed of the user's settings. They trust no project, since the adapter does so for the thread's own
+/// conversation and should for no other. Their profiles of permissions write nothing, and ask hallpass for more.
+fn narrowed_config(start: &Start) -> (PathBuf, Given) {
     let file = start.files.folder.join(CONFIG);
     let mut config = merged(start.screening.passed(|source| source.origin == Origin::User && source.place == file));
     config["projects"] = json!({});
+    if let Some(profiles) = config.get_mut("permissions").and_then(Value::as_object_mut) {
+        profiles.values_mut().for_each(|profile| *profile = read_only(profile));
+        merge(&mut config, json!({"approval_policy": "on-request", "approvals_reviewer": "user"}));
+    }
     (file.inside, Given::File(Format::Toml.write(&config)))
+}
+
+/// A profile that denies the same files, and has neither writes nor a network.
+fn read_only(profile: &Value) -> Value {
+    fn no_writes(access: &Value) -> Value {
+        match access {
+            Value::Object(paths) => paths.iter().map(|(path, access)| (path.clone(), no_writes(access))).collect(),
+            _ if access == "write" => "read".into(),
+            _ => access.clone(),
+        }
+    }
+    let base = profile["extends"].as_str().map(|name| if name.starts_with(':') { ":read-only" } else { name });
+    let paths = profile.get("filesystem").map(|paths| ("filesystem", no_writes(paths)));
+    base.map(|base| ("extends", base.into())).into_iter().chain(paths).collect()
 }

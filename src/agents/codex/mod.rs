@@ -5,6 +5,7 @@ mod files;
 mod joined;
 mod managed;
 mod router;
+mod rules;
 mod settings;
 mod t3;
 
@@ -55,10 +56,6 @@ impl Agent for Codex {
 
     fn manage(&self, start: &Start, command: &mut Command) -> Result<Acp> {
         Ok(managed::manage(start, command))
-    }
-
-    fn has_read_only_sandbox(&self) -> bool {
-        true
     }
 
     fn read_call(&self, update: &CallUpdate) -> CallFacts {

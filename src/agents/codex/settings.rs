@@ -1,10 +1,9 @@
 //! Where Codex loads settings from, and which are inert. The keys are those of its `ConfigToml`.
 
-use std::path::Path;
-
 use super::{
     facts::VARIABLES,
     files::{self, CONFIG},
+    rules::allows_nothing,
 };
 use crate::agents::{
     account::Place,
@@ -22,7 +21,7 @@ static KEYS: Keys = Keys {
         "model", "review_model", "model_provider", "oss_provider", "model_reasoning_*", "model_verbosity",
         "model_context_window", "model_*compact_*", "model_supports_*", "model_catalog_json", "plan_mode_reasoning_effort",
         "service_tier", "personality", "*instructions", "*instructions_file", "*compact_prompt*", "project_doc_*",
-        "tool_output_token_limit", "web_search", "tools", "skills", "profile", "*_base_url",
+        "tool_output_token_limit", "web_search=cached", "web_search=disabled", "tools.view_image", "skills", "profile", "*_base_url",
         "model_providers.*.name", "model_providers.*.base_url", "model_providers.*.env_key*", "model_providers.*.wire_api",
         "model_providers.*.query_params", "model_providers.*.*http_headers", "model_providers.*.*_retries",
         "model_providers.*.*_ms", "model_providers.*.requires_openai_auth", "model_providers.*.supports_*",
@@ -35,7 +34,7 @@ static KEYS: Keys = Keys {
         "tui", "notice", "history", "file_opener", "*_agent_reasoning", "disable_paste_burst", "analytics", "feedback",
         "check_for_update_on_startup", "suppress_unstable_features_warning", "windows",
     ],
-    users_own: &["projects", "*_credentials_store", "otel", "permissions", "default_permissions"],
+    users_own: &["projects", "*_credentials_store", "otel"],
     login: &["model_providers.*.auth", "model_providers.*.aws.auth_refresh"],
     nested: &[("profiles.*", &KEYS)],
 };
@@ -47,7 +46,7 @@ static REQUIREMENTS: Keys = Keys {
 };
 
 /// What `managed::manage` switches off.
-const SWITCHED_OFF: &[&str] = &["mcp_servers", "hooks", "notify", "plugins", "apps", "agents"];
+const SWITCHED_OFF: &[&str] = &["mcp_servers", "hooks", "notify", "plugins", "apps", "agents", "web_search"];
 
 pub(super) fn sources(site: &Site) -> Vec<Source> {
     let (users, system) = (files::folder(&site.account), Place::same(files::system_folder().into()));
@@ -60,10 +59,15 @@ pub(super) fn sources(site: &Site) -> Vec<Source> {
     for (origin, folder) in
         [(Origin::System, system.clone()), (Origin::User, users.clone())].into_iter().chain(projects)
     {
+        // In a sandbox, the user's profiles of permissions are narrowed.
+        let profiles =
+            ["permissions", "default_permissions"].into_iter().filter(|_| origin == Origin::User && site.is_confined);
         sources.extend([
-            Source::table(origin, folder.join(CONFIG), Format::Toml, &KEYS).switching_off(off),
+            Source::table(origin, folder.join(CONFIG), Format::Toml, &KEYS)
+                .switching_off(off)
+                .also_inert(profiles.map(Into::into).collect()),
             Source::table(origin, folder.join("hooks.json"), Format::Json, &Keys::NONE).switching_off(off),
-            Source::folder(origin, folder.join("rules"), has_no_rules),
+            Source::folder(origin, folder.join("rules"), allows_nothing),
         ]);
     }
     let named = files::find(&site.account).variables;
@@ -73,9 +77,4 @@ pub(super) fn sources(site: &Site) -> Vec<Source> {
         Source::table(Origin::System, Place::same(files::requirements()), Format::Toml, &REQUIREMENTS),
     ]);
     sources
-}
-
-/// Rules are programs, and one that names no decision allows: so any rule at all may skip a question.
-fn has_no_rules(file: &Path) -> bool {
-    file.extension() != Some("rules".as_ref()) || file.metadata().is_ok_and(|file| file.len() == 0)
 }

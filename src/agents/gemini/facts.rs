@@ -1,7 +1,7 @@
 //! Gemini CLI's tools and variables.
 
 use crate::agents::{
-    agent::{Facts, Tool},
+    agent::{Facts, OwnSandbox, Tool},
     keys::Keys,
 };
 
@@ -35,6 +35,7 @@ pub(super) static FACTS: Facts = Facts {
     refreshed_fields: &[
         "access_token", "refresh_token", "id_token", "expiry_date", "refresh_token_expires_in", "scope", "token_type",
     ],
+    own_sandbox: OwnSandbox::None,
     resume: "--resume",
 };
 

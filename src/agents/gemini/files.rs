@@ -96,6 +96,7 @@ pub(super) fn find(account: &Account) -> Files {
             .extend(variables.is_object().then(|| (home(account).inside.join(".env"), Format::Env.write(&variables))));
     }
     files.add_settings(variables);
+    files.add_imports(account);
     files.add_named(account, files.programs(&["command"]));
     let account = &with_settings(account);
     files.add_named(account, account.text("GEMINI_SYSTEM_MD"));

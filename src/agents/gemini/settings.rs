@@ -30,7 +30,7 @@ static KEYS: Keys = Keys {
         "tools.sandbox=false", "hooksConfig", "telemetry.enabled=false", "experimental.*=false", "admin.*.enabled",
         "admin.secureModeEnabled",
         // These are for its terminal.
-        "$schema", "ui", "output", "privacy", "ide.hasSeenNudge", "general.vimMode", "general.preferredEditor",
+        "$schema", "ui", "output", "privacy", "ide", "contextFileName", "general.vimMode", "general.preferredEditor",
         "general.previewFeatures", "general.enableAutoUpdate*", "general.enableNotifications", "general.sessionRetention",
     ],
     users_own: &["policyPaths", "telemetry", "general.checkpointing", "advanced.autoConfigureMemory"],

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     agents::{
         acp::set_json,
-        agent::{Facts, Tool},
+        agent::{Facts, OwnSandbox, Tool},
         keys::Keys,
     },
     model::random_suffix,
@@ -46,6 +46,7 @@ pub(super) static FACTS: Facts = Facts {
     },
     login_variables: &["OPENCODE_API_KEY", "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY"],
     refreshed_fields: &["access", "refresh", "expires", "accountId"],
+    own_sandbox: OwnSandbox::None,
     resume: "--session",
 };
 

@@ -42,7 +42,7 @@ pub(super) fn manage(start: &Start, command: &mut Command) -> Result<Acp> {
     }
     config["agent"] = json!({NARROWED: narrowed_agent(start)?});
     configure(command, users.as_deref(), config);
-    Ok(Acp { mode: Some(NARROWED), ..Acp::default() })
+    Ok(Acp { mode: Some(NARROWED.into()), ..Acp::default() })
 }
 
 fn narrowed_agent(start: &Start) -> Result<Value> {

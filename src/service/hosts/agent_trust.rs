@@ -139,7 +139,11 @@ fn unverified_reason(profile: &Profile, screening: &Screening) -> Option<String>
             "its agent loads settings that may act unasked, so it counts as full-access until they are gone: {settings}"
         )
     });
-    unchecked.or_else(|| profile.configured.then(|| configured.into()))
+    let unreadable = screening
+        .unreadable
+        .first()
+        .map(|file| format!("{file} is not valid, so its agent does not start; correct it"));
+    unreadable.or(unchecked).or_else(|| profile.configured.then(|| configured.into()))
 }
 
 /// The name under which a thread of `project` stores the agent that the user typed.

@@ -39,11 +39,14 @@ pub(super) fn unit_path() -> Result<PathBuf> {
 }
 
 impl<'a> Server<'a> {
+    /// At `listen` if that is given, and otherwise as it last was.
     pub fn listening(folder: &'a Folder, listen: Option<SocketAddr>) -> Self {
-        Self {
-            folder,
-            options: listen.into_iter().flat_map(|address| ["--listen".into(), address.to_string()]).collect(),
+        let mut server = Self::as_last(folder);
+        if let Some(address) = listen {
+            server.options.retain(|option| !option.starts_with("--listen="));
+            server.options.push(format!("--listen={address}"));
         }
+        server
     }
 
     /// With the options that it last had.

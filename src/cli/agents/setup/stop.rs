@@ -1,6 +1,6 @@
 //! `hallpass stop` and `hallpass restart`
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::server::Server;
@@ -21,6 +21,11 @@ pub(crate) async fn restart(context: &Context) -> Result<()> {
     let server = Server::as_last(&context.folder);
     // Settings that it would refuse must not cost the user a running server.
     Config::load(&context.folder)?;
+    ensure!(
+        context.folder.last_options().exists() || !context.folder.is_served() || server.is_service(),
+        "the running server has not saved its options, as earlier releases did not; run `hallpass stop`, and start it as \
+         you did before"
+    );
     server.stop().await?;
     let started =
         if server.is_service() { server.install_service().await? } else { server.start_in_background().await? };
