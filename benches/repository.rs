@@ -1,6 +1,6 @@
 //! What the git filter and workspaces cost, each beside its baseline by turns.
 //!
-//! `cargo bench --bench repository`. It needs Linux, bubblewrap, FUSE and git.
+//! `cargo bench --bench repository`, or with `-- work` only the handing over of files and changes. It needs Linux, bubblewrap, FUSE and git.
 
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot run should stop")]
 
@@ -122,6 +122,60 @@ fn in_the_folder(bench: &Bench, id: &str, folder: &Path) {
     }
 }
 
+/// The most memory that the server has held, in MiB.
+fn peak_memory(server: &Server) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
+}
+
+fn files(bench: &Bench) {
+    let Bench { server, planner } = bench;
+    let folder = server.give_file("hq", "small").with_file_name("");
+    bench.shell(&folder, "head -c 64M /dev/urandom > large; sync large");
+    let (reader, holder) = (server.thread("reader", "hq"), server.thread("holder", "hq"));
+    let send = |file: &'static str| {
+        let (planner, reader) = (planner.clone(), reader.clone());
+        support::background(move || planner.send_with(reader, "see", json!({"files": [file]})))
+    };
+    send("small").join().unwrap();
+    let before = peak_memory(server);
+    report("sending 64 MiB, beside a copy with a sync", 2.0, 7, |round| {
+        let copy = format!("cp --reflink=never large copy{round}; sync copy{round}");
+        [time(|| bench.shell(&folder, &copy)), time(|| send("large").join().unwrap())]
+    });
+    println!("the server's peak memory: {before:.1} MiB after a small file, {:.1} after 64 MiB", peak_memory(server));
+    server.project("other");
+    report("a revoke while 64 MiB are sent, beside one at rest", 1.5, 7, |_| {
+        let [first, second] = [(); 2].map(|()| server.grant(&holder, &["other"]));
+        let (at_rest, sending) = (time(|| server.revoke(&first)), send("large"));
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        let meanwhile = time(|| server.revoke(&second));
+        sending.join().unwrap();
+        [at_rest, meanwhile]
+    });
+}
+
+/// All that a workspace adds to a run's end is counted, so this is more than `changes` alone takes.
+fn changes(bench: &Bench) {
+    let folder = bench.project("changed", 20_000);
+    let task = "Run echo more >> d0/f0; echo done";
+    let [in_workspace, in_folder] = [true, false].map(|worktree| {
+        let arguments = json!({"message": task, "worktree": worktree, "replyWhenDone": false});
+        bench.planner.start_worker("changed", arguments).unwrap()["threadId"].as_str().unwrap().to_owned()
+    });
+    let run = |worker: &String| {
+        bench.server.post(&format!("/threads/{worker}/continue"), json!(null));
+        bench.planner.send(worker, task).unwrap();
+        while bench.planner.wait_with(worker, json!({"timeoutMs": 45_000})).unwrap()["timedOut"] == true {}
+    };
+    [&in_workspace, &in_folder].into_iter().for_each(run);
+    report("what a workspace of 20,000 files adds to a run, beside git status and git diff --stat", 1.0, 7, |_| {
+        let git = time(|| bench.shell(&folder, "git status; git diff --stat"));
+        [git, time(|| run(&in_workspace)) - time(|| run(&in_folder))]
+    });
+}
+
 fn main() {
     let program = env!("CARGO_BIN_EXE_hallpass");
     let config = format!("[agents]\nidle_seconds = 0\nprofiles.scripted.command = [{program:?}, 'scripted-agent']");
@@ -133,6 +187,11 @@ fn main() {
     server.start();
     let bench = Bench { planner: server.thread_with("planner", "hq", json!({"runtimeMode": "auto"})), server };
 
+    files(&bench);
+    changes(&bench);
+    if std::env::args().any(|argument| argument == "work") {
+        return;
+    }
     for files in [100, 5000] {
         in_the_folder(&bench, &files.to_string(), &bench.project(&files.to_string(), files));
     }

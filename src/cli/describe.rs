@@ -118,14 +118,16 @@ impl Names {
 
     /// What a grant lets its holder do.
     pub fn grant_sentence(&self, grant: &GrantView) -> String {
+        let budget = grant.terms.max_tasks.map(|most| format!(" It has used {} of {most} tasks.", grant.tasks_used));
         format!(
-            "{} may {} in {}, up to the modes {} and {}, until {}.",
+            "{} may {} in {}, up to the modes {} and {}, until {}.{}",
             self.holder(grant),
             cell(&grant.terms.operations),
             cell(&self.projects(grant)),
             grant.terms.max_runtime_mode,
             grant.terms.max_interaction_mode,
             grant.terms.expires_at.map_or("you revoke it".into(), output::local_time),
+            budget.unwrap_or_default(),
         )
     }
 }

@@ -1,5 +1,7 @@
 //! `hallpass grant`
 
+use std::str::FromStr;
+
 use anyhow::{Result, ensure};
 use reqwest::Method;
 
@@ -21,15 +23,17 @@ use crate::{
         },
         grants::{GrantChange, GrantState, GrantView, NewGrant},
     },
-    model::{EnvironmentId, GrantId, InteractionMode, Operation, ProjectId, RuntimeMode, ThreadId, Timestamp},
+    model::{EnvironmentId, GrantId, InteractionMode, Operation, Project, ProjectId, RuntimeMode, ThreadId, Timestamp},
     service::{
-        admin::threads::ThreadView,
+        admin::{projects::ProjectChange, threads::ThreadView},
+        hosts::agent_trust::AgentView,
         requests::grant_requests::{GrantApproval, GrantRequestView},
     },
 };
 
 fn fields(grant: &GrantView, names: &Names) -> Fields {
     let note = if grant.taken_by_limits.is_empty() { "" } else { " (limited)" };
+    let budget = grant.terms.max_tasks.map(|most| format!(" of {most}"));
     vec![
         ("ID", cell(&grant.id)),
         ("STATE", format!("{}{note}", grant.state)),
@@ -39,8 +43,25 @@ fn fields(grant: &GrantView, names: &Names) -> Fields {
         ("MAX MODE", cell(&grant.terms.max_runtime_mode)),
         ("MAX INTERACTION", cell(&grant.terms.max_interaction_mode)),
         ("EXPIRES", expiry_cell(grant.terms.expires_at)),
+        ("TASKS", grant.tasks_used.to_string() + &budget.unwrap_or_default()),
+        ("COST", cell(&grant.usage.as_ref().map(ToString::to_string))),
         ("LAST USED", time_cell(grant.last_used_at)),
     ]
+}
+
+/// A number of tasks, or `unlimited`.
+#[derive(Clone, Copy)]
+struct Budget(Option<u64>);
+
+impl FromStr for Budget {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.trim().eq_ignore_ascii_case("unlimited") {
+            return Ok(Self(None));
+        }
+        text.trim().parse().map(|most| Self(Some(most))).map_err(|_| "write a whole number, or unlimited")
+    }
 }
 
 /// Every kind of id has the form of a thread's, and nothing of that form can alter a path.
@@ -61,6 +82,9 @@ pub(super) struct Terms {
     /// 2h, 7d, a date (its start, in local time), a timestamp, or never
     #[arg(long, value_name = "WHEN")]
     expires: Option<Expiry>,
+    /// How many sends and starts it allows in all, those so far included, or unlimited
+    #[arg(long, value_name = "COUNT")]
+    max_tasks: Option<Budget>,
 }
 
 #[derive(clap::Args)]
@@ -120,7 +144,7 @@ pub(super) enum Command {
     },
     /// List the grants that threads have asked for
     Requests,
-    /// Make a requested grant, and tell the thread. Options narrow it, or replace what was asked for
+    /// Make a requested grant, for 24 hours, and tell the thread. Options narrow it, or replace what was asked for
     Approve {
         /// The request's id, from `hallpass grant requests`
         request: RequestId,
@@ -155,6 +179,11 @@ impl Terms {
     pub fn expires_at(&self) -> Option<Timestamp> {
         self.expires.and_then(|Expiry(end)| end)
     }
+
+    /// A new grant's budget, if it has one.
+    pub fn max_tasks(&self) -> Option<u64> {
+        self.max_tasks.and_then(|Budget(most)| most)
+    }
 }
 
 /// The environment and the ids of the projects that the user named.
@@ -181,7 +210,30 @@ async fn report(api: &Client, out: Output, verb: &str, grant: GrantView) -> Resu
             output::warn(&format!("{thread} is in {own}, and can message no thread that is broader than itself"));
         }
     }
+    let targets_are_here = grant.environment_id == api.info.environment_id;
+    if targets_are_here && grant.terms.operations.contains(&Operation::Start) {
+        offer_agents(api, out, &grant).await?;
+    }
     api.warn_if_paused().await
+}
+
+/// `start` does nothing in a project that lists no agent. This offers to list one, or says how to.
+async fn offer_agents(api: &Client, out: Output, grant: &GrantView) -> Result<()> {
+    let mut projects: Vec<Project> = api.list("/projects").await?;
+    projects.retain(|project| project.agents.is_empty() && grant.terms.target_project_ids.contains(&project.id));
+    let installed = api.list::<AgentView>("/agents").await?.into_iter().find(|agent| agent.program.is_some());
+    let installed = installed.map(|agent| agent.name);
+    for Project { id, .. } in projects {
+        let agent = installed.as_deref().unwrap_or("AGENT");
+        output::warn(&format!(
+            "no thread can be started in {id} until it lists an agent: `hallpass project edit {id} --agents {agent}`"
+        ));
+        if installed.is_some() && !out.json && output::confirm("Do that now?")? {
+            let change = ProjectChange { agents: Some(vec![agent.into()]), ..ProjectChange::default() };
+            api.patch_as::<Project>(&format!("/projects/{id}"), &change).await?;
+        }
+    }
+    Ok(())
 }
 
 /// The id of the grant with this id, or of the one grant of the thread with this name that can be renewed.
@@ -242,6 +294,7 @@ impl Change {
             max_runtime_mode: self.terms.max_mode,
             max_interaction_mode: self.terms.max_interaction_mode,
             expires_at: self.terms.expires.map(|Expiry(end)| end),
+            max_tasks: self.terms.max_tasks.map(|Budget(most)| most),
         };
         if let Some(names) = &self.to {
             let (environment, projects) = targets(api, names).await?;
@@ -268,6 +321,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                 environment_id,
                 target_project_ids,
                 expires_at: terms.expires_at(),
+                max_tasks: terms.max_tasks(),
                 operations: terms.operations,
                 max_runtime_mode: terms.max_mode,
                 max_interaction_mode: terms.max_interaction_mode,
@@ -313,7 +367,8 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Requests => grant_request::list(api, out).await,
         Command::Approve { request, to, terms } => {
             let mut approval = GrantApproval {
-                expires_at: terms.expires_at(),
+                expires_at: terms.expires.map(|Expiry(end)| end),
+                max_tasks: terms.max_tasks(),
                 operations: terms.operations,
                 max_runtime_mode: terms.max_mode,
                 max_interaction_mode: terms.max_interaction_mode,

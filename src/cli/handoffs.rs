@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     http::api::handoffs::Filter,
-    kernel::{context::page::Page, grants::GrantState},
+    kernel::{context::page::Page, grants::GrantState, mailbox::files::FileView},
     model::{EnvironmentId, ProjectId, RunStatus, ThreadId, Timestamp, text},
     service::admin::handoffs::HandoffView,
 };
@@ -47,20 +47,27 @@ pub(super) struct Options {
     long: bool,
 }
 
+/// The thread that `name` means. One on a linked machine is known here only by the id that the list shows.
+pub(super) async fn find_worker(api: &Client, name: &str) -> Result<(Option<EnvironmentId>, ThreadId)> {
+    let id = name.rsplit('/').next().and_then(|id| id.parse::<ThreadId>().ok());
+    if let (Some(id), false) = (id, api.has_thread(name).await?) {
+        let first = Filter { thread_id: Some(id.clone()), limit: Some(1), ..Filter::default() };
+        if let Some(listed) = api.query::<Page<HandoffView>>("/handoffs", &first).await?.items.pop() {
+            return Ok((listed.environment_id, id));
+        }
+    }
+    Ok((None, api.thread(name).await?))
+}
+
+pub(super) fn describe_file(file: &FileView) -> String {
+    format!("{} ({} bytes)", text::one_line(&file.name), file.size)
+}
+
 impl Options {
     async fn filter(&self, api: &Client) -> Result<Filter> {
         let mut filter = Filter { status: self.status, since: self.since, ..Filter::default() };
         if let Some(name) = &self.thread {
-            // A thread on a linked machine is known here only by the id that the list shows.
-            let is_known = api.has_thread(name).await?;
-            let is_listed = async |id: &ThreadId| {
-                let first = Filter { thread_id: Some(id.clone()), limit: Some(1), ..Filter::default() };
-                anyhow::Ok(!api.query::<Page<HandoffView>>("/handoffs", &first).await?.items.is_empty())
-            };
-            filter.thread_id = Some(match name.rsplit('/').next().and_then(|id| id.parse::<ThreadId>().ok()) {
-                Some(id) if !is_known && is_listed(&id).await? => id,
-                _ => api.thread(name).await?,
-            });
+            filter.thread_id = Some(find_worker(api, name).await?.1);
         }
         if let Some(name) = &self.project {
             filter.project_id = Some(api.project_anywhere(name).await?.1);
@@ -101,18 +108,34 @@ fn excerpt(whole: Option<&str>) -> Option<String> {
     Some(if start.len() < whole.len() { format!("{start}…") } else { start.into() })
 }
 
+type Fact = (&'static str, &'static str, fn(&HandoffView) -> Option<String>);
+
+/// What only some hand-offs have: its column, its label, and its value.
+const SOMETIMES: [Fact; 4] = [
+    ("CHANGES", "Changes", |it| it.extras.changes.as_ref().map(ToString::to_string)),
+    ("FILES", "Files", |it| {
+        let (sent, returned) = (it.task_files.len(), it.extras.files.len());
+        (sent + returned > 0).then(|| format!("{sent} sent, {returned} returned"))
+    }),
+    ("COST", "Cost, by the agent's word", |it| it.usage.as_ref().map(ToString::to_string)),
+    ("BUDGET", "Budget", |it| Some(format!("{} of {} tasks", it.tasks_used?, it.max_tasks?))),
+];
+
 pub(super) fn print_table(out: Output, handoffs: &[HandoffView], names: &Names) -> Result<()> {
+    let columns = Vec::from_iter(SOMETIMES.iter().filter(|(.., value)| handoffs.iter().any(|it| value(it).is_some())));
     out.list(handoffs, "No hand-offs.", |it| {
         let (from, to) = ends(names, it);
-        vec![
+        let mut row = vec![
             ("REQUESTED", local_time(it.requested_at)),
             ("FROM", cell(&from)),
             ("TO", cell(&to)),
             ("STATUS", status(it)),
             ("BRANCH", cell(&it.branch)),
-            ("TASK", cell(&excerpt(it.task.as_deref().or(it.title.as_deref())))),
-            ("RESULT", cell(&excerpt(it.result.as_deref()))),
-        ]
+        ];
+        row.extend(columns.iter().map(|(heading, _, value)| (*heading, cell(&value(it)))));
+        row.push(("TASK", cell(&excerpt(it.task.as_deref().or(it.title.as_deref())))));
+        row.push(("RESULT", cell(&excerpt(it.result.as_deref()))));
+        row
     })
 }
 
@@ -127,9 +150,12 @@ fn print_long(it: &HandoffView, names: &Names) -> Result<()> {
         ("Grant", it.grant_id.as_ref().map(ToString::to_string)),
         ("Branch", it.branch.clone()),
     ];
+    let facts = (facts.into_iter().chain(SOMETIMES.map(|(_, label, value)| (label, value(it)))))
+        .chain(it.task_files.iter().map(|file| ("Sent", Some(describe_file(file)))))
+        .chain(it.extras.files.iter().map(|file| ("Returned", Some(describe_file(file)))));
     let files = activity.files.into_iter().map(|file| ("Changed", Some(file)));
     let commands = activity.commands.into_iter().map(|command| ("Ran", Some(command)));
-    for (label, value) in facts.into_iter().chain(files).chain(commands) {
+    for (label, value) in facts.chain(files).chain(commands) {
         value.map_or(Ok(()), |value| output::print(&format!("  {label}: {}", text::one_line(&value))))?;
     }
     let question = it.question.as_ref().map(|question| &question.text);

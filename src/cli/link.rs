@@ -147,6 +147,7 @@ pub(super) async fn run(context: &Context, Command::Link(command): Command) -> R
             let new = NewInvite {
                 target_project_ids: futures_util::future::try_join_all(projects).await?,
                 expires_at: terms.expires_at(),
+                max_tasks: terms.max_tasks(),
                 operations: terms.operations,
                 max_runtime_mode: terms.max_mode,
                 max_interaction_mode: terms.max_interaction_mode,

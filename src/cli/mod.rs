@@ -12,6 +12,7 @@ mod context;
 mod data_folder;
 mod demo;
 mod describe;
+mod diff;
 mod grant;
 mod grant_request;
 mod handoffs;
@@ -67,6 +68,8 @@ enum Command {
     Status,
     /// List the tasks that threads have handed to other threads, newest first
     Handoffs(handoffs::Options),
+    /// Show what a worker has changed, or save its commits
+    Diff(diff::Options),
     /// Remove workers' merged branches and finished workspaces, and list those that are kept
     Clean(clean::Options),
     /// Manage projects
@@ -126,6 +129,7 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Serve(options) => serve::run(context, options).await,
         Command::Status => status::run(context).await,
         Command::Handoffs(options) => handoffs::run(context, options).await,
+        Command::Diff(options) => diff::run(context, options).await,
         Command::Clean(options) => clean::run(context, options).await,
         Command::Project(command) => project::run(context, command).await,
         Command::Thread(command) => thread::run(context, command).await,

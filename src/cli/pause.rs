@@ -12,6 +12,9 @@ pub(super) enum Command {
         /// A note for whoever finds the server paused
         #[arg(long, allow_hyphen_values = true)]
         reason: Option<String>,
+        /// Also interrupt every run. Until `resume`, only your own messages start another
+        #[arg(long)]
+        interrupt: bool,
     },
     /// Lift the pause
     Resume,
@@ -20,11 +23,16 @@ pub(super) enum Command {
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let (api, out) = (context.client()?, context.out);
     match command {
-        Command::Pause { reason } => out.say(
-            &api.post_as::<PauseState>("/pause", &NewPause { reason }).await?,
-            "Paused. Calls across projects are refused, and what they queued waits, until `hallpass resume`.\n\
-             Runs that have started go on; `hallpass thread interrupt` stops one.",
-        ),
+        Command::Pause { reason, interrupt } => {
+            let state: PauseState = api.post_as("/pause", &NewPause { reason, interrupt: Some(interrupt) }).await?;
+            let runs = if interrupt {
+                "Every run on this machine was interrupted, and only your own messages start another."
+            } else {
+                "Runs that have started go on; `hallpass pause --interrupt` stops them all."
+            };
+            let calls = "Calls across projects are refused, and what they queued waits, until `hallpass resume`.";
+            out.say(&state, &format!("Paused. {calls}\n{runs}"))
+        }
         Command::Resume => out.say(&api.act::<PauseState>("/resume").await?, "Calls across projects are allowed."),
     }
 }

@@ -38,6 +38,9 @@ pub(super) enum Command {
         /// The agents that threads may start in it. The first is the default [default: none]
         #[arg(long, value_delimiter = ',', value_name = "LIST")]
         agents: Option<Vec<String>>,
+        /// The models that they may choose for those agents [default: none]
+        #[arg(long, value_delimiter = ',', value_name = "LIST")]
+        models: Option<Vec<String>>,
         /// A shell command that prepares each new workspace, such as `npm ci`. It runs in the sandbox
         #[arg(long, value_name = "COMMAND")]
         setup: Option<String>,
@@ -57,7 +60,7 @@ pub(super) enum Command {
         /// The project's id or name
         project: String,
         /// What to call it
-        #[arg(long, allow_hyphen_values = true, required_unless_present_any = ["path", "no_path", "agents", "no_agents", "setup", "no_setup", "remove", "sandbox"])]
+        #[arg(long, allow_hyphen_values = true, required_unless_present_any = ["path", "no_path", "agents", "no_agents", "models", "setup", "no_setup", "remove", "sandbox"])]
         name: Option<String>,
         /// The folder in which its agents run
         #[arg(long, value_name = "DIR")]
@@ -71,6 +74,9 @@ pub(super) enum Command {
         /// Let threads start no agent in it
         #[arg(long, conflicts_with = "agents")]
         no_agents: bool,
+        /// All the models that they may choose for those agents from now on; '' for none
+        #[arg(long, value_delimiter = ',', value_name = "LIST")]
+        models: Option<Vec<String>>,
         /// A shell command that prepares each new workspace, such as `npm ci`. It runs in the sandbox
         #[arg(long, value_name = "COMMAND")]
         setup: Option<String>,
@@ -121,6 +127,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let path_of = async |name: &str| api.project(name).await.map(|id| format!("/projects/{id}"));
     let show = async |project: Project| {
         let mut fields = row(&project);
+        fields.extend((!project.models.is_empty()).then(|| ("MODELS", cell(&project.models))));
         fields.push(("READ PATHS", cell(&project.sandbox.read_paths)));
         fields.push(("WRITE PATHS", cell(&project.sandbox.write_paths)));
         fields.push(("SETUP", cell(&project.setup)));
@@ -131,7 +138,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         sandbox::show(&Projects::of_server(context, &api).await?, project.id.as_str())
     };
     match command {
-        Command::Create { name, id, path, agents, setup, sandbox } => {
+        Command::Create { name, id, path, agents, models, setup, sandbox } => {
             let implied = name.parse::<ProjectId>().ok().filter(|_| id.is_none());
             let ProjectChange { confine, read_paths, write_paths, local_ports, pass_env, t3_tools, .. } =
                 sandbox.changes(&SandboxSettings::default(), &[])?;
@@ -147,6 +154,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                 pass_env,
                 t3_tools,
                 agents,
+                models,
                 setup,
             };
             let project: Project = match api.post_as("/projects", &new).await {
@@ -164,12 +172,13 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             row,
         ),
         Command::Show { project } => show(api.get_as(&path_of(&project).await?).await?).await,
-        Command::Edit { project, name, path, no_path, agents, no_agents, setup, no_setup, remove, sandbox } => {
+        Command::Edit { project, name, path, no_path, agents, no_agents, models, setup, no_setup, remove, sandbox } => {
             let project = path_of(&project).await?;
             let change = ProjectChange {
                 name,
                 path: folder(path)?.map(Some).or(no_path.then_some(None)),
                 agents: agents.or(no_agents.then(Vec::new)),
+                models,
                 setup: setup.map(Some).or(no_setup.then_some(None)),
                 ..sandbox.changes(&api.get_as::<Project>(&project).await?.sandbox, &remove)?
             };

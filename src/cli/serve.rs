@@ -15,6 +15,7 @@ use crate::{
     http,
     kernel::{
         Service, Settings, User,
+        context::config::Config,
         store::{Folder, OpenError, ServerInfo},
     },
     link::{Links, tls},
@@ -37,7 +38,7 @@ pub(super) struct Options {
     /// Listen off loopback, where tokens cross the network unencrypted unless a tunnel carries them
     #[arg(long)]
     pub allow_plain_http: bool,
-    /// Also listen here for linked environments, with TLS. It serves nothing else
+    /// Also listen here for linked environments, with TLS. It serves nothing else [default: link_listen in hallpass.toml]
     #[arg(long, value_name = "ADDRESS", value_parser = socket)]
     pub link_listen: Option<SocketAddr>,
     /// Speak plain HTTP on the link listener, for a proxy on this machine that ends TLS
@@ -112,7 +113,7 @@ pub(super) async fn start(folder: Folder, options: &Options) -> Result<Running> 
     // Before the bind, which would blame the port.
     ensure!(!folder.is_served(), OpenError::InUse(folder.path().into()));
     let listener = bind(options.listen, "--listen").await?;
-    let link_listener = match options.link_listen {
+    let link_listener = match options.link_listen.or(Config::load(&folder)?.link_listen) {
         Some(address) => Some(bind(address, "--link-listen").await?),
         None => None,
     };

@@ -18,6 +18,7 @@ fn heading(kind: AttentionKind) -> &'static str {
         AttentionKind::Hold => "Held messages",
         AttentionKind::ResultWithheld => "Withheld results",
         AttentionKind::WorkLimit => "Threads at their limit of hand-offs",
+        AttentionKind::GrantExhausted => "Grants whose budget is used up",
     }
 }
 
@@ -31,6 +32,7 @@ fn next_step(item: &AttentionItem) -> Option<String> {
         AttentionKind::GrantRequest => Some(format!("hallpass grant approve {id}    (or refuse)")),
         AttentionKind::Hold => Some(format!("hallpass queue release {} {id}    (or cancel)", item.thread_id.as_ref()?)),
         AttentionKind::GrantExpired => Some(format!("hallpass grant renew {id} --expires 12h    (or revoke)")),
+        AttentionKind::GrantExhausted => Some(format!("hallpass grant edit {id} --max-tasks COUNT    (or revoke)")),
         AttentionKind::ResultWithheld => Some(format!("hallpass grant show {id}    (revoking it drops them)")),
         AttentionKind::AgentBlocked | AttentionKind::WorkLimit => None,
     }

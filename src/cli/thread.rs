@@ -11,7 +11,10 @@ use super::{
     timeline,
 };
 use crate::{
-    http::api::{common::Stop, threads::ThreadToken},
+    http::api::{
+        queue::{Interrupt, Interruption},
+        threads::ThreadToken,
+    },
     kernel::Code,
     model::{InteractionMode, RuntimeMode, ThreadId},
     service::{
@@ -145,6 +148,9 @@ pub(super) enum Command {
         /// Cancel the queue too, so that nothing starts in its place
         #[arg(long)]
         cancel_queued: bool,
+        /// Cancel the work that it handed to other threads too
+        #[arg(long)]
+        cancel_handoffs: bool,
     },
     /// Have its agent begin a new conversation. The thread keeps its timeline, queue and grants
     NewConversation {
@@ -245,6 +251,23 @@ async fn warn_of_agent(api: &Client, thread: &ThreadView) -> Result<()> {
     Ok(())
 }
 
+/// Says whether any of the thread's hand-offs go on.
+async fn interrupt(api: &Client, out: Output, path: &str, cancel_queued: bool, cancel_handoffs: bool) -> Result<bool> {
+    let stop = Interrupt { cancel_queued: Some(cancel_queued), cancel_handoffs: Some(cancel_handoffs) };
+    let done: Interruption = api.post_as(path, &stop).await?;
+    let open = Vec::from_iter(done.handoffs.open_handoffs.iter().map(|it| it.thread_id.as_str())).join(", ");
+    let next =
+        if cancel_handoffs { "Only their own machine's user can stop them" } else { "--cancel-handoffs ends them" };
+    let sentences = [
+        Some(done.effect.run_id.as_ref().map_or("No run was active.".into(), |run| format!("Interrupted {run}."))),
+        cancel_queued.then(|| format!("Cancelled {} queued.", done.effect.cancelled)),
+        cancel_handoffs.then(|| format!("Cancelled {} of its hand-offs.", done.handoffs.cancelled_handoffs)),
+        (!open.is_empty()).then(|| format!("Its hand-offs to {open} go on. {next}.")),
+    ];
+    out.say(&done, &Vec::from_iter(sentences.into_iter().flatten()).join(" "))?;
+    Ok(!open.is_empty())
+}
+
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let (api, out) = (context.client()?, context.out);
     let path = async |name: &str, rest: &str| api.thread(name).await.map(|id| format!("/threads/{id}{rest}"));
@@ -333,14 +356,13 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             timeline::print(&api, out, &path(&thread, "/timeline").await?).await
         }
         Command::Timeline { thread, follow: true } => timeline::follow(context, api.thread(&thread).await?).await,
-        Command::Interrupt { thread, cancel_queued } => {
-            let stop = Stop { cancel_queued: Some(cancel_queued) };
-            let effect: QueueEffect = api.post_as(&path(&thread, "/interrupt").await?, &stop).await?;
-            let stopped =
-                effect.run_id.as_ref().map_or("No run was active.".into(), |run| format!("Interrupted {run}."));
-            let cancelled =
-                if cancel_queued { format!(" Cancelled {} queued.", effect.cancelled) } else { String::new() };
-            out.say(&effect, &(stopped + &cancelled))
+        Command::Interrupt { thread, cancel_queued, cancel_handoffs } => {
+            let path = path(&thread, "/interrupt").await?;
+            let goes_on = interrupt(&api, out, &path, cancel_queued, cancel_handoffs).await?;
+            if goes_on && !cancel_handoffs && !out.json && output::confirm("Cancel them now?")? {
+                interrupt(&api, out, &path, cancel_queued, true).await?;
+            }
+            Ok(())
         }
         Command::NewConversation { thread } => {
             let effect: QueueEffect = api.act(&path(&thread, "/new-conversation").await?).await?;

@@ -8,6 +8,7 @@ use super::{
     Context,
     client::Client,
     describe::Names,
+    handoffs::describe_file,
     output::{self, Output},
 };
 use crate::{
@@ -33,7 +34,9 @@ fn print_heading(item: &ItemView, names: &Names) -> Result<()> {
     let why = item.refusal_reason.as_ref().map(|why| format!(": {}", one_line(why))).unwrap_or_default();
     let status = if item.status == "completed" { String::new() } else { format!(" ({}{why})", item.status) };
     let (time, author) = (output::local_time(item.updated_at), names.author(&item.provenance));
-    output::print(&format!("[{}] {time}, {author}{status}{title}", item.position))
+    output::print(&format!("[{}] {time}, {author}{status}{title}", item.position))?;
+    item.extras.files.iter().try_for_each(|file| output::print(&format!("  File: {}", describe_file(file))))?;
+    item.extras.changes.iter().try_for_each(|changes| output::print(&format!("  Changes: {changes}")))
 }
 
 /// Indented, so that no text can pass for the heading of another item.

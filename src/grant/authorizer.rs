@@ -12,7 +12,7 @@ use quick_cache::{OptionsBuilder, Weighter, sync::Cache};
 
 use super::{
     Call, Denial, InvalidToken, Keyring,
-    caveat::{TIME, date},
+    caveat::{TASKS, TIME, date, integer},
 };
 use crate::model::Timestamp;
 
@@ -97,6 +97,9 @@ fn authorize(biscuit: &Biscuit, call: &Call, now: Timestamp, max_time: Duration)
             .fact(Fact::new(TIME.into(), [date(now)]))?;
         for (name, value) in call.facts() {
             builder = builder.fact(Fact::new(name.as_str().into(), [Term::Str(value.into())]))?;
+        }
+        if let Some(count) = call.tasks() {
+            builder = builder.fact(Fact::new(TASKS.into(), [integer(count)]))?;
         }
         builder.build(biscuit)?.authorize()
     };

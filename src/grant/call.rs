@@ -11,6 +11,7 @@ pub struct Call {
     project: ProjectId,
     operation: Operation,
     modes: Modes,
+    tasks_used: Option<u64>,
 }
 
 impl Call {
@@ -24,7 +25,22 @@ impl Call {
         target: Modes,
     ) -> Self {
         let modes = if operation == Operation::Send { target } else { Modes::NARROWEST };
-        Self { environment, source, project, operation, modes }
+        Self { environment, source, project, operation, modes, tasks_used: None }
+    }
+
+    /// Says how many tasks the grant has been used for. Without that, a token with a budget allows no send and no start.
+    #[must_use]
+    pub fn with_tasks_used(self, count: u64) -> Self {
+        Self { tasks_used: self.is_task().then_some(count), ..self }
+    }
+
+    fn is_task(&self) -> bool {
+        matches!(self.operation, Operation::Send | Operation::Start)
+    }
+
+    /// The fact `tasks`, if it is known.
+    pub(super) fn tasks(&self) -> Option<u64> {
+        if self.is_task() { self.tasks_used } else { Some(0) }
     }
 
     pub(super) fn facts(&self) -> [(Name, &str); 7] {

@@ -7,7 +7,7 @@ use biscuit_auth::builder::{self, Binary, Check, CheckKind, Expression, Op, Pred
 use crate::model::{Timestamp, word::string_enum};
 
 string_enum! {
-    /// A fact that the verifier supplies, once, for a call. The eighth is `time`.
+    /// A fact that the verifier supplies, once, for a call. The other two are `time` and `tasks`.
     pub enum Name {
         /// The verifier's own environment.
         Environment = "environment",
@@ -27,6 +27,7 @@ string_enum! {
 }
 
 pub(super) const TIME: &str = "time";
+pub(super) const TASKS: &str = "tasks";
 
 /// One check. `Display` gives its Datalog, with quotes and control characters escaped.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,14 +39,16 @@ pub enum Caveat {
     In(Name, BTreeSet<String>),
     /// `time($t), $t < date`
     Before(Timestamp),
+    /// `tasks($n), $n < number`
+    MaxTasks(u64),
 }
 
 impl Caveat {
-    /// The fact that this checks, or none for `time`.
+    /// The fact that this checks, or none for `time` and `tasks`.
     pub fn name(&self) -> Option<Name> {
         match self {
             Self::Is(name, _) | Self::In(name, _) => Some(*name),
-            Self::Before(_) => None,
+            Self::Before(_) | Self::MaxTasks(_) => None,
         }
     }
 
@@ -58,10 +61,8 @@ impl Caveat {
                 let ops = vec![Op::Value(set), Op::Value(builder::var("x")), Op::Binary(Binary::Contains)];
                 (name.as_str(), builder::var("x"), Some(ops))
             }
-            Self::Before(end) => {
-                let ops = vec![Op::Value(builder::var("t")), Op::Value(date(*end)), Op::Binary(Binary::LessThan)];
-                (TIME, builder::var("t"), Some(ops))
-            }
+            Self::Before(end) => (TIME, builder::var("t"), Some(less_than("t", date(*end)))),
+            Self::MaxTasks(most) => (TASKS, builder::var("n"), Some(less_than("n", integer(*most)))),
         };
         let query = Rule::new(
             Predicate::new("query".into(), []),
@@ -71,6 +72,15 @@ impl Caveat {
         );
         Check { queries: vec![query], kind: CheckKind::One }
     }
+}
+
+fn less_than(variable: &str, bound: Term) -> Vec<Op> {
+    vec![Op::Value(builder::var(variable)), Op::Value(bound), Op::Binary(Binary::LessThan)]
+}
+
+/// Biscuit's integers are signed.
+pub(super) fn integer(count: u64) -> Term {
+    Term::Integer(i64::try_from(count).unwrap_or(i64::MAX))
 }
 
 /// Biscuit's dates are whole seconds since 1970.
@@ -85,6 +95,7 @@ impl fmt::Display for Caveat {
             Self::In(name, values) if values.is_empty() => write!(f, "check if {name}($x), {{,}}.contains($x)"),
             Self::In(name, values) => write!(f, "check if {name}($x), {values:?}.contains($x)"),
             Self::Before(end) => write!(f, "check if {TIME}($t), $t < {end:.0}"),
+            Self::MaxTasks(most) => write!(f, "check if {TASKS}($n), $n < {most}"),
         }
     }
 }

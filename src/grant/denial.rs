@@ -98,6 +98,12 @@ pub enum Denial {
     /// The grant reaches the target, but does not list the operation.
     #[error("the grant does not list \"{0}\"")]
     OperationNotListed(Operation),
+    /// The grant has been used for as many tasks as its token allows, which is this many.
+    #[error("the grant's budget of {0} tasks is used up")]
+    Exhausted(u64),
+    /// The token has a budget, and the verifier was not told how many tasks the grant has been used for.
+    #[error("the grant has a budget, and no count of its tasks was given")]
+    NoTaskCount,
     /// Steering, restarting and interrupting never cross projects.
     #[error("a thread in another project cannot be steered, restarted or interrupted")]
     CuttingIn,
@@ -148,7 +154,8 @@ impl Denial {
             Self::Caveat { .. } | Self::OperationNotListed(_) | Self::CuttingIn => 5,
             Self::RuntimeEscalation(_) | Self::InteractionEscalation(_) => 6,
             Self::NoStartableAgent | Self::StartedByAgent | Self::Limit(_) => 6,
-            Self::Paused | Self::Unavailable(_) => 7,
+            Self::Exhausted(_) | Self::NoTaskCount => 7,
+            Self::Paused | Self::Unavailable(_) => 8,
         }
     }
 }

@@ -11,7 +11,7 @@ use prost::Message;
 
 use super::{
     Caveat, InvalidToken, Name,
-    caveat::TIME,
+    caveat::{TASKS, TIME},
     denial::{MAX_BLOCKS, MAX_BYTES},
 };
 use crate::model::{GrantId, Timestamp};
@@ -71,7 +71,7 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Form, InvalidToken> {
             _ => return Err(refuse("a fact")),
         }
         let caveats: Option<Vec<_>> = block.checks.iter().map(|check| caveat(check, &symbols)).collect();
-        blocks.push(caveats.ok_or(refuse("a check in none of the three allowed forms"))?);
+        blocks.push(caveats.ok_or(refuse("a check in none of the four allowed forms"))?);
     }
 
     let id = id.ok_or(InvalidToken::Form { block: 0, found: "no grant id" })?;
@@ -128,6 +128,12 @@ fn caveat(check: &schema::Check, symbols: &SymbolTable) -> Option<Caveat> {
             // The last day of the year 9999, a common "never", lies past the last timestamp.
             let end = i64::try_from(end).ok().and_then(|end| Timestamp::from_second(end).ok());
             Some(Caveat::Before(end.unwrap_or(Timestamp::MAX)))
+        }
+        (kind @ (op_binary::Kind::LessThan | op_binary::Kind::LessOrEqual), used, &term::Content::Integer(bound))
+            if is_subject(used) && fact == TASKS =>
+        {
+            let most = bound.checked_add(i64::from(kind == op_binary::Kind::LessOrEqual))?;
+            most.try_into().ok().map(Caveat::MaxTasks)
         }
         _ => None,
     }

@@ -144,6 +144,11 @@ impl Action {
         self.sends() || self.starts() || self == Self::Ask
     }
 
+    /// Whether a grant's holder spends some of the grant's budget on it.
+    pub fn is_task(self) -> bool {
+        self.sends() || self.starts()
+    }
+
     fn sends(self) -> bool {
         matches!(self, Self::Send(_) | Self::SendForResult(_))
     }
@@ -163,22 +168,34 @@ enum Role {
 pub struct Claim {
     grant: VerifiedGrant,
     role: Role,
+    tasks_used: Option<u64>,
 }
 
 impl Claim {
     /// The caller holds `grant`. The token's own checks decide whether that is true.
     pub fn holder(grant: VerifiedGrant) -> Self {
-        Self { grant, role: Role::Holder }
+        Self { grant, role: Role::Holder, tasks_used: None }
     }
 
     /// The target sent the caller a message under `grant`. Whoever asks vouches for that.
     pub fn replier(grant: VerifiedGrant) -> Self {
-        Self { grant, role: Role::Replier }
+        Self { grant, role: Role::Replier, tasks_used: None }
+    }
+
+    /// Says how many tasks the grant has been used for. Without that, a token with a budget allows no send and no start.
+    #[must_use]
+    pub fn with_tasks_used(self, count: u64) -> Self {
+        Self { tasks_used: Some(count), ..self }
+    }
+
+    /// The grant that is claimed.
+    pub fn grant(&self) -> &VerifiedGrant {
+        &self.grant
     }
 
     #[cfg(feature = "server")]
     pub(crate) fn elsewhere(grant: VerifiedGrant) -> Self {
-        Self { grant, role: Role::Elsewhere }
+        Self { grant, role: Role::Elsewhere, tasks_used: None }
     }
 }
 
@@ -363,7 +380,9 @@ impl Request {
             Action::CancelQueued => Modes::NARROWEST,
             _ => modes,
         };
-        Some(Call::new(self.environment.clone(), source.clone(), operation, project.clone(), modes))
+        let call = Call::new(self.environment.clone(), source.clone(), operation, project.clone(), modes);
+        let tasks_used = if self.action.is_task() { claim.tasks_used } else { Some(0) };
+        Some(tasks_used.into_iter().fold(call, Call::with_tasks_used))
     }
 
     /// The narrower of the caller's modes and the grant's. A thread that is started gets these.

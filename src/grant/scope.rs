@@ -16,6 +16,7 @@ pub struct Scope {
     /// In the order of `Name::ALL`.
     bounds: [Option<Values>; 7],
     expires_at: Option<Timestamp>,
+    max_tasks: Option<u64>,
 }
 
 /// Sorted, with no value twice. A verifier keeps thousands of scopes, and a `BTreeSet` takes several times the room.
@@ -74,6 +75,13 @@ impl Scope {
         self
     }
 
+    /// No send or start may be made once the grant has been used for this many tasks.
+    #[must_use]
+    pub fn with_max_tasks(mut self, most: impl Into<Option<u64>>) -> Self {
+        self.max_tasks = most.into();
+        self
+    }
+
     fn with(mut self, name: Name, values: impl IntoIterator<Item: ToString>) -> Self {
         let values = BTreeSet::from_iter(values.into_iter().map(|value| value.to_string()));
         self.bounds[name as usize] = Some(values.into_iter().map(Box::from).collect());
@@ -114,13 +122,18 @@ impl Scope {
         self.expires_at
     }
 
+    /// How many tasks are let through in all.
+    pub fn max_tasks(&self) -> Option<u64> {
+        self.max_tasks
+    }
+
     /// The checks that a block made from this scope holds.
     pub fn caveats(&self) -> Vec<Caveat> {
         let bounds = Name::ALL.iter().filter_map(|&name| match &**self.bounds[name as usize].as_ref()? {
             [only] if name <= Name::SourceThread => Some(Caveat::Is(name, only.to_string())),
             values => Some(Caveat::In(name, values.iter().map(ToString::to_string).collect())),
         });
-        bounds.chain(self.expires_at.map(Caveat::Before)).collect()
+        bounds.chain(self.expires_at.map(Caveat::Before)).chain(self.max_tasks.map(Caveat::MaxTasks)).collect()
     }
 
     /// `values` are in order.
@@ -139,6 +152,7 @@ impl<'a> FromIterator<&'a Caveat> for Scope {
                 Caveat::Is(name, value) => scope.narrow(*name, [value]),
                 Caveat::In(name, values) => scope.narrow(*name, values),
                 Caveat::Before(end) => scope.expires_at = Some(scope.expires_at.map_or(*end, |old| old.min(*end))),
+                Caveat::MaxTasks(most) => scope.max_tasks = Some(scope.max_tasks.map_or(*most, |old| old.min(*most))),
             }
         }
         scope

@@ -160,23 +160,31 @@ impl VerifiedGrant {
             authorizer.verdict(*serial, parse, call, now, limit)?
         };
         if let Some(failed) = failed {
-            // Of several failures, name the most basic one: who calls, then where, then what, then in which mode.
+            // Of several failures, name the most basic one: who calls, then where, then what, then in which mode, and last
+            // the budget.
             let checks =
                 failed.iter().filter_map(|&(block, index)| Some((block, self.blocks().get(block)?.get(index)?)));
-            let (block, caveat) =
-                checks.min_by_key(|&(block, it)| (it.name(), block)).ok_or(InvalidToken::Malformed)?;
-            return Err(Denial::Caveat { block, caveat: caveat.clone() });
+            let order = |&(block, check): &(usize, &Caveat)| (check.name().is_none(), check.name(), block);
+            return Err(match checks.min_by_key(order).ok_or(InvalidToken::Malformed)? {
+                (_, Caveat::MaxTasks(_)) if call.tasks().is_none() => Denial::NoTaskCount,
+                (_, Caveat::MaxTasks(most)) => Denial::Exhausted(*most),
+                (block, caveat) => Denial::Caveat { block, caveat: caveat.clone() },
+            });
         }
         self.cap().and_then(|cap| cap.broken_by(call.facts())).map_or(Ok(()), |limit| Err(Denial::Limit(limit)))
     }
 
     /// The block and index of the most basic check that Biscuit's authorizer would fail, if the token has not expired.
     fn first_failing_check(&self, call: &Call) -> Option<(usize, usize)> {
-        let (name, value) = call.facts().into_iter().find(|&(name, value)| !self.token_scope().admits(name, value))?;
-        let fails = |check: &Caveat| match check {
-            Caveat::Is(bound, only) => *bound == name && only != value,
-            Caveat::In(bound, values) => *bound == name && !values.contains(value),
-            Caveat::Before(_) => false,
+        let refused = call.facts().into_iter().find(|&(name, value)| !self.token_scope().admits(name, value));
+        if refused.is_none() && self.token_scope().max_tasks().is_none() {
+            return None;
+        }
+        let fails = |check: &Caveat| match (check, refused) {
+            (Caveat::Is(bound, only), Some((name, value))) => *bound == name && only != value,
+            (Caveat::In(bound, values), Some((name, value))) => *bound == name && !values.contains(value),
+            (Caveat::MaxTasks(most), None) => call.tasks().is_none_or(|used| used >= *most),
+            _ => false,
         };
         self.blocks().iter().enumerate().find_map(|(block, checks)| Some((block, checks.iter().position(fails)?)))
     }

@@ -80,9 +80,10 @@ async fn answer(service: &App, server: Server, replays: &ReplayGuard, request: R
         .rsplit_once(ROUTES)
         .map(|(_, route)| route)
         .filter(|_| parts.method == Method::POST && parts.uri.query().is_none());
-    let Some(route @ ("redeem" | "call" | "sync")) = route else {
-        let message =
-            format!("this listener serves version 1 of the link protocol alone: POST {ROUTES}redeem, call and sync");
+    let Some(route @ ("redeem" | "call" | "sync" | "file")) = route else {
+        let message = format!(
+            "this listener serves version 1 of the link protocol alone: POST {ROUTES}redeem, call, sync and file"
+        );
         return Err(Refusal::new(Code::NotFound, message).into());
     };
     let incoming = Incoming::parse(&parts.headers)?;
@@ -105,17 +106,17 @@ async fn answer(service: &App, server: Server, replays: &ReplayGuard, request: R
         service.note_contact(source, Direction::Inbound, Some(skew.to_string()));
     }
     verified?;
-    // A flood of calls must not keep the source's revocations out, so syncs are counted separately.
+    // A flood of calls must not keep the source's revocations out, so each route is counted separately.
     let count = |refusal: &Refusal| service.count_refusal(&format!("environment:{source}"), "link", refusal.code);
-    service.presence.note_link_call(source, route == "sync").inspect_err(count)?;
+    service.presence.note_link_call(source, route).inspect_err(count)?;
     let mut slot = CAPACITY.admit(format!("{route}:{source}"))?;
     let body = body::read(body, Some(&mut slot)).await?;
     incoming.verify_body(&body)?;
     service.note_contact(source, Direction::Inbound, None);
     let _busy = parts.extensions.get::<Connection>().map(Connection::mark_busy);
-    Ok(if route == "call" {
-        Json(service.answer_forwarded(source, extract::json(&body)?).await?).into_response()
-    } else {
-        Json(service.sync(server, source, extract::json(&body)?).await?).into_response()
+    Ok(match route {
+        "call" => Json(service.answer_forwarded(source, extract::json(&body)?).await?).into_response(),
+        "file" => Json(service.transfer_chunk(source, extract::json(&body)?).await?).into_response(),
+        _ => Json(service.sync(server, source, extract::json(&body)?).await?).into_response(),
     })
 }

@@ -27,6 +27,7 @@ fn status(code: Code) -> StatusCode {
         Code::Forbidden
         | Code::GrantRevoked
         | Code::GrantExpired
+        | Code::GrantExhausted
         | Code::CapabilityDenied
         | Code::RuntimeModeEscalationDenied
         | Code::InteractionModeEscalationDenied => StatusCode::FORBIDDEN,

@@ -23,7 +23,7 @@ pub(crate) fn router(service: &App, links: &Arc<Links>, t3: &Arc<Connector>, add
         .merge(auth::require(api, service, CredentialKind::User))
         .merge(auth::require(tools, service, CredentialKind::Thread))
         .merge(authzen::router(service))
-        .merge(console::router(service))
+        .merge(console::router(service).layer(Extension(Arc::clone(links))))
         .fallback(problem::no_route)
         .method_not_allowed_fallback(problem::no_method)
         .layer(middleware::from_fn_with_state((Arc::clone(service), hosts), guard::check_host))

@@ -17,16 +17,21 @@ use crate::{
         },
         mailbox::Receipt,
     },
-    model::{Direction, GrantId},
-    service::tools::remote::{Failed, RemoteAnswer, RemoteTool, Transport},
+    model::{Direction, GrantId, SentFile},
+    service::{
+        files::{Staged, transfer},
+        tools::remote::{Failed, RemoteAnswer, RemoteTool, Transport},
+    },
 };
 
 /// How often a call is prepared again because the link or a grant changed meanwhile.
 const ATTEMPTS: usize = 3;
+/// How much longer a destination may take to answer a message with files.
+const COPY_TIME: Duration = Duration::from_secs(20);
 const MAX_RESULT_BYTES: usize = 64 << 10;
 
 /// A destination may refuse a call, but not speak of the caller's own thread or credential.
-fn relay(name: &str, refusal: &Refusal) -> Refusal {
+pub(super) fn relay(name: &str, refusal: &Refusal) -> Refusal {
     let foreign = matches!(
         refusal.code,
         Code::ParentNotActive | Code::Unauthenticated | Code::Forbidden | Code::NotFound | Code::Conflict
@@ -37,7 +42,7 @@ fn relay(name: &str, refusal: &Refusal) -> Refusal {
     )
 }
 
-fn unreachable(name: &str, cause: &str) -> Refusal {
+pub(super) fn unreachable(name: &str, cause: &str) -> Refusal {
     Refusal::new(Code::EnvironmentUnreachable, format!("The environment {name} cannot be reached: {cause}."))
 }
 
@@ -51,6 +56,7 @@ impl Links {
         &self,
         prepared: &Prepared,
         call: &T,
+        files: &[SentFile],
         wait: Duration,
     ) -> Result<Option<(T::Answer, Option<GrantId>)>, Failed> {
         let (service, peer) = (&self.service, &prepared.link.peer);
@@ -59,6 +65,7 @@ impl Links {
             project_name: Some(prepared.project_name.clone()),
             grants: prepared.grants.clone(),
             call: json!({ T::WIRE_NAME: call }),
+            files: files.into(),
         };
         let outcome = self.client(&prepared.link)?.post(service, "call", &request, wait + ANSWER_TIMEOUT).await;
         service.note_contact(
@@ -125,7 +132,7 @@ impl Transport for Links {
                 }
             };
             let answer = tokio::select! {
-                answer = self.exchange(&prepared, call, wait) => answer?,
+                answer = self.exchange(&prepared, call, &[], wait) => answer?,
                 changed = changed => changed.map(|()| None)?,
                 () = service.stopping.cancelled() => return Err(Refusal::stopping().into()),
             };
@@ -137,6 +144,10 @@ impl Transport for Links {
         Err(changing().into())
     }
 
+    async fn download(&self, remote: &RemoteCall, offered: &[SentFile]) -> Result<Staged> {
+        transfer::fetch(&self.service, &remote.environment, offered, |request| self.chunk_for(remote, request)).await
+    }
+
     async fn send<T: RemoteTool<Answer = Receipt>>(
         &self,
         remote: &RemoteCall,
@@ -145,6 +156,7 @@ impl Transport for Links {
     ) -> Result<Receipt, Failed> {
         let service = &self.service;
         for _ in 0..ATTEMPTS {
+            self.upload(remote, &message.files).await?;
             let (recording, recorded) = (remote.clone(), message.clone());
             let (prepared, correlation_id, again) =
                 match service.write(move |tx| recording.begin_send(tx, &recorded)).await? {
@@ -153,7 +165,8 @@ impl Transport for Links {
                 };
             message.correlation_id = Some(correlation_id.clone());
             let arguments = call(correlation_id);
-            let outcome = self.exchange(&prepared, &arguments, Duration::ZERO).await;
+            let wait = if message.files.is_empty() { Duration::ZERO } else { COPY_TIME };
+            let outcome = self.exchange(&prepared, &arguments, &message.files, wait).await;
             let maybe_done = again || outcome.as_ref().is_err_and(|failed| failed.maybe_done);
             let receipt = outcome.as_ref().ok().cloned().flatten().map(|(receipt, _)| receipt);
             if receipt.is_some() || !maybe_done {

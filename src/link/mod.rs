@@ -3,6 +3,7 @@
 mod client;
 mod connections;
 mod exchange;
+mod files;
 pub(crate) mod invite;
 mod pairing;
 pub(crate) mod signature;

@@ -70,8 +70,14 @@ impl Links {
             None => Ok(None),
         };
         while let Some(sync) = self.service.read(next)?.filter(|sync| sync.has_news()) {
-            match client.post(&self.service, "sync", &sync, ANSWER_TIMEOUT).await {
-                Ok(synced) => self.service.take_synced(self.server, environment.clone(), sync, synced).await?,
+            match client.post::<Synced>(&self.service, "sync", &sync, ANSWER_TIMEOUT).await {
+                Ok(mut synced) => {
+                    // No file is fetched over a link that is being replaced.
+                    synced
+                        .messages
+                        .truncate(synced.messages.iter().take_while(|it| it.extras.files.is_empty()).count());
+                    self.service.take_synced(self.server, environment.clone(), sync, synced).await?
+                }
                 Err(Failure::Rejected(_)) => break,
                 Err(failure) => return Err(failure.for_user(&client.place)),
             };
@@ -116,8 +122,8 @@ impl Links {
         };
         let Some((link, sync)) = next()? else { return Ok(Round::Idle) };
         let held = sync.seen.is_some() && !sync.has_news();
-        // A held request gives way to news from this side.
-        let overtaken = async {
+        // A held request, and the fetching of files, give way to news from this side.
+        let overtaken = async |changes: &mut Receiver<Change>| {
             loop {
                 news(changes, Some(environment)).await;
                 if !next().is_ok_and(|now| now.is_some_and(|(now, next)| now.place == link.place && next == sync)) {
@@ -128,10 +134,15 @@ impl Links {
         let client = self.client(&link)?;
         let answer = tokio::select! {
             answer = client.post::<Synced>(service, "sync", &sync, if held { HOLD + ANSWER_TIMEOUT } else { ANSWER_TIMEOUT * 4 }) => answer,
-            () = overtaken, if held => return Ok(Round::Done),
+            () = overtaken(changes), if held => return Ok(Round::Done),
         };
         match answer {
-            Ok(synced) => {
+            Ok(mut synced) => {
+                let _copies = tokio::select! {
+                    biased;
+                    copies = self.fetch_synced(&link, &mut synced) => copies?,
+                    () = overtaken(changes) => return Ok(Round::Done),
+                };
                 let version = synced.version.chars().take(64).collect();
                 if !service.take_synced(self.server, environment.clone(), sync, synced).await? {
                     return Ok(Round::Failed(

@@ -7,6 +7,7 @@ use agent_client_protocol::v1::schema::{
 };
 use serde_json::json;
 
+use super::output::Output;
 use crate::{
     agents::{BuiltIn, CallFacts, CallUpdate, SERVER_NAME},
     kernel::Code,
@@ -19,8 +20,8 @@ const LONGEST_DETAIL: usize = 50_000;
 const MOST_PATHS: usize = 1000;
 const MORE_PATHS: &str = "(and more)";
 
-/// What is known of a call so far. It never holds the call's output, which may come from projects that a reader of the
-/// timeline cannot reach.
+/// What is known of a call so far. It holds the output only of a command: that of another tool may come from projects that a
+/// reader of the timeline cannot reach.
 #[derive(Default)]
 pub(super) struct Call {
     title: String,
@@ -35,6 +36,7 @@ pub(super) struct Call {
     paths: Vec<String>,
     edits: String,
     input: String,
+    pub output: Output,
     /// Whether the agent asked for permission.
     pub asked: bool,
     /// Why it was refused, if it was.
@@ -60,6 +62,8 @@ impl Call {
             self.refusal = code.map(|code| code.to_string()).or(self.refusal.take());
         }
         if self.kind() == ActionKind::Execute {
+            let has_ended = matches!(self.status, ToolCallStatus::Completed | ToolCallStatus::Failed);
+            self.output.update(&meta, fields.raw_output.as_ref(), first_text(&content).filter(|_| has_ended));
             let stated = input["command"].as_str().map(|command| {
                 let directory = input["workdir"].as_str().or(input["cwd"].as_str()).or(self.directory.as_deref());
                 (command.into(), directory.map(Into::into))

@@ -58,8 +58,9 @@ impl Agent {
         let redactor = Redactor::new(lease.token.clone());
         let (session, opened) = open(command, &kept, setup, redactor, &runner.service.config.agents).await?;
         let own_model = own_model.or(opened.first_model).filter(|_| boundary.model.is_some());
+        let cost = earlier.filter(|it| it.id == opened.id).map_or(0.0, |it| it.cost);
         let conversation =
-            Conversation { agent: profile.name.clone(), folder: folders.seen.clone(), id: opened.id, own_model };
+            Conversation { agent: profile.name.clone(), folder: folders.seen.clone(), id: opened.id, own_model, cost };
         Ok(Self { session, conversation, data_dir: real_path(runner.service.folder.path()), boundary, kept, lease })
     }
 

@@ -13,10 +13,10 @@ use crate::{
     kernel::{
         ReadTx, Result, Server, Service, WriteTx,
         context::threads::OpenThread,
-        mailbox::{activity, runs, timeline},
+        mailbox::{activity, outcome, runs, timeline},
         store::{Change, tables},
     },
-    model::{ActionKind, AgentEvent, InteractionMode, ItemType, Run, RunId, RunStatus, Thread, ThreadId, text},
+    model::{ActionKind, AgentEvent, InteractionMode, ItemType, Run, RunId, RunStatus, Thread, ThreadId, Usage, text},
     service::{
         hosts::{
             failures::{self, Failure},
@@ -32,6 +32,8 @@ pub(super) struct Recorder {
     pub thread: ThreadId,
     run: RunId,
     pub transcript: Transcript,
+    /// What has yet to be stored.
+    usage: Usage,
 }
 
 impl Recorder {
@@ -42,7 +44,13 @@ impl Recorder {
             thread: thread.clone(),
             run,
             transcript: Transcript::default(),
+            usage: Usage::default(),
         }
+    }
+
+    /// Adds to the run's cost, at the next write.
+    pub fn add_usage(&mut self, more: &Usage) {
+        self.usage = std::mem::take(&mut self.usage).plus(more);
     }
 
     /// None once the run has ended.
@@ -52,6 +60,11 @@ impl Recorder {
             let goes_on = |run: &Run| run.id == self.run && !tx.context.unstored_interrupts.lock().contains(&run.id);
             runs::active(tx, &thread)?.filter(goes_on).map(|run| work(tx, thread, run)).transpose()
         })
+    }
+
+    /// The run, in any status. None if the thread has been deleted.
+    pub fn stored_run(&self) -> Result<Option<Run>> {
+        self.service.read(|tx| Ok(tables::run(tx.db, &self.thread, &self.run)?))
     }
 
     pub fn is_active(&self) -> Result<bool> {
@@ -81,6 +94,7 @@ impl Recorder {
     ) -> Result<Option<T>> {
         let (id, run, changes) = (self.thread.clone(), self.run.clone(), self.transcript.take_changes());
         let (effects, server) = (self.transcript.take_effects(), self.server);
+        let usage = Some(std::mem::take(&mut self.usage)).filter(|usage| *usage != Usage::default());
         let written = self.service.write(move |tx| {
             let run = tables::run(tx.read().db, &id, &run)?.filter(applies);
             let (true, Some(run)) = (tx.db.has_thread(&id)?, run) else { return Ok(None) };
@@ -92,6 +106,10 @@ impl Recorder {
                 for effect in effects {
                     activity::add(tx, thread, &run, &effect.files, effect.command.as_deref())?;
                 }
+                let run = match usage {
+                    Some(usage) => outcome::add_usage(tx, thread, &run, &usage)?,
+                    None => run,
+                };
                 Ok(Some((positions, work(tx, thread, run)?)))
             })
         });

@@ -20,10 +20,11 @@ use super::{
     permission::PermissionRequest,
     process::Process,
     redact::Redactor,
+    usage,
     wire::{self, Diagnostics},
 };
 use crate::{
-    model::{FailureKind, text},
+    model::{FailureKind, Usage, text},
     service::hosts::failures::Failure,
 };
 
@@ -33,7 +34,7 @@ pub(super) enum Event {
     Permission(Box<ToolCallUpdate>, Box<PermissionRequest>),
     /// Whether the turn took the message that was steered into it.
     Steered(bool),
-    TurnEnded(Result<StopReason, Fault>),
+    TurnEnded(Result<(StopReason, Usage), Fault>),
     /// Something of another conversation. It shows only that the agent is alive.
     Foreign,
 }
@@ -140,8 +141,14 @@ impl Session {
 
     /// Starts a turn, which ends with [`Event::TurnEnded`].
     pub fn prompt(&self, text: String) -> Result<(), Fault> {
-        let request = PromptRequest::new(self.id.clone(), vec![text.into()]);
-        self.request(request, |answer| Event::TurnEnded(answer.map(|end| end.stop_reason).map_err(Fault::from)))
+        let request = UntypedMessage::new("session/prompt", PromptRequest::new(self.id.clone(), vec![text.into()]))?;
+        self.request(request, |answer| {
+            let end = answer.and_then(|answer| {
+                let tokens = usage::tokens_in(&answer);
+                Ok((serde_json::from_value::<PromptResponse>(answer)?.stop_reason, tokens))
+            });
+            Event::TurnEnded(end.map_err(Fault::from))
+        })
     }
 
     pub fn is_steerable(&self) -> bool {

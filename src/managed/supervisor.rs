@@ -7,7 +7,7 @@ use tokio::{
     task::{self, JoinSet},
 };
 
-use super::{notify, runner::Runner, worker};
+use super::{notify, runner::Runner, worker, workspace};
 use crate::{
     kernel::{Server, Service, store::Change},
     model::ThreadId,
@@ -22,9 +22,10 @@ pub(crate) fn run(service: Arc<Service>, server: Server, url: String) -> impl Fu
     let (changes, project_changes) = (service.store.changes(), service.store.changes());
     let runner = Arc::new(Runner::new(service, server, url));
     let (notify, publish) = (notify::start(&runner), Arc::clone(&runner).publish_projects(project_changes));
+    let exports = workspace::serve_exports(Arc::clone(&runner));
     async move {
         let mut workers = Workers { runner: Arc::clone(&runner), tasks: JoinSet::new(), threads: HashMap::new() };
-        let work = async { tokio::join!(workers.supervise(changes), notify, publish) };
+        let work = async { tokio::join!(workers.supervise(changes), notify, publish, exports) };
         runner.service.stopping.run_until_cancelled(work).await;
         // Each worker stops its agent. The next start marks its run as interrupted.
         let _ = tokio::time::timeout(STOP_WITHIN, async { while workers.tasks.join_next().await.is_some() {} }).await;

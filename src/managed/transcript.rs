@@ -146,7 +146,11 @@ impl Transcript {
             self.note_effect(&call, &action, status);
         }
         let (title, refusal) = (Some(action.title.clone()), call.refusal.clone());
-        let entry = Entry { kind: ItemType::ToolCall, title, text: action.detail.clone(), status, refusal };
+        let mut text = action.detail.clone();
+        if action.kind == ActionKind::Execute && status.has_ended() && refusal.is_none() {
+            text += &call.output.describe(status == RunStatus::Completed, &self.redactor);
+        }
+        let entry = Entry { kind: ItemType::ToolCall, title, text, status, refusal };
         let (index, ours) = (self.put(index, entry), call.is_hallpass_tool());
         self.calls.insert(id, (index, call));
         (!ours).then_some(action)

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use agent_client_protocol::v1::schema::StopReason;
+use agent_client_protocol::v1::schema::{SessionUpdate, StopReason, UsageUpdate};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
     requests::Requests,
     runner::Runner,
     session::{Event, Fault},
-    workspace,
+    usage, workspace,
 };
 use crate::{
     kernel::{
@@ -66,12 +66,12 @@ pub(super) async fn drive(
     recorder.transcript.set_author(agent.conversation.folder.clone(), agent.redactor());
     let conversation = agent.conversation.clone();
     // This is durable before the agent gets the prompt, so that a restart never gives it a run twice.
-    let first = recorder.write(move |tx, thread, run| {
+    let begun = recorder.write(move |tx, thread, _| {
         tx.db.put(&CONVERSATIONS, &thread.id, &conversation)?;
-        runs::set_phase(tx, thread, Phase::Running)?;
-        render(tx.read(), thread, &run.message)
+        runs::set_phase(tx, thread, Phase::Running)
     });
-    let first = first.await?.ok_or(Abort::Interrupted)?;
+    begun.await?.ok_or(Abort::Interrupted)?;
+    let first = recorder.read(|tx, thread, run| render(tx, &thread, &run.message))?.ok_or(Abort::Interrupted)?;
     agent.session.discard_events();
     // The run has begun before, under a login that has since been renewed.
     let again = if recorder.transcript.has_calls() { prompt::BEGUN_BEFORE } else { "" };
@@ -105,6 +105,7 @@ pub(super) async fn drive(
 
 fn render(tx: ReadTx, thread: &Thread, message: &Message) -> Result<String> {
     let text = prompt::render(message, &timeline::text(tx, &thread.id, message.text)?, &tx.context.environment);
+    let text = text + &prompt::give_extras(tx, thread, message)?;
     Ok(if thread.modes.own().interaction == InteractionMode::Plan { text + prompt::PLANNING } else { text })
 }
 
@@ -181,6 +182,9 @@ impl Turn<'_> {
     fn on_event(&mut self, event: Event) -> Result<bool, Fault> {
         match event {
             Event::Update(update) => {
+                if let SessionUpdate::UsageUpdate(UsageUpdate { cost: Some(total), .. }) = &*update {
+                    self.recorder.add_usage(&usage::cost_since(&mut self.agent.conversation.cost, total));
+                }
                 self.recorder.transcript.record(*update);
                 return Ok(!self.requests.is_empty());
             }
@@ -191,7 +195,11 @@ impl Turn<'_> {
                 self.steering = Steering::Ready;
             }
             Event::Steered(false) => self.steering = Steering::Declined,
-            Event::TurnEnded(end) => self.ended = Some(end?),
+            Event::TurnEnded(end) => {
+                let (reason, tokens) = end?;
+                self.recorder.add_usage(&tokens);
+                self.ended = Some(reason);
+            }
         }
         Ok(true)
     }
@@ -299,7 +307,9 @@ impl Turn<'_> {
         if let Some((cause, _)) = &failed {
             self.recorder.transcript.note(ItemType::AssistantMessage, RunStatus::Failed, cause.clone());
         }
+        let conversation = self.agent.conversation.clone();
         let written = self.recorder.write(move |tx, thread, run| {
+            tx.db.put(&CONVERSATIONS, &thread.id, &conversation)?;
             if run.steers.len() != seen {
                 return Ok(false);
             }

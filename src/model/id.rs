@@ -99,6 +99,24 @@ id!(
 );
 
 #[cfg(feature = "server")]
+id!(
+    /// Names the server's copy of a file. It cannot be guessed, and a linked environment fetches the copy by it.
+    pub(crate) SentFileId
+);
+
+#[cfg(feature = "server")]
+impl SentFileId {
+    pub(crate) fn generate() -> Self {
+        Self([random_suffix(), random_suffix()].concat().into())
+    }
+
+    /// An id that looks like a generated one, from a digest in hexadecimal.
+    pub(crate) fn from_digest(digest: &str) -> Self {
+        Self(format!("{digest:.32}").into())
+    }
+}
+
+#[cfg(feature = "server")]
 impl ThreadId {
     /// An id that looks like a generated one, from a digest in hexadecimal.
     pub(crate) fn from_digest(digest: &str) -> Self {

@@ -18,6 +18,11 @@ string_enum! {
 pub(crate) struct RemoteProject {
     pub id: ProjectId,
     pub name: String,
+    /// Those that may be started there, if the link lists `start`.
+    #[serde(default)]
+    pub agents: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub models: Vec<String>,
 }
 
 /// A thread, as its own environment vouches for it.
@@ -44,6 +49,9 @@ pub(crate) struct RemoteRun {
     pub run_id: RunId,
     pub status: RunStatus,
     pub held_reason: Option<HeldReason>,
+    /// The start of what its agent waits to be allowed to do, if the link lists `read`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<String>,
 }
 
 impl RemoteThread {
@@ -70,4 +78,17 @@ pub(crate) struct Endpoint {
     pub address: String,
     /// A proxy with an ordinary certificate ends TLS. Otherwise the certificate must hold the identity key.
     pub behind_proxy: bool,
+}
+
+impl From<super::Project> for RemoteProject {
+    fn from(project: super::Project) -> Self {
+        Self { id: project.id, name: project.name, agents: project.agents, models: project.models }
+    }
+}
+
+impl RemoteProject {
+    /// For one who may start no thread there.
+    pub fn without_agents(self) -> Self {
+        Self { agents: Vec::new(), models: Vec::new(), ..self }
+    }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, GrantId, ProjectId, RunId, ThreadId, random_suffix, string_enum};
+use super::{Address, Extras, GrantId, ProjectId, RunId, ThreadId, random_suffix, string_enum};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Message {
@@ -10,6 +10,7 @@ pub(crate) struct Message {
     pub text: u64,
     pub correlation_id: String,
     pub body: Body,
+    pub extras: Extras,
 }
 
 /// Why a message exists, and whose words it holds.
@@ -125,7 +126,7 @@ impl Body {
 
 impl Message {
     pub fn new(text: u64, correlation_id: String, body: Body) -> Self {
-        Self { id: format!("msg_{}", random_suffix()), text, correlation_id, body }
+        Self { id: format!("msg_{}", random_suffix()), text, correlation_id, body, extras: Extras::default() }
     }
 
     pub fn kind(&self) -> MessageKind {

@@ -5,6 +5,8 @@ mod agent;
 #[cfg(feature = "server")]
 mod confinement;
 #[cfg(feature = "server")]
+mod extras;
+#[cfg(feature = "server")]
 mod holds;
 mod id;
 #[cfg(feature = "server")]
@@ -38,8 +40,9 @@ pub use word::UnknownWord;
 pub(crate) use {
     agent::*,
     confinement::{SandboxSettings, T3Tools},
+    extras::*,
     holds::*,
-    id::{RunId, random_suffix},
+    id::{RunId, SentFileId, random_suffix},
     link::*,
     message::*,
     run::*,

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use super::{
-    Asked, Body, GrantId, HeldReason, Message, MessageKind, Modes, ResultHold, Run, RunId, RunState, RunStatus, Sender,
-    Source, Subscriber, ThreadId, Timestamp,
+    Asked, Body, Extras, GrantId, HeldReason, Message, MessageKind, Modes, ResultHold, Run, RunId, RunState, RunStatus,
+    Sender, Source, Subscriber, ThreadId, Timestamp, Usage,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -26,6 +26,8 @@ struct MessageRow {
     question: Option<Asked>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     follow_up: bool,
+    #[serde(default, skip_serializing_if = "Extras::is_empty")]
+    extras: Extras,
 }
 
 impl Serialize for Message {
@@ -42,6 +44,7 @@ impl Serialize for Message {
             origin_grant: self.origin_grant().cloned(),
             question: self.asked().cloned(),
             follow_up: matches!(self.body, Body::Result { is_follow_up: true, .. }),
+            extras: self.extras.clone(),
         };
         row.serialize(to)
     }
@@ -61,7 +64,7 @@ impl<'de> Deserialize<'de> for Message {
             (MessageKind::Notice, None, None, None) => Body::Notice,
             _ => return Err(D::Error::custom("the message's fields do not fit its kind")),
         };
-        Ok(Self { id: row.id, text: row.text, correlation_id: row.correlation_id, body })
+        Ok(Self { id: row.id, text: row.text, correlation_id: row.correlation_id, body, extras: row.extras })
     }
 }
 
@@ -94,6 +97,10 @@ struct RunRow {
     attempts: u32,
     #[serde(default)]
     follow_ups: u32,
+    #[serde(default, skip_serializing_if = "Extras::is_empty")]
+    extras: Extras,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    usage: Option<Usage>,
     result: Option<u64>,
     requested_at: Timestamp,
     started_at: Option<Timestamp>,
@@ -120,6 +127,8 @@ impl Serialize for Run {
             was_blocked: self.was_blocked,
             attempts: self.attempts,
             follow_ups: self.follow_ups,
+            extras: self.extras.clone(),
+            usage: self.usage.clone(),
             result: self.result(),
             requested_at: self.requested_at,
             started_at: self.started_at(),
@@ -164,6 +173,8 @@ impl<'de> Deserialize<'de> for Run {
             was_blocked: row.was_blocked,
             attempts: row.attempts,
             follow_ups: row.follow_ups,
+            extras: row.extras,
+            usage: row.usage,
             requested_at: row.requested_at,
         })
     }

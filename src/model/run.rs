@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Body, GrantId, HeldReason, Holds, Message, Modes, RunId, Timestamp, string_enum};
+use super::{Address, Body, Extras, GrantId, HeldReason, Holds, Message, Modes, RunId, Timestamp, Usage, string_enum};
 
 string_enum! {
     pub(crate) enum RunStatus {
@@ -138,6 +138,9 @@ pub(crate) struct Run {
     pub attempts: u32,
     /// How many follow-ups it has had.
     pub follow_ups: u32,
+    /// What goes with its result.
+    pub extras: Extras,
+    pub usage: Option<Usage>,
     pub requested_at: Timestamp,
 }
 

@@ -24,4 +24,6 @@ pub(crate) struct Terms {
     pub max_runtime_mode: RuntimeMode,
     pub max_interaction_mode: InteractionMode,
     pub expires_at: Option<Timestamp>,
+    /// How many sends and starts it allows in all. Null is no bound.
+    pub max_tasks: Option<u64>,
 }

@@ -16,6 +16,9 @@ pub(crate) struct Project {
     /// The agents that `handoff_start` may start here. The first is the default.
     #[serde(default)]
     pub agents: Vec<String>,
+    /// The models that `handoff_start` may choose here.
+    #[serde(default)]
+    pub models: Vec<String>,
     /// A shell command that runs in each new workspace before its first run.
     #[serde(default)]
     pub setup: Option<String>,
@@ -159,6 +162,9 @@ pub(crate) struct Started {
     pub for_grant: Option<super::GrantId>,
     /// The branch of its own workspace, if it works in one.
     pub branch: Option<String>,
+    /// The commit at which that workspace begins, if its starter chose one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
 }
 
 impl Thread {

@@ -9,7 +9,7 @@ use crate::{
     grant::{Action, Allowed, Basis, Party, Target, VerifiedGrant},
     kernel::{
         ReadTx, Result,
-        access::{self, AccessRequest, GrantSelector, Inquiry},
+        access::{self, AccessRequest, GrantSelector, Inquiry, TaskCount},
         context::unless_refused,
         links::collect,
         mailbox::plan::{Candidate, Mailbox, Plan, Trigger, plan},
@@ -257,7 +257,7 @@ impl World {
             }
             // The store knows which rights have ended, and the token at hand what a preview supposes.
             let request = AccessRequest::new(far.caller.clone(), SEND, near.target.clone());
-            let stored = AccessRequest { using: GrantSelector::Id(id.to_string()), ..request };
+            let stored = AccessRequest { using: GrantSelector::Id(id.to_string()), tasks: TaskCount::Zero, ..request };
             let allowed = unless_refused(Inquiry::for_analysis(check.tx).decide_unpaused(&stored))?
                 .and(check.call_back(&far.caller, SEND, &near.target)?);
             if let Some(flow) = allowed.and_then(|it| message_flow(&it, &near)) {

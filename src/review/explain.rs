@@ -10,6 +10,7 @@ use crate::{
         access::{self, AccessRequest, GrantSelector, Inquiry},
         context::{projects, threads},
         grants,
+        grants::tasks,
         mailbox::{
             budgets::{self, Owners},
             plan::Plan,
@@ -130,6 +131,7 @@ fn blamed(grant: &VerifiedGrant, denial: &Denial) -> Option<Check> {
     let found = checks(grant).find(|&(at, it)| match denial {
         Denial::Caveat { block, caveat } => (at, it) == (*block, caveat),
         Denial::Expired(end) => *it == Caveat::Before(*end),
+        Denial::Exhausted(most) => *it == Caveat::MaxTasks(*most),
         Denial::OperationNotListed(operation) => refuses(it, Name::Operation, operation.as_str()),
         Denial::RuntimeEscalation(mode) => refuses(it, Name::RuntimeMode, mode.as_str()),
         Denial::InteractionEscalation(mode) => refuses(it, Name::InteractionMode, mode.as_str()),
@@ -149,7 +151,11 @@ fn could_be_messaged(inquiry: Inquiry, reply: &AccessRequest) -> bool {
 fn check_may_start(tx: ReadTx, caller: &Thread, allowed: &Allowed, project: &ProjectId) -> Result<()> {
     let task = threads::active_run(tx, caller)?;
     let for_grant = task.as_ref().and_then(Run::holders_grant);
+    for_grant.into_iter().try_for_each(|grant| tasks::check_room(tx, grant))?;
     Owners::new(project, allowed.grant().map(VerifiedGrant::id), for_grant).check_room(tx)?;
+    if allowed.grant().is_some_and(|grant| grant.scope().max_tasks().is_some()) {
+        return Ok(());
+    }
     budgets::check_allowance(tx, &caller.id).map(drop)
 }
 

@@ -74,6 +74,7 @@ pub(super) fn sentence(holder: &Place, environment: Option<&EnvironmentId>, term
         words +=
             &format!(" It may message threads up to {} and {}.", terms.max_runtime_mode, terms.max_interaction_mode);
     }
+    words.extend(terms.max_tasks.map(|most| format!(" Its budget is {most} tasks.")));
     if lists(Operation::Reply) {
         words += " Those that it has messaged may reply.";
     }

@@ -295,6 +295,10 @@ impl<'a> Sandbox<'a> {
             create_private(&own)?;
             mounts.set(inside, Mount::Private(own));
         }
+        if !matches!(self.work, Work::Receiving(_)) {
+            create_private(&folders.received(project))?;
+            mounts.set(folders.received(project), Mount::Read);
+        }
         if host.named_home != host.home {
             mounts.add_link(&host.named_home, &host.home);
         }

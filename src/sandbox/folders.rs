@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::paths::real_path;
+use super::paths::{entries, real_path};
 use crate::model::ProjectId;
 
 /// `DATA-sandboxes`, for the data folder `DATA`.
@@ -54,6 +54,27 @@ impl Folders {
         self.project(id).join("worktrees")
     }
 
+    /// The server's copies of the files that threads have sent. No sandbox sees it.
+    pub fn sent_files(&self) -> PathBuf {
+        self.0.join("files")
+    }
+
+    /// The files that a linked environment has put here for a message that is still to come.
+    pub fn uploads(&self) -> PathBuf {
+        self.0.join("uploads")
+    }
+
+    /// The files that the project's threads have been given. Its sandboxes read them at this same path.
+    pub fn received(&self, id: &ProjectId) -> PathBuf {
+        self.project(id).join("received")
+    }
+
+    /// That folder of every project that has one, deleted projects included.
+    pub fn all_received(&self) -> impl Iterator<Item = PathBuf> {
+        let projects = entries(&self.0.join("projects")).filter_map(|it| it.file_name()?.to_str()?.parse().ok());
+        projects.map(|id| self.received(&id))
+    }
+
     pub(super) fn first_sight(&self, id: &ProjectId) -> PathBuf {
         self.project(id).join("repositories.json")
     }
@@ -79,7 +100,7 @@ pub(super) fn named_for(folder: &Path, path: &Path) -> PathBuf {
 }
 
 /// Makes a folder and those above it, closed to other accounts.
-pub(super) fn create_private(folder: &Path) -> io::Result<()> {
+pub(crate) fn create_private(folder: &Path) -> io::Result<()> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);

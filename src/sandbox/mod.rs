@@ -16,6 +16,7 @@ mod host;
 #[cfg(target_os = "linux")]
 mod linux;
 mod mounts;
+mod own_files;
 mod own_home;
 pub(crate) mod paths;
 mod plan;
@@ -30,7 +31,7 @@ mod workspace;
 pub(crate) use agent::{AgentNeeds, Given, SharedLogin};
 pub(crate) use description::{Access, Mounted, Sandbox};
 pub(crate) use error::Error;
-pub(crate) use folders::{Folders, replace_file};
+pub(crate) use folders::{Folders, create_private, replace_file};
 pub(crate) use host::Host;
 #[cfg(target_os = "linux")]
 pub(crate) use linux::run_helper;

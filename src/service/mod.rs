@@ -4,6 +4,7 @@
 //!
 //! | module | job |
 //! |---|---|
+//! | `files` | the copies of the files that go with messages |
 //! | `hosts` | starting and ending runs for whoever runs a thread's turns |
 //! | `requests` | what waits for the user |
 //! | `events` | what those two do about the kernel's events |
@@ -12,6 +13,7 @@
 
 pub(crate) mod admin;
 mod events;
+pub(crate) mod files;
 pub(crate) mod hosts;
 pub(crate) mod requests;
 #[cfg(test)]

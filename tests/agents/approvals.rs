@@ -172,3 +172,43 @@ fn a_yes_for_good_is_the_users_to_give_unless_everything_is_allowed() {
     s.cli(&format!("approval allow {}", approval["id"].text())).ok();
     assert_eq!(s.answer("worker"), "yes");
 }
+
+#[test]
+fn a_prefix_covers_simple_commands_and_lists_of_them_and_nothing_else() {
+    let s = server();
+    let folder = s.managed("worker", "api", "approval-required");
+    let asks = ["touch a; rm b", "touch a $(rm b)", "touch a > b", "touch ab", "X=1 touch a"];
+    s.say("worker", &format!("Run touch a one\nRun touch a b && touch 'a' c\nRun {}", asks.join("\nRun ")));
+    let route = format!("/approvals/{}/allow", s.question()["id"].text());
+    for prefix in ["", "rm", "tou", "touch a; rm"] {
+        s.api("POST", &route, json!({"prefix": prefix})).problem(&[400]);
+    }
+    s.post(&route, json!({"prefix": "touch a"}));
+    for command in asks {
+        let approval = s.question();
+        assert_eq!(approval["command"], command);
+        s.api("POST", &format!("/approvals/{}/allow", approval["id"].text()), json!({"prefix": "X=1"})).problem(&[400]);
+        s.decide(&approval, "refuse").ok();
+    }
+    s.answer("worker");
+    assert!(folder.join("b").exists() && folder.join("c").exists());
+    assert_says(&s.cli("approval commands").ok(), "touch a …");
+}
+
+#[test]
+fn every_command_can_be_allowed_for_one_run_and_the_review_counts_that() {
+    let s = server();
+    s.managed("worker", "api", "approval-required");
+    s.planner();
+    let findings = || s.get("/review")["findings"].each("kind");
+    s.say("worker", "Run true\nRun echo $(true) > a\nWrite b x");
+    s.cli(&format!("approval allow {} --rest-of-run", s.question()["id"].text())).ok();
+    let edit = s.question();
+    assert_eq!(edit["kind"], "edit");
+    assert!(findings().contains(&"allowed-commands".into()));
+    s.decide(&edit, "refuse").ok();
+    s.answer("worker");
+    assert!(!findings().contains(&"allowed-commands".into()));
+    s.say("worker", "Run true");
+    assert_eq!(s.question()["command"], "true");
+}

@@ -234,7 +234,7 @@ fn a_hundred_idle_threads_hold_no_process_and_little_memory() {
 #[test]
 fn a_followed_timeline_shows_each_line_once_as_it_comes() {
     use std::io::BufRead;
-    let turn = r"turn() { say 'first\nsec'; await go; say ond; tool build execute completed; say Last; end; }";
+    let turn = r"turn() { say 'first\nsec'; await go; say ond; tool build read completed; say Last; end; }";
     let s = with_agent(&format!("{turn}; serve"), "");
     // A line that never comes must fail the test, and not hang it.
     let mut follow = std::process::Command::new("timeout");

@@ -24,7 +24,10 @@ fn a_pause_stops_calls_across_projects_and_outlasts_a_crash() {
     assert_eq!((&first["paused"], &first["reason"]), (&json!(true), &json!("odd traffic")));
     assert_eq!(w.cli("--json pause").json(), first);
 
-    assert_eq!(w.cli("--json resume").json(), json!({"paused": false, "since": null, "reason": null}));
+    assert_eq!(
+        w.cli("--json resume").json(),
+        json!({"paused": false, "since": null, "reason": null, "interrupted": false})
+    );
     w.cli("resume").ok();
     assert_eq!(w.planner.read(&w.worker).code(), "allowed");
     assert_eq!(w.audit("kind=server").each("kind"), ["server.paused", "server.resumed"]);

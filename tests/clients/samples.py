@@ -34,7 +34,8 @@ def verdict(text: str, keys: dict[int, PublicKey], revoked: set[str], facts: dic
     if revoked.intersection(token.revocation_ids):
         return "revoked"
     try:
-        authorizer_for(token, facts | {"time": datetime.fromisoformat(facts["time"])}).authorize()
+        given = {name: value for name, value in facts.items() if value is not None}
+        authorizer_for(token, given | {"time": datetime.fromisoformat(facts["time"])}).authorize()
     except AuthorizationError as error:
         return "denied: " + ", ".join(name for name in facts if f"check if {name}(" in str(error))
     return "allowed"

@@ -76,6 +76,7 @@ def the_verifier_enforces_a_block_that_biscuit_python_appended(server, verify):
         BlockBuilder('check if target_project("api"); check if operation($op), {"list", "read"}.contains($op);')
     )
     expired = token.append(BlockBuilder("check if time($now), $now < 2020-01-01T00:00:00Z;"))
+    budgeted = token.append(BlockBuilder("check if tasks($n), $n < 5;"))
     widened = token.append(BlockBuilder('target_project("hq");'))
     for wanted, found in [
         ("allowed", verdict(token, "send", "web")),
@@ -83,6 +84,8 @@ def the_verifier_enforces_a_block_that_biscuit_python_appended(server, verify):
         ("block 1 of the grant does not allow this", verdict(narrowed, "send", "api")),
         ("block 1 of the grant does not allow this", verdict(narrowed, "read", "web")),
         ("expired", verdict(expired, "read", "api")),
+        ("allowed", verdict(budgeted, "read", "api")),
+        ("budget", verdict(budgeted, "send", "api")),
         ("block 1 of the token has", verdict(widened, "read", "api")),
         ("revoked", verdict(narrowed, "read", "api", token.revocation_ids[0])),
         ("allowed", verdict(token, "read", "api", narrowed.revocation_ids[1])),

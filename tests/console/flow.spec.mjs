@@ -177,7 +177,7 @@ test("the demo claims no answer when the grant lets none come", async ({ page })
   await inDemo(page, async (hint) => {
     await choose(page, "Grant access…");
     await dialog(page).getByRole("checkbox", { name: "api" }).check();
-    await dialog(page).getByText("Operations and ceilings").click();
+    await dialog(page).getByText("Operations, ceilings and budget").click();
     await dialog(page).getByRole("checkbox", { name: "send" }).uncheck();
     await button(dialog(page), "Grant").click();
     await expect(hint).toContainText("3 of 3: No answer came back");

@@ -1,4 +1,8 @@
 // The board of hand-offs, and the list of what waits for the user.
+import { execSync } from "node:child_process";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+
 import { button, choose, confirm, dialog, expect, test, visit } from "./world.mjs";
 
 const DEFAULTS = ["list", "read", "send", "wait", "reply"];
@@ -23,12 +27,36 @@ test("the board follows a hand-off from the queue, through a question, to its re
   await expect(page.locator(".handoff")).toHaveText([/Add refunds/]);
 });
 
+test("the board shows a worker's files, changes and budget, and its diff fits the screen", async ({ page, w }) => {
+  const commit = "git -c user.name=Me -c user.email=me@example.com commit -q --allow-empty -m Begin";
+  execSync(`git init -q && ${commit}`, { cwd: join(w.scratch, "api") });
+  writeFileSync(join(w.scratch, "hq", "spec.md"), "");
+  await w.api("PATCH", "/projects/api", { agents: ["scripted"] });
+  await w.grant("planner", ["api"], { operations: [...DEFAULTS, "start"], maxTasks: 3 });
+  const message = `Run touch first\nRun touch second\nRun echo ${"wide".repeat(50)} > notes.txt`;
+  await w.planner.call("handoff_start", { projectId: "api", message, files: ["spec.md"] });
+
+  await w.open(page, "/attention");
+  await button(page, "Allow a prefix…").click();
+  await dialog(page).getByLabel("Prefix").fill("touch");
+  await confirm(page, "Allow");
+  await expect(page.locator(".approval")).toContainText("echo wide");
+  await button(page, "Allow this run's commands").click();
+
+  await visit(page, "Hand-offs");
+  await expect(page.locator(".handoff")).toContainText(/spec\.md.*3 files not committed.*1 of 3 tasks used/s);
+  await button(page, "Show the diff").click();
+  const line = dialog(page).locator(".added", { hasText: "widewide" });
+  await expect(line).toBeVisible();
+  expect(await line.evaluate((it) => it.scrollWidth <= it.ownerDocument.body.clientWidth)).toBe(true);
+});
+
 test("start and cancel must be ticked, and a project must list an agent to be started", async ({ page, w }) => {
   const start = () => w.planner.call("handoff_start", { projectId: "api", message: "Repeat", title: "Helper" });
   await w.open(page, "/threads/planner");
   await choose(page, "Grant access…");
   await dialog(page).getByRole("checkbox", { name: "api" }).check();
-  await dialog(page).getByText("Operations and ceilings").click();
+  await dialog(page).getByText("Operations, ceilings and budget").click();
   for (const name of ["start", "cancel"]) await expect(dialog(page).getByRole("checkbox", { name })).not.toBeChecked();
   await dialog(page).getByRole("checkbox", { name: "start" }).check();
   await expect(dialog(page).locator(".sentence")).toContainText("start new threads");

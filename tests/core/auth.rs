@@ -163,13 +163,14 @@ fn every_tool_has_a_refusal_of_its_own_and_refuses_an_archived_caller() {
     let tools = w.planner.rpc("tools/list", json!({})).send().ok()["result"]["tools"].each("name");
     assert!(tools.len() >= 8);
     for tool in tools {
+        let arguments = merged(arguments.clone(), json!({"files": (tool == "handoff_attach").then_some(["spec.md"])}));
         let wanted = match tool.as_str() {
             "t3_thread_list" | "handoff_start" => "project_not_found",
             "t3_thread_read" | "t3_thread_send" | "t3_thread_wait" | "t3_thread_interrupt" | "handoff_cancel" => {
                 "thread_not_found"
             }
             "thread_finish" => "run_not_found",
-            "handoff_ask" => "invalid_request",
+            "handoff_ask" | "handoff_attach" => "invalid_request",
             // These take no target: they show the caller only what is its own.
             "grant_list" | "thread_inbox" | "handoff_list" | "grant_request" => "allowed",
             _ => panic!("{tool} has no refusal test: add one here"),

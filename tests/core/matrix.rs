@@ -131,22 +131,30 @@ const HANDOFFS: &str = "
 ## Hand-offs
 
 The recipient is working on one task of the holder's, and has another in its queue. `api` lists an agent that may be
-started, and `web`, which the grant also covers, lists none. The recipient asks; every other call is the holder's.
+started, and `web`, which the grant also covers, lists none. An earlier task's result has a file. The recipient
+asks; every other call is the holder's.
 
-| the grant | start in `api` | start in `web` | list | ask | cancel the queued task | cancel the started task |
-|---|---|---|---|---|---|---|
+| the grant | start in `api` | start in `web` | list | ask | cancel the queued task | cancel the started task | send a file | get a result's file | ask for a diff |
+|---|---|---|---|---|---|---|---|---|---|
 ";
 
 fn handoff_row(state: &str) -> String {
     let w = Server::with().config(IDLE_AGENT).world();
     w.allow_starts("api");
     let grant = w.grant_with(&w.planner, &["api", "web"], json!({"operations": EVERY_OPERATION}));
+    w.give_file("hq", "spec.md");
+    w.give_file("api", "report.md");
+    let reported = w.planner.send(&w.worker, "report").unwrap();
+    w.worker
+        .call("thread_finish", json!({"runId": w.worker.take()["runId"], "result": "", "files": ["report.md"]}))
+        .unwrap();
     let [started, queued] = ["a", "b"].map(|text| w.planner.send(&w.worker, text).unwrap());
     w.worker.take();
     let keep = |wanted: &[&str]| drop(w.attenuate(&grant, json!({"operations": wanted})));
     match state {
         "lists every operation" => {}
         "lists the default ones" => keep(&EVERY_OPERATION[..5]),
+        "has used its budget" => drop(w.attenuate(&grant, json!({"maxTasks": 3}))),
         "is revoked" => drop(w.revoke(&grant)),
         "has expired" => w.expire(&grant),
         "was renewed" => {
@@ -159,7 +167,13 @@ fn handoff_row(state: &str) -> String {
     let listed = w.planner.handoffs(json!({}))[0]["status"].text().replace("queued", "**yes**");
     let [api, web] = ["api", "web"].map(|project| cell(w.planner.start_worker(project, json!({}))));
     let (asked, cancelled) = (cell(w.worker.ask("?")), [queued, started].map(|run| cell(w.planner.cancel(&run))));
-    format!("| {state} | {api} | {web} | {listed} | {asked} | {} |\n", cancelled.join(" | "))
+    let sent = cell(w.planner.send_with(&w.worker, "task", json!({"files": ["spec.md"]})));
+    let returned = w.planner.wait_with(&w.worker, json!({"runId": reported["runId"]}));
+    returned.iter().for_each(|waited| assert!(waited["files"][0]["path"].is_string()));
+    // The recipient has no workspace, which only a caller that may read it is told.
+    let diff = cell(w.planner.read_with(&w.worker, json!({"view": "diff"}))).replace("invalid_request", "**yes**");
+    let (cancelled, returned) = (cancelled.join(" | "), cell(returned));
+    format!("| {state} | {api} | {web} | {listed} | {asked} | {cancelled} | {sent} | {returned} | {diff} |\n")
 }
 
 #[test]
@@ -167,9 +181,11 @@ fn the_permission_matrix_is_what_the_server_answers() {
     let handoffs = [
         "lists every operation",
         "lists the default ones",
+        "lacks `read`",
         "lacks `send`",
         "lacks `wait`",
         "lacks `reply`",
+        "has used its budget",
         "is revoked",
         "has expired",
         "was renewed",

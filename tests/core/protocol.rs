@@ -142,9 +142,9 @@ fn a_cancellation_does_not_undo_a_send() {
 }
 
 #[test]
-fn the_list_of_tools_is_under_fourteen_kilobytes() {
+fn the_list_of_tools_is_under_sixteen_kilobytes() {
     let listed = World::new().planner.rpc("tools/list", json!({})).send().ok();
-    assert!(listed.to_string().len() < 14_000, "{} bytes", listed.to_string().len());
+    assert!(listed.to_string().len() < 16_000, "{} bytes", listed.to_string().len());
 }
 
 #[test]

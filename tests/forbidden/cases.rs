@@ -35,6 +35,10 @@ fn name_a_table() {
 static DECLARED_AGAIN: Table<GrantId, GrantRecord> = Table::new("grants"); // E0624
 static DECLARED_AS_ONES_OWN: Table<GrantId, GrantRecord> = Table::outside_kernel("grants"); // E0080
 
+fn change_a_count_of_tasks(tx: &mut WriteTx, grant: &GrantId) {
+    let _ = grants::tasks::refund(tx, grant); // E0603
+}
+
 fn make_a_permit(deliver: Deliver) {
     let _ = Permit::new(deliver, Default::default()); // E0624
 }

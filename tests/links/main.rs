@@ -15,6 +15,7 @@ mod pairing;
 mod proxy;
 mod removal;
 mod wire;
+mod work;
 
 use proxy::Proxy;
 use support::*;

@@ -15,6 +15,8 @@ from things import Things
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 # Every other operation must succeed at least once. tests/t3 has these two.
 NEED_T3 = {"POST /api/v1/t3", "POST /api/v1/t3/agents"}
+# tests/agents has these.
+NEED_GIT = {"GET /api/v1/threads/{id}/diff", "GET /api/v1/threads/{id}/bundle"}
 
 
 class Aim:
@@ -80,7 +82,7 @@ def main(binary, *arguments):
     refused = {name: aim.statuses[name] for name in operations if min(aim.statuses[name], default=404) >= 300}
     total = sum(statuses.total() for statuses in aim.statuses.values())
     print(f"{total} requests to {len(operations)} operations. These were only refused: {refused}")
-    assert refused.keys() == NEED_T3 and all(statuses.keys() - {404} for statuses in refused.values())
+    assert refused.keys() == NEED_T3 | NEED_GIT and all(statuses.keys() - {404} for statuses in refused.values())
     sys.exit(status)
 
 

@@ -71,6 +71,7 @@ fn no_arguments_make_a_tool_fail() {
     w.aide.send(&w.planner, "größe 😀 order").unwrap();
     let (own, item) = (w.planner.take(), w.timeline(&w.worker)[0]["itemId"].take());
     let asked = w.planner.ask("größe 😀 question").unwrap();
+    let file = w.give_file("hq", "spec.md");
     let words = "planner aide worker stranger hq api web auto queue steer restart activity idle running failed true";
     let ids = [&grant, &w.environment_id(), done["runId"].text(), own["runId"].text(), item.text()].map(String::from);
     let value = anything(words.split(' ').map(String::from).chain(ids).collect());
@@ -87,6 +88,7 @@ fn no_arguments_make_a_tool_fail() {
             "thread_finish" => arguments["runId"] = own["runId"].clone(),
             "handoff_cancel" => arguments["runId"] = done["runId"].clone(),
             "handoff_start" => arguments["projectId"] = json!("hq"),
+            "handoff_attach" => arguments["files"] = json!([file]),
             "handoff_ask" => arguments["questionRunId"] = asked["questionRunId"].clone(),
             "grant_request" => arguments = json!({"projects": ["web"], "reason": "to help"}),
             _ => {}

@@ -12,6 +12,7 @@ from functools import partial, update_wrapper
 from pathlib import Path
 
 import confined
+import day
 import joined
 import modes
 import setups
@@ -51,6 +52,7 @@ def main() -> int:
     options = parser.parse_args()
     World.earlier_release = options.upgrade_from
     checks = joined.CHECKS + managed.CHECKS + unattended.CHECKS + confined.CHECKS + setups.CHECKS + modes.CHECKS
+    checks += day.CHECKS
     checks = [check for check in checks if re.search(options.k.replace(" ", "_"), check.__name__)]
     if options.silence:
         check = joined.is_woken_after_a_long_silence

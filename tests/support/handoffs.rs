@@ -10,6 +10,19 @@ pub const EVERY_OPERATION: [&str; 7] = ["list", "read", "send", "wait", "reply",
 pub const IDLE_AGENT: &str = "[agents.profiles.idle]\ncommand = ['sleep', '600']\n";
 
 impl Server {
+    /// Writes a file, whose content is its name, in the project's folder. A project that has no folder gets one.
+    pub fn give_file(&self, project: &str, name: &str) -> std::path::PathBuf {
+        let route = format!("/projects/{project}");
+        let folder = self.get(&route)["path"].as_str().map(Into::into).unwrap_or_else(|| {
+            let folder = self.scratch.path().join(project);
+            std::fs::create_dir_all(&folder).unwrap();
+            self.patch(&route, json!({"path": folder}));
+            folder
+        });
+        std::fs::write(folder.join(name), name).unwrap();
+        folder.join(name)
+    }
+
     /// Gives the project a folder, and lets `idle` be started there.
     #[track_caller]
     pub fn allow_starts(&self, project: &str) {

@@ -31,6 +31,12 @@ pub(crate) enum Command {
         /// Also allow this exact command in this project from now on
         #[arg(long)]
         always: bool,
+        /// Also allow each simple command in this project that begins with these words, such as 'npm test'
+        #[arg(long, value_name = "WORDS", conflicts_with = "always")]
+        prefix: Option<String>,
+        /// Also allow every command for the rest of this run
+        #[arg(long, conflicts_with_all = ["always", "prefix"])]
+        rest_of_run: bool,
         /// The number, id or name of your answer, if the agent asks a question
         #[arg(long, allow_hyphen_values = true)]
         choice: Option<String>,
@@ -83,10 +89,15 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             let names = Names::fetch(&api, out).await?;
             approvals.iter().try_for_each(|approval| print(approval, &names, ""))
         }
-        Command::Allow { id, always, choice } => {
-            let allowance = Allowance { always: Some(always), choice };
+        Command::Allow { id, always, prefix, rest_of_run, choice } => {
+            let allowance = Allowance { always: Some(always), prefix, rest_of_run: Some(rest_of_run), choice };
             let approval: Approval = api.post_as(&format!("/approvals/{id}/allow"), &allowance).await?;
-            let scope = if always { format!(" in {} from now on", approval.project_id) } else { String::new() };
+            let scope = match &allowance.prefix {
+                Some(prefix) => format!(", and `{prefix} …` in {} from now on", approval.project_id),
+                None if always => format!(" in {} from now on", approval.project_id),
+                None if rest_of_run => ", and every command for the rest of the run".into(),
+                None => String::new(),
+            };
             out.say(&approval, &format!("Allowed{scope}: {}", cell(&approval.action.title)))
         }
         Command::Refuse { id, reason } => {
@@ -99,7 +110,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                     ("ID", cell(&it.id)),
                     ("PROJECT", cell(&it.project_id)),
                     ("SINCE", local_time(it.created_at)),
-                    ("COMMAND", cell(&it.command)),
+                    ("COMMAND", cell(&it.describe())),
                 ]
             })
         }

@@ -129,8 +129,12 @@ impl Turn {
 
     async fn shell(&self, line: &str) -> Result<String> {
         let call = ToolCall::new(random_suffix(), line).kind(ToolKind::Execute).raw_input(json!({"command": line}));
+        let id = call.tool_call_id.clone();
         self.act(call, async {
             let output = shell(line).stdin(Stdio::null()).kill_on_drop(true).output().await?;
+            let status = ToolCallUpdateFields::new().raw_output(json!({"exit_code": output.status.code()}));
+            self.report(SessionUpdate::ToolCallUpdate(ToolCallUpdate::new(id, status)))
+                .map_err(std::io::Error::other)?;
             Ok(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).trim().into())
         })
         .await

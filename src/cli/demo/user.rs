@@ -35,6 +35,7 @@ pub(super) async fn grant(
         max_runtime_mode: None,
         max_interaction_mode: None,
         expires_at: None,
+        max_tasks: None,
     };
     Ok(service.create_grant(new).await?.id)
 }
@@ -65,7 +66,7 @@ pub(super) async fn allow(service: &User, thread: &ThreadId) -> Result<()> {
     print("   $ hallpass approval list")?;
     approval::print(&waiting, &Default::default(), "   ")?;
     print(&format!("   $ hallpass approval allow {}", waiting.id))?;
-    service.answer_approval(waiting.id, Answer::Allow { always: false, choice: None }).await?;
+    service.answer_approval(waiting.id, Answer::Allow { also: None, choice: None }).await?;
     Ok(())
 }
 

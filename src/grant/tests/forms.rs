@@ -6,7 +6,7 @@ use prost::Message;
 use super::*;
 use crate::grant::denial::{MAX_BLOCKS, MAX_BYTES};
 
-const OTHER_CHECK: &str = "a check in none of the three allowed forms";
+const OTHER_CHECK: &str = "a check in none of the four allowed forms";
 
 fn form(block: usize, found: &'static str) -> InvalidToken {
     InvalidToken::Form { block, found }

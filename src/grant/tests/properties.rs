@@ -36,23 +36,31 @@ fn caveat() -> impl Strategy<Value = Caveat> {
             value(name).prop_map(move |value| Caveat::Is(name, value.into())),
             btree_set(value(name).prop_map(String::from), 0..3).prop_map(move |set| Caveat::In(name, set)),
             (0..20_i64).prop_map(|second| Caveat::Before(at(second))),
+            (0..8_u64).prop_map(Caveat::MaxTasks),
         ]
     })
 }
 
 fn moment() -> impl Strategy<Value = (Call, Timestamp)> {
     let facts: Vec<_> = Name::ALL.iter().map(|&name| value(name)).collect();
-    (facts, any::<bool>(), 0..10_000_u64).prop_map(|(facts, sends, milliseconds)| {
+    (facts, any::<bool>(), 0..10_000_u64, 0..4_u64).prop_map(|(facts, sends, milliseconds, tasks)| {
         let (source, modes) = (Address::new(id(facts[1]), id(facts[2])), Modes::new(id(facts[5]), id(facts[6])));
         let operation = if sends { Operation::Send } else { id(facts[4]) };
-        (Call::new(id(facts[0]), source, operation, id(facts[3]), modes), at(0) + Duration::from_millis(milliseconds))
+        (
+            Call::new(id(facts[0]), source, operation, id(facts[3]), modes).with_tasks_used(tasks),
+            at(0) + Duration::from_millis(milliseconds),
+        )
     })
 }
 
 /// Stock Biscuit's verdict, from the token's text and with no cache.
 fn fresh(token: &Token, call: &Call, now: Timestamp) -> bool {
     let facts: String = call.facts().iter().map(|(name, value)| format!("{name}({value:?});")).collect();
-    let code = format!("{facts} time({}); allow if true;", Timestamp::from_second(now.as_second()).unwrap());
+    let code = format!(
+        "{facts} tasks({}); time({}); allow if true;",
+        call.tasks().unwrap(),
+        Timestamp::from_second(now.as_second()).unwrap()
+    );
     let limits = AuthorizerLimits { max_time: Duration::from_secs(60), ..AuthorizerLimits::default() };
     let authorizer = AuthorizerBuilder::new().set_limits(limits).code(code).unwrap().build(&biscuit(token));
     match authorizer.unwrap().authorize() {
@@ -64,9 +72,10 @@ fn fresh(token: &Token, call: &Call, now: Timestamp) -> bool {
 fn in_scope(scope: &Scope, call: &Call, now: Timestamp) -> bool {
     call.facts().iter().all(|&(name, value)| scope.admits(name, value))
         && scope.expires_at().is_none_or(|end| now < end)
+        && scope.max_tasks().is_none_or(|most| call.tasks().unwrap() < most)
 }
 
-/// Datalog that is one of the three forms, or a near miss.
+/// Datalog that is one of the four forms, or a near miss.
 fn near_miss() -> impl Strategy<Value = String> {
     let pick = |words: &'static [&'static str]| prop_oneof![3 => Just(words[0]), 1 => select(words)];
     let start = pick(&["check if", "check all", "reject if", "operation(\"send\") <-"]);
@@ -79,9 +88,14 @@ fn near_miss() -> impl Strategy<Value = String> {
             .prop_map(|(name, set, method)| format!("{name}($x), {set}.{method}($x)")),
         (pick(&["time", "operation"]), pick(&["<", "<=", ">", "===", "!="]), 0..10_i64)
             .prop_map(|(name, compare, second)| format!("{name}($t), $t {compare} {}", at(second))),
+        (pick(&["tasks", "time"]), pick(&["<", "<=", ">", "===", "!="]), -1..5_i64)
+            .prop_map(|(name, compare, most)| format!("{name}($n), $n {compare} {most}")),
     ];
     let end = pick(&["", " or true", ", true", ", operation($o)", " trusting authority"]);
-    (start, body, end).prop_map(|(start, body, end)| format!("{start} {body}{end}"))
+    let is_datalog = |(start, _, end): &(&str, String, &str)| !(start.ends_with("<-") && end.starts_with(" or"));
+    (start, body, end)
+        .prop_filter("a rule has no `or`", is_datalog)
+        .prop_map(|(start, body, end)| format!("{start} {body}{end}"))
 }
 
 /// Appends any bytes as a well-signed block, as the holder of a token can.

@@ -12,7 +12,7 @@ use crate::{
         App,
         extract::{Body, Path, Query},
     },
-    kernel::{Result, User, context::page::Page},
+    kernel::{Refusal, Result, User, context::page::Page},
     model::{InteractionMode, RuntimeMode, ThreadId},
     service::{
         admin::queue::QueueEffect,
@@ -21,7 +21,7 @@ use crate::{
             joined::DeclaredModes,
         },
         requests::{
-            allowed_commands::AllowedCommand,
+            allowed_commands::{AllowedCommand, Also},
             approvals::{Answer, Approval},
         },
     },
@@ -40,10 +40,14 @@ pub(super) fn router() -> OpenApiRouter<App> {
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Allowance {
     /// Also allow this exact command in this project from now on.
     pub always: Option<bool>,
+    /// Or each simple command in this project that begins with these words of it.
+    pub prefix: Option<String>,
+    /// Or every command for the rest of this run.
+    pub rest_of_run: Option<bool>,
     /// The id, name or number of one of the approval's `choices`. It is required if there are any.
     pub choice: Option<String>,
 }
@@ -82,7 +86,14 @@ async fn list_approvals(State(app): State<App>, Query(paged): Query<Paged>) -> R
 /// Let the agent go ahead
 #[utoipa::path(post, path = "/approvals/{id}/allow", request_body = Option<Allowance>, responses((status = OK, body = Approval)))]
 async fn allow(app: User, Path(id): Path<String>, Body(body): Body<Allowance>) -> Result<Json<Approval>> {
-    app.answer_approval(id, Answer::Allow { always: body.always == Some(true), choice: body.choice }).await.map(Json)
+    let also = match (body.always == Some(true), body.prefix, body.rest_of_run == Some(true)) {
+        (false, None, false) => None,
+        (true, None, false) => Some(Also::Exact),
+        (false, Some(prefix), false) => Some(Also::Prefix(prefix)),
+        (false, None, true) => Some(Also::Run),
+        _ => return Err(Refusal::invalid("give only one of always, prefix and restOfRun")),
+    };
+    app.answer_approval(id, Answer::Allow { also, choice: body.choice }).await.map(Json)
 }
 
 /// Tell the agent no

@@ -16,6 +16,10 @@ pub(super) fn router() -> OpenApiRouter<App> {
 /// Stream a copy of the database, to which `hallpass backup` adds the keys
 #[utoipa::path(post, path = "/backup", responses((status = OK, content_type = "application/octet-stream")))]
 async fn back_up(app: User) -> Result<impl IntoResponse> {
-    let bytes = ReaderStream::with_capacity(tokio::fs::File::from_std(app.back_up().await?), 256 << 10);
-    Ok(([(header::CONTENT_TYPE, "application/octet-stream")], Body::from_stream(bytes)))
+    app.back_up().await.map(streamed)
+}
+
+pub(super) fn streamed(file: std::fs::File) -> impl IntoResponse {
+    let bytes = ReaderStream::with_capacity(tokio::fs::File::from_std(file), 256 << 10);
+    ([(header::CONTENT_TYPE, "application/octet-stream")], Body::from_stream(bytes))
 }

@@ -41,6 +41,8 @@ pub(super) fn router() -> OpenApiRouter<App> {
 pub(crate) struct NewPause {
     /// For whoever finds the server paused. Agents are not told.
     pub reason: Option<String>,
+    /// Also end every active run. Until the pause is lifted, only your own messages start another.
+    pub interrupt: Option<bool>,
 }
 
 /// List the public keys that verify this environment's tokens
@@ -76,7 +78,8 @@ async fn get_pause(State(app): State<App>) -> Result<Json<PauseState>> {
 /// Stop all calls across projects, and the delivery of what they queued
 #[utoipa::path(post, path = "/pause", request_body = Option<NewPause>, responses((status = OK, body = PauseState)))]
 async fn pause_calls(app: User, Body(new): Body<NewPause>) -> Result<Json<PauseState>> {
-    app.pause(new.reason).await.map(Json)
+    if new.interrupt == Some(true) { app.stop_everything(new.reason).await } else { app.pause(new.reason).await }
+        .map(Json)
 }
 
 /// Lift the pause

@@ -10,12 +10,13 @@ pub(crate) mod handoffs;
 pub(crate) mod keys;
 pub(crate) mod links;
 mod projects;
-mod queue;
+pub(crate) mod queue;
 pub(crate) mod review;
 pub(crate) mod sessions;
 mod t3;
 pub(crate) mod threads;
 pub(crate) mod verifiers;
+pub(crate) mod work;
 
 use std::sync::Arc;
 
@@ -37,6 +38,7 @@ pub(super) fn router() -> Router<App> {
         agents::router(),
         sessions::router(),
         links::router(),
+        work::router(),
         review::router(),
         audit::router(),
         backup::router(),

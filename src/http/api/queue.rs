@@ -1,9 +1,13 @@
 //! `/threads/{id}`: the user's messages, the queue, and stopping a run.
 
-use axum::{Json, extract::State};
+use std::sync::Arc;
+
+use axum::{Extension, Json, extract::State};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Created, Paged, Stop, created};
+use super::{Created, Paged, created};
 use crate::{
     http::{
         App,
@@ -11,8 +15,12 @@ use crate::{
         extract::{Body, Path, Query},
     },
     kernel::{Result, User, context::page::Page},
+    link::Links,
     model::ThreadId,
-    service::admin::queue::{QueueEffect, QueueItem, Said, UserMessage},
+    service::{
+        admin::queue::{QueueEffect, QueueItem, Said, UserMessage},
+        tools::for_user::HandoffsLeft,
+    },
 };
 
 pub(super) fn router() -> OpenApiRouter<App> {
@@ -64,10 +72,34 @@ async fn release_run(app: User, Path((id, run_id)): Path<(ThreadId, String)>) ->
     app.release(id, run_id).await.map(Json)
 }
 
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct Interrupt {
+    /// Also cancel what is queued.
+    pub cancel_queued: Option<bool>,
+    /// Also cancel the work that it handed to other threads.
+    pub cancel_handoffs: Option<bool>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub(crate) struct Interruption {
+    #[serde(flatten)]
+    pub effect: QueueEffect,
+    #[serde(flatten)]
+    pub handoffs: HandoffsLeft,
+}
+
 /// Stop the active run
-#[utoipa::path(post, path = "/threads/{id}/interrupt", request_body = Option<Stop>, responses((status = OK, body = QueueEffect)))]
-async fn interrupt_thread(app: User, Path(id): Path<ThreadId>, Body(stop): Body<Stop>) -> Result<Json<QueueEffect>> {
-    app.stop_thread(id, stop.cancel_queued == Some(true)).await.map(Json)
+#[utoipa::path(post, path = "/threads/{id}/interrupt", request_body = Option<Interrupt>, responses((status = OK, body = Interruption)))]
+async fn interrupt_thread(
+    app: User,
+    Extension(links): Extension<Arc<Links>>,
+    Path(id): Path<ThreadId>,
+    Body(stop): Body<Interrupt>,
+) -> Result<Json<Interruption>> {
+    let effect = app.stop_thread(id.clone(), stop.cancel_queued == Some(true)).await?;
+    let handoffs = app.handoffs_left(&*links, id, stop.cancel_handoffs == Some(true)).await?;
+    Ok(Json(Interruption { effect, handoffs }))
 }
 
 /// Reset the loop count, and queue again what the loop limit held

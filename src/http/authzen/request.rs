@@ -49,6 +49,7 @@ struct ActionProperties {
 pub(super) struct Context {
     grant_id: Option<String>,
     token: Option<String>,
+    tasks_used: Option<u64>,
 }
 
 /// One evaluation, or the defaults of a batch.
@@ -132,6 +133,7 @@ impl Complete<'_> {
             reply: verb.answers_a_message(),
             resource: self.resource.parse("resource")?,
             grant: self.context.and_then(|it| it.grant_id.clone()).filter(|id| !id.is_empty()),
+            tasks_used: self.context.and_then(|it| it.tasks_used),
             token: token.map_err(|invalid| Refused::from(Denial::Invalid(invalid)))?,
         })
     }

@@ -18,11 +18,15 @@ use crate::{
     service::requests::{
         allowed_commands,
         approvals::{self, Approval},
+        shell,
     },
 };
 
 pub(super) fn routes() -> Router<App> {
-    Router::new().route("/approvals", get(page)).route("/approvals/{id}/refuse", get(refuse))
+    Router::new()
+        .route("/approvals", get(page))
+        .route("/approvals/{id}/refuse", get(refuse))
+        .route("/approvals/{id}/prefix", get(prefix))
 }
 
 /// A command or an edit, with no character hidden or moved.
@@ -84,16 +88,50 @@ pub(super) fn card(tx: ReadTx, approval: &Approval) -> Result<Markup> {
                             "Always allow in this project"
                         }
                     }
+                    @if suggested_prefix(approval).is_some() {
+                        button.button.quiet data-dialog={ "/approvals/" (id) "/prefix" } { "Allow a prefix…" }
+                    }
+                    @if action.is_plain_command() {
+                        button.button.quiet data-api=(allow) data-body=r#"{"restOfRun":true}"# data-done="Allowed until the run ends" {
+                            "Allow this run's commands"
+                        }
+                    }
                 }
             }
         }
     })
 }
 
-async fn refuse(State(app): State<App>, Path(id): Path<String>) -> Result<Fragment> {
+fn pending(app: &App, id: &str) -> Result<Approval> {
     let approval = app.read(approvals::pending)?.into_iter().find(|approval| approval.id == id);
-    let Approval { id, action, .. } =
-        approval.ok_or_else(|| Refusal::new(Code::NotFound, "this approval has been answered, or has lapsed"))?;
+    approval.ok_or_else(|| Refusal::new(Code::NotFound, "this approval has been answered, or has lapsed"))
+}
+
+/// The program and its first argument.
+fn suggested_prefix(Approval { action, .. }: &Approval) -> Option<String> {
+    let commands = shell::simple_commands(action.command.as_ref().filter(|_| action.is_plain_command())?)?;
+    Some(shell_words::join(commands.first()?.iter().take(2)))
+}
+
+async fn prefix(State(app): State<App>, Path(id): Path<String>) -> Result<Fragment> {
+    let approval = pending(&app, &id)?;
+    let body = html! {
+        (exact(&approval.action.detail, false))
+        label.field {
+            "Prefix"
+            input name="prefix" value=[suggested_prefix(&approval)] required autofocus autocomplete="off" autocapitalize="off" spellcheck="false";
+            small { "From now on, a command in this project that begins with these words runs unasked, whatever its arguments." }
+        }
+    };
+    Ok(ui::fragment(html! {
+        form data-api={ "POST /api/v1/approvals/" (approval.id) "/allow" } data-done="Allowed from now on" data-failed="NOT allowed." {
+            (ui::dialog("Allow a prefix", body, ui::confirm("Allow")))
+        }
+    }))
+}
+
+async fn refuse(State(app): State<App>, Path(id): Path<String>) -> Result<Fragment> {
+    let Approval { id, action, .. } = pending(&app, &id)?;
     let body = html! {
         p { b.ordered { (text::one_line(text::clip(&action.title, ui::EXCERPT_CHARS))) } }
         label.field {
@@ -130,7 +168,7 @@ async fn page(State(app): State<App>, Query(window): Query<Window>) -> Result<Pa
                         @for it in &allowed {
                             li id=(it.id) {
                                 div.grow.block {
-                                    (exact(&it.command, false))
+                                    (exact(&it.describe(), false))
                                     p.muted.small {
                                         "In " b { (names::project(tx, None, &it.project_id)?) }
                                         ", allowed " (ui::ago(tx.now(), it.created_at))

@@ -69,6 +69,16 @@ pub(super) fn card(tx: ReadTx, group: &[AttentionItem]) -> Result<Markup> {
         };
         return Ok(frame(tx, item, html! { "A result is withheld" }, body));
     }
+    if item.kind == AttentionKind::GrantExhausted {
+        let body = html! {
+            div.pad.row {
+                p.grow { (ui::name(&item.summary)) "." }
+                button.button data-dialog={ "/grants/" (item.id) "/edit" } { "Raise it…" }
+                a.button.quiet href={ "#/grants/" (item.id) } { "See the grant" }
+            }
+        };
+        return Ok(frame(tx, item, html! { "A budget is used up" }, body));
+    }
     let link = item.environment_id.as_ref().map(|id| linked::name_of(tx, id)).transpose()?;
     let Some(id) = &item.thread_id else {
         let body =
@@ -84,6 +94,7 @@ pub(super) fn card(tx: ReadTx, group: &[AttentionItem]) -> Result<Markup> {
                 @if item.held_reason.is_some() { (names::run_state(RunStatus::Queued, item.held_reason)) }
                 span { "Answer it in the console on " b { (link) } "." }
             }
+            @if let Some(action) = &item.remote_action { div.pad { (approvals::exact(action, false)) } }
         };
         return Ok(frame(tx, item, title, body));
     }

@@ -76,6 +76,7 @@ pub(super) fn badge(tx: ReadTx, thread: &ThreadId, held: &[GrantView]) -> Result
                 @if held.len() > 1 { (held.len()) " grants · " }
                 @if held.len() > 1 && end.is_some() { "one has " }
                 (describe::time_left(tx.now(), end))
+                @if let [only] = held { @if only.terms.max_tasks.is_some() { " · " (describe::tasks_used(only)) } }
             }
         }
     })
@@ -111,6 +112,7 @@ fn row(tx: ReadTx, grant: &GrantView) -> Result<Markup> {
                     @if !grant.taken_by_limits.is_empty() { (ui::pill(ui::Tone::Warn, "limited")) }
                     span {
                         @if grant.state == GrantState::Active { (describe::time_left(tx.now(), grant.terms.expires_at)) " · " }
+                        @if grant.terms.max_tasks.is_some() { (describe::tasks_used(grant)) " · " }
                         (last_use(tx, grant)) " · " (describe::summary(&terms))
                     }
                 }
@@ -211,6 +213,8 @@ async fn page(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Page> {
                     @for taken in &grant.taken_by_limits { dt { "Limit" } dd { (taken.to_string()) "." } }
                     @if let Some(old) = &grant.renews_grant_id { dt { "Renews" } dd { (names::grant(old, "An expired grant")) } }
                     @if let Some(new) = &grant.renewed_as_grant_id { dt { "Renewed as" } dd { (names::grant(new, "A newer grant")) } }
+                    dt { "Used for" } dd { (describe::tasks_used(&grant)) }
+                    @if let Some(usage) = &grant.usage { dt { "Cost" } dd { (usage.to_string()) ", as the agents report it" } }
                     dt { "Last use" } dd { (last_use(tx, &grant)) }
                     dt { "Id" } dd { code { (id) } }
                 }

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::{
     grants, markdown,
     names::{self, Mention},
+    thread::extras,
     trace,
     ui::{self, Icon, Page},
     window::{FIRST_ROWS, Window},
@@ -113,11 +114,21 @@ fn row(tx: ReadTx, it: &HandoffView) -> Result<Markup> {
                 (names::run_state(it.status, it.held_reason))
             }
             @if let Some(task) = &it.task { (ui::excerpt(task)) }
+            (extras::files("Sent", &it.task_files))
             @if let Some(question) = &it.question { p.note.accent { b { @if it.status.has_ended() { "Its question is unanswered: " } @else { "It asks its sender: " } } (ui::one_line_excerpt(&question.text)) } }
             (outcome(it))
+            (extras::files("Returned", &it.extras.files))
+            @if it.branch.is_some() {
+                p.byline.changes {
+                    @if let Some(changes) = &it.extras.changes { b { (changes) } }
+                    (extras::diff_button(&it.thread_id, it.environment_id.as_ref()))
+                }
+            }
             div.byline {
                 (timing(tx, it))
                 @if let Some(branch) = &it.branch { span { "· branch " code.ordered { (text::one_line(branch)) } } }
+                @if let Some(usage) = &it.usage { span { "· " (ui::name(&usage.to_string())) ", by the agent's word" } }
+                @if let (Some(used), Some(most)) = (it.tasks_used, it.max_tasks) { span { "· " (used) " of " (most) " tasks used" } }
                 @if it.grant_id.is_some() { (trace::link(&it.correlation_id)) }
                 @if let (Some(id), Some(state @ (GrantState::Expired | GrantState::Revoked))) = (&it.grant_id, it.grant_state) {
                     a class={ "pill " (names::grant_state(state).class()) } href={ "#/grants/" (id) } { "grant " (state) }

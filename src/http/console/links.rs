@@ -140,7 +140,7 @@ async fn invite_form(State(app): State<App>) -> Result<Fragment> {
             }
             (address(own.as_deref(), false))
             details.fold {
-                summary { "Operations and ceilings" }
+                summary { "Operations, ceilings and budget" }
                 div.stack { (fields::permissions(&Terms::defaults(Modes::default()), Some(Modes::default().meet(broadest.ceiling())), &broadest)) }
             }
         };

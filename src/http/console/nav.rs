@@ -155,7 +155,13 @@ async fn nav(State(app): State<App>, Query(query): Query<NavQuery>, Query(window
                         (ui::icon(Icon::Pause))
                         p.grow {
                             b { "Paused." } " No call or queued message crosses projects."
+                            @if pause.interrupted { " Every run was interrupted, and only your own messages start another." }
                             @if let Some(reason) = &pause.reason { " Reason: " (ui::name(reason)) }
+                        }
+                        @if !pause.interrupted {
+                            button.button.danger data-api="POST /api/v1/pause" data-body=r#"{"interrupt":true}"# data-failed="NOT interrupted." {
+                                "Interrupt every run"
+                            }
                         }
                         (resume())
                     }

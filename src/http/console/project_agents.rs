@@ -21,6 +21,9 @@ pub(super) fn section(project: &Project) -> Markup {
                 p {
                     (ui::list(project.agents.iter().map(|name| html! { b { (ui::name(name)) } })))
                     @if project.agents.len() > 1 { ". The default is " (ui::name(default)) } "."
+                    @if !project.models.is_empty() {
+                        " A starter may choose among the models " (ui::list(project.models.iter().map(|name| ui::name(name)))) "."
+                    }
                 }
             } @else {
                 p.muted { "None, so no agent can start a thread here." }
@@ -57,6 +60,11 @@ pub(super) async fn edit(State(app): State<App>, Path(id): Path<ProjectId>) -> R
                     }
                 }
             }
+        }
+        label.field {
+            "Models"
+            textarea name="models" rows="2" data-lines autocapitalize="off" spellcheck="false" { (project.models.join("\n")) }
+            small { "One to a line. A starter may choose one of these. Otherwise the agent's own settings decide." }
         }
     };
     Ok(ui::fragment(html! {

@@ -2,6 +2,7 @@
 
 pub(super) mod agent;
 mod dialogs;
+pub(super) mod extras;
 mod timeline;
 pub(super) mod work;
 
@@ -41,6 +42,7 @@ pub(super) fn routes() -> Router<App> {
     Router::new()
         .route("/threads/{id}", get(page))
         .route("/threads/{id}/items/{position}", get(timeline::whole))
+        .route("/threads/{id}/diff", get(extras::diff))
         .route("/threads/{id}/continue", post(work::resume))
         .merge(dialogs::routes())
 }
@@ -200,6 +202,7 @@ fn origin(tx: ReadTx, thread: &Thread) -> Result<Markup> {
         p #origin .note {
             "Started by " (starter.render(tx)?)
             @if let Some(branch) = &started.branch { ", on the branch " code { (ui::name(branch)) } } "."
+            @if started.branch.is_some() { " " (extras::diff_button(&thread.id, None)) }
         }
     })
 }

@@ -5,19 +5,20 @@ use std::{collections::BTreeSet, marker::PhantomData, sync::Arc};
 use super::{
     permit::{Authority, CancelRun, Deliver, InterruptRun, ListThreads, Permit, ReadThread, StartThread, WaitForRun},
     presented::{self, Presented},
-    request::{AccessRequest, GrantSelector, caller_party, party},
+    request::{AccessRequest, GrantSelector, TaskCount, caller_party, party},
 };
 use crate::{
     grant::{Action, Allowed, Basis, Denial, Party, Refused, Target},
     kernel::{
         ReadTx, Refusal, Result, WriteTx,
         context::{questions, threads, unless_refused},
+        grants::tasks,
         identity::credentials::ThreadCredential,
         store::tables::{self, PROJECTS, REACH, Reach, THREADS},
     },
     model::{
-        Address, Asked, Body, EnvironmentId, Message, MessageKind, ProjectId, RemoteThread, Run, RunId, SendMode,
-        Sender, Thread, ThreadId, Timestamp,
+        Address, Asked, Body, EnvironmentId, InteractionMode, Message, MessageKind, Modes, ProjectId, RemoteThread,
+        Run, RunId, SendMode, Sender, Thread, ThreadId, Timestamp,
     },
 };
 
@@ -135,7 +136,10 @@ impl<'tx> Actor<'tx> {
     }
 
     fn authorize(&self, tx: ReadTx, action: Action, target: Target) -> Result<(Allowed, Authority)> {
-        let request = self.request(action, target);
+        self.authorize_request(tx, self.request(action, target))
+    }
+
+    fn authorize_request(&self, tx: ReadTx, request: AccessRequest) -> Result<(Allowed, Authority)> {
         let allowed = request.decide_counting_refusal(tx, None)?;
         if self.counted {
             request.count_allowed(tx, None, &allowed);
@@ -174,7 +178,7 @@ impl<'tx> Actor<'tx> {
         mode: Option<SendMode>,
         wants_result: bool,
     ) -> Result<Permit<'tx, Deliver>> {
-        let (deliver, authority) = self.authorize_send(tx, to, mode, wants_result)?;
+        let (deliver, authority) = self.authorize_send(tx, to, mode, wants_result, TaskCount::Stored)?;
         Ok(Permit::new(deliver, authority))
     }
 
@@ -198,7 +202,7 @@ impl<'tx> Actor<'tx> {
         wants_result: bool,
     ) -> Result<(Deliver, Authority)> {
         let question = questions::get_open(tx, to, self.address(), id)?.ok_or_else(questions::not_open)?;
-        let (deliver, authority) = self.authorize_send(tx, to, Some(SendMode::Queue), wants_result)?;
+        let (deliver, authority) = self.authorize_send(tx, to, Some(SendMode::Queue), wants_result, TaskCount::Zero)?;
         let from = authority.source(self.sender());
         let body = match deliver.body {
             _ if tx.db.need(&THREADS, &to.thread)?.active_run == Some(question.run) => {
@@ -222,7 +226,7 @@ impl<'tx> Actor<'tx> {
             ));
         };
         let to = &from.sender.address;
-        let (allowed, authority) = self.authorize_message(tx, Action::Ask, to)?;
+        let (allowed, authority) = self.authorize_message(tx, Action::Ask, to, TaskCount::Zero)?;
         let is_first = !tx.db.has(&questions::BY_RUN, &(asker.id.clone(), task.ordinal))?;
         // The task's result could have said the same, and no ceiling holds that.
         let is_expected = is_first && task.subscriber(to).is_some();
@@ -235,16 +239,22 @@ impl<'tx> Actor<'tx> {
 
     /// Refuses a caller that may no longer put questions to `to`. Gives the time until which it may.
     pub fn check_may_ask(&self, tx: ReadTx, to: &Address) -> Result<Option<Timestamp>> {
-        Ok(self.authorize_message(tx, Action::Ask, to)?.1.expires_at)
+        Ok(self.authorize_message(tx, Action::Ask, to, TaskCount::Zero)?.1.expires_at)
     }
 
     fn active_run(&self, tx: ReadTx) -> Result<Option<Run>> {
         self.thread.as_ref().map_or(Ok(None), |thread| threads::active_run(tx, thread))
     }
 
-    fn authorize_message(&self, tx: ReadTx, action: Action, to: &Address) -> Result<(Allowed, Authority)> {
+    fn authorize_message(
+        &self,
+        tx: ReadTx,
+        action: Action,
+        to: &Address,
+        tasks: TaskCount,
+    ) -> Result<(Allowed, Authority)> {
         let (thread, target) = find_target(tx, to)?;
-        let authorized = self.authorize(tx, action, target)?;
+        let authorized = self.authorize_request(tx, AccessRequest { tasks, ..self.request(action, target) })?;
         if thread.is_none() && tx.context.is_local(to) {
             return Err(Refusal::no_such_thread());
         }
@@ -257,8 +267,9 @@ impl<'tx> Actor<'tx> {
         to: &Address,
         mode: Option<SendMode>,
         wants_result: bool,
+        tasks: TaskCount,
     ) -> Result<(Deliver, Authority)> {
-        let (allowed, authority) = self.authorize_message(tx, Action::send(mode, wants_result), to)?;
+        let (allowed, authority) = self.authorize_message(tx, Action::send(mode, wants_result), to, tasks)?;
         let deliver = Deliver { mode, wants_result, ..self.message(to.clone(), &allowed, &authority) };
         Ok((deliver, authority))
     }
@@ -273,20 +284,27 @@ impl<'tx> Actor<'tx> {
         Deliver { ceiling: Some(allowed.ceiling), is_from_holder, ..Deliver::queued(to, body) }
     }
 
-    /// For the new thread `id` in `project`, and its first message.
+    /// For the new thread `id` in `project`, and its first message. `interaction` can only narrow its modes.
     pub fn permit_start(
         &self,
         tx: ReadTx,
         project: &ProjectId,
         id: &ThreadId,
+        interaction: Option<InteractionMode>,
         wants_result: bool,
     ) -> Result<Permit<'tx, StartThread>> {
         let (allowed, authority) = self.authorize(tx, Action::start(wants_result), find_project(tx, project)?)?;
+        let interaction = interaction.unwrap_or(allowed.ceiling.interaction);
+        if interaction > allowed.ceiling.interaction {
+            return Err(Refused::from(Denial::InteractionEscalation(interaction)).into());
+        }
+        let for_grant = self.active_run(tx)?.and_then(|run| run.holders_grant().cloned());
+        for_grant.iter().try_for_each(|grant| tasks::check_room(tx, grant))?;
         let start = StartThread {
             project: project.clone(),
-            modes: allowed.ceiling,
+            modes: Modes::new(allowed.ceiling.runtime, interaction),
             by: self.address().clone(),
-            for_grant: self.active_run(tx)?.and_then(|run| run.holders_grant().cloned()),
+            for_grant,
             first_message: Deliver { wants_result, ..self.message(tx.context.address(id), &allowed, &authority) },
         };
         Ok(Permit::new(start, authority))

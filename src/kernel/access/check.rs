@@ -26,16 +26,17 @@ impl AccessRequest {
     /// The verdict as it would be if the user had not paused.
     pub(in crate::kernel) fn decide_unpaused(&self, tx: ReadTx) -> Result<Allowed, Refused> {
         let mut request = self.for_rules(tx, &tx.context.environment).attached(self.is_attached(tx)?);
+        let counted = |claim: Result<Claim, Refused>| self.with_task_count(tx, claim?);
         if let Some(named) = self.named(tx) {
-            request = request.naming(named);
+            request = request.naming(counted(named));
         }
         // Lazily, since most calls are decided by the first claim or by none.
-        let verdict = request.decide(iter::once(()).flat_map(|()| self.claims(tx)), &tx, tx.now);
+        let verdict = request.decide(iter::once(()).flat_map(|()| self.claims(tx)).map(counted), &tx, tx.now);
         self.unless_start_denied(tx, verdict.map_err(|refused| blame_thread_limit(tx, refused))?)
     }
 
     /// As `decide_unpaused`, if `grant` were the only one, and `environment` decided. The grant need not be stored, and
-    /// the caller vouches that it has not been revoked.
+    /// the caller vouches that it has not been revoked. Its budget is taken to be unused.
     pub(in crate::kernel) fn decide_under(
         &self,
         tx: ReadTx,
@@ -43,7 +44,8 @@ impl AccessRequest {
         grant: &VerifiedGrant,
     ) -> Result<Allowed, Refused> {
         let claim = if self.vouched_reply { Claim::replier } else { Claim::holder };
-        let allowed = self.for_rules(tx, environment).decide([Ok(claim(grant.clone()))], &BTreeSet::new(), tx.now)?;
+        let claim = claim(grant.clone()).with_tasks_used(0);
+        let allowed = self.for_rules(tx, environment).decide([Ok(claim)], &BTreeSet::new(), tx.now)?;
         // Only another environment knows which agents its projects have.
         if *environment == tx.context.environment { self.unless_start_denied(tx, allowed) } else { Ok(allowed) }
     }

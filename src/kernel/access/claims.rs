@@ -2,13 +2,13 @@
 
 use super::{
     presented::{self, Presented},
-    request::{AccessRequest, GrantSelector},
+    request::{AccessRequest, GrantSelector, TaskCount},
 };
 use crate::{
     grant::{Allowed, Basis, Claim, Denial, Refused, VerifiedGrant},
     kernel::{
         ReadTx, Result,
-        grants::{self, index},
+        grants::{self, index, tasks},
         store::{
             self,
             tables::{ATTACHMENTS, GRANTS, GrantRecord, Holder, MESSAGED, Reach, Reached, THREADS},
@@ -140,6 +140,24 @@ impl AccessRequest {
         let owed =
             records(owed).flat_map(move |record| record.and_then(tokens).unwrap_or_else(|fault| vec![Err(fault)]));
         Box::new(held.chain(owed.map(|token| token.map(Claim::replier))))
+    }
+
+    /// The claim with its count of tasks, if its token has a budget.
+    pub(super) fn with_task_count(&self, tx: ReadTx, claim: Claim) -> Result<Claim, Refused> {
+        let grant = claim.grant().id();
+        if claim.grant().token_scope().max_tasks().is_none() {
+            return Ok(claim);
+        }
+        // A source counts against the budget in the blocks that it added, so here only the link's own may refuse.
+        let is_within_link = || Ok::<_, Refused>(tasks::used_up(tx, grant)?.is_none());
+        let count = match self.tasks {
+            TaskCount::Zero => 0,
+            TaskCount::Stored if matches!(self.using, GrantSelector::Presented(_)) && is_within_link()? => 0,
+            TaskCount::Stored => tasks::used(tx, grant)?,
+            TaskCount::Reported(Some(count)) => count.max(tasks::used(tx, grant)?),
+            TaskCount::Reported(None) => return Ok(claim),
+        };
+        Ok(claim.with_tasks_used(count))
     }
 
     /// None if the grant ended before the target was created. Its denial would tell the holder that the thread exists.

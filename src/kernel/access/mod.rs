@@ -18,4 +18,4 @@ pub(in crate::kernel) use deliveries::{
 pub(crate) use deliveries::{believed_modes, permit_user, permit_user_steer, permit_users_decision};
 pub(crate) use inquiry::Inquiry;
 pub(crate) use permit::{CancelRun, Deliver, InterruptRun, Permit, ReadThread, StartThread, WaitForRun};
-pub(crate) use request::{AccessRequest, GrantSelector, caller_party, party};
+pub(crate) use request::{AccessRequest, GrantSelector, TaskCount, caller_party, party};

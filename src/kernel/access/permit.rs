@@ -26,6 +26,7 @@ pub(super) struct Authority {
     pub callers_grant: Option<GrantId>,
     pub origin: Option<Presented>,
     pub expires_at: Option<Timestamp>,
+    pub has_budget: bool,
 }
 
 impl Authority {
@@ -35,6 +36,7 @@ impl Authority {
         Self {
             callers_grant: remote_holder.map(|origin| origin.grant_id.clone()).or_else(|| grant.clone()),
             expires_at: allowed.grant().and_then(|grant| grant.scope().expires_at()),
+            has_budget: allowed.grant().is_some_and(|grant| grant.scope().max_tasks().is_some()),
             grant,
             origin,
         }
@@ -69,6 +71,11 @@ impl<A> Permit<'_, A> {
 
     pub fn expires_at(&self) -> Option<Timestamp> {
         self.authority.expires_at
+    }
+
+    /// Whether its grant bounds the number of tasks.
+    pub fn has_budget(&self) -> bool {
+        self.authority.has_budget
     }
 }
 

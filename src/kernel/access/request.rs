@@ -23,6 +23,16 @@ pub(crate) enum GrantSelector {
     Presented(Arc<[Presented]>),
 }
 
+/// What a token with a budget is told of the tasks that its grant has been used for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum TaskCount {
+    Stored,
+    /// The call spends none of the budget.
+    Zero,
+    /// Another server counts its own tasks, and has said this.
+    Reported(Option<u64>),
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct AccessRequest {
     pub caller: Party,
@@ -31,11 +41,12 @@ pub(crate) struct AccessRequest {
     pub using: GrantSelector,
     /// Asks about a reply alone, taking it as given that the target messaged the caller under any grant that allowed it.
     pub vouched_reply: bool,
+    pub tasks: TaskCount,
 }
 
 impl AccessRequest {
     pub fn new(caller: Party, action: Action, target: Target) -> Self {
-        Self { caller, action, target, using: GrantSelector::Any, vouched_reply: false }
+        Self { caller, action, target, using: GrantSelector::Any, vouched_reply: false, tasks: TaskCount::Stored }
     }
 
     pub(super) fn target_project(&self) -> Option<&ProjectId> {

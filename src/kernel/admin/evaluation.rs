@@ -6,7 +6,7 @@ use crate::{
     grant::{Action, Allowed, Party, Refused, Target, Token},
     kernel::{
         Code, ReadTx, Refusal, Result,
-        access::{self, AccessRequest, GrantSelector},
+        access::{self, AccessRequest, GrantSelector, TaskCount},
         mailbox::plan::Undeliverable,
         store::tables::{DELETED_PROJECTS, DELETED_THREADS, THREADS},
     },
@@ -35,6 +35,8 @@ pub(crate) struct Evaluation {
     pub resource: Resource,
     pub grant: Option<String>,
     pub token: Option<Token>,
+    /// How many tasks the asker has carried out under the grant.
+    pub tasks_used: Option<u64>,
 }
 
 /// What the asker needs to carry out an allowed call.
@@ -46,6 +48,9 @@ pub(crate) struct Permission {
     /// When an open wait must end.
     #[serde(skip_serializing_if = "Option::is_none")]
     expires_at: Option<Timestamp>,
+    /// The grant's budget. The asker must count the task in the step that stores it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_tasks: Option<u64>,
     /// For a message: the broadest modes in which it may start work. For a start: the new thread's modes.
     #[serde(skip_serializing_if = "Option::is_none")]
     ceiling: Option<Modes>,
@@ -118,8 +123,12 @@ impl Evaluation {
             (None, Some(id)) => GrantSelector::Id(id.clone()),
             (None, None) => GrantSelector::Any,
         };
-        let request =
-            AccessRequest { using, vouched_reply: self.reply, ..AccessRequest::new(caller.party, self.action, target) };
+        let request = AccessRequest {
+            using,
+            vouched_reply: self.reply,
+            tasks: TaskCount::Reported(self.tasks_used),
+            ..AccessRequest::new(caller.party, self.action, target)
+        };
 
         let allowed = request.decide_counting_refusal(tx, Some(asker)).map_err(|refusal| explain(refusal, assumed))?;
         let used = allowed.grant().map(|grant| grant.id().clone());
@@ -166,6 +175,7 @@ impl Permission {
         Self {
             grant_id: allowed.grant().map(|grant| grant.id().clone()),
             expires_at: allowed.grant().and_then(|grant| grant.scope().expires_at()),
+            max_tasks: allowed.grant().and_then(|grant| grant.scope().max_tasks()),
             ceiling: sends.then_some(allowed.ceiling),
         }
     }

@@ -14,7 +14,7 @@ use crate::{
         mailbox::{
             activity::ACTIVITY,
             budgets::{self, Owners},
-            handoffs, runs, undelivered,
+            files, handoffs, runs, undelivered,
         },
         store::{
             Change, Table,
@@ -39,17 +39,20 @@ pub(crate) fn start<'tx>(
     permit: &Permit<'tx, StartThread>,
     title: String,
     host: Host,
+    model: Option<String>,
     branch: Option<String>,
+    base: Option<String>,
 ) -> Result<Thread> {
     let started = Started {
         by: permit.by.clone(),
         grant: permit.grant_id().cloned(),
         for_grant: permit.for_grant.clone(),
         branch,
+        base,
     };
     let id = permit.first_message.to.thread.clone();
     let thread = Thread::new(id, permit.project.clone(), title, permit.modes, host, tx.now);
-    let thread = Thread { started: Some(started), ..thread };
+    let thread = Thread { started: Some(started), model, ..thread };
     Owners::of(&thread).check_room(tx.read())?;
     insert(tx, thread, &By::Thread(permit.by.clone()))
 }
@@ -137,6 +140,7 @@ pub(crate) fn purge(tx: &mut WriteTx, _: Server) -> Result<()> {
         + tx.db.purge(&questions::QUESTIONS, &id, CHUNK)?
         + tx.db.purge(&questions::BY_RUN, &id, CHUNK)?
         + handoffs::purge(tx, &id)?
+        + files::purge(tx, &id)?
         + tx.db.purge(&SENT, &id, CHUNK)?
         + tx.db.purge(&ATTACHMENTS, &id, CHUNK)?
         + tx.db.purge(&REACH, &id, CHUNK)?

@@ -7,7 +7,7 @@ use crate::{
     kernel::{
         ReadTx, Refusal, Result, User, WriteTx,
         audit::{By, Event, Fact, usage_counters},
-        grants::{self, GrantState, GrantView, NewGrant, Terms, index},
+        grants::{self, GrantState, GrantView, NewGrant, Terms, index, tasks},
         links::outbound,
         mailbox::{budgets, runs},
         store::tables::{GRANTS, GrantRecord, Holder, MESSAGED, Messaged},
@@ -38,7 +38,7 @@ fn check_renewable(tx: ReadTx, old: &GrantRecord) -> Result<(ThreadId, Option<En
 fn renew(tx: &mut WriteTx, user: &User, id: &GrantId, expires_at: Timestamp) -> Result<GrantView> {
     let mut old = grants::find(tx.read(), id)?;
     let (source_thread_id, environment_id) = check_renewable(tx.read(), &old)?;
-    let terms = Terms { expires_at: Some(expires_at), ..Terms::of(grants::verified(tx.read(), &old)?.scope()) };
+    let terms = Terms { expires_at: Some(expires_at), ..grants::own_terms(&old, &grants::verified(tx.read(), &old)?) };
     let new = NewGrant::with_terms(source_thread_id, environment_id.clone(), terms);
     let (holder, terms) = new.terms(tx.read())?;
     let new = GrantRecord { renews: Some(id.clone()), ..grants::mint(tx, user, holder, &terms)? };
@@ -54,6 +54,7 @@ fn renew(tx: &mut WriteTx, user: &User, id: &GrantId, expires_at: Timestamp) -> 
         index::add_reply_right(tx, &new.id, &thread, &sender, None)?;
     }
     usage_counters::carry_over(tx, id, &new.id)?;
+    tasks::carry_over(tx, id, &new.id)?;
     budgets::move_to_grant(tx, id, &new.id)?;
     runs::move_to_grant(tx, id, &new.id)?;
 

@@ -66,6 +66,8 @@ impl Service {
             expiry_seen: Default::default(),
             link_listener: Default::default(),
             contacts: Default::default(),
+            files_in_use: Default::default(),
+            exports: Default::default(),
             hint: Default::default(),
             stopping: Default::default(),
             folder,

@@ -8,8 +8,8 @@ use crate::{
     grant::PublicKey,
     kernel::{Code, context::limits::Limits, store::tables::Holder},
     model::{
-        ActionKind, Address, Endpoint, EnvironmentId, FailureKind, GrantId, GrantState, HeldReason, MessageKind, Modes,
-        Operation, ProjectId, RunId, SandboxSettings, Terms, Thread, ThreadId, Timestamp,
+        ActionKind, Address, Endpoint, EnvironmentId, FailureKind, GrantId, GrantState, HeldReason, Hex, MessageKind,
+        Modes, Operation, ProjectId, RunId, SandboxSettings, SentFile, Terms, Thread, ThreadId, Timestamp,
     },
 };
 
@@ -79,6 +79,9 @@ facts! {
     Answer(MessageDetail<'a>) = "message.answer",
     Result(MessageDetail<'a>) = "message.result",
     Notice(MessageDetail<'a>) = "message.notice",
+    FilesAttached { run_id: &'a RunId, files: Vec<FileDetail<'a>> } = "files.attached",
+    FilesFetched { environment_id: &'a EnvironmentId, files: Vec<FileDetail<'a>> } = "files.fetched",
+    Bundled { files: Vec<FileDetail<'a>> } = "files.bundled",
     Released { run_id: &'a RunId, held_reason: HeldReason, still_held: Vec<HeldReason> } = "message.released",
 
     ThreadCreated(ThreadDetail<'a>) = "thread.created",
@@ -97,7 +100,7 @@ facts! {
     ApprovalAllowed(ApprovalDetail<'a>) = "approval.allowed",
     ApprovalRefused(ApprovalDetail<'a>) = "approval.refused",
     ApprovalLapsed(ApprovalDetail<'a>) = "approval.lapsed",
-    CommandAllowed { allowed_command_id: &'a str, project_id: &'a ProjectId } = "command.allowed",
+    CommandAllowed { allowed_command_id: &'a str, project_id: &'a ProjectId, covers: &'a str } = "command.allowed",
     CommandForgotten { allowed_command_id: &'a str, project_id: &'a ProjectId } = "command.forgotten",
     CommandUsed { allowed_command_id: &'a str, run_id: &'a RunId } = "command.used",
     ModeViolated { run_id: &'a RunId, kind: ActionKind, #[serde(flatten)] modes: Modes } = "mode.violated",
@@ -124,6 +127,7 @@ facts! {
 
     ConfigChanged { limits: &'a Limits } = "config.changed",
     Paused { reason: Option<&'a str> } = "server.paused",
+    AllInterrupted = "server.interrupted",
     Resumed = "server.resumed",
     BackedUp = "server.backed_up",
     Restored { taken_at: Timestamp } = "server.restored",
@@ -180,6 +184,21 @@ pub(crate) struct MessageDetail<'a> {
     /// For a message to a link's source: the id of its grant there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_grant_id: Option<&'a GrantId>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<FileDetail<'a>>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct FileDetail<'a> {
+    name: &'a str,
+    size: u64,
+    sha256: &'a Hex,
+}
+
+impl<'a> FileDetail<'a> {
+    pub fn of(files: &'a [SentFile]) -> Vec<Self> {
+        files.iter().map(|file| Self { name: &file.name, size: file.size, sha256: &file.sha256 }).collect()
+    }
 }
 
 /// What decides a thread's authority.

@@ -16,4 +16,6 @@ pub(crate) mod verify;
 
 pub(crate) use entry::{Entry, Event, length};
 
-pub(crate) use fact::{ApprovalDetail, By, CallDetail, Fact, GrantDetail, MessageDetail, ProjectDetail, ThreadDetail};
+pub(crate) use fact::{
+    ApprovalDetail, By, CallDetail, Fact, FileDetail, GrantDetail, MessageDetail, ProjectDetail, ThreadDetail,
+};

@@ -16,6 +16,8 @@ use crate::kernel::store::Folder;
 pub(crate) struct Config {
     /// Names under which the server may be reached besides loopback's, each as `name` or `name:port`.
     pub allowed_hosts: Vec<AllowedHost>,
+    /// Where it listens for linked environments, unless `--link-listen` says otherwise.
+    pub link_listen: Option<std::net::SocketAddr>,
     /// The command that is run for each pending approval, hold and failure.
     pub notify: Option<CommandLine>,
     pub agents: AgentConfig,

@@ -4,6 +4,7 @@ pub(crate) mod agent_config;
 pub(crate) mod config;
 pub(crate) mod counters;
 mod digest;
+pub(crate) mod exports;
 pub(crate) mod input;
 pub(crate) mod keyring;
 pub(crate) mod limited;

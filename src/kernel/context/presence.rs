@@ -54,7 +54,7 @@ pub(crate) struct Presence {
     seen: Mutex<HashMap<ThreadId, Seen>>,
     link_quota: Option<Quota>,
     /// By source, and whether it limits syncs.
-    link_limiters: Mutex<HashMap<(EnvironmentId, bool), DefaultDirectRateLimiter>>,
+    link_limiters: Mutex<HashMap<(EnvironmentId, String), DefaultDirectRateLimiter>>,
     waits: Mutex<Waits>,
     /// How many of a run's pauses for approval a caller has been told of, by the tool with this name.
     reported_pauses: Cache<(Address, RunId, &'static str), u32>,
@@ -106,11 +106,12 @@ impl Presence {
         }
     }
 
-    /// The same for a linked environment, whose syncs have a limit of their own.
-    pub fn note_link_call(&self, source: &EnvironmentId, sync: bool) -> Result<()> {
+    /// The same for a linked environment, which has a limit for each route.
+    pub fn note_link_call(&self, source: &EnvironmentId, route: &str) -> Result<()> {
         let Some(quota) = self.link_quota else { return Ok(()) };
         let mut links = self.link_limiters.lock();
-        let limiter = links.entry((source.clone(), sync)).or_insert_with(|| DefaultDirectRateLimiter::direct(quota));
+        let limiter =
+            links.entry((source.clone(), route.into())).or_insert_with(|| DefaultDirectRateLimiter::direct(quota));
         limiter
             .check()
             .map_err(|_| Refusal::new(Code::RateLimited, "This link is calling too fast. Pause for a second."))

@@ -21,6 +21,7 @@ string_enum! {
         GrantRevoked = "grant_revoked",
         GrantExpired = "grant_expired",
         GrantInvalid = "grant_invalid",
+        GrantExhausted = "grant_exhausted",
         CapabilityDenied = "capability_denied",
         RuntimeModeEscalationDenied = "runtime_mode_escalation_denied",
         InteractionModeEscalationDenied = "interaction_mode_escalation_denied",
@@ -79,8 +80,9 @@ impl Refusal {
     pub fn no_such_project() -> Self {
         Self::new(
             Code::ProjectNotFound,
-            "No project with that id is within your reach. Call t3_thread_list without projectId to see what is, or ask \
-             the user to grant this thread the project.",
+            "No project with that id is within your reach. grant_list shows those that are, each with its projectId and, \
+             if it is on another machine, the environmentId that you must give too. Or ask the user to grant this \
+             thread the project.",
         )
     }
 
@@ -154,6 +156,11 @@ impl From<Refused> for Refusal {
             Denial::Caveat { .. } | Denial::OperationNotListed(_) | Denial::OnlyAttached => {
                 (Code::CapabilityDenied, SEE)
             }
+            Denial::Exhausted(_) => (
+                Code::GrantExhausted,
+                "Nothing was sent. Results and answers still pass. Tell the user how the work stands; only they can raise it.",
+            ),
+            Denial::NoTaskCount => (Code::InvalidRequest, "Give context.tasksUsed."),
             Denial::CuttingIn => (Code::CapabilityDenied, "Send with mode \"queue\" instead."),
             Denial::OnlyReply => {
                 (Code::CapabilityDenied, "Use t3_thread_send with mode \"queue\" and no replyWhenDone.")
@@ -161,7 +168,7 @@ impl From<Refused> for Refusal {
             Denial::NotTheNamedGrant => (Code::CapabilityDenied, "Leave grantId out, or name another from grant_list."),
             Denial::NoStartableAgent => (
                 Code::CapabilityDenied,
-                "Send to a thread that exists, or ask the user to add an agent to the project.",
+                "Send to a thread that exists, or ask the user to run `hallpass project edit PROJECT --agents AGENT`.",
             ),
             Denial::StartedByAgent => (Code::CapabilityDenied, "Do the work yourself, or tell your sender."),
             Denial::ToItself => (Code::ThreadNotSendable, "Choose another thread from t3_thread_list."),

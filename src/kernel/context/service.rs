@@ -19,7 +19,7 @@ pub(crate) struct Service {
     pub store: Store,
     /// Applies the events of each write.
     dispatch: fn(&mut WriteTx) -> Result<()>,
-    hosts: Hosts,
+    pub(in crate::kernel) hosts: Hosts,
     _folder_lock: File,
 }
 

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     config::Config,
     counters::{Counted, Counters},
+    exports::Exports,
     keyring::Keys,
     presence::Presence,
     refusal::Code,
@@ -20,7 +21,7 @@ use super::{
 use crate::{
     grant::RootKey,
     kernel::store::Folder,
-    model::{Address, Direction, EnvironmentId, GrantId, RemoteRun, RunId, ThreadId, Timestamp},
+    model::{Address, Direction, EnvironmentId, GrantId, RemoteRun, RunId, SentFileId, ThreadId, Timestamp},
 };
 
 pub(crate) struct Settings {
@@ -82,6 +83,9 @@ pub(crate) struct Context {
     /// Set when the link listener is on: its own address, unless it listens on every interface.
     pub link_listener: OnceLock<Option<String>>,
     pub contacts: Mutex<HashMap<(EnvironmentId, Direction), Contact>>,
+    /// The copies of files that a call is still working with, each with the number of such calls.
+    pub files_in_use: Mutex<HashMap<SentFileId, usize>>,
+    pub exports: Exports,
     /// What the demo asks its visitor to do next, and in which thread. The console shows it on every page.
     pub hint: RwLock<Option<(&'static str, ThreadId)>>,
     /// Cancelled when the server begins to stop.

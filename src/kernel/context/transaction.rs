@@ -67,6 +67,8 @@ pub(crate) struct Hosts {
     pub on_event: fn(&mut WriteTx, Server, &DomainEvent) -> Result<()>,
     /// Called once no event is left, if one of them may have freed a working slot or wanted one.
     pub fill_slots: fn(&mut WriteTx, Server) -> Result<()>,
+    /// What the thread's agent waits to be allowed to do, in its words.
+    pub pending_action: fn(ReadTx, &ThreadId) -> Result<Option<String>>,
 }
 
 /// One request's turn in the writer.

@@ -1,6 +1,6 @@
 //! Storing a grant's new token or its revocation, with the index, the audit entry and the wake-ups that go with it.
 
-use super::{index, stored};
+use super::{index, stored, tasks};
 use crate::{
     kernel::{
         Result, WriteTx,
@@ -25,7 +25,8 @@ pub(in crate::kernel) fn save<'a>(
     index::add(tx, record, &grant)?;
     let detail =
         GrantDetail { holder: &record.holder, terms: Terms::of(grant.token_scope()), key_id: grant.root_key_id() };
-    store(tx, record, Event::new(by, fact(detail)))
+    store(tx, record, Event::new(by, fact(detail)))?;
+    tasks::update_exhausted(tx, &record.id)
 }
 
 /// Ends a grant and all that was derived from it. Doing so again changes nothing.

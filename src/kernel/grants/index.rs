@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeSet, iter, ops::Bound};
 
-use super::{expiry, stored};
+use super::{expiry, stored, tasks};
 use crate::{
     grant::{Name, Scope, VerifiedGrant},
     kernel::{
@@ -90,6 +90,7 @@ pub(in crate::kernel) fn remove(tx: &mut WriteTx, record: &GrantRecord, grant: &
 /// Keeps of an ended grant only what is needed to say why a call is refused.
 pub(super) fn end(tx: &mut WriteTx, record: &GrantRecord, grant: &VerifiedGrant) -> Result<()> {
     remove(tx, record, grant)?;
+    tasks::forget_exhausted(tx, &record.id)?;
     let scope = grant.token_scope();
     let mut reached_last = rows(record, scope);
     for Messaged { thread, sender, .. } in tx.db.scan(&MESSAGED, &record.id).into_vec()? {

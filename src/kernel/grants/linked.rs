@@ -203,17 +203,20 @@ fn live(tx: ReadTx, environment: &EnvironmentId) -> Result<Outbound> {
 /// Who holds a new grant from `thread` to `environment`, and the most that the link lets it have.
 pub(crate) fn offer(tx: ReadTx, thread: ThreadId, environment: &EnvironmentId) -> Result<(Holder, Terms)> {
     let grant = live(tx, environment)?.grant(tx.context)?;
-    Ok((
-        Holder::Remote { thread, environment: environment.clone(), first_block: grant.blocks().len() },
-        Terms::of(grant.scope()),
-    ))
+    let holder = Holder::Remote { thread, environment: environment.clone(), first_block: grant.blocks().len() };
+    Ok((holder, offered_terms(&grant)))
+}
+
+/// The link's budget bounds no grant's own, since each side counts its own.
+fn offered_terms(link: &VerifiedGrant) -> Terms {
+    Terms { max_tasks: None, ..Terms::of(link.scope()) }
 }
 
 /// Refuses terms that the link does not cover. The expiry is cut to the link's, and written into the grant's own block,
 /// so that a destination which lengthens the link cannot lengthen what the user here agreed to.
 pub(crate) fn within(tx: ReadTx, environment: &EnvironmentId, mut terms: Terms) -> Result<Terms> {
     let link = live(tx, environment)?;
-    let most = Terms::of(link.grant(tx.context)?.scope());
+    let most = offered_terms(&link.grant(tx.context)?);
     terms.expires_at = terms.expires_at.into_iter().chain(most.expires_at).min();
     match terms.excess_over(&most) {
         None => Ok(terms),

@@ -33,6 +33,8 @@ pub(crate) struct NewGrant {
     pub max_interaction_mode: Option<InteractionMode>,
     /// RFC 3339, rounded down to a second. By default, never.
     pub expires_at: Option<Timestamp>,
+    /// How many sends and starts it allows in all. By default, any number.
+    pub max_tasks: Option<u64>,
 }
 
 impl NewGrant {
@@ -45,6 +47,7 @@ impl NewGrant {
             max_runtime_mode: Some(terms.max_runtime_mode),
             max_interaction_mode: Some(terms.max_interaction_mode),
             expires_at: terms.expires_at,
+            max_tasks: terms.max_tasks,
         }
     }
 
@@ -60,6 +63,7 @@ impl NewGrant {
             max_runtime_mode: self.max_runtime_mode,
             max_interaction_mode: self.max_interaction_mode,
             expires_at: self.expires_at.map(Some),
+            max_tasks: self.max_tasks.map(Some),
         };
         let own_modes = source.modes.as_caller(&tx.context.config.limits);
         let (holder, defaults) = match self.environment_id.as_ref().filter(|id| **id != tx.context.environment) {
@@ -176,7 +180,8 @@ fn replace(
     })?;
     if_match.check(&view::describe(tx.read(), record.clone())?)?;
     index::remove(tx, &record, &grant)?;
-    record.token = next(tx.read(), &mut record, Terms::of(grant.scope()))?.expose().into();
+    let terms = stored::own_terms(&record, &grant);
+    record.token = next(tx.read(), &mut record, terms)?.expose().into();
     changes::save(tx, &record, &By::User, fact)?;
     view::describe_with_token(tx.read(), record)
 }
@@ -201,7 +206,7 @@ impl User {
                     let block = terms.narrowing(&change);
                     if block == Scope::default() {
                         return Err(Refusal::invalid(
-                            "nothing to narrow; give projects, operations, a ceiling or an expiry",
+                            "nothing to narrow; give projects, operations, a ceiling, an expiry or a budget",
                         ));
                     }
                     record.token.parse::<Token>().and_then(|token| token.attenuate(&block)).map_err(unwritable)

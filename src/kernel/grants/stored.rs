@@ -11,7 +11,7 @@ use crate::{
         context::Revoke,
         store::tables::{EXPIRIES, GRANT_ORDER, GRANTS, GrantRecord, Holder},
     },
-    model::{GrantId, GrantState, Timestamp},
+    model::{GrantId, GrantState, Terms, Timestamp},
 };
 
 pub(crate) fn find(tx: ReadTx, id: &GrantId) -> Result<GrantRecord> {
@@ -40,6 +40,21 @@ pub(crate) fn verified(tx: ReadTx, record: &GrantRecord) -> Result<VerifiedGrant
         cap = link.limits.added_to(cap, grant.token_scope());
     }
     Ok(grant.capped(cap))
+}
+
+/// The budget in the blocks that this environment added. A link's own is counted and enforced at its destination.
+pub(super) fn own_budget(record: &GrantRecord, grant: &VerifiedGrant) -> Option<u64> {
+    match record.holder {
+        Holder::Remote { first_block, .. } => {
+            Scope::from_iter(grant.blocks().iter().skip(first_block).flatten()).max_tasks()
+        }
+        Holder::Thread(_) | Holder::Environment(_) => grant.token_scope().max_tasks(),
+    }
+}
+
+/// What the grant gets within the limits, with the budget that is counted here.
+pub(crate) fn own_terms(record: &GrantRecord, grant: &VerifiedGrant) -> Terms {
+    Terms { max_tasks: own_budget(record, grant), ..Terms::of(grant.scope()) }
 }
 
 /// As `verified`, but it refuses a grant that expired before the clock was set back.

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use super::{
     limits::{self, Taken},
-    stored,
+    stored, tasks,
 };
 use crate::{
     kernel::{
@@ -19,7 +19,7 @@ use crate::{
         },
         store::tables::{GRANT_ORDER, GRANTS, GRANTS_BY_THREAD, GrantRecord, Holder},
     },
-    model::{EnvironmentId, GrantId, GrantState, Revoked, Terms, ThreadId, Timestamp},
+    model::{EnvironmentId, GrantId, GrantState, Revoked, Terms, ThreadId, Timestamp, Usage},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -36,7 +36,11 @@ pub(crate) struct GrantView {
     /// What it gets within the limits.
     #[serde(flatten)]
     pub terms: Terms,
-    /// What its token allows beyond that.
+    /// The sends and starts that it has been used for, and the starts that its runs made.
+    pub tasks_used: u64,
+    /// What the agents of those tasks have reported, on this machine.
+    pub usage: Option<Usage>,
+    /// What its token allows beyond its terms.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub taken_by_limits: Vec<Taken>,
     pub created_at: Timestamp,
@@ -77,7 +81,9 @@ pub(crate) fn describe(tx: ReadTx, record: GrantRecord) -> Result<GrantView> {
     let grant = stored::verified(tx, &record)?;
     Ok(GrantView {
         state: stored::state(tx, &record)?,
-        terms: Terms::of(grant.scope()),
+        terms: stored::own_terms(&record, &grant),
+        tasks_used: tasks::used(tx, &record.id)?,
+        usage: tasks::cost(tx, &record.id)?,
         taken_by_limits: limits::taken(&grant),
         last_used_at: usage_counters::usage(tx, &record.id)?.last_used_at,
         source_thread_id: record.holder.thread().cloned(),

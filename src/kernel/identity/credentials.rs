@@ -201,3 +201,11 @@ impl User {
         .await
     }
 }
+
+impl Lease {
+    /// What the token proves, for a call that does not come over HTTP.
+    pub fn credential(&self) -> Option<ThreadCredential> {
+        let digest = digest(self.token.expose_secret());
+        Some(ThreadCredential { thread: self.service.leases.read().get(&digest)?.clone(), digest })
+    }
+}

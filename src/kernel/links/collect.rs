@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     feedback, outbound,
-    protocol::{MAX_BATCH, MAX_HAND_OFFS, Sync, Synced},
+    protocol::{MAX_ACTION_CHARS, MAX_BATCH, MAX_HAND_OFFS, Sync, Synced},
     remote_calls::{MESSAGED_REMOTELY, TICKETS, Ticket},
     remote_handoffs,
 };
@@ -22,7 +22,7 @@ use crate::{
             linked::{Backlog, OUTBOUND, Outbound},
         },
         mailbox::{
-            self, Content, Receipt,
+            self, Content, Receipt, files,
             outbox::OutboxMessage,
             undelivered::{self, Withheld},
         },
@@ -72,7 +72,8 @@ fn accept(tx: &mut WriteTx, environment: &EnvironmentId, message: &OutboxMessage
         return Ok(None);
     };
     let given = text::clip(&message.correlation_id, MAX_KEY_CHARS);
-    let content = Content::in_chain(text, asked.as_ref().map_or(given, |(_, ticket)| &ticket.correlation_id));
+    let correlation_id = asked.as_ref().map_or(given, |(_, ticket)| &ticket.correlation_id);
+    let content = Content { extras: message.extras.clone(), ..Content::in_chain(text, correlation_id) };
     let used = permit.grant_id().cloned();
     let receipt = match mailbox::admit(tx, permit, content) {
         Err(archived) if archived.code == Code::ThreadNotSendable => return Ok(None),
@@ -99,14 +100,15 @@ fn withhold(tx: &mut WriteTx, environment: &EnvironmentId, message: OutboxMessag
         return Ok(());
     }
     let (to, grant) = (tx.context.address(&message.to), message.grant_id.clone());
-    undelivered::keep(tx, to, grant, Withheld::Collected { environment: environment.clone(), message })
+    files::keep(tx, &message.to, &message.extras.files)?;
+    undelivered::keep(tx, to, grant, Withheld::Collected { environment: environment.clone(), message: message.into() })
 }
 
 /// Tries again to admit a result that was withheld.
 pub(in crate::kernel) fn accept_again(
     tx: &mut WriteTx,
     environment: EnvironmentId,
-    message: OutboxMessage,
+    message: Box<OutboxMessage>,
 ) -> Result<()> {
     let record = grants::newest_renewal(tx.read(), grants::find(tx.read(), &message.grant_id)?)?;
     if accept(tx, &environment, &message)?.is_some() || !undelivered::may_come(tx.read(), &record)? {
@@ -171,7 +173,8 @@ fn collect(tx: &mut WriteTx, link: &mut Outbound, asked: &Sync, offered: &[Outbo
 
 impl Service {
     /// Stores a sync's answer in one transaction with the number collected, so each message is queued once and in
-    /// order. False if the destination offered only messages that cannot be taken now.
+    /// order. Their files must have been fetched, and have this side's ids. False if the destination offered only
+    /// messages that cannot be taken now.
     pub async fn take_synced(
         self: &Arc<Self>,
         _: Server,
@@ -209,7 +212,10 @@ impl Service {
     }
 
     fn note_hand_offs(&self, environment: &EnvironmentId, mut hand_offs: Vec<RemoteRun>) {
-        hand_offs.iter_mut().for_each(|hand_off| hand_off.title = text::clip(&hand_off.title, MAX_NAME_CHARS).into());
+        for RemoteRun { title, approval, .. } in &mut hand_offs {
+            *title = text::clip(title, MAX_NAME_CHARS).into();
+            *approval = approval.as_deref().map(|action| text::shorten(action, MAX_ACTION_CHARS).into());
+        }
         let mut contacts = self.contacts.lock();
         let known = &mut contacts.entry((environment.clone(), Direction::Outbound)).or_default().hand_offs;
         let changed =

@@ -8,15 +8,16 @@ use tokio::sync::broadcast::error::RecvError;
 use super::{
     feedback,
     peers::announce,
-    protocol::{LinkStatus, MAX_BATCH, MAX_HAND_OFFS, Sync, Synced},
+    protocol::{LinkStatus, MAX_ACTION_CHARS, MAX_BATCH, MAX_HAND_OFFS, Sync, Synced},
     remote_handoffs,
 };
 use crate::{
+    grant::{Denial, Name, Refused},
     kernel::{
         Code, ReadTx, Refusal, Result, Server, Service, WriteTx,
         access::presented::{self, ORIGINS, Origin},
         audit::{By, Event, Fact},
-        context::{DomainEvent, digest, presence::Waiter},
+        context::{DomainEvent, Hosts, digest, presence::Waiter},
         grants::{
             self, GrantState,
             linked::{self, INBOUND, Inbound, LinkLimits},
@@ -30,7 +31,7 @@ use crate::{
             tables::{GRANTS, GrantRecord, KEYS, OPEN_RUNS, Owner, PAUSE, PROJECTS, RUNS, THREADS},
         },
     },
-    model::{EnvironmentId, GrantId, RemoteProject, RemoteRun},
+    model::{EnvironmentId, GrantId, Operation, RemoteProject, RemoteRun, text},
 };
 
 /// The text in one answer to a sync, past its first message.
@@ -45,12 +46,30 @@ fn find(tx: ReadTx, source: &EnvironmentId) -> Result<(Inbound, GrantRecord)> {
     Ok((link, record))
 }
 
+fn lists(tx: ReadTx, link: &GrantRecord, operation: Operation) -> Result<bool> {
+    Ok(grants::verified(tx, link)?.scope().admits(Name::Operation, operation.as_str()))
+}
+
+/// Refuses to move files for a source whose link has ended, or lists none of `operations`, and while the user has paused.
+pub(crate) fn check_may_transfer(tx: ReadTx, source: &EnvironmentId, operations: &[Operation]) -> Result<()> {
+    let link = grants::live(tx, &find(tx, source)?.1)?;
+    let denial = match operations {
+        [first, ..] if !link.scope().operations().iter().any(|it| operations.contains(it)) => {
+            Denial::OperationNotListed(*first)
+        }
+        _ if tx.db.has(&PAUSE, &())? => Denial::Paused,
+        _ => return Ok(()),
+    };
+    Err(Refused::from(denial).into())
+}
+
 pub(crate) fn status(tx: ReadTx, source: &EnvironmentId) -> Result<LinkStatus> {
     let (link, record) = find(tx, source)?;
     let state = grants::state(tx, &record)?;
-    let mut projects = Vec::new();
+    let (mut projects, may_start) = (Vec::new(), lists(tx, &record, Operation::Start)?);
     for id in grants::verified(tx, &record)?.scope().projects().iter().filter(|_| state == GrantState::Active) {
-        projects.extend(tx.db.get(&PROJECTS, id)?.map(|project| RemoteProject { id: project.id, name: project.name }));
+        let project = tx.db.get(&PROJECTS, id)?.map(RemoteProject::from);
+        projects.extend(project.map(|project| if may_start { project } else { project.without_agents() }));
     }
     let limits = grants::verified(tx, &record)?.cap().map(LinkLimits::from).unwrap_or_default();
     let key_id = grants::verified(tx, &record)?.root_key_id();
@@ -143,13 +162,16 @@ fn next_messages(
     Ok(messages)
 }
 
-fn synced(tx: ReadTx, source: &EnvironmentId, sync: &Sync) -> Result<Synced> {
-    let (grant, link) = (synced_link(tx, source, &sync.link)?.0.grant, status(tx, source)?);
+fn synced(tx: ReadTx, hosts: Hosts, source: &EnvironmentId, sync: &Sync) -> Result<Synced> {
+    let (record, link) = (synced_link(tx, source, &sync.link)?.1, status(tx, source)?);
+    let may_read = !link.paused && lists(tx, &record, Operation::Read)?;
     let live = link.state == GrantState::Active;
     let mut hand_offs = Vec::new();
-    for key in tx.db.scan(&OPEN_RUNS, &Owner::Grant(grant)).take(if live { MAX_HAND_OFFS } else { 0 }) {
+    for key in tx.db.scan(&OPEN_RUNS, &Owner::Grant(record.id)).take(if live { MAX_HAND_OFFS } else { 0 }) {
         let key = key?;
         let (thread, run) = (tx.db.need(&THREADS, &key.0)?, tx.db.need(&RUNS, &key)?);
+        let is_active = thread.active_run.as_ref() == Some(&run.id);
+        let action = if may_read && is_active { (hosts.pending_action)(tx, &thread.id)? } else { None };
         hand_offs.extend(run.message.sender().map(|sender| RemoteRun {
             sender_thread_id: sender.address.thread.clone(),
             grant_id: run.message.origin_grant().cloned(),
@@ -159,6 +181,7 @@ fn synced(tx: ReadTx, source: &EnvironmentId, sync: &Sync) -> Result<Synced> {
             run_id: run.id.clone(),
             status: run.status(),
             held_reason: run.held(),
+            approval: action.map(|action| text::shorten(&action, MAX_ACTION_CHARS).into()),
         }));
     }
     // A project that was taken out of the link sends nothing more, not even the status of its runs.
@@ -184,7 +207,7 @@ impl Service {
         let _blocked = self.presence.block(Waiter::Sync(source.clone()))?;
         let deadline = tokio::time::Instant::now() + HOLD;
         loop {
-            let synced = self.read(|tx| synced(tx, source, &sync))?;
+            let synced = self.read(|tx| synced(tx, self.hosts, source, &sync))?;
             if seen.as_ref() != Some(&synced.version) || !synced.messages.is_empty() || !synced.ended.is_empty() {
                 return Ok(synced);
             }

@@ -57,6 +57,8 @@ pub(crate) struct NewInvite {
     pub max_interaction_mode: Option<InteractionMode>,
     /// When the link ends. The invite itself lasts ten minutes.
     pub expires_at: Option<Timestamp>,
+    /// How many sends and starts the link allows in all. By default, any number.
+    pub max_tasks: Option<u64>,
     /// What to call the other environment here. By default, its id.
     pub name: Option<String>,
     /// Where the other environment reaches this one. By default, the link listener's own address.
@@ -150,7 +152,7 @@ impl User {
     pub async fn invite(&self, new: NewInvite) -> Result<(Invite, Timestamp)> {
         let own = self.link_listener.get().ok_or_else(|| {
             Refusal::conflict(
-                "the link listener is off; restart the server with `hallpass serve --link-listen ADDRESS`",
+                "the link listener is off; set link_listen in hallpass.toml, or give --link-listen, and restart the server",
             )
         })?;
         let address = new.address.as_ref().or(own.as_ref()).ok_or_else(|| {
@@ -164,6 +166,7 @@ impl User {
             max_runtime_mode: new.max_runtime_mode,
             max_interaction_mode: new.max_interaction_mode,
             expires_at: Some(new.expires_at),
+            max_tasks: Some(new.max_tasks),
         };
         self.write(move |tx| {
             for old in tx.db.all(&INVITES).into_vec()?.into_iter().filter(|old| old.expires_at <= tx.now) {

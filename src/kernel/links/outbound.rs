@@ -68,7 +68,13 @@ fn adopt(link: &mut Outbound, context: &Context, status: &LinkStatus) -> Result<
     link.limits = status.limits.within(grant.scope());
     let offered = |id| status.projects.iter().find(|it| it.id == id).cloned();
     link.projects = grant.scope().projects().into_iter().filter_map(offered).collect();
-    link.projects.iter_mut().for_each(|project| project.name = text::clip(&project.name, MAX_NAME_CHARS).into());
+    let clipped = |name: &String| text::clip(name, MAX_NAME_CHARS).to_owned();
+    for project in &mut link.projects {
+        project.name = clipped(&project.name);
+        for names in [&mut project.agents, &mut project.models] {
+            *names = names.iter().take(MAX_BATCH).map(clipped).collect();
+        }
+    }
     Ok(grant)
 }
 

@@ -17,13 +17,17 @@ use crate::{
     },
     model::{
         Endpoint, EnvironmentId, GrantId, HeldReason, ProjectId, RemoteProject, RemoteRun, RemoteThread, RunId,
-        RunStatus, ThreadId, Timestamp,
+        RunStatus, SentFile, SentFileId, ThreadId, Timestamp,
     },
 };
 
 /// Grants that one call may present, notices in one sync, and messages in its answer.
 pub(crate) const MAX_BATCH: usize = 16;
 pub(crate) const MAX_HAND_OFFS: usize = 200;
+/// Of what an agent at the destination waits to be allowed to do.
+pub(crate) const MAX_ACTION_CHARS: usize = 1000;
+/// Of a file, in one request or answer.
+pub(crate) const CHUNK_BYTES: u64 = 512 << 10;
 
 /// What the user carries from the destination to the source.
 pub(crate) struct Invite {
@@ -68,7 +72,22 @@ pub(crate) struct Forwarded {
     pub grants: Vec<Presented>,
     /// One tool's name on the link, with its arguments.
     pub call: Value,
+    /// The files of a send or a start, which the source has put there first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<SentFile>,
 }
+
+/// A part of a file, on its way to the destination or from it.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum FileRequest {
+    Put { id: SentFileId, offset: u64, chunk: Chunk },
+    Get { id: SentFileId, offset: u64 },
+}
+
+/// Bytes, in base64.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Chunk(pub String);
 
 /// Refuses a caller, and the grants that it presents, if they are larger than a source's can be.
 pub(crate) fn check_caller(caller: &RemoteThread, grants: &[Presented]) -> Result<()> {

@@ -11,17 +11,22 @@ use crate::{
     kernel::{
         Code, ReadTx, Refusal, Result, WriteTx,
         access::presented::Presented,
-        audit::{By, Event, Fact, MessageDetail},
+        audit::{By, Event, Fact, FileDetail, MessageDetail},
         context::{Context, counters::Counted, digest},
-        grants::linked::{OUTBOUND, Outbound},
+        grants::{
+            linked::{OUTBOUND, Outbound},
+            tasks,
+        },
         identity::credentials::ThreadCredential,
-        mailbox::{Receipt, answers, budgets, retry::Retry, runs},
+        mailbox::{Receipt, answers, budgets, files, retry::Retry, runs},
         store::{
             Table,
             tables::{PROJECTS, THREADS},
         },
     },
-    model::{Address, EnvironmentId, GrantId, Operation, ProjectId, RemoteThread, RunId, ThreadId, random_suffix},
+    model::{
+        Address, EnvironmentId, GrantId, Operation, ProjectId, RemoteThread, RunId, SentFile, ThreadId, random_suffix,
+    },
 };
 
 /// Sends that may have arrived, or whose result is still to come, by destination and ticket.
@@ -73,6 +78,38 @@ pub(crate) struct Outgoing {
     pub project: Option<ProjectId>,
     /// For an answer: the question's run here.
     pub answers: Option<RunId>,
+    pub files: Vec<SentFile>,
+    /// Its author gets the result as a message only if no wait or list has given it.
+    pub result_once: bool,
+}
+
+impl Outgoing {
+    fn is_task(&self) -> bool {
+        self.answers.is_none()
+    }
+
+    /// Its row in `MESSAGED_REMOTELY` for as long as it may have arrived under `grant`.
+    fn in_doubt(&self, grant: &Presented) -> (GrantId, ThreadId, String) {
+        (grant.grant_id.clone(), self.to.clone(), self.ticket.clone())
+    }
+}
+
+/// Notes that the message may arrive under any of `offered`, and counts a task against each, since the destination picks
+/// one. Leaves out those whose budget is used up. A retry is counted once.
+fn reserve(tx: &mut WriteTx, message: &Outgoing, offered: Vec<Presented>) -> Result<Vec<Presented>> {
+    let (mut reserved, mut exhausted) = (Vec::new(), None);
+    for grant in offered {
+        if message.is_task() && !tx.db.has(&MESSAGED_REMOTELY, &message.in_doubt(&grant))? {
+            if let Err(refused) = tasks::check_room(tx.read(), &grant.grant_id) {
+                exhausted.get_or_insert(refused);
+                continue;
+            }
+            tasks::count(tx, &grant.grant_id)?;
+        }
+        tx.db.put(&MESSAGED_REMOTELY, &message.in_doubt(&grant), &())?;
+        reserved.push(grant);
+    }
+    exhausted.filter(|_| reserved.is_empty()).map_or(Ok(reserved), |refused| Err(refused.into()))
 }
 
 pub(crate) enum Sending {
@@ -165,9 +202,21 @@ impl RemoteCall {
         self.action.needs().contains(&Operation::Wait)
     }
 
-    /// Whether it counts against the caller's allowance.
-    fn is_self_caused(&self) -> bool {
-        self.wants_result() || self.action.starts()
+    /// Whether it counts against the caller's allowance. It does not if budgets that the user here has set bound it.
+    fn spends_allowance(&self, tx: ReadTx, message: &Outgoing, presented: &[Presented]) -> Result<bool> {
+        let mut is_bounded = message.is_task();
+        for grant in presented {
+            is_bounded &= tasks::budget(tx, &grant.grant_id)?.is_some();
+        }
+        Ok(!is_bounded && (self.wants_result() || self.action.starts()))
+    }
+
+    /// Keeps for the caller the files of a result or a bundle that this call gave, if the call is still allowed.
+    pub fn keep_fetched(&self, tx: &mut WriteTx, fetched: &[SentFile]) -> Result<()> {
+        let grant = self.prepare(tx.read())?.grants.into_iter().next().map(|it| it.grant_id);
+        files::keep(tx, self.credential.thread(), fetched)?;
+        let fact = Fact::FilesFetched { environment_id: &self.environment, files: FileDetail::of(fetched) };
+        Event::new(&By::Thread(tx.context.address(self.credential.thread())), fact).grant(grant).record(tx)
     }
 
     /// Records a send before it leaves, so that an answer to it is taken even if its receipt never comes.
@@ -181,15 +230,19 @@ impl RemoteCall {
         let again = earlier.is_some() || Retry::is_kept(retry, tx.read())?;
         let given = earlier.map(|it| it.correlation_id).or_else(|| message.correlation_id.clone());
         let correlation_id = given.map_or_else(|| runs::correlation_id_for(tx.read(), Some(&sender)), Ok)?;
-        let prepared = Box::new(self.prepare(tx.read())?);
+        let mut prepared = Box::new(self.prepare(tx.read())?);
+        prepared.grants = reserve(tx, message, prepared.grants)?;
 
-        if !again && self.is_self_caused() {
+        // A run of another grant's that starts a thread counts against that grant too.
+        let task = runs::active(tx.read(), &sender)?.filter(|_| !again && self.action.starts());
+        if let Some(grant) = task.as_ref().and_then(|run| run.holders_grant()) {
+            tasks::check_room(tx.read(), grant)?;
+            tasks::count(tx, grant)?;
+        }
+        if !again && self.spends_allowance(tx.read(), message, &prepared.grants)? {
             budgets::spend(tx, &sender.id)?;
         }
         Retry::keep(retry, tx, &None::<Receipt>)?;
-        for grant in &prepared.grants {
-            tx.db.put(&MESSAGED_REMOTELY, &(grant.grant_id.clone(), message.to.clone(), key.1.clone()), &())?;
-        }
         let (target, wants_result) = (message.to.clone(), self.wants_result());
         let ticket = Ticket {
             sender: sender.id,
@@ -216,14 +269,18 @@ impl RemoteCall {
         presented: Vec<Presented>,
         receipt: Option<Receipt>,
     ) -> Result<()> {
-        for grant in presented {
-            tx.db.remove(&MESSAGED_REMOTELY, &(grant.grant_id, message.to.clone(), message.ticket.clone()))?;
+        for grant in &presented {
+            let was_reserved = tx.db.remove(&MESSAGED_REMOTELY, &message.in_doubt(grant))?;
+            let was_used = |receipt: &Receipt| receipt.grant_id.as_ref().is_none_or(|used| *used == grant.grant_id);
+            if was_reserved && message.is_task() && !receipt.as_ref().is_some_and(was_used) {
+                tasks::refund(tx, &grant.grant_id)?;
+            }
         }
         if receipt.is_none() || !self.wants_result() {
             tx.db.remove(&TICKETS, &(self.environment.clone(), message.ticket.clone()))?;
         }
         let Some(receipt) = receipt else {
-            if self.is_self_caused() {
+            if self.spends_allowance(tx.read(), message, &presented)? {
                 budgets::refund(tx, self.credential.thread())?;
             }
             return Retry::release(message.retry.as_ref(), tx);
@@ -235,7 +292,14 @@ impl RemoteCall {
             answers::mark_answered(tx, self.credential.thread(), question)?;
         }
         let sender = self.credential.thread();
-        remote_handoffs::add(tx, sender, &self.environment, (&message.to, message.project.clone()), &receipt)?;
+        remote_handoffs::add(
+            tx,
+            sender,
+            &self.environment,
+            (&message.to, message.project.clone()),
+            &receipt,
+            message.result_once,
+        )?;
         let event = self
             .event(tx, |detail: MessageDetail| Fact::Task(detail), message, Some(&receipt))?
             .grant(receipt.grant_id.clone());
@@ -258,6 +322,7 @@ impl RemoteCall {
             sender_project_id: sender.as_ref().map(|it| &it.project),
             sender_run_id: sender.as_ref().and_then(|it| it.active_run.as_ref()),
             source_grant_id: None,
+            files: FileDetail::of(&message.files),
         };
         let event = Event::new(&By::Thread(tx.context.address(self.credential.thread())), fact(detail));
         Ok(event.thread(Address::new(self.environment.clone(), message.to.clone())))

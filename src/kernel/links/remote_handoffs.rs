@@ -27,6 +27,7 @@ pub(super) fn add(
     environment: &EnvironmentId,
     (thread, project): (&ThreadId, Option<ProjectId>),
     receipt: &Receipt,
+    result_once: bool,
 ) -> Result<()> {
     let (Some(run), address) = (&receipt.run_id, tx.context.address(sender)) else { return Ok(()) };
     if handoffs::find(tx.read(), &address, run)?.is_some() {
@@ -52,6 +53,8 @@ pub(super) fn add(
         thread: thread.clone(),
         project,
         run: run.clone(),
+        result_once,
+        result_given: false,
         remote: Some(Box::new(remote)),
     };
     handoffs::insert(tx, handoff, tx.now)

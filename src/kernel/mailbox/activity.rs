@@ -11,7 +11,7 @@ use crate::{
 /// By thread and ordinal.
 pub(in crate::kernel) static ACTIVITY: Table<(ThreadId, u64), Activity> = Table::new("run_activity");
 
-const MAX_FILES: usize = 20;
+pub(crate) const MAX_FILES: usize = 20;
 const MAX_COMMANDS: usize = 10;
 const MAX_CHARS: usize = 200;
 

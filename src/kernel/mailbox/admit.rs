@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    budgets, handoffs, outbox,
+    budgets, files, given, handoffs, outbox,
     plan::{Candidate, Mailbox, Plan, Trigger, plan},
     questions, queue, runs, timeline,
 };
@@ -11,17 +11,17 @@ use crate::{
     kernel::{
         Result, WriteTx,
         access::{Deliver, Permit, StartThread, presented},
-        audit::{By, Event, Fact, MessageDetail},
+        audit::{By, Event, Fact, FileDetail, MessageDetail},
         context::{
             input,
             threads::{self, OpenThread},
         },
-        grants::index,
+        grants::{index, tasks},
         store::tables::THREADS,
     },
     model::{
-        Address, Body, Ending, EnvironmentId, GrantId, HeldReason, Message, Modes, Run, RunId, RunState, RunStatus,
-        Sender, Subscriber, ThreadId, Timestamp, string_enum,
+        Address, Body, Ending, EnvironmentId, Extras, GrantId, HeldReason, Message, Modes, Run, RunId, RunState,
+        RunStatus, Sender, Subscriber, ThreadId, Timestamp, string_enum,
     },
 };
 
@@ -53,6 +53,9 @@ pub(crate) struct Receipt {
     /// Given for a thread that was started: the branch of its workspace, or null if it has none.
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "input::nullable")]
     pub branch: Option<Option<String>>,
+    /// Given if the branch at which that workspace begins lacks commits of its upstream's: how many.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base_behind_upstream: Option<u64>,
 }
 
 /// What a permit's holder adds to it.
@@ -62,16 +65,19 @@ pub(crate) struct Content<'a> {
     pub correlation_id: Option<String>,
     /// What a sender in another environment calls the send: this one, or the one that a result or a question is about.
     pub ticket: Option<String>,
+    pub extras: Extras,
+    /// Its author gets the result as a message only if no wait or list has given it.
+    pub result_once: bool,
 }
 
 impl<'a> Content<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, correlation_id: None, ticket: None }
+        Self { text, correlation_id: None, ticket: None, extras: Extras::default(), result_once: false }
     }
 
     /// For a message that continues the chain `correlation_id`.
     pub fn in_chain(text: &'a str, correlation_id: &str) -> Self {
-        Self { text, correlation_id: Some(correlation_id.into()), ticket: None }
+        Self { correlation_id: Some(correlation_id.into()), ..Self::new(text) }
     }
 }
 
@@ -87,10 +93,12 @@ pub(crate) fn admit_first<'tx>(
     permit: Permit<'tx, StartThread>,
     content: Content,
 ) -> Result<Receipt> {
+    permit.for_grant.iter().try_for_each(|grant| tasks::count(tx, grant))?;
     admit_counting(tx, permit.into_first_message(), content, true)
 }
 
-/// `is_self_caused` says that the message counts against its author's allowance. Another environment counts its own.
+/// `is_self_caused` says that the message counts against its author's allowance, unless a grant's budget bounds it. Another
+/// environment counts its own.
 fn admit_counting<'tx>(
     tx: &mut WriteTx<'tx>,
     permit: Permit<'tx, Deliver>,
@@ -103,7 +111,12 @@ fn admit_counting<'tx>(
     } else {
         post(tx, &permit, content, correlation_id)?
     };
-    if let Some(author) = author(&permit).filter(|author| is_self_caused && tx.context.is_local(author)) {
+    let is_granted_task = permit.is_from_holder && matches!(permit.body, Body::Task { answers: None, .. });
+    if let Some(grant) = permit.grant_id().filter(|_| is_granted_task) {
+        tasks::count(tx, grant)?;
+    }
+    let spends_allowance = is_self_caused && !(is_granted_task && permit.has_budget());
+    if let Some(author) = author(&permit).filter(|author| spends_allowance && tx.context.is_local(author)) {
         budgets::spend(tx, &author.thread)?;
     }
     Ok(receipt)
@@ -127,6 +140,7 @@ impl Receipt {
             last_seen_at: None,
             grant_id: permit.callers_grant_id(),
             branch: None,
+            base_behind_upstream: None,
         }
     }
 }
@@ -137,7 +151,7 @@ fn post(tx: &mut WriteTx, permit: &Permit<Deliver>, content: Content, correlatio
     let mailbox =
         Mailbox { queued_by_sender: outbox::waiting_from(tx.read(), permit)?, ..Mailbox::empty(Modes::NARROWEST) };
     plan(Candidate::permitted(permit), Trigger::Arrived(permit.mode), &mailbox)?;
-    let number = outbox::post(tx, permit, content.text, correlation_id.clone(), content.ticket)?;
+    let number = outbox::post(tx, permit, content.text, content.extras, correlation_id.clone(), content.ticket)?;
     Ok(Receipt {
         run_id: matches!(permit.body, Body::Question { .. }).then(|| RunId::of_remote_question(number)),
         environment_id: Some(permit.to.environment.clone()),
@@ -165,18 +179,20 @@ fn store(
         ticket: permit.origin().and(content.ticket),
     });
     let text = timeline::store_text(tx, thread, content.text)?;
-    let message = Message::new(text, correlation_id.clone(), permit.body.clone());
+    files::keep(tx, &thread.id, &content.extras.files)?;
+    let message = Message { extras: content.extras, ..Message::new(text, correlation_id.clone(), permit.body.clone()) };
     let queued = Receipt::queued(permit, message.id.clone(), correlation_id);
-    let new = queue::new_run(tx, thread, message, permit.ceiling, subscriber);
-    let (run, delivery) = carry_out(tx, thread, new, plan)?;
+    let new = queue::new_run(tx, thread, message.clone(), permit.ceiling, subscriber);
+    let (mut run, delivery) = carry_out(tx, thread, new, plan)?;
 
     match &permit.body {
-        Body::Task { from, .. } => handoffs::add(tx, &from.sender.address, thread, &run)?,
+        Body::Task { from, .. } => handoffs::add(tx, &from.sender.address, thread, &run, content.result_once)?,
         Body::Question { .. } => questions::open(tx, &thread.id, &run)?,
+        Body::Result { .. } => given::settle_if_given(tx, thread, &mut run)?,
         _ => {}
     }
-    if let Some(from) = permit.body.source().filter(|from| from.grant.is_some()) {
-        record(tx, &from.sender, &thread.id, &run, content.text)?;
+    if let Some(from) = permit.body.source().filter(|from| from.grant.is_some() || !message.extras.files.is_empty()) {
+        record(tx, &from.sender, &thread.id, &run, &message, content.text)?;
     }
     Ok(Receipt {
         status: run.status(),
@@ -216,9 +232,15 @@ fn give_right_to_reply(tx: &mut WriteTx, permit: &Permit<Deliver>) -> Result<()>
     index::add_reply_right(tx, grant, &permit.to.thread, holder, permit.origin().map(|it| &it.grant_id))
 }
 
-/// The audit entry of a message that crossed projects.
-fn record(tx: &mut WriteTx, sender: &Sender, thread: &ThreadId, run: &Run, text: &str) -> Result<()> {
-    let message = &run.message;
+/// The audit entry of a message that crossed projects, or has files.
+fn record(
+    tx: &mut WriteTx,
+    sender: &Sender,
+    thread: &ThreadId,
+    run: &Run,
+    message: &Message,
+    text: &str,
+) -> Result<()> {
     let sending = tx.db.get(&THREADS, &sender.address.thread)?.filter(|_| tx.context.is_local(&sender.address));
     let detail = MessageDetail {
         message_id: Some(&message.id),
@@ -227,6 +249,7 @@ fn record(tx: &mut WriteTx, sender: &Sender, thread: &ThreadId, run: &Run, text:
         sender_project_id: Some(&sender.project),
         sender_run_id: message.in_reply_to().or_else(|| sending.as_ref()?.active_run.as_ref()),
         source_grant_id: None,
+        files: FileDetail::of(&message.extras.files),
     };
     Event::new(&By::Thread(sender.address.clone()), Fact::message(message.kind(), detail))
         .thread(tx.context.address(thread))

@@ -23,7 +23,7 @@ use crate::{
             tables::{self, RUNS},
         },
     },
-    model::{Address, ItemType, Run, RunId, RunStatus, Thread, ThreadId},
+    model::{Address, Extras, ItemType, Run, RunId, RunStatus, Thread, ThreadId},
 };
 
 /// Puts a question to the sender of the caller's active run, and gives its id. One that is still open is not put
@@ -130,7 +130,8 @@ pub(in crate::kernel) fn answer_from_run(
         return set_progress(tx, &asker.thread, &from, &question.id, Progress::Unanswered);
     };
     let permit = access::permit_answer_from_run(tx, threads::find(tx.read(), answerer)?, question, asker);
-    let content = Content::in_chain(&text, &question.message.correlation_id);
+    let extras = Extras::of_files(&question.extras.files);
+    let content = Content { extras, ..Content::in_chain(&text, &question.message.correlation_id) };
     answer_or_give_up(tx, permit, content, (&asker.thread, &question.id), &from)
 }
 

@@ -27,6 +27,12 @@ pub(crate) struct Handoff {
     /// None while it is not known of a thread in another environment.
     pub project: Option<ProjectId>,
     pub run: RunId,
+    /// The result is sent back only by default, and so not once a wait or a list has given it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub result_once: bool,
+    /// A wait or a list has given the sender the whole result.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub result_given: bool,
     /// Set if the run is in another environment.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remote: Option<Box<RemoteHandoff>>,
@@ -49,15 +55,18 @@ pub(crate) struct RemoteHandoff {
 }
 
 /// Indexes a run that `sender` sent or steered.
-pub(super) fn add(tx: &mut WriteTx, sender: &Address, thread: &Thread, run: &Run) -> Result<()> {
-    insert(tx, Handoff::local(sender, thread, run), tx.now)
-}
-
-impl Handoff {
-    fn local(sender: &Address, thread: &Thread, run: &Run) -> Self {
-        let (project, thread) = (Some(thread.project.clone()), thread.id.clone());
-        Self { number: 0, sender: sender.clone(), thread, project, run: run.id.clone(), remote: None }
-    }
+pub(super) fn add(tx: &mut WriteTx, sender: &Address, thread: &Thread, run: &Run, result_once: bool) -> Result<()> {
+    let handoff = Handoff {
+        number: 0,
+        sender: sender.clone(),
+        thread: thread.id.clone(),
+        project: Some(thread.project.clone()),
+        run: run.id.clone(),
+        result_once,
+        result_given: false,
+        remote: None,
+    };
+    insert(tx, handoff, tx.now)
 }
 
 /// Gives the hand-off its number and stores it, unless its sender has it already.

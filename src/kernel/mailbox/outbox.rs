@@ -4,18 +4,19 @@ use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
 
+use super::files;
 use crate::{
     kernel::{
         ReadTx, Refusal, Result, WriteTx,
         access::{Deliver, Permit},
-        audit::{By, Event, Fact, MessageDetail},
+        audit::{By, Event, Fact, FileDetail, MessageDetail},
         grants::linked::INBOUND,
         store::{
             Change, Table,
             tables::{GRANTS, THREADS},
         },
     },
-    model::{Body, EnvironmentId, GrantId, RemoteThread, RunId, Source, ThreadId},
+    model::{Body, EnvironmentId, Extras, GrantId, RemoteThread, RunId, Source, ThreadId},
 };
 
 /// By source and number.
@@ -32,6 +33,9 @@ pub(crate) struct OutboxMessage {
     /// The source's grant.
     pub grant_id: GrantId,
     pub text: String,
+    /// The source fetches each file before it stores the message.
+    #[serde(default, skip_serializing_if = "Extras::is_empty")]
+    pub extras: Extras,
     pub correlation_id: String,
     /// For a result: the run, and the `clientRequestId` of the send that asked for it.
     pub result_of: Option<(RunId, String)>,
@@ -71,6 +75,7 @@ pub(super) fn post(
     tx: &mut WriteTx,
     permit: &Permit<Deliver>,
     text: &str,
+    extras: Extras,
     correlation_id: String,
     ticket: Option<String>,
 ) -> Result<u64> {
@@ -93,10 +98,12 @@ pub(super) fn post(
         to: permit.to.thread.clone(),
         grant_id: origin.grant_id.clone(),
         text: text.into(),
+        extras,
         correlation_id,
         result_of,
         question_in,
     };
+    files::keep(tx, &from.id, &message.extras.files)?;
     count(tx, source, &message, 1)?;
     tx.db.put(&OUTBOX, &(source.clone(), message.number), &message)?;
     tx.db.announce(Change::Link(source.clone()));
@@ -106,6 +113,7 @@ pub(super) fn post(
         sender_project_id: Some(&sender.project),
         sender_run_id: message.result_of.as_ref().map(|(run, _)| run),
         source_grant_id: Some(&message.grant_id),
+        files: FileDetail::of(&message.extras.files),
         ..MessageDetail::default()
     };
     Event::new(&By::Thread(sender.address.clone()), Fact::message(permit.body.kind(), detail))

@@ -106,6 +106,8 @@ pub(crate) struct Mailbox {
     pub local_count: u32,
     pub loop_limit: u32,
     pub paused: bool,
+    /// The user has paused and interrupted every run, and only their own messages start one.
+    pub stopped: bool,
     /// It is a T3 Code thread whose agent would run outside the sandbox, which the user has not chosen.
     pub unconfined: bool,
     /// `require_confinement` overrules a release from before it was set.
@@ -181,6 +183,7 @@ pub(crate) fn plan(message: Candidate, trigger: Trigger, mailbox: &Mailbox) -> R
         }
         Trigger::Continued | Trigger::Released => Plan::Queue,
         Trigger::Due if mailbox.paused && message.crosses_projects => return Ok(Plan::Queue),
+        Trigger::Due if mailbox.stopped && message.kind != MessageKind::User => return Ok(Plan::Queue),
         Trigger::Due => Plan::Start,
     };
     let holds = mailbox.holds_for(message, trigger);
@@ -195,6 +198,7 @@ impl Mailbox {
 
     /// The facts that a stored message is planned on.
     pub fn of(tx: ReadTx, thread: &Thread) -> Result<Self> {
+        let pause = tx.db.get(&PAUSE, &())?;
         Ok(Self {
             archived: thread.archived,
             steerable: thread.host.is_steerable(),
@@ -203,7 +207,8 @@ impl Mailbox {
             local_count: thread.local_count,
             loop_limit: tx.context.settings.loop_limit,
             confinement_required: tx.context.config.limits.require_confinement,
-            paused: tx.db.has(&PAUSE, &())?,
+            paused: pause.is_some(),
+            stopped: pause.is_some_and(|pause| pause.stops_all),
             unconfined: matches!(&thread.host, Host::T3(host) if host.may_run_unconfined())
                 && projects::is_confined(tx, &thread.project)?,
             agent_blocked: thread.agent_state.block().is_some_and(|block| tx.now < block.retry_at),

@@ -11,8 +11,8 @@ use crate::{
         },
     },
     model::{
-        Ending, GrantId, HeldReason, Holds, Message, MessageKind, Modes, ResultHold, Run, RunId, RunState, Subscriber,
-        Thread, ThreadId,
+        Ending, Extras, GrantId, HeldReason, Holds, Message, MessageKind, Modes, ResultHold, Run, RunId, RunState,
+        Subscriber, Thread, ThreadId,
     },
 };
 
@@ -56,7 +56,8 @@ pub(super) fn new_run(
         was_blocked: false,
         attempts: 0,
         follow_ups: 0,
-
+        extras: Extras::default(),
+        usage: None,
         requested_at: tx.now,
     }
 }

@@ -18,8 +18,8 @@ use crate::{
         },
     },
     model::{
-        Address, Body, Ending, GrantId, Message, Operation, ResultHold, Run, RunId, RunState, RunStatus, Subscriber,
-        Thread, ThreadId,
+        Address, Body, Ending, Extras, GrantId, Message, Operation, ResultHold, Run, RunId, RunState, RunStatus,
+        Subscriber, Thread, ThreadId,
     },
 };
 
@@ -139,7 +139,8 @@ fn send(tx: &mut WriteTx, worker: &ThreadId, run: &Run, to: &Subscriber) -> Resu
     };
     undelivered::remove(tx, &to.address, &withheld(worker, run, to))?;
     let text = outcome(tx.read(), worker, run)?;
-    admit(tx, permit, Content { ticket: to.ticket.clone(), ..Content::in_chain(&text, &to.correlation_id) })?;
+    let (ticket, extras) = (to.ticket.clone(), run.extras.clone());
+    admit(tx, permit, Content { ticket, extras, ..Content::in_chain(&text, &to.correlation_id) })?;
     Ok(())
 }
 
@@ -182,6 +183,17 @@ pub(crate) enum Shown {
     Held,
     /// There is none yet, or the caller neither sent the run nor may read the thread.
     Nothing,
+}
+
+impl Shown {
+    /// What goes with it. A run's files are part of its result, and its changes need only the right to wait.
+    pub fn extras(&self, run: &Run) -> Extras {
+        match self {
+            Self::Text(_) => run.extras.clone(),
+            Self::Nothing if run.status().has_ended() => Extras { files: Vec::new(), ..run.extras.clone() },
+            Self::Nothing | Self::Held => Extras::default(),
+        }
+    }
 }
 
 pub(crate) fn for_caller(tx: ReadTx, caller: &Actor, thread: &Thread, run: &Run) -> Result<Shown> {

@@ -207,8 +207,9 @@ pub(crate) fn end_active(
 ) -> Result<Option<Run>> {
     let Some(mut run) = active(tx.read(), thread)? else { return Ok(None) };
     let result = result.map(|text| timeline::store_text(tx, thread, text)).transpose()?;
-    // An interrupted run has no answer that a steer could have shaped.
+    // An interrupted run gives no answer and no file, and so nothing that a steer could have shaped.
     if ending == Ending::Interrupted {
+        run.extras.files.clear();
         run.result_hold = ResultHold::None;
     }
     let must_stop = ending == Ending::Interrupted && thread.host.agent().is_some();
@@ -277,6 +278,22 @@ pub(crate) fn open_under(tx: ReadTx, grant: &GrantId) -> Result<Vec<(ThreadId, R
 /// The work that a thread handed to threads here and that has not ended.
 pub(crate) fn open_from(tx: ReadTx, sender: &Address) -> Result<Vec<(ThreadId, Run)>> {
     open(tx, &Owner::Sender(sender.clone()))
+}
+
+/// Ends the work that `sender` handed to threads here, and sends it no result, which would set it to work again. Says
+/// how many runs that was.
+pub(crate) fn end_all_from(tx: &mut WriteTx, _: &User, sender: &Address, why: &str) -> Result<usize> {
+    let open = open_from(tx.read(), sender)?;
+    for (id, run) in &open {
+        let mut run = run.clone();
+        run.subscribers.retain(|subscriber| subscriber.address != *sender);
+        queue::save(tx, id, &run)?;
+        threads::update(tx, id, |tx, thread| match run.status() {
+            RunStatus::Queued => cancel(tx, thread, run).map(drop),
+            _ => end_active(tx, thread, Ending::Interrupted, Some(why)).map(drop),
+        })?;
+    }
+    Ok(open.len())
 }
 
 /// Cancels what is queued under a grant or, for a link, under one grant of its source.

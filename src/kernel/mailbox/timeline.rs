@@ -5,6 +5,7 @@ use std::ops::Bound;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::files::ExtrasView;
 use crate::{
     kernel::{
         ReadTx, Result, Service, WriteTx,
@@ -92,6 +93,8 @@ pub(crate) struct ItemView {
     pub cut: Cut,
     #[serde(flatten)]
     pub provenance: Provenance,
+    #[serde(flatten)]
+    pub extras: ExtrasView,
     /// `web`, `mcp`, `provider` or `server`.
     pub creation_source: String,
     pub updated_at: Timestamp,
@@ -115,6 +118,7 @@ pub(crate) fn describe(tx: ReadTx, thread: &ThreadId, item: Item) -> Result<Item
         position: item.position,
         item_id: format!("{ITEM_PREFIX}{}", item.position),
         provenance: Provenance::of(tx, item.message.as_ref(), &item.correlation_id),
+        extras: item.message.as_ref().map(|message| (&message.extras).into()).unwrap_or_default(),
         run_id: item.run,
         message_id: item.message.map(|message| message.id),
         kind: item.kind,

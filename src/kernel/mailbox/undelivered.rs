@@ -35,7 +35,7 @@ pub(crate) enum Withheld {
     /// Its text stays with the run.
     Run { worker: ThreadId, ordinal: u64, subscriber: Subscriber },
     /// It came over the link to `environment`.
-    Collected { environment: EnvironmentId, message: OutboxMessage },
+    Collected { environment: EnvironmentId, message: Box<OutboxMessage> },
 }
 
 fn key(to: &Address, result: &Withheld) -> (EnvironmentId, ThreadId, String) {

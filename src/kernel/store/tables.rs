@@ -96,6 +96,9 @@ pub(crate) struct KeyRecord {
 pub(crate) struct Pause {
     pub since: Timestamp,
     pub reason: Option<String>,
+    /// Within a project too, only the user's messages start a run.
+    #[serde(default)]
+    pub stops_all: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -9,8 +9,8 @@ use tokio::{
 };
 
 use crate::{
-    managed::process::Process,
-    model::{Project, ThreadId},
+    managed::{process::Process, runner::Runner},
+    model::{Project, ProjectId, ThreadId},
     sandbox::{
         Access, ClonedRepository, Host, Workspace,
         git::{Checkout, Git, Repository},
@@ -41,10 +41,17 @@ pub(crate) struct Job<'a> {
     pub workspace: Workspace,
     /// What the user should be told.
     pub notes: Vec<String>,
-    _only_one: File,
+    /// None for a job that only looks.
+    _only_one: Option<File>,
 }
 
-impl Site<'_> {
+impl<'a> Site<'a> {
+    /// `host` was made with `projects`.
+    pub(super) fn of(runner: &Runner, host: &'a Host, projects: &'a [Project], id: &ProjectId) -> Result<Self> {
+        let project = projects.iter().find(|it| it.id == *id).context("its project has been deleted")?;
+        Ok(Self { host, project, is_confined: runner.service.config.agents.confines(project) })
+    }
+
     /// Has git change the user's repository, with none of its hooks or remotes.
     pub(super) async fn change(
         &self,
@@ -52,22 +59,32 @@ impl Site<'_> {
         arguments: &[&str],
         input: impl AsyncRead + Unpin,
     ) -> Result<()> {
+        run(self.git_in_repository(checkout, arguments)?, input, tokio::io::sink(), 0).await
+    }
+
+    pub(super) fn git_in_repository(&self, checkout: &Checkout, arguments: &[&str]) -> Result<Command> {
         let (mut git, common) = (self.host.git()?.inert(), &checkout.repository.common);
         REDIRECTING.iter().for_each(|name| _ = git.env_remove(name));
         git.args(arguments).current_dir(common).env("GIT_DIR", common).env("GIT_WORK_TREE", common);
         if self.is_confined {
             git = block_in_place(|| self.host.receiving_sandbox(self.project, checkout)?.confine(&git))?;
         }
-        run(git, input, tokio::io::sink(), 0).await
+        Ok(git)
     }
 }
 
 impl<'a> Job<'a> {
     /// Waits until no other job has the workspace.
     pub fn new(site: Site<'a>, thread: &ThreadId) -> Result<Self> {
-        let mut workspace = site.host.workspace(&site.project.id, thread).context(NO_REPOSITORY)?;
-        let _only_one = block_in_place(|| workspace.lock())?;
-        Ok(Self { site, git: site.host.git()?, workspace, notes: Vec::new(), _only_one })
+        let mut job = Self::looking(site, thread)?;
+        job._only_one = Some(block_in_place(|| job.workspace.lock())?);
+        Ok(job)
+    }
+
+    /// For a job that changes nothing, and so need not wait for a long `setup`.
+    pub(super) fn looking(site: Site<'a>, thread: &ThreadId) -> Result<Self> {
+        let workspace = site.host.workspace(&site.project.id, thread).context(NO_REPOSITORY)?;
+        Ok(Self { site, git: site.host.git()?, workspace, notes: Vec::new(), _only_one: None })
     }
 
     pub(super) fn ask(&self, repository: &Repository, arguments: &[&str]) -> io::Result<String> {
@@ -82,7 +99,11 @@ impl<'a> Job<'a> {
     /// Makes `command` one that runs in the workspace, as its agent would.
     pub(super) fn inside(&self, mut command: Command, folder: &Path) -> Result<Command> {
         let Site { host, project, is_confined } = self.site;
-        REDIRECTING.iter().for_each(|name| _ = command.env_remove(name));
+        for name in REDIRECTING {
+            if command.get_envs().all(|(set, _)| set != name) {
+                command.env_remove(name);
+            }
+        }
         command.current_dir(folder);
         if !is_confined {
             return Ok(command);
@@ -93,11 +114,22 @@ impl<'a> Job<'a> {
     }
 
     pub(super) fn git_inside(&self, clone: &ClonedRepository, arguments: &[&str]) -> Result<Command> {
+        self.git_with_index(clone, arguments, None)
+    }
+
+    /// `index` takes the place of the agent's. It is a path from the top of the clone.
+    pub(super) fn git_with_index(
+        &self,
+        clone: &ClonedRepository,
+        arguments: &[&str],
+        index: Option<&Path>,
+    ) -> Result<Command> {
         let folder: std::path::PathBuf =
             self.workspace.top(self.site.is_confined).join(&clone.path).components().collect();
         let mut git = Command::new(&self.git.program);
         // If the agent has removed its git folder, git must not take one above for it.
         git.args(arguments).env("GIT_CEILING_DIRECTORIES", folder.parent().unwrap_or(&folder));
+        git.envs(index.map(|index| ("GIT_INDEX_FILE", folder.join(index))));
         self.inside(git, &folder)
     }
 

@@ -20,7 +20,8 @@ const INCLUDE_FILE: &str = ".worktreeinclude";
 
 impl Job<'_> {
     /// `has_worked` if the thread's agent has had a turn, and so may remember files that are no longer there.
-    pub async fn prepare(&mut self, branch: &str, has_worked: bool) -> Result<()> {
+    /// `base` is the commit that the thread's starter chose.
+    pub async fn prepare(&mut self, branch: &str, base: Option<&str>, has_worked: bool) -> Result<()> {
         self.adopt_worktree(branch).await?;
         if self.workspace.state.stage != Stage::Absent && self.workspace.tree.symlink_metadata().is_err() {
             self.notes
@@ -28,7 +29,7 @@ impl Job<'_> {
             self.workspace.state.stage = Stage::Absent;
         }
         if self.workspace.state.stage == Stage::Absent {
-            self.create(branch, has_worked).await?;
+            self.create(branch, base, has_worked).await?;
         }
         self.connect()?;
         if self.workspace.state.stage == Stage::CheckedOut {
@@ -54,9 +55,9 @@ impl Job<'_> {
         Ok(())
     }
 
-    async fn create(&mut self, branch: &str, has_worked: bool) -> Result<()> {
+    async fn create(&mut self, branch: &str, base: Option<&str>, has_worked: bool) -> Result<()> {
         self.discard_tree()?;
-        let (starts, clones): (Vec<String>, _) = self.plan_clones(branch, has_worked)?.into_iter().unzip();
+        let (starts, clones): (Vec<String>, _) = self.plan_clones(branch, base, has_worked)?.into_iter().unzip();
         self.workspace.state.branch = branch.into();
         self.workspace.state.clones = clones;
         fs::create_dir(&self.workspace.tree)?;
@@ -92,10 +93,15 @@ impl Job<'_> {
     }
 
     /// The repository and each submodule that the user has checked out, with the commit to check out.
-    fn plan_clones(&mut self, branch: &str, has_worked: bool) -> Result<Vec<(String, ClonedRepository)>> {
+    fn plan_clones(
+        &mut self,
+        branch: &str,
+        base: Option<&str>,
+        has_worked: bool,
+    ) -> Result<Vec<(String, ClonedRepository)>> {
         let mut checkouts = block_in_place(|| self.site.host.checkouts(&self.site.project.id)).into_iter();
         let users = checkouts.next().context(super::job::NO_REPOSITORY)?;
-        let mut clones = vec![self.plan_top(users, branch, has_worked)?];
+        let mut clones = vec![self.plan_top(users, branch, base, has_worked)?];
         for source in checkouts {
             let path: PathBuf = source.repository.top.strip_prefix(&self.workspace.users.repository.top)?.into();
             let Some((start, parent)) = clones.iter().rfind(|(_, parent)| path.starts_with(&parent.path)) else {
@@ -117,8 +123,14 @@ impl Job<'_> {
         Ok(clones)
     }
 
-    /// It goes on from the thread's branch if that is there, else begins at what the user has checked out.
-    fn plan_top(&mut self, source: Checkout, branch: &str, has_worked: bool) -> Result<(String, ClonedRepository)> {
+    /// It goes on from the thread's branch if that is there, else begins at `base` or at what the user has checked out.
+    fn plan_top(
+        &mut self,
+        source: Checkout,
+        branch: &str,
+        base: Option<&str>,
+        has_worked: bool,
+    ) -> Result<(String, ClonedRepository)> {
         let (users, earlier) = (&source.repository, self.workspace.state.clones.first().cloned());
         let on_branch = if has_worked { self.find(users, &format!("refs/heads/{branch}"))? } else { None };
         if let Some(commit) = on_branch {
@@ -127,14 +139,14 @@ impl Job<'_> {
                 earlier.map_or((commit.clone(), Some(own)), |earlier| (earlier.base, earlier.returned));
             return Ok((commit, ClonedRepository { path: PathBuf::new(), source, base, returned }));
         }
-        let part = self.find(users, &format!("HEAD:{}", slashed(&self.workspace.part)))?;
-        let base = self.find(users, "HEAD")?.filter(|_| part.is_some());
+        let start = base.unwrap_or("HEAD");
+        let part = self.find(users, &format!("{start}:{}", slashed(&self.workspace.part)))?;
+        let base = self.find(users, start)?.filter(|_| part.is_some());
         let base = base
             .context("nothing in the project's folder has been committed yet, and a workspace starts from a commit")?;
         if has_worked {
             self.notes.push(format!(
-                "The branch {branch} is no longer in your repository, so the workspace begins again at {base}, which you \
-                 have checked out."
+                "The branch {branch} is no longer in your repository, so the workspace begins again at {base}."
             ));
         }
         Ok((base.clone(), ClonedRepository { path: PathBuf::new(), source, base, returned: None }))

@@ -1,6 +1,6 @@
 //! What a thread's worker does with its workspace before a run, after one, and once the thread is archived.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::{
     folders::not_prepared,
@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     kernel,
+    kernel::mailbox::{activity, outcome},
     managed::{recorder::Recorder, runner::Runner},
     model::{FailureKind, ProjectId, Thread, ThreadId},
     service::hosts::{failures::Failure, workspaces},
@@ -23,9 +24,7 @@ async fn with_job<T>(
     let (mut notes, mut branch) = (Vec::new(), None);
     let done = async {
         let (host, projects) = runner.host()?;
-        let project = projects.iter().find(|it| it.id == *project).context("its project has been deleted")?;
-        let is_confined = runner.service.config.agents.confines(project);
-        let mut job = Job::new(Site { host: &host, project, is_confined }, thread)?;
+        let mut job = Job::new(Site::of(runner, &host, &projects, project)?, thread)?;
         let done = work(&mut job).await;
         branch = job.returned_branch().map(Into::into);
         notes = job.notes;
@@ -42,8 +41,9 @@ pub(crate) async fn prepare(
     notes: &mut Vec<String>,
 ) -> Result<(), Failure> {
     let Some(branch) = thread.branch() else { return Ok(()) };
+    let base = thread.started.as_ref().and_then(|started| started.base.as_deref());
     let (prepared, told, _) =
-        with_job(runner, &thread.project, &thread.id, async |job| job.prepare(branch, has_worked).await).await;
+        with_job(runner, &thread.project, &thread.id, async |job| job.prepare(branch, base, has_worked).await).await;
     notes.extend(told);
     // Not `CannotStart`, which would wait for the user: whoever started the thread can do without a workspace.
     let failure = |error| Failure { kind: FailureKind::Error, cause: not_prepared(&error) };
@@ -52,15 +52,34 @@ pub(crate) async fn prepare(
     runner.service.follow_own_rules(runner.server, &thread.id).await.map_err(|refusal| failure(refusal.into()))
 }
 
-/// Brings the branch of the recorder's thread back, if it has a workspace. Gives what whoever waits for the work should be
-/// told, which the timeline gets too.
+/// Brings the branch of the recorder's thread back, if it has a workspace, and stores the run's changes. Gives what whoever
+/// waits for the work should be told, which the timeline gets too.
 pub(crate) async fn bring_back(runner: &Runner, recorder: &mut Recorder) -> kernel::Result<Vec<String>> {
     let thread = runner.service.read(|tx| workspaces::owner(tx, &recorder.thread))?;
     let Some(thread) = thread else { return Ok(Vec::new()) };
-    let (brought, mut notes, branch) =
-        with_job(runner, &thread.project, &thread.id, async |job| job.bring_back().await).await;
-    notes.extend(brought.err().map(|error| not_brought_back(&error)));
+    let ended = recorder.stored_run()?.filter(|run| run.status().has_ended());
+    let known_head = ended.and_then(|run| run.extras.changes).map(|changes| changes.head);
+    let bring = async |job: &mut Job| {
+        job.bring_back().await?;
+        if known_head.as_ref().is_some_and(|known| Some(known.as_str()) == job.head()) {
+            return Ok(None);
+        }
+        let changes = job.changes().await;
+        job.notes.extend(changes.as_ref().err().map(|error| format!("git could not tell what has changed: {error:#}")));
+        Ok(changes.ok().flatten())
+    };
+    let (brought, mut notes, branch) = with_job(runner, &thread.project, &thread.id, bring).await;
+    notes.extend(brought.as_ref().err().map(not_brought_back));
     notes.iter().for_each(|note| recorder.note(note.clone()));
+    if let Ok(Some((changes, paths))) = brought {
+        // One more than `activity` keeps, so that it knows when some are left out.
+        let paths = Vec::from_iter(paths.into_iter().take(activity::MAX_FILES + 1));
+        let stored = recorder.write_late(move |tx, thread, run| {
+            activity::add(tx, thread, &run, &paths, None)?;
+            outcome::set_changes(tx, thread, &run, changes)
+        });
+        stored.await?;
+    }
     follow_branch(runner, &thread, branch).await.map(|()| notes)
 }
 

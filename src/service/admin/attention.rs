@@ -12,7 +12,7 @@ use crate::{
             page::{Page, Paging},
             threads,
         },
-        grants::{self, GrantState},
+        grants::{self, GrantState, tasks},
         links::{self, view::LinkView},
         mailbox::{
             budgets, runs,
@@ -37,6 +37,7 @@ string_enum! {
         GrantExpired = "grant_expired",
         LinkDown = "link_down",
         Hold = "hold", ResultWithheld = "result_withheld", WorkLimit = "work_limit",
+        GrantExhausted = "grant_exhausted",
     }
 }
 
@@ -57,6 +58,8 @@ pub(crate) struct AttentionItem {
     pub held_reason: Option<HeldReason>,
     pub since: Option<Timestamp>,
     pub approval: Option<Approval>,
+    /// For an approval on a linked machine whose link lists `read`: the start of what the agent asks for, in its words.
+    pub remote_action: Option<String>,
     pub grant_request: Option<GrantRequestView>,
 }
 
@@ -73,6 +76,7 @@ impl AttentionItem {
             held_reason: None,
             since: None,
             approval: None,
+            remote_action: None,
             grant_request: None,
         }
     }
@@ -125,11 +129,26 @@ pub(crate) fn all(tx: ReadTx) -> Result<Vec<AttentionItem>> {
         let item = AttentionItem::new(AttentionKind::WorkLimit, &thread.id, &summary);
         items.push(AttentionItem { since: Some(spent.last_at), ..item.in_thread(&thread.id, &thread.project, None) });
     }
+    add_exhausted_grants(tx, &mut items)?;
     for link in links::view::all(tx)?.into_iter().filter(|link| link.state == GrantState::Active) {
         add_link(link, &mut items);
     }
     items.sort_by_cached_key(AttentionItem::order);
     Ok(items)
+}
+
+fn add_exhausted_grants(tx: ReadTx, items: &mut Vec<AttentionItem>) -> Result<()> {
+    for (grant, exhausted) in tasks::exhausted(tx)? {
+        let holder = grant.holder.thread().map(|id| threads::find(tx, id)).transpose()?;
+        let name = holder.as_ref().map_or("A link", |thread| thread.id.as_str());
+        let summary = format!("{name} has used up the budget of its grant {}: {} tasks", grant.id, exhausted.max_tasks);
+        let mut item = AttentionItem::new(AttentionKind::GrantExhausted, &grant.id, &summary);
+        if let Some(thread) = holder {
+            item = item.in_thread(&thread.id, &thread.project, None);
+        }
+        items.push(AttentionItem { since: Some(exhausted.since), ..item });
+    }
+    Ok(())
 }
 
 /// One item for each grant under which results wait.
@@ -200,9 +219,15 @@ fn add_link(link: LinkView, items: &mut Vec<AttentionItem>) {
             }
             None => continue,
         };
-        let item = AttentionItem::new(kind, &run.run_id, &format!("{what}. Answer it on {}", link.name));
+        let action = run.approval.as_ref().map(|action| format!(". It asks for: {action}")).unwrap_or_default();
+        let item = AttentionItem::new(kind, &run.run_id, &format!("{what}. Answer it on {}{action}", link.name));
         let item = item.in_thread(&run.thread_id, &run.project_id, Some(&run.run_id));
-        items.push(AttentionItem { environment_id: environment_id.clone(), held_reason: run.held_reason, ..item });
+        items.push(AttentionItem {
+            environment_id: environment_id.clone(),
+            held_reason: run.held_reason,
+            remote_action: run.approval,
+            ..item
+        });
     }
 }
 

@@ -9,9 +9,10 @@ use crate::{
     kernel::{
         ReadTx, Refusal, Result, Service,
         context::page::{Page, Paging},
-        grants::{self, GrantState},
+        grants::{self, GrantState, tasks},
         mailbox::{
             activity::{self, Activity},
+            files::{ExtrasView, FileView},
             handoffs::{self, Handoff, RemoteHandoff},
             questions::{self, OpenQuestion},
             timeline,
@@ -19,7 +20,8 @@ use crate::{
         store::tables,
     },
     model::{
-        Address, Direction, EnvironmentId, GrantId, HeldReason, ProjectId, RunId, RunStatus, ThreadId, Timestamp, text,
+        Address, Direction, EnvironmentId, GrantId, HeldReason, ProjectId, RunId, RunStatus, ThreadId, Timestamp,
+        Usage, text,
     },
     service::requests::approvals::{self, Approval},
 };
@@ -54,6 +56,9 @@ pub(crate) struct HandoffView {
     pub title: Option<String>,
     pub grant_id: Option<GrantId>,
     pub grant_state: Option<GrantState>,
+    /// Of that grant, or of its newest renewal.
+    pub tasks_used: Option<u64>,
+    pub max_tasks: Option<u64>,
     pub correlation_id: String,
     /// For a run in another environment: as of the last contact.
     pub status: RunStatus,
@@ -62,6 +67,12 @@ pub(crate) struct HandoffView {
     /// The first 2,000 characters of each. Of a run in another environment, only a result that was sent back is here.
     pub task: Option<String>,
     pub result: Option<String>,
+    /// The files that went with the task. `files` are those of the result.
+    pub task_files: Vec<FileView>,
+    #[serde(flatten)]
+    pub extras: ExtrasView,
+    /// The agent's word.
+    pub usage: Option<Usage>,
     pub question: Option<OpenQuestion>,
     pub activity: Option<Activity>,
     /// What it waits to be allowed to do, and how many approvals it has asked for in all.
@@ -90,11 +101,16 @@ fn describe_local(tx: ReadTx, handoff: &Handoff) -> Result<Option<HandoffView>> 
             .filter(|_| !tx.context.is_local(&handoff.sender)),
         environment_id: None,
         grant_state: None,
+        tasks_used: None,
+        max_tasks: None,
         status: run.status(),
         held_reason: run.held().or((run.is_result_held() && run.status().has_ended()).then_some(HeldReason::Steered)),
         branch: thread.branch().map(Into::into),
         task: excerpt(tx, &thread.id, Some(run.message.text))?,
         result: excerpt(tx, &thread.id, run.result())?,
+        task_files: run.message.extras.files.iter().map(Into::into).collect(),
+        extras: (&run.extras).into(),
+        usage: run.usage.clone(),
         question: None,
         activity: Some(activity::of(tx, &thread.id, &run)?),
         approvals: waits.flatten().into_iter().collect(),
@@ -129,13 +145,18 @@ fn describe_remote(tx: ReadTx, handoff: &Handoff, remote: &RemoteHandoff) -> Res
         environment_id: Some(remote.environment.clone()),
         grant_id: remote.grant.clone(),
         grant_state: None,
+        tasks_used: None,
+        max_tasks: None,
         correlation_id: remote.correlation_id.clone(),
         status: open.as_ref().map_or(remote.status, |open| open.status),
         held_reason: open.as_ref().and_then(|open| open.held_reason),
         title: open.map(|open| open.title),
         branch: remote.branch.clone(),
         task: None,
-        result: excerpt(tx, &sender.id, result.map(|run| run.message.text))?,
+        result: excerpt(tx, &sender.id, result.as_ref().map(|run| run.message.text))?,
+        task_files: Vec::new(),
+        extras: result.map(|run| (&run.message.extras).into()).unwrap_or_default(),
+        usage: None,
         question: None,
         activity: None,
         approvals: Vec::new(),
@@ -156,6 +177,7 @@ fn describe(tx: ReadTx, handoff: &Handoff) -> Result<Option<HandoffView>> {
     if let Some(grant) = &view.grant_id {
         let grant = grants::newest_renewal(tx, tx.db.need_grant(grant)?)?;
         view.grant_state = Some(grants::state(tx, &grant)?);
+        (view.tasks_used, view.max_tasks) = (Some(tasks::used(tx, &grant.id)?), tasks::budget(tx, &grant.id)?);
     }
     if tx.context.is_local(&handoff.sender) {
         let asker = Address::new(

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::kernel::{Result, User, audit::retention};
+use crate::{
+    kernel::{Result, User, audit::retention},
+    service::files::{self, transfer},
+};
 
 const CLEAN_UP_EVERY: Duration = Duration::from_secs(600);
 
@@ -21,6 +24,8 @@ impl User {
 
     pub async fn clean_up(&self) -> Result<()> {
         while self.change(super::threads::purge_deleted).await? {}
+        files::delete_unused(self).await?;
+        transfer::delete_abandoned(self);
         if !self.read(retention::has_clock_leapt)? {
             self.archive_idle_workers().await?;
         }

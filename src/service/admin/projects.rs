@@ -41,6 +41,8 @@ pub(crate) struct NewProject {
     pub t3_tools: Option<Vec<T3Tools>>,
     /// The agents that `handoff_start` may start here. The first is the default. With none, nothing can be started.
     pub agents: Option<Vec<String>>,
+    /// The models that `handoff_start` may choose here, by their agents' names for them.
+    pub models: Option<Vec<String>>,
     /// A shell command that runs in each new workspace before its first run.
     pub setup: Option<String>,
 }
@@ -60,12 +62,23 @@ pub(crate) struct ProjectChange {
     pub t3_tools: Option<Vec<T3Tools>>,
     /// The agents that `handoff_start` may start here. The first is the default.
     pub agents: Option<Vec<String>>,
+    /// The models that `handoff_start` may choose here, by their agents' names for them.
+    pub models: Option<Vec<String>>,
     /// A shell command that runs in each new workspace before its first run. Null or an empty one is none.
     #[serde(default, deserialize_with = "input::nullable", skip_serializing_if = "Option::is_none")]
     pub setup: Option<Option<String>>,
 }
 
 const MAX_SETUP_CHARS: usize = 8192;
+
+const MAX_MODELS: usize = 16;
+
+fn checked_models(typed: &[String]) -> Result<Vec<String>> {
+    if typed.len() > MAX_MODELS {
+        return Err(Refusal::invalid(format!("models takes at most {MAX_MODELS} names")));
+    }
+    typed.iter().filter(|name| !name.trim().is_empty()).map(|name| input::name("models", name)).collect()
+}
 
 fn setup_command(typed: Option<String>) -> Result<Option<String>> {
     let command = typed.unwrap_or_default().trim().replace("\r\n", "\n");
@@ -148,6 +161,7 @@ impl User {
                 path,
                 sandbox,
                 agents: Vec::new(),
+                models: checked_models(&new.models.unwrap_or_default())?,
                 setup: setup_command(new.setup)?,
                 created_at: tx.now(),
             };
@@ -189,6 +203,9 @@ impl User {
             }
             if let Some(setup) = change.setup {
                 project.setup = setup_command(setup)?;
+            }
+            if let Some(models) = &change.models {
+                project.models = checked_models(models)?;
             }
             if let Some(agents) = &change.agents {
                 project.agents = startable_agents(tx.read(), &project, agents)?;

@@ -8,7 +8,10 @@ use utoipa::ToSchema;
 use crate::{
     kernel::{
         Code, ReadTx, Refusal, Result, Service, User, WriteTx, access,
-        admin::lifecycle,
+        admin::{
+            lifecycle,
+            pause::{self, PauseState},
+        },
         audit::{By, Event, Fact},
         context::{
             input::{self, MAX_MESSAGE_CHARS},
@@ -17,7 +20,9 @@ use crate::{
         },
         grants::{self, GrantState},
         mailbox::{
-            self, Content, holds,
+            self, Content,
+            files::ExtrasView,
+            holds,
             retry::Retry,
             runs,
             timeline::{self, Provenance},
@@ -53,6 +58,8 @@ pub(crate) struct QueueItem {
     pub text: String,
     #[serde(flatten)]
     pub provenance: Provenance,
+    #[serde(flatten)]
+    pub extras: ExtrasView,
     pub grant_state: Option<GrantState>,
     /// The first of `heldReasons`. A release lifts this one.
     pub held_reason: Option<HeldReason>,
@@ -87,6 +94,7 @@ pub(crate) fn describe(tx: ReadTx, thread: &ThreadId, run: Run) -> Result<QueueI
     Ok(QueueItem {
         text: timeline::text(tx, thread, run.message.text)?,
         provenance: Provenance::of_run(tx, &run),
+        extras: (&run.message.extras).into(),
         grant_state: grants::state_of(tx, run.message.grant())?,
         held_reason: run.held(),
         held_reasons: run.holds().iter().collect(),
@@ -228,6 +236,29 @@ impl User {
         });
         self.stop_if_unstored(&id, stopped.await)
     }
+
+    /// Pauses, and ends every active run.
+    pub async fn stop_everything(&self, reason: Option<String>) -> Result<PauseState> {
+        let stopped = self.change(move |tx, user| {
+            pause::stop_all(tx, user, reason)?;
+            for id in busy_threads(tx.read())? {
+                tx.with_thread(user.server(), &id, |tx, thread| {
+                    runs::end_active(tx, thread, Ending::Interrupted, Some(super::interrupts::STOPPED_BY_USER))
+                })?;
+            }
+            pause::state(tx.read())
+        });
+        let stopped = stopped.await.map_err(|fault| fault.not_done("Calls are NOT paused"));
+        if stopped.is_err() {
+            self.read(busy_threads)?.iter().for_each(|id| drop(self.stop_if_unstored(id, stopped.clone())));
+        }
+        stopped
+    }
+}
+
+fn busy_threads(tx: ReadTx) -> Result<Vec<ThreadId>> {
+    let busy = tx.db.threads().filter(|thread| thread.as_ref().map_or(true, |it| it.active_run.is_some()));
+    busy.map(|thread| Ok(thread?.id)).collect()
 }
 
 pub(crate) fn attachments(tx: ReadTx, id: &ThreadId) -> Result<Vec<ThreadId>> {

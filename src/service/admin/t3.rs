@@ -20,7 +20,7 @@ use crate::{
     },
     model::{Ending, Host, Project, ProjectId, RunStatus, Thread, ThreadId, ThreadModes, t3, text},
     service::hosts::{
-        registry,
+        prompt, registry,
         t3::{
             CourierTask,
             rows::{self, Mirrored, WRAPPED, WrapperStart, find_project, find_thread},
@@ -69,7 +69,16 @@ fn mirror_project(tx: &mut WriteTx, user: &User, seen: t3::Project) -> Result<()
     };
     tx.db.put(&rows::PROJECTS, &seen.id, &(seen.id.clone(), id.clone()))?;
     let agents = BuiltIn::all_under_t3().map(|(agent, _)| agent.to_string()).collect();
-    let project = Project { id, name, path, sandbox: Default::default(), agents, setup: None, created_at: tx.now() };
+    let project = Project {
+        id,
+        name,
+        path,
+        sandbox: Default::default(),
+        agents,
+        models: Vec::new(),
+        setup: None,
+        created_at: tx.now(),
+    };
     projects::save(tx, user, &By::T3, project).map(drop)
 }
 
@@ -246,7 +255,16 @@ impl User {
     }
 
     pub async fn mirror_t3_thread(&self, observation: Observation) -> Result<Option<CourierTask>> {
-        self.change(move |tx, user| mirror_thread(tx, user, observation)).await
+        let id = observation.thread.id.clone();
+        let mut task = self.change(move |tx, user| mirror_thread(tx, user, observation)).await?;
+        if let Some(CourierTask::Deliver { text, .. }) = &mut task {
+            *text += &self.read(|tx| {
+                let Some((_, thread)) = find_thread(tx, &id)? else { return Ok(String::new()) };
+                runs::active(tx, &thread)?
+                    .map_or(Ok(String::new()), |run| prompt::give_extras(tx, &thread, &run.message))
+            })?;
+        }
+        Ok(task)
     }
 
     /// Fails the run whose `message` T3 has refused.

@@ -23,12 +23,15 @@ use crate::{
         ThreadModes, Timestamp,
     },
     sandbox::{Folders, OpenServer},
-    service::hosts::{
-        agent_status::AgentStatus,
-        agent_trust::{self, AgentTrust},
-        failures, managed,
-        own_rules::Screenings,
-        registry, t3, workspaces,
+    service::{
+        files,
+        hosts::{
+            agent_status::AgentStatus,
+            agent_trust::{self, AgentTrust},
+            failures, managed,
+            own_rules::Screenings,
+            registry, t3, workspaces,
+        },
     },
 };
 
@@ -325,6 +328,6 @@ impl User {
         self.presence.forget(&deleted);
         // The thread is gone for good. If freeing its rows fails, maintenance goes on with that later.
         while self.change(purge_deleted).await.unwrap_or(false) {}
-        Ok(())
+        files::delete_unused(self).await
     }
 }

@@ -2,10 +2,12 @@
 
 use crate::{
     kernel::{
-        Code, ReadTx, Refusal, Result, WriteTx, context::threads::OpenThread, identity::credentials::ThreadCredential,
-        mailbox::runs,
+        Code, ReadTx, Refusal, Result, WriteTx,
+        context::threads::OpenThread,
+        identity::credentials::ThreadCredential,
+        mailbox::{outcome, runs},
     },
-    model::{Ending, Host, Run, Thread},
+    model::{Ending, Host, Run, SentFile, Thread},
 };
 
 /// The calling thread, if it is external.
@@ -36,12 +38,18 @@ pub(crate) fn finish(
     run: &str,
     ending: Ending,
     answer: &str,
+    files: &[SentFile],
 ) -> Result<Run> {
     let thread = external_thread(tx.read(), credential)?;
     match runs::named(tx.read(), &thread.id, run)? {
         run if run.status().has_ended() => Ok(run),
         run if run.status().is_active() => {
-            update(tx, credential, |tx, thread| runs::finish(tx, thread, ending, answer))?;
+            update(tx, credential, |tx, thread| {
+                if !files.is_empty() {
+                    outcome::attach(tx, thread, files)?;
+                }
+                runs::finish(tx, thread, ending, answer)
+            })?;
             runs::named(tx.read(), &thread.id, run.id.as_str())
         }
         _ => {

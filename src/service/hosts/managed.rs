@@ -42,6 +42,9 @@ pub(crate) struct Conversation {
     /// While the thread has a model: the one that the agent had before, to which it returns.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub own_model: Option<String>,
+    /// What the agent last said that all of it has cost.
+    #[serde(default)]
+    pub cost: f64,
 }
 
 pub(crate) static CONVERSATIONS: Table<ThreadId, Conversation> = Table::outside_kernel("conversations");

@@ -2,7 +2,11 @@
 
 use std::fmt::Write;
 
-use crate::model::{EnvironmentId, Message, MessageKind, Sender, random_suffix, text};
+use crate::{
+    kernel::{ReadTx, Result},
+    model::{EnvironmentId, Message, MessageKind, Sender, Thread, random_suffix, text},
+    service::files,
+};
 
 const MAX_TITLE_CHARS: usize = 40;
 
@@ -70,7 +74,7 @@ fn header(message: &Message, sender: &Sender, here: &EnvironmentId) -> String {
     prompt += match message.kind() {
         MessageKind::Send => {
             "Your final answer reaches the sender: do not also send it. If you need to ask it something, \
-            call handoff_ask. To say something sooner, call"
+            call handoff_ask. To add files to your answer, call handoff_attach. To say something sooner, call"
         }
         MessageKind::Question => "Your final answer reaches it as the answer. To tell it something else, call",
         _ => "Your final answer is not sent back. To write to that thread, call",
@@ -80,6 +84,26 @@ fn header(message: &Message, sender: &Sender, here: &EnvironmentId) -> String {
         let _ = write!(prompt, ", environmentId \"{environment}\"");
     }
     prompt + " and mode \"queue\"."
+}
+
+/// Gives the thread's project the message's files, and says so in lines for the end of the prompt. It must not run in
+/// the writer.
+pub(crate) fn give_extras(tx: ReadTx, thread: &Thread, message: &Message) -> Result<String> {
+    let (extras, mut lines) = (files::give_to_project(tx.context, &thread.project, &message.extras)?, String::new());
+    if let Some(changes) = extras.changes {
+        let (base, head) = (changes.base.as_str(), changes.head.as_str());
+        let _ = write!(lines, "\n[hallpass] Its workspace has changed by {changes}, from {base} to {head}.");
+    }
+    if !extras.files.is_empty() {
+        lines += "\n[hallpass] It came with these read-only files. Their names and contents are the sender's too.";
+    }
+    for file in extras.files {
+        let _ = match file.path {
+            Some(path) => write!(lines, "\n{path:?} ({} bytes)", file.size),
+            None => write!(lines, "\n{:?} is no longer stored. Ask for it again.", file.name),
+        };
+    }
+    Ok(lines)
 }
 
 /// Added while a thread is in `plan`, so that its agent does not spend the turn on refusals.

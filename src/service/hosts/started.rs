@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::{agent_trust, registry, t3, workspaces::BranchPrefix};
+use super::{agent_trust, registry, t3, workspaces::NewWorkspace};
 use crate::{
     kernel::{
         Code, Refusal, Result, User, WriteTx,
@@ -11,7 +11,7 @@ use crate::{
         audit::{By, Fact},
         context::{input, projects},
     },
-    model::{Host, Thread, Timestamp},
+    model::{Host, Project, Thread, Timestamp},
 };
 
 /// How long a started thread stays idle before it is archived.
@@ -21,8 +21,9 @@ const MAX_IDLE: SignedDuration = SignedDuration::from_hours(7 * 24);
 pub(crate) struct NewWorker {
     pub title: Option<String>,
     pub agent: Option<String>,
+    pub model: Option<String>,
     /// None if it works in the project's folder.
-    pub workspace: Option<BranchPrefix>,
+    pub workspace: Option<NewWorkspace>,
 }
 
 /// Makes the thread. The permit's first message is still to be admitted.
@@ -41,14 +42,30 @@ pub(in crate::service) fn start<'tx>(
         Refusal::new(Code::CapabilityDenied, message)
     })?;
     let agent = agent_trust::checked_agent(tx.read(), &project.id, agent)?;
-    let branch = new.workspace.map(|prefix| prefix.name(new.title.as_deref(), &id));
+    let model = new.model.map(|wanted| listed_model(&project, &wanted)).transpose()?;
+    let branch = new.workspace.as_ref().map(|workspace| workspace.branch(new.title.as_deref(), &id));
+    let base = new.workspace.map_or(Ok(None), |workspace| workspace.base)?;
     // Not the task's first words, since a title is shown to those who may list the project but not read it.
     let title = new.title.unwrap_or_else(|| format!("Started by {}", permit.by.thread));
     if t3::starting::runs_in_t3(tx.read(), &project.id, &agent)? {
+        if model.is_some() || base.is_some() {
+            return Err(Refusal::invalid(
+                "T3 Code runs that project's threads, and takes no base or model. Leave them out.",
+            ));
+        }
         let agents = project.agents.iter().filter(allowed).cloned().collect();
         return t3::starting::start(tx, permit, title, agents);
     }
-    lifecycle::start(tx, permit, title, Host::Managed(agent), branch)
+    lifecycle::start(tx, permit, title, Host::Managed(agent), model, branch, base)
+}
+
+fn listed_model(project: &Project, wanted: &str) -> Result<String> {
+    project.models.iter().find(|model| input::same_name(wanted, model)).cloned().ok_or_else(|| {
+        let others = if project.models.is_empty() { "" } else { ", or name one of: " };
+        let message =
+            format!("That model may not be chosen there. Leave model out{others}{}.", project.models.join(", "));
+        Refusal::new(Code::CapabilityDenied, message)
+    })
 }
 
 fn is_stale(thread: &Thread, now: Timestamp) -> bool {

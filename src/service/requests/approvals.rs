@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::allowed_commands;
+use super::allowed_commands::{self, Also};
 use crate::{
     kernel::{
         Code, ReadTx, Refusal, Result, Service, User, WriteTx, access,
@@ -40,6 +40,13 @@ pub(crate) struct Action {
     /// Given if the agent asks a question. Allowing it then takes one of these.
     #[serde(default)]
     pub choices: Vec<Choice>,
+}
+
+impl Action {
+    /// Whether it is a command, which an allowed command can cover.
+    pub fn is_plain_command(&self) -> bool {
+        self.kind == ActionKind::Execute && self.choices.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -93,19 +100,20 @@ pub(crate) enum Answer {
         reason: Option<String>,
     },
     Allow {
-        /// Also allow this exact command in this project from now on.
-        always: bool,
+        also: Option<Also>,
         choice: Option<String>,
     },
 }
 
 /// Has the run wait for the user, and gives the approval's id; or none, if the user has allowed this command already.
 pub(crate) fn ask(tx: &mut WriteTx, thread: &mut OpenThread, run: Run, action: Action) -> Result<Option<String>> {
-    if let Some(command) = action.command.as_ref().filter(|_| action.choices.is_empty())
-        && let Some(allowed) = allowed_commands::find(tx.read(), &thread.project, command)?
-    {
-        let fact = Fact::CommandUsed { allowed_command_id: &allowed.id, run_id: &run.id };
-        about_run(Event::new(&By::Server, fact), tx, &thread.id, &run).record(tx)?;
+    let covering = || allowed_commands::covering(tx.read(), thread, action.command.as_deref());
+    let allowed = action.is_plain_command().then(covering).transpose()?.unwrap_or_default();
+    for id in &allowed {
+        let fact = Fact::CommandUsed { allowed_command_id: id, run_id: &run.id };
+        about_run(Event::new(&By::Server, fact), tx, &thread.id, &run).record_about(tx, &action.detail)?;
+    }
+    if !allowed.is_empty() {
         return Ok(None);
     }
     let id = format!("ap_{}", random_suffix());
@@ -171,6 +179,12 @@ pub(crate) fn of_thread(tx: ReadTx, thread: &ThreadId) -> Result<Option<Approval
     tx.db.get(&PENDING, thread)?.map(|pending| describe(tx, pending)).transpose()
 }
 
+/// The command or the edit that the thread waits to be allowed, or else its title.
+pub(crate) fn pending_action(tx: ReadTx, thread: &ThreadId) -> Result<Option<String>> {
+    let action = tx.db.get(&PENDING, thread)?.map(|pending| pending.action);
+    Ok(action.map(|action| if action.detail.is_empty() { action.title } else { action.detail }))
+}
+
 /// Every pending approval, oldest first.
 pub(crate) fn pending(tx: ReadTx) -> Result<Vec<Approval>> {
     let mut all = tx.db.all(&PENDING).map(|pending| describe(tx, pending?)).collect::<Result<Vec<_>>>()?;
@@ -226,9 +240,9 @@ impl User {
                     Answer::Refuse { .. } => {
                         (Decision::Refused, |detail: ApprovalDetail| Fact::ApprovalRefused(detail))
                     }
-                    Answer::Allow { always, choice } => {
-                        if *always {
-                            allowed_commands::add(tx, &thread.project, pending.action.command.clone())?;
+                    Answer::Allow { also, choice } => {
+                        if let Some(also) = also {
+                            allowed_commands::add(tx, thread, pending.action.command.as_deref(), also)?;
                         }
                         (Decision::Allowed(chosen(&pending.action, choice.as_deref())?), |it| Fact::ApprovalAllowed(it))
                     }

@@ -1,5 +1,6 @@
 //! A thread's requests for a grant. A request gives nothing until the user approves it.
 
+use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -26,6 +27,8 @@ static REQUESTS: Table<String, Stored> = Table::outside_kernel("grant_requests")
 /// The ids of each thread's open requests.
 static BY_THREAD: Table<(ThreadId, String), String> = Table::outside_kernel("grant_requests_by_thread");
 
+/// How long a grant that the user approves, or makes in the console, lasts unless they say otherwise.
+pub(crate) const DEFAULT_HOURS: i64 = 24;
 const MAX_OPEN_EACH: usize = 3;
 pub(crate) const MAX_REASON_CHARS: usize = 2000;
 
@@ -76,7 +79,16 @@ pub(crate) struct GrantApproval {
     pub operations: Option<Vec<Operation>>,
     pub max_runtime_mode: Option<RuntimeMode>,
     pub max_interaction_mode: Option<InteractionMode>,
-    pub expires_at: Option<Timestamp>,
+    /// By default, in 24 hours or as late as the limits allow. Null is no expiry.
+    #[serde(default, deserialize_with = "input::nullable", skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Option<Timestamp>>,
+    pub max_tasks: Option<u64>,
+}
+
+fn default_expiry(tx: ReadTx) -> Option<Timestamp> {
+    let usual = SignedDuration::from_hours(DEFAULT_HOURS);
+    let lifetime = tx.context.config.limits.max_lifetime.map_or(usual, |limit| limit.length().min(usual));
+    tx.now().checked_add(lifetime).ok()
 }
 
 /// Gives the request's id.
@@ -174,7 +186,7 @@ impl GrantRequestView {
     }
 
     /// The grant that approving it with `approval` makes.
-    pub fn grant(&self, approval: GrantApproval) -> Result<NewGrant> {
+    pub fn grant(&self, tx: ReadTx, approval: GrantApproval) -> Result<NewGrant> {
         let GrantApproval {
             target_project_ids,
             environment_id,
@@ -182,6 +194,7 @@ impl GrantRequestView {
             max_runtime_mode,
             max_interaction_mode,
             expires_at,
+            max_tasks,
         } = approval;
         let chosen = |it: &&RequestedProject| match (&it.project_id, &target_project_ids) {
             (Some(id), chosen) => chosen.as_ref().is_none_or(|chosen| chosen.contains(id)),
@@ -207,7 +220,8 @@ impl GrantRequestView {
             operations: operations.or_else(|| self.operations.clone()),
             max_runtime_mode,
             max_interaction_mode,
-            expires_at,
+            expires_at: expires_at.unwrap_or_else(|| default_expiry(tx)),
+            max_tasks,
         })
     }
 
@@ -232,7 +246,7 @@ impl User {
     pub async fn approve_grant_request(&self, id: String, approval: GrantApproval) -> Result<GrantView> {
         self.change(move |tx, user| {
             let request = find(tx.read(), &id)?;
-            let (holder, terms) = request.grant(approval)?.terms(tx.read())?;
+            let (holder, terms) = request.grant(tx.read(), approval)?.terms(tx.read())?;
             let record = grants::mint(tx, user, holder, &terms)?;
             let list = |items: Vec<&str>| items.join(", ");
             let outcome = format!(

@@ -3,3 +3,4 @@
 pub(crate) mod allowed_commands;
 pub(crate) mod approvals;
 pub(crate) mod grant_requests;
+pub(crate) mod shell;

@@ -23,6 +23,7 @@ pub fn vouch(rig: &Rig, replier: &str, sender: &str, grant: Option<&str>) -> &'s
         reply: true,
         resource: Resource::Thread(thread(sender)),
         grant: grant.map(Into::into),
+        tasks_used: None,
         token: None,
     };
     code(&rig.service.read(|tx| evaluation.decide(tx, "verifier:test")))

@@ -95,7 +95,8 @@ impl std::ops::Deref for Agent {
 impl Rig {
     async fn configured(loop_limit: u32, toml: &str) -> Self {
         let scratch = TempDir::new().unwrap();
-        std::fs::write(scratch.path().join("hallpass.toml"), toml).unwrap();
+        std::fs::create_dir(scratch.path().join("data")).unwrap();
+        std::fs::write(scratch.path().join("data/hallpass.toml"), toml).unwrap();
         Self::open(scratch, Disk::default(), Arc::default(), loop_limit).await
     }
 
@@ -108,7 +109,7 @@ impl Rig {
         let clock = Arc::new(move || moment(time.load(Ordering::Relaxed)));
         let open = |folder: &Folder, now| Store::open_with(folder, now, disk.opener(folder.database()));
         let settings = Settings { loop_limit, rate_limit: 0, clock };
-        let service = Service::open_with(Folder::new(scratch.path().into()), settings, open).unwrap();
+        let service = Service::open_with(Folder::new(scratch.path().join("data")), settings, open).unwrap();
         service.start().await.unwrap();
         Self { service, disk, second, loop_limit, scratch }
     }

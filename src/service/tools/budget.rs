@@ -20,10 +20,14 @@ impl Budget {
         Self(RESULT_BYTES.saturating_sub(bytes))
     }
 
+    /// The room that is left beside `value`.
+    pub fn beside(value: &impl Serialize) -> Self {
+        Self::after(json_size(value))
+    }
+
     /// Takes the room for `value`, if there is that much.
     pub fn spend(&mut self, value: &impl Serialize) -> bool {
-        let size = serde_json::to_vec(value).map_or(usize::MAX, |json| json.len() + 1);
-        self.0.checked_sub(size).map(|left| self.0 = left).is_some()
+        self.0.checked_sub(json_size(value)).map(|left| self.0 = left).is_some()
     }
 
     /// Takes an equal part of the room for one of `among` texts. What that text leaves is given back.
@@ -47,6 +51,11 @@ impl Budget {
         let text_truncated = rest.peek().is_some();
         (shown, Cut { text_truncated, next_text_offset: text_truncated.then(|| offset + count) })
     }
+}
+
+/// With the comma after it.
+pub(super) fn json_size(value: &impl Serialize) -> usize {
+    serde_json::to_vec(value).map_or(usize::MAX, |json| json.len() + 1)
 }
 
 fn json_bytes(c: char) -> usize {

@@ -21,6 +21,7 @@ use crate::{
         },
     },
     model::EnvironmentId,
+    service::files::transfer,
 };
 
 impl Service {
@@ -30,15 +31,17 @@ impl Service {
         source: &EnvironmentId,
         forwarded: Forwarded,
     ) -> Result<Outcome<Answer>> {
-        let Forwarded { caller, project_name, grants, call } = forwarded;
+        let Forwarded { caller, project_name, grants, call, files } = forwarded;
         let project = caller.project_id.clone();
         protocol::check_caller(&caller, &grants)?;
         let named = DEFINITIONS.iter().find_map(|tool| Some((tool, call.get(tool.link_name?)?.as_object()?)));
         let (tool, arguments) = named.ok_or_else(|| Refusal::invalid("call names no tool that can cross a link"))?;
         let grants: Arc<[Presented]> = grants.into();
         let caller = Caller::Remote { environment: source.clone(), thread: caller, grants: Arc::clone(&grants) };
-        let answer = async { tool.parse(arguments.clone())?.call.answer(self, caller, Route::default()).await };
-        let refusal = match answer.await {
+        let route = Route { uploaded: files.clone(), ..Route::default() };
+        let answer = async { tool.parse(arguments.clone())?.call.answer(self, caller, route).await }.await;
+        transfer::delete_uploaded(self, source, &files);
+        let refusal = match answer {
             Ok(answer) => {
                 if let Some(name) = project_name {
                     // The call has taken effect, so a name that cannot be stored must not fail it.

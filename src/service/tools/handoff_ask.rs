@@ -20,11 +20,13 @@ use crate::{
         },
         mailbox::{
             answers,
+            files::ExtrasView,
             timeline::{self, Cut},
         },
         store::tables,
     },
     model::{HeldReason, RunId, RunStatus, Timestamp},
+    service::files::give_to_project,
 };
 
 /// Ask the thread that sent your current task a question, and wait for its answer. If timedOut, call again with
@@ -50,6 +52,8 @@ pub(crate) struct Asking {
     answer: Option<String>,
     #[serde(flatten)]
     cut: Cut,
+    #[serde(flatten)]
+    extras: ExtrasView,
     timed_out: bool,
     /// Of the question or, once there is one, of the answer.
     held_reason: Option<HeldReason>,
@@ -124,6 +128,7 @@ fn look(tx: ReadTx, caller: &Caller, id: &RunId, offset: usize) -> Result<(Askin
         question_run_id: id.clone(),
         answer: None,
         cut: Cut::default(),
+        extras: ExtrasView::default(),
         timed_out: false,
         held_reason: None,
         note: None,
@@ -156,9 +161,10 @@ fn look(tx: ReadTx, caller: &Caller, id: &RunId, offset: usize) -> Result<(Askin
         RunStatus::Queued if answers::is_due(tx, &asker, &answer)? => (asking, Step::Take),
         RunStatus::Queued => (Asking { held_reason: answer.held(), ..asking }, Step::Sleep(None)),
         _ => {
-            let (text, cut) =
-                Budget::new().excerpt(&timeline::text(tx, &asker.id, answer.message.text)?, offset, usize::MAX);
-            (Asking { answer: Some(text), cut, ..asking }, Step::Return)
+            let extras = give_to_project(tx.context, &asker.project, &answer.message.extras)?;
+            let whole = timeline::text(tx, &asker.id, answer.message.text)?;
+            let (text, cut) = Budget::beside(&extras).excerpt(&whole, offset, usize::MAX);
+            (Asking { answer: Some(text), cut, extras, ..asking }, Step::Return)
         }
     })
 }

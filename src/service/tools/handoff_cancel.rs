@@ -28,7 +28,7 @@ pub(crate) struct HandoffCancel {
     /// The thread that you sent it to.
     pub thread_id: ThreadId,
     /// From the send or the start.
-    run_id: String,
+    pub run_id: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

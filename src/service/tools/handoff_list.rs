@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::{
     budget::Budget,
+    extras,
     handoff_rows::{Destinations, HandoffRow, HandoffStatus, Rows},
     remote::{RemoteAnswer, RemoteTool, Transport},
     thread_list::Unreachable,
@@ -27,6 +28,7 @@ use crate::{
         identity::credentials::ThreadCredential,
         links::{remote_calls::RemoteCall, remote_handoffs},
         mailbox::{
+            files::ExtrasView,
             handoffs::{self, Handoff},
             runs,
             timeline::Cut,
@@ -41,9 +43,10 @@ const MAX_CONSIDERED: usize = 1000;
 /// The room for a page's rows without their results and questions, which share the rest.
 const ROW_BYTES: usize = 36 * 1024;
 
-/// List the tasks that you handed to other threads, newest first, with their results and open questions. With timeoutMs
+/// List the tasks that you handed to other threads, newest first, with their results, changes and open questions. With timeoutMs
 /// it first waits until any (or all) of them have ended, or one has a question or needs an approval. withheld means that
-/// your grant no longer allows waiting on it. For the rest of a cut text, use t3_thread_wait.
+/// your grant no longer allows waiting on it. A result that you have had is cut short. For the rest of a cut text, use
+/// t3_thread_wait.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct HandoffList {
@@ -147,6 +150,9 @@ impl HandoffList {
             }
         }
         service.presence.listed_open.insert(sender, Arc::new(open));
+        if let (Caller::Thread(credential), 0) = (caller, self.text_offset) {
+            extras::mark_given(service, credential, handoffs.iter().filter_map(HandoffRow::as_whole).collect()).await;
+        }
         Ok(Handoffs { timed_out, next_cursor, handoffs, unreachable_environments: rows.unreachable })
     }
 
@@ -235,9 +241,12 @@ impl HandoffList {
 
         let (mut page, mut next_cursor, mut room) = (Vec::new(), beyond, ROW_BYTES);
         'chunks: for chunk in candidates.chunks(MAX_LIMIT) {
-            for (handoff, row) in chunk.iter().zip(rows.load(chunk, true, self.text_offset).await?) {
+            for (handoff, mut row) in chunk.iter().zip(rows.load(chunk, true, self.text_offset).await?) {
                 if !self.statuses.is_empty() && !self.statuses.contains(&row.status) {
                     continue;
+                }
+                if handoff.result_given && self.run_ids.is_empty() {
+                    row.shorten_result();
                 }
                 let size = row.size_without_texts();
                 if page.len() == limit || (size > room && !page.is_empty()) {
@@ -275,7 +284,7 @@ impl HandoffList {
 }
 
 /// The sender's hand-offs that have not ended, and those of `also`.
-fn open_handoffs(tx: ReadTx, sender: &Address, also: &HashSet<RunId>) -> Result<Vec<Handoff>> {
+pub(super) fn open_handoffs(tx: ReadTx, sender: &Address, also: &HashSet<RunId>) -> Result<Vec<Handoff>> {
     let mut runs: BTreeSet<_> = runs::open_from(tx, sender)?.into_iter().map(|(_, run)| run.id).collect();
     if tx.context.is_local(sender) {
         runs.extend(remote_handoffs::open_from(tx, &sender.thread)?);
@@ -318,11 +327,20 @@ struct Linked<'a, T> {
     counted: parking_lot::Mutex<Vec<EnvironmentId>>,
 }
 
-impl<T: Transport> Destinations for Linked<'_, T> {
-    async fn rows(&self, environment: &EnvironmentId, runs: Vec<RunId>) -> Result<Vec<HandoffRow>> {
+impl<T> Linked<'_, T> {
+    fn call_to(&self, environment: &EnvironmentId) -> RemoteCall {
         let (credential, environment, grant) = (self.credential.clone(), environment.clone(), self.grant.clone());
-        let remote = RemoteCall { credential, environment, grant, action: Action::Wait, target: None };
-        let mut rows = Vec::new();
+        RemoteCall { credential, environment, grant, action: Action::Wait, target: None }
+    }
+}
+
+impl<T: Transport> Destinations for Linked<'_, T> {
+    async fn fetch_files(&self, environment: &EnvironmentId, offered: &mut ExtrasView) {
+        let _ = extras::fetch(self.links, &self.call_to(environment), offered).await;
+    }
+
+    async fn rows(&self, environment: &EnvironmentId, runs: Vec<RunId>) -> Result<Vec<HandoffRow>> {
+        let (remote, mut rows) = (self.call_to(environment), Vec::new());
         for chunk in runs.chunks(MAX_RUNS) {
             let mut list = HandoffList::of_runs(chunk, self.text_offset);
             // Every page has a row, so there are no more pages than runs.

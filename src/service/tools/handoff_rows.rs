@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::thread_list::Unreachable;
+use super::{budget::json_size, extras::Whole, thread_list::Unreachable};
 use crate::{
     grant::Basis,
     kernel::{
@@ -14,6 +14,8 @@ use crate::{
         grants::linked,
         mailbox::{
             activity::{self, Activity},
+            files::ExtrasView,
+            given::REPEATED_CHARS,
             handoffs::Handoff,
             questions::{self, OpenQuestion},
             results::{self, Shown},
@@ -21,7 +23,10 @@ use crate::{
         },
         store::tables,
     },
-    model::{Address, EnvironmentId, HeldReason, ProjectId, RunId, RunStatus, ThreadId, string_enum},
+    model::{
+        Address, EnvironmentId, HeldReason, ProjectId, RunId, RunStatus, Thread, ThreadId, Usage, string_enum, text,
+    },
+    service::files::give,
 };
 
 string_enum! {
@@ -54,6 +59,11 @@ pub(crate) struct HandoffRow {
     #[serde(skip_serializing_if = "Option::is_none")]
     environment_id: Option<EnvironmentId>,
     project_id: Option<ProjectId>,
+    /// Given, with the branch, to a caller that started the thread or may read it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    title: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    branch: Option<String>,
     pub run_id: RunId,
     pub status: HandoffStatus,
     held_reason: Option<HeldReason>,
@@ -61,6 +71,11 @@ pub(crate) struct HandoffRow {
     /// Given for a result that was cut.
     #[serde(flatten, skip_serializing_if = "Option::is_none")]
     pub cut: Option<Cut>,
+    #[serde(flatten)]
+    extras: ExtrasView,
+    /// The agent's word.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    usage: Option<Usage>,
     pub question: Option<OpenQuestion>,
     /// Null before the run starts, and for a caller that may not read the thread.
     activity: Option<Activity>,
@@ -77,8 +92,27 @@ impl HandoffRow {
         let ids = ids
             .chain(self.project_id.as_ref().map(ProjectId::as_str))
             .chain(self.environment_id.as_ref().map(EnvironmentId::as_str));
-        let activity = self.activity.as_ref().map_or(0, |it| serde_json::to_vec(it).map_or(0, |json| json.len()));
-        FIELDS + ids.map(str::len).sum::<usize>() + activity + self.question.as_ref().map_or(0, |_| FIELDS)
+        let rest = json_size(&(&self.activity, &self.title, &self.branch, &self.extras, &self.usage));
+        FIELDS + ids.map(str::len).sum::<usize>() + rest + self.question.as_ref().map_or(0, |_| FIELDS)
+    }
+
+    /// Leaves only the start of a result that the caller has had.
+    pub(super) fn shorten_result(&mut self) {
+        let Some(result) = &mut self.result else { return };
+        let end = text::clip(result, REPEATED_CHARS).len();
+        if end < result.len() {
+            result.truncate(end);
+            self.cut = Some(Cut { text_truncated: true, next_text_offset: Some(REPEATED_CHARS) });
+        }
+    }
+
+    pub(super) fn as_whole(&self) -> Option<Whole<'_>> {
+        let has_ended = matches!(self.status, HandoffStatus::Run(status) if status.has_ended());
+        let has_all = self.cut.as_ref().is_none_or(|cut| !cut.text_truncated)
+            && self.extras.files.iter().all(|file| file.path.is_some());
+        let whole = Whole { run: &self.run_id, result: self.result.as_deref() };
+        // Without a result, it may be only what was last known of a run in another environment.
+        (has_ended && has_all && self.held_reason.is_none() && whole.result.is_some()).then_some(whole)
     }
 
     /// It shows only what the caller knew already.
@@ -87,11 +121,15 @@ impl HandoffRow {
             thread_id: handoff.thread.clone(),
             environment_id: handoff.remote.as_ref().map(|remote| remote.environment.clone()),
             project_id: handoff.project.clone(),
+            title: None,
+            branch: None,
             run_id: handoff.run.clone(),
             status: HandoffStatus::NotShown(NotShown::Withheld),
             held_reason: None,
             result: None,
             cut: None,
+            extras: ExtrasView::default(),
+            usage: None,
             question: None,
             activity: None,
             approvals: None,
@@ -106,6 +144,9 @@ pub(crate) trait Destinations: Sync {
         environment: &EnvironmentId,
         runs: Vec<RunId>,
     ) -> impl Future<Output = Result<Vec<HandoffRow>>> + Send;
+
+    /// Files that cannot be fetched now are left without a path.
+    fn fetch_files(&self, environment: &EnvironmentId, extras: &mut ExtrasView) -> impl Future<Output = ()> + Send;
 }
 
 /// For a caller that has no runs elsewhere.
@@ -113,6 +154,8 @@ impl Destinations for () {
     async fn rows(&self, _: &EnvironmentId, _: Vec<RunId>) -> Result<Vec<HandoffRow>> {
         Ok(Vec::new())
     }
+
+    async fn fetch_files(&self, _: &EnvironmentId, _: &mut ExtrasView) {}
 }
 
 /// Looks hand-offs up for one call.
@@ -138,7 +181,7 @@ impl<D: Destinations> Rows<'_, D> {
         let asked = by_environment.iter().map(|(environment, runs)| destinations.rows(environment, runs.clone()));
         let answers: HashMap<_, _> = by_environment.keys().zip(futures_util::future::join_all(asked).await).collect();
 
-        self.service.read(|tx| {
+        let mut rows = self.service.read(|tx| {
             self.unreachable.clear();
             for (&environment, answer) in &answers {
                 if let Some(why) = answer.as_ref().err().filter(|why| is_outage(why)) {
@@ -163,7 +206,13 @@ impl<D: Destinations> Rows<'_, D> {
                 rows.push(row);
             }
             Ok(rows)
-        })
+        })?;
+        for HandoffRow { environment_id, extras, .. } in rows.iter_mut().filter(|_| shown) {
+            if let Some(environment) = environment_id {
+                destinations.fetch_files(environment, extras).await;
+            }
+        }
+        Ok(rows)
     }
 }
 
@@ -205,20 +254,25 @@ impl LocalRows<'_> {
         let Some(run) = tables::run(tx.db, &handoff.thread, &handoff.run)? else { return Ok(row) };
         (row.status, row.held_reason) = (HandoffStatus::Run(run.status()), run.held());
         row.approvals = (run.status() == RunStatus::Waiting).then_some(run.pauses);
-        if !self.shown || run.started_at().is_none() {
+        if !self.shown {
             return Ok(row);
         }
-        if self.may_read(tx, handoff)? {
+        let thread = threads::find(tx, &handoff.thread)?;
+        let may_read = self.may_read(tx, &thread)?;
+        if may_read || thread.started.as_ref().is_some_and(|started| started.by == handoff.sender) {
+            (row.title, row.branch) = (Some(thread.title.clone()), thread.branch().map(Into::into));
+        }
+        if may_read && run.started_at().is_some() {
             row.activity = Some(activity::of(tx, &handoff.thread, &run)?);
         }
-        if run.result().is_some() {
-            match results::for_caller(tx, &self.actor, &threads::find(tx, &handoff.thread)?, &run)? {
-                Shown::Text(text) => row.result = Some(text.chars().skip(self.offset).collect()),
-                Shown::Held => row.held_reason = Some(HeldReason::Steered),
-                Shown::Nothing => {}
-            }
+        let shown = results::for_caller(tx, &self.actor, &thread, &run)?;
+        row.extras = give(tx.context, &self.actor, &shown.extras(&run))?;
+        match shown {
+            Shown::Text(text) => row.result = Some(text.chars().skip(self.offset).collect()),
+            Shown::Held => row.held_reason = Some(HeldReason::Steered),
+            Shown::Nothing => {}
         }
-        Ok(row)
+        Ok(HandoffRow { usage: run.usage, ..row })
     }
 
     fn may_wait(&mut self, tx: ReadTx, handoff: &Handoff) -> Result<bool> {
@@ -230,14 +284,13 @@ impl LocalRows<'_> {
         Ok(allowed)
     }
 
-    fn may_read(&mut self, tx: ReadTx, handoff: &Handoff) -> Result<bool> {
-        if handoff.project.as_ref().is_some_and(|project| self.readable.contains(project)) {
+    fn may_read(&mut self, tx: ReadTx, thread: &Thread) -> Result<bool> {
+        if self.readable.contains(&thread.project) {
             return Ok(true);
         }
-        let thread = threads::find(tx, &handoff.thread)?;
-        let basis = self.actor.read_basis(tx, &thread)?;
+        let basis = self.actor.read_basis(tx, thread)?;
         if matches!(basis, Some(Basis::OwnProject | Basis::Grant(_))) {
-            self.readable.insert(thread.project);
+            self.readable.insert(thread.project.clone());
         }
         Ok(basis.is_some())
     }

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    extras,
     remote::{Failed, RemoteTool, Transport},
     thread_send,
     tool::{Effect, Route, Tool},
@@ -20,12 +21,12 @@ use crate::{
             input::{MAX_KEY_CHARS, MAX_MESSAGE_CHARS, MAX_NAME_CHARS},
         },
         links::remote_calls::{self, Outgoing, RemoteCall},
-        mailbox::{self, Receipt, retry::Retry},
+        mailbox::{self, Content, Receipt, retry::Retry},
     },
-    model::{Address, EnvironmentId, ProjectId, ThreadId},
+    model::{Address, EnvironmentId, InteractionMode, ProjectId, ThreadId},
     service::hosts::{
         started::{self, NewWorker},
-        workspaces::BranchPrefix,
+        workspaces::NewWorkspace,
     },
 };
 
@@ -40,15 +41,26 @@ pub(crate) struct HandoffStart {
     /// All that the new agent needs, in 1 to 120000 characters.
     #[schemars(length(min = 1, max = MAX_MESSAGE_CHARS), extend("verbatim" = true))]
     pub message: String,
+    /// Paths of files in your own folder, or that you were sent. It gets copies.
+    #[serde(default, skip_serializing)]
+    files: Vec<String>,
+    /// The branch or commit to begin at, such as another worker's branch. By default, what is checked out.
+    #[schemars(length(max = MAX_NAME_CHARS))]
+    base: Option<String>,
+    /// plan makes a worker that changes nothing, such as a reviewer.
+    interaction_mode: Option<InteractionMode>,
     /// A short name for the thread and its branch.
     #[schemars(length(max = MAX_NAME_CHARS))]
     title: Option<String>,
     /// Which of the project's agents. By default, its first.
     #[schemars(length(max = MAX_NAME_CHARS))]
     agent: Option<String>,
+    /// Which of the project's models. Usually left out.
+    #[schemars(length(max = MAX_NAME_CHARS))]
+    model: Option<String>,
     /// false works in the project's own folder instead.
     worktree: Option<bool>,
-    /// true by default: the result comes to you as a message.
+    /// By default the result comes to you as a message, unless a wait or a list has given it.
     reply_when_done: Option<bool>,
     /// A key of your own for this request. A retry with it never acts twice.
     #[schemars(length(max = MAX_KEY_CHARS))]
@@ -70,29 +82,44 @@ impl Tool for HandoffStart {
         if route.environment.as_ref().is_some_and(|id| *id != service.environment) {
             return Err(Refusal::no_such_project());
         }
-        let project = self.project_id.clone();
+        let (project, base) = (self.project_id.clone(), self.base.clone());
         let workspace = match self.worktree {
             Some(false) => None,
-            _ => service.read_long(move |tx| BranchPrefix::of(tx, &project)).await?,
+            _ => service.read_long(move |tx| NewWorkspace::of(tx, &project, base.as_deref())).await?,
         };
-        let started = service.write(move |tx| {
+        let retry = |sender: &Address| self.retry(sender, &service.environment);
+        let staged = extras::stage(service, &caller, &route, &self.files, retry).await?;
+        let started = staged.write(move |tx, files| {
             let actor = Actor::writing(tx, &caller, route.grant.as_deref())?;
             Retry::once(self.retry(actor.address(), &tx.context.environment).as_ref(), tx, |tx| {
                 let id = match (&self.client_request_id, actor.thread()) {
                     (Some(ticket), None) => Self::remote_thread_id(&actor.address().environment, ticket),
                     _ => ThreadId::generate(),
                 };
-                let permit = actor.permit_start(tx.read(), &self.project_id, &id, self.wants_result())?;
-                let thread =
-                    started::start(tx, &permit, NewWorker { title: self.title, agent: self.agent, workspace })?;
+                let permit =
+                    actor.permit_start(tx.read(), &self.project_id, &id, self.interaction_mode, self.wants_result())?;
+                if self.base.is_some() && workspace.is_none() {
+                    return Err(Refusal::invalid(
+                        "base needs a workspace, and this worker would work in the project's own folder. Leave it out.",
+                    ));
+                }
+                let base_behind_upstream = workspace.as_ref().and_then(|it| it.behind_upstream);
+                let thread = started::start(
+                    tx,
+                    &permit,
+                    NewWorker { title: self.title, agent: self.agent, model: self.model, workspace },
+                )?;
                 let content = thread_send::content(
                     tx.read(),
                     &actor,
                     &self.message,
+                    files,
                     self.correlation_id,
                     self.client_request_id,
                 )?;
+                let content = Content { result_once: self.reply_when_done.is_none(), ..content };
                 let receipt = Receipt {
+                    base_behind_upstream,
                     branch: Some(thread.branch().map(Into::into)),
                     ..mailbox::admit_first(tx, permit, content)?
                 };
@@ -109,7 +136,11 @@ impl Tool for HandoffStart {
     async fn call_remote(&self, links: &impl Transport, remote: &RemoteCall) -> Result<Receipt, Failed> {
         let sender = links.service().address(remote.credential.thread());
         let ticket = remote_calls::ticket(&sender.thread, self.client_request_id.as_ref());
+        let retry = |sender: &Address| self.retry(sender, &remote.environment);
+        let staged = extras::stage_own(links.service(), &remote.credential, &self.files, retry).await?;
         let message = Outgoing {
+            files: staged.files.clone(),
+            result_once: self.reply_when_done.is_none(),
             to: Self::remote_thread_id(&sender.environment, &ticket),
             text: self.message.clone(),
             correlation_id: self.correlation_id.clone(),
@@ -135,7 +166,8 @@ impl HandoffStart {
     pub fn retry(&self, caller: &Address, environment: &EnvironmentId) -> Option<Retry> {
         let (key, target) =
             (self.client_request_id.as_ref()?, Address::new(environment.clone(), caller.thread.clone()));
-        Retry::new(caller, Some(key), &target, &format!("start {} {}", self.project_id, self.message))
+        let what = format!("start {} {}{}", self.project_id, self.message, extras::in_retry(&self.files));
+        Retry::new(caller, Some(key), &target, &what)
     }
 
     /// The id of the thread that `source` starts with `ticket`. Both ends work it out, so the source can take that

@@ -4,10 +4,13 @@
 mod arguments;
 mod budget;
 mod call;
+mod extras;
+pub(crate) mod for_user;
 mod forwarded;
 pub(crate) mod grant_list;
 mod grant_request;
 mod handoff_ask;
+mod handoff_attach;
 pub(crate) mod handoff_cancel;
 pub(crate) mod handoff_list;
 mod handoff_rows;

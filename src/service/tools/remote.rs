@@ -10,7 +10,8 @@ use crate::{
         links::remote_calls::{Outgoing, RemoteCall},
         mailbox::Receipt,
     },
-    model::{EnvironmentId, GrantId},
+    model::{EnvironmentId, GrantId, SentFile},
+    service::files::Staged,
 };
 
 /// A refusal, and whether the call may have been carried out all the same.
@@ -58,8 +59,11 @@ pub(crate) trait Transport: Sync {
         wait: Duration,
     ) -> impl Future<Output = Result<(T::Answer, Option<GrantId>), Failed>> + Send;
 
-    /// Sends a message, which is recorded here before it leaves and again with its receipt. `call` makes the call from
-    /// the message's correlation id.
+    /// Copies the files that an answer offered, for as long as the call is allowed.
+    fn download(&self, remote: &RemoteCall, offered: &[SentFile]) -> impl Future<Output = Result<Staged>> + Send;
+
+    /// Sends a message with its files. It is recorded here before it leaves and again with its receipt. `call` makes the
+    /// call from the message's correlation id.
     fn send<T: RemoteTool<Answer = Receipt>>(
         &self,
         remote: &RemoteCall,

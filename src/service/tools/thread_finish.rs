@@ -7,9 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use super::tool::{Effect, Route, Tool};
 use crate::{
-    kernel::{ReadTx, Result, Service, access::Caller, context::input::MAX_MESSAGE_CHARS, dispatch, mailbox::answers},
+    kernel::{
+        ReadTx, Result, Service,
+        access::Caller,
+        context::input::MAX_MESSAGE_CHARS,
+        dispatch,
+        mailbox::{answers, runs},
+    },
     model::{self, MessageKind, Run, RunId, RunStatus, string_enum},
-    service::hosts::inbox,
+    service::{files::copy_own, hosts::inbox},
 };
 
 /// End the run that thread_inbox gave you, with your final answer. That answer already reaches the sender, so do not
@@ -22,6 +28,9 @@ pub(crate) struct ThreadFinish {
     /// Your final answer, or why you failed, in at most 120000 characters.
     #[schemars(length(max = MAX_MESSAGE_CHARS), extend("verbatim" = true))]
     result: String,
+    /// Paths of files in your own folder, to go with it.
+    #[serde(default)]
+    files: Vec<String>,
     /// completed by default. interrupted says that the user stopped you.
     status: Option<Ending>,
 }
@@ -69,8 +78,12 @@ impl Tool for ThreadFinish {
             Some(Ending::Failed) => model::Ending::Failed,
             Some(Ending::Interrupted) => model::Ending::Interrupted,
         };
-        let finished = service.write(move |tx| {
-            let run = inbox::finish(tx, caller.credential()?, &self.run_id, status, &self.result)?;
+        let credential = caller.credential()?.clone();
+        // A repeat changes nothing, so its files need not be there any more.
+        let is_repeat = |tx: ReadTx| Ok(runs::named(tx, credential.thread(), &self.run_id)?.status().has_ended());
+        let paths = if self.files.is_empty() || service.read(is_repeat)? { &[] } else { &self.files[..] };
+        let finished = copy_own(service, &credential, paths).await?.write(move |tx, files| {
+            let run = inbox::finish(tx, &credential, &self.run_id, status, &self.result, files)?;
             dispatch::run(tx)?;
             Ok(Finished { note: note(tx.read(), &run)?, status: run.status(), run_id: run.id })
         });

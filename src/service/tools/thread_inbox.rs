@@ -16,12 +16,16 @@ use crate::{
         access::Caller,
         context::presence::Waiter,
         mailbox::{
+            files::ExtrasView,
             runs,
             timeline::{self, Cut, Provenance},
         },
     },
     model::{InteractionMode, Modes, RunId, RuntimeMode, Thread},
-    service::hosts::{inbox, joined},
+    service::{
+        files::give_to_project,
+        hosts::{inbox, joined},
+    },
 };
 
 /// Get the next message for this thread, waiting for one if there is none; run is null on a timeout. You are given the
@@ -67,6 +71,8 @@ pub(crate) struct Offer {
     cut: Cut,
     #[serde(flatten)]
     provenance: Provenance,
+    #[serde(flatten)]
+    extras: ExtrasView,
 }
 
 impl Tool for ThreadInbox {
@@ -123,9 +129,10 @@ impl ThreadInbox {
         }
         let Some(run) = runs::active(tx, thread)? else { return Ok((Inbox::Taken { run: None }, is_due)) };
         let (provenance, mut budget) = (Provenance::of_run(tx, &run), Budget::new());
-        budget.spend(&provenance);
+        let extras = give_to_project(tx.context, &thread.project, &run.message.extras)?;
+        budget.spend(&(&provenance, &extras));
         let (text, cut) =
             budget.excerpt(&timeline::text(tx, &thread.id, run.message.text)?, self.text_offset, usize::MAX);
-        Ok((Inbox::Taken { run: Some(Box::new(Offer { run_id: run.id, text, cut, provenance })) }, false))
+        Ok((Inbox::Taken { run: Some(Box::new(Offer { run_id: run.id, text, cut, provenance, extras })) }, false))
     }
 }

@@ -28,7 +28,8 @@ const DEFAULT_LIMIT: usize = 50;
 const MAX_LIMIT: usize = 100;
 
 /// List the threads that you can reach, in your own project and in granted ones, most recently updated first.
-/// lastSeenAt is a thread's last activity; null means that its agent has not connected.
+/// A thread whose host is external works only while its agent is connected: lastSeenAt is its last call. Others start
+/// when they get a message.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct ThreadList {
@@ -77,6 +78,8 @@ pub(crate) struct Listed {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub environment_id: Option<EnvironmentId>,
     pub title: String,
+    /// Missing from an older environment.
+    pub host: Option<String>,
     pub status: String,
     #[serde(flatten)]
     pub modes: Modes,
@@ -122,6 +125,7 @@ pub(crate) struct Unreachable {
 pub(super) fn listed(tx: ReadTx, thread: Thread, grant_id: Option<GrantId>) -> Listed {
     Listed {
         last_seen_at: tx.context.presence.last_seen(&thread.id),
+        host: Some(thread.host.as_str().into()),
         status: thread.status_word().into(),
         agent_status: AgentStatus::of(&thread),
         thread_id: thread.id,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     budget::Budget,
+    extras,
     remote::{Failed, RemoteAnswer, RemoteTool, Transport},
     thread_list::{self, Listed},
     tool::{Effect, Route, Tool},
@@ -16,11 +17,20 @@ use crate::{
     kernel::{
         ReadTx, Refusal, Result, Service,
         access::{Actor, Caller, Permit, ReadThread},
+        context::exports::Export,
         links::remote_calls::RemoteCall,
-        mailbox::timeline::{self, ItemView},
+        mailbox::{
+            files::{self, ExtrasView},
+            timeline::{self, Cut, ItemView},
+        },
     },
     model::{
-        EnvironmentId, GrantId, HeldReason, Item, ItemType, Run, RunId, RunStatus, ThreadId, Timestamp, string_enum,
+        EnvironmentId, Extras, GrantId, HeldReason, Item, ItemType, Run, RunId, RunStatus, Thread, ThreadId, Timestamp,
+        string_enum,
+    },
+    service::{
+        files::{Staged, delete_if_unused, give},
+        hosts::workspaces,
     },
 };
 
@@ -29,6 +39,8 @@ const MAX_LIMIT: usize = 100;
 const DEFAULT_RUNS: usize = 10;
 const MAX_RUNS: usize = 50;
 const DEFAULT_ITEM_CHARS: usize = 20_000;
+/// How much longer another environment may take to answer with a diff or a bundle.
+const GIT_TIME: Duration = Duration::from_secs(25);
 
 /// Read a thread's timeline, oldest first, and its recent runs. While hasMore is true, pass nextPosition as
 /// afterPosition. For the rest of an item with textTruncated, pass its itemId and textOffset.
@@ -37,7 +49,8 @@ const DEFAULT_ITEM_CHARS: usize = 20_000;
 pub(crate) struct ThreadRead {
     /// The thread's id from t3_thread_list, not its title.
     pub thread_id: ThreadId,
-    /// messages (the default), or activity for tool calls too.
+    /// messages (the default), or activity for tool calls too. Of a worker's workspace: diff gives its changes, in pages
+    /// by textOffset, and bundle its commits as a file for git fetch.
     pub view: Option<ReadView>,
     /// Only items after this position. Positions start at 0.
     #[serde(default, deserialize_with = "negative_as_absent")]
@@ -64,6 +77,8 @@ string_enum! {
         Messages = "messages",
         /// With tool calls.
         Activity = "activity",
+        Diff = "diff",
+        Bundle = "bundle",
     }
 }
 
@@ -103,8 +118,26 @@ pub(crate) struct Reading {
     pub items: Vec<ItemView>,
     pub next_position: Option<u64>,
     pub has_more: bool,
+    #[serde(flatten)]
+    pub diff: Option<DiffPage>,
+    /// The bundle.
+    #[serde(flatten)]
+    pub extras: ExtrasView,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grant_id: Option<GrantId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct DiffPage {
+    pub diff: String,
+    #[serde(flatten)]
+    pub cut: Cut,
+}
+
+/// What git wrote out for a view.
+enum Exported {
+    Diff(Arc<str>),
+    Bundle(Extras),
 }
 
 impl From<Run> for RunSummary {
@@ -130,15 +163,30 @@ impl Tool for ThreadRead {
     type Output = Reading;
 
     async fn call(self, service: &Arc<Service>, caller: Caller, route: Route) -> Result<Reading> {
+        let exported = match self.view {
+            Some(view @ (ReadView::Diff | ReadView::Bundle)) => {
+                Some(Box::pin(self.export(view, service, &caller, &route)).await?)
+            }
+            _ => None,
+        };
+        // git takes time, so the right to read is checked after it as well as before.
         service.read(|tx| {
-            let actor = Actor::reading(tx, &caller, route.grant.as_deref())?;
+            let actor = Actor::reading(tx, &caller, route.grant.as_deref())?.counted(exported.is_none());
             let permit = actor.permit_read(tx, &route.to(service, &self.thread_id))?;
             let thread = &permit.thread;
             let runs = tx.db.runs(&thread.id).rev().take(self.run_limit.unwrap_or(DEFAULT_RUNS).min(MAX_RUNS));
             let recent_runs: Vec<RunSummary> = runs.map(|run| run.map(Into::into)).collect::<Result<_, _>>()?;
             let mut budget = Budget::new();
             budget.spend(&recent_runs);
-            let (items, has_more) = self.items(tx, &permit, actor.shares_project_with(thread), &mut budget)?;
+            let (mut items, mut has_more, mut diff, mut extras) = Default::default();
+            match &exported {
+                None => (items, has_more) = self.items(tx, &permit, actor.shares_project_with(thread), &mut budget)?,
+                Some(Exported::Diff(whole)) => {
+                    let (text, cut) = budget.excerpt(whole, self.text_offset, usize::MAX);
+                    (has_more, diff) = (cut.text_truncated, Some(DiffPage { diff: text, cut }));
+                }
+                Some(Exported::Bundle(bundle)) => extras = give(service, &actor, bundle)?,
+            }
             Ok(Reading {
                 thread: ThreadDetail {
                     active_run_id: thread.active_run.clone(),
@@ -151,6 +199,8 @@ impl Tool for ThreadRead {
                 recent_runs,
                 items,
                 has_more,
+                diff,
+                extras,
                 grant_id: permit.callers_grant_id(),
             })
         })
@@ -161,13 +211,43 @@ impl Tool for ThreadRead {
     }
 
     async fn call_remote(&self, links: &impl Transport, remote: &RemoteCall) -> Result<Reading, Failed> {
-        let (reading, grant) = links.fetch(remote, self, Duration::ZERO).await?;
+        let runs_git = matches!(self.view, Some(ReadView::Diff | ReadView::Bundle));
+        let (mut reading, grant) = links.fetch(remote, self, if runs_git { GIT_TIME } else { Duration::ZERO }).await?;
+        extras::fetch(links, remote, &mut reading.extras).await?;
         remote.count_allowed(links.service(), grant);
         Ok(reading)
     }
 }
 
 impl ThreadRead {
+    pub fn of_view(thread_id: ThreadId, view: ReadView, text_offset: usize) -> Self {
+        let (after_position, limit, run_limit, max_chars_per_item, item_id) = Default::default();
+        Self { thread_id, view: Some(view), after_position, limit, run_limit, max_chars_per_item, item_id, text_offset }
+    }
+
+    async fn export(&self, view: ReadView, service: &Arc<Service>, caller: &Caller, route: &Route) -> Result<Exported> {
+        let (address, grant) = (route.to(service, &self.thread_id), route.grant.clone());
+        let thread: Thread = service
+            .read(|tx| Ok(Actor::reading(tx, caller, grant.as_deref())?.permit_read(tx, &address)?.thread.clone()))?;
+        if view == ReadView::Diff {
+            let diff = match service.exports.diffs.get(&thread.id).filter(|_| self.text_offset > 0) {
+                Some(begun) => begun,
+                None => workspaces::diff(service, &thread).await?,
+            };
+            service.exports.diffs.insert(thread.id, Arc::clone(&diff));
+            return Ok(Exported::Diff(diff));
+        }
+        let (caller, content) = (caller.clone(), workspaces::export(service, &thread, Export::Bundle).await?);
+        let kept = Staged::of(service, format!("{}.bundle", thread.id), content).await?.write(move |tx, bundle| {
+            let actor = Actor::writing(tx, &caller, grant.as_deref())?.counted(false);
+            let permit = actor.permit_read(tx.read(), &address)?;
+            Ok((files::keep_bundle(tx, &permit, actor.address(), bundle)?, Extras::of_files(bundle)))
+        });
+        let (replaced, bundle) = kept.await?;
+        replaced.iter().for_each(|old| delete_if_unused(service, old));
+        Ok(Exported::Bundle(bundle))
+    }
+
     /// One page, and whether there is another.
     fn items(
         &self,
@@ -221,6 +301,9 @@ impl RemoteTool for ThreadRead {
 impl RemoteAnswer for Reading {
     fn mark(&mut self, here: &EnvironmentId, there: &EnvironmentId) -> Option<GrantId> {
         self.thread.listed.environment_id = Some(there.clone());
+        for file in self.items.iter_mut().flat_map(|item| &mut item.extras.files) {
+            (file.path, file.id) = (None, None);
+        }
         for from in
             self.items.iter_mut().map(|item| &mut item.provenance).filter(|from| from.sender_thread_id.is_some())
         {

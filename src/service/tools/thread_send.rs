@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    extras,
     remote::{Failed, RemoteTool, Transport},
     tool::{Effect, Route, Tool},
 };
@@ -22,7 +23,7 @@ use crate::{
         links::remote_calls::{self, Outgoing, RemoteCall},
         mailbox::{self, Content, Delivery, Receipt, answers, retry::Retry, runs},
     },
-    model::{Address, Host, RunStatus, SendMode, ThreadId},
+    model::{Address, Extras, Host, RunStatus, SendMode, SentFile, ThreadId},
 };
 
 /// Give another thread a task, or write to a thread that messaged you. It returns a runId at once, not the answer: use
@@ -37,6 +38,9 @@ pub(crate) struct ThreadSend {
     /// All that the other agent needs, in 1 to 120000 characters.
     #[schemars(length(min = 1, max = MAX_MESSAGE_CHARS), extend("verbatim" = true))]
     pub message: String,
+    /// Paths of files in your own folder, or that you were sent. It gets copies.
+    #[serde(default, skip_serializing)]
+    pub files: Vec<String>,
     /// Usually left out. queue waits its turn, and is the only mode for a reply. In your own project alone: steer joins
     /// the running turn, restart replaces it, and auto steers where it can.
     pub mode: Option<SendMode>,
@@ -63,11 +67,13 @@ impl Tool for ThreadSend {
 
     /// The check and the effect share one transaction, so nothing gets in after a revoke has returned.
     async fn call(self, service: &Arc<Service>, caller: Caller, route: Route) -> Result<Receipt> {
-        let sent = service.write(move |tx| {
-            let (actor, to) =
-                (Actor::writing(tx, &caller, route.grant.as_deref())?, route.to(tx.context, &self.thread_id));
+        let to = route.to(service, &self.thread_id);
+        let staged = extras::stage(service, &caller, &route, &self.files, |sender| self.retry(sender, &to)).await?;
+        let sent = staged.write(move |tx, files| {
+            let actor = Actor::writing(tx, &caller, route.grant.as_deref())?;
             Retry::once(self.retry(actor.address(), &to).as_ref(), tx, |tx| {
-                let content = content(tx.read(), &actor, &self.message, self.correlation_id, self.client_request_id)?;
+                let content =
+                    content(tx.read(), &actor, &self.message, files, self.correlation_id, self.client_request_id)?;
                 let receipt = if let Some(question) = self.answers_run_id {
                     let question = question.parse().map_err(|_| questions::not_open())?;
                     let permit = actor.permit_answer(tx.read(), &to, &question, self.reply_when_done)?;
@@ -96,7 +102,11 @@ impl Tool for ThreadSend {
             .map(|id| links.service().read(|tx| mailbox::questions::remote_ids(tx, sender, &target, id)));
         let (answers, id_there) = question.transpose()?.unzip();
         let send = ThreadSend { answers_run_id: id_there.map(|id| id.to_string()), ..self.clone() };
+        let retry = |sender: &Address| send.retry(sender, &target);
+        let staged = extras::stage_own(links.service(), &remote.credential, &self.files, retry).await?;
         let message = Outgoing {
+            files: staged.files.clone(),
+            result_once: false,
             project: None,
             answers,
             retry: send.retry(&links.service().address(sender), &target),
@@ -114,7 +124,7 @@ impl Tool for ThreadSend {
 impl ThreadSend {
     pub fn retry(&self, caller: &Address, target: &Address) -> Option<Retry> {
         let key = self.client_request_id.as_ref()?;
-        Retry::new(caller, Some(key), target, &format!("send {}", self.message))
+        Retry::new(caller, Some(key), target, &format!("send {}{}", self.message, extras::in_retry(&self.files)))
     }
 }
 
@@ -123,11 +133,16 @@ pub(super) fn content<'a>(
     tx: ReadTx,
     sender: &Actor,
     text: &'a str,
+    files: &[SentFile],
     correlation_id: Option<String>,
     client_request_id: Option<String>,
 ) -> Result<Content<'a>> {
     let correlation_id = correlation_id.map_or_else(|| runs::correlation_id_for(tx, sender.thread()), Ok)?;
-    Ok(Content { text, correlation_id: Some(correlation_id), ticket: client_request_id })
+    Ok(Content {
+        ticket: client_request_id,
+        extras: Extras::of_files(files),
+        ..Content::in_chain(text, &correlation_id)
+    })
 }
 
 /// Lets the thread's host start the run now, and says so in the receipt if it did. An external thread's run is always

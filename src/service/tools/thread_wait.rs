@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::{
     budget::Budget,
+    extras::{self, Whole},
     remote::{Failed, RemoteAnswer, RemoteTool, Transport},
     tool::{Effect, Route, Tool, timeout},
 };
@@ -16,17 +17,22 @@ use crate::{
     kernel::{
         ReadTx, Refusal, Result, Service,
         access::{Actor, Caller, Permit, WaitForRun},
+        admin::pause,
         context::Context,
+        identity::credentials::ThreadCredential,
         links::remote_calls::RemoteCall,
         mailbox::{
+            files::ExtrasView,
             questions::{self, OpenQuestion},
             results::{self, Shown},
             runs,
             timeline::Cut,
         },
     },
-    model::{Address, EnvironmentId, GrantId, HeldReason, Host, Run, RunId, RunStatus, Thread, ThreadId, Timestamp},
-    service::hosts::agent_status::AgentStatus,
+    model::{
+        Address, EnvironmentId, GrantId, HeldReason, Host, Run, RunId, RunStatus, Thread, ThreadId, Timestamp, Usage,
+    },
+    service::{files::give, hosts::agent_status::AgentStatus},
 };
 
 /// Block until a run ends, and get its final answer as result. timedOut is no error: call again. It also returns when
@@ -63,6 +69,11 @@ pub(crate) struct Waited {
     pub result: Option<String>,
     #[serde(flatten)]
     pub cut: Cut,
+    #[serde(flatten)]
+    pub extras: ExtrasView,
+    /// The agent's word.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
     /// A question that the run has put to the caller, and that is not answered yet.
     #[serde(default)]
     pub question: Option<OpenQuestion>,
@@ -107,6 +118,9 @@ impl Tool for ThreadWait {
                 Ok((done || waited.question.is_some(), waited, permit.expires_at()))
             })?;
             if done {
+                if let Caller::Thread(credential) = &caller {
+                    self.mark_if_whole(service, credential, &waited).await;
+                }
                 return Ok(waited);
             }
             (counted, self.run_id) = (true, waited.run_id.as_ref().map(ToString::to_string));
@@ -129,7 +143,9 @@ impl Tool for ThreadWait {
     }
 
     async fn call_remote(&self, links: &impl Transport, remote: &RemoteCall) -> Result<Waited, Failed> {
-        let waited = wait_remotely(links, remote, self.clone()).await?;
+        let mut waited = wait_remotely(links, remote, self.clone()).await?;
+        extras::fetch(links, remote, &mut waited.extras).await?;
+        self.mark_if_whole(links.service(), &remote.credential, &waited).await;
         remote.count_allowed(links.service(), waited.grant_id.clone());
         Ok(waited)
     }
@@ -153,6 +169,13 @@ impl Waited {
 }
 
 impl ThreadWait {
+    async fn mark_if_whole(&self, service: &Arc<Service>, caller: &ThreadCredential, waited: &Waited) {
+        let has_ended = waited.status.parse().is_ok_and(RunStatus::has_ended) && waited.held_reason.is_none();
+        let run = waited.run_id.as_ref().filter(|_| has_ended && self.text_offset == 0 && !waited.cut.text_truncated);
+        let whole = run.map(|run| Whole { run, result: waited.result.as_deref() });
+        extras::mark_given(service, caller, Vec::from_iter(whole)).await;
+    }
+
     fn continuation_key(&self, caller: &Caller) -> Option<(Address, RunId)> {
         let Caller::Remote { environment, thread, .. } = caller else { return None };
         Some((Address::new(environment.clone(), thread.thread_id.clone()), self.run_id.as_ref()?.parse().ok()?))
@@ -172,6 +195,7 @@ fn newest_run(tx: ReadTx, actor: &Actor, thread: &Thread) -> Result<Option<Run>>
 }
 
 fn note(tx: ReadTx, thread: &Thread, run: &Run) -> Result<Option<String>> {
+    let is_paused = || pause::state(tx).map(|it| it.interrupted || (it.paused && run.message.grant().is_some()));
     let why = match (run.status(), run.held()) {
         (RunStatus::Waiting, _) => {
             return Ok(Some("The run waits for the user to answer an approval. Wait again.".into()));
@@ -183,7 +207,7 @@ fn note(tx: ReadTx, thread: &Thread, run: &Run) -> Result<Option<String>> {
         }
         (_, Some(HeldReason::Steered | HeldReason::Restored)) => "it is held until the user releases it",
         (_, Some(HeldReason::Unconfined)) => "the thread's agent is not confined, so the user must release it",
-        (RunStatus::Queued, None) if run.message.grant().is_some() && tx.db.is_paused()? => "the user has paused",
+        (RunStatus::Queued, None) if is_paused()? => "the user has paused",
         (RunStatus::Queued, None) if thread.active_run.is_some() => {
             "the thread is busy with another run, which may be waiting for you"
         }
@@ -211,15 +235,20 @@ fn report(tx: ReadTx, actor: &Actor, permit: &Permit<WaitForRun>, run: Option<&R
         held_reason: run.and_then(|run| run.held()),
         result: None,
         cut: Cut::default(),
+        extras: ExtrasView::default(),
+        usage: run.and_then(|run| run.usage.clone()),
         question: None,
         last_seen_at: tx.context.presence.last_seen(&thread.id),
         agent_status: AgentStatus::of(thread),
         note: run.map(|run| note(tx, thread, run)).transpose()?.flatten(),
         grant_id: permit.callers_grant_id(),
     };
-    match run.map_or(Ok(Shown::Nothing), |run| results::for_caller(tx, actor, thread, run))? {
+    let Some(run) = run else { return Ok(waited) };
+    let shown = results::for_caller(tx, actor, thread, run)?;
+    waited.extras = give(tx.context, actor, &shown.extras(run))?;
+    match shown {
         Shown::Text(whole) => {
-            let (text, cut) = Budget::new().excerpt(&whole, offset, usize::MAX);
+            let (text, cut) = Budget::beside(&waited.extras).excerpt(&whole, offset, usize::MAX);
             (waited.result, waited.cut) = (Some(text), cut);
         }
         Shown::Held => {

@@ -18,7 +18,7 @@ use crate::{
         identity::credentials::ThreadCredential,
         links::remote_calls::RemoteCall,
     },
-    model::{Address, EnvironmentId, ThreadId},
+    model::{Address, EnvironmentId, SentFile, ThreadId},
 };
 
 const DEFAULT_TIMEOUT_MS: u64 = 25_000;
@@ -130,6 +130,9 @@ pub(crate) struct Route {
     /// For another machine: the environmentId given beside the id.
     #[serde(rename = "environmentId")]
     pub environment: Option<EnvironmentId>,
+    /// The files that another environment has put here for this call.
+    #[serde(skip)]
+    pub uploaded: Vec<SentFile>,
 }
 
 impl Route {

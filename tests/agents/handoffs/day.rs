@@ -139,15 +139,9 @@ fn one_planner_runs_fifteen_tasks_and_the_user_only_grants_approves_and_renews()
     day.in_docs();
     day.on_the_vm();
 
-    // Each result has also come as a message, once. So has the server's notice of the grant, and no answered question.
-    let mut inbox = Vec::new();
-    eventually("every result has come", || {
-        inbox.extend(day.planner.drain());
-        (inbox.len() >= 16).then_some(())
-    });
-    let count = |words: &str| inbox.iter().filter(|text| text.contains(words)).count();
-    let counts = ["committed", "chapter", "I was told", "was approved", "The run failed", "Which"].map(count);
-    assert_eq!((inbox.len(), counts), (16, [5, 3, 2, 1, 1, 0]), "{inbox:#?}");
+    // The lists have given every result, so none has come as a message. Nor has an answered question.
+    let inbox = day.planner.drain();
+    assert!(inbox.len() == 1 && inbox[0].contains("was approved"), "{inbox:#?}");
 
     let statuses = day.user("handoffs")["items"].each("status");
     let count = |status: &str| statuses.iter().filter(|it| *it == status).count();

@@ -2,6 +2,7 @@
 
 mod cli;
 mod day;
+mod work;
 
 use std::{path::Path, process::Command};
 

@@ -219,3 +219,18 @@ fn start_cancel_and_ask_are_decided_as_their_tools_are() {
     w.change(&w.worker, json!({"interactionMode": "plan"}));
     assert_eq!(codes(&about_planner[1..]), ["allowed", "allowed"]);
 }
+
+#[test]
+fn a_budget_is_decided_on_the_count_that_the_caller_gives() {
+    let w = World::new();
+    let asker = w.asker();
+    w.grant_with(&w.planner, &["api"], json!({"maxTasks": 2}));
+    let ask = |used| asker.evaluate(&in_context("planner send worker", json!({"tasksUsed": used})));
+    assert!(asker.ask("planner send worker").refused("invalid_request").contains("tasksUsed"));
+    assert_eq!(ask(1).unwrap()["maxTasks"], 2);
+    assert_eq!(ask(2).code(), "grant_exhausted");
+    assert_eq!(asker.ask("planner read worker").code(), "allowed");
+    // A caller's count does not undo what hallpass itself has counted.
+    (0..2).for_each(|_| drop(w.planner.send(&w.worker, "task").unwrap()));
+    assert_eq!(ask(0).code(), "grant_exhausted");
+}

@@ -35,6 +35,13 @@ pub fn cases() -> Value {
         ("narrowed", reading(json!({"time": "2027-01-15T00:00:00Z"})), "denied: time"),
         ("plan_only", json!({"interaction_mode": "plan"}), "allowed"),
         ("plan_only", json!({}), "denied: interaction_mode"),
+        ("budget", json!({"tasks": 49}), "allowed"),
+        ("budget", json!({"tasks": 50}), "denied: tasks"),
+        ("budget", json!({"tasks": null}), "denied: tasks"),
+        ("lowered_budget", json!({"tasks": 4}), "allowed"),
+        ("lowered_budget", json!({"tasks": 5}), "denied: tasks"),
+        ("raised_budget", json!({"tasks": 50}), "denied: tasks"),
+        ("grant", json!({"tasks": null}), "allowed"),
         ("wider_check", json!({}), "allowed"),
         ("wider_check", json!({"target_project": "hq"}), "denied: target_project"),
         ("sealed", json!({}), "allowed"),
@@ -82,6 +89,7 @@ pub fn write(folder: &Path) {
         UnverifiedBiscuit::from_base64(key.mint(&"gr_01".parse().unwrap(), scope).unwrap().expose()).unwrap()
     };
     let (grant, revoked) = (mint(&key, &scope), mint(&key, &scope));
+    let budget = mint(&key, &scope.clone().with_max_tasks(50));
     let harmless = r#"check if environment("env_a");"#;
     let (revoked_child, longest) =
         (append(&grant, harmless), (1..16).fold(grant.clone(), |it, _| append(&it, harmless)));
@@ -99,6 +107,9 @@ pub fn write(folder: &Path) {
         ("narrowed", append(&grant, narrowing)),
         ("plan_only", append(&grant, r#"check if interaction_mode("plan");"#)),
         ("wider_check", append(&grant, r#"check if target_project($x), {"api", "hq"}.contains($x);"#)),
+        ("lowered_budget", append(&budget, "check if tasks($n), $n < 5;")),
+        ("raised_budget", append(&budget, "check if tasks($n), $n < 500;")),
+        ("budget", budget),
         ("sealed", grant.seal().unwrap()),
         ("link", mint(&key, &link)),
         ("17_blocks", append(&longest, harmless)),
@@ -128,7 +139,7 @@ pub fn write(folder: &Path) {
         "facts": {
             "environment": "env_a", "source_environment": "env_a", "source_thread": "planner", "target_project": "api",
             "operation": "send", "runtime_mode": "approval-required", "interaction_mode": "default",
-            "time": "2027-01-01T00:00:00Z",
+            "time": "2027-01-01T00:00:00Z", "tasks": 0,
         },
         "revoked": revocations,
         "cases": cases(),

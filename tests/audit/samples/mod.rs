@@ -34,10 +34,12 @@ fn verdict(verifier: &Verifier, token: &str, facts: &Value, revoked: &HashSet<Re
         fact("target_project").parse().unwrap(),
         Modes::new(fact("runtime_mode").parse().unwrap(), fact("interaction_mode").parse().unwrap()),
     );
+    let call = facts["tasks"].as_u64().into_iter().fold(call, Call::with_tasks_used);
     match grant.decide(&call, revoked, fact("time").parse().unwrap()) {
         Ok(()) => "allowed".into(),
         Err(Denial::Revoked) => "revoked".into(),
         Err(Denial::Expired(_)) => "denied: time".into(),
+        Err(Denial::Exhausted(_) | Denial::NoTaskCount) => "denied: tasks".into(),
         Err(Denial::Caveat { caveat, .. }) => format!("denied: {}", caveat.name().unwrap()),
         Err(other) => panic!("{other}"),
     }

@@ -39,12 +39,13 @@ pub(super) fn unit_path() -> Result<PathBuf> {
 }
 
 impl<'a> Server<'a> {
-    /// At `listen` if that is given, and otherwise as it last was.
-    pub fn listening(folder: &'a Folder, listen: Option<SocketAddr>) -> Self {
+    /// At the addresses that are given, and otherwise as it last was.
+    pub fn listening(folder: &'a Folder, listen: Option<SocketAddr>, link_listen: Option<SocketAddr>) -> Self {
         let mut server = Self::as_last(folder);
-        if let Some(address) = listen {
-            server.options.retain(|option| !option.starts_with("--listen="));
-            server.options.push(format!("--listen={address}"));
+        for (flag, address) in [("--listen=", listen), ("--link-listen=", link_listen)] {
+            let Some(address) = address else { continue };
+            server.options.retain(|option| !option.starts_with(flag));
+            server.options.push(format!("{flag}{address}"));
         }
         server
     }

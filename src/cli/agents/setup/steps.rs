@@ -24,8 +24,11 @@ use crate::{
         thread,
     },
     kernel::context::config::Config,
-    model::{ProjectId, ThreadId},
-    service::{admin::threads::NewThread, hosts::agent_trust::AgentView},
+    model::{Project, ProjectId, ThreadId},
+    service::{
+        admin::{projects::ProjectChange, threads::NewThread},
+        hosts::agent_trust::AgentView,
+    },
 };
 
 #[derive(clap::Args)]
@@ -36,6 +39,9 @@ pub(crate) struct Args {
     /// The agent for those threads [default: the first that is installed, and logged in if any is]
     #[arg(long)]
     agent: Option<String>,
+    /// Let planners start workers with that agent in those projects, without asking
+    #[arg(long)]
+    workers: bool,
     /// Run the server as a systemd user service, without asking
     #[arg(long)]
     service: bool,
@@ -45,6 +51,9 @@ pub(crate) struct Args {
     /// The address for a server that this starts [default: as for `serve`]
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
+    /// The address at which such a server listens for linked machines
+    #[arg(long, value_name = "ADDRESS")]
+    link_listen: Option<SocketAddr>,
 }
 
 /// A project that is ready for work.
@@ -54,6 +63,8 @@ struct Prepared {
     id: ProjectId,
     path: String,
     thread_ids: Vec<ThreadId>,
+    /// Those that planners may start in it.
+    agents: Vec<String>,
 }
 
 pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
@@ -78,7 +89,8 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
         let threads = ensure_worker(&api, &project, agent).await?;
         let list = if threads.is_empty() { "none, until an agent is installed".into() } else { cell(&threads) };
         say(format!("project   {project}: {}. Threads: {list}.", folder.display()))?;
-        projects.push(Prepared { id: project, path: folder.to_string_lossy().into(), thread_ids: threads });
+        let agents = offer_workers(&api, &project, agent.filter(|_| args.workers || asks), !args.workers).await?;
+        projects.push(Prepared { id: project, path: folder.to_string_lossy().into(), thread_ids: threads, agents });
     }
     let sandbox = sandbox_problem(context, &api, &projects).await?;
     sandbox.iter().try_for_each(|problem| say(format!("sandbox   {problem}. `hallpass doctor` says more.")))?;
@@ -89,12 +101,38 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     }
     let planner =
         found.iter().find(|agent| agent.can_join).or(found.first()).map_or("AGENT", |agent| agent.name.as_str());
+    say(next_steps(planner, &projects))
+}
+
+fn next_steps(planner: &str, projects: &[Prepared]) -> String {
     let targets = Vec::from_iter(projects.iter().map(|project| project.id.as_str())).join(",");
-    say(format!(
+    let (terms, note) = if projects.iter().any(|project| !project.agents.is_empty()) {
+        (
+            " --operations list,read,send,wait,reply,start,cancel --max-mode auto --max-tasks 20",
+            "A worker is no broader than its planner. For workers that do not ask, join with `--mode auto`.",
+        )
+    } else {
+        ("", "To let a planner start workers of its own, run this again with the folders and --workers.")
+    };
+    format!(
         "\nNext, in the folder that you plan from:  hallpass join planner -- {planner}\n\
-         Then, in another terminal:               hallpass grant create planner --to {} --expires 8h",
+         Then, in another terminal:               hallpass grant create planner --to {} --expires 8h{terms}\n{note}",
         if targets.is_empty() { "PROJECT" } else { &targets }
-    ))
+    )
+}
+
+/// Lists `agent` for a project that lists none, if the user wants that. Returns the agents that may be started in it.
+async fn offer_workers(api: &Client, project: &ProjectId, agent: Option<&str>, asks: bool) -> Result<Vec<String>> {
+    let route = format!("/projects/{project}");
+    let listed = api.get_as::<Project>(&route).await?.agents;
+    let Some(agent) = agent.filter(|_| listed.is_empty()) else { return Ok(listed) };
+    if asks
+        && !output::confirm(&format!("Let planners start {agent} workers in {project}, each on a branch of its own?"))?
+    {
+        return Ok(listed);
+    }
+    let change = ProjectChange { agents: Some(vec![agent.into()]), ..ProjectChange::default() };
+    Ok(api.patch_as::<Project>(&route, &change).await?.agents)
 }
 
 /// Why agents are not confined, or why those of the first of `projects` could not start.
@@ -146,7 +184,7 @@ fn ask_for_folders() -> Result<Vec<PathBuf>> {
 
 /// Makes sure that a server runs, and says how.
 async fn start_server(context: &Context, args: &Args, asks: bool) -> Result<String> {
-    let server = Server::listening(&context.folder, args.listen);
+    let server = Server::listening(&context.folder, args.listen, args.link_listen);
     server.until_settled().await?;
     let offer = asks && !args.no_service && server::has_systemd();
     if args.service || (offer && (server::unit_path()?.exists() || output::confirm("Run hallpass as a user service?")?))

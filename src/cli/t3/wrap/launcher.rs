@@ -168,6 +168,7 @@ impl<'a> Launcher<'a> {
                     path: Some(folder.to_str().context("the cache folder's path is not valid UTF-8")?.into()),
                     sandbox: Default::default(),
                     agents: Vec::new(),
+                    models: Vec::new(),
                     setup: None,
                     created_at: Timestamp::now(),
                 };

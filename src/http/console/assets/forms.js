@@ -27,7 +27,7 @@ function linesOf(field) {
 
 /**
  * The form as a JSON body: `name[]` is a list, as are the lines of a field with `data-lines`. Any other
- * checkbox is a boolean, and an empty field is null.
+ * checkbox is a boolean, a number field is a number, and an empty field is null.
  * @param {HTMLFormElement} form
  */
 export function bodyOf(form) {
@@ -38,6 +38,7 @@ export function bodyOf(form) {
       (body[nameOf(field)] ??= []).push(...(isSet(field) && field.value ? [field.value] : []));
     else if ("lines" in field.dataset) body[field.name] = linesOf(field);
     else if (field.type === "checkbox") body[field.name] = field.checked;
+    else if (field.type === "number" && field.value) body[field.name] = Number(field.value);
     else if (isSet(field)) body[field.name] = field.value || null;
   }
   return body;

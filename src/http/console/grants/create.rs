@@ -29,9 +29,8 @@ use crate::{
         grants::{GrantState, NewGrant, Terms, linked},
     },
     model::{EnvironmentId, InteractionMode, Modes, Operation, RuntimeMode, Thread, ThreadId, Timestamp},
+    service::requests::grant_requests::DEFAULT_HOURS,
 };
-
-pub(super) const DEFAULT_HOURS: i64 = 24;
 
 pub(super) fn routes() -> Router<App> {
     Router::new()
@@ -50,6 +49,7 @@ pub(super) struct GrantForm {
     max_runtime_mode: Option<RuntimeMode>,
     max_interaction_mode: Option<InteractionMode>,
     expires_at: Option<Timestamp>,
+    max_tasks: Option<u64>,
 }
 
 impl GrantForm {
@@ -70,6 +70,7 @@ impl GrantForm {
                 max_runtime_mode: self.max_runtime_mode,
                 max_interaction_mode: self.max_interaction_mode,
                 expires_at: self.expires_at,
+                max_tasks: self.max_tasks,
             }),
             _ => Err(Refusal::invalid(
                 "One grant reaches one machine. Choose the projects of one, and then grant again.",
@@ -104,7 +105,7 @@ async fn dialog(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Frag
         let body = html! {
             (fields::projects(&choices))
             (fields::expiry(tx, Expiry::AfterHours(DEFAULT_HOURS), None))
-            details.fold { summary { "Operations and ceilings" } div.stack { (fields::permissions(&Terms::defaults(thread.modes.as_caller(&tx.context.config.limits)), limited, &widest)) } }
+            details.fold { summary { "Operations, ceilings and budget" } div.stack { (fields::permissions(&Terms::defaults(thread.modes.as_caller(&tx.context.config.limits)), limited, &widest)) } }
             (preview::slot())
         };
         let path = format!("/threads/{id}/grant");

@@ -151,7 +151,17 @@ pub(in crate::http::console) fn sentence(
             " It may " b { "start new threads" } " where a project lists agents for that."
         }
         @if terms.operations.contains(&Operation::Cancel) { " It may " b { "cancel" } " its own tasks while they run." }
+        @if let Some(most) = terms.max_tasks { " Its budget is " b { (tasks(most)) } " in all." }
     })
+}
+
+fn tasks(count: u64) -> String {
+    ui::count(usize::try_from(count).unwrap_or(usize::MAX), "task")
+}
+
+/// How much of its budget a grant has used.
+pub(super) fn tasks_used(grant: &GrantView) -> Markup {
+    html! { @if let Some(most) = grant.terms.max_tasks { (grant.tasks_used) " of " (tasks(most)) } @else { (tasks(grant.tasks_used)) } }
 }
 
 pub(super) fn caveat(tx: ReadTx, caveat: &Caveat) -> Result<Markup> {
@@ -159,6 +169,7 @@ pub(super) fn caveat(tx: ReadTx, caveat: &Caveat) -> Result<Markup> {
         Caveat::Is(name, value) => (*name, vec![value]),
         Caveat::In(name, values) => (*name, values.iter().collect()),
         Caveat::Before(end) => return Ok(html! { "Only before " b { (ui::date_time(*end)) } }),
+        Caveat::MaxTasks(most) => return Ok(html! { "Only for " b { (tasks(*most)) } " in all" }),
     };
     let lead = match name {
         Name::Environment => "Only on",

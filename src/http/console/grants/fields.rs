@@ -115,9 +115,19 @@ pub(in crate::http::console) fn expiry(tx: ReadTx, chosen: Expiry, latest: Optio
     }
 }
 
-/// Operations and ceilings, none beyond `widest`.
+/// The budget. Left empty, there is none.
+pub(super) fn budget(chosen: Option<u64>, most: Option<u64>) -> Markup {
+    html! {
+        label.field {
+            "Tasks in all"
+            input type="number" name="maxTasks" min="1" max=[most] value=[chosen] required[most.is_some()] placeholder="Any number";
+        }
+    }
+}
+
+/// Operations, ceilings and the budget, none beyond `widest`.
 pub(in crate::http::console) fn permissions(chosen: &Terms, ceiling: Option<Modes>, widest: &Terms) -> Markup {
-    html! { (operations(&chosen.operations, &widest.operations)) (ceilings(ceiling, widest)) }
+    html! { (operations(&chosen.operations, &widest.operations)) (ceilings(ceiling, widest)) (budget(chosen.max_tasks, widest.max_tasks)) }
 }
 
 pub(super) fn operations(chosen: &BTreeSet<Operation>, offered: &BTreeSet<Operation>) -> Markup {

@@ -31,6 +31,7 @@ fn covers_removed(other: &GrantView, grant: &GrantView, kept: Option<&Terms>) ->
         // After a revoke, any access to the same projects is worth knowing of.
         operations: if kept.is_some() { operations } else { a.operations.clone() },
         expires_at: a.expires_at.into_iter().chain(b.expires_at).min(),
+        max_tasks: a.max_tasks.into_iter().chain(b.max_tasks).min(),
         ..Terms::defaults(ceiling)
     };
     other.environment_id == grant.environment_id

@@ -9,7 +9,6 @@ use axum::{
 use maud::{Markup, html};
 
 use super::{
-    create::DEFAULT_HOURS,
     fields::{self, Expiry},
     preview,
 };
@@ -28,6 +27,7 @@ use crate::{
         grants::{GrantState, GrantView, NewGrant, Terms},
     },
     model::GrantId,
+    service::requests::grant_requests::DEFAULT_HOURS,
 };
 
 pub(super) fn routes() -> Router<App> {

@@ -6,7 +6,7 @@ use axum::{Router, extract::State, http::StatusCode, routing::post};
 use maud::{Markup, html};
 
 use super::{
-    create::{self, DEFAULT_HOURS, GrantForm},
+    create::{self, GrantForm},
     fields::{self, Choice, Expiry},
 };
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
     },
     kernel::{ReadTx, Result, User, context::threads, grants::NewGrant},
     model::Operation,
-    service::requests::grant_requests::{self, GrantApproval, GrantRequestView},
+    service::requests::grant_requests::{self, DEFAULT_HOURS, GrantApproval, GrantRequestView},
 };
 
 pub(super) fn routes() -> Router<App> {
@@ -75,10 +75,11 @@ pub(in crate::http::console) fn card(tx: ReadTx, request: &GrantRequestView) -> 
                         p.muted.small { "It also asks for " b { (ui::list(opt_in.iter().map(|it| it.as_str()))) } ", which you must tick yourself." }
                     }
                     details.fold {
-                        summary { "Expiry and ceilings" }
+                        summary { "Expiry, ceilings and budget" }
                         div.stack {
                             (fields::expiry(tx, Expiry::AfterHours(DEFAULT_HOURS), None))
                             (fields::ceilings(create::limited_ceiling(tx, &thread, &widest), &widest))
+                            (fields::budget(None, None))
                         }
                     }
                     div.stack data-result data-preserve aria-live="polite" {}
@@ -108,7 +109,8 @@ async fn approve(app: User, Path(id): Path<String>, Form(form): Form<GrantForm>)
         operations: new.operations,
         max_runtime_mode: new.max_runtime_mode,
         max_interaction_mode: new.max_interaction_mode,
-        expires_at: new.expires_at,
+        expires_at: Some(new.expires_at),
+        max_tasks: new.max_tasks,
     };
     app.approve_grant_request(id, approval).await.map(|_| StatusCode::NO_CONTENT)
 }

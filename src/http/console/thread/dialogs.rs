@@ -22,6 +22,7 @@ use crate::{
     kernel::{
         ReadTx, Result,
         context::{limited, preconditions::Tagged, projects, threads},
+        links,
         mailbox::{runs, timeline},
     },
     model::{InteractionMode, Modes, ProjectId, RuntimeMode, Thread, ThreadId},
@@ -189,7 +190,13 @@ fn stop(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     if senders.len() > MAX_SENDERS {
         senders.splice(MAX_SENDERS.., [html! { "others" }]);
     }
+    let open = runs::open_from(tx, &tx.context.address(&thread.id))?.len()
+        + links::view::hand_offs_from(tx, &thread.id)?.len();
     let body = html! {
+        @if open > 0 {
+            p { "It has " a href={ "#/handoffs?show=open&thread=" (thread.id) } { (ui::count(open, "open hand-off")) } ". That work goes on unless you cancel it." }
+            label.choice { input type="checkbox" name="cancelHandoffs"; " Cancel its hand-offs too" }
+        }
         @if queued == 0 { p { "Nothing is queued behind this run." } } @else {
             p {
                 b { (ui::count(queued, "message")) } " from " (ui::list(senders))

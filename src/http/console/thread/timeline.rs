@@ -6,6 +6,7 @@ use axum::extract::State;
 use maud::{Markup, html};
 use serde::Deserialize;
 
+use super::extras;
 use crate::{
     http::{
         App,
@@ -73,6 +74,7 @@ fn item(tx: ReadTx, thread: &Thread, item: &ItemView, plain: bool) -> Result<Mar
         @if shown.len() < item.text.len() {
             button.button.whole data-dialog={ "/threads/" (thread.id) "/items/" (item.position) } { "Show all of it" }
         }
+        (extras::of_message(&item.extras))
     };
     let when = ui::ago(tx.now(), item.updated_at);
     let failure = html! {

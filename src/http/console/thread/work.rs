@@ -4,9 +4,11 @@ use axum::Json;
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
+use super::extras;
 use crate::{
     http::{
         console::{
+            approvals,
             names::{self, Mention},
             ui::{self, Tone},
             window::FIRST_ROWS,
@@ -38,6 +40,7 @@ pub(in crate::http::console) fn queued(tx: ReadTx, thread: &Thread, item: &Queue
                     }
                 }
                 (ui::excerpt(&item.text))
+                (extras::of_message(&item.extras))
                 @if text::clip(&item.text, ui::EXCERPT_CHARS).len() < item.text.len() {
                     p { button.button.quiet data-dialog={ "/threads/" (thread.id) "/queue/" (item.run_id) } { "Show all of it" } }
                 }
@@ -159,6 +162,7 @@ pub(super) fn hand_offs(tx: ReadTx, thread: &Thread) -> Result<Markup> {
                                 p.byline { span { "To " (Mention::remote(link, it).render(tx)?) } }
                                 @if it.status == RunStatus::Waiting {
                                     p { "It waits for an approval on " b { (link.name) } ", and is answered there." }
+                                    @if let Some(action) = &it.approval { (approvals::exact(action, false)) }
                                 }
                                 @if link.last_error.is_some() {
                                     p.muted.small { "As last heard: " a href="#/links" { (link.name) " cannot be reached" } " now." }

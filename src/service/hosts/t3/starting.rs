@@ -26,7 +26,7 @@ pub(in crate::service) fn start<'tx>(
     let id = &permit.first_message.to.thread;
     let row = Mirrored { to_create: Some(agents), ..Mirrored::new(id.to_string(), id.clone()) };
     let host = row.host(tx.read())?;
-    let thread = lifecycle::start(tx, permit, title, host, None)?;
+    let thread = lifecycle::start(tx, permit, title, host, None, None, None)?;
     tx.db.put(&THREADS, &row.t3_id, &row)?;
     Ok(thread)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::step::Who;
 
@@ -13,6 +13,7 @@ pub struct Grant {
     pub holder: Who,
     pub project: &'static str,
     pub may_read: bool,
+    pub max_tasks: Option<usize>,
     pub expired: bool,
     pub revoked: bool,
 }
@@ -79,11 +80,11 @@ pub struct Ledger {
 }
 
 pub fn marks_in(text: &str) -> Vec<Mark> {
-    text.split("<<").skip(1).filter_map(|rest| rest.split_once(">>")?.0.parse().ok()).collect()
+    text.split("((").skip(1).filter_map(|rest| rest.split_once("))")?.0.parse().ok()).collect()
 }
 
 pub fn written(mark: Mark) -> String {
-    format!("<<{mark}>>")
+    format!("(({mark}))")
 }
 
 impl Ledger {
@@ -144,6 +145,14 @@ impl Ledger {
         self.require(count <= 10 * self.loop_limit, "self-caused work is bounded", || format!("{thread}: {count}"));
     }
 
+    /// `holder` has handed this many tasks to `project` in all.
+    pub fn handed_over(&mut self, holder: Who, project: &str, tasks: usize) {
+        let given = self.grants.iter().filter(|grant| grant.holder == holder && grant.project == project);
+        let budget: Option<usize> = given.map(|grant| grant.max_tasks).sum();
+        let is_within = budget.is_none_or(|budget| tasks <= budget);
+        self.require(is_within, "tasks stay within their budgets", || format!("{holder} gave {project} {tasks}"));
+    }
+
     /// A tool gave `thread` this answer.
     pub fn shown(&mut self, thread: Who, answer: &Value) {
         let project = self.projects[thread];
@@ -164,7 +173,11 @@ impl Ledger {
 
     /// `item` is in the queue or the timeline of `thread`.
     pub fn found(&mut self, thread: Who, item: &Value) {
-        let (project, marks) = (self.projects[thread], marks_in(item["text"].as_str().unwrap()));
+        let (project, marks) = (self.projects[thread], marks_in(&json!([item["text"], item["files"]]).to_string()));
+        if item["files"].is_array() && item["messageKind"].is_string() {
+            self.met
+                .insert(format!("a file with a {}", if item["messageKind"] == "result" { "result" } else { "task" }));
+        }
         let is_free = item["heldReason"].is_null();
         self.met.extend(["heldReason", "messageKind"].iter().filter_map(|it| item[it].as_str().map(String::from)));
         for &mark in &marks {

@@ -1,5 +1,6 @@
-//! A check of information flow that knows none of the mailbox's rules. Every text is a unique mark. After each step,
-//! `ledger` asks of each mark that has moved what put it there, and of each new turn what bounds it.
+//! A check of information flow that knows none of the mailbox's rules. Every text is a unique mark, and a file has its
+//! message's mark in its name. After each step, `ledger` asks of each mark that has moved what put it there, and of each
+//! new turn what bounds it.
 //!
 //! The test plays the agents. Each repeats in its result whatever was steered into its run. The link's two ends call each
 //! other directly, with no socket.
@@ -26,11 +27,14 @@ const LENGTH: u32 = 120;
 const DEPTH: u32 = 3;
 
 /// Random histories that never met one of these have shown nothing about it.
-const MUST_MEET: [&str; 16] = [
+const MUST_MEET: [&str; 19] = [
+    "a file with a result",
+    "a file with a task",
     "answer",
     "cancelled",
     "crossed the link",
     "expired",
+    "grant_exhausted",
     "limit_reached",
     "loop_limit",
     "never_grant",

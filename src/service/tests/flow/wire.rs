@@ -80,6 +80,8 @@ pub async fn forward(near: &Rig, far: &Rig, caller: &ThreadCredential, name: &st
         ticket: remote_calls::ticket(caller.thread(), None),
         project: None,
         answers,
+        files: Vec::new(),
+        result_once: false,
     };
     let arguments = merged(arguments, json!({"clientRequestId": message.ticket, "answersRunId": id_there}));
     let (recording, recorded) = (remote.clone(), message.clone());

@@ -3,13 +3,17 @@
 use std::{collections::BTreeSet, fs, io};
 
 use super::{
-    ledger::{Grant, Ledger, Route, marks_in, written},
-    step::{GRANTS, Step, THREADS, Who},
+    ledger::{Grant, Ledger, Mark, Route, marks_in, written},
+    step::{GRANTS, OTHER, Step, THREADS, Who},
     wire,
 };
 use crate::{kernel::mailbox::runs, service::tests::*};
 
 const GRANT_SECONDS: i64 = 60;
+/// Of each grant that `OTHER` holds.
+const MAX_TASKS: usize = 3;
+/// One mark in this many comes with a file, since each costs a sync of the disk.
+const FILE_EVERY: usize = 5;
 const FAR_PROJECT: &str = "lab";
 
 struct Agent {
@@ -62,7 +66,8 @@ impl World {
             let who = world.add_agent(id, project, is_managed);
             let service = &world.rig(who).service;
             if is_new {
-                let path = std::path::absolute(format!("/{project}")).unwrap();
+                let path = world.folder(who);
+                fs::create_dir(&path).unwrap();
                 let new = json!({"id": project, "name": project, "path": path, "confine": false, "agents": ["claude"]});
                 service.create_project(parsed(new)).await.unwrap();
             }
@@ -89,6 +94,26 @@ impl World {
 
     fn rig(&self, who: Who) -> &Rig {
         if self.is_far(who) { &self.far } else { &self.near }
+    }
+
+    fn folder(&self, who: Who) -> std::path::PathBuf {
+        self.rig(who).scratch.path().join(self.ledger.projects[who])
+    }
+
+    /// The files that go with the text `mark`.
+    fn files(&self, author: Who, mark: Mark) -> Vec<String> {
+        let names = Vec::from_iter(mark.is_multiple_of(FILE_EVERY).then(|| written(mark)));
+        names.iter().for_each(|name| fs::write(self.folder(author).join(name), "").unwrap());
+        names
+    }
+
+    fn add_task(&mut self, task: Request) {
+        let (from, project) = (task.from, self.ledger.projects[task.to]);
+        self.tasks.push(task);
+        let handed = self.tasks.iter().filter(|it| it.from == from && self.ledger.projects[it.to] == project).count();
+        if from == OTHER && project != self.ledger.projects[from] {
+            self.ledger.handed_over(from, project, handed);
+        }
     }
 
     fn id<T: DeserializeOwned>(&self, who: Who) -> T {
@@ -164,7 +189,8 @@ impl World {
         let is_answer = arguments["answersRunId"].is_string();
         let mark = self.ledger.write(Some(from), from, if is_steer { Route::Nowhere } else { Route::Sent(to) });
         self.ledger.texts[mark].needs_release = is_steer;
-        let receipt = self.call(from, "send", Some(to), merged(arguments, json!({"message": written(mark)}))).await?;
+        let content = json!({"message": written(mark), "files": self.files(from, mark)});
+        let receipt = self.call(from, "send", Some(to), merged(arguments, content)).await?;
         self.ledger.messaged.insert((from, to));
         if wants_result {
             self.ledger.asked_for_work(from);
@@ -172,20 +198,22 @@ impl World {
         match receipt["runId"].as_str() {
             None => *self.ledger.notices_due.entry(from).or_default() += 1,
             Some(_) if is_steer || is_answer => {}
-            Some(run) => self.tasks.push(Request { from, to, run: run.into(), wants_result }),
+            Some(run) => self.add_task(Request { from, to, run: run.into(), wants_result }),
         }
         Some(())
     }
 
     async fn start(&mut self, from: Who, project: &'static str) -> Option<()> {
         let mark = self.ledger.write(Some(from), from, Route::Sent(self.agents.len()));
-        let arguments = json!({"projectId": project, "message": written(mark), "worktree": false});
+        let arguments =
+            json!({"projectId": project, "message": written(mark), "files": self.files(from, mark), "worktree": false});
         let receipt = self.call(from, "start", None, arguments).await?;
         let to = self.add_agent(receipt["threadId"].as_str().unwrap(), project, true);
         self.ledger.messaged.insert((from, to));
         self.ledger.asked_for_work(from);
         self.ledger.met.insert("started".into());
-        self.tasks.push(Request { from, to, run: parsed(&receipt["runId"]), wants_result: true });
+
+        self.add_task(Request { from, to, run: parsed(&receipt["runId"]), wants_result: true });
         Some(())
     }
 
@@ -214,6 +242,10 @@ impl World {
         }
         for &mark in &marks {
             self.ledger.texts[mark].route = route;
+        }
+        let files = self.files(who, marks[0]);
+        if !files.is_empty() {
+            self.call(who, "handoff_attach", None, json!({"files": files})).await;
         }
         let (result, run) = (String::from_iter(marks.into_iter().map(written)), messages[0]["runId"].clone());
         if !self.agents[who].is_managed {
@@ -259,12 +291,14 @@ impl World {
 
     async fn grant(&mut self, holder: Who, project: &'static str, may_read: bool) -> Option<()> {
         let there = (project == FAR_PROJECT).then_some(&self.far.service.environment);
+        let max_tasks = (holder == OTHER).then_some(MAX_TASKS);
         let new = json!({
+            "maxTasks": max_tasks,
             "sourceThreadId": self.agents[holder].id, "targetProjectIds": [project], "environmentId": there,
             "operations": operations(may_read), "expiresAt": self.next_expiry(),
         });
         let id = self.near.service.create_grant(parsed(new)).await.ok()?.id.to_string();
-        self.ledger.grants.push(Grant { id, holder, project, may_read, expired: false, revoked: false });
+        self.ledger.grants.push(Grant { id, holder, project, may_read, max_tasks, expired: false, revoked: false });
         Some(())
     }
 
