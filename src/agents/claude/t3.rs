@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::facts::BETWEEN_SESSIONS;
+use super::facts::{BETWEEN_SESSIONS, mcp_server};
 use crate::{
     agents::{
-        names::{SERVER_NAME, TOKEN_VARIABLE},
+        names::SERVER_NAME,
         t3::{
             HandOver, Line, ProcessId, Purpose, Recipient, Relay, Start, Step, T3_SERVER, Tools, TranscriptLayout,
             UnderT3, Unfamiliar, bearer, check_arguments, has_t3_token, option,
@@ -48,12 +48,11 @@ impl UnderT3 for T3 {
     }
 
     fn session_arguments(&self, tools: Option<&Tools>) -> Vec<String> {
-        // These options add up when they are repeated.
+        // These options add up when they are repeated. `--settings` does not, and T3 uses it.
         let mut arguments = vec!["--disallowedTools".into(), BETWEEN_SESSIONS.join(",")];
         arguments.extend(["--allowedTools".into(), format!("mcp__{SERVER_NAME}")]);
         if let Some(tools) = tools {
-            let mut servers = json!({});
-            add_servers(&mut servers, tools, &format!("${{{TOKEN_VARIABLE}}}"));
+            let servers = json!({SERVER_NAME: mcp_server(&tools.url), T3_SERVER: mcp_server(&tools.gate_url)});
             arguments.extend([MCP_CONFIG.into(), json!({"mcpServers": servers}).to_string()]);
         }
         arguments
@@ -115,7 +114,9 @@ fn take_token(arguments: &mut [String]) -> Option<SecretString> {
 }
 
 /// Adds hallpass's server, and points T3's at the gate. T3's other options for its server stay.
-fn add_servers(servers: &mut Value, tools: &Tools, token: &str) {
+/// The process is running already, so the token cannot be in a variable.
+fn add_servers(servers: &mut Value, tools: &Tools) {
+    let token = tools.token.expose_secret();
     for (name, url) in [(SERVER_NAME, &tools.url), (T3_SERVER, &tools.gate_url)] {
         servers[name]["type"] = "http".into();
         servers[name]["url"] = url.as_str().into();
@@ -141,7 +142,7 @@ impl Relay for Session {
         self.has_token = true;
         let servers = &mut message["request"]["servers"];
         match tools {
-            Some(tools) => add_servers(servers, tools, tools.token.expose_secret()),
+            Some(tools) => add_servers(servers, tools),
             None => drop(servers.as_object_mut().map(|servers| servers.remove(T3_SERVER))),
         }
         vec![Step::ToAgent(process, message.to_string())]

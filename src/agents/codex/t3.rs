@@ -5,10 +5,13 @@
 
 use serde_json::{Value, json};
 
-use super::router::{self, Router};
+use super::{
+    facts::tool_arguments,
+    router::{self, Router},
+};
 use crate::{
     agents::{
-        names::{SERVER_NAME, TOKEN_VARIABLE},
+        names::TOKEN_VARIABLE,
         t3::{Purpose, Relay, Start, T3_SERVER, Tools, TranscriptLayout, UnderT3, Unfamiliar, check_arguments, option},
     },
     model::{Timestamp, random_suffix},
@@ -51,16 +54,12 @@ impl UnderT3 for T3 {
 
     fn session_arguments(&self, tools: Option<&Tools>) -> Vec<String> {
         let Some(Tools { url, gate_url, .. }) = tools else { return Vec::new() };
-        let settings = [
-            format!("mcp_servers.{SERVER_NAME}.url={url}"),
-            format!("mcp_servers.{SERVER_NAME}.bearer_token_env_var={TOKEN_VARIABLE}"),
-            format!("mcp_servers.{SERVER_NAME}.default_tools_approval_mode=approve"),
+        let gate = [
             format!("mcp_servers.{T3_SERVER}.url={gate_url}"),
             format!("mcp_servers.{T3_SERVER}.bearer_token_env_var={TOKEN_VARIABLE}"),
-            // A snapshot of the shell would put the token in a file that the project's other agents can read.
-            "features.shell_snapshot=false".into(),
         ];
-        settings.into_iter().flat_map(|setting| ["-c".into(), setting]).collect()
+        let gate = gate.into_iter().flat_map(|setting| ["-c".into(), setting]);
+        tool_arguments(url).into_iter().chain(gate).collect()
     }
 
     fn relay(&self, has_token: bool) -> Box<dyn Relay> {

@@ -51,7 +51,6 @@ pub(super) async fn run(context: &Context, args: Args) -> Result<()> {
         Purpose::Session { token, conversation } => {
             t3.conversation = conversation;
             let token = token.or_else(|| env::var(TAKEN_TOKEN).ok().map(SecretString::from));
-
             match Session::open(Launcher::new(context, &setup, arguments), &t3, token).await {
                 Ok(session) => session.run().await,
                 Err(error) => t3.refuse_start(error).await,
