@@ -12,6 +12,7 @@ use super::{
     arguments::Arguments,
     conversations::Arrival,
     files::Files,
+    hosts::Hosts,
     keys::Keys,
     screening::{Site, Source},
     t3::UnderT3,
@@ -91,6 +92,9 @@ pub(crate) trait Agent: Sync {
 
     /// Where the user keeps its files, and what their settings refer to.
     fn files(&self, account: &Account) -> Files;
+
+    /// Adds the hosts of its model and of its login's refresh. It must read files only through `hosts`.
+    fn add_hosts(&self, hosts: &mut Hosts);
 
     /// A way to log in that is neither its login file nor one of its login variables.
     fn other_login(&self, account: &Account) -> Option<String>;

@@ -1,11 +1,14 @@
-//! The logins of Amazon Bedrock and Google Vertex AI, which several agents use.
+//! The logins and hosts of Amazon Bedrock and Google Vertex AI, which several agents use.
 
 use std::{collections::BTreeSet, path::PathBuf};
+
+use serde_json::Value;
 
 use super::{
     account::Account,
     agent::{Obstacle, Way},
     files::Files,
+    hosts::Hosts,
 };
 use crate::sandbox::paths::read_text;
 
@@ -24,6 +27,43 @@ pub(super) fn add_aws(account: &Account, files: &mut Files) {
     files.variables.push("AWS_*".into());
     files.add_named(account, ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CA_BUNDLE"].iter().filter_map(|it| account.text(it)));
     files.excerpts.extend(aws_profile(account));
+}
+
+/// Vertex AI in `region`, and where Google refreshes a login. The three forms are those in Claude Code's program and in
+/// the `@google/genai` of Gemini CLI 0.72.0, and the last host is `oauth2TokenUrl` of google-auth-library.
+pub(super) fn add_google_hosts(hosts: &mut Hosts, region: &str) {
+    hosts.add(&match region.trim() {
+        "global" => "aiplatform.googleapis.com".into(),
+        area @ ("us" | "eu") => format!("aiplatform.{area}.rep.googleapis.com"),
+        region => format!("{region}-aiplatform.googleapis.com"),
+    });
+    hosts.add("oauth2.googleapis.com");
+}
+
+/// Bedrock, and where the AWS profile gets its keys. The hosts are those of the AWS SDK's rules for endpoints, and
+/// `bedrock-mantle` is in the programs of Claude Code and Codex. `settings` may choose a `profile` and a `region`.
+pub(super) fn add_aws_hosts(hosts: &mut Hosts, settings: &Value) {
+    settings["profile"].as_str().into_iter().for_each(|name| hosts.account.variables.set("AWS_PROFILE", name));
+    let profile = aws_profile(&hosts.account);
+    let lines = profile.iter().filter(|(file, _)| hosts.trusts(file)).flat_map(|(_, text)| text.lines());
+    let pairs = Vec::from_iter(lines.filter_map(|line| line.split_once('=')));
+    let in_profile =
+        |key: &'static str| pairs.iter().filter(move |it| it.0.trim() == key).map(|it| it.1.trim().to_owned());
+    let chosen =
+        settings["region"].as_str().map(String::from).or(hosts.variable(&["AWS_REGION", "AWS_DEFAULT_REGION"]));
+    let mut regions = Vec::from_iter(chosen.into_iter().chain(in_profile("region")));
+    if regions.is_empty() {
+        regions.push("us-east-1".into());
+    }
+    for region in regions {
+        ["bedrock-runtime", "bedrock", "sts"].iter().for_each(|it| hosts.add(&format!("{it}.{region}.amazonaws.com")));
+        hosts.add(&format!("bedrock-mantle.{region}.api.aws"));
+    }
+    for region in in_profile("sso_region") {
+        ["portal.sso", "oidc"].iter().for_each(|service| hosts.add(&format!("{service}.{region}.amazonaws.com")));
+    }
+    in_profile("endpoint_url").for_each(|url| hosts.add(&url));
+    hosts.add_variables(&["AWS_ENDPOINT_URL*"]);
 }
 
 /// A profile whose keys lie in a cache, or come from a program, needs more than the sandbox gives unasked.

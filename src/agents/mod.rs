@@ -13,6 +13,7 @@ mod conversations;
 mod files;
 mod formats;
 mod gemini;
+mod hosts;
 mod keys;
 mod names;
 mod opencode;

@@ -1,12 +1,14 @@
 //! The agents that hallpass knows.
 
-use std::{fmt, ops::Deref, path::Path, process::Command, str::FromStr};
+use std::{collections::BTreeSet, fmt, ops::Deref, path::Path, process::Command, str::FromStr};
 
 use serde::{Serialize, Serializer};
 
 use super::{
-    account::Account, agent::Agent, claude::Claude, codex::Codex, gemini::Gemini, opencode::Opencode, t3::UnderT3,
+    account::Account, agent::Agent, claude::Claude, codex::Codex, gemini::Gemini, hosts::Hosts, opencode::Opencode,
+    t3::UnderT3,
 };
+use crate::sandbox::{Host, network::NamedServer};
 
 /// An agent for which hallpass has a module.
 #[derive(Clone, Copy)]
@@ -41,6 +43,13 @@ impl BuiltIn {
         let in_package = word.iter().skip_while(|part| *part != "node_modules");
         let mut names = in_package.chain(word.file_name()).filter_map(|name| name.to_str());
         names.find_map(|name| Self::ALL.iter().copied().find(|agent| name.starts_with(agent.as_str())))
+    }
+
+    /// Its model's provider and its proxies, for this account.
+    pub fn servers(self, account: &Account, host: &Host) -> BTreeSet<NamedServer> {
+        let mut hosts = Hosts::new(account, host);
+        self.add_hosts(&mut hosts);
+        hosts.finish(self.facts().variables)
     }
 
     /// The file, variable or setting that holds its login. Whether that still works shows only in a turn.

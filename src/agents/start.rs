@@ -13,12 +13,11 @@ use super::{
     acp::{Acp, Start},
     agent::OwnSandbox,
     conversations::Arrival,
-    formats::all_strings,
     registry::BuiltIn,
     screening::{Found, Origin, Screening, Site},
 };
 use crate::sandbox::{
-    AgentNeeds, Given, Sandbox, SharedLogin, local_port,
+    AgentNeeds, Given, Sandbox, SharedLogin,
     paths::{read_text, real_path},
 };
 
@@ -30,8 +29,10 @@ const NOTICE: &str = "# hallpass\n\n\
     You run in a sandbox that hallpass made for this project. You have the project's files, a home folder of your own and \
     /tmp. You cannot reach the user's other files, their keys and git logins, the other programs on their machine, or \
     hosts that they have not allowed. So leave pushing to the user, and reach other projects only with hallpass's tools.\n\n\
+    A host that is not allowed gives status 403 from the hallpass sandbox, the TLS alert \"access denied\", or an immediate \
+    reset. The user has then been asked, and can allow it with `hallpass network allow HOST --project PROJECT`.\n\n\
     When the sandbox blocks something that you need, do not work around it. Tell the user what it is, and that \
-    `hallpass project edit` can allow a path, a port, a variable or a host.\n";
+    `hallpass project edit` can allow a path, a port or a variable.\n";
 
 /// Who starts an agent.
 #[derive(Clone, Copy)]
@@ -65,10 +66,9 @@ pub(crate) fn equip(agent: BuiltIn, sandbox: &mut Sandbox, command: &mut Command
 
     let is_terminal = matches!(starter, Starter::Terminal);
     let (copied, shown): (Vec<_>, Vec<_>) = files.shown().partition(|it| is_terminal && files.config.contains(it));
-    let named = files.settings.iter().flat_map(|table| all_strings("", table));
     let mut needs = AgentNeeds {
         variables: facts.variables.iter().map(ToString::to_string).chain(files.variables.clone()).collect(),
-        local_ports: named.filter_map(|(key, value)| local_port(key, value)).collect(),
+        servers: agent.servers(&account, sandbox.host()),
         shown: shown.into_iter().map(|it| (it.outside.clone(), it.inside.clone())).collect(),
         copied: copied.into_iter().map(|it| (it.outside.clone(), arrival.in_home(it).into())).collect(),
         login: Some(login),

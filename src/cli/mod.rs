@@ -19,6 +19,7 @@ mod handoffs;
 mod keys;
 mod link;
 mod logging;
+mod network;
 mod output;
 mod pause;
 mod project;
@@ -64,7 +65,7 @@ struct Cli {
 enum Command {
     /// Run the server
     Serve(serve::Options),
-    /// Show all that waits for you: approvals, requests for grants, blocked agents, links and held messages
+    /// Show all that waits for you: approvals, requests for grants, blocked agents, refused hosts, links and held messages
     Status,
     /// List the tasks that threads have handed to other threads, newest first
     Handoffs(handoffs::Options),
@@ -75,6 +76,9 @@ enum Command {
     /// Manage projects
     #[command(subcommand)]
     Project(project::Command),
+    /// Choose the hosts that confined agents may reach
+    #[command(subcommand)]
+    Network(network::Command),
     /// Manage threads, and speak to them
     #[command(subcommand)]
     Thread(thread::Command),
@@ -132,6 +136,7 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Diff(options) => diff::run(context, options).await,
         Command::Clean(options) => clean::run(context, options).await,
         Command::Project(command) => project::run(context, command).await,
+        Command::Network(command) => network::run(context, command).await,
         Command::Thread(command) => thread::run(context, command).await,
         Command::Queue(command) => queue::run(context, command).await,
         Command::Grant(command) => grant::run(context, command).await,

@@ -12,13 +12,17 @@ use anyhow::{Context as _, Result};
 use super::{
     Context, client,
     confined::{self, Projects},
+    network,
     output::{self, Fields, cell},
 };
 use crate::{
     agents::BuiltIn,
     kernel::Code,
     model::{Project, ProjectId, SandboxSettings},
-    service::admin::projects::{NewProject, ProjectChange},
+    service::admin::{
+        network::SharedNetwork,
+        projects::{NewProject, ProjectChange},
+    },
 };
 
 #[derive(clap::Subcommand)]
@@ -83,7 +87,7 @@ pub(super) enum Command {
         /// Run no command in new workspaces
         #[arg(long, conflicts_with = "setup")]
         no_setup: bool,
-        /// Take this path, port or variable from its agents again
+        /// Take this path, port, variable or host from its agents again
         #[arg(long, value_name = "VALUE", help_heading = "Sandbox")]
         remove: Vec<String>,
         #[command(flatten)]
@@ -135,13 +139,16 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         if out.json || project.path.is_none() {
             return Ok(());
         }
-        sandbox::show(&Projects::of_server(context, &api).await?, project.id.as_str())
+        let SharedNetwork { providers, .. } = api.get_as("/network").await?;
+        let network = network::of_project(&api, &project.id).await?.rows(&providers);
+        sandbox::show(&Projects::of_server(context, &api).await?, project.id.as_str(), network)
     };
     match command {
         Command::Create { name, id, path, agents, models, setup, sandbox } => {
             let implied = name.parse::<ProjectId>().ok().filter(|_| id.is_none());
-            let ProjectChange { confine, read_paths, write_paths, local_ports, pass_env, t3_tools, .. } =
-                sandbox.changes(&SandboxSettings::default(), &[])?;
+            let ProjectChange {
+                confine, read_paths, write_paths, local_ports, pass_env, t3_tools, network, hosts, ..
+            } = sandbox.changes(&SandboxSettings::default(), &[])?;
             let (id, path) = (id.or(implied.clone()), folder(path)?);
             let new = NewProject {
                 id,
@@ -152,6 +159,8 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                 write_paths,
                 local_ports,
                 pass_env,
+                network,
+                hosts,
                 t3_tools,
                 agents,
                 models,
@@ -164,7 +173,11 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                 }
                 other => other?,
             };
-            out.say(&project, &format!("Created the project {}.", project.id))
+            out.say(&project, &format!("Created the project {}.", project.id))?;
+            for offer in network::offers(context, &api, |id| *id == project.id && !out.json).await? {
+                offer.make(&api, true, output::print).await?;
+            }
+            Ok(())
         }
         Command::List => out.list(
             &api.list("/projects").await?,
@@ -174,16 +187,19 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Show { project } => show(api.get_as(&path_of(&project).await?).await?).await,
         Command::Edit { project, name, path, no_path, agents, no_agents, models, setup, no_setup, remove, sandbox } => {
             let project = path_of(&project).await?;
+            let old = api.get_as::<Project>(&project).await?.sandbox;
             let change = ProjectChange {
                 name,
                 path: folder(path)?.map(Some).or(no_path.then_some(None)),
                 agents: agents.or(no_agents.then(Vec::new)),
                 models,
                 setup: setup.map(Some).or(no_setup.then_some(None)),
-                ..sandbox.changes(&api.get_as::<Project>(&project).await?.sandbox, &remove)?
+                ..sandbox.changes(&old, &remove)?
             };
             show(api.patch_as(&project, &change).await?).await?;
-            if !remove.is_empty() || change.confine == Some(true) {
+            // A running sandbox loses a host without being stopped.
+            let only_hosts = remove.iter().all(|value| value.parse().is_ok_and(|host| old.hosts.contains(&host)));
+            if !only_hosts || change.confine == Some(true) {
                 output::warn("any agent of this project that had more access is stopped, and its run ends");
             }
             Ok(())

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 
-use super::{Context, agents::approval, describe::Names, grant_request, output};
+use super::{Context, agents::approval, describe::Names, grant_request, network, output};
 use crate::{
     model::text,
+    sandbox::network::allow_command,
     service::admin::attention::{AttentionItem, AttentionKind},
 };
 
@@ -19,6 +20,7 @@ fn heading(kind: AttentionKind) -> &'static str {
         AttentionKind::ResultWithheld => "Withheld results",
         AttentionKind::WorkLimit => "Threads at their limit of hand-offs",
         AttentionKind::GrantExhausted => "Grants whose budget is used up",
+        AttentionKind::Network => "Refused hosts",
     }
 }
 
@@ -34,6 +36,10 @@ fn next_step(item: &AttentionItem) -> Option<String> {
         AttentionKind::GrantExpired => Some(format!("hallpass grant renew {id} --expires 12h    (or revoke)")),
         AttentionKind::GrantExhausted => Some(format!("hallpass grant edit {id} --max-tasks COUNT    (or revoke)")),
         AttentionKind::ResultWithheld => Some(format!("hallpass grant show {id}    (revoking it drops them)")),
+        AttentionKind::Network => {
+            let command = allow_command(item.host.as_slice(), item.project_id.as_ref()?);
+            Some(format!("{command}    (or dismiss)"))
+        }
         AttentionKind::AgentBlocked | AttentionKind::WorkLimit => None,
     }
 }
@@ -64,6 +70,13 @@ pub(super) async fn run(context: &Context) -> Result<()> {
     for group in items.chunk_by(|one, next| one.kind == next.kind) {
         output::print(&format!("\n{}", heading(group[0].kind)))?;
         group.iter().try_for_each(|item| print(item, &names))?;
+    }
+    let offers = network::offers(context, api, |_| true).await?;
+    if !offers.is_empty() {
+        output::print("\nHosts that projects may need")?;
+    }
+    for offer in offers {
+        output::print(&format!("  {}\n    $ {}    (or dismiss)", offer.summary(), offer.command()))?;
     }
     api.warn_if_paused().await
 }

@@ -76,7 +76,7 @@ impl Boundary {
             // Whatever fails here fails the launch too, which reports it.
             let paths = |sandbox: Sandbox| [sandbox.covered(), sandbox.read, sandbox.write].concat();
             let paths = runner.host().ok().and_then(|(host, _)| host.sandbox(project, access).ok().map(paths));
-            SandboxKey { access, settings: project.sandbox.clone(), paths: paths.unwrap_or_default() }
+            SandboxKey { access, settings: project.sandbox.fixed_at_start(), paths: paths.unwrap_or_default() }
         });
         Self {
             project: project.id.clone(),

@@ -9,6 +9,8 @@ mod instance;
 mod launch;
 mod login;
 mod models;
+#[cfg(target_os = "linux")]
+mod network;
 mod notify;
 mod output;
 mod permission;

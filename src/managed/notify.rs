@@ -1,4 +1,4 @@
-//! Telling the user's `notify` command of each pending approval, hold, stall and failure.
+//! Telling the user's `notify` command of each pending approval, hold, stall, failure and refused host.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -17,9 +17,11 @@ use crate::{
         mailbox::timeline,
         store::{Change, tables},
     },
-    model::{Run, ThreadId, text},
+    model::{ProjectId, Run, ThreadId, text},
+    sandbox::network::allow_command,
     service::{
         hosts::agent_status::AgentStatus,
+        network::waiting,
         requests::{approvals, grant_requests},
     },
 };
@@ -63,11 +65,14 @@ pub(super) fn start(runner: &Arc<Runner>) -> impl Future<Output = ()> + use<> {
 /// None if the change is not one for the user, or has been overtaken.
 fn describe(tx: ReadTx, change: &Change) -> Result<Option<Value>> {
     let sender = |run: &Run| run.message.sender().map_or("you".into(), |sender| sender.address.thread.to_string());
-    let event = |kind: &str, thread: &ThreadId, run, summary: String| -> Result<Value> {
-        Ok(json!({
+    let in_project = |kind: &str, project: &ProjectId, thread: Option<&ThreadId>, run: Value, summary: String| {
+        json!({
             "event": kind, "summary": text::one_line(text::clip(&summary, 300)), "environmentId": tx.context.environment,
-            "projectId": threads::find(tx, thread)?.project, "threadId": thread, "runId": run,
-        }))
+            "projectId": project, "threadId": thread, "runId": run,
+        })
+    };
+    let event = |kind: &str, thread: &ThreadId, run, summary: String| -> Result<Value> {
+        Ok(in_project(kind, &threads::find(tx, thread)?.project, Some(thread), run, summary))
     };
     let (mut event, field, value) = match change {
         Change::Approval(thread, id) => {
@@ -99,6 +104,13 @@ fn describe(tx: ReadTx, change: &Change) -> Result<Option<Value>> {
             let Some(since) = AgentStatus::of(&threads::find(tx, thread)?).stalled_since else { return Ok(None) };
             let summary = format!("{thread} has said nothing since {since:.0}");
             (event("stall", thread, json!(id), summary)?, "stalledSince", json!(since))
+        }
+        Change::HostRefused(project, host) => {
+            let refused = waiting::in_project(tx, project)?.into_iter().find(|it| it.target.rule() == *host);
+            let Some(refused) = refused else { return Ok(None) };
+            let summary =
+                format!("{}. To allow it: {}", refused.summary(), allow_command(std::slice::from_ref(host), project));
+            (in_project("network", project, refused.thread.as_ref(), Value::Null, summary), "host", json!(host))
         }
         _ => return Ok(None),
     };

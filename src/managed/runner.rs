@@ -42,6 +42,9 @@ impl Runner {
     pub async fn publish_projects(self: Arc<Self>, mut changes: broadcast::Receiver<Change>) {
         let cleared = Arc::new(parking_lot::Mutex::new(HashSet::new()));
         loop {
+            if let Err(error) = self.service.publish_network().await {
+                tracing::warn!(%error, "running sandboxes could not be told of a change to the network");
+            }
             let (runner, cleared) = (Arc::clone(&self), Arc::clone(&cleared));
             let publish = move || {
                 let (host, projects) = runner.host()?;

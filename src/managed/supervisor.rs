@@ -25,7 +25,11 @@ pub(crate) fn run(service: Arc<Service>, server: Server, url: String) -> impl Fu
     let exports = workspace::serve_exports(Arc::clone(&runner));
     async move {
         let mut workers = Workers { runner: Arc::clone(&runner), tasks: JoinSet::new(), threads: HashMap::new() };
-        let work = async { tokio::join!(workers.supervise(changes), notify, publish, exports) };
+        let reports = async {
+            #[cfg(target_os = "linux")]
+            super::network::collect_reports(Arc::clone(&runner)).await;
+        };
+        let work = async { tokio::join!(workers.supervise(changes), notify, publish, exports, reports) };
         runner.service.stopping.run_until_cancelled(work).await;
         // Each worker stops its agent. The next start marks its run as interrupted.
         let _ = tokio::time::timeout(STOP_WITHIN, async { while workers.tasks.join_next().await.is_some() {} }).await;

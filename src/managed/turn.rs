@@ -304,6 +304,8 @@ impl Turn<'_> {
             return Err(Abort::LoggedOut(Failure { kind, cause }));
         }
         let notes = workspace::bring_back(self.runner, self.recorder).await?;
+        // So that the hosts which it was refused come before its answer in the timeline.
+        self.runner.service.collect_network_reports(self.runner.server).await;
         if let Some((cause, _)) = &failed {
             self.recorder.transcript.note(ItemType::AssistantMessage, RunStatus::Failed, cause.clone());
         }

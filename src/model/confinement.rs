@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::word::string_enum;
+use super::{HostRule, Network, word::string_enum};
 
 string_enum! {
     /// Tools of T3 Code's that act outside the sandbox, as the user.
@@ -32,6 +32,9 @@ pub(crate) struct SandboxSettings {
     /// The tools of T3 Code's that its agents get although they act outside the sandbox.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub t3_tools: Vec<T3Tools>,
+    pub network: Network,
+    /// What its agents may reach besides their model's provider.
+    pub hosts: Vec<HostRule>,
 }
 
 impl Default for SandboxSettings {
@@ -43,12 +46,19 @@ impl Default for SandboxSettings {
             local_ports: vec![],
             pass_env: vec![],
             t3_tools: vec![],
+            network: Network::Listed,
+            hosts: vec![],
         }
     }
 }
 
 impl SandboxSettings {
-    /// Whether these give a project's agents all that `earlier` gave them.
+    /// Without what a running sandbox follows by itself.
+    pub fn fixed_at_start(&self) -> Self {
+        Self { network: Network::Listed, hosts: vec![], ..self.clone() }
+    }
+
+    /// Whether these give a project's agents all that `earlier` gave them when they started.
     #[cfg(target_os = "linux")]
     pub fn allows_all_of(&self, earlier: &Self) -> bool {
         let may_read = |path| self.read_paths.contains(path) || self.write_paths.contains(path);

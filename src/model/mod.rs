@@ -15,6 +15,8 @@ mod link;
 mod message;
 mod mode;
 #[cfg(feature = "server")]
+mod network;
+#[cfg(feature = "server")]
 pub(crate) mod period;
 #[cfg(feature = "server")]
 mod rows;
@@ -45,6 +47,7 @@ pub(crate) use {
     id::{RunId, SentFileId, random_suffix},
     link::*,
     message::*,
+    network::*,
     run::*,
     terms::*,
     thread::*,

@@ -1,4 +1,4 @@
-//! Where the sandbox does not keep projects apart, so that an agent needs no grant, and what it leaves open to all.
+//! Where the sandbox does not keep projects apart, so that an agent needs no grant, and what else each was given.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,9 +8,6 @@ use crate::{
     model::{Project, text},
     sandbox::{Host, Overlap, Through},
 };
-
-const LEFT_OPEN: &str = "Every confined agent can use the outside network. So it can send out whatever it reads, and two \
-                         agents that agree on a place there can pass words with no grant.";
 
 pub(super) fn overlaps(tx: ReadTx) -> Result<Vec<Overlap>> {
     let host = Host::new(tx.context.folder.path(), &tx.db.projects().into_vec()?, "");
@@ -43,11 +40,11 @@ pub(super) fn findings(tx: ReadTx) -> Result<Vec<Finding>> {
     Ok(found.into_iter().map(|reason| FindingKind::SharedBoundary.finding(None, reason, None)).collect())
 }
 
-/// What confined agents can reach with no grant: first all of them, then each project that was given more.
+/// What each confined project was given on this machine, and so reaches with no grant.
 pub(super) fn left_open(tx: ReadTx) -> Result<Vec<String>> {
     let projects = tx.db.projects().into_vec()?;
     let confined = projects.iter().filter(|project| tx.context.config.agents.confines(project));
-    Ok([LEFT_OPEN.into()].into_iter().chain(confined.filter_map(extras)).collect())
+    Ok(confined.filter_map(extras).collect())
 }
 
 fn extras(project: &Project) -> Option<String> {

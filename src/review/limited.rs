@@ -1,14 +1,14 @@
 //! Findings about `[limits]`: what they take from threads and projects, and entries that protect nothing.
 
 use super::{
-    finding_kind::{Finding, FindingKind, Severity},
+    finding_kind::{Finding, FindingKind, Fix, Severity},
     fixes,
     world::World,
 };
 use crate::{
     kernel::{
         ReadTx, Result,
-        context::limited::{taken_from_project, taken_from_thread},
+        context::limited::{network_taken_from, taken_from_project, taken_from_thread},
         grants::limits,
     },
     model::text,
@@ -27,6 +27,12 @@ pub(super) fn findings(tx: ReadTx, world: &World) -> Result<Vec<Finding>> {
         });
     }
     for project in &projects {
+        if let Some(taken) = network_taken_from(tx, project) {
+            let reason = format!("{} is broader than [limits] in hallpass.toml allows. {taken}", project.id);
+            let command = format!("hallpass project edit {} --network listed", project.id);
+            let fix = Fix { command, effect: fixes::KEEPS_LIMIT.into(), change: None };
+            found.push(FindingKind::BreaksLimit.finding(None, reason, Some(fix)));
+        }
         if let Some(taken) = taken_from_project(tx, &project.id)? {
             let reason = format!("{} is confined by [limits] in hallpass.toml. {taken}", project.id);
             found.push(FindingKind::BreaksLimit.finding(

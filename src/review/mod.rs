@@ -15,6 +15,7 @@ mod limited;
 mod load;
 mod map;
 mod names;
+mod network;
 mod paths;
 mod preview;
 mod summary;
@@ -49,6 +50,7 @@ pub(crate) use self::{
     graph::Place,
     map::Arrow,
     names::Names,
+    network::NetworkReach,
     paths::{Effect, Path, Step, Via},
     preview::{FixPreview, Preview},
     summary::Summary,
@@ -75,7 +77,8 @@ pub(crate) struct Report {
     pub arrows: Vec<Arrow>,
     /// Those that are not archived.
     pub threads: Vec<ReviewedThread>,
-    /// What confined agents can reach with no grant.
+    pub network: NetworkReach,
+    /// What else confined agents can reach with no grant.
     pub sandbox_leaves_open: Vec<String>,
     #[serde(skip)]
     pub names: Names,
@@ -191,6 +194,7 @@ impl Service {
                 findings: findings::all(tx, &mut world, unused_for.unwrap_or(UNUSED_FOR))?,
                 arrows: map::arrows(&world),
                 threads: reviewed_threads(&world, &tx.context.environment),
+                network: NetworkReach::of(tx)?,
                 sandbox_leaves_open: boundaries::left_open(tx)?,
                 grants: world.grants.into_iter().map(|grant| grant.summary).collect(),
             })

@@ -8,15 +8,18 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::folders::{create_private, named_for, replace_file};
+use super::{
+    folders::{create_private, named_for, replace_file},
+    network::NamedServer,
+};
 
 /// What an agent gets beyond what every command does. A path inside starts with `$HOME` as it is spelt.
 #[derive(Default)]
 pub(crate) struct AgentNeeds {
     /// The variables that it inherits. A name that ends in `*` stands for every name that starts so.
     pub variables: Vec<String>,
-    /// The ports of the proxies and model servers on this machine that the user's settings name.
-    pub local_ports: BTreeSet<u16>,
+    /// Its model's provider, and the proxies that the user's settings name. No confined agent can have added one.
+    pub servers: BTreeSet<NamedServer>,
     /// Files and folders of the user's that it can read, each with its path inside. Some may not exist.
     pub shown: Vec<(PathBuf, PathBuf)>,
     /// Files of which the project has a copy that it can change, each with that copy's path from the project's home.

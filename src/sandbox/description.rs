@@ -15,14 +15,16 @@ use super::{
     git::{Checkout, Repository},
     host::Place,
     mounts::{Mount, Mounts},
+    network::{NamedServer, NetworkPlan},
     own_home::OwnHome,
     paths::{entries, real_path, without_dots},
-    plan::{GitPlan, Plan, SUPERVISOR, Servers, THREAD_VARIABLE, VARIABLE_PREFIX},
-    settings::{self, Copies},
+    plan::{GitPlan, Plan, RESOLV_CONF, SPARE_RESOLV_CONF, SUPERVISOR, Servers, THREAD_VARIABLE, VARIABLE_PREFIX},
+    settings::{self, Copies, Learnt},
     stamp::{FileId, Sources},
     toolchains,
-    variables::Variables,
+    variables::{self, Variables},
 };
+use crate::model::ThreadId;
 
 /// Stands for `XDG_RUNTIME_DIR` inside.
 const RUNTIME_FOLDER: &str = "/run/project";
@@ -127,7 +129,8 @@ impl<'a> Sandbox<'a> {
         let program = which::which_in(command.get_program(), all.get("PATH"), folder)
             .map_err(|_| Error::NoProgram(command.get_program().to_string_lossy().into()))?;
         let mut variables = all.passed(command, &self.variables, &self.agent.variables);
-        for (name, value) in settings::package_variables(&all) {
+        let retries = settings::SHORT_RETRIES.map(|(name, value)| (name.into(), value.into()));
+        for (name, value) in settings::package_variables(&all).into_iter().chain(retries) {
             if variables.get(&name).is_none() {
                 variables.set(&name, value);
             }
@@ -143,8 +146,8 @@ impl<'a> Sandbox<'a> {
         let mounts = mounts.finish();
         self.check_cannot_write(&mounts, &hallpass)?;
         self.check_cannot_write(&mounts, &host.data_dir.join("hallpass.toml"))?;
-        let named_ports = variables.local_ports().chain(self.agent.local_ports.clone());
-        let named_ports = named_ports.chain(git.learnt.local_ports.clone());
+        let thread = variables.get(THREAD_VARIABLE).and_then(|id| id.to_str()?.parse().ok());
+        let network = self.network(&variables, &git.learnt, thread.clone());
         let other_projects = host.places.iter().map(|place| place.folder.clone());
         let copied = self.agent.copied.iter().filter(|(file, _)| self.resolve_optional(file).is_some());
         let plan = Plan {
@@ -156,12 +159,12 @@ impl<'a> Sandbox<'a> {
             project: self.place.project.clone(),
             project_folder: self.place.folder.clone(),
             named_folder: self.place.named_folder.clone(),
-            thread: variables.get(THREAD_VARIABLE).and_then(|id| id.to_str()?.parse().ok()),
+            thread,
             servers: if matches!(self.work, Work::InFolder) { Servers::Shared } else { Servers::Own },
             working_folder,
             visible_projects: other_projects.filter(|folder| mounts.shows(folder)).collect(),
             mounts,
-            local_ports: self.local_ports.iter().copied().chain(named_ports).collect(),
+            network,
             login: self.agent.login.clone(),
             makes_user_namespace: self.agent.makes_user_namespace,
             copied_settings: copied.cloned().collect(),
@@ -178,6 +181,36 @@ impl<'a> Sandbox<'a> {
 
     pub fn own_home(&self) -> Result<OwnHome<'a>, Error> {
         if cfg!(target_os = "linux") { Ok(OwnHome::open(self.host, self.place)?) } else { Err(Error::Unsupported) }
+    }
+
+    pub fn host(&self) -> &'a Host {
+        self.host
+    }
+
+    /// `variables` are those that the command gets.
+    fn network(&self, variables: &Variables, learnt: &Learnt, thread: Option<ThreadId>) -> NetworkPlan {
+        let thread = match &self.work {
+            Work::InFolder => thread,
+            Work::InWorkspace(workspace) => Some(workspace.thread.clone()),
+            Work::Receiving(_) => return NetworkPlan::default(),
+        };
+        let (project, local_ports) = (Some(self.place.project.clone()), self.local_ports.clone());
+        let mut network = NetworkPlan { project, thread, local_ports, ..NetworkPlan::default() };
+        let of_packages = learnt.package_servers.iter().filter(|(file, _)| self.host.trusted(file).is_ok());
+        for server in self.agent.servers.iter().chain(&learnt.git_proxies).chain(of_packages.map(|(_, server)| server))
+        {
+            network.add(server.clone());
+        }
+        for (name, value) in variables.texts() {
+            // What the project passes is for its own programs, whose hosts belong in its list.
+            let is_projects = self.place.settings.pass_env.iter().any(|pattern| variables::fits(pattern, name));
+            match NamedServer::of(name, value) {
+                Some(NamedServer::Model(at)) if is_projects && !at.host.is_loopback() => {}
+                Some(server) => network.add(server),
+                None => {}
+            }
+        }
+        network
     }
 
     /// The project's folder, in which a command starts unless it names another.
@@ -302,11 +335,12 @@ impl<'a> Sandbox<'a> {
         if host.named_home != host.home {
             mounts.add_link(&host.named_home, &host.home);
         }
-        for (file, substitute) in [("/etc/resolv.conf", "resolv.conf"), ("/etc/ssh/ssh_config.d", "ssh_config.d")] {
+        for (file, substitute) in [(RESOLV_CONF, "resolv.conf"), ("/etc/ssh/ssh_config.d", "ssh_config.d")] {
             if let Ok(real) = dunce::canonicalize(file) {
                 mounts.set(real, Mount::Substitute(folders.etc().join(substitute)));
             }
         }
+        mounts.set(SPARE_RESOLV_CONF, Mount::Substitute(folders.etc().join("resolv.conf")));
         Ok(mounts)
     }
 

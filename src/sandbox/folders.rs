@@ -88,6 +88,16 @@ impl Folders {
         self.0.join("projects.json")
     }
 
+    /// Running sandboxes learn from this file which hosts they may reach.
+    pub(super) fn network_lists(&self) -> PathBuf {
+        self.0.join("network.json")
+    }
+
+    /// Supervisors leave their reports of the network here.
+    pub fn network_reports(&self) -> PathBuf {
+        self.0.join("reports")
+    }
+
     /// Files that sandboxes get in place of those in `/etc`.
     pub(super) fn etc(&self) -> PathBuf {
         self.0.join("etc")

@@ -16,6 +16,8 @@ mod host;
 #[cfg(target_os = "linux")]
 mod linux;
 mod mounts;
+pub(crate) mod network;
+mod offers;
 mod own_files;
 mod own_home;
 pub(crate) mod paths;
@@ -34,12 +36,13 @@ pub(crate) use error::Error;
 pub(crate) use folders::{Folders, create_private, replace_file};
 pub(crate) use host::Host;
 #[cfg(target_os = "linux")]
-pub(crate) use linux::run_helper;
+pub(crate) use linux::{Changes, run_helper};
+pub(crate) use offers::Offers;
 pub(crate) use own_home::OwnHome;
 pub(crate) use plan::THREAD_VARIABLE;
 pub(crate) use project::{Overlap, Through};
 pub(crate) use servers::OpenServer;
-pub(crate) use variables::{Variables, local_port};
+pub(crate) use variables::{Variables, fits};
 pub(crate) use workspace::{ClonedRepository, Returned, Stage, Workspace};
 
 /// Other systems have no sandbox, and so no helper processes.

@@ -98,7 +98,7 @@ pub(crate) fn read_text(file: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).into())
 }
 
-pub(super) fn open_regular(file: &Path) -> Option<fs::File> {
+pub(crate) fn open_regular(file: &Path) -> Option<fs::File> {
     let mut options = fs::OpenOptions::new();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, rustix::fs::OFlags::NONBLOCK.bits().cast_signed());

@@ -1,10 +1,6 @@
 //! A sandbox with every path resolved: what the caller hands to the process that sets it up.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    env, io,
-    path::PathBuf,
-};
+use std::{collections::BTreeMap, env, io, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +9,7 @@ use super::{
     agent::SharedLogin,
     git::Checkout,
     mounts::Mounts,
+    network::NetworkPlan,
     settings::{Copies, Destination, Learnt},
     stamp::Sources,
 };
@@ -26,6 +23,9 @@ const PART_BYTES: usize = 100_000;
 /// Holds the thread's id in every agent that hallpass starts.
 pub(crate) const THREAD_VARIABLE: &str = "HALLPASS_THREAD";
 pub(super) const FUSE_DEVICE: &str = "/dev/fuse";
+pub(super) const RESOLV_CONF: &str = "/etc/resolv.conf";
+/// The sandbox's own `resolv.conf` is here too. Its mount in `/etc` falls off when the user's file is replaced.
+pub(super) const SPARE_RESOLV_CONF: &str = "/run/resolv.conf";
 /// Starts the name of each of the command's variables on its way in, so that none can act on a process outside.
 pub(super) const VARIABLE_PREFIX: &str = "HALLPASS_SANDBOX_ENV_";
 
@@ -49,7 +49,7 @@ pub(super) struct Plan {
     pub mounts: Mounts,
     /// The folders of the other projects that are meant to be visible.
     pub visible_projects: Vec<PathBuf>,
-    pub local_ports: BTreeSet<u16>,
+    pub network: NetworkPlan,
     pub login: Option<SharedLogin>,
     pub makes_user_namespace: bool,
     /// The agent's settings of which the project has its own copies, each with that copy's path from its home.

@@ -104,6 +104,7 @@ impl Host {
             ("Missing", given.filter(|path| !Path::new(path).exists()).cloned().collect()),
             ("Own home", shown(&[self.folders.home(&project.id)])),
             ("Local ports", Vec::from_iter((!ports.is_empty()).then(|| ports.join(", ")))),
+            ("Proxies", plan.network.proxies.iter().map(|proxy| proxy.rule().to_string()).collect()),
             ("Variables", settings.pass_env.clone()),
             ("T3 tools", settings.t3_tools.iter().map(ToString::to_string).collect()),
             ("Differs", plan.git.learnt.differences.into_iter().collect()),

@@ -8,8 +8,6 @@ use std::{
     process::Command,
 };
 
-use url::{Host, Url};
-
 /// A name that ends in `*` stands for every name that starts so.
 #[rustfmt::skip]
 const COMMON: &[&str] = &[
@@ -65,11 +63,8 @@ impl Variables {
     /// Those that `command` gets when it is confined: what was set on it, what all get, and what the lists name.
     pub fn passed(&self, command: &Command, named: &[String], agents: &[String]) -> Self {
         let patterns = COMMON.iter().chain(PATHS).copied().chain(named.iter().chain(agents).map(String::as_str));
-        let is_listed = |name: &str| {
-            let fits =
-                |pattern: &str| pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start));
-            patterns.clone().any(fits) && !name.starts_with("HALLPASS_")
-        };
+        let is_listed =
+            |name: &str| patterns.clone().any(|pattern| fits(pattern, name)) && !name.starts_with("HALLPASS_");
         let is_passed = |name: &OsStr| {
             let is_set = command.get_envs().any(|(set, _)| set == name);
             is_set || name.to_str().is_some_and(is_listed)
@@ -100,49 +95,12 @@ impl Variables {
         PATHS.iter().filter_map(|name| self.path(name))
     }
 
-    /// The ports of the proxies and model servers on this machine that the variables name.
-    pub fn local_ports(&self) -> impl Iterator<Item = u16> {
-        self.texts().filter_map(|(name, value)| local_port(name, value))
-    }
-
     pub fn with_prefix(self, prefix: &str) -> impl Iterator<Item = (OsString, OsString)> {
         self.0.into_iter().map(move |(name, value)| (OsString::from_iter([prefix.as_ref(), name.as_os_str()]), value))
     }
 }
 
-/// The port, if the setting `key` is for a proxy or a model server and `value` is an address on loopback.
-pub(crate) fn local_port(key: &str, value: &str) -> Option<u16> {
-    let key = key.to_ascii_lowercase().replace(['_', '-'], "");
-    if !(key.ends_with("baseurl") || key.ends_with("proxy")) || key == "noproxy" {
-        return None;
-    }
-    // A proxy's address is often written without a scheme. Its own scheme may be one whose hosts `Url` leaves as text.
-    let (scheme, address) = value.trim().split_once("://").unwrap_or(("http", value.trim()));
-    let url = Url::parse(&format!("{}://{address}", if scheme == "https" { scheme } else { "http" })).ok()?;
-    let is_local = match url.host()? {
-        Host::Domain(name) => name == "localhost",
-        Host::Ipv4(address) => address.is_loopback() || address.is_unspecified(),
-        Host::Ipv6(address) => address.is_loopback(),
-    };
-    url.port_or_known_default().filter(|_| is_local)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_proxy_or_model_server_on_loopback_opens_a_port() {
-        for (key, value, port) in [
-            ("ANTHROPIC_BASE_URL", "http://127.0.0.1:4000/v1", Some(4000)),
-            ("baseURL", "https://localhost", Some(443)),
-            ("https_proxy", " localhost:3128 ", Some(3128)),
-            ("ALL_PROXY", "socks5://me:secret@[::1]:1080", Some(1080)),
-            ("base_url", "http://localhost.example:4000", None),
-            ("NO_PROXY", "localhost:5432", None),
-            ("url", "http://localhost:3000/mcp", None),
-        ] {
-            assert_eq!(local_port(key, value), port, "{key}={value}");
-        }
-    }
+/// Whether a variable's name is `pattern`, or starts as one that ends in `*` does.
+pub(crate) fn fits(pattern: &str, name: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
 }

@@ -22,6 +22,7 @@ use crate::model::{ProjectId, ThreadId};
 
 #[derive(Clone)]
 pub(crate) struct Workspace {
+    pub thread: ThreadId,
     /// The user's worktree that holds the project.
     pub users: Checkout,
     /// The project's folder, from the top of that.
@@ -92,6 +93,7 @@ impl Host {
         // A worktree of format 2 stays where it is, since its conversation and its builds hold that path.
         let worktree = Some(self.folders.worktrees(project).join(thread.as_str())).filter(|it| it.exists());
         let mut workspace = Workspace {
+            thread: thread.clone(),
             part: place.folder.strip_prefix(&repository.top).ok()?.into(),
             users: Checkout { is_trusted: self.first_sight(project).had(&repository.top), repository },
             tree: worktree.unwrap_or_else(|| folder.join("tree")),

@@ -6,8 +6,9 @@
 //! |---|---|
 //! | `files` | the copies of the files that go with messages |
 //! | `hosts` | starting and ending runs for whoever runs a thread's turns |
+//! | `network` | what confined agents may reach, have reached and were refused |
 //! | `requests` | what waits for the user |
-//! | `events` | what those two do about the kernel's events |
+//! | `events` | what the hosts and the requests do about the kernel's events |
 //! | `tools` | one file for each MCP tool |
 //! | `admin` | the user's use cases that span the above, and starting and stopping |
 
@@ -15,6 +16,7 @@ pub(crate) mod admin;
 mod events;
 pub(crate) mod files;
 pub(crate) mod hosts;
+pub(crate) mod network;
 pub(crate) mod requests;
 #[cfg(test)]
 mod tests;

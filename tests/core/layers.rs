@@ -36,7 +36,8 @@ const KERNEL_FOLDERS: &[&[&str]] = &[
     &["dispatch"],
     &["admin"],
 ];
-const SERVICE_FOLDERS: &[&[&str]] = &[&["files"], &["hosts"], &["requests"], &["events"], &["tools"], &["admin"]];
+const SERVICE_FOLDERS: &[&[&str]] =
+    &[&["files"], &["hosts"], &["network"], &["requests"], &["events"], &["tools"], &["admin"]];
 
 /// As in `["http", "auth"]`.
 type ModulePath = Vec<String>;

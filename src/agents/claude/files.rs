@@ -26,9 +26,9 @@ const OTHERS: &[&str] =
 /// Settings that name a command that gives it a key.
 pub(super) const LOGIN_HELPERS: &[&str] =
     &["apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "proxyAuthHelper"];
-const BEDROCK: [&str; 2] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_MANTLE"];
-const VERTEX: &str = "CLAUDE_CODE_USE_VERTEX";
-const FOUNDRY: &str = "CLAUDE_CODE_USE_FOUNDRY";
+pub(super) const BEDROCK: [&str; 2] = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_MANTLE"];
+pub(super) const VERTEX: &str = "CLAUDE_CODE_USE_VERTEX";
+pub(super) const FOUNDRY: &str = "CLAUDE_CODE_USE_FOUNDRY";
 
 pub(super) fn folder(account: &Account) -> Place {
     account.folder(FOLDER_VARIABLE, ".claude")
@@ -52,9 +52,12 @@ pub(super) fn policies(account: &Account) -> Vec<PathBuf> {
 }
 
 /// The user's settings, and after them the administrator's.
+pub(super) fn layers(account: &Account) -> Vec<PathBuf> {
+    [folder(account).outside.join("settings.json")].into_iter().chain(policies(account)).collect()
+}
+
 fn settings(account: &Account) -> Vec<(PathBuf, Value)> {
-    let files = [folder(account).outside.join("settings.json")].into_iter().chain(policies(account));
-    files.map(|file| (file.clone(), Format::Json.read(&file))).collect()
+    layers(account).into_iter().map(|file| (file.clone(), Format::Json.read(&file))).collect()
 }
 
 /// With the variables that those settings set.

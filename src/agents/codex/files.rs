@@ -23,7 +23,7 @@ use crate::{
 const FOLDER_VARIABLE: &str = "CODEX_HOME";
 pub(super) const CONFIG: &str = "config.toml";
 const OTHERS: &[&str] = &[".env", "agents", "hooks.json", "prompts", "rules", "skills"];
-const BEDROCK: &str = "amazon-bedrock";
+pub(super) const BEDROCK: &str = "amazon-bedrock";
 
 pub(super) fn folder(account: &Account) -> Place {
     account.folder(FOLDER_VARIABLE, ".codex")
@@ -39,8 +39,12 @@ pub(super) fn requirements() -> PathBuf {
 }
 
 /// The files of its settings outside any project and profile, of which the later outrank the earlier.
-fn layers(account: &Account) -> [PathBuf; 3] {
+pub(super) fn layers(account: &Account) -> [PathBuf; 3] {
     [system_folder().join(CONFIG), folder(account).outside.join(CONFIG), system_folder().join("managed_config.toml")]
+}
+
+pub(super) fn profiles(account: &Account) -> impl Iterator<Item = PathBuf> + use<> {
+    entries(&folder(account).outside).filter(|file| file.to_string_lossy().ends_with(".config.toml"))
 }
 
 pub(super) fn config(account: &Account) -> Value {
@@ -61,8 +65,7 @@ pub(super) fn find(account: &Account) -> Files {
     files.others.push(account.in_home(".agents/skills"));
     files.config.push(files.folder.join(CONFIG));
     files.add_settings(config(account));
-    let is_profile = |file: &PathBuf| file.to_string_lossy().ends_with(".config.toml");
-    for profile in entries(&files.folder.outside).filter(is_profile) {
+    for profile in profiles(account) {
         files.config.extend(profile.file_name().map(|name| files.folder.join(name)));
         files.add_settings(Format::Toml.read(&profile));
     }

@@ -2,6 +2,7 @@
 
 mod facts;
 mod files;
+mod hosts;
 mod joined;
 mod managed;
 mod router;
@@ -21,6 +22,7 @@ use super::{
     arguments::Arguments,
     conversations::Arrival,
     files::Files,
+    hosts::Hosts,
     screening::{Site, Source},
     t3::UnderT3,
     terminal::{Detected, SilentEnd, Terminal, Turn},
@@ -36,6 +38,10 @@ impl Agent for Codex {
 
     fn files(&self, account: &Account) -> Files {
         files::find(account)
+    }
+
+    fn add_hosts(&self, found: &mut Hosts) {
+        hosts::add(found);
     }
 
     fn other_login(&self, account: &Account) -> Option<String> {

@@ -51,7 +51,7 @@ pub(super) fn system_settings(account: &Account) -> [PathBuf; 2] {
 }
 
 /// The files of its settings outside any project, of which the later outrank the earlier.
-fn layers(account: &Account) -> [PathBuf; 3] {
+pub(super) fn layers(account: &Account) -> [PathBuf; 3] {
     let [defaults, system] = system_settings(account);
     [defaults, folder(account).outside.join(SETTINGS), system]
 }
@@ -71,9 +71,11 @@ pub(super) fn with_settings(account: &Account) -> Account {
 }
 
 fn uses_vertex(account: &Account) -> bool {
-    let settings = merged(&layers(account).map(|file| Format::Json.read(&file)));
-    settings["security"]["auth"]["selectedType"] == "vertex-ai"
-        || with_settings(account).is_on("GOOGLE_GENAI_USE_VERTEXAI")
+    chooses_vertex(&merged(&layers(account).map(|file| Format::Json.read(&file))), &with_settings(account))
+}
+
+pub(super) fn chooses_vertex(settings: &Value, account: &Account) -> bool {
+    settings["security"]["auth"]["selectedType"] == "vertex-ai" || account.is_on("GOOGLE_GENAI_USE_VERTEXAI")
 }
 
 pub(super) fn find(account: &Account) -> Files {

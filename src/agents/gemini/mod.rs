@@ -2,6 +2,7 @@
 
 mod facts;
 mod files;
+mod hosts;
 mod joined;
 mod managed;
 mod policy;
@@ -18,6 +19,7 @@ use super::{
     arguments::Arguments,
     conversations::Arrival,
     files::Files,
+    hosts::Hosts,
     screening::{Site, Source},
     terminal::{Detected, Terminal},
 };
@@ -31,6 +33,10 @@ impl Agent for Gemini {
 
     fn files(&self, account: &Account) -> Files {
         files::find(account)
+    }
+
+    fn add_hosts(&self, found: &mut Hosts) {
+        hosts::add(found);
     }
 
     fn other_login(&self, account: &Account) -> Option<String> {

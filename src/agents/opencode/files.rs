@@ -28,10 +28,10 @@ const OTHERS: &[&str] = &[
     "agent", "agents", "command", "commands", "mode", "modes", "plugin", "plugins", "skill", "skills", "themes", "tool",
     "tools", "tui.json",
 ];
-const BEDROCK: &str = "amazon-bedrock";
+pub(super) const BEDROCK: &str = "amazon-bedrock";
 
 /// A sandbox has no XDG variables, so each folder is at its default place there.
-fn xdg(account: &Account, variable: &str, default: &str) -> Place {
+pub(super) fn xdg(account: &Account, variable: &str, default: &str) -> Place {
     let inside = account.home.join(default);
     Place { outside: account.variables.path(variable).unwrap_or(inside.clone()), inside }.join("opencode")
 }
@@ -65,6 +65,12 @@ pub(super) fn system_configs() -> [PathBuf; 2] {
     CONFIGS.map(|name| Path::new(folder).join(name))
 }
 
+/// The files of its settings outside any project, of which the later outrank the earlier.
+pub(super) fn layers(account: &Account) -> Vec<PathBuf> {
+    let more = more_folders(account).into_iter().flat_map(|folder| CONFIGS.map(|name| folder.join(name)));
+    first_configs(account).into_iter().chain(more).map(|file| file.outside).chain(system_configs()).collect()
+}
+
 pub(super) fn find(account: &Account) -> Files {
     let mut files = Files::new(folder(account), "", "AGENTS.md", OTHERS);
     files.login = login(account);
@@ -74,14 +80,12 @@ pub(super) fn find(account: &Account) -> Files {
     files.others.extend([".agents/skills", ".claude/CLAUDE.md", ".claude/skills"].map(|path| account.in_home(path)));
     let (own, named): (Vec<_>, Vec<_>) =
         first_configs(account).into_iter().partition(|file| file.outside.starts_with(&files.folder.outside));
-    let mut configs = [own.clone(), named.clone()].concat();
     files.config = own;
     files.others.extend(named);
     for folder in more_folders(account) {
-        configs.extend(CONFIGS.map(|name| folder.join(name)));
         files.others.extend(CONFIGS.iter().chain(OTHERS).map(|name| folder.join(name)));
     }
-    for file in configs.into_iter().map(|file| file.outside).chain(system_configs()) {
+    for file in layers(account) {
         files.add_settings(Format::Json.read(&file));
     }
     files.add_settings(account.text(INLINE).and_then(|text| Format::Json.parse(text)).unwrap_or_default());

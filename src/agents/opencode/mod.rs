@@ -2,6 +2,7 @@
 
 mod facts;
 mod files;
+mod hosts;
 mod managed;
 mod rules;
 mod settings;
@@ -18,6 +19,7 @@ use super::{
     arguments::Arguments,
     conversations::Arrival,
     files::Files,
+    hosts::Hosts,
     names::{SERVER_NAME, TOKEN_VARIABLE},
     screening::{Site, Source},
     terminal::{Detected, Terminal, utf8},
@@ -32,6 +34,10 @@ impl Agent for Opencode {
 
     fn files(&self, account: &Account) -> Files {
         files::find(account)
+    }
+
+    fn add_hosts(&self, found: &mut Hosts) {
+        hosts::add(found);
     }
 
     fn other_login(&self, account: &Account) -> Option<String> {

@@ -12,7 +12,7 @@ use crate::{
         Context, Exit,
         client::Client,
         confined::Projects,
-        data_folder,
+        data_folder, network,
         output::{self, Output},
         t3::status as t3_status,
     },
@@ -222,6 +222,9 @@ impl Report {
         }
         let projects = Projects::of_server(context, api).await?;
         self.leftovers(api, &projects).await?;
+        for offer in network::offers(context, api, |_| true).await? {
+            self.add(Level::Note, "network", format!("{}\nTo allow them: {}", offer.summary(), offer.command()));
+        }
         if let Some(notify) = settings.notify.as_ref().filter(|notify| which::which(&notify.program).is_ok()) {
             match projects.host.trusted_command(&notify.program, &notify.arguments) {
                 Ok(command) => self.add(Level::Ok, "notify", format!("runs {}", command.get_program().display())),

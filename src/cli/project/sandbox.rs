@@ -15,7 +15,7 @@ use crate::{
         confined::{self, Projects},
         output,
     },
-    model::{SandboxSettings, T3Tools, ThreadId, text::one_line},
+    model::{HostRule, Network, SandboxSettings, T3Tools, ThreadId, text::one_line},
     sandbox::{Access, paths},
     service::admin::projects::ProjectChange,
 };
@@ -45,6 +45,12 @@ pub(in crate::cli) struct Options {
     /// Give its T3 Code threads these tools of T3's, which act outside the sandbox: previews, devices, worktrees
     #[arg(long, value_name = "TOOLS", value_delimiter = ',')]
     t3_tools: Vec<T3Tools>,
+    /// `listed`: its agents reach their model's provider and the hosts that you allow. `open`: any public address too
+    #[arg(long, value_name = "KIND")]
+    network: Option<Network>,
+    /// Let its agents reach this name, *.name, address or range too. Add :PORT unless it is 80 or 443
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    host: Vec<HostRule>,
 }
 
 impl Options {
@@ -58,9 +64,10 @@ impl Options {
             new.local_ports.retain(|port| port.to_string() != value);
             new.pass_env.retain(|name| name != value);
             new.t3_tools.retain(|tools| value.parse() != Ok(*tools));
+            new.hosts.retain(|host| value.parse().ok().as_ref() != Some(host));
             ensure!(
                 new != before,
-                "the project has no path, port or variable {value}; `hallpass project show` lists them"
+                "the project has no path, port, variable or host {value}; `hallpass project show` lists them"
             );
         }
         for (given, list) in [(self.read_path, &mut new.read_paths), (self.write_path, &mut new.write_paths)] {
@@ -73,6 +80,7 @@ impl Options {
         new.local_ports.extend(self.local_port);
         new.pass_env.extend(self.pass_env);
         new.t3_tools.extend(self.t3_tools);
+        new.hosts.extend(self.host);
         new.confine = self.confine || new.confine && !self.no_confine;
 
         Ok(ProjectChange {
@@ -82,6 +90,8 @@ impl Options {
             local_ports: changed(&old.local_ports, new.local_ports),
             pass_env: changed(&old.pass_env, new.pass_env),
             t3_tools: changed(&old.t3_tools, new.t3_tools),
+            network: self.network,
+            hosts: changed(&old.hosts, new.hosts),
             ..ProjectChange::default()
         })
     }
@@ -98,8 +108,8 @@ fn absolute(path: &Path) -> Result<String> {
     path.to_str().map(Into::into).context("the path is not UTF-8")
 }
 
-/// Prints what the project's agents see.
-pub(super) fn show(projects: &Projects, id: &str) -> Result<()> {
+/// Prints what the project's agents see and reach.
+pub(super) fn show(projects: &Projects, id: &str, network: Vec<(&'static str, Vec<String>)>) -> Result<()> {
     if !projects.is_confined(id)? {
         return output::print("\nIt is not confined, so its agents can do all that you can.");
     }
@@ -108,7 +118,7 @@ pub(super) fn show(projects: &Projects, id: &str) -> Result<()> {
         Err(why) => return output::print(&format!("\nNo agent can start: {}.", one_line(&why.to_string()))),
     };
     output::print("\nIts agents are confined to:")?;
-    for (label, values) in rows {
+    for (label, values) in rows.into_iter().chain(network) {
         let labels = std::iter::once(label).chain(std::iter::repeat(""));
         labels
             .zip(values)

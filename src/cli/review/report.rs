@@ -61,9 +61,10 @@ pub(super) fn review(review: &Report) -> String {
     let counts: Vec<_> = Severity::ALL.iter().rev().map(|&level| format!("{} {level}", count(level))).collect();
     let total = Some(format!("Findings: {}.", counts.join(", ")));
     let open = section("What the sandbox leaves open", review.sandbox_leaves_open.iter().map(|it| one_line(it).into()));
+    let network = section("The network", review.network.sentences());
     page(
         review.paused,
-        [grants(&review.grants, "No live grants."), open, findings("Findings", &review.findings), total],
+        [grants(&review.grants, "No live grants."), network, open, findings("Findings", &review.findings), total],
     )
 }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     kernel::grants::Terms,
     model::{EnvironmentId, Modes, Operation, RuntimeMode, ThreadId, Timestamp, text::one_line},
-    review::{FindingKind, Place},
+    review::{FindingKind, NetworkReach, Place},
 };
 
 /// What is compared of a review. It is no `Report`, since a file that an earlier release saved must still open.
@@ -24,6 +24,8 @@ pub(super) struct Review {
     arrows: Vec<Arrow>,
     threads: Vec<Thread>,
     findings: Vec<Finding>,
+    /// None in a review from before the lists, when every host could be reached.
+    network: Option<NetworkReach>,
     sandbox_leaves_open: BTreeSet<String>,
 }
 
@@ -95,7 +97,8 @@ pub(super) fn read(file: &Path) -> Result<Review> {
 
 /// Longer paths are made of the steps that are compared, so a new one shows as its new step.
 pub(super) fn compare(old: &Review, new: &Review) -> Comparison {
-    let lists = [grants(old, new), arrows(old, new), threads(old, new), bypasses(old, new)];
+    let hosts = old.network.as_ref().zip(new.network.as_ref()).map(|(old, new)| new.gained_since(old));
+    let lists = [grants(old, new), arrows(old, new), threads(old, new), hosts.unwrap_or_default(), bypasses(old, new)];
     Comparison { since: old.at, new_reach: lists.concat() }
 }
 

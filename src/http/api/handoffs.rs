@@ -62,7 +62,8 @@ async fn list_handoffs(State(app): State<App>, Query(query): Query<Filter>) -> R
 
 /// List all that waits for the user
 #[utoipa::path(get, path = "/attention", params(Paged), responses((status = OK, body = Page<AttentionItem>)))]
-async fn list_attention(State(app): State<App>, Query(paged): Query<Paged>) -> Result<Json<Page<AttentionItem>>> {
+async fn list_attention(app: User, Query(paged): Query<Paged>) -> Result<Json<Page<AttentionItem>>> {
+    app.collect_network_reports(app.server()).await;
     app.attention(paged.into()).await.map(Json)
 }
 

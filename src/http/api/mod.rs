@@ -9,6 +9,7 @@ pub(crate) mod grants;
 pub(crate) mod handoffs;
 pub(crate) mod keys;
 pub(crate) mod links;
+mod network;
 mod projects;
 pub(crate) mod queue;
 pub(crate) mod review;
@@ -30,6 +31,7 @@ use super::App;
 pub(super) fn router() -> Router<App> {
     let routers = [
         projects::router(),
+        network::router(),
         threads::router(),
         queue::router(),
         grants::router(),

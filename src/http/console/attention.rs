@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use super::{
     approvals, grants,
     names::{self, Mention},
-    thread,
+    project_network, thread,
     ui::{self, Icon, Page},
     window::Window,
 };
@@ -62,6 +62,16 @@ pub(super) fn card(tx: ReadTx, group: &[AttentionItem]) -> Result<Markup> {
     }
     if let Some(request) = &item.grant_request {
         return grants::request::card(tx, request);
+    }
+    if let Some((host, project)) = item.host.as_ref().zip(item.project_id.as_ref()) {
+        let title = html! { a href={ "#/projects/" (project) } { (project) } " was refused " code { (host) } };
+        let body = html! {
+            div.pad.stack {
+                p { (ui::name(&item.summary)) ". Once it is allowed, an agent can send it whatever it reads." }
+                (project_network::answers(project, host))
+            }
+        };
+        return Ok(frame(tx, item, title, body));
     }
     if item.kind == AttentionKind::ResultWithheld {
         let body = html! {
@@ -140,7 +150,7 @@ async fn page(State(app): State<App>, Query(window): Query<Window>) -> Result<Pa
                 @for group in &shown { (card(tx, group)?) }
                 @if shown.is_empty() {
                     (ui::empty("Nothing waits for you", html! {
-                        p { "Approvals, requests for grants, held messages, blocked agents and links that are down appear here." }
+                        p { "Approvals, requests for grants, held messages, blocked agents, refused hosts and links that are down appear here." }
                     }))
                 }
                 (more)

@@ -15,6 +15,7 @@ mod markdown;
 mod names;
 mod nav;
 mod project_agents;
+mod project_network;
 mod project_sandbox;
 mod projects;
 mod review;

@@ -35,12 +35,7 @@ pub(super) fn section(tx: ReadTx, project: &Project) -> Result<Markup> {
                 @match summary() {
                     Err(why) => p.note.warn { "Its agents cannot start: " (ui::name(&why.to_string())) "." },
                     Ok(rows) => {
-                        dl.facts {
-                            @for (label, values) in rows {
-                                dt { (label) }
-                                dd { @for value in values { div { code { (ui::name(&value)) } } } }
-                            }
-                        }
+                        (ui::facts(&rows))
                         (ui::command(&format!("hallpass project shell {}", project.id)))
                     },
                 }
@@ -53,22 +48,13 @@ pub(super) async fn edit(State(app): State<App>, Path(id): Path<ProjectId>) -> R
     let project = app.project(&id)?;
     let settings = &project.sandbox;
     let ports: Vec<String> = settings.local_ports.iter().map(ToString::to_string).collect();
-    let lines = |label: &str, name: &str, kind: &str, values: &[String], hint: &str| {
-        html! {
-            label.field {
-                (label)
-                textarea name=(name) data-lines=(kind) rows="2" autocapitalize="off" spellcheck="false" { (values.join("\n")) }
-                small { (hint) }
-            }
-        }
-    };
     let fields = html! {
         label.choice { input type="checkbox" name="confine" checked[settings.confine]; "Confine its agents" }
         p.muted.small { "An unconfined agent can do all that you can, and so grant itself anything." }
-        (lines("Also read", "readPaths", "", &settings.read_paths, "Files and folders, one to a line."))
-        (lines("Also write", "writePaths", "", &settings.write_paths, "Files and folders, one to a line."))
-        (lines("Local ports", "localPorts", "numbers", &ports, "Ports of this machine, such as a database's."))
-        (lines("Variables", "passEnv", "", &settings.pass_env, "Names from the server's environment, one to a line."))
+        (ui::lines("Also read", "readPaths", "", &settings.read_paths, "Files and folders, one to a line."))
+        (ui::lines("Also write", "writePaths", "", &settings.write_paths, "Files and folders, one to a line."))
+        (ui::lines("Local ports", "localPorts", "numbers", &ports, "Ports of this machine, such as a database's."))
+        (ui::lines("Variables", "passEnv", "", &settings.pass_env, "Names from the server's environment, one to a line."))
         p.muted.small { "Taking something away stops the agents that are running with it." }
     };
     Ok(ui::fragment(html! {

@@ -8,7 +8,7 @@ use maud::{Markup, html};
 use super::{
     attention, grants,
     listing::{self, Group},
-    names, project_agents, project_sandbox,
+    names, project_agents, project_network, project_sandbox,
     ui::{self, Fragment, Icon, Page, Tone},
     window::Window,
 };
@@ -36,6 +36,7 @@ pub(super) fn routes() -> Router<App> {
         .route("/projects/{id}/edit", get(edit))
         .route("/projects/{id}/agents", get(project_agents::edit))
         .route("/projects/{id}/sandbox", get(project_sandbox::edit))
+        .route("/projects/{id}/network", get(project_network::edit))
         .route("/projects/{id}/delete", get(delete))
 }
 
@@ -161,6 +162,7 @@ async fn page(State(app): State<App>, Path(id): Path<ProjectId>, Query(window): 
             section { h2 { "Threads" } (rows(tx, &threads, html! {})?) (more) }
             (project_agents::section(&project))
             (project_sandbox::section(tx, &project)?)
+            (project_network::section(tx, &project)?)
         };
         Ok(Page::new(project.name, body).actions(new_thread(&id)))
     })

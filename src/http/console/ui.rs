@@ -97,6 +97,29 @@ pub(super) fn id_field() -> Markup {
     }
 }
 
+/// A field that is sent as a list of its lines. `kind` is its `data-lines`.
+pub(super) fn lines(label: &str, name: &str, kind: &str, values: &[String], hint: &str) -> Markup {
+    html! {
+        label.field {
+            (label)
+            textarea name=(name) data-lines=(kind) rows="2" autocapitalize="off" spellcheck="false" { (values.join("\n")) }
+            small { (hint) }
+        }
+    }
+}
+
+/// Untrusted values, under their labels.
+pub(super) fn facts(rows: &[(&str, Vec<String>)]) -> Markup {
+    html! {
+        dl.facts {
+            @for (label, values) in rows {
+                dt { (label) }
+                dd { @for value in values { div { code { (name(value)) } } } }
+            }
+        }
+    }
+}
+
 /// The beginning of untrusted text.
 pub(super) fn excerpt(untrusted: &str) -> Markup {
     html! { p.excerpt { (one_line_excerpt(untrusted)) } }

@@ -8,8 +8,8 @@ use crate::{
     grant::PublicKey,
     kernel::{Code, context::limits::Limits, store::tables::Holder},
     model::{
-        ActionKind, Address, Endpoint, EnvironmentId, FailureKind, GrantId, GrantState, HeldReason, Hex, MessageKind,
-        Modes, Operation, ProjectId, RunId, SandboxSettings, SentFile, Terms, Thread, ThreadId, Timestamp,
+        ActionKind, Address, Endpoint, EnvironmentId, FailureKind, GrantId, GrantState, HeldReason, Hex, HostRule,
+        MessageKind, Modes, Operation, ProjectId, RunId, SandboxSettings, SentFile, Terms, Thread, ThreadId, Timestamp,
     },
 };
 
@@ -95,6 +95,7 @@ facts! {
     ProjectCreated(ProjectDetail<'a>) = "project.created",
     ProjectChanged(ProjectDetail<'a>) = "project.changed",
     ProjectDeleted { project_id: &'a ProjectId } = "project.deleted",
+    NetworkChanged { hosts: &'a [HostRule] } = "network.changed",
 
     ApprovalRequested(ApprovalDetail<'a>) = "approval.requested",
     ApprovalAllowed(ApprovalDetail<'a>) = "approval.allowed",

@@ -3,7 +3,7 @@
 use super::{refusal::Result, transaction::ReadTx};
 use crate::{
     kernel::store::Table,
-    model::{ProjectId, Thread},
+    model::{Project, ProjectId, Thread},
 };
 
 /// Projects for which the user chose `confine = false`, while `require_confinement` overrules that.
@@ -21,6 +21,12 @@ pub(crate) fn taken_from_thread(tx: ReadTx, thread: &Thread) -> Option<String> {
     }
     let chosen = thread.modes.chosen().runtime;
     (chosen > most).then(|| format!("The limit max_thread_runtime_mode lowers it from {chosen} to {most}."))
+}
+
+/// What the limits take from a project's network, as a sentence.
+pub(crate) fn network_taken_from(tx: ReadTx, project: &Project) -> Option<&'static str> {
+    let is_taken = tx.context.config.limits.check_network(project.sandbox.network).is_err();
+    is_taken.then_some("The limit max_network overrules its open network, so it reaches only listed hosts.")
 }
 
 /// What the limits take from a project, as a sentence.

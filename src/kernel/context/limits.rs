@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::refusal::{Refusal, Result};
-use crate::model::{InteractionMode, Modes, RuntimeMode, ThreadModes, period::Period};
+use crate::model::{InteractionMode, Modes, Network, RuntimeMode, ThreadModes, period::Period};
 
 /// What no grant, thread or project may exceed, however old it is.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -17,6 +17,7 @@ pub(crate) struct Limits {
     pub never_grant: Vec<String>,
     pub max_thread_runtime_mode: Option<RuntimeMode>,
     pub require_confinement: bool,
+    pub max_network: Option<Network>,
 }
 
 impl Limits {
@@ -45,6 +46,22 @@ impl Limits {
             ))),
             _ => Ok(()),
         }
+    }
+
+    /// What a project with this `network` gets.
+    pub fn cap_network(&self, network: Network) -> Network {
+        self.max_network.map_or(network, |most| most.min(network))
+    }
+
+    /// Refuses to give a project this `network`.
+    pub fn check_network(&self, network: Network) -> Result<()> {
+        if self.cap_network(network) == network {
+            return Ok(());
+        }
+        Err(Refusal::invalid(
+            "max_network under [limits] in hallpass.toml lets no project have an open network; list its hosts, or lift \
+             that limit and restart the server",
+        ))
     }
 
     /// Refuses to let an agent out of the sandbox.

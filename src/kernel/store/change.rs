@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
 
-use crate::model::{EnvironmentId, RunId, ThreadId};
+use crate::model::{EnvironmentId, HostRule, ProjectId, RunId, ThreadId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Change {
@@ -26,6 +26,8 @@ pub(crate) enum Change {
     Approval(ThreadId, String),
     /// The request for a grant with this id is new.
     GrantRequest(ThreadId, String),
+    /// This refused host newly waits for the user.
+    HostRefused(ProjectId, HostRule),
     /// There is something to hand to this environment, or news of the link to it.
     Link(EnvironmentId),
 }

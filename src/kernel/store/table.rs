@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The most tables that the program may declare. A transaction keeps each open in a slot of its own.
-pub(super) const SLOTS: usize = 96;
+pub(super) const SLOTS: usize = 128;
 
 /// The tables that code outside the kernel owns. No access check reads one.
 const OUTSIDE_KERNEL: &[&str] = &[
@@ -23,6 +23,11 @@ const OUTSIDE_KERNEL: &[&str] = &[
     "grant_requests",
     "grant_requests_by_thread",
     "joined_confined",
+    "network_dismissed",
+    "network_hosts",
+    "network_reached",
+    "network_runs",
+    "network_waiting",
     "t3_entries",
     "t3_projects",
     "t3_threads",

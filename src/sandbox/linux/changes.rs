@@ -15,7 +15,7 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use super::readable::Readable;
 use crate::sandbox::paths;
 
-pub(super) struct Changes {
+pub(crate) struct Changes {
     inotify: Readable,
     /// The names that matter in each watched folder. The empty one stands for all.
     names: BTreeMap<i32, BTreeSet<OsString>>,

@@ -43,6 +43,8 @@ pub(super) enum Request {
         path: PathBuf,
         around: PathBuf,
     },
+    /// Mounts the sandbox's `resolv.conf` again, if it has fallen off.
+    CoverResolvConf,
     /// Sends this signal to the command's process group.
     Signal(i32),
     /// Sends SIGTERM to every process.

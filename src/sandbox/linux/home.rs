@@ -9,7 +9,6 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::outbound::NAME_SERVER;
 use crate::sandbox::{
     dir::{Dir, lock},
     folders::{create_private, replace_file},
@@ -38,11 +37,8 @@ pub(super) fn prepare(plan: &Plan) -> Result<()> {
 /// Names are looked up through the supervisor. And ssh refuses settings that belong neither to the user nor to root,
 /// as root's files seem to inside, so it gets copies.
 fn write_etc(etc: &Path) -> io::Result<()> {
-    let outside = fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
-    let others =
-        outside.lines().filter(|line| line.starts_with(char::is_alphabetic) && !line.starts_with("nameserver"));
-    let resolv_conf = others.fold(format!("nameserver {NAME_SERVER}\n"), |text, line| text + line + "\n");
-    replace_file(&etc.join("resolv.conf"), resolv_conf.as_bytes())?;
+    // With no search domain, the supervisor gets a name as it was typed, and completes it as the user's settings say.
+    replace_file(&etc.join("resolv.conf"), b"nameserver 127.0.0.1\nsearch .\n")?;
 
     let (originals, copies) = (Path::new("/etc/ssh/ssh_config.d"), etc.join("ssh_config.d"));
     create_private(&copies)?;

@@ -157,7 +157,7 @@ impl Inbound {
 
     /// The ports of other sandboxes' servers are not the user's, and may be had once they are free.
     fn claim_ports_in_use(&mut self) {
-        let Ok(in_use) = netlink::own_socket().and_then(|socket| netlink::listening_ports(&socket)) else { return };
+        let Ok(in_use) = netlink::own_listening_ports() else { return };
         let of_sandboxes: Vec<u16> = servers::all(&self.plan.folders).map(|(_, server)| server.outside).collect();
         self.claimed.extend(in_use.into_iter().filter(|port| !of_sandboxes.contains(port)));
     }
@@ -203,7 +203,7 @@ impl Inbound {
             let (listener, channel) = (UnixListener::bind(&socket)?, Arc::clone(&self.channel));
             let carry = async move |sibling: UnixStream| {
                 if let Ok(server) = Side::Inside(&channel).connect_to_localhost(port).await {
-                    let _ = relay::join(sibling, server).await;
+                    let _ = relay::join(&sibling, &server).await;
                 }
             };
             listening.push(relay::serve(async move || Ok(listener.accept().await?.0), carry));

@@ -80,6 +80,7 @@ impl Init {
                 device.and_then(|device| mounting::mount_filter(&folder, device, is_writable)).map(Some)
             }
             Request::MakeReadOnly { path, around } => mounting::make_read_only(&path, &around).map(|()| None),
+            Request::CoverResolvConf => mounting::cover_resolv_conf().map(|()| None),
             Request::Signal(number) => self.signal(number).map(|()| None),
             Request::Terminate => {
                 terminate_all();

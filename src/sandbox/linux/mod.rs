@@ -29,6 +29,7 @@ mod terminal;
 
 use std::{env, io::Write, process::ExitCode};
 
+pub(crate) use self::changes::Changes;
 use super::plan::SUPERVISOR;
 use crate::model::text;
 

@@ -9,12 +9,16 @@ use std::{
 use anyhow::Result;
 use nix::sched::CloneFlags;
 use rustix::{
-    fs::StatVfsMountFlags,
-    mount::MountFlags,
+    fs::{CWD, StatVfsMountFlags},
+    mount::{MountFlags, MoveMountFlags, OpenTreeFlags},
     thread::{CapabilitySet, CapabilitySets},
 };
 
-use crate::sandbox::dir::{open_without_links, path_of};
+use crate::sandbox::{
+    dir::{open_without_links, path_of},
+    plan::{RESOLV_CONF, SPARE_RESOLV_CONF},
+    stamp::FileId,
+};
 
 /// Where that is not allowed, as under some AppArmor profiles, it keeps none and every mount fails.
 pub(super) fn keep_only_the_right_to_mount() -> Result<()> {
@@ -52,6 +56,16 @@ pub(super) fn mount_filter(folder: &Path, device: OwnedFd, is_writable: bool) ->
     let options = std::ffi::CString::new(options)?;
     rustix::mount::mount("hallpass", path_of(&open_without_links(folder)?), "fuse", flags, &*options)?;
     Ok(opened.into())
+}
+
+/// The user's file may have become a link to something that is not in the sandbox. `move_mount` covers the link itself.
+pub(super) fn cover_resolv_conf() -> Result<()> {
+    if FileId::at(RESOLV_CONF.as_ref()) == FileId::at(SPARE_RESOLV_CONF.as_ref()) {
+        return Ok(());
+    }
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    let copy = rustix::mount::open_tree(CWD, SPARE_RESOLV_CONF, flags)?;
+    Ok(rustix::mount::move_mount(copy, "", CWD, RESOLV_CONF, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
 }
 
 /// Makes `path` read-only, and the folders between it and the mount at `around` impossible to rename.

@@ -1,12 +1,21 @@
-//! Sets up a sandbox's network so that every TCP connection to the outside arrives at one listener, and lists its servers.
+//! Sets up a sandbox's network so that every TCP connection to the outside arrives at a listener, and asks the kernel
+//! about servers and addresses.
 //!
 //! The sandbox's processes have no capabilities. The supervisor has them all over its namespaces, as their owner, and
 //! uses netlink sockets that were opened inside. The numbers are those of the kernel's `rtnetlink.h`, `nf_tables.h`
 //! and `inet_diag.h`.
 
-use std::{collections::BTreeSet, io, net::Ipv4Addr, os::fd::OwnedFd};
+use std::{
+    collections::BTreeSet,
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    os::fd::OwnedFd,
+};
 
-use rustix::net::{RecvFlags, SendFlags, netlink::SocketAddrNetlink};
+use rustix::net::{
+    AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType,
+    netlink::{SOCK_DIAG, SocketAddrNetlink},
+};
 
 /// RFC 7600's dummy address. Without an address beyond loopback, `getaddrinfo` takes IPv4 to be unavailable.
 const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 8);
@@ -14,6 +23,11 @@ const LOOPBACK_INTERFACE: u32 = 1;
 const AF_INET: u8 = 2;
 const AF_INET6: u8 = 10;
 const TCP: u8 = 6;
+const UDP: u8 = 17;
+pub(super) const DNS_PORT: u16 = 53;
+
+const RTM_NEWROUTE: u16 = 24;
+const RTN_UNICAST: u8 = 1;
 
 const NLM_F_REQUEST: u16 = 0x1;
 const NLM_F_ACK: u16 = 0x4;
@@ -22,26 +36,34 @@ const CREATE: u16 = NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE;
 const NLA_F_NESTED: u16 = 0x8000;
 const HEADER_BYTES: usize = 16;
 
-/// `ip address add 192.0.0.8/32 dev lo; ip route add default dev lo`
-pub(super) fn add_default_route(socket: &OwnedFd) -> io::Result<()> {
+/// For the family of `like`: `ip address add 192.0.0.8/32 dev lo; ip route add default dev lo`, or
+/// `ip -6 route add local default dev lo`. IPv6 takes any other route through loopback for one that refuses.
+pub(super) fn add_default_route(socket: &OwnedFd, like: IpAddr) -> io::Result<()> {
     const RTM_NEWADDR: u16 = 20;
     const IFA_LOCAL: u16 = 2;
-    const RTM_NEWROUTE: u16 = 24;
     const RTA_OIF: u16 = 4;
     const RT_TABLE_MAIN: u8 = 254;
     const RTPROT_BOOT: u8 = 3;
     const RT_SCOPE_LINK: u8 = 253;
-    const RTN_UNICAST: u8 = 1;
+    const RTN_LOCAL: u8 = 2;
 
     let interface = LOOPBACK_INTERFACE.to_ne_bytes();
+    let route = |kind: u8| {
+        let route = vec![family(like), 0, 0, 0, RT_TABLE_MAIN, RTPROT_BOOT, RT_SCOPE_LINK, kind, 0, 0, 0, 0];
+        message(RTM_NEWROUTE, CREATE, &[route, attribute(RTA_OIF, &interface)])
+    };
+    if like.is_ipv6() {
+        return exchange(socket, &[route(RTN_LOCAL)], 1);
+    }
     let address = [vec![AF_INET, 32, 0, 0], interface.into(), attribute(IFA_LOCAL, &OWN_ADDRESS.octets())];
-    let route = vec![AF_INET, 0, 0, 0, RT_TABLE_MAIN, RTPROT_BOOT, RT_SCOPE_LINK, RTN_UNICAST, 0, 0, 0, 0];
-    let route = [route, attribute(RTA_OIF, &interface)];
-    exchange(socket, &[message(RTM_NEWADDR, CREATE, &address), message(RTM_NEWROUTE, CREATE, &route)], 2)
+    exchange(socket, &[message(RTM_NEWADDR, CREATE, &address), route(RTN_UNICAST)], 2)
 }
 
-/// In a `nat` chain on the `output` hook: `ip protocol tcp ip daddr != {127.0.0.0/8, 192.0.0.8} redirect to :PORT`
-pub(super) fn redirect_tcp(socket: &OwnedFd, port: u16) -> io::Result<()> {
+/// In a `nat` chain on the `output` hook, for the family of `listener`: sends it all TCP that is for another machine.
+///
+/// Such UDP over IPv4 goes to the same port of loopback. So a query for any name server comes to ours, and the rest is
+/// refused at once.
+pub(super) fn redirect(socket: &OwnedFd, listener: SocketAddr) -> io::Result<()> {
     const SUBSYSTEM: u8 = 10;
     const BATCH_BEGIN: u16 = 16;
     const BATCH_END: u16 = 17;
@@ -50,30 +72,60 @@ pub(super) fn redirect_tcp(socket: &OwnedFd, port: u16) -> io::Result<()> {
     const NEW_RULE: u8 = 6;
     const HOOK_OUTPUT: u32 = 3;
     const PRIORITY_DESTINATION_NAT: i32 = -100;
-    const PROTOCOL_OFFSET: u32 = 9;
-    const DESTINATION_OFFSET: u32 = 16;
+    const FIRST_MULTICAST: u8 = 224;
 
     let create = |kind: u8, attributes: &[Vec<u8>]| {
-        message(u16::from_be_bytes([SUBSYSTEM, kind]), CREATE, &[vec![AF_INET, 0, 0, 0], attributes.concat()])
+        let family = vec![family(listener.ip()), 0, 0, 0];
+        message(u16::from_be_bytes([SUBSYSTEM, kind]), CREATE, &[family, attributes.concat()])
     };
     let batch = |kind| message(kind, NLM_F_REQUEST, &[vec![0, 0, 0, SUBSYSTEM]]);
     let table = || text(1, "hallpass");
     let hook = nested(4, &[number(1, HOOK_OUTPUT), number(2, PRIORITY_DESTINATION_NAT.cast_unsigned())]);
-    let rule = [
-        match_header(PROTOCOL_OFFSET, Compare::Equal, &[TCP]),
-        match_header(DESTINATION_OFFSET, Compare::NotEqual, &[127]),
-        match_header(DESTINATION_OFFSET, Compare::NotEqual, &OWN_ADDRESS.octets()),
-        expression("immediate", &[number(1, REGISTER), nested(2, &[attribute(1, &port.to_be_bytes())])]),
-        expression("redir", &[number(1, REGISTER)]),
-    ];
-    let messages = [
-        batch(BATCH_BEGIN),
-        create(NEW_TABLE, &[table()]),
-        create(NEW_CHAIN, &[table(), text(3, "output"), hook, text(7, "nat")]),
-        create(NEW_RULE, &[table(), text(2, "output"), nested(4, &rule)]),
-        batch(BATCH_END),
-    ];
-    exchange(socket, &messages, 3)
+    let rule = |parts: &[Vec<u8>]| create(NEW_RULE, &[table(), text(2, "output"), nested(4, parts)]);
+
+    let port =
+        expression("immediate", &[number(1, REGISTER), nested(2, &[attribute(1, &listener.port().to_be_bytes())])]);
+    let to_listener = [port, expression("redir", &[number(1, REGISTER)])].concat();
+    let rules = if listener.is_ipv6() {
+        let elsewhere = match_field(IPV6_DESTINATION, Compare::NotEqual, &Ipv6Addr::LOCALHOST.octets());
+        vec![rule(&[match_protocol(TCP), elsewhere, to_listener])]
+    } else {
+        let elsewhere =
+            [&[127][..], &OWN_ADDRESS.octets()].map(|own| match_field(IPV4_DESTINATION, Compare::NotEqual, own));
+        let unicast = match_field(IPV4_DESTINATION, Compare::Less, &[FIRST_MULTICAST]);
+        let query = match_field(DESTINATION_PORT, Compare::Equal, &DNS_PORT.to_be_bytes());
+        vec![
+            rule(&[match_protocol(TCP), elsewhere.concat(), to_listener]),
+            rule(&[match_protocol(UDP), elsewhere.concat(), unicast, expression("redir", &[])]),
+            rule(&[match_protocol(UDP), query, expression("redir", &[])]),
+        ]
+    };
+    let chain = create(NEW_CHAIN, &[table(), text(3, "output"), hook, text(7, "nat")]);
+    let messages = [batch(BATCH_BEGIN), create(NEW_TABLE, &[table()]), chain, rules.concat(), batch(BATCH_END)];
+    exchange(socket, &messages, 2 + rules.len())
+}
+
+/// Whether a connection from this process to `address` would stay on this machine: `ip route get ADDRESS`. Whether it
+/// can be bound does not tell, since with `ip_nonlocal_bind` every address can.
+pub(super) fn is_own_address(address: IpAddr) -> io::Result<bool> {
+    const RTM_GETROUTE: u16 = 26;
+    const RTA_DST: u16 = 1;
+    const ROUTE_KIND: usize = HEADER_BYTES + 7;
+
+    let octets = match address {
+        IpAddr::V4(address) => address.octets().to_vec(),
+        IpAddr::V6(address) => address.octets().to_vec(),
+    };
+    let route = [vec![family(address), 8 * octets.len() as u8], vec![0; 10], attribute(RTA_DST, &octets)];
+    let (socket, mut answer) = (own_socket(None)?, [0; ROUTE_KIND + 1]);
+    rustix::net::send(&socket, &message(RTM_GETROUTE, NLM_F_REQUEST, &route), SendFlags::empty())?;
+    rustix::net::recv(&socket, &mut answer, RecvFlags::DONTWAIT)?;
+    // Any other message says that there is no route.
+    Ok(answer[4..6] == RTM_NEWROUTE.to_ne_bytes() && answer[ROUTE_KIND] != RTN_UNICAST)
+}
+
+fn family(address: IpAddr) -> u8 {
+    if address.is_ipv4() { AF_INET } else { AF_INET6 }
 }
 
 /// The TCP ports on which something listens. `/proc/net/tcp` would tell too, but each read of it walks the whole
@@ -111,10 +163,13 @@ pub(super) fn listening_ports(socket: &OwnedFd) -> io::Result<BTreeSet<u16>> {
     Ok(ports)
 }
 
-/// A socket for [`listening_ports`] in this process's own network.
-pub(super) fn own_socket() -> io::Result<OwnedFd> {
-    use rustix::net::{AddressFamily, SocketFlags, SocketType, netlink::SOCK_DIAG};
-    Ok(rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, Some(SOCK_DIAG))?)
+/// As [`listening_ports`], in this process's own network.
+pub(super) fn own_listening_ports() -> io::Result<BTreeSet<u16>> {
+    listening_ports(&own_socket(Some(SOCK_DIAG))?)
+}
+
+fn own_socket(protocol: Option<Protocol>) -> io::Result<OwnedFd> {
+    Ok(rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, protocol)?)
 }
 
 /// Has the kernel send `socket` a message for each TCP socket that is closed.
@@ -137,14 +192,29 @@ const REGISTER: u32 = 1;
 enum Compare {
     Equal = 0,
     NotEqual = 1,
+    Less = 2,
 }
 
-/// Loads bytes of the IP header, and goes on only if they compare so with `value`.
-fn match_header(offset: u32, compare: Compare, value: &[u8]) -> Vec<u8> {
-    const NETWORK_HEADER: u32 = 1;
-    let load = [number(1, REGISTER), number(2, NETWORK_HEADER), number(3, offset), number(4, value.len() as u32)];
-    let test = [number(1, REGISTER), number(2, compare as u32), nested(3, &[attribute(1, value)])];
-    [expression("payload", &load), expression("cmp", &test)].concat()
+/// A header, of the network (1) or the transport (2), and an offset in it.
+type Field = (u32, u32);
+const IPV4_DESTINATION: Field = (1, 16);
+const IPV6_DESTINATION: Field = (1, 24);
+const DESTINATION_PORT: Field = (2, 2);
+
+/// Goes on only if the field's first bytes compare so with `value`.
+fn match_field((header, offset): Field, how: Compare, value: &[u8]) -> Vec<u8> {
+    let load = [number(1, REGISTER), number(2, header), number(3, offset), number(4, value.len() as u32)];
+    [expression("payload", &load), compare(how, value)].concat()
+}
+
+fn match_protocol(protocol: u8) -> Vec<u8> {
+    const NFT_META_L4PROTO: u32 = 16;
+    let load = [number(1, REGISTER), number(2, NFT_META_L4PROTO)];
+    [expression("meta", &load), compare(Compare::Equal, &[protocol])].concat()
+}
+
+fn compare(how: Compare, value: &[u8]) -> Vec<u8> {
+    expression("cmp", &[number(1, REGISTER), number(2, how as u32), nested(3, &[attribute(1, value)])])
 }
 
 fn expression(name: &str, attributes: &[Vec<u8>]) -> Vec<u8> {

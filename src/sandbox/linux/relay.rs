@@ -1,14 +1,17 @@
 //! Listening on either side of a sandbox's network, and carrying connections across.
 
 use std::{
+    cell::RefCell,
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    os::fd::{AsFd, OwnedFd},
     time::Duration,
 };
 
+use rustix::pipe::{PipeFlags, SpliceFlags};
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::{TcpListener, TcpSocket, TcpStream},
+    io::Interest,
+    net::{TcpListener, TcpSocket, TcpStream, UnixStream},
     sync::Semaphore,
     task::spawn_local,
 };
@@ -18,7 +21,8 @@ use super::channel::{Channel, Resource};
 
 /// Connections that cross at once, in both directions. More wait to be accepted.
 pub(super) const MAX_CONNECTIONS: usize = 1024;
-const BUFFER_BYTES: usize = 64 << 10;
+const PIPE_BYTES: usize = 256 << 10;
+const MAX_SPARE_PIPES: usize = 4;
 
 static CONNECTIONS: Semaphore = Semaphore::const_new(MAX_CONNECTIONS);
 
@@ -97,23 +101,121 @@ pub(super) fn serve<S: 'static>(
 }
 
 /// Joins each connection to the one that `connect` makes for it, and resets it if there is none.
-pub(super) fn forward<S: AsyncRead + AsyncWrite + Unpin>(
+pub(super) fn forward<S: Stream>(
     listener: TcpListener,
     connect: impl AsyncFn(&TcpStream) -> io::Result<S> + Clone + 'static,
 ) -> Listening {
-    let handle = async move |mut near: TcpStream| {
-        let carried = async { join(connect(&near).await?, &mut near).await };
+    let handle = async move |near: TcpStream| {
+        let carried = async { join(&connect(&near).await?, &near).await };
         if carried.await.is_err() {
-            // A plain close would pass for the end of the answer.
-            let _ = rustix::net::sockopt::set_socket_linger(&near, Some(Duration::ZERO));
+            reset(&near);
         }
     };
     serve(async move || Ok(listener.accept().await?.0), handle)
 }
 
-pub(super) async fn join(
-    mut one: impl AsyncRead + AsyncWrite + Unpin,
-    mut other: impl AsyncRead + AsyncWrite + Unpin,
-) -> io::Result<()> {
-    tokio::io::copy_bidirectional_with_sizes(&mut one, &mut other, BUFFER_BYTES, BUFFER_BYTES).await.map(drop)
+pub(super) trait Stream: AsFd {
+    /// Calls `act` whenever the socket is ready, until it does not give `WouldBlock`.
+    async fn when<T>(&self, interest: Interest, act: impl FnMut() -> io::Result<T>) -> io::Result<T>;
+}
+
+impl Stream for TcpStream {
+    async fn when<T>(&self, interest: Interest, act: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        self.async_io(interest, act).await
+    }
+}
+
+impl Stream for UnixStream {
+    async fn when<T>(&self, interest: Interest, act: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        self.async_io(interest, act).await
+    }
+}
+
+pub(super) async fn join(one: &impl Stream, other: &impl Stream) -> io::Result<()> {
+    tokio::try_join!(pass_to_end(one, other), pass_to_end(other, one)).map(drop)
+}
+
+pub(super) async fn pass_to_end(from: &impl Stream, to: &impl Stream) -> io::Result<()> {
+    pass(from, to, u64::MAX, &|_| ()).await?;
+    end(to)
+}
+
+/// Moves up to `most` bytes with splice(2), which copies none. Gives how many there were, and tells `count` as they go.
+pub(super) async fn pass(from: &impl Stream, to: &impl Stream, most: u64, count: &dyn Fn(usize)) -> io::Result<u64> {
+    let mut passed = 0;
+    while passed < most {
+        let wanted = (most - passed).min(PIPE_BYTES as u64) as usize;
+        let pipe = from.when(Interest::READABLE, || Pipe::filled(from, wanted)).await?;
+        if pipe.held == 0 {
+            break;
+        }
+        passed += pipe.held as u64;
+        pipe.empty_into(to, count).await?;
+    }
+    Ok(passed)
+}
+
+pub(super) async fn write_all(to: &impl Stream, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        bytes = &bytes[to.when(Interest::WRITABLE, || Ok(rustix::io::write(to, bytes)?)).await?..];
+    }
+    Ok(())
+}
+
+/// Tells the other end that nothing more comes.
+pub(super) fn end(stream: &impl Stream) -> io::Result<()> {
+    Ok(rustix::net::shutdown(stream, rustix::net::Shutdown::Write)?)
+}
+
+/// Makes closing the connection reset it. A plain close would pass for the end of the answer.
+pub(super) fn reset(stream: &TcpStream) {
+    let _ = rustix::net::sockopt::set_socket_linger(stream, Some(Duration::ZERO));
+}
+
+/// A connection has one only while bytes are on their way, since the kernel bounds the room in a user's pipes.
+struct Pipe {
+    reader: OwnedFd,
+    writer: OwnedFd,
+    held: usize,
+}
+
+thread_local! {
+    /// All are empty.
+    static SPARE_PIPES: RefCell<Vec<Pipe>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Pipe {
+    fn new() -> io::Result<Self> {
+        let (reader, writer) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        // A smaller one is only slower.
+        let _ = rustix::pipe::fcntl_setpipe_size(&writer, PIPE_BYTES);
+        Ok(Self { reader, writer, held: 0 })
+    }
+
+    /// It holds nothing if `from` has ended.
+    fn filled(from: &impl AsFd, most: usize) -> io::Result<Self> {
+        let pipe = SPARE_PIPES.with_borrow_mut(Vec::pop).map_or_else(Self::new, Ok)?;
+        match rustix::pipe::splice(from, None, &pipe.writer, None, most, SpliceFlags::NONBLOCK) {
+            Ok(held) => Ok(Self { held, ..pipe }),
+            Err(error) => {
+                pipe.keep();
+                Err(error.into())
+            }
+        }
+    }
+
+    async fn empty_into(mut self, to: &impl Stream, count: &dyn Fn(usize)) -> io::Result<()> {
+        while self.held > 0 {
+            let splice = || Ok(rustix::pipe::splice(&self.reader, None, to, None, self.held, SpliceFlags::NONBLOCK)?);
+            let moved = to.when(Interest::WRITABLE, splice).await?;
+            self.held -= moved;
+            count(moved);
+        }
+        self.keep();
+        Ok(())
+    }
+
+    fn keep(self) {
+        SPARE_PIPES.with_borrow_mut(|spare| spare.extend((spare.len() < MAX_SPARE_PIPES).then_some(self)));
+    }
 }

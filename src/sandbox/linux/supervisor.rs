@@ -39,10 +39,13 @@ use super::{
     relay::MAX_CONNECTIONS,
     terminal::Terminal,
 };
-use crate::sandbox::plan::{Plan, VARIABLE_PREFIX, read_only_git};
+use crate::sandbox::plan::{Plan, RESOLV_CONF, VARIABLE_PREFIX, read_only_git};
 
 /// How long the sandbox has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(5);
+/// Each lookup of a name has a thread.
+const MAX_LOOKUPS: usize = 64;
+const LOOKUP_THREAD_STAYS: Duration = Duration::from_millis(500);
 /// The exit status that a shell gives for SIGKILL.
 const KILLED: u8 = 137;
 
@@ -53,9 +56,14 @@ pub(super) fn run(command: Vec<OsString>) -> Result<u8> {
     let parent = parent.transpose()?;
     let plan = Plan::from_variables().context("hallpass has been replaced by another version. Restart it")?;
     home::prepare(&plan)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    tokio::task::LocalSet::new()
-        .block_on(&runtime, async { Supervisor::start(Arc::new(plan), command).await?.run(parent).await })
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime =
+        runtime.max_blocking_threads(MAX_LOOKUPS).thread_keep_alive(LOOKUP_THREAD_STAYS).enable_all().build()?;
+    let status = tokio::task::LocalSet::new()
+        .block_on(&runtime, async { Supervisor::start(Arc::new(plan), command).await?.run(parent).await });
+    // A lookup cannot be cancelled, and must not delay the exit.
+    runtime.shutdown_background();
+    status
 }
 
 struct Supervisor {
@@ -63,7 +71,7 @@ struct Supervisor {
     bwrap: Child,
     channel: Arc<Channel>,
     inbound: Inbound,
-    _outbound: Outbound,
+    outbound: Outbound,
     login: Option<Login>,
     git: GitKeeper,
     changes: Changes,
@@ -97,14 +105,14 @@ impl Supervisor {
         if let Err(cause) = git.mount_filters(&channel, commands_variables()) {
             writeln!(io::stderr(), "hallpass: {}", read_only_git(&cause))?;
         }
-        let outbound = Outbound::start(&channel, &plan.local_ports)?;
+        let outbound = Outbound::start(&channel, &plan)?;
         let inbound = Inbound::new(&plan, Arc::clone(&channel), outbound.ports.clone())?;
         let own = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned();
         let mut streams = [own(&io::stdin())?, own(&io::stdout())?, own(&io::stderr())?];
         let terminal = Terminal::interpose(&channel, &mut streams)?;
         let start = Start { command, variables: commands_variables(), folder: plan.working_folder.clone() };
         let mut supervisor =
-            Self { plan, bwrap, channel, inbound, _outbound: outbound, login, git, changes, terminal, kill_at: None };
+            Self { plan, bwrap, channel, inbound, outbound, login, git, changes, terminal, kill_at: None };
         supervisor.follow_files()?;
         supervisor.channel.ask(&Request::Start(start), &streams.each_ref().map(OwnedFd::as_fd))?;
         Ok(supervisor)
@@ -156,13 +164,17 @@ impl Supervisor {
             let projects = Projects::read(&self.plan);
             projects.check(&self.plan)?;
             self.inbound.claim(projects.local_ports());
+            self.outbound.follow_lists();
+            // Without the right to mount, queries for the user's name servers still come to ours.
+            let _ = self.channel.ask(&Request::CoverResolvConf, &[]);
             self.git.follow(&self.channel)?;
             self.inbound.update_siblings();
             // A failure here is tried again at the next change.
             self.login.as_mut().map(Login::sync);
 
+            let own = [self.plan.folders.index(), self.plan.folders.network_lists(), RESOLV_CONF.into()];
             let logins = self.login.iter().flat_map(Login::files);
-            let others = logins.chain(Inbound::sockets_folder(&self.plan)).chain([self.plan.folders.index()]);
+            let others = logins.chain(Inbound::sockets_folder(&self.plan)).chain(own);
             let mut may_have_missed = false;
             for path in self.git.sources().map(PathBuf::from).chain(others) {
                 may_have_missed |= self.changes.add(&path)?;
@@ -210,10 +222,10 @@ fn commands_variables() -> Vec<(OsString, OsString)> {
     env::vars_os().filter_map(|(name, value)| Some((unprefixed(&name)?, value))).collect()
 }
 
-/// Each connection takes two descriptors. The sandbox has started, and keeps the limit that it inherited.
+/// Each connection takes two descriptors, and up to four for pipes. The sandbox has started, and keeps the limit that it inherited.
 fn raise_descriptor_limit() {
     let limit = rustix::process::getrlimit(Resource::Nofile);
-    let wanted = (4 * MAX_CONNECTIONS as u64).min(limit.maximum.unwrap_or(u64::MAX));
+    let wanted = (8 * MAX_CONNECTIONS as u64).min(limit.maximum.unwrap_or(u64::MAX));
     if limit.current.is_some_and(|current| current < wanted) {
         let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
     }

@@ -21,8 +21,9 @@ use crate::sandbox::{
     dir::{Dir, lock},
     folders::{create_private, named_for},
     git::{Checkout, Git, Repository},
+    network::NamedServer,
     paths::{real_path, without_dots},
-    variables::{Variables, local_port},
+    variables::Variables,
 };
 
 /// The folders of a git folder that are copied. git-crypt's filter fails without its keys, which open only this tree.
@@ -179,7 +180,7 @@ impl Copies {
         Ok(())
     }
 
-    /// Notes the files and ports that `settings` name.
+    /// Notes the files and proxies that `settings` name.
     fn learn(&self, git: &Git, settings: &[Setting], checkout: Option<&Checkout>, learnt: &mut Learnt) {
         let is_users = |it: &&Setting| it.scope <= Scope::Global || checkout.is_some_and(|it| it.is_trusted);
         for setting in settings.iter().filter(is_users) {
@@ -187,7 +188,8 @@ impl Copies {
                 let path = self.path(setting, Path::new("")).filter(|path| path.is_absolute());
                 learnt.named.extend(path);
             }
-            learnt.local_ports.extend(setting.value.as_ref().and_then(|value| local_port(&setting.key, value)));
+            let value = setting.value.as_ref().filter(|_| setting.key.ends_with(".proxy"));
+            learnt.git_proxies.extend(value.and_then(|value| NamedServer::of(&setting.key, value)));
         }
         git_config::add_files(git, settings, &self.users_home, &mut learnt.included);
         learnt.included.iter().for_each(|file| learnt.sources.add(file));

@@ -12,6 +12,6 @@ mod secrets;
 mod target;
 
 pub(super) use copies::{Copies, Destination};
-pub(super) use packages::variables as package_variables;
+pub(super) use packages::{SHORT_RETRIES, variables as package_variables};
 pub(super) use secrets::Passed;
 pub(super) use target::Learnt;

@@ -12,10 +12,7 @@ use super::{
     secrets::{Passed, without_credentials},
     target::{Learnt, Target},
 };
-use crate::sandbox::{
-    paths::read_text,
-    variables::{Variables, local_port},
-};
+use crate::sandbox::{network::NamedServer, paths::read_text, variables::Variables};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Syntax {
@@ -53,6 +50,7 @@ const KEYS: &[&str] = &[
     // The network.
     "proxy", "httpproxy", "httpsproxy", "noproxy", "strictssl", "enablestrictssl", "cafile", "httpscafilepath", "cert",
     "cainfo", "trustedhost", "nativetls", "timeout", "retries", "retry", "offline", "gitfetchwithcli", "multiplexing",
+    "fetchretries", "fetchretrymintimeout", "fetchretrymaxtimeout",
     // How they install and build.
     "saveexact", "saveprefix", "ignorescripts", "enablescripts", "enginestrict", "legacypeerdeps", "audit", "fund",
     "updatenotifier", "minimumreleaseage", "minreleaseage", "before", "excludenewer", "nodelinker", "autoinstallpeers",
@@ -65,6 +63,14 @@ const TABLES: &[&str] = &["alias", "build", "profile", "resolver", "target", "te
 const CERTIFICATES: &[&str] = &["cafile", "httpscafilepath", "cert", "cainfo"];
 /// How the names of these programs' variables start.
 const PREFIXES: &[&str] = &["npm_config_", "pnpm_config_", "yarn_", "pip_", "uv_", "cargo_http_", "cargo_net_", ""];
+
+/// npm and pnpm try a refused TLS connection twice more, by default after 10 and 60 s. With these, that takes 4 s.
+pub(crate) const SHORT_RETRIES: [(&str, &str); 4] = [
+    ("npm_config_fetch_retry_mintimeout", "1000"),
+    ("npm_config_fetch_retry_maxtimeout", "3000"),
+    ("pnpm_config_fetch_retry_mintimeout", "1000"),
+    ("pnpm_config_fetch_retry_maxtimeout", "3000"),
+];
 
 /// Each of the user's files, and its place in a home folder. `config` is the user's `~/.config`.
 pub(super) fn files(home: &Path, config: &Path, variables: &Variables) -> Vec<(PathBuf, PathBuf)> {
@@ -129,7 +135,8 @@ impl Reading<'_> {
             self.learnt.differences.insert(left_out(crate::model::text::clip(key, 40), kept.is_some(), self.file));
         }
         let bare = value.trim_matches(|c: char| c.is_whitespace() || "=:\"'".contains(c));
-        self.learnt.local_ports.extend(local_port(key, bare));
+        let server = NamedServer::of(key, bare).filter(|_| kept.is_some());
+        self.learnt.package_servers.extend(server.map(|server| (self.file.into(), server)));
         if CERTIFICATES.contains(&plain(key).as_str()) && Path::new(bare).is_absolute() {
             self.learnt.named.push(bare.into());
         }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::sandbox::{
     dir::Dir,
     folders::{create_private, named_for},
+    network::NamedServer,
     stamp::Sources,
 };
 
@@ -25,8 +26,10 @@ pub(crate) struct Learnt {
     pub hooks: Vec<PathBuf>,
     /// Other files and folders that the settings name, and that should be shown.
     pub named: Vec<PathBuf>,
-    /// The ports of the proxies on this machine that the settings name.
-    pub local_ports: BTreeSet<u16>,
+    /// The proxies in those of git's settings that no agent can change.
+    pub git_proxies: BTreeSet<NamedServer>,
+    /// The proxies and registries that the package managers' settings name, each with the file that does.
+    pub package_servers: BTreeSet<(PathBuf, NamedServer)>,
     /// What differs from outside, and how to change that, for the user.
     pub differences: BTreeSet<String>,
 }

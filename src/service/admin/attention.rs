@@ -19,9 +19,13 @@ use crate::{
             undelivered::{self, Recipients, Undelivered},
         },
     },
-    model::{EnvironmentId, HeldReason, ProjectId, RunId, RunStatus, Thread, ThreadId, Timestamp, string_enum, text},
+    model::{
+        EnvironmentId, HeldReason, HostRule, ProjectId, RunId, RunStatus, Thread, ThreadId, Timestamp, string_enum,
+        text,
+    },
     service::{
         hosts::{agent_status::AgentStatus, failures},
+        network::waiting,
         requests::{
             approvals::{self, Approval},
             grant_requests::{self, GrantRequestView},
@@ -38,6 +42,7 @@ string_enum! {
         LinkDown = "link_down",
         Hold = "hold", ResultWithheld = "result_withheld", WorkLimit = "work_limit",
         GrantExhausted = "grant_exhausted",
+        Network = "network",
     }
 }
 
@@ -47,6 +52,7 @@ string_enum! {
 pub(crate) struct AttentionItem {
     pub kind: AttentionKind,
     /// Of the approval, the request, the thread, the grant, the link or the held run. For a linked machine, of the run there.
+    /// For a refused host, `PROJECT/HOST`.
     pub id: String,
     /// One line. It may hold an agent's words: show it as untrusted text.
     pub summary: String,
@@ -61,6 +67,8 @@ pub(crate) struct AttentionItem {
     /// For an approval on a linked machine whose link lists `read`: the start of what the agent asks for, in its words.
     pub remote_action: Option<String>,
     pub grant_request: Option<GrantRequestView>,
+    /// A refused host, as the entry that would allow it. An agent chose it.
+    pub host: Option<HostRule>,
 }
 
 impl AttentionItem {
@@ -78,6 +86,7 @@ impl AttentionItem {
             approval: None,
             remote_action: None,
             grant_request: None,
+            host: None,
         }
     }
 
@@ -130,6 +139,13 @@ pub(crate) fn all(tx: ReadTx) -> Result<Vec<AttentionItem>> {
         items.push(AttentionItem { since: Some(spent.last_at), ..item.in_thread(&thread.id, &thread.project, None) });
     }
     add_exhausted_grants(tx, &mut items)?;
+    for refused in waiting::all(tx)? {
+        let host = refused.target.rule();
+        let item =
+            AttentionItem::new(AttentionKind::Network, format!("{}/{host}", refused.project), &refused.summary());
+        let (thread_id, project_id) = (refused.thread, Some(refused.project));
+        items.push(AttentionItem { thread_id, project_id, host: Some(host), since: Some(refused.since), ..item });
+    }
     for link in links::view::all(tx)?.into_iter().filter(|link| link.state == GrantState::Active) {
         add_link(link, &mut items);
     }

@@ -8,13 +8,14 @@ use crate::{
         context::{Context, input, threads},
         mailbox::runs,
     },
-    model::{Ending, Host, Project, SandboxSettings, T3Tools},
+    model::{Ending, Host, HostRule, Network, Project, SandboxSettings, T3Tools},
     sandbox,
 };
 
 const MAX_PATH_CHARS: usize = 4096;
-/// In each list.
+/// In each list but `hosts`.
 const MAX_ENTRIES: usize = 64;
+const MAX_HOSTS: usize = 256;
 
 /// The settings that a request gives. The rest stay as they are.
 pub(super) struct SandboxChange {
@@ -24,6 +25,8 @@ pub(super) struct SandboxChange {
     pub local_ports: Option<Vec<u16>>,
     pub pass_env: Option<Vec<String>>,
     pub t3_tools: Option<Vec<T3Tools>>,
+    pub network: Option<Network>,
+    pub hosts: Option<Vec<HostRule>>,
 }
 
 impl SandboxChange {
@@ -36,22 +39,23 @@ impl SandboxChange {
             checked.map_err(|why| Refusal::invalid(format!("{field}: {why}")))
         };
         folder.filter(|_| context.config.agents.confine).map(|folder| shareable("path", folder)).transpose()?;
-        let paths = |field: &str, given| {
-            list(field, given, |path: String| {
+        let paths = |field: &str, given: Option<Vec<String>>| {
+            let clean = |path: String| {
                 let path = absolute_path(field, &path)?;
                 shareable(field, &path).map(|()| path)
-            })
+            };
+            given.map(|given| list(field, given, MAX_ENTRIES, clean)).transpose()
         };
+        self.network.map(|network| context.config.limits.check_network(network)).transpose()?;
         Ok(Self {
             confine: self.confine,
             read_paths: paths("readPaths", self.read_paths)?,
             write_paths: paths("writePaths", self.write_paths)?,
-            local_ports: list("localPorts", self.local_ports, |port| match port {
-                0 => Err(Refusal::invalid("localPorts takes ports from 1 to 65535")),
-                port => Ok(port),
-            })?,
-            pass_env: list("passEnv", self.pass_env, variable_name)?,
-            t3_tools: list("t3Tools", self.t3_tools, Ok)?,
+            local_ports: self.local_ports.map(checked_ports).transpose()?,
+            pass_env: self.pass_env.map(|names| list("passEnv", names, MAX_ENTRIES, variable_name)).transpose()?,
+            network: self.network,
+            hosts: self.hosts.map(checked_hosts).transpose()?,
+            t3_tools: self.t3_tools.map(|tools| list("t3Tools", tools, MAX_ENTRIES, Ok)).transpose()?,
         })
     }
 
@@ -63,15 +67,32 @@ impl SandboxChange {
             local_ports: self.local_ports.unwrap_or(old.local_ports),
             pass_env: self.pass_env.unwrap_or(old.pass_env),
             t3_tools: self.t3_tools.unwrap_or(old.t3_tools),
+            network: self.network.unwrap_or(old.network),
+            hosts: self.hosts.unwrap_or(old.hosts),
         }
     }
 }
 
+pub(super) fn checked_ports(ports: Vec<u16>) -> Result<Vec<u16>> {
+    list("localPorts", ports, MAX_ENTRIES, |port| match port {
+        0 => Err(Refusal::invalid("localPorts takes ports from 1 to 65535")),
+        port => Ok(port),
+    })
+}
+
+pub(super) fn checked_hosts(hosts: Vec<HostRule>) -> Result<Vec<HostRule>> {
+    list("hosts", hosts, MAX_HOSTS, |host| match host.local_ports() {
+        Some(_) => Err(Refusal::invalid(format!(
+            "hosts has {host}, which is this machine; give a project that port in localPorts (--local-port)"
+        ))),
+        None => Ok(host),
+    })
+}
+
 /// Cleans each entry, and drops repeats.
-fn list<T: PartialEq>(field: &str, given: Option<Vec<T>>, clean: impl Fn(T) -> Result<T>) -> Result<Option<Vec<T>>> {
-    let Some(given) = given else { return Ok(None) };
-    if given.len() > MAX_ENTRIES {
-        return Err(Refusal::invalid(format!("{field} has {} entries; give at most {MAX_ENTRIES}", given.len())));
+fn list<T: PartialEq>(field: &str, given: Vec<T>, most: usize, clean: impl Fn(T) -> Result<T>) -> Result<Vec<T>> {
+    if given.len() > most {
+        return Err(Refusal::invalid(format!("{field} has {} entries; give at most {most}", given.len())));
     }
     let mut cleaned = Vec::new();
     for entry in given {
@@ -80,7 +101,7 @@ fn list<T: PartialEq>(field: &str, given: Option<Vec<T>>, clean: impl Fn(T) -> R
             cleaned.push(entry);
         }
     }
-    Ok(Some(cleaned))
+    Ok(cleaned)
 }
 
 /// Takes `~` for the server's home folder.

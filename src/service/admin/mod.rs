@@ -9,6 +9,7 @@ mod interrupts;
 
 mod limits;
 mod maintenance;
+pub(crate) mod network;
 
 pub(crate) mod projects;
 pub(crate) mod queue;

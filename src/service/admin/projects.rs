@@ -18,9 +18,10 @@ use crate::{
             projects,
         },
     },
-    model::{Project, ProjectId, T3Tools},
+    model::{HostRule, Network, Project, ProjectId, T3Tools},
     service::{
         hosts::{agent_trust, t3},
+        network::{lists, reached, waiting},
         requests::allowed_commands,
     },
 };
@@ -39,6 +40,10 @@ pub(crate) struct NewProject {
     pub local_ports: Option<Vec<u16>>,
     pub pass_env: Option<Vec<String>>,
     pub t3_tools: Option<Vec<T3Tools>>,
+    /// `listed` by default.
+    pub network: Option<Network>,
+    /// What its agents may reach besides their model's provider.
+    pub hosts: Option<Vec<HostRule>>,
     /// The agents that `handoff_start` may start here. The first is the default. With none, nothing can be started.
     pub agents: Option<Vec<String>>,
     /// The models that `handoff_start` may choose here, by their agents' names for them.
@@ -60,6 +65,8 @@ pub(crate) struct ProjectChange {
     pub local_ports: Option<Vec<u16>>,
     pub pass_env: Option<Vec<String>>,
     pub t3_tools: Option<Vec<T3Tools>>,
+    pub network: Option<Network>,
+    pub hosts: Option<Vec<HostRule>>,
     /// The agents that `handoff_start` may start here. The first is the default.
     pub agents: Option<Vec<String>>,
     /// The models that `handoff_start` may choose here, by their agents' names for them.
@@ -114,10 +121,16 @@ fn check_name_free(tx: ReadTx, name: &str, own: &ProjectId) -> Result<()> {
 
 pub(super) fn save(tx: &mut WriteTx, user: &User, by: &By, project: Project) -> Result<Project> {
     let folder_of = |project: &Project| project.path.as_ref().map(PathBuf::from);
+    let old = tx.db.project(&project.id)?;
     // The same command line can run other code in another folder.
-    if tx.db.project(&project.id)?.is_some_and(|old| folder_of(&old) != folder_of(&project)) {
+    if old.as_ref().is_some_and(|old| folder_of(old) != folder_of(&project)) {
         allowed_commands::forget_project(tx, &project.id)?;
     }
+    // Only a lookup would tell which of them are public. The others are asked for again.
+    if old.is_some_and(|old| old.sandbox.network < project.sandbox.network) {
+        waiting::remove(tx, &project.id, |target| !target.host.is_loopback())?;
+    }
+    lists::drop_answered(tx, &project)?;
     stored::save(tx, user, by, &project)?;
     Ok(project)
 }
@@ -125,6 +138,8 @@ pub(super) fn save(tx: &mut WriteTx, user: &User, by: &By, project: Project) -> 
 /// Deletes a project that has no threads.
 pub(super) fn remove(tx: &mut WriteTx, user: &User, by: &By, id: &ProjectId) -> Result<()> {
     allowed_commands::forget_project(tx, id)?;
+    waiting::forget_project(tx, id)?;
+    reached::forget_project(tx, id)?;
     stored::remove(tx, user, by, id)
 }
 
@@ -139,14 +154,24 @@ impl Service {
 }
 
 impl User {
+    /// As `change`, and answers only once running sandboxes have the network's lists as `work` left them.
+    pub(super) async fn change_lists<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut WriteTx, &User) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let answer = self.change(work).await?;
+        self.publish_network().await.map(|()| answer)
+    }
+
     pub async fn create_project(&self, new: NewProject) -> Result<Project> {
-        let NewProject { confine, read_paths, write_paths, local_ports, pass_env, t3_tools, .. } = new;
+        let NewProject { confine, read_paths, write_paths, local_ports, pass_env, t3_tools, network, hosts, .. } = new;
         self.config.limits.check_confined(confine != Some(false))?;
         let (name, path) = (input::name("name", &new.name)?, folder(new.path)?);
-        let sandbox = SandboxChange { confine, read_paths, write_paths, local_ports, pass_env, t3_tools };
+        let sandbox =
+            SandboxChange { confine, read_paths, write_paths, local_ports, pass_env, t3_tools, network, hosts };
         let sandbox =
             sandbox.checked(self, path.as_deref().filter(|_| confine != Some(false)))?.apply(Default::default());
-        self.change(move |tx, user| {
+        self.change_lists(move |tx, user| {
             let told_apart_by_id = new.id.as_ref().is_some_and(|id| id.as_str() != name);
             let id = new.id.unwrap_or_else(ProjectId::generate);
             if !told_apart_by_id {
@@ -172,13 +197,15 @@ impl User {
     }
 
     pub async fn change_project(&self, id: ProjectId, change: ProjectChange, if_match: IfMatch) -> Result<Project> {
-        let ProjectChange { confine, read_paths, write_paths, local_ports, pass_env, t3_tools, .. } = change;
+        let ProjectChange { confine, read_paths, write_paths, local_ports, pass_env, t3_tools, network, hosts, .. } =
+            change;
         self.config.limits.check_confined(confine != Some(false))?;
         let (old, path) = (self.project(&id)?, change.path.clone().map(folder).transpose()?);
         let confines_anew = confine.unwrap_or(old.sandbox.confine && path.is_some());
-        let sandbox = SandboxChange { confine, read_paths, write_paths, local_ports, pass_env, t3_tools };
+        let sandbox =
+            SandboxChange { confine, read_paths, write_paths, local_ports, pass_env, t3_tools, network, hosts };
         let sandbox = sandbox.checked(self, path.unwrap_or(old.path).as_deref().filter(|_| confines_anew))?;
-        self.change(move |tx, user| {
+        self.change_lists(move |tx, user| {
             let mut project = projects::find(tx.read(), &id)?;
             if_match.check(&project)?;
             if change.name.is_some() || change.path.is_some() {
@@ -216,7 +243,7 @@ impl User {
     }
 
     pub async fn delete_project(&self, id: ProjectId, if_match: IfMatch) -> Result<()> {
-        self.change(move |tx, user| {
+        self.change_lists(move |tx, user| {
             if_match.check(&projects::find(tx.read(), &id)?)?;
             if let Some(thread) = tx.db.thread_ids_in(&id).first()? {
                 return Err(Refusal::conflict(format!(

@@ -32,6 +32,7 @@ use crate::{
             own_rules::Screenings,
             registry, t3, workspaces,
         },
+        network::reached,
     },
 };
 
@@ -247,7 +248,7 @@ pub(super) fn remove(tx: &mut WriteTx, user: &User, thread: Thread, by: &By, why
 /// Drops some rows of one deleted thread, and says whether there may be more to do.
 pub(super) fn purge_deleted(tx: &mut WriteTx, user: &User) -> Result<bool> {
     let Some(id) = lifecycle::next_to_purge(tx.read())? else { return Ok(false) };
-    if tx.db.purge(&t3::rows::ENTRIES, &id, CHUNK)? < CHUNK {
+    if tx.db.purge(&t3::rows::ENTRIES, &id, CHUNK)? + reached::purge_thread(tx, &id)? < CHUNK {
         lifecycle::purge(tx, user.server())?;
     }
     Ok(true)

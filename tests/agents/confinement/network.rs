@@ -1,4 +1,4 @@
-//! Ports and sockets. Every one of them is the test's own.
+//! Ports and sockets. Every one of them is the test's own. `tests/network` has other machines.
 
 use std::{
     io::{Read, Write},
@@ -91,25 +91,4 @@ fn a_joined_agent_cannot_take_the_servers_port_while_it_restarts() {
         joined.join();
         assert_eq!(a.api.join("port").exists(), !a.confined);
     }
-}
-
-#[test]
-fn other_machines_are_reached_by_name_and_this_one_by_none_of_its_addresses() {
-    let scratch = tempfile::tempdir().unwrap();
-    let mut machine = Command::new("unshare");
-    machine.args([
-        "--map-root-user",
-        "--net",
-        "--mount",
-        "--pid",
-        "--fork",
-        "--kill-child",
-        "--mount-proc",
-        "bash",
-        "-c",
-    ]);
-    machine.arg(include_str!("two-machines.sh")).env("HALLPASS", HALLPASS).current_dir(scratch.path());
-    let expected =
-        "outside far.test: hello\noutside 198.51.100.1: hello\ninside far.test: hello\ninside 198.51.100.1: nothing\n";
-    assert_eq!(run(&mut machine, "").ok(), expected);
 }

@@ -54,7 +54,7 @@ fn confining_a_project_ends_its_unconfined_agents() {
 }
 
 #[test]
-fn the_review_names_unconfined_agents_shared_boundaries_and_the_open_network() {
+fn the_review_names_unconfined_agents_shared_boundaries_and_the_network() {
     let a = Account::new();
     let reasons = |kind: &str| -> Vec<String> {
         let review = a.s.get("/review");
@@ -62,7 +62,7 @@ fn the_review_names_unconfined_agents_shared_boundaries_and_the_open_network() {
         of_kind.map(|finding| finding["reason"].text().to_owned()).collect()
     };
     assert!(reasons("shared-boundary").is_empty() && reasons("unconfined-agent").is_empty());
-    assert_mentions(&run(&mut a.hallpass(&["review"]), "").ok(), &["outside network"]);
+    assert_mentions(&run(&mut a.hallpass(&["review"]), "").ok(), &["can reach its model's provider"]);
 
     a.user("git init -q; git commit -qm one --allow-empty; git worktree add -q ../fix; mkdir ../web/site ~/cache");
     a.s.post("/projects", json!({"id": "fix", "name": "fix", "path": a.home.join("code/fix")}));

@@ -20,6 +20,7 @@ use crate::{
         agents::join::project_of,
         client::{self, Client},
         confined::Projects,
+        network,
         output::{self, Output, cell},
         thread,
     },
@@ -94,10 +95,14 @@ pub(crate) async fn run(context: &Context, args: Args) -> Result<()> {
     }
     let sandbox = sandbox_problem(context, &api, &projects).await?;
     sandbox.iter().try_for_each(|problem| say(format!("sandbox   {problem}. `hallpass doctor` says more.")))?;
+    let offers = network::offers(context, &api, |id| projects.iter().any(|project| project.id == *id)).await?;
     if context.out.json {
         return Output::print_json(
-            &json!({"url": api.info.url, "agents": found, "sandboxProblem": sandbox, "projects": projects}),
+            &json!({"url": api.info.url, "agents": found, "sandboxProblem": sandbox, "projects": projects, "offeredHosts": offers}),
         );
+    }
+    for offer in &offers {
+        offer.make(&api, asks, |line| output::print(&format!("network   {line}"))).await?;
     }
     let planner =
         found.iter().find(|agent| agent.can_join).or(found.first()).map_or("AGENT", |agent| agent.name.as_str());

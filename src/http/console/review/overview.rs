@@ -129,6 +129,7 @@ pub(super) async fn findings(
             }
             @let arrows = Vec::from_iter(review.arrows.iter().filter(|it| matches(&format!("{} {}", it.from, it.to))).cloned());
             (graph::section(names, "Who reaches whom", &arrows, None))
+            (parts::sentences(names, "network", "The network", review.network.sentences().iter()))
             (parts::sentences(names, "left-open", "What the sandbox leaves open", review.sandbox_leaves_open.iter()))
         }
     };

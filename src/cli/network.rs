@@ -1,0 +1,185 @@
+//! `hallpass network`, and offering a project the hosts that its files name.
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::{
+    client::Client,
+    confined::Projects,
+    context::Context,
+    output::{self, cell},
+};
+use crate::{
+    model::{HostPort, HostRule, Network, Project, ProjectId},
+    sandbox::{Offers, network::allow_command},
+    service::{
+        admin::{
+            network::{HostList, ProjectNetwork, SharedNetwork},
+            projects::ProjectChange,
+        },
+        network::reached::{Reached, RunNetwork},
+    },
+};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Let confined agents reach these hosts, at once
+    #[command(alias = "add")]
+    Allow(Change),
+    /// Take these hosts away again, which cuts their connections
+    #[command(alias = "rm")]
+    Remove(Change),
+    /// Keep hosts refused for a project, and hear no more of them
+    Dismiss {
+        /// [default: all that wait for you, and all that are offered]
+        #[arg(value_name = "HOST", value_delimiter = ',')]
+        hosts: Vec<HostRule>,
+        /// The project's id or name
+        #[arg(long)]
+        project: String,
+    },
+    /// List the hosts that every project may reach. `project show` has a project's own
+    #[command(alias = "ls")]
+    List,
+    /// List the hosts that each run of a thread reached, with the bytes sent
+    Runs {
+        /// The thread's id or title, or PROJECT/TITLE
+        thread: String,
+    },
+}
+
+#[derive(clap::Args)]
+pub(super) struct Change {
+    /// A name, *.name, an address or a range. Add :PORT unless it is 80 or 443
+    #[arg(value_name = "HOST", required = true, value_delimiter = ',')]
+    hosts: Vec<HostRule>,
+    /// For this project, by its id or name
+    #[arg(long, required_unless_present = "all")]
+    project: Option<String>,
+    /// For every project, later ones too
+    #[arg(long, conflicts_with = "project")]
+    all: bool,
+}
+
+pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
+    let (api, out) = (&context.client()?, context.out);
+    match command {
+        Command::Allow(Change { hosts, project: Some(project), .. }) => {
+            let project = allow(api, &api.project(&project).await?, hosts.clone()).await?;
+            out.say(&project, &format!("The agents of {} may reach {}.", project.id, cell(&hosts)))
+        }
+        Command::Allow(Change { hosts, project: None, .. }) => {
+            let sentence = format!("The agents of every project may reach {}.", cell(&hosts));
+            out.say(&api.post_as::<HostList>("/network/allow", &HostList { hosts }).await?, &sentence)
+        }
+        Command::Remove(Change { hosts, project: Some(project), .. }) => {
+            let path = format!("/projects/{}", api.project(&project).await?);
+            let mut kept = api.get_as::<Project>(&path).await?.sandbox.hosts;
+            for host in &hosts {
+                ensure!(
+                    kept.contains(host),
+                    "{host} is not among the project's hosts; `hallpass project show` lists them"
+                );
+            }
+            kept.retain(|host| !hosts.contains(host));
+            let project: Project =
+                api.patch_as(&path, &ProjectChange { hosts: Some(kept), ..Default::default() }).await?;
+            out.say(&project, &format!("Took {} from {}.", cell(&hosts), project.id))
+        }
+        Command::Remove(Change { hosts, project: None, .. }) => {
+            let sentence = format!("Took {} from the list for every project.", cell(&hosts));
+            out.say(&api.post_as::<HostList>("/network/remove", &HostList { hosts }).await?, &sentence)
+        }
+        Command::Dismiss { mut hosts, project } => {
+            let project = api.project(&project).await?;
+            if hosts.is_empty() {
+                let offered = offers(context, api, |it| *it == project).await?.into_iter().flat_map(|it| it.hosts);
+                hosts = of_project(api, &project).await?.refused.into_iter().chain(offered).collect();
+            }
+            let (sentence, hosts) = (format!("Dismissed for {project}: {}.", cell(&hosts)), HostList { hosts });
+            let path = format!("/projects/{project}/network/dismiss");
+            api.send(api.request(reqwest::Method::POST, &path).json(&hosts)).await?;
+            out.say(&hosts, &sentence)
+        }
+        Command::List => {
+            let SharedNetwork { hosts, .. } = api.get_as("/network").await?;
+            out.list(&hosts, "No host is allowed for every project.", |host| vec![("HOST", cell(host))])
+        }
+        Command::Runs { thread } => {
+            let runs: Vec<RunNetwork> = api.list(&format!("/threads/{}/network", api.thread(&thread).await?)).await?;
+            let lines = runs.iter().flat_map(|run| {
+                let refused = run.refused.iter().map(|host| format!("{host}: refused"));
+                run.reached.iter().map(Reached::summary).chain(refused).map(|line| format!("{}  {line}", run.run_id))
+            });
+            let text =
+                if runs.is_empty() { "No run has used the network.".into() } else { Vec::from_iter(lines).join("\n") };
+            out.say(&output::last_page(&runs), &text)
+        }
+    }
+}
+
+pub(super) async fn of_project(api: &Client, project: &ProjectId) -> Result<ProjectNetwork> {
+    api.get_as(&format!("/projects/{project}/network")).await
+}
+
+async fn allow(api: &Client, project: &ProjectId, hosts: Vec<HostRule>) -> Result<Project> {
+    api.post_as(&format!("/projects/{project}/network/allow"), &HostList { hosts }).await
+}
+
+/// Hosts that a project's files or the user's package managers name, and that the user has neither allowed nor dismissed.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Offer {
+    pub project_id: ProjectId,
+    pub hosts: Vec<HostRule>,
+}
+
+impl Offer {
+    pub fn summary(&self) -> String {
+        format!(
+            "{} cannot reach these hosts, which its files or your package managers name: {}.",
+            self.project_id,
+            cell(&self.hosts)
+        )
+    }
+
+    pub fn command(&self) -> String {
+        allow_command(&self.hosts, &self.project_id)
+    }
+
+    /// Says what is offered. With `asks` the user can take it there, and otherwise gets the command.
+    pub async fn make(&self, api: &Client, asks: bool, say: impl Fn(&str) -> Result<()>) -> Result<()> {
+        say(&self.summary())?;
+        if asks && output::confirm("Allow them? Its agents could send whatever they read to each.")? {
+            return allow(api, &self.project_id, self.hosts.clone()).await.map(drop);
+        }
+        say(&format!("To allow them: {}", self.command()))
+    }
+}
+
+/// For each of the confined projects that `is_wanted`, and that has any.
+pub(super) async fn offers(
+    context: &Context,
+    api: &Client,
+    is_wanted: impl Fn(&ProjectId) -> bool,
+) -> Result<Vec<Offer>> {
+    // What keeps a sandbox from being described is for `doctor` to report.
+    let Ok(projects) = Projects::of_server(context, api).await else { return Ok(Vec::new()) };
+    let (finder, mut offers) = (Offers::new(&projects.host), Vec::new());
+    for project in projects.all.iter().filter(|it| is_wanted(&it.id) && projects.confines(it)) {
+        let mut named = finder.named_by(&project.id);
+        if named.is_empty() {
+            continue;
+        }
+        let network = of_project(api, &project.id).await?;
+        let ports = project.sandbox.local_ports.iter().copied().map(HostRule::local_port).collect();
+        let answered = [network.hosts, network.every_project, network.dismissed, ports].concat();
+        named.retain(|server| network.network == Network::Listed || server.host.is_loopback());
+        named.retain(|server| !answered.iter().any(|rule| rule.allows(server) || *rule == server.rule()));
+        let hosts = std::collections::BTreeSet::from_iter(named.iter().map(HostPort::rule));
+        if !hosts.is_empty() {
+            offers.push(Offer { project_id: project.id.clone(), hosts: hosts.into_iter().collect() });
+        }
+    }
+    Ok(offers)
+}
