@@ -81,8 +81,14 @@ class Day:
         if is_down:
             self.t3.say(self.late, "Hello.")
             self.desk.until("T3 shows what to do", lambda: "hallpass t3 disconnect" in str(self.t3.detail(self.late)))
-            failed = ("error", "stopped")
-            self.desk.until("the turn fails", lambda: self.t3.detail(self.late)["session"]["status"] in failed)
+
+            def has_failed() -> bool:
+                # After a failed start, T3 can go on showing the session as starting.
+                detail = self.t3.detail(self.late)
+                kinds = [it["kind"] for it in detail["activities"]]
+                return "provider.turn.start.failed" in kinds or detail["session"]["status"] in ("error", "stopped")
+
+            self.desk.until("the turn fails", has_failed)
 
     def goes_on_at_the_end(self) -> Json:
         self.t3.dispatch("thread.session.stop", threadId=self.thread)
