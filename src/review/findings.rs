@@ -1,11 +1,11 @@
 //! What a reviewer should look at in the grants, each with its reason and its fix.
 
-use std::{cmp::Reverse, collections::HashMap};
+use std::{cmp::Reverse, collections::HashMap, path::Path};
 
 use super::{
     agents, boundaries,
     chains::{self, Cycle, Relay},
-    finding_kind::{Finding, FindingKind, Fix},
+    finding_kind::{Finding, FindingKind, Fix, Severity},
     fixes::{Fixer, is_broad},
     graph::{End, Flow, Ground, Way},
     limited,
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     kernel::{ReadTx, Result, store::tables::Holder},
-    model::{GrantId, Operation, RuntimeMode, period::Period},
+    model::{GrantId, Network, Operation, ProjectId, RuntimeMode, period::Period},
 };
 
 /// What a grant with no expiry is told to take.
@@ -56,6 +56,38 @@ impl Fixer<'_> {
         Some(self.finding(FindingKind::AllowedCommands, reason, self.stop_sending()))
     }
 
+    /// Whether all that the grant can set to work in `auto` in the project is confined to a workspace and a list of hosts.
+    fn is_contained(&self, tx: ReadTx, id: &ProjectId) -> bool {
+        let (config, Ok(Some(project))) = (&tx.context.config, tx.db.project(id)) else { return false };
+        let broad = self.threads.iter().filter(|it| it.project == *id && !it.archived);
+        let broad = Vec::from_iter(broad.filter(|it| it.modes.as_target().runtime == RuntimeMode::Auto));
+        let starts = self.grant.summary.terms.operations.contains(&Operation::Start) && !project.agents.is_empty();
+        let is_repository =
+            project.path.iter().flat_map(|path| Path::new(path).ancestors()).any(|it| it.join(".git").exists());
+        config.agents.confines(&project)
+            && config.limits.cap_network(project.sandbox.network) == Network::Listed
+            && broad.iter().all(|thread| thread.branch().is_some())
+            && if starts { is_repository } else { !broad.is_empty() }
+    }
+
+    fn on_ceiling(&self, tx: ReadTx) -> Finding {
+        let (holder, terms) = (&self.grant.summary.holder, &self.grant.summary.terms);
+        let mut reason = format!(
+            "The grant of {holder} has the ceiling {}. Between threads in that mode, a message runs commands unasked.",
+            terms.max_runtime_mode
+        );
+        let is_contained = terms.max_runtime_mode == RuntimeMode::Auto
+            && !matches!(self.grant.holder, Holder::Remote { .. })
+            && terms.target_project_ids.iter().all(|project| self.is_contained(tx, project));
+        if is_contained {
+            reason += " Its workers there have workspaces of their own, and reach only listed hosts. One that is started in \
+                       the project's folder would raise this.";
+        }
+        let fix = self.narrow(|to| to.max_runtime_mode = RuntimeMode::AutoAcceptEdits);
+        let finding = self.finding(FindingKind::BroadCeiling, reason, fix);
+        if is_contained { Finding { severity: Severity::Medium, ..finding } } else { finding }
+    }
+
     fn on_terms(&self, tx: ReadTx, found: &mut Vec<Finding>) {
         let summary = &self.grant.summary;
         let (holder, terms) = (&summary.holder, &summary.terms);
@@ -65,14 +97,7 @@ impl Fixer<'_> {
                 format!("The grant of {holder} gets less than you gave it, by [limits] in hallpass.toml: {taken}.");
             found.push(self.finding(FindingKind::BreaksLimit, reason, self.keep_limits()));
         }
-        if is_broad(terms) {
-            let reason = format!(
-                "The grant of {holder} has the ceiling {}. Between threads in that mode, a message runs commands unasked.",
-                terms.max_runtime_mode
-            );
-            let fix = self.narrow(|to| to.max_runtime_mode = RuntimeMode::AutoAcceptEdits);
-            found.push(self.finding(FindingKind::BroadCeiling, reason, fix));
-        }
+        found.extend(is_broad(terms).then(|| self.on_ceiling(tx)));
         found.extend(self.on_commands());
         if terms.expires_at.is_none() {
             let reason =

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     kernel::{grants::Terms, store::tables::Holder},
-    model::{GrantId, Operation, ProjectId, RuntimeMode, ThreadId, Timestamp, period::Period},
+    model::{GrantId, Operation, ProjectId, RuntimeMode, Thread, ThreadId, Timestamp, period::Period},
 };
 
 /// Whether a grant on these terms sends to threads in which nobody is asked.
@@ -59,6 +59,7 @@ fn narrow_command(id: &GrantId, from: &Terms, to: &Terms, expiry: Option<Period>
 #[derive(Clone, Copy)]
 pub(super) struct Fixer<'a> {
     pub graph: &'a Graph,
+    pub threads: &'a [Thread],
     pub grant: &'a Live,
     pub position: usize,
     masked: &'a [Masked],
@@ -67,7 +68,13 @@ pub(super) struct Fixer<'a> {
 impl<'a> Fixer<'a> {
     pub fn new(world: &'a World, position: usize, masked: &'a HashMap<Node, Vec<Masked>>) -> Self {
         let grant = &world.grants[position];
-        Self { graph: &world.graph, grant, position, masked: masked.get(&grant.node).map_or(&[], Vec::as_slice) }
+        Self {
+            graph: &world.graph,
+            threads: &world.threads,
+            grant,
+            position,
+            masked: masked.get(&grant.node).map_or(&[], Vec::as_slice),
+        }
     }
 
     fn terms(&self) -> &Terms {

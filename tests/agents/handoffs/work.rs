@@ -183,3 +183,19 @@ fn each_run_keeps_what_its_agent_says_that_it_cost_and_the_grant_has_the_sum() {
     assert_eq!(s.get(&format!("/grants/{grant}"))["usage"]["cost"]["USD"], 4.0);
     assert_says(&s.cli("handoffs").ok(), "2.00 USD, 10 tokens");
 }
+
+#[test]
+fn the_review_rates_auto_by_what_it_reaches() {
+    let (s, planner, ..) = world();
+    let rating = || {
+        let findings = s.get("/review")["findings"].take();
+        findings.list().iter().find(|it| it["kind"] == "broad-ceiling").unwrap()["severity"].text().to_owned()
+    };
+    ended(&planner, &planner.hand_off("api", "Run true"));
+    assert_eq!(rating(), "medium");
+    s.patch("/projects/api", json!({"network": "open"}));
+    assert_eq!(rating(), "high");
+    s.patch("/projects/api", json!({"network": "listed"}));
+    planner.start_worker("api", json!({"worktree": false})).unwrap();
+    assert_eq!(rating(), "high");
+}
