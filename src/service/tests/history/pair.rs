@@ -117,7 +117,7 @@ impl Pair {
                 "targetProjectIds": Vec::from_iter(terms.projects.iter().copied().map(project_id)),
                 "operations": Vec::from_iter(OPERATIONS.into_iter().filter(|it| terms.operations.contains(it))),
                 "maxRuntimeMode": RUNTIME[terms.ceiling.0], "maxInteractionMode": INTERACTION[terms.ceiling.1],
-                "expiresAt": terms.end.map(moment),
+                "expiresAt": terms.end.map(moment), "maxTasks": null,
             });
             assert_eq!((json!(found.terms), found.state.as_str()), (expected, self.model.state(at)), "grant {at}");
         }
