@@ -102,6 +102,26 @@ test("a request for a grant is narrowed in two clicks, and approved or refused i
   await expect(page.locator(".item.foreign")).toContainText(/from hallpass.*was approved/);
 });
 
+test("a request's ticks stay with their projects while projects come and go", async ({ page, w }) => {
+  await w.api("POST", "/projects", { id: "aaa", name: "aaa" });
+  await w.planner.call("grant_request", { projects: ["aaa", "abc", "api", "web"], reason: "Both" });
+  await w.open(page, "/attention");
+  const box = (name) => page.locator(".request").getByRole("checkbox", { name });
+  await box("api").uncheck();
+
+  await w.api("DELETE", "/projects/aaa");
+  await expect(box("aaa")).toHaveCount(0);
+  await expect(box("api")).not.toBeChecked();
+  await w.api("POST", "/projects", { id: "abc", name: "abc" });
+  await box("abc").uncheck();
+  await expect(box("api")).not.toBeChecked();
+  await expect(box("web")).toBeChecked();
+
+  await button(page.locator(".request"), "Approve").click();
+  await expect(page.locator(".request")).toHaveCount(0);
+  expect(await w.items("/grants")).toMatchObject([{ targetProjectIds: ["web"] }]);
+});
+
 test("an approval and held messages are answered from the one list", async ({ page, w }) => {
   await w.grant("planner", ["api"]);
   await w.open(page, "/attention");

@@ -11,8 +11,9 @@ use crate::model::text;
 
 /// Deeper quotes and lists would leave the text no room.
 const MAX_DEPTH: usize = 16;
-/// The characters that Markdown may turn into formatting.
-const SYNTAX: &str = r"*_~`#>-+=|:[]()<!\";
+/// The characters that Markdown may turn into formatting. A `+` that starts a line is as likely a diff's, and a
+/// backslash a path's, so neither is among them.
+const SYNTAX: &str = "*_~`#>-=|:[]()<!";
 
 /// The text as it is, with invisible characters escaped.
 pub(super) fn plain(untrusted: &str) -> Markup {
@@ -75,6 +76,17 @@ fn aside(class: &str, text: String) -> Vec<Event<'static>> {
     vec![trusted_html(format!(r#"<span class="{class}">"#)), Event::Text(text.into()), trusted_html("</span>")]
 }
 
+/// Whether these marks stand around words, as in prose. In a glob, a product or a name such as `__init__` they are text.
+fn is_emphasis(source: &str, range: Range<usize>) -> bool {
+    let written = &source[range.clone()];
+    let is_apart = |next: Option<char>, allowed: &str| next.is_none_or(|c| c.is_whitespace() || allowed.contains(c));
+    let starts_a_word = |c: char| c.is_alphanumeric() || "`[(\"“".contains(c);
+    (written.starts_with('*') || written.starts_with("~~"))
+        && written.trim_start_matches(['*', '~']).starts_with(starts_a_word)
+        && is_apart(source[..range.start].chars().next_back(), "*~([|>\"“—")
+        && is_apart(source[range.end..].chars().next(), "*~)]|.,:;!?\"”—")
+}
+
 /// The events that open and close an element.
 fn element<'a>(tag: Tag<'a>, source: &str, range: Range<usize>) -> (Vec<Event<'a>>, Vec<Event<'a>>) {
     let standard = |tag: Tag<'a>| {
@@ -88,6 +100,12 @@ fn element<'a>(tag: Tag<'a>, source: &str, range: Range<usize>) -> (Vec<Event<'a
             let Some(url) = url else { return (vec![], target) };
             let start = format!(r#"<a href="{}" target="_blank" rel="noopener noreferrer">"#, html! { (url) }.0);
             (vec![trusted_html(start)], [vec![trusted_html("</a>")], target].concat())
+        }
+        Tag::Emphasis | Tag::Strong | Tag::Strikethrough if !is_emphasis(source, range.clone()) => {
+            let written = &source[range];
+            let doubled = tag == Tag::Strong || written.starts_with("~~");
+            let mark = vec![Event::Text(written[..1 + usize::from(doubled)].to_owned().into())];
+            (mark.clone(), mark)
         }
         // A browser would number the items itself, whatever numbers were written.
         Tag::Item => {
@@ -158,6 +176,17 @@ mod tests {
             let text = String::from_iter(html.split('<').filter_map(|part| Some(part.split_once('>')?.1)));
             assert!(text.contains("secret"), "{html}");
         }
+    }
+
+    #[test]
+    fn globs_products_names_paths_and_diffs_keep_every_character() {
+        for source in
+            ["build/*/cache/*", "rm */cache/* now", "2*3*4", "2**3**4", "__init__.py", "~a~", r"C:\*", "- a\n+ b"]
+        {
+            let html = render(source).into_string();
+            assert!(html.contains(source), "{html}");
+        }
+        assert_eq!(body("**Done:** *all* (~~two~~)"), "<p><strong>Done:</strong> <em>all</em> (<del>two</del>)</p>");
     }
 
     #[test]

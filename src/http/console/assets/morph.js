@@ -1,4 +1,5 @@
 // Updates part of the page in place, so that focus, selection, scroll position and what the user entered all stay.
+import { all } from "./dom.js";
 import { Idiomorph } from "./vendor/idiomorph-0.8.0/idiomorph.esm.js";
 
 /** State that the user sets, and that a refresh must not reset. */
@@ -18,12 +19,28 @@ const isPreserved = (current, next) =>
   [current, next].every((node) => node instanceof Element && node.hasAttribute("data-preserve"));
 
 /**
- * Makes the children of `target` match those of `source`. A checkbox in a list needs an id on its row, or a
- * neighbour could inherit its tick.
+ * Gives each choice an id that says what it stands for. Matched by its place, it would pass its tick to a neighbour
+ * when the list changes.
+ * @param {ParentNode} root
+ */
+function identifyChoices(root) {
+  /** @type {HTMLInputElement[]} */
+  const choices = all(root, "[type=checkbox], [type=radio], option");
+  for (const choice of choices) {
+    const form = choice.closest("form");
+    const action = form && root.contains(form) ? form.dataset.api : "";
+    const name = choice.closest("[name]")?.getAttribute("name");
+    choice.id = encodeURIComponent(JSON.stringify([action, name, choice.value]));
+  }
+}
+
+/**
+ * Makes the children of `target` match those of `source`.
  * @param {Element} target
  * @param {ParentNode} source
  */
 export function morph(target, source) {
+  [target, source].forEach(identifyChoices);
   Idiomorph.morph(target, [...source.childNodes], {
     morphStyle: "innerHTML",
     callbacks: {
