@@ -84,8 +84,9 @@ async fn clean_workspace(site: Site<'_>, thread: ThreadId, owner: Option<&Thread
         return Ok(None);
     }
     if owner.is_some_and(|owner| !owner.archived) {
-        let detail =
-            format!("The workspace is in use. `hallpass thread archive {thread}` removes it, unless it holds work.");
+        let detail = format!(
+            "Its thread can still be given work. `hallpass thread archive {thread}` removes the workspace, unless it holds work."
+        );
         return Ok(Some(Workspace { thread_id: thread, is_kept: true, detail }));
     }
     let branch = owner.and_then(|owner| owner.branch.clone()).unwrap_or_else(|| format!("hallpass/{thread}"));

@@ -22,7 +22,7 @@ use crate::http::api::work::{Diff, Place};
 pub(super) struct Options {
     /// The worker's id or title, or what `hallpass handoffs` shows under TO
     thread: String,
-    /// Write its commits to this new file instead, for `git fetch FILE`
+    /// Write its commits to this new file instead, as a git bundle. Unlike the diff, it holds binary files
     #[arg(long, value_name = "FILE")]
     bundle: Option<PathBuf>,
 }
@@ -56,7 +56,7 @@ pub(super) async fn run(context: &Context, options: Options) -> Result<()> {
     } else if io::stdout().is_terminal() {
         answer.diff.lines().try_for_each(output::print)
     } else {
-        // Byte for byte, for `git apply`.
+        // With no escapes, for `git apply`.
         io::stdout().write_all(answer.diff.as_bytes()).map_err(|error| match error.kind() {
             io::ErrorKind::BrokenPipe => Exit(0).into(),
             _ => error.into(),

@@ -1,6 +1,6 @@
 //! `hallpass network`, and offering a project the hosts that its files name.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use serde::Serialize;
 
 use super::{
@@ -23,7 +23,7 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Let confined agents reach these hosts, at once
+    /// Let confined agents reach these hosts
     #[command(alias = "add")]
     Allow(Change),
     /// Take these hosts away again, which cuts their connections
@@ -66,25 +66,19 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
         Command::Allow(Change { hosts, project: Some(project), .. }) => {
             let project = allow(api, &api.project(&project).await?, hosts.clone()).await?;
-            out.say(&project, &format!("The agents of {} may reach {}.", project.id, cell(&hosts)))
+            let (ports, hosts) = apart(hosts);
+            let all = [hosts, ports.iter().copied().map(HostRule::local_port).collect()].concat();
+            let when =
+                if ports.is_empty() { "" } else { " A running agent gets a port of this machine at its next start." };
+            out.say(&project, &format!("The agents of {} may reach {}.{when}", project.id, cell(&all)))
         }
         Command::Allow(Change { hosts, project: None, .. }) => {
             let sentence = format!("The agents of every project may reach {}.", cell(&hosts));
             out.say(&api.post_as::<HostList>("/network/allow", &HostList { hosts }).await?, &sentence)
         }
         Command::Remove(Change { hosts, project: Some(project), .. }) => {
-            let path = format!("/projects/{}", api.project(&project).await?);
-            let mut kept = api.get_as::<Project>(&path).await?.sandbox.hosts;
-            for host in &hosts {
-                ensure!(
-                    kept.contains(host),
-                    "{host} is not among the project's hosts; `hallpass project show` lists them"
-                );
-            }
-            kept.retain(|host| !hosts.contains(host));
-            let project: Project =
-                api.patch_as(&path, &ProjectChange { hosts: Some(kept), ..Default::default() }).await?;
-            out.say(&project, &format!("Took {} from {}.", cell(&hosts), project.id))
+            let (project, sentence) = remove(api, &api.project(&project).await?, hosts).await?;
+            out.say(&project, &sentence)
         }
         Command::Remove(Change { hosts, project: None, .. }) => {
             let sentence = format!("Took {} from the list for every project.", cell(&hosts));
@@ -124,6 +118,42 @@ pub(super) async fn of_project(api: &Client, project: &ProjectId) -> Result<Proj
 
 async fn allow(api: &Client, project: &ProjectId, hosts: Vec<HostRule>) -> Result<Project> {
     api.post_as(&format!("/projects/{project}/network/allow"), &HostList { hosts }).await
+}
+
+/// The ports of this machine among `entries`, and the rest.
+fn apart(entries: Vec<HostRule>) -> (Vec<u16>, Vec<HostRule>) {
+    let ports = entries.iter().filter_map(HostRule::local_ports).flatten().collect();
+    (ports, entries.into_iter().filter(|entry| entry.local_ports().is_none()).collect())
+}
+
+/// Gives what to tell the user too, with each other entry that still allows one of `entries`.
+async fn remove(api: &Client, id: &ProjectId, entries: Vec<HostRule>) -> Result<(Project, String)> {
+    let path = format!("/projects/{id}");
+    let old = api.get_as::<Project>(&path).await?.sandbox;
+    let (ports, hosts) = apart(entries.clone());
+    let kept_hosts = Vec::from_iter(old.hosts.iter().filter(|host| !hosts.contains(host)).cloned());
+    let kept_ports = Vec::from_iter(old.local_ports.iter().copied().filter(|port| !ports.contains(port)));
+    let shared = of_project(api, id).await?.every_project;
+    let still_allowed = |host: &HostRule| {
+        let own = kept_hosts.iter().map(|entry| (entry, format!("--project {id}")));
+        let (entry, scope) =
+            own.chain(shared.iter().map(|entry| (entry, "--all".into()))).find(|(entry, _)| entry.covers(host))?;
+        Some(format!(" {host} is still allowed, until you run `hallpass network remove '{entry}' {scope}`."))
+    };
+    if let Some(host) = hosts.iter().find(|host| !old.hosts.contains(host)) {
+        let next = still_allowed(host).unwrap_or(" `hallpass project show` lists them.".into());
+        bail!("{host} is not among the project's hosts.{next}");
+    }
+    if let Some(port) = ports.iter().find(|port| !old.local_ports.contains(port)) {
+        bail!("{port} is not among the project's local ports. `hallpass project show` lists them.");
+    }
+    let mut sentence = format!("Took {} from {id}.", cell(&entries));
+    sentence.extend(hosts.iter().filter_map(still_allowed));
+    if !ports.is_empty() {
+        sentence.push_str(" Any agent that had a port of this machine which is now closed is stopped.");
+    }
+    let change = ProjectChange { hosts: Some(kept_hosts), local_ports: Some(kept_ports), ..Default::default() };
+    Ok((api.patch_as(&path, &change).await?, sentence))
 }
 
 /// Hosts that a project's files or the user's package managers name, and that the user has neither allowed nor dismissed.

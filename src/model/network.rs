@@ -181,9 +181,10 @@ impl HostRule {
     pub fn local_ports(&self) -> Option<Vec<u16>> {
         let is_loopback = match &self.hosts {
             Hosts::Name(name) | Hosts::Below(name) => name.is_loopback(),
-            Hosts::Range(range) => [range.network(), range.broadcast()]
-                .into_iter()
-                .all(|address| NameOrAddress::Address(address).is_loopback()),
+            Hosts::Range(range) => {
+                let (first, last) = (range.network(), range.broadcast());
+                (first.is_loopback() && last.is_loopback()) || last.is_unspecified()
+            }
         };
         is_loopback.then(|| self.ports())
     }
@@ -238,11 +239,17 @@ impl HostRule {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "{0:?} is not a host. Write a name, *.name, an address or a range such as 10.0.0.0/24, with no path, and add :PORT \
-     unless that is 80 or 443"
-)]
-pub(crate) struct InvalidHost(String);
+pub(crate) enum InvalidHost {
+    #[error(
+        "{0:?} is not a host. Write a name, *.name, an address or a range such as 10.0.0.0/24, with no path, and add \
+         :PORT unless that is 80 or 443"
+    )]
+    Unreadable(String),
+    #[error(
+        "an entry allows a whole host, and cannot hold an agent to a path or a login. To allow all of it, write {0}"
+    )]
+    Url(HostRule),
+}
 
 impl FromStr for HostRule {
     type Err = InvalidHost;
@@ -250,7 +257,10 @@ impl FromStr for HostRule {
     fn from_str(typed: &str) -> Result<Self, InvalidHost> {
         // A pasted address may hold a password.
         let shown = || text::clip(typed.rsplit('@').next().unwrap_or_default(), 64).into();
-        Self::parse(typed.trim()).ok_or_else(|| InvalidHost(shown()))
+        Self::parse(typed.trim()).ok_or_else(|| match HostPort::of_url(typed) {
+            Some(server) => InvalidHost::Url(server.rule()),
+            None => InvalidHost::Unreadable(shown()),
+        })
     }
 }
 
@@ -340,6 +350,21 @@ mod tests {
                     assert_eq!(rule(entry).allows(&HostPort::parse(target, 1).unwrap()), is_allowed, "{target}");
                 }
             }
+        }
+    }
+
+    #[test]
+    fn a_url_with_a_path_is_answered_with_its_host() {
+        assert!("https://me:pw@a.test:81/x".parse::<HostRule>().unwrap_err().to_string().ends_with("write a.test:81"));
+    }
+
+    #[test]
+    fn only_an_entry_wholly_on_loopback_stands_for_local_ports() {
+        for entry in ["localhost:81", "127.0.0.0/8:81", "0.0.0.0:81", "[::1]:81", "[::]:81"] {
+            assert_eq!(rule(entry).local_ports(), Some(vec![81]), "{entry}");
+        }
+        for entry in ["0.0.0.0/1", "0.0.0.0/0", "::/127", "126.0.0.0/7"] {
+            assert_eq!(rule(entry).local_ports(), None, "{entry}");
         }
     }
 

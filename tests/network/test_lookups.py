@@ -17,6 +17,14 @@ class Lookups(World):
         replace("/etc/resolv.conf", f"nameserver {PUBLIC}\n")
         self.assertIn("Could not resolve", shell.curl("gone.test"))
 
+    def test_a_refusal_names_the_host_that_was_meant_among_those_at_one_address(self) -> None:
+        listed = Path("/etc/hosts").read_text()
+        self.addCleanup(replace, "/etc/hosts", listed)
+        replace("/etc/hosts", f"{listed}{PUBLIC} one.test two.test three.test\n")
+        self.start()
+        self.assertEqual(self.shell().reached("two.test", "https://three.test"), [])
+        self.assertEqual(self.refused(), ["three.test", "two.test"])
+
     def test_lookups_go_on_whatever_becomes_of_resolv_conf(self) -> None:
         self.start(hosts=["*.test"])
         self.addCleanup(replace, "/etc/resolv.conf", RESOLV_CONF)

@@ -42,6 +42,16 @@ class Telling(World):
         self.assertEqual((first["refused"], second["refused"]), ([], ["no.test"]))
         self.assertRegex(self.user("hallpass project show app"), r"(?s)Hosts +docs.test.*docs.test: 50\d{4} bytes")
 
+    def test_removing_and_dismissing_say_what_is_still_allowed(self) -> None:
+        self.start(hosts=["docs.test"])
+        self.user("hallpass network allow '*.test' --all; hallpass network allow localhost:81 --project app")
+        self.assertIn("is allowed", self.user("! hallpass network dismiss docs.test --project app 2>&1"))
+        for fails in "", "!":
+            said = self.user(f"{fails} hallpass network remove docs.test --project app 2>&1")
+            self.assertIn("hallpass network remove '*.test' --all", said)
+        self.user("hallpass network remove localhost:81 --project app")
+        self.assertEqual(self.api("GET", "/projects/app")["localPorts"], [])
+
     def test_a_host_is_allowed_for_one_project_or_for_all_or_is_dismissed(self) -> None:
         self.start()
         self.user("mkdir ../web; hallpass project create web --path ../web")

@@ -109,7 +109,18 @@ impl User {
     }
 
     pub async fn dismiss_hosts(&self, id: ProjectId, dismissed: HostList) -> Result<()> {
-        self.change_lists(move |tx, _| waiting::dismiss(tx, &find(tx.read(), &id)?.id, dismissed.hosts)).await
+        self.change_lists(move |tx, _| {
+            let allowed = lists::of_project(tx.read(), &find(tx.read(), &id)?)?;
+            for host in &dismissed.hosts {
+                if let Some(entry) = allowed.iter().find(|entry| entry.covers(host)) {
+                    let cause =
+                        format!("{host} is allowed; to refuse it, take {entry} away with `hallpass network remove`");
+                    return Err(Refusal::new(Code::Conflict, cause));
+                }
+            }
+            waiting::dismiss(tx, &id, dismissed.hosts)
+        })
+        .await
     }
 
     pub async fn allow_hosts_for_every_project(&self, added: HostList) -> Result<HostList> {

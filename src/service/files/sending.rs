@@ -39,7 +39,8 @@ pub(crate) async fn copy_own(service: &Arc<Service>, caller: &ThreadCredential, 
 fn not_its_own(path: &str) -> Refusal {
     Refusal::invalid(format!(
         "{:?} is not a regular file in your project's folder or your workspace (outside .git), nor one that you were \
-         sent. Nothing was sent. Copy it there, and call again.",
+         sent. Nothing was sent. Name each file by its path there, with no ~ or *. Pack a folder into one file, and \
+         copy in a file that lies elsewhere.",
         text::clip(path, 200)
     ))
 }

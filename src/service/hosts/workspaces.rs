@@ -122,7 +122,9 @@ pub(crate) async fn diff(service: &Service, thread: &Thread) -> Result<Arc<str>>
     let mut bytes = Vec::new();
     let read = export(service, thread, Export::Diff).await?.read_to_end(&mut bytes);
     read.map_err(|error| Refusal::conflict(format!("The diff could not be read: {error}. Try again.")))?;
-    Ok(String::from_utf8_lossy(&bytes).into())
+    let note = "[hallpass] Bytes that are not UTF-8 are replaced, so do not apply this diff. A bundle is exact.";
+    let replaced = |error: std::string::FromUtf8Error| format!("{note}\n{}", String::from_utf8_lossy(error.as_bytes()));
+    Ok(String::from_utf8(bytes).unwrap_or_else(replaced).into())
 }
 
 /// The thread, if it exists and works in a workspace.

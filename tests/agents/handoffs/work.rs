@@ -35,6 +35,9 @@ fn a_result_says_what_changed_and_only_a_reader_gets_the_diff() {
     assert!(s.cli("handoffs").ok().contains("1 commit, 2 files, +20001 -0, 1 file not committed"));
     assert_eq!(s.shell(&s.workspace("api", &started), "git status --short"), "?? forgotten");
 
+    s.shell(&s.workspace("api", &started), "printf 'caf\\351' > latin");
+    assert!(s.cli(&format!("diff {worker}")).stdout.starts_with("[hallpass] Bytes that are not UTF-8"));
+
     s.attenuate(&grant, json!({"operations": ["wait"]}));
     assert_eq!(planner.wait(worker).unwrap()["changes"], row["changes"]);
     for view in ["diff", "bundle"] {

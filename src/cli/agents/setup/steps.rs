@@ -121,7 +121,8 @@ fn next_steps(planner: &str, projects: &[Prepared]) -> String {
     };
     format!(
         "\nNext, in the folder that you plan from:  hallpass join planner -- {planner}\n\
-         Then, in another terminal:               hallpass grant create planner --to {} --expires 8h{terms}\n{note}",
+         Then, in another terminal:               hallpass grant create planner --to {} --expires 8h{terms}\n\
+         If you plan from one of those projects, leave it out of --to.\n{note}",
         if targets.is_empty() { "PROJECT" } else { &targets }
     )
 }

@@ -5,7 +5,10 @@ use std::{io, time::Duration};
 use tokio::{net::TcpStream, time::timeout};
 
 use super::protocols::{self, MAX_HEAD_BYTES, Parsed, Protocol};
-use crate::{model::HostPort, sandbox::linux::relay};
+use crate::{
+    model::{HostName, HostPort, NameOrAddress},
+    sandbox::linux::relay,
+};
 
 /// How long a refused client has to show its protocol. One that waits for the server to speak gets a reset after it.
 const SPEAKS_WITHIN: Duration = Duration::from_millis(500);
@@ -100,6 +103,20 @@ impl<'a> Client<'a> {
     pub fn discard(&mut self, length: usize) {
         self.buffer.drain(..length);
         self.sent = self.sent.saturating_sub(length);
+    }
+
+    /// The name in the TLS hello or the HTTP request that the client is sending.
+    pub async fn named_host(&mut self) -> Option<HostName> {
+        let named = async {
+            if let Ok((name, _)) = self.read(protocols::tls_name).await {
+                return name;
+            }
+            match self.read(protocols::http_request).await.ok()?.0.host? {
+                NameOrAddress::Name(name) => Some(name),
+                NameOrAddress::Address(_) => None,
+            }
+        };
+        timeout(SPEAKS_WITHIN, named).await.ok()?
     }
 
     /// Says no in the client's own protocol, or with a reset if that is unknown.

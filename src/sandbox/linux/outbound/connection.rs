@@ -8,6 +8,7 @@ use tokio::{net::TcpStream, sync::oneshot, time::timeout};
 use super::{
     client::{Client, Server, Stop},
     gate::{Gate, PATIENCE},
+    names,
     policy::{Found, Policy},
     protocols::{self, Body, Parsed, Protocol, SOCKS_VERSION},
 };
@@ -56,7 +57,7 @@ pub(super) async fn serve(gate: &Gate, stream: &TcpStream, asked: SocketAddr) {
     let (outcome, target) = match carried {
         Ok(()) | Err(Stop::Ended) => return,
         Err(Stop::Failed) => return relay::reset(stream),
-        Err(Stop::NotListed(target)) => (Outcome::NotListed, target),
+        Err(Stop::NotListed(target)) => (Outcome::NotListed, as_the_client_names_it(target, asked, &mut client).await),
         Err(Stop::Unreadable) => (Outcome::Unreadable, connection.target()),
     };
     let explanation = outcome.explain(&target, &gate.plan.project).unwrap_or_default();
@@ -65,6 +66,16 @@ pub(super) async fn serve(gate: &Gate, stream: &TcpStream, asked: SocketAddr) {
         gate.journal.announce(&explanation);
     }
     client.refuse(&explanation).await;
+}
+
+/// `/etc/hosts` can give an address several names, and only the client knows which it meant.
+async fn as_the_client_names_it(refused: HostPort, asked: SocketAddr, client: &mut Client<'_>) -> HostPort {
+    let names = Vec::from_iter(names::in_hosts_file(asked.ip().to_canonical()).into_iter().map(NameOrAddress::Name));
+    if names.len() < 2 || !names.contains(&refused.host) {
+        return refused;
+    }
+    let named = client.named_host().await.map(NameOrAddress::Name).filter(|name| names.contains(name));
+    HostPort { host: named.unwrap_or(refused.host), port: refused.port }
 }
 
 impl Connection<'_> {
