@@ -20,7 +20,7 @@ use super::{
     gate::{self, Passage, Reply},
     identify, install,
     mirror::Mirror,
-    settings::SettingsFile,
+    settings_file::SettingsFile,
     status::{AgentStatus, Status, T3State},
     supervisor::{Link, supervise},
     wire::TESTED_VERSIONS,

@@ -12,6 +12,7 @@ mod identify;
 mod install;
 mod mirror;
 mod settings;
+mod settings_file;
 mod setup;
 mod socket;
 mod status;

@@ -1,20 +1,13 @@
 //! T3's setting for each agent's program: reading it, pointing it at the wrapper, and putting it back.
 
-use std::{
-    collections::BTreeSet,
-    fs, io,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeSet, path::Path};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::wire::Protocol;
-use crate::{
-    agents::BuiltIn,
-    kernel::{Refusal, store::Folder},
-};
+use crate::agents::BuiltIn;
 
 const PROGRAM: &str = "binaryPath";
 
@@ -119,51 +112,4 @@ pub(crate) struct Change {
     pub setting: String,
     pub from: Option<String>,
     pub to: Option<String>,
-}
-
-/// T3's `settings.json`. A running server follows changes to it.
-pub(super) struct SettingsFile {
-    path: PathBuf,
-    pub settings: Value,
-}
-
-impl SettingsFile {
-    pub fn read(state: &Path) -> Result<Self, Refusal> {
-        let path = state.join("settings.json");
-        let settings = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(json!({})),
-            Err(error) => Err(error.to_string()),
-            Ok(bytes) => serde_json::from_slice(&bytes).map(Value::Object).map_err(|error| error.to_string()),
-        };
-        let unreadable = |cause| Refusal::conflict(format!("cannot read {}: {cause}. Correct it", path.display()));
-        Ok(Self { settings: settings.map_err(unreadable)?, path })
-    }
-
-    /// Makes the changes and keeps all else. It writes through a symbolic link, and does not replace it.
-    pub fn apply(mut self, changes: &[Change]) -> Result<(), Refusal> {
-        if changes.is_empty() {
-            return Ok(());
-        }
-        for change in changes {
-            set(&mut self.settings, &change.setting, change.to.as_deref());
-        }
-        let target = dunce::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone());
-        Folder::write(&target, format!("{:#}\n", self.settings).as_bytes())
-            .map_err(|error| Refusal::conflict(format!("cannot write {}: {error}", self.path.display())))
-    }
-}
-
-/// Sets or removes a setting. An object that a removal leaves empty goes too.
-fn set(parent: &mut Value, setting: &str, value: Option<&str>) {
-    if !parent.is_object() {
-        *parent = json!({});
-    }
-    let (key, rest) = setting.split_once('.').map_or((setting, None), |(key, rest)| (key, Some(rest)));
-    match rest {
-        Some(rest) => set(&mut parent[key], rest, value),
-        None => parent[key] = value.into(),
-    }
-    if let Some(fields) = parent.as_object_mut() {
-        fields.retain(|name, field| name != key || !(field.is_null() || *field == json!({})));
-    }
 }

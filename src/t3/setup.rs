@@ -2,10 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{
-    files::Files,
-    settings::{Instance, SettingsFile},
-};
+use super::{files::Files, settings::Instance, settings_file::SettingsFile};
 use crate::{
     agents::{BuiltIn, t3::UnderT3},
     kernel::{Refusal, Result, store::Folder},

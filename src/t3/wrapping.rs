@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{
     files::{Connection, Files, Wrapped},
-    settings::{Change, Instance, SettingsFile},
+    settings::{Change, Instance},
+    settings_file::SettingsFile,
     status::{AgentStatus, Status},
     wire::Protocol,
 };

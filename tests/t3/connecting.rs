@@ -37,6 +37,14 @@ fn connect_shows_its_changes_and_disconnect_puts_them_back() {
 }
 
 #[test]
+fn connect_takes_the_code_as_t3_prints_it() {
+    let server = Server::new();
+    let t3 = StandIn::start(&server, Protocol::V1);
+    connect(&server, &t3, &[], &format!("Issued a token.\nToken: {}\nExpires: soon\n", t3.pairing_code())).ok();
+    assert_eq!(server.get("/t3")["state"], "connected");
+}
+
+#[test]
 fn disconnect_revokes_grants_and_leaves_a_setting_that_the_user_has_changed() {
     let pair = Pair::new(Protocol::V2);
     let mine = json!({"providers": {"claudeAgent": {"binaryPath": "/opt/claude"}}});

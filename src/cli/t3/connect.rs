@@ -57,11 +57,16 @@ pub(super) async fn connect(context: &Context, args: Args) -> Result<()> {
             "To go on, paste a pairing code from T3's Settings > Connections, or from `t3 auth pairing create`:",
         );
     }
-    let mut code = String::new();
-    stdin().read_line(&mut code)?;
-    request.code = Some(code);
+    request.code = Some(read_code()?);
     request.dry_run = false;
     status::print(context, &api.post_as("/t3", &request).await?)
+}
+
+/// A line that is typed, or all that is piped in. `t3 auth pairing create` prints the code among other lines.
+fn read_code() -> Result<String> {
+    let count = if stdin().is_terminal() { 1 } else { usize::MAX };
+    let lines = stdin().lines().take(count).collect::<Result<Vec<_>, _>>()?;
+    Ok(lines.iter().find_map(|line| line.strip_prefix("Token:")).map_or_else(|| lines.concat(), Into::into))
 }
 
 pub(super) async fn disconnect(context: &Context) -> Result<()> {

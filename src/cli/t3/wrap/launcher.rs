@@ -24,8 +24,7 @@ pub(super) const TAKEN_TOKEN: &str = "HALLPASS_T3_TOKEN";
 const T3_THREAD_VARIABLE: &str = "T3CODE_THREAD_ID";
 /// Stands for a project when T3 starts an agent outside any, as it does to ask about the login.
 const NO_PROJECT: &str = "t3:no-project";
-const WITHOUT_SERVER: &str =
-    "T3 Code's agents need hallpass, until you run `hallpass t3 disconnect`, which needs no server";
+const WITHOUT_SERVER: &str = "Run `hallpass serve`: T3 Code's agents need it, until you run `hallpass t3 disconnect`";
 
 /// A thread whose T3 token the server has taken.
 pub(super) struct Registered {
