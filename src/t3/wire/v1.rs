@@ -189,7 +189,7 @@ impl Thread {
             Some(latest) if latest.state == "running" => self.is_at_work(boot),
             Some(latest) => latest.completed_at.is_some_and(|end| at < end),
             // The turn has been asked for, and the agent has not begun it yet.
-            None => !self.failed_to_start(began) && self.newest_status(began, boot).is_active(),
+            None => self.newest_status(began, boot).is_active(),
         }
     }
 
@@ -201,14 +201,19 @@ impl Thread {
     }
 
     fn newest_status(&self, began: Timestamp, boot: Timestamp) -> RunStatus {
+        let latest = self.latest_turn.as_ref().filter(|latest| latest.requested_at >= began);
+        // T3 can go on showing the session as starting.
+        if latest.is_none() && self.failed_to_start(began) {
+            return RunStatus::Failed;
+        }
         if self.is_at_work(boot) {
             return if self.waits_for_user(began) { RunStatus::Waiting } else { RunStatus::Running };
         }
-        if let Some(latest) = self.latest_turn.as_ref().filter(|latest| latest.requested_at >= began) {
+        if let Some(latest) = latest {
             return ended_as(&latest.state);
         }
         let session = self.session.as_ref().filter(|session| session.updated_at >= began);
-        if self.failed_to_start(began) || session.is_some_and(|session| session.status == "error") {
+        if session.is_some_and(|session| session.status == "error") {
             return RunStatus::Failed;
         }
         // The session of an interrupted turn can stop after the next turn was asked for, which that does not end.
