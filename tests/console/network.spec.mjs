@@ -22,7 +22,7 @@ test("a refused host is allowed or dismissed in one click, and the project's pag
   expect(await w.api("GET", "/projects/api/network")).toMatchObject(lists);
 
   const network = page.locator("#network");
-  await page.evaluate(() => (location.hash = "/projects/api"));
+  await page.evaluate(() => (globalThis.location.hash = "/projects/api"));
   await expect(network).toContainText(/own\.test.*all\.test/s);
   await button(network, "Change…").click();
   await dialog(page).getByRole("textbox").fill("a.test/path");
