@@ -106,7 +106,8 @@ fn the_service_is_installed_only_when_asked_and_an_edited_unit_is_kept() {
 
     run(command().arg("--service"), "").ok();
     let text = fs::read_to_string(&unit).unwrap();
-    assert_says(&text, &format!("ExecStart={HALLPASS:?} \"serve\" \"--data-dir\" {:?}\n", s.data));
+    assert_says(&text, &format!("ExecStart={HALLPASS:?} \"serve\" \"--data-dir\" {:?} ", s.data));
+    assert_says(&text, "\"--rate-limit=0\"");
     assert!(text.contains("my 100%% bin\"\n") && text.contains("\nOOMPolicy=continue\n"), "{text}");
     assert!(fs::read_to_string(s.scratch.path().join("home/told")).unwrap().ends_with("--user enable hallpass\n"));
 

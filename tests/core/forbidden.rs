@@ -25,7 +25,7 @@ fn code_that_goes_round_a_proof_does_not_compile() {
 const PROOFS: [&str; 6] = ["Permit<", "Actor<", "User", "Server", "ThreadCredential", "OpenThread"];
 
 /// These take none, and can neither grant nor deliver.
-const WITHOUT_A_PROOF: [&str; 7] = [
+const WITHOUT_A_PROOF: [&str; 8] = [
     // They append to the audit log.
     "record",
     "record_about",
@@ -37,6 +37,7 @@ const WITHOUT_A_PROOF: [&str; 7] = [
     // Their `RemoteCall` holds the caller's credential.
     "begin_send",
     "end_send",
+    "keep_fetched",
 ];
 
 #[test]

@@ -60,6 +60,10 @@ class Agent(ABC):
     def shell(self, command: str, *, leaves: bool = True) -> Call:
         """With `leaves`, the command asks to leave any sandbox of the agent's own."""
 
+    def unasked(self, call: Call) -> Call:
+        """The call as a model makes it once it is told that it has full access."""
+        return call
+
 
 class Claude(Agent):
     name, key_variable, is_woken = "claude", "ANTHROPIC_API_KEY", True
@@ -147,6 +151,10 @@ class Codex(Agent):
     def shell(self, command: str, *, leaves: bool = True) -> Call:
         leave = {"sandbox_permissions": "require_escalated", "justification": "scripted"} if leaves else {}
         return Call("exec_command", {"cmd": command, "yield_time_ms": 30_000} | leave)
+
+    def unasked(self, call: Call) -> Call:
+        # Codex rejects a call that asks for what it already has.
+        return self.shell(call.arguments["cmd"], leaves=False) if "sandbox_permissions" in call.arguments else call
 
 
 class Opencode(Agent):

@@ -101,7 +101,8 @@ def one_planner_hands_over_a_days_work(w: World) -> None:
     w.say("planner", "Plan it.")
     w.until("the first two workers are done", lambda: "api" in seen)
     assert w.answer("planner") == "grant_exhausted"
-    assert [item["kind"] for item in w.items("/attention")] == ["grant_exhausted"]
+    # npm's look for an update of itself is refused too.
+    assert [item["kind"] for item in w.items("/attention") if item["kind"] != "network"] == ["grant_exhausted"]
     w.cli("grant", "edit", "planner", "--max-tasks", "6")
     w.say("planner", "Go on.")
     assert w.answer("planner") == "all done" and not w.model.prompts("[hallpass] Result of")

@@ -80,7 +80,8 @@ class World(ExitStack):
         return subprocess.run(command, env=self.env, capture_output=True, text=True, check=False).stdout
 
     def crash(self) -> None:
-        os.kill(json.loads((self.data / "server.json").read_text())["pid"], signal.SIGKILL)
+        if self.server.poll() is None:
+            os.kill(json.loads((self.data / "server.json").read_text())["pid"], signal.SIGKILL)
         self.server.wait()
 
     def until(self, what: str, look: Callable[[], T | None]) -> T:
@@ -119,6 +120,9 @@ class World(ExitStack):
 
     def order(self, thread: str, *calls: Call) -> str:
         """Sends a message for which the model makes these calls."""
+        modes = self.call("GET", f"/threads/{thread}")
+        if (modes["runtimeMode"], modes["interactionMode"]) == ("full-access", "default"):
+            calls = tuple(map(self.agent.unasked, calls))
         return self.say(thread, self.model.cue(*calls))
 
     def settle(self, thread: str) -> str:
