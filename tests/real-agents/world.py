@@ -120,8 +120,9 @@ class World(ExitStack):
 
     def order(self, thread: str, *calls: Call) -> str:
         """Sends a message for which the model makes these calls."""
-        modes = self.call("GET", f"/threads/{thread}")
-        if (modes["runtimeMode"], modes["interactionMode"]) == ("full-access", "default"):
+        state = self.call("GET", f"/threads/{thread}")
+        is_free = state["runtimeMode"] in ("auto", "full-access") and state["interactionMode"] == "default"
+        if is_free and state["confinement"] == "confined":
             calls = tuple(map(self.agent.unasked, calls))
         return self.say(thread, self.model.cue(*calls))
 
