@@ -111,11 +111,11 @@ pub(super) async fn follow(mirror: &Mirror, caught_up: impl Fn()) -> Result<Infa
     backlog.add_change(mirror, Ok(Change::Authority))?;
     let (mut deadline, mut pinged) = (Instant::now() + QUIET, false);
     loop {
+        // One step at a time, so that a long import holds up neither an archiving nor a delivery.
+        backlog.read_next(mirror).await?;
         if backlog.is_empty() {
             caught_up();
         }
-        // One step at a time, so that a long import holds up neither an archiving nor a delivery.
-        backlog.read_next(mirror).await?;
         tokio::select! {
             biased;
             frame = socket.next() => {

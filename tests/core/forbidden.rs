@@ -10,7 +10,13 @@ fn code_that_goes_round_a_proof_does_not_compile() {
     let expected = cases.lines().zip(1..).filter_map(|(line, number)| Some((number, line.split_once(" // ")?.1)));
 
     let arguments = "rustc --offline --lib --profile check --message-format short -- --cfg forbidden";
-    let output = Command::new(env!("CARGO")).args(arguments.split(' ')).output().unwrap();
+    let mut cargo = Command::new(env!("CARGO"));
+    // Cargo sets these for a test. ring's build script watches them, so all above it would be built again, here and later.
+    let is_for_tests = |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for name in std::env::vars().map(|(name, _)| name).filter(is_for_tests) {
+        cargo.env_remove(name);
+    }
+    let output = cargo.args(arguments.split(' ')).output().unwrap();
     let said = String::from_utf8(output.stderr).unwrap();
     // As in `FILE:LINE:COLUMN: error[E0603]: ...`. An error about a lifetime has no code.
     let found = said.lines().filter_map(|line| {
