@@ -116,6 +116,8 @@ test("a refusal names a field by its label", async ({ page, w }) => {
   await expect(dialog(page)).not.toContainText("targetProjectIds");
 
   await page.goto(`${w.url}/#/projects/web`);
+  // The grant's page has that button too.
+  await expect(page.locator("#page h1")).toHaveText("web");
   await button(page, "Edit…").click();
   await dialog(page).locator("[name=path]").fill("relative");
   await button(dialog(page), "Save").click();
