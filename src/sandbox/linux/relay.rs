@@ -21,8 +21,8 @@ use super::channel::{Channel, Resource};
 
 /// Connections that cross at once, in both directions. More wait to be accepted.
 pub(super) const MAX_CONNECTIONS: usize = 1024;
-const PIPE_BYTES: usize = 256 << 10;
-const MAX_SPARE_PIPES: usize = 4;
+const PIPE_BYTES: usize = 1 << 20;
+const MAX_SPARE_PIPES: usize = 1;
 
 static CONNECTIONS: Semaphore = Semaphore::const_new(MAX_CONNECTIONS);
 
@@ -43,6 +43,8 @@ impl Side<'_> {
             Self::Inside(channel) => {
                 let socket = channel.open(if address.is_ipv4() { Resource::Tcp4 } else { Resource::Tcp6 })?;
                 rustix::io::ioctl_fionbio(&socket, true)?;
+                // Loopback has no congestion, and a default such as BBR would only pace it. Every kernel has Reno.
+                let _ = rustix::net::sockopt::set_tcp_congestion(&socket, "reno");
                 TcpSocket::from_std_stream(socket.into())
             }
         };
