@@ -66,7 +66,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
         Command::Allow(Change { hosts, project: Some(project), .. }) => {
             let project = allow(api, &api.project(&project).await?, hosts.clone()).await?;
-            let (ports, hosts) = apart(hosts);
+            let (ports, hosts) = HostRule::split_local_ports(hosts);
             let all = [hosts, ports.iter().copied().map(HostRule::local_port).collect()].concat();
             let when =
                 if ports.is_empty() { "" } else { " A running agent gets a port of this machine at its next start." };
@@ -120,17 +120,11 @@ async fn allow(api: &Client, project: &ProjectId, hosts: Vec<HostRule>) -> Resul
     api.post_as(&format!("/projects/{project}/network/allow"), &HostList { hosts }).await
 }
 
-/// The ports of this machine among `entries`, and the rest.
-fn apart(entries: Vec<HostRule>) -> (Vec<u16>, Vec<HostRule>) {
-    let ports = entries.iter().filter_map(HostRule::local_ports).flatten().collect();
-    (ports, entries.into_iter().filter(|entry| entry.local_ports().is_none()).collect())
-}
-
 /// Gives what to tell the user too, with each other entry that still allows one of `entries`.
 async fn remove(api: &Client, id: &ProjectId, entries: Vec<HostRule>) -> Result<(Project, String)> {
     let path = format!("/projects/{id}");
     let old = api.get_as::<Project>(&path).await?.sandbox;
-    let (ports, hosts) = apart(entries.clone());
+    let (ports, hosts) = HostRule::split_local_ports(entries.clone());
     let kept_hosts = Vec::from_iter(old.hosts.iter().filter(|host| !hosts.contains(host)).cloned());
     let kept_ports = Vec::from_iter(old.local_ports.iter().copied().filter(|port| !ports.contains(port)));
     let shared = of_project(api, id).await?.every_project;

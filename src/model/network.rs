@@ -189,6 +189,12 @@ impl HostRule {
         is_loopback.then(|| self.ports())
     }
 
+    /// The ports of this machine among `entries`, and the rest.
+    pub fn split_local_ports(entries: Vec<Self>) -> (Vec<u16>, Vec<Self>) {
+        let ports = entries.iter().filter_map(Self::local_ports).flatten().collect();
+        (ports, entries.into_iter().filter(|entry| entry.local_ports().is_none()).collect())
+    }
+
     pub fn allows(&self, target: &HostPort) -> bool {
         self.port.map_or(target.has_web_port(), |port| port == target.port) && self.has_host(&target.host)
     }

@@ -94,15 +94,9 @@ impl User {
     pub async fn allow_hosts(&self, id: ProjectId, added: HostList) -> Result<Project> {
         self.change_lists(move |tx, user| {
             let mut project = find(tx.read(), &id)?;
-            let (mut hosts, mut ports) = (project.sandbox.hosts, project.sandbox.local_ports);
-            for host in added.hosts {
-                match host.local_ports() {
-                    Some(local) => ports.extend(local),
-                    None => hosts.push(host),
-                }
-            }
-            project.sandbox.hosts = confinement::checked_hosts(hosts)?;
-            project.sandbox.local_ports = confinement::checked_ports(ports)?;
+            let (ports, hosts) = HostRule::split_local_ports(added.hosts);
+            project.sandbox.hosts = confinement::checked_hosts([project.sandbox.hosts, hosts].concat())?;
+            project.sandbox.local_ports = confinement::checked_ports([project.sandbox.local_ports, ports].concat())?;
             projects::save(tx, user, &By::User, project)
         })
         .await
