@@ -39,6 +39,12 @@ pub(super) struct Options {
     /// Only those requested since then: 2h or 7d ago, a date or a timestamp
     #[arg(long, value_name = "TIME", value_parser = time::past)]
     since: Option<Timestamp>,
+    /// Only those requested before then
+    #[arg(long, value_name = "TIME", value_parser = time::past)]
+    until: Option<Timestamp>,
+    /// Only those with all these words in the task, the result, the branch, or a name or an id at either end
+    #[arg(long, value_name = "WORDS", allow_hyphen_values = true)]
+    search: Option<String>,
     /// Show at most this many [default: 50; with --json, all]
     #[arg(long, short = 'n', value_name = "COUNT")]
     limit: Option<std::num::NonZeroUsize>,
@@ -65,7 +71,13 @@ pub(super) fn describe_file(file: &FileView) -> String {
 
 impl Options {
     async fn filter(&self, api: &Client) -> Result<Filter> {
-        let mut filter = Filter { status: self.status, since: self.since, ..Filter::default() };
+        let mut filter = Filter {
+            status: self.status,
+            since: self.since,
+            until: self.until,
+            search: self.search.clone(),
+            ..Filter::default()
+        };
         if let Some(name) = &self.thread {
             filter.thread_id = Some(find_worker(api, name).await?.1);
         }
@@ -97,6 +109,9 @@ fn status(it: &HandoffView) -> String {
     let notes = [
         it.held_reason.map(|reason| format!("held: {reason}")),
         it.question.as_ref().map(|_| "has a question".into()),
+        it.question_held_reason.map(|reason| format!("question held: {reason}")),
+        it.undelivered.map(|why| format!("result {why}")),
+        it.worker_deleted.then(|| "worker deleted".into()),
         it.grant_state.filter(|state| *state != GrantState::Active).map(|state| format!("grant {state}")),
     ];
     Vec::from_iter([it.status.to_string()].into_iter().chain(notes.into_iter().flatten())).join(", ")

@@ -1,6 +1,6 @@
 //! `hallpass link`
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 
 use super::{
     Context,
@@ -13,9 +13,12 @@ use crate::{
         common::Stop,
         links::{Invitation, NewLink},
     },
-    kernel::links::{
-        invites::{NewInvite, OpenInvite},
-        view::{LinkChange, LinkView},
+    kernel::{
+        context::input,
+        links::{
+            invites::{NewInvite, OpenInvite},
+            view::{LinkChange, LinkView},
+        },
     },
     model::{ProjectId, RemoteRun},
 };
@@ -50,6 +53,7 @@ fn fields(link: &LinkView) -> Fields {
 
 fn invite_row(invite: &OpenInvite) -> Fields {
     vec![
+        ("INVITE", cell(&invite.id)),
         ("NAME", cell(&invite.name)),
         ("PROJECTS", cell(&invite.terms.target_project_ids)),
         ("OPERATIONS", cell(&invite.terms.operations)),
@@ -57,6 +61,18 @@ fn invite_row(invite: &OpenInvite) -> Fields {
         ("LINK EXPIRES", expiry_cell(invite.terms.expires_at)),
         ("OPEN UNTIL", local_time(invite.invite_expires_at)),
     ]
+}
+
+/// The invite with that id, or the only one with that name.
+fn find_invite<'a>(open: &'a [OpenInvite], typed: &str) -> Result<&'a OpenInvite> {
+    let is_meant = |it: &&OpenInvite| it.name.iter().chain([&it.id]).any(|name| input::same_name(name, typed));
+    match Vec::from_iter(open.iter().filter(is_meant))[..] {
+        [only] => Ok(only),
+        [] => {
+            bail!("no open invite has that id or name; `hallpass link list` shows them, and any link that one has made")
+        }
+        _ => bail!("several open invites have that name; give an id from `hallpass link list`"),
+    }
 }
 
 fn handoff_row(run: &RemoteRun) -> Fields {
@@ -96,8 +112,13 @@ pub(super) enum Link {
         #[arg(long, requires = "address")]
         behind_proxy: bool,
     },
-    /// List the invites that can still be redeemed; `grant revoke --all` withdraws them
+    /// List the invites that can still be redeemed
     Invites,
+    /// Withdraw an invite that has not been redeemed
+    Withdraw {
+        /// The invite's id or name, from `hallpass link list`
+        invite: String,
+    },
     /// On the machine that calls: redeem an invite
     Add {
         /// The invite, or - to read it from standard input, where other users cannot see it
@@ -106,7 +127,7 @@ pub(super) enum Link {
         #[arg(long)]
         name: String,
     },
-    /// List links, with their state, last contact and last error
+    /// List links, with their state, last contact and last error, and the open invites
     #[command(alias = "ls")]
     List,
     /// Show a link
@@ -165,6 +186,12 @@ pub(super) async fn run(context: &Context, Command::Link(command): Command) -> R
             out.say(&made, &text)
         }
         Link::Invites => out.list(&api.list("/invites").await?, "No invite is open.", invite_row),
+        Link::Withdraw { invite } => {
+            let open: Vec<OpenInvite> = api.list("/invites").await?;
+            let invite = find_invite(&open, &invite)?;
+            api.delete(&format!("/invites/{}", invite.id)).await?;
+            out.say(invite, &format!("Withdrew the invite {}.", invite.id))
+        }
         Link::Add { mut invite, name } => {
             if invite == "-" {
                 invite = std::io::read_to_string(std::io::stdin()).context("cannot read the invite")?;
@@ -184,7 +211,13 @@ pub(super) async fn run(context: &Context, Command::Link(command): Command) -> R
         Link::List => {
             let none =
                 "No links. Start with `hallpass link invite --projects PROJECTS` on the machine that has the projects.";
-            out.list(&api.list("/links").await?, none, row)
+            let invites: Vec<OpenInvite> = api.list("/invites").await?;
+            out.list(&api.list("/links").await?, if invites.is_empty() { none } else { "No links yet." }, row)?;
+            if !out.json && !invites.is_empty() {
+                output::print("\nOpen invites, which `hallpass link withdraw INVITE` takes back:")?;
+                out.list(&invites, "", invite_row)?;
+            }
+            Ok(())
         }
         Link::Show { link } => {
             let link = api.link(&link, |_| true).await?;

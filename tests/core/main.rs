@@ -8,6 +8,7 @@ mod support;
 mod api;
 mod arguments;
 mod auth;
+mod board;
 mod budgets;
 mod ceilings;
 mod cli;

@@ -166,3 +166,16 @@ fn an_invite_is_listed_without_its_secret_until_it_is_redeemed() {
     vm.cli("grant revoke --all").ok();
     assert_eq!(vm.cli("link invites").ok(), "No invite is open.\n");
 }
+
+#[test]
+fn one_invite_is_withdrawn_and_the_other_still_works() {
+    let (pc, vm) = (World::new(), Server::with().flags(&LISTEN).world());
+    let [laptop, desk] = ["laptop", "desk"].map(|name| vm.invite(json!({ "name": name })));
+    let id = vm.cli("link withdraw Laptop --json").json()["id"].text().to_owned();
+    let listed = vm.cli("link list").ok();
+    assert!(listed.contains("desk") && !listed.contains("laptop"), "{listed}");
+    vm.api("DELETE", &format!("/invites/{id}"), Value::Null).problem(&[404]);
+    add(&pc, &laptop).problem(&[400, 422]);
+    add(&pc, &desk).ok();
+    assert!(vm.cli("link withdraw desk").failure().contains("no open invite"));
+}

@@ -139,6 +139,11 @@ class Things:
         return self.peer.api("POST", "/invites", {"targetProjectIds": ["api"]})["invite"]
 
     @cached_property
+    def open_invite(self):
+        self.new("/invites", targetProjectIds=[self.project])
+        return self.items("/invites")[-1]["id"]
+
+    @cached_property
     def link(self):
         link = self.new("/links", invite=self.invite, name=next(self.names))["id"]
         del self.invite
@@ -167,6 +172,7 @@ class Things:
             "approvals": "approval",
             "browsers": "browser",
             "grant-requests": "grant_request",
+            "invites": "open_invite",
             "keys": "old_key",
             "links": "link",
             "verifiers": "verifier",

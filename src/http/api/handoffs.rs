@@ -20,7 +20,7 @@ use crate::{
     service::{
         admin::{
             attention::AttentionItem,
-            handoffs::{HandoffFilter, HandoffView},
+            handoffs::{HandoffFilter, HandoffView, Search},
         },
         requests::grant_requests::{GrantApproval, GrantRequestView},
     },
@@ -47,6 +47,10 @@ pub(crate) struct Filter {
     pub status: Option<RunStatus>,
     /// Requested at this moment or later.
     pub since: Option<Timestamp>,
+    /// Requested before this moment.
+    pub until: Option<Timestamp>,
+    /// Words that must all occur in the task, the result, the branch, or a name or an id at either end.
+    pub search: Option<String>,
     pub limit: Option<usize>,
     pub cursor: Option<String>,
 }
@@ -54,10 +58,16 @@ pub(crate) struct Filter {
 /// List the runs that threads asked of other threads, newest first
 #[utoipa::path(get, path = "/handoffs", params(Filter), responses((status = OK, body = Page<HandoffView>)))]
 async fn list_handoffs(State(app): State<App>, Query(query): Query<Filter>) -> Result<Json<Page<HandoffView>>> {
-    let Filter { thread_id: thread, project_id: project, grant_id: grant, status, since, limit, cursor } = query;
-    app.list_handoffs(HandoffFilter { thread, project, grant, status, since }, Paging::new(limit, cursor))
-        .await
-        .map(Json)
+    let filter = HandoffFilter {
+        thread: query.thread_id,
+        project: query.project_id,
+        grant: query.grant_id,
+        statuses: query.status.into_iter().collect(),
+        since: query.since,
+        until: query.until,
+        search: Search::new(&query.search.unwrap_or_default())?,
+    };
+    app.list_handoffs(filter, Paging::new(query.limit, query.cursor)).await.map(Json)
 }
 
 /// List all that waits for the user

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::{Extension, Json, extract::State};
+use axum::{Extension, Json, extract::State, http::StatusCode};
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -31,6 +31,7 @@ pub(super) fn router() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(create_invite))
         .routes(routes!(list_invites))
+        .routes(routes!(withdraw_invite))
         .routes(routes!(add_link))
         .routes(routes!(list_links))
         .routes(routes!(get_link))
@@ -75,6 +76,12 @@ async fn create_invite(app: User, Body(new): Body<NewInvite>) -> Result<Created<
 #[utoipa::path(get, path = "/invites", responses((status = OK, body = Page<OpenInvite>)))]
 async fn list_invites(State(app): State<App>) -> Result<Json<Page<OpenInvite>>> {
     Ok(Json(app.list_invites()?.into()))
+}
+
+/// Withdraw an invite that has not been redeemed
+#[utoipa::path(delete, path = "/invites/{id}", responses((status = NO_CONTENT)))]
+async fn withdraw_invite(app: User, Path(id): Path<String>) -> Result<StatusCode> {
+    app.withdraw_invite(id).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Redeem another environment's invite, which calls the address in it

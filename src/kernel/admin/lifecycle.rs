@@ -121,6 +121,7 @@ pub(crate) fn remove(tx: &mut WriteTx, _: &User, id: &ThreadId, by: &By, why: &s
     tx.db.remove(&THREADS_BY_PROJECT, &(thread.project.clone(), id.clone()))?;
     tx.db.put(&DELETED_THREADS, id, &())?;
     tx.db.put(&PURGES, id, id)?;
+    handoffs::keep_worker(tx, &thread)?;
     tx.db.announce(Change::Authority);
     record_row(tx, by, Fact::ThreadDeleted, &thread)
 }
@@ -133,6 +134,7 @@ pub(crate) fn next_to_purge(tx: ReadTx) -> Result<Option<ThreadId>> {
 /// Drops some rows of that thread. Once none is left, the next thread has its turn.
 pub(crate) fn purge(tx: &mut WriteTx, _: Server) -> Result<()> {
     let Some(id) = next_to_purge(tx.read())? else { return Ok(()) };
+    handoffs::keep_work(tx, &id)?;
     let dropped = tx.db.purge(&TEXTS, &id, CHUNK)?
         + tx.db.purge(&ITEMS, &id, CHUNK)?
         + tx.db.purge(&RUNS, &id, CHUNK)?

@@ -1,5 +1,7 @@
 //! Renewing an expired grant: a new one on the same terms takes over its work.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -7,12 +9,12 @@ use crate::{
     kernel::{
         ReadTx, Refusal, Result, User, WriteTx,
         audit::{By, Event, Fact, usage_counters},
-        grants::{self, GrantState, GrantView, NewGrant, Terms, index, tasks},
+        grants::{self, GrantState, GrantView, NewGrant, Terms, index, linked, tasks},
         links::outbound,
         mailbox::{budgets, runs},
         store::tables::{GRANTS, GrantRecord, Holder, MESSAGED, Messaged},
     },
-    model::{EnvironmentId, GrantId, ThreadId, Timestamp},
+    model::{EnvironmentId, GrantId, ProjectId, ThreadId, Timestamp},
 };
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -35,11 +37,41 @@ fn check_renewable(tx: ReadTx, old: &GrantRecord) -> Result<(ThreadId, Option<En
     Err(Refusal::conflict(format!("the grant cannot be renewed: {problem}")))
 }
 
+/// Those of `projects` that still exist or, in another environment, that the link still has.
+fn remaining(
+    tx: ReadTx,
+    holder: &ThreadId,
+    environment: Option<&EnvironmentId>,
+    projects: &BTreeSet<ProjectId>,
+) -> Result<BTreeSet<ProjectId>> {
+    if let Some(environment) = environment {
+        let (_, offered) = linked::offer(tx, holder.clone(), environment)?;
+        return Ok(projects & &offered.target_project_ids);
+    }
+    let mut existing = BTreeSet::new();
+    for id in projects {
+        if tx.db.has_project(id)? {
+            existing.insert(id.clone());
+        }
+    }
+    Ok(existing)
+}
+
+/// The grant that would renew `old`: the same terms with a new expiry, without the projects that are gone.
+pub(crate) fn successor(tx: ReadTx, old: &GrantRecord, expires_at: Timestamp) -> Result<NewGrant> {
+    let (holder, environment) = check_renewable(tx, old)?;
+    let terms = grants::own_terms(old, &grants::verified(tx, old)?);
+    let target_project_ids = remaining(tx, &holder, environment.as_ref(), &terms.target_project_ids)?;
+    if target_project_ids.is_empty() {
+        return Err(Refusal::conflict("the grant cannot be renewed: none of its projects is left; revoke it"));
+    }
+    Ok(NewGrant::with_terms(holder, environment, Terms { target_project_ids, expires_at: Some(expires_at), ..terms }))
+}
+
 fn renew(tx: &mut WriteTx, user: &User, id: &GrantId, expires_at: Timestamp) -> Result<GrantView> {
     let mut old = grants::find(tx.read(), id)?;
-    let (source_thread_id, environment_id) = check_renewable(tx.read(), &old)?;
-    let terms = Terms { expires_at: Some(expires_at), ..grants::own_terms(&old, &grants::verified(tx.read(), &old)?) };
-    let new = NewGrant::with_terms(source_thread_id, environment_id.clone(), terms);
+    let new = successor(tx.read(), &old, expires_at)?;
+    let environment_id = new.environment_id.clone();
     let (holder, terms) = new.terms(tx.read())?;
     let new = GrantRecord { renews: Some(id.clone()), ..grants::mint(tx, user, holder, &terms)? };
     old.renewed_as = Some(new.id.clone());

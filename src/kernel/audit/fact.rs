@@ -109,6 +109,7 @@ facts! {
     ConversationReset = "conversation.reset",
 
     LinkInvited { terms: &'a Terms } = "link.invited",
+    LinkInviteWithdrawn { terms: &'a Terms } = "link.invite_withdrawn",
     LinkRedeemed { key: PublicKey } = "link.redeemed",
     LinkAdded { link_id: &'a str, environment_id: &'a EnvironmentId, key: PublicKey, terms: Terms } = "link.added",
     LinkTermsChanged { link_id: &'a str, terms: Terms } = "link.changed",

@@ -24,7 +24,7 @@ use crate::{
         identity::credentials,
         mailbox::outbox,
         store::{
-            Table,
+            Change, Table,
             tables::{GRANTS, Holder},
         },
     },
@@ -45,6 +45,12 @@ struct StoredInvite {
     expires_at: Timestamp,
     /// The grant that redeeming it made.
     redeemed: Option<GrantId>,
+}
+
+impl StoredInvite {
+    fn id(&self) -> String {
+        format!("inv_{:.12}", self.digest)
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -79,6 +85,7 @@ pub(in crate::kernel) fn withdraw_invites(tx: &mut WriteTx) -> Result<()> {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct OpenInvite {
+    pub id: String,
     /// What the other environment will be called here.
     pub name: Option<String>,
     /// The terms of the link that it makes.
@@ -87,10 +94,18 @@ pub(crate) struct OpenInvite {
     pub invite_expires_at: Timestamp,
 }
 
+/// Oldest first.
+fn all_open(tx: ReadTx) -> Result<Vec<StoredInvite>> {
+    let mut open = tx.db.all(&INVITES).into_vec()?;
+    open.retain(|invite| invite.redeemed.is_none() && tx.now < invite.expires_at);
+    open.sort_by_key(|invite| invite.expires_at);
+    Ok(open)
+}
+
 fn spent() -> Refusal {
     Refusal::new(
         Code::Forbidden,
-        "the invite was used already, has expired, or is not this environment's; make a new one",
+        "the invite was used already, has expired, was withdrawn, or is not this environment's; make a new one",
     )
 }
 
@@ -136,18 +151,31 @@ impl Service {
 
     /// Oldest first.
     pub fn list_invites(&self) -> Result<Vec<OpenInvite>> {
-        self.read(|tx| {
-            let mut open = tx.db.all(&INVITES).into_vec()?;
-            open.retain(|invite| invite.redeemed.is_none() && tx.now < invite.expires_at);
-            open.sort_by_key(|invite| invite.expires_at);
-            let describe =
-                |it: StoredInvite| OpenInvite { name: it.name, terms: it.terms, invite_expires_at: it.expires_at };
-            Ok(open.into_iter().map(describe).collect())
-        })
+        let describe = |it: StoredInvite| OpenInvite {
+            id: it.id(),
+            name: it.name,
+            terms: it.terms,
+            invite_expires_at: it.expires_at,
+        };
+        Ok(self.read(all_open)?.into_iter().map(describe).collect())
     }
 }
 
 impl User {
+    pub async fn withdraw_invite(&self, id: String) -> Result<()> {
+        self.write(move |tx| {
+            let invite = all_open(tx.read())?.into_iter().find(|invite| invite.id() == id).ok_or_else(|| {
+                let message =
+                    "no open invite has that id. If it was used in the meantime, revoke the link that it made";
+                Refusal::new(Code::NotFound, message)
+            })?;
+            tx.db.remove(&INVITES, &invite.digest)?;
+            tx.db.announce(Change::Projects);
+            Event::new(&By::User, Fact::LinkInviteWithdrawn { terms: &invite.terms }).record(tx)
+        })
+        .await
+    }
+
     /// Gives the invite, and when it expires.
     pub async fn invite(&self, new: NewInvite) -> Result<(Invite, Timestamp)> {
         let own = self.link_listener.get().ok_or_else(|| {
@@ -181,6 +209,7 @@ impl User {
             let digest = digest(secret.expose_secret());
             Event::new(&By::User, Fact::LinkInvited { terms: &terms }).record(tx)?;
             tx.db.put(&INVITES, &digest.clone(), &StoredInvite { digest, name, terms, expires_at, redeemed: None })?;
+            tx.db.announce(Change::Projects);
             let (environment, key) = (tx.context.environment.clone(), tx.context.identity.public());
             Ok((Invite { place, environment, key, secret }, expires_at))
         })

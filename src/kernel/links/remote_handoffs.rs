@@ -55,6 +55,8 @@ pub(super) fn add(
         run: run.clone(),
         result_once,
         result_given: false,
+        result_dropped: false,
+        deleted: None,
         remote: Some(Box::new(remote)),
     };
     handoffs::insert(tx, handoff, tx.now)

@@ -8,7 +8,10 @@ use crate::{
     kernel::{
         ReadTx, Result, WriteTx,
         context::CHUNK,
-        store::{Table, tables::THREADS},
+        store::{
+            Table,
+            tables::{self, RUNS, THREADS},
+        },
     },
     model::{Address, EnvironmentId, GrantId, ProjectId, Run, RunId, RunStatus, Thread, ThreadId, Timestamp},
 };
@@ -18,6 +21,8 @@ static HANDOFFS: Table<u64, Handoff> = Table::new("handoffs");
 /// Each sender's, in order and by run.
 static BY_SENDER: Table<(Address, u64), Handoff> = Table::new("handoffs_by_sender");
 static NUMBERS: Table<(Address, RunId), u64> = Table::new("handoff_numbers");
+/// Deleted threads whose runs are not all purged yet.
+static DELETED_WORKERS: Table<ThreadId, Thread> = Table::new("deleted_workers");
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Handoff {
@@ -33,9 +38,36 @@ pub(crate) struct Handoff {
     /// A wait or a list has given the sender the whole result.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub result_given: bool,
+    /// The result was to be sent back, and never will be.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub result_dropped: bool,
+    /// Set once the thread in which it ran was deleted, and the run purged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deleted: Option<Box<Work>>,
     /// Set if the run is in another environment.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remote: Option<Box<RemoteHandoff>>,
+}
+
+/// A run here, with the title and the branch of its thread.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Work {
+    pub title: String,
+    pub branch: Option<String>,
+    pub run: Run,
+}
+
+impl Work {
+    pub fn new(thread: &Thread, run: Run) -> Self {
+        Self { title: thread.title.clone(), branch: thread.branch().map(Into::into), run }
+    }
+
+    /// What outlives a deleted thread. Its texts and files go with it.
+    fn left_by(thread: &Thread, mut run: Run) -> Self {
+        run.message.extras.files.clear();
+        run.extras.files.clear();
+        Self::new(thread, run)
+    }
 }
 
 /// What the source knows of a run at a link's destination.
@@ -64,6 +96,8 @@ pub(super) fn add(tx: &mut WriteTx, sender: &Address, thread: &Thread, run: &Run
         run: run.id.clone(),
         result_once,
         result_given: false,
+        result_dropped: false,
+        deleted: None,
         remote: None,
     };
     insert(tx, handoff, tx.now)
@@ -110,6 +144,43 @@ pub(crate) fn newest_first<'a>(
         None => tx.db.range(&HANDOFFS, Bound::Unbounded, Bound::Excluded(&before)),
     };
     rows.rev().map(|row| Ok(row?))
+}
+
+/// Notes that the result of `run` will never reach `to`, if that thread sent the run and has not been given it.
+pub(super) fn note_dropped(tx: &mut WriteTx, to: &Address, run: &RunId) -> Result<()> {
+    let Some(handoff) = find(tx.read(), to, run)?.filter(|it| !it.result_given) else { return Ok(()) };
+    save(tx, &Handoff { result_dropped: true, ..handoff })
+}
+
+/// Keeps a deleted thread's row until `keep_work` has seen all its runs.
+pub(in crate::kernel) fn keep_worker(tx: &mut WriteTx, deleted: &Thread) -> Result<()> {
+    Ok(tx.db.put(&DELETED_WORKERS, &deleted.id, deleted)?)
+}
+
+/// Copies into their hand-offs those runs of a deleted thread that are purged next.
+pub(in crate::kernel) fn keep_work(tx: &mut WriteTx, deleted: &ThreadId) -> Result<()> {
+    let Some(thread) = tx.db.get(&DELETED_WORKERS, deleted)? else { return Ok(()) };
+    let runs: Vec<Run> = tx.db.scan(&RUNS, deleted).take(CHUNK).collect::<Result<_, _>>()?;
+    if runs.len() < CHUNK {
+        tx.db.remove(&DELETED_WORKERS, deleted)?;
+    }
+    for run in runs {
+        let Some(sender) = run.message.requester() else { continue };
+        if let Some(handoff) = find(tx.read(), sender, &run.id)? {
+            save(tx, &Handoff { deleted: Some(Box::new(Work::left_by(&thread, run))), ..handoff })?;
+        }
+    }
+    Ok(())
+}
+
+/// What is left of a hand-off whose worker was deleted.
+pub(crate) fn deleted_work(tx: ReadTx, handoff: &Handoff) -> Result<Option<Work>> {
+    if let Some(work) = &handoff.deleted {
+        return Ok(Some(Work::clone(work)));
+    }
+    let thread = tx.db.get(&DELETED_WORKERS, &handoff.thread)?;
+    let run = tables::run(tx.db, &handoff.thread, &handoff.run)?;
+    Ok(thread.zip(run).map(|(thread, run)| Work::left_by(&thread, run)))
 }
 
 /// Drops some of a deleted sender's hand-offs, and says how many. One whose thread may still exist stays in the user's

@@ -7,7 +7,7 @@ use super::timeline::{self, Cut};
 use crate::{
     kernel::{
         ReadTx, Result, WriteTx,
-        context::questions::not_open,
+        context::questions::{BY_RUN, Progress, QUESTIONS, not_open},
         store::{
             Table,
             tables::{self, RUNS},
@@ -75,4 +75,21 @@ pub(crate) fn asked_in(tx: ReadTx, recipient: &ThreadId, asker: &Address, run: &
     let Some(question) = open_in(tx, recipient, asker, run)?.into_iter().find(may_be_shown) else { return Ok(None) };
     let text = timeline::text(tx, recipient, question.message.text)?;
     Ok(Some(OpenQuestion { run_id: question.id, text, cut: Cut::default() }))
+}
+
+/// Why a question that `asker` put to `recipient` during its run `run` is held, if one is. Either thread may be in another
+/// environment.
+pub(crate) fn hold_of(tx: ReadTx, recipient: &Address, asker: &Address, run: &RunId) -> Result<Option<HeldReason>> {
+    if tx.context.is_local(recipient) {
+        return Ok(open_in(tx, &recipient.thread, asker, run)?.iter().find_map(Run::held));
+    }
+    let Some(ordinal) = run.ordinal() else { return Ok(None) };
+    for (id, _) in tx.db.get(&BY_RUN, &(asker.thread.clone(), ordinal))?.unwrap_or_default() {
+        if let Some(Progress::Open(Some(reason))) =
+            tx.db.get(&QUESTIONS, &(asker.thread.clone(), id))?.map(|it| it.progress)
+        {
+            return Ok(Some(reason));
+        }
+    }
+    Ok(None)
 }

@@ -2,7 +2,7 @@
 
 use super::{
     admit::{Content, admit},
-    queue, timeline,
+    handoffs, queue, timeline,
     undelivered::{self, Withheld},
 };
 use crate::{
@@ -135,7 +135,11 @@ pub(in crate::kernel) fn send_again(tx: &mut WriteTx, worker: &ThreadId, ordinal
 
 fn send(tx: &mut WriteTx, worker: &ThreadId, run: &Run, to: &Subscriber) -> Result<()> {
     let Some(permit) = access::permit_result(tx, &tx.db.need(&THREADS, worker)?, run, &to.address)? else {
-        return withhold(tx, worker, run, to);
+        withhold(tx, worker, run, to)?;
+        if !undelivered::is_waiting(tx.read(), &to.address, worker, run.ordinal)? {
+            handoffs::note_dropped(tx, &to.address, &run.id)?;
+        }
+        return Ok(());
     };
     undelivered::remove(tx, &to.address, &withheld(worker, run, to))?;
     let text = outcome(tx.read(), worker, run)?;

@@ -5,13 +5,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::outbox::OutboxMessage;
+use super::{handoffs, outbox::OutboxMessage};
 use crate::{
     kernel::{
         ReadTx, Result, WriteTx,
         store::{
             Change, Table,
-            tables::{GrantRecord, THREADS},
+            tables::{GrantRecord, RUNS, THREADS},
         },
     },
     model::{Address, EnvironmentId, GrantId, Subscriber, ThreadId, Timestamp},
@@ -38,9 +38,13 @@ pub(crate) enum Withheld {
     Collected { environment: EnvironmentId, message: Box<OutboxMessage> },
 }
 
+fn run_name(worker: &ThreadId, ordinal: u64) -> String {
+    format!("{worker} {ordinal}")
+}
+
 fn key(to: &Address, result: &Withheld) -> (EnvironmentId, ThreadId, String) {
     let name = match result {
-        Withheld::Run { worker, ordinal, .. } => format!("{worker} {ordinal}"),
+        Withheld::Run { worker, ordinal, .. } => run_name(worker, *ordinal),
         Withheld::Collected { environment, message } => {
             let ticket = message.result_of.as_ref().map_or("", |(_, ticket)| ticket);
             format!("{environment}/{ticket}")
@@ -62,6 +66,11 @@ pub(in crate::kernel) fn keep(tx: &mut WriteTx, to: Address, grant: GrantId, res
 pub(in crate::kernel) fn remove(tx: &mut WriteTx, to: &Address, result: &Withheld) -> Result<()> {
     tx.db.remove(&UNDELIVERED, &key(to, result))?;
     Ok(())
+}
+
+/// Whether the result of a run here waits to reach `to`.
+pub(crate) fn is_waiting(tx: ReadTx, to: &Address, worker: &ThreadId, ordinal: u64) -> Result<bool> {
+    Ok(tx.db.has(&UNDELIVERED, &(to.environment.clone(), to.thread.clone(), run_name(worker, ordinal)))?)
 }
 
 /// Whose results to look at.
@@ -89,7 +98,10 @@ pub(crate) fn list(tx: ReadTx, recipients: Recipients) -> Result<Vec<Undelivered
 /// Drops the results of a worker that is being deleted.
 pub(in crate::kernel) fn forget_worker(tx: &mut WriteTx, deleted: &ThreadId) -> Result<()> {
     for Undelivered { to, result, .. } in list(tx.read(), Recipients::All)? {
-        if matches!(&result, Withheld::Run { worker, .. } if worker == deleted) {
+        let Withheld::Run { worker, ordinal, .. } = &result else { continue };
+        if worker == deleted {
+            let run = tx.db.need(&RUNS, &(worker.clone(), *ordinal))?;
+            handoffs::note_dropped(tx, &to, &run.id)?;
             remove(tx, &to, &result)?;
         }
     }

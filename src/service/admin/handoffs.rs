@@ -8,20 +8,23 @@ use utoipa::ToSchema;
 use crate::{
     kernel::{
         ReadTx, Refusal, Result, Service,
-        context::page::{Page, Paging},
-        grants::{self, GrantState, tasks},
+        context::{
+            input::MAX_NAME_CHARS,
+            page::{Page, Paging},
+        },
+        grants::{self, GrantState, linked, tasks},
         mailbox::{
             activity::{self, Activity},
             files::{ExtrasView, FileView},
-            handoffs::{self, Handoff, RemoteHandoff},
+            handoffs::{self, Handoff, RemoteHandoff, Work},
             questions::{self, OpenQuestion},
-            timeline,
+            timeline, undelivered,
         },
         store::tables,
     },
     model::{
         Address, Direction, EnvironmentId, GrantId, HeldReason, ProjectId, RunId, RunStatus, ThreadId, Timestamp,
-        Usage, text,
+        Usage, string_enum, text,
     },
     service::requests::approvals::{self, Approval},
 };
@@ -35,9 +38,59 @@ pub(crate) struct HandoffFilter {
     pub thread: Option<ThreadId>,
     pub project: Option<ProjectId>,
     pub grant: Option<GrantId>,
-    pub status: Option<RunStatus>,
+    /// Any of these. With none, any status.
+    pub statuses: Vec<RunStatus>,
     /// Requested at this moment or later.
     pub since: Option<Timestamp>,
+    /// Requested before this moment.
+    pub until: Option<Timestamp>,
+    pub search: Search,
+}
+
+/// Words that must all occur, in any case and order.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Search(Vec<String>);
+
+impl Search {
+    pub fn new(typed: &str) -> Result<Self> {
+        if typed.chars().count() > MAX_NAME_CHARS {
+            return Err(Refusal::invalid(format!("search takes at most {MAX_NAME_CHARS} characters")));
+        }
+        Ok(Self(typed.split_whitespace().map(str::to_lowercase).collect()))
+    }
+
+    fn finds(&self, tx: ReadTx, view: &HandoffView) -> Result<bool> {
+        if self.0.is_empty() {
+            return Ok(true);
+        }
+        let mut texts = vec![view.run_id.to_string(), view.correlation_id.clone()];
+        texts.extend([&view.title, &view.branch, &view.task, &view.result].into_iter().flatten().cloned());
+        for (environment, project, thread) in [
+            (&view.sender_environment_id, &view.sender_project_id, &view.sender_thread_id),
+            (&view.environment_id, &view.project_id, &view.thread_id),
+        ] {
+            texts.push(thread.to_string());
+            texts.extend(project.as_ref().map(ToString::to_string));
+            if let Some(environment) = environment {
+                texts.push(linked::name_of(tx, environment)?);
+                continue;
+            }
+            texts.extend(tx.db.thread(thread)?.map(|it| it.title));
+            texts.extend(project.as_ref().map(|id| tx.db.project(id)).transpose()?.flatten().map(|it| it.name));
+        }
+        let all = texts.join("\n").to_lowercase();
+        Ok(self.0.iter().all(|word| all.contains(word)))
+    }
+}
+
+string_enum! {
+    /// Why a result that was to be sent back has not been.
+    pub(crate) enum UndeliveredResult {
+        /// It waits until a grant lets it through.
+        Withheld = "withheld",
+        /// It never will be, as after a revoke.
+        Dropped = "dropped",
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -54,6 +107,8 @@ pub(crate) struct HandoffView {
     pub environment_id: Option<EnvironmentId>,
     /// Of the thread in which it runs.
     pub title: Option<String>,
+    /// That thread was deleted, and with it the task, the result, their files and the activity.
+    pub worker_deleted: bool,
     pub grant_id: Option<GrantId>,
     pub grant_state: Option<GrantState>,
     /// Of that grant, or of its newest renewal.
@@ -67,6 +122,8 @@ pub(crate) struct HandoffView {
     /// The first 2,000 characters of each. Of a run in another environment, only a result that was sent back is here.
     pub task: Option<String>,
     pub result: Option<String>,
+    /// Given only where the run is.
+    pub undelivered: Option<UndeliveredResult>,
     /// The files that went with the task. `files` are those of the result.
     pub task_files: Vec<FileView>,
     #[serde(flatten)]
@@ -74,6 +131,8 @@ pub(crate) struct HandoffView {
     /// The agent's word.
     pub usage: Option<Usage>,
     pub question: Option<OpenQuestion>,
+    /// Why a question that it has asked is held, if one is.
+    pub question_held_reason: Option<HeldReason>,
     pub activity: Option<Activity>,
     /// What it waits to be allowed to do, and how many approvals it has asked for in all.
     pub approvals: Vec<Approval>,
@@ -83,17 +142,28 @@ pub(crate) struct HandoffView {
     pub completed_at: Option<Timestamp>,
 }
 
-fn excerpt(tx: ReadTx, thread: &ThreadId, text: Option<u64>) -> Result<Option<String>> {
-    let whole = text.map(|text| timeline::text(tx, thread, text)).transpose()?;
-    Ok(whole.map(|whole| text::clip(&whole, EXCERPT_CHARS).into()))
+fn whole_text(tx: ReadTx, thread: &ThreadId, text: Option<u64>) -> Result<Option<String>> {
+    text.map(|text| timeline::text(tx, thread, text)).transpose()
 }
 
-/// None if the thread in which it ran was deleted, or if the sender only steered it.
+fn undelivered_result(tx: ReadTx, handoff: &Handoff, ordinal: u64) -> Result<Option<UndeliveredResult>> {
+    if undelivered::is_waiting(tx, &handoff.sender, &handoff.thread, ordinal)? {
+        return Ok(Some(UndeliveredResult::Withheld));
+    }
+    Ok(handoff.result_dropped.then_some(UndeliveredResult::Dropped))
+}
+
+/// None if the sender only steered it.
 fn describe_local(tx: ReadTx, handoff: &Handoff) -> Result<Option<HandoffView>> {
-    let run = tables::run(tx.db, &handoff.thread, &handoff.run)?
-        .filter(|run| run.message.requester() == Some(&handoff.sender));
-    let Some((thread, run)) = tx.db.thread(&handoff.thread)?.zip(run) else { return Ok(None) };
-    let waits = (run.status() == RunStatus::Waiting).then(|| approvals::of_thread(tx, &thread.id)).transpose()?;
+    let (id, thread) = (&handoff.thread, tx.db.thread(&handoff.thread)?);
+    let work = match &thread {
+        Some(thread) => tables::run(tx.db, id, &handoff.run)?.map(|run| Work::new(thread, run)),
+        None => handoffs::deleted_work(tx, handoff)?,
+    };
+    let sent = work.filter(|work| work.run.message.requester() == Some(&handoff.sender));
+    let Some(Work { title, branch, run }) = sent else { return Ok(None) };
+    let exists = thread.is_some();
+    let waits = (run.status() == RunStatus::Waiting).then(|| approvals::of_thread(tx, id)).transpose()?;
     Ok(Some(HandoffView {
         sender_thread_id: handoff.sender.thread.clone(),
         sender_project_id: run.message.sender().map(|sender| sender.project.clone()),
@@ -105,14 +175,16 @@ fn describe_local(tx: ReadTx, handoff: &Handoff) -> Result<Option<HandoffView>> 
         max_tasks: None,
         status: run.status(),
         held_reason: run.held().or((run.is_result_held() && run.status().has_ended()).then_some(HeldReason::Steered)),
-        branch: thread.branch().map(Into::into),
-        task: excerpt(tx, &thread.id, Some(run.message.text))?,
-        result: excerpt(tx, &thread.id, run.result())?,
+        branch,
+        task: whole_text(tx, id, exists.then_some(run.message.text))?,
+        result: whole_text(tx, id, run.result().filter(|_| exists))?,
+        undelivered: undelivered_result(tx, handoff, run.ordinal)?,
         task_files: run.message.extras.files.iter().map(Into::into).collect(),
         extras: (&run.extras).into(),
         usage: run.usage.clone(),
         question: None,
-        activity: Some(activity::of(tx, &thread.id, &run)?),
+        question_held_reason: None,
+        activity: exists.then(|| activity::of(tx, id, &run)).transpose()?,
         approvals: waits.flatten().into_iter().collect(),
         approval_count: run.pauses,
         requested_at: run.requested_at,
@@ -121,9 +193,10 @@ fn describe_local(tx: ReadTx, handoff: &Handoff) -> Result<Option<HandoffView>> 
         grant_id: run.message.grant().cloned(),
         run_id: run.id,
         correlation_id: run.message.correlation_id,
-        thread_id: thread.id,
-        project_id: Some(thread.project),
-        title: Some(thread.title),
+        thread_id: id.clone(),
+        project_id: thread.map(|it| it.project).or_else(|| handoff.project.clone()),
+        title: Some(title),
+        worker_deleted: !exists,
     }))
 }
 
@@ -151,13 +224,16 @@ fn describe_remote(tx: ReadTx, handoff: &Handoff, remote: &RemoteHandoff) -> Res
         status: open.as_ref().map_or(remote.status, |open| open.status),
         held_reason: open.as_ref().and_then(|open| open.held_reason),
         title: open.map(|open| open.title),
+        worker_deleted: false,
         branch: remote.branch.clone(),
         task: None,
-        result: excerpt(tx, &sender.id, result.as_ref().map(|run| run.message.text))?,
+        result: whole_text(tx, &sender.id, result.as_ref().map(|run| run.message.text))?,
+        undelivered: None,
         task_files: Vec::new(),
         extras: result.map(|run| (&run.message.extras).into()).unwrap_or_default(),
         usage: None,
         question: None,
+        question_held_reason: None,
         activity: None,
         approvals: Vec::new(),
         approval_count: 0,
@@ -168,25 +244,31 @@ fn describe_remote(tx: ReadTx, handoff: &Handoff, remote: &RemoteHandoff) -> Res
     }))
 }
 
+/// All that a filter looks at, with whole texts. `complete` makes it a row.
 fn describe(tx: ReadTx, handoff: &Handoff) -> Result<Option<HandoffView>> {
-    let view = match &handoff.remote {
-        Some(remote) => describe_remote(tx, handoff, remote)?,
-        None => describe_local(tx, handoff)?,
-    };
-    let Some(mut view) = view else { return Ok(None) };
+    match &handoff.remote {
+        Some(remote) => describe_remote(tx, handoff, remote),
+        None => describe_local(tx, handoff),
+    }
+}
+
+/// Cuts the texts, and adds the grant's state and the open question.
+fn complete(tx: ReadTx, handoff: &Handoff, mut view: HandoffView) -> Result<HandoffView> {
+    for whole in [&mut view.task, &mut view.result].into_iter().flatten() {
+        whole.truncate(text::clip(whole, EXCERPT_CHARS).len());
+    }
     if let Some(grant) = &view.grant_id {
         let grant = grants::newest_renewal(tx, tx.db.need_grant(grant)?)?;
         view.grant_state = Some(grants::state(tx, &grant)?);
         (view.tasks_used, view.max_tasks) = (Some(tasks::used(tx, &grant.id)?), tasks::budget(tx, &grant.id)?);
     }
+    let environment = view.environment_id.as_ref().unwrap_or(&tx.context.environment);
+    let asker = Address::new(environment.clone(), handoff.thread.clone());
     if tx.context.is_local(&handoff.sender) {
-        let asker = Address::new(
-            view.environment_id.clone().unwrap_or_else(|| tx.context.environment.clone()),
-            handoff.thread.clone(),
-        );
         view.question = questions::asked_in(tx, &handoff.sender.thread, &asker, &handoff.run)?;
     }
-    Ok(Some(view))
+    view.question_held_reason = questions::hold_of(tx, &handoff.sender, &asker, &handoff.run)?;
+    Ok(view)
 }
 
 impl HandoffFilter {
@@ -204,23 +286,27 @@ impl HandoffFilter {
                 .project
                 .as_ref()
                 .is_none_or(|id| [&view.project_id, &view.sender_project_id].contains(&&Some(id.clone())))
-            && self.status.is_none_or(|status| status == view.status))
+            && (self.statuses.is_empty() || self.statuses.contains(&view.status))
+            && self.search.finds(tx, view)?)
     }
 }
 
 /// One page, newest first.
 pub(crate) fn list(tx: ReadTx, filter: &HandoffFilter, paging: &Paging) -> Result<Page<HandoffView>> {
-    let first = filter.since.map_or(0, |since| u64::try_from(since.as_microsecond()).unwrap_or(0));
-    let recent = handoffs::newest_first(tx, None, paging.after()?)
-        .take_while(|it| it.as_ref().map_or(true, |it| it.number >= first));
+    let number_at = |moment: Timestamp| u64::try_from(moment.as_microsecond()).unwrap_or(0);
+    let first = filter.since.map_or(0, number_at);
+    let before = paging.after::<u64>()?.into_iter().chain(filter.until.map(number_at)).min();
+    let recent =
+        handoffs::newest_first(tx, None, before).take_while(|it| it.as_ref().map_or(true, |it| it.number >= first));
     let wanted = |handoff: Handoff| {
         if filter.thread.as_ref().is_some_and(|id| *id != handoff.thread && *id != handoff.sender.thread) {
             return Ok(None);
         }
         let Some(view) = describe(tx, &handoff)? else { return Ok(None) };
-        Ok::<_, Refusal>(filter.fits(tx, &view)?.then_some((handoff.number, view)))
+        Ok::<_, Refusal>(filter.fits(tx, &view)?.then_some((handoff, view)))
     };
-    paging.collect(recent.filter_map(|handoff| handoff.and_then(wanted).transpose()), |it| it.0, |it| Ok(it.1))
+    let found = recent.filter_map(|handoff| handoff.and_then(wanted).transpose());
+    paging.collect(found, |(handoff, _)| handoff.number, |(handoff, view)| complete(tx, &handoff, view))
 }
 
 impl Service {

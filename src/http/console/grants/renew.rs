@@ -22,9 +22,9 @@ use crate::{
         extract::Path,
     },
     kernel::{
-        Refusal, Result, User,
-        admin::renewal::Renewal,
-        grants::{GrantState, GrantView, NewGrant, Terms},
+        Result, User,
+        admin::renewal::{self, Renewal},
+        grants::{self, GrantState, GrantView},
     },
     model::GrantId,
     service::requests::grant_requests::DEFAULT_HOURS,
@@ -62,9 +62,6 @@ async fn renew(app: User, Path(id): Path<GrantId>, Form(renewal): Form<Renewal>)
 }
 
 async fn preview(State(app): State<App>, Path(id): Path<GrantId>, Form(renewal): Form<Renewal>) -> Result<Fragment> {
-    let grant = app.grant(&id)?;
-    let thread =
-        grant.source_thread_id.ok_or_else(|| Refusal::invalid("a link cannot be renewed; make a new invite"))?;
-    let terms = Terms { expires_at: Some(renewal.expires_at), ..grant.terms };
-    preview::of_new(&app, NewGrant::with_terms(thread, Some(grant.environment_id), terms)).await
+    let new = app.read(|tx| renewal::successor(tx, &grants::find(tx, &id)?, renewal.expires_at))?;
+    preview::of_new(&app, new).await
 }
