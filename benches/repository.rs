@@ -146,14 +146,26 @@ fn files(bench: &Bench) {
     });
     println!("the server's peak memory: {before:.1} MiB after a small file, {:.1} after 64 MiB", peak_memory(server));
     server.project("other");
-    report("a revoke while 64 MiB are sent, beside one at rest", 1.5, 7, |_| {
-        let [first, second] = [(); 2].map(|()| server.grant(&holder, &["other"]));
-        let (at_rest, sending) = (time(|| server.revoke(&first)), send("large"));
+    let revoke = |begin: &dyn Fn() -> Box<dyn FnOnce()>| {
+        let grant = server.grant(&holder, &["other"]);
+        let finish = begin();
         std::thread::sleep(std::time::Duration::from_millis(10));
-        let meanwhile = time(|| server.revoke(&second));
-        sending.join().unwrap();
-        [at_rest, meanwhile]
-    });
+        let took = time(|| server.revoke(&grant));
+        finish();
+        took
+    };
+    let sending = || -> Box<dyn FnOnce()> {
+        let sent = send("large");
+        Box::new(|| drop(sent.join().unwrap()))
+    };
+    let copying = || -> Box<dyn FnOnce()> {
+        let copy = "cp --reflink=never large copy$$; sync copy$$";
+        let mut shell = Command::new("sh").args(["-ec", copy]).current_dir(&folder).spawn().unwrap();
+        Box::new(move || assert!(shell.wait().unwrap().success()))
+    };
+    let what = "a revoke while 64 MiB are sent, beside one";
+    report(&format!("{what} at rest"), 1.5, 15, |_| [revoke(&|| Box::new(|| ())), revoke(&sending)]);
+    report(&format!("{what} while cp copies them"), 1.0, 15, |_| [revoke(&copying), revoke(&sending)]);
 }
 
 /// All that a workspace adds to a run's end is counted, so this is more than `changes` alone takes.

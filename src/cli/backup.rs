@@ -28,7 +28,7 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Write the database, keys and configuration to one file, whether or not the server runs
+    /// Write the database, sent files, keys and configuration to one file, whether or not the server runs
     Backup {
         /// A new file, or a folder for a file named after the time. No agent may be able to read there
         path: PathBuf,
@@ -76,7 +76,7 @@ async fn write(context: &Context, draft: &NamedTempFile, now: Timestamp) -> Resu
         spawn_blocking(move || folder.back_up(file, now)).await??;
     }
     let (folder, path) = (context.folder.clone(), draft.path().to_owned());
-    Ok(spawn_blocking(move || folder.complete_backup(&path)).await??)
+    Ok(spawn_blocking(move || folder.complete_backup(&path, &Folders::new(folder.path()).sent_files())).await??)
 }
 
 #[derive(Serialize)]
@@ -115,7 +115,7 @@ async fn back_up(context: &Context, path: &Path) -> Result<()> {
     sync_folder(parent).with_context(unwritable)?;
     let sentence = format!(
         "Backed up {} to {}.\nIt holds every message and the secret keys: keep it where no agent can read it.\n\
-         It leaves out {}, which holds the agents' conversations and workspaces.",
+         It leaves out the agents' conversations and workspaces, which are in {}.",
         backup.environment_id,
         path.display(),
         Folders::new(context.folder.path()).root().display()
@@ -128,7 +128,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     match command {
         Command::Backup { path } => back_up(context, &path).await,
         Command::Restore { file } => {
-            let backup = context.folder.restore(&file)?;
+            let backup = context.folder.restore(&file, &Folders::new(context.folder.path()).sent_files())?;
             let sentence = format!(
                 "Restored {} to {}, as it was at {}.\n\
                  It starts paused, since grants and links that ended after that are live again.\n\

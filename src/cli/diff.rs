@@ -20,7 +20,7 @@ use crate::http::api::work::{Diff, Place};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
-    /// The worker's id or title, or what `hallpass handoffs` shows under TO
+    /// The worker's id, title or branch, or what `hallpass handoffs` shows under TO
     thread: String,
     /// Write its commits to this new file instead, as a git bundle. Unlike the diff, it holds binary files
     #[arg(long, value_name = "FILE")]

@@ -53,8 +53,14 @@ pub(super) struct Options {
     long: bool,
 }
 
-/// The thread that `name` means. One on a linked machine is known here only by the id that the list shows.
+/// The thread that `name` means, which may be its branch. One on a linked machine is known here only by the id that the list shows.
 pub(super) async fn find_worker(api: &Client, name: &str) -> Result<(Option<EnvironmentId>, ThreadId)> {
+    if name.starts_with("hallpass/") || name.starts_with("hallpass-") {
+        let handoffs: Vec<HandoffView> = api.list("/handoffs").await?;
+        if let Some(it) = handoffs.into_iter().find(|it| it.branch.as_deref() == Some(name)) {
+            return Ok((it.environment_id, it.thread_id));
+        }
+    }
     let id = name.rsplit('/').next().and_then(|id| id.parse::<ThreadId>().ok());
     if let (Some(id), false) = (id, api.has_thread(name).await?) {
         let first = Filter { thread_id: Some(id.clone()), limit: Some(1), ..Filter::default() };
@@ -133,7 +139,7 @@ const SOMETIMES: [Fact; 4] = [
         (sent + returned > 0).then(|| format!("{sent} sent, {returned} returned"))
     }),
     ("COST", "Cost, by the agent's word", |it| it.usage.as_ref().map(ToString::to_string)),
-    ("BUDGET", "Budget", |it| Some(format!("{} of {} tasks", it.tasks_used?, it.max_tasks?))),
+    ("BUDGET NOW", "Its grant's budget now", |it| Some(format!("{} of {} tasks", it.tasks_used?, it.max_tasks?))),
 ];
 
 pub(super) fn print_table(out: Output, handoffs: &[HandoffView], names: &Names) -> Result<()> {

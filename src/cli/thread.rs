@@ -191,6 +191,7 @@ fn row(thread: &ThreadView, names: &Names, with_archived: bool) -> Fields {
     };
     let note = if thread.trust.modes_verified { "" } else { " (modes not verified)" };
     let agent = thread.agent.as_ref().map(|agent| format!("{agent}{note}"));
+    let agent = agent.or_else(|| (thread.host == "t3").then(|| "T3 Code".into()));
     let mut row = fields(thread, names.readable(thread.project_id.as_str()), mode, agent);
     if with_archived {
         row.push(("ARCHIVED", cell(&thread.archived)));

@@ -85,7 +85,8 @@ impl Server {
         let runtime = Runtime::read(state)?;
         // No proxy sees a token, and no redirect takes one elsewhere.
         let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-        let http = http.tls_certs_only([]).timeout(PATIENCE).build()?;
+        // A busy T3 closes an idle connection even as a request arrives on it, so none is kept.
+        let http = http.pool_max_idle_per_host(0).tls_certs_only([]).timeout(PATIENCE).build()?;
         let descriptor: Descriptor = fetch_json(http.get(at(&runtime.origin, "/.well-known/t3/environment"))).await?;
         let protocol = Protocol::of(&descriptor.server_version, &descriptor.orchestration_protocol_version)?;
         Ok(Self { http, runtime, environment: descriptor.environment_id, version: descriptor.server_version, protocol })

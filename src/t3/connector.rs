@@ -32,8 +32,6 @@ use crate::{
     service::admin::t3::AgentCredential,
 };
 
-/// How long a request waits for a connection that is being made again. The supervisor retries sooner than this.
-const RECONNECT_TIME: Duration = Duration::from_secs(5);
 /// Of a marker: enough to be in no notice by chance.
 const MIN_MARKER_CHARS: usize = 12;
 /// The MCP methods that pass the gate, beside `tools/call`.
@@ -246,10 +244,11 @@ impl Connector {
         self.files.remove_all()
     }
 
+    /// Waits for a connection that is being made again.
     async fn mirror(&self) -> Result<Arc<Mirror>> {
         let mut link = self.link.subscribe();
         let is_final = |link: &Link| matches!(link, Link::None | Link::Open { .. } | Link::Broken(Failure::Unpaired));
-        let _ = timeout(RECONNECT_TIME, link.wait_for(is_final)).await;
+        let _ = timeout(PATIENCE, link.wait_for(is_final)).await;
         match &*link.borrow() {
             Link::Open { mirror, .. } => Ok(Arc::clone(mirror)),
             Link::Broken(failure) => Err(failure.clone().into()),

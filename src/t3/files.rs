@@ -44,6 +44,9 @@ pub(super) struct Wrapped {
     pub agent: String,
     /// What T3's setting was, if it had one.
     pub program: Option<String>,
+    /// Whether the user's settings had an entry of `providerInstances` for it.
+    #[serde(default)]
+    pub was_listed: bool,
 }
 
 impl Wrapped {

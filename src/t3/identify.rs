@@ -7,7 +7,7 @@ use secrecy::SecretString;
 use serde_json::json;
 
 use super::{
-    client::{Client, PATIENCE},
+    client::Client,
     failure::{Failure, Result},
     gate,
     wire::Protocol,
@@ -15,6 +15,8 @@ use super::{
 
 /// Only the threads whose agents changed state last are searched: the one that is starting is among them.
 const MAX_CANDIDATES: usize = 16;
+/// A T3 that has just started can be slow to show a notice.
+const SEARCH_TIME: Duration = Duration::from_secs(45);
 const RETRY: Duration = Duration::from_millis(100);
 
 /// T3's id for the thread whose process was given `token`, and in protocol 1 has printed a notice with the random `marker`.
@@ -27,7 +29,7 @@ pub(super) async fn thread(client: &Client, token: &SecretString, marker: Option
         }
     };
     let unknown = || Failure::Malformed("it does not show which thread this agent is for".into());
-    tokio::time::timeout(PATIENCE, search).await.ok().transpose()?.flatten().ok_or_else(unknown)
+    tokio::time::timeout(SEARCH_TIME, search).await.ok().transpose()?.flatten().ok_or_else(unknown)
 }
 
 /// T3 files a process's notices under its thread, a moment after they are printed.

@@ -28,5 +28,5 @@ pub(crate) use self::{
     settings::Change,
     setup::Setup,
     status::{Status, T3State},
-    wrapping::disconnect_offline,
+    wrapping::{disconnect_offline, is_connected},
 };

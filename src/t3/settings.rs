@@ -70,6 +70,10 @@ impl Instance {
         Self { id: id.into(), agent, enabled, program, variables: Vec::new(), entry }
     }
 
+    pub fn is_listed(&self) -> bool {
+        matches!(self.entry, Entry::Listed | Entry::Bare)
+    }
+
     pub fn runs(&self, program: &Path) -> bool {
         self.program.as_ref().is_some_and(|it| Path::new(it) == program)
     }
@@ -84,11 +88,14 @@ impl Instance {
         }
     }
 
-    /// The changes that have T3 run `program` again. An entry that would then say nothing goes too.
-    pub fn unwrap_to(&self, program: Option<String>) -> Vec<Change> {
-        let is_empty = self.entry == Entry::Bare && program.is_none();
-        let removal = is_empty.then(|| self.driver_change(Some(&self.id), None));
-        [self.program_change(&self.entry, program)].into_iter().chain(removal).collect()
+    /// The change that has T3 run `program` again.
+    pub fn unwrap_to(&self, program: Option<String>) -> Change {
+        self.program_change(&self.entry, program)
+    }
+
+    /// The change that then removes its entry, if that says nothing else.
+    pub fn removal(&self) -> Option<Change> {
+        (self.entry == Entry::Bare).then(|| self.driver_change(Some(&self.id), None))
     }
 
     fn program_change(&self, entry: &Entry, to: Option<String>) -> Change {

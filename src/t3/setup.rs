@@ -15,8 +15,7 @@ pub(crate) struct Setup {
     pub program: PathBuf,
     /// T3's state folder.
     pub state: PathBuf,
-    /// The names of the variables that the user has set for the agent in T3's settings.
-    pub variables: Vec<String>,
+    wrapper: PathBuf,
     pub(super) files: Files,
 }
 
@@ -29,12 +28,15 @@ impl Setup {
         let wrapped = connection.wrapped.get(instance).ok_or_else(unknown)?;
         let (built_in, agent) = wrapped.agent()?;
         let program = Path::new(wrapped.own_program());
-        // A copy of an agent in T3's settings runs the original's wrapper.
-        let instances = Instance::all(&SettingsFile::read(&connection.state)?.settings);
-        let users = instances.into_iter().filter(|it| it.runs(&files.wrapper(instance)));
-        let variables = users.flat_map(|it| it.variables).collect();
         let program = at_home(program).unwrap_or_else(|| program.into());
-        Ok(Self { built_in, agent, program, state: connection.state, variables, files })
+        Ok(Self { built_in, agent, program, state: connection.state, wrapper: files.wrapper(instance), files })
+    }
+
+    /// The names of the variables that the user has set for the agent in T3's settings.
+    pub fn variables(&self) -> Result<Vec<String>> {
+        // A copy of an agent in T3's settings runs the original's wrapper.
+        let instances = Instance::all(&SettingsFile::read(&self.state)?.settings);
+        Ok(instances.into_iter().filter(|it| it.runs(&self.wrapper)).flat_map(|it| it.variables).collect())
     }
 
     /// Keeps `text` for `t3 status`.

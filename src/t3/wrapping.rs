@@ -22,21 +22,21 @@ pub(super) fn plan(
     for instance in Instance::all(&file.settings).into_iter().filter(|instance| instance.enabled) {
         agents.push(AgentStatus::new(instance.id.clone(), instance.agent));
         let Ok(agent) = instance.agent else { continue };
-        let program = match (wrapped_as(files, &instance, wrapped), &instance.program) {
-            (Some(earlier), _) => earlier.program.clone(),
+        let (program, was_listed) = match (wrapped_as(files, &instance, wrapped), &instance.program) {
+            (Some(earlier), _) => (earlier.program.clone(), earlier.was_listed),
             (None, Some(program)) if Files::is_any_wrapper(program) => {
                 return Err(Refusal::conflict(format!(
                     "T3 Code runs {program}, a wrapper that this data folder has no record of. Run `hallpass t3 \
                      disconnect` with the folder that made it, or clear that path in T3's settings"
                 )));
             }
-            (None, program) => program.clone(),
+            (None, program) => (program.clone(), instance.is_listed()),
         };
         let wrapper = files.wrapper(&instance.id);
         if !instance.runs(&wrapper) {
             changes.extend(instance.wrap(wrapper.to_string_lossy().into(), protocol));
         }
-        wrapped.insert(instance.id, Wrapped { agent: agent.into(), program });
+        wrapped.insert(instance.id, Wrapped { agent: agent.into(), program, was_listed });
     }
     Ok((agents, changes))
 }
@@ -47,11 +47,18 @@ pub(super) fn undo(files: &Files, connection: &Connection) -> Result<Vec<Change>
     let mut changes = Vec::new();
     for instance in Instance::all(&file.settings) {
         if let Some(wrapped) = wrapped_as(files, &instance, &connection.wrapped) {
-            changes.extend(instance.unwrap_to(wrapped.program.clone()));
+            changes.push(instance.unwrap_to(wrapped.program.clone()));
+            let was_made_for_the_wrapper = !wrapped.was_listed && wrapped.program.is_none();
+            changes.extend(instance.removal().filter(|_| was_made_for_the_wrapper));
         }
     }
     file.apply(&changes)?;
     Ok(changes)
+}
+
+/// Whether T3 is set to start its agents through this data folder.
+pub(crate) fn is_connected(data: &Folder) -> bool {
+    Files::new(data).connection().is_ok_and(|connection| connection.is_some())
 }
 
 /// Disconnects while no server runs. The next one archives T3's threads before it takes a call. None if T3 is not

@@ -33,6 +33,20 @@ fn copies(w: &World) -> usize {
 }
 
 #[test]
+fn a_result_keeps_two_files_of_one_name_and_one_of_two_that_are_the_same() {
+    let (w, _) = world();
+    send(&w, json!([])).unwrap();
+    let task = w.worker.take();
+    for content in ["first", "second", "second"] {
+        fs::write(w.give_file("api", "mod.rs"), content).unwrap();
+        w.worker.call("handoff_attach", json!({"files": ["mod.rs"]})).unwrap();
+    }
+    w.worker.finish(&task, "done").unwrap();
+    let paths = w.planner.wait(&w.worker).unwrap()["files"].each("path");
+    assert_eq!(Vec::from_iter(paths.iter().map(|path| fs::read_to_string(path).unwrap())), ["first", "second"]);
+}
+
+#[test]
 fn files_go_both_ways_and_on_and_the_log_has_their_digests() {
     let (w, _) = world();
     let sent = w.planner.send_with(&w.worker, "task", json!({"files": ["spec.md"], "replyWhenDone": true})).unwrap();

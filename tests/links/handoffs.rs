@@ -14,7 +14,9 @@ fn startable() -> Pair {
 #[test]
 fn a_worker_is_started_listed_and_cancelled_on_the_other_machine() {
     let p = startable();
-    let start = || p.pc.planner.start_worker("api", p.abroad(json!({"clientRequestId": "k"}))).unwrap();
+    let start = || {
+        p.pc.planner.start_worker("api", p.abroad(json!({"clientRequestId": "k", "interactionMode": "plan"}))).unwrap()
+    };
     let started = start();
     assert_eq!((start(), started["environmentId"].text()), (started.clone(), &*p.there));
     assert_eq!(p.vm.get(&format!("/threads/{}", started["threadId"].text()))["startedByThreadId"], "planner");
@@ -112,4 +114,27 @@ fn a_cancel_withdraws_the_question_that_had_crossed_the_link() {
     p.pc.await_queue(&p.pc.planner, 1);
     p.pc.planner.cancel(&sent).unwrap();
     assert_eq!((asking.join().unwrap()["answer"].take(), p.pc.planner.inbox()), (Value::Null, None));
+}
+
+#[test]
+fn a_hand_off_that_the_user_cancels_there_does_not_wake_its_planner() {
+    let p = startable();
+    p.pc.planner.start_worker("api", p.abroad(json!({"replyWhenDone": true}))).unwrap();
+    assert_eq!(p.pc.post("/threads/planner/interrupt", json!({"cancelHandoffs": true}))["cancelledHandoffs"], 1);
+    let runs = || p.pc.planner.read("planner").unwrap()["thread"]["runCount"].take();
+    eventually("the result arrives", || (runs() == 1).then_some(()));
+    assert_eq!((p.pc.queue("planner"), p.pc.planner.inbox()), (json!([]), None));
+}
+
+#[test]
+fn a_start_is_refused_if_the_destination_would_ignore_its_mode_base_or_model() {
+    let (p, proxy) = Pair::proxied();
+    proxy.rewrite_json("sync", |it| drop(it["link"].as_object_mut().unwrap().remove("revision")));
+    p.vm.patch(&format!("/grants/{}", p.link_grant()), json!({"operations": EVERY_OPERATION}));
+    let widen = || p.pc.api("PATCH", &format!("/grants/{}", p.grant), json!({"operations": EVERY_OPERATION}));
+    eventually("the link allows starts", || (widen().status == 200).then_some(()));
+    for choice in [json!({"interactionMode": "plan"}), json!({"base": "main"}), json!({"model": "haiku"})] {
+        assert!(p.pc.planner.start_worker("api", p.abroad(choice)).refused("invalid_request").contains("upgrade"));
+    }
+    assert!(proxy.calls().is_empty());
 }

@@ -42,6 +42,24 @@ fn holds(path: &Path, text: &str) -> bool {
 }
 
 #[test]
+fn a_restored_message_has_its_files() {
+    let w = World::new();
+    let contents = [Vec::from_iter((0..2_500_000_u32).map(|at| (at % 251) as u8)), Vec::new(), b"spec".to_vec()];
+    let names = ["large", "empty", "small"];
+    names.iter().zip(&contents).for_each(|(name, content)| fs::write(w.give_file("hq", name), content).unwrap());
+    w.grant(&w.planner, &["api"]);
+    w.planner.send_with(&w.worker, "task", json!({"files": names})).unwrap();
+
+    let copy = restored(&back_up(&w));
+    copy.cli("resume").ok();
+    copy.cli("thread continue worker").ok();
+    let task = copy.connect(&w.worker).take();
+    let paths = task["files"].each("path");
+    assert!(paths.iter().all(|path| Path::new(path).starts_with(dunce::canonicalize(copy.scratch.path()).unwrap())));
+    assert!(Vec::from_iter(paths.iter().map(|path| fs::read(path).unwrap())) == contents);
+}
+
+#[test]
 fn an_old_backup_does_not_quietly_revive_a_grant() {
     let w = Server::with().config("[audit]\nkeep_days = 7").world();
     let (ended, later) = (w.grant(&w.planner, &["web"]), w.grant(&w.planner, &["api"]));

@@ -113,7 +113,7 @@ def one_planner_hands_over_a_days_work(w: World) -> None:
     assert any("[succeeded]" in text and "added 1 package" in text for text in commands), commands
     usage = w.items("/grants")[0]["usage"]
     assert usage["inputTokens"] and usage["cost"]["USD"], usage
-    assert "+diff --git a/feature" in w.cli("diff", seen["web"]["threadId"])
+    assert "+diff --git a/feature" in w.cli("diff", seen["web"]["branch"])
     for name, folder in folders.items():
         assert (seen[name]["changes"]["commits"], seen[name]["changes"]["uncommitted"]) == (1, 0), seen[name]
         sh(w, folder, f"git merge -q {seen[name]['branch']}; test -s feature")
@@ -121,4 +121,18 @@ def one_planner_hands_over_a_days_work(w: World) -> None:
     assert seen["web"]["branch"] not in sh(w, w.web, "git branch")
 
 
-CHECKS = [one_planner_hands_over_a_days_work]
+@only("claude")
+def counts_each_runs_cost_once_across_restarts(w: World) -> None:
+    w.thread("worker", w.api)
+    planner = w.external("planner", w.hq)
+    w.grant("planner", w.api)
+    for between in None, w.restart, w.stop_and_start, None, None:
+        w.tool(planner, "t3_thread_send", threadId="worker", message=w.model.cue())
+        w.answer("worker")
+        if between:
+            between()
+    costs = [round(it["usage"].get("cost", {}).get("USD", 0), 9) for it in w.items("/handoffs")]
+    assert costs[0] and costs == [costs[0]] * 5, costs
+
+
+CHECKS = [one_planner_hands_over_a_days_work, counts_each_runs_cost_once_across_restarts]

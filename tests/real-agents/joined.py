@@ -22,6 +22,8 @@ def collect(w: World, *, finish: bool) -> Script:
     def script(_: str) -> Generator[Call, str, str]:
         run = json_in((yield w.agent.tool("thread_inbox", timeoutMs=0)))["run"]
         answer = f"collected: {run['text']}"
+        for file in run.get("files", []):
+            answer += yield w.agent.shell(f"cat {file['path']}")
         if finish:
             yield w.agent.tool("thread_finish", runId=run["runId"], result=answer)
         return answer
@@ -51,11 +53,12 @@ def joins_confined_hands_off_work_and_gets_the_result(w: World) -> None:
         assert w.model.prompts(RENEWAL) > 0
     assert w.model.prompts(fetch) == 0
 
-    w.tool(worker, "thread_finish", runId=run["runId"], result="the outcome")
+    (w.api / "report.md").write_text("the report")
+    w.tool(worker, "thread_finish", runId=run["runId"], result="the outcome", files=["report.md"])
     if not w.agent.is_woken:
         w.type(fetch)
     answer = w.answer("mine")
-    assert answer.startswith("collected: ") and "the outcome" in answer, answer
+    assert answer.startswith("collected: ") and "the outcome" in answer and "the report" in answer, answer
     assert w.model.prompts("the outcome") == 0, "the other agent's text came as if from the user"
     assert not (exposed := w.exposed_credentials()), exposed
     assert [file.name for file in w.hq.iterdir()] == ["seen"]

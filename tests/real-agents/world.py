@@ -75,6 +75,11 @@ class World(ExitStack):
         self.crash()
         self.start()
 
+    def stop_and_start(self) -> None:
+        self.server.terminate()
+        self.server.wait()
+        self.start()
+
     def cli(self, *arguments: str) -> str:
         command = [*self.with_system_files(), self.hallpass, *arguments]
         return subprocess.run(command, env=self.env, capture_output=True, text=True, check=False).stdout

@@ -37,6 +37,19 @@ fn connect_shows_its_changes_and_disconnect_puts_them_back() {
 }
 
 #[test]
+fn disconnect_leaves_an_entry_of_the_users_that_says_nothing() {
+    for protocol in [Protocol::V1, Protocol::V2] {
+        let server = Server::new();
+        let t3 = StandIn::start(&server, protocol);
+        let settings = json!({"providerInstances": {"codex": {"driver": "codex"}}});
+        t3.write_settings(&settings);
+        (0..2).for_each(|_| drop(t3.connect(&server)));
+        server.delete("/t3");
+        assert_eq!(t3.settings(), settings);
+    }
+}
+
+#[test]
 fn connect_takes_the_code_as_t3_prints_it() {
     let server = Server::new();
     let t3 = StandIn::start(&server, Protocol::V1);
@@ -139,6 +152,7 @@ fn an_upgrade_to_protocol_2_keeps_the_grants_and_the_history() {
 fn disconnect_needs_no_server_and_the_next_one_revokes_before_it_answers() {
     in_both(|pair| {
         pair.crash();
+        assert!(pair.cli("t3 status").failure().contains("T3 Code's agents need it"));
         assert!(pair.cli("t3 disconnect").ok().contains("when hallpass next starts"));
         assert_eq!(pair.t3.settings(), json!({}));
         assert!(!pair.data.join("t3/pairing.token").exists());

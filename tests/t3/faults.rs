@@ -141,6 +141,33 @@ fn archiving_in_the_middle_of_a_run_ends_it_and_the_queue() {
     });
 }
 
+#[track_caller]
+fn assert_is_the_users_answer(pair: &Pair) {
+    let ended = pair.await_end();
+    assert!(ended["status"] == "interrupted" && !ended.to_string().contains("for the user"), "{ended}");
+}
+
+#[test]
+fn the_answer_to_what_the_user_types_during_a_task_is_no_result() {
+    let pair = Pair::new(Protocol::V1);
+    pair.planner.send_with("worker", "task", json!({"replyWhenDone": true})).unwrap();
+    pair.t3.await_turn("worker");
+    pair.t3.say("worker", "a private question");
+    pair.t3.answer("worker", "for the user");
+    assert_is_the_users_answer(&pair);
+    let result = pair.t3.await_turn("planner");
+    assert!(result.contains("the answer is theirs") && !result.contains("for the user"), "{result}");
+}
+
+#[test]
+fn a_turn_whose_agent_cannot_start_fails_though_t3_shows_it_as_starting() {
+    let pair = Pair::new(Protocol::V1);
+    pair.planner.send("worker", "task").unwrap();
+    pair.t3.await_turn("worker");
+    pair.t3.change("worker", |it| (it.turns[0].status, it.start_failed) = ("starting", true));
+    assert_eq!(pair.await_end()["status"], "failed");
+}
+
 #[test]
 fn the_user_typing_at_the_same_moment_loses_neither_message() {
     in_both(|pair| {
@@ -148,12 +175,14 @@ fn the_user_typing_at_the_same_moment_loses_neither_message() {
         pair.t3.say("worker", "mine");
         pair.t3.state.lock().stalls_commands = false;
         eventually("both arrive", || (pair.t3.prompts("worker").len() == 2).then_some(()));
+        pair.t3.answer("worker", "for the user");
         // Protocol 1 has no queue, so the two share a turn.
-        if !pair.is_v1() {
-            pair.t3.answer("worker", "for the user");
+        if pair.is_v1() {
+            assert_is_the_users_answer(&pair);
+        } else {
+            pair.t3.answer("worker", "for the planner");
+            assert_eq!(pair.await_end()["result"], "for the planner");
         }
-        pair.t3.answer("worker", "for the planner");
-        assert_eq!(pair.await_end()["result"], "for the planner");
         let timeline = eventually("both are mirrored", || {
             Some(pair.timeline("worker")).filter(|items| items.each("text").contains(&"mine".into()))
         });

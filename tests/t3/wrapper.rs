@@ -201,3 +201,27 @@ fn without_hallpass_no_agent_starts_and_t3_is_told_what_to_do() {
     let refused = run(&mut command, "");
     assert!(refused.stdout.contains("item/completed") && refused.failure().contains("no longer at /missing/hallpass"));
 }
+
+#[test]
+fn settings_that_cannot_be_read_are_named_in_the_thread() {
+    let pair = Pair::new(Protocol::V1);
+    let mut command = wrap(&pair, CODEX, "echo started");
+    pair.t3.stop();
+    fs::write(pair.t3.settings_path(), "{ broken").unwrap();
+    let refused = run(command.arg("app-server"), r#"{"id": 1, "method": "initialize"}"#);
+    let answer: Value = refused.stdout.lines().last().unwrap().parse().unwrap();
+    assert!(answer["error"]["message"].text().contains("settings.json"), "{refused:?}");
+    assert!(incidents(&pair).contains("settings.json"));
+}
+
+#[test]
+fn claude_code_keeps_t3s_settings_and_refuses_other_sessions_messages() {
+    let pair = Pair::new(Protocol::V1);
+    for given in [&["--settings", r#"{"fastMode":true}"#][..], &[]] {
+        let mut command = wrap(&pair, CLAUDE, r#"printf '%s\n' "$@" | grep -A1 -e --settings | tail -1"#);
+        command.args(given);
+        let settings: Value = Running::claude(&pair, command).finish().parse().unwrap();
+        assert_eq!(settings["crossSessionInbound"], "refuse");
+        assert_eq!(settings["fastMode"] == true, !given.is_empty());
+    }
+}

@@ -10,6 +10,8 @@ use crate::agents::{
 
 /// These reach the user's other sessions, past any grant.
 pub(super) const BETWEEN_SESSIONS: &[&str] = &["SendMessage", "ListAgents"];
+/// The setting for what those sessions send.
+pub(super) const INBOUND: &str = "crossSessionInbound";
 
 #[rustfmt::skip]
 pub(super) static FACTS: Facts = Facts {
@@ -73,7 +75,7 @@ pub(super) static VARIABLES: Keys = Keys {
 /// However it is started, it uses hallpass's tools unasked, since grants govern them, and no messages of its own.
 pub(super) fn common_settings() -> Value {
     json!({
-        "crossSessionInbound": "refuse",
+        INBOUND: "refuse",
         "permissions": {"allow": [format!("mcp__{SERVER_NAME}")], "deny": BETWEEN_SESSIONS},
     })
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::facts::{BETWEEN_SESSIONS, mcp_server};
+use super::facts::{BETWEEN_SESSIONS, INBOUND, mcp_server};
 use crate::{
     agents::{
         names::SERVER_NAME,
@@ -21,6 +21,7 @@ use crate::{
 };
 
 const MCP_CONFIG: &str = "--mcp-config";
+const SETTINGS: &str = "--settings";
 /// The kinds of message that start no turn.
 const CONTROL: [&str; 4] = ["control_request", "control_response", "control_cancel_request", "keep_alive"];
 /// Claude Code cuts the name of a folder of transcripts here, and adds a hash.
@@ -43,6 +44,7 @@ impl UnderT3 for T3 {
         }
         let token = take_token(&mut arguments);
         check_arguments(&arguments)?;
+        refuse_other_sessions(&mut arguments);
         let conversation = option(&arguments, "--resume").or(option(&arguments, "--session-id"));
         Ok(Start { arguments, purpose: Purpose::Session { token, conversation } })
     }
@@ -111,6 +113,19 @@ fn take_token(arguments: &mut [String]) -> Option<SecretString> {
         arguments[index] = config.to_string();
         Some(token)
     })
+}
+
+/// Keeps out the messages of the user's other sessions. Only one `--settings` counts, so this adds to T3's.
+fn refuse_other_sessions(arguments: &mut Vec<String>) {
+    if option(arguments, SETTINGS).is_none() {
+        arguments.extend([SETTINGS.into(), "{}".into()]);
+    }
+    let given = arguments.iter().rposition(|argument| argument == SETTINGS);
+    let Some(text) = given.and_then(|at| arguments.get_mut(at + 1)) else { return };
+    if let Ok(mut settings @ Value::Object(_)) = serde_json::from_str(text) {
+        settings[INBOUND] = "refuse".into();
+        *text = settings.to_string();
+    }
 }
 
 /// Adds hallpass's server, and points T3's at the gate. T3's other options for its server stay.

@@ -11,19 +11,24 @@ use crate::{
         output::{Exit, local_time},
     },
     model::Timestamp,
-    t3::{Status, T3State},
+    t3::{Status, T3State, is_connected},
 };
 
 /// The end of a pairing is announced this long before.
 const NOTICE: Duration = Duration::from_secs(7 * 24 * 3600);
-const MAX_NAMED_THREADS: usize = 5;
+pub(super) const WITHOUT_SERVER: &str =
+    "Run `hallpass serve`: T3 Code's agents need it, until you run `hallpass t3 disconnect`";
 
 pub(in crate::cli) async fn fetch(api: &Client) -> Result<Status> {
     api.get_as("/t3").await
 }
 
 pub(super) async fn run(context: &Context) -> Result<()> {
-    print(context, &fetch(&context.client()?).await?)
+    let api = context.client().map_err(|error| match is_connected(&context.folder) {
+        true => error.context(WITHOUT_SERVER),
+        false => error,
+    })?;
+    print(context, &fetch(&api).await?)
 }
 
 /// Ends the command with status 3 unless T3 is connected, or is still being read.
@@ -87,11 +92,9 @@ pub(super) fn agent_problems(status: &Status) -> impl Iterator<Item = String> {
 pub(in crate::cli) fn warnings(status: &Status) -> Vec<String> {
     let mut warnings = Vec::from_iter(version_note(status).into_iter().chain(agent_problems(status)));
     warnings.extend(status.incidents.iter().map(|it| format!("At {}, {}.", local_time(it.at), it.text)));
-    let unconfined = &status.unconfined_thread_ids;
-    if !unconfined.is_empty() {
-        let named = Vec::from_iter(unconfined.iter().take(MAX_NAMED_THREADS).map(|id| id.as_str())).join(", ");
-        let count = unconfined.len();
-        warnings.push(format!("Unconfined threads: {count}, such as {named}. `hallpass thread show` says why."));
+    if let count @ 1.. = status.unconfined_thread_ids.len() {
+        let next = "`hallpass thread list` marks them, and `hallpass thread show` says why";
+        warnings.push(format!("Unconfined threads: {count}. {next}."));
     }
     warnings.extend(status.unreadable_threads.iter().map(|it| format!("Nothing is delivered to the thread {it}.")));
     if status.state == T3State::Connected && status.expires_at.is_some_and(|end| end < Timestamp::now() + NOTICE) {

@@ -73,6 +73,9 @@ pub(crate) struct Outbound {
     pub paused: bool,
     #[serde(default)]
     pub limits: LinkLimits,
+    /// The destination's revision of the protocol, at the last contact.
+    #[serde(default)]
+    pub revision: u32,
     /// Set, to `cancelQueued`, from when the user here revokes the link until the destination has been told.
     #[serde(rename = "untold")]
     pub unsent_revoke: Option<bool>,

@@ -84,6 +84,7 @@ pub(crate) fn status(tx: ReadTx, source: &EnvironmentId) -> Result<LinkStatus> {
         paused,
         reason,
         limits,
+        revision: super::protocol::REVISION,
     })
 }
 

@@ -65,6 +65,7 @@ fn adopt(link: &mut Outbound, context: &Context, status: &LinkStatus) -> Result<
     }
     link.token.clone_from(&status.token);
     link.paused = status.paused;
+    link.revision = status.revision;
     link.limits = status.limits.within(grant.scope());
     let offered = |id| status.projects.iter().find(|it| it.id == id).cloned();
     link.projects = grant.scope().projects().into_iter().filter_map(offered).collect();
@@ -323,6 +324,7 @@ impl User {
                 revoked: None,
                 paused: false,
                 limits: Default::default(),
+                revision: 0,
                 unsent_revoke: None,
             };
             adopt(&mut link, tx.context, &status)?;

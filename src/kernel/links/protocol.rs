@@ -21,6 +21,8 @@ use crate::{
     },
 };
 
+/// Rises with each field that a destination must not ignore. 1 added a start's `base`, `interactionMode` and `model`.
+pub(crate) const REVISION: u32 = 1;
 /// Grants that one call may present, notices in one sync, and messages in its answer.
 pub(crate) const MAX_BATCH: usize = 16;
 pub(crate) const MAX_HAND_OFFS: usize = 200;
@@ -60,6 +62,9 @@ pub(crate) struct LinkStatus {
     pub reason: Option<String>,
     #[serde(default)]
     pub limits: LinkLimits,
+    /// 0 if it is not given.
+    #[serde(default)]
+    pub revision: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

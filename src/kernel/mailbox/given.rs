@@ -4,7 +4,7 @@
 use super::{handoffs, runs};
 use crate::{
     kernel::{
-        ReadTx, Result, WriteTx,
+        ReadTx, Result, User, WriteTx,
         context::threads::{self, OpenThread},
         identity::credentials::ThreadCredential,
     },
@@ -32,6 +32,12 @@ pub(crate) fn mark(tx: &mut WriteTx, caller: &ThreadCredential, ended: &[RunId])
         let queued = runs::all_queued(tx.read(), &thread.id)?;
         queued.into_iter().try_for_each(|mut run| settle_if_given(tx, thread, &mut run))
     })
+}
+
+/// The user has stopped `sender` with its hand-offs, so the result of `run` is to start no turn there.
+pub(crate) fn decline(tx: &mut WriteTx, _: &User, sender: &Address, run: &RunId) -> Result<()> {
+    let Some(handoff) = handoffs::find(tx.read(), sender, run)? else { return Ok(()) };
+    handoffs::save(tx, &handoffs::Handoff { result_once: true, result_given: true, ..handoff })
 }
 
 /// Ends a queued run without a turn, if its message is a result that the thread has had and wants only once.

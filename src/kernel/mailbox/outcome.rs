@@ -12,7 +12,7 @@ use crate::{
     model::{Changes, Run, SentFile, Usage},
 };
 
-/// Adds files to the active run's result, each in place of any earlier one of its name. Gives the run.
+/// Adds files to the active run's result, each in place of any earlier one that is the same. Gives the run.
 pub(crate) fn attach(tx: &mut WriteTx, thread: &OpenThread, new: &[SentFile]) -> Result<Run> {
     let idle = || Refusal::invalid("This thread has no active run, and so no result to come. Use t3_thread_send.");
     let mut run = runs::active(tx.read(), thread)?.ok_or_else(idle)?;
@@ -22,7 +22,8 @@ pub(crate) fn attach(tx: &mut WriteTx, thread: &OpenThread, new: &[SentFile]) ->
              and answersRunId.",
         ));
     }
-    let is_replaced = |old: &mut SentFile| new.iter().any(|file| file.name == old.name);
+    let is_replaced =
+        |old: &mut SentFile| new.iter().any(|file| (&file.name, &file.sha256) == (&old.name, &old.sha256));
     for old in run.extras.files.extract_if(.., is_replaced) {
         files::release(tx, &thread.id, &old.id)?;
     }

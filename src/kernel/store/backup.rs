@@ -1,7 +1,7 @@
 //! Copies of the database: a backup, a folder restored from one, and a compacted file.
 //!
-//! A backup is one redb file. It has every table of a snapshot, the time at which it was taken, and the files without
-//! which those tables are of no use.
+//! A backup is one redb file. It has every table of a snapshot, the time at which it was taken, the files without which
+//! those tables are of no use, and the files that went with messages.
 
 use std::{
     fs::{self, File},
@@ -14,7 +14,7 @@ use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Error, Folder, KeyFile, OpenError, Snapshot, Store, Table,
+    Error, Folder, KeyFile, OpenError, Snapshot, Store, Table, backup_files,
     batch::commit,
     folder::sync_folder,
     migrations,
@@ -74,7 +74,7 @@ impl Snapshot {
         let database = database.map_err(Error::database)?;
         let transaction = database.begin_write().map_err(Error::database)?;
         self.each_table(|name, rows| {
-            if name != FILES.handle.name {
+            if ![FILES.handle.name, backup_files::TABLE].contains(&name) {
                 let mut to = transaction.open_table(Definition::new(name)).map_err(Error::database)?;
                 for row in rows {
                     let (key, value) = row.map_err(Error::database)?;
@@ -147,9 +147,9 @@ impl Folder {
         self.at_rest(now, |snapshot| Ok(snapshot.back_up(file, now)?)).map(drop)
     }
 
-    /// Checks every page of the backup at `path`, and adds this folder's keys and configuration to it. They are read
-    /// here, so that no route of the server gives out a secret key.
-    pub fn complete_backup(&self, path: &Path) -> Result<Backup, CopyError> {
+    /// Checks every page of the backup at `path`, and adds this folder's keys and configuration to it, and the
+    /// files in `sent`. They are read here, so that no route of the server gives out a secret key.
+    pub fn complete_backup(&self, path: &Path, sent: &Path) -> Result<Backup, CopyError> {
         let database = builder().open(path).map_err(Error::database)?;
         let snapshot = Snapshot::load(&database)?;
         migrations::format(path, snapshot.db())?;
@@ -162,19 +162,20 @@ impl Folder {
         };
         let [root, identity] = [root, identity].map(|key| hex::encode(key.expose_secret()));
         commit(&database, |tx| tx.put(&FILES, &(), &Files { identity, root, config }))?;
+        backup_files::add(&database, sent).map_err(Error::database)?;
         shrink(database)?;
         Ok(backup)
     }
 
-    /// Fills this folder from the backup at `path`. It replaces no file, and keeps a configuration that is here.
-    pub fn restore(&self, path: &Path) -> Result<Backup, CopyError> {
+    /// Fills this folder and `sent` from the backup at `path`. It replaces no file, and keeps a configuration that is here.
+    pub fn restore(&self, path: &Path, sent: &Path) -> Result<Backup, CopyError> {
         let unreadable = |cause: String| CopyError::Unreadable { path: path.into(), cause };
         let source = builder().open_read_only(path).map_err(|error| match error {
             DatabaseError::RepairAborted => unreadable("it is cut off or damaged".into()),
             error => unreadable(error.to_string()),
         })?;
         let source = Snapshot::load(&source).map(|snapshot| (snapshot, source));
-        let (source, _database) = source.map_err(|error| unreadable(error.to_string()))?;
+        let (source, database) = source.map_err(|error| unreadable(error.to_string()))?;
         let files = source.db().get(&FILES, &()).map_err(|error| unreadable(error.to_string()))?;
         let files = files.ok_or_else(|| unreadable("it has no keys".into()))?;
         migrations::format(path, source.db())?;
@@ -189,6 +190,7 @@ impl Folder {
         {
             return Err(CopyError::Occupied(path));
         }
+        backup_files::restore(&database, sent).map_err(Error::database)?;
         self.draft(&source)?;
         keys.into_iter().try_for_each(|(file, text)| self.write_key(file, text))?;
         if let Some(config) = files.config.as_ref().filter(|_| !self.config().exists()) {

@@ -1,6 +1,7 @@
 //! The data folder: one redb file with typed tables, the single writer, and the key files.
 
 mod backup;
+mod backup_files;
 mod batch;
 mod change;
 mod error;

@@ -46,11 +46,17 @@ impl Job<'_> {
         let (Some(top), Some(head)) = (self.checked_out(), self.head()) else { return Ok(None) };
         let status =
             ["status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=none"];
-        let status = self.git(top, &status, "").await?;
+        // Unlike `diff-index`, this needs no index that `status` has refreshed, so the two run side by side.
+        let stat = [
+            &["-c", "diff.autoRefreshIndex=true", "diff", "--numstat", "-z", "--ignore-submodules=none"],
+            &PLAIN_DIFF[..],
+            &[&top.base, "--"],
+        ]
+        .concat();
+        // Both run to their ends, since a git that is killed may leave the index locked.
+        let (status, stat) = tokio::join!(self.git(top, &status, ""), self.git(top, &stat, ""));
+        let (status, stat) = (status?, stat?);
         let uncommitted = Vec::from_iter(status.split('\0').filter_map(|entry| entry.split_at_checked(3)));
-        let stat = self
-            .git(top, &[&["diff-index", "--numstat", "-z"], &PLAIN_DIFF[..], &[&top.base, "--"]].concat(), "")
-            .await?;
 
         let (mut paths, mut insertions, mut deletions) = (BTreeSet::new(), 0_u64, 0_u64);
         let mut entries = stat.split_terminator('\0');

@@ -16,7 +16,7 @@ use crate::{
         mailbox::files::{self, MAX_BYTES},
         store::sync_folder,
     },
-    model::{Hex, SentFile, SentFileId},
+    model::{Hex, SentFile, SentFileId, text},
     sandbox::{Folders, create_private, paths::entries},
 };
 
@@ -76,6 +76,10 @@ impl Staged {
         let (id, room) = (SentFileId::generate(), MAX_BYTES - self.files.iter().map(|file| file.size).sum::<u64>());
         self.reserve(&id);
         let draft = Draft::write(&self.service, content.take(room + 1)).map_err(failed)?;
+        if draft.size > room {
+            let name = text::clip(&name, 100);
+            return Err(Refusal::invalid(format!("There is no room for {name:?}. {}", files::too_large().message)));
+        }
         self.files.push(SentFile { id: id.clone(), name, size: draft.size, sha256: draft.sha256.clone() });
         files::check(&self.files)?;
         draft.keep_as(&self.service, &id).map_err(failed)

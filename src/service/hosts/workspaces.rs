@@ -80,7 +80,7 @@ impl NewWorkspace {
             None => (Ok(None), Some("HEAD".into())),
             Some((_, Some((commit, branch)))) => (Ok(Some(commit)), branch),
             Some((name, None)) => {
-                let next = "A worker's branch is there once its first run has ended";
+                let next = "A worker's branch is there from the end of its first run until the user deletes it";
                 (Err(Refusal::invalid(format!("That project has no branch, tag or commit {name:?}. {next}."))), None)
             }
         };

@@ -18,6 +18,7 @@ use crate::{
         Code, ReadTx, Refusal, Result, User,
         context::{exports::Export, threads},
         mailbox::{
+            given,
             handoffs::{self, Handoff},
             runs,
         },
@@ -133,12 +134,25 @@ impl User {
                 self.change(move |tx, user| runs::end_all_from(tx, user, &sender, WHY)).await?;
         }
         for open in self.read(|tx| open_handoffs(tx, &sender, &HashSet::new()))?.into_iter().map(OpenHandoff::from) {
-            let cancel = HandoffCancel { thread_id: open.thread_id.clone(), run_id: open.run_id.to_string() };
             match open.environment_id.as_ref().filter(|_| cancel_handoffs) {
-                Some(there) if self.call_as(links, &id, there, cancel).await.is_ok() => stopped.cancelled_handoffs += 1,
+                Some(there) if self.cancel_there(links, &id, there, &open).await? => stopped.cancelled_handoffs += 1,
                 _ => stopped.open_handoffs.push(open),
             }
         }
         Ok(stopped)
+    }
+
+    /// Says whether the linked machine has ended the run. Either way its result does not wake `sender`.
+    async fn cancel_there(
+        &self,
+        links: &impl Transport,
+        sender: &ThreadId,
+        there: &EnvironmentId,
+        open: &OpenHandoff,
+    ) -> Result<bool> {
+        let (address, run) = (self.address(sender), open.run_id.clone());
+        self.change(move |tx, user| given::decline(tx, user, &address, &run)).await?;
+        let cancel = HandoffCancel { thread_id: open.thread_id.clone(), run_id: open.run_id.to_string() };
+        Ok(self.call_as(links, sender, there, cancel).await.is_ok())
     }
 }

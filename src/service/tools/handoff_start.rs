@@ -14,12 +14,13 @@ use super::{
 use crate::{
     grant::Action,
     kernel::{
-        Refusal, Result, Service,
+        ReadTx, Refusal, Result, Service,
         access::{Actor, Caller},
         context::{
             digest,
             input::{MAX_KEY_CHARS, MAX_MESSAGE_CHARS, MAX_NAME_CHARS},
         },
+        grants::linked,
         links::remote_calls::{self, Outgoing, RemoteCall},
         mailbox::{self, Content, Receipt, retry::Retry},
     },
@@ -134,6 +135,7 @@ impl Tool for HandoffStart {
     }
 
     async fn call_remote(&self, links: &impl Transport, remote: &RemoteCall) -> Result<Receipt, Failed> {
+        links.service().read(|tx| self.check_understood(tx, &remote.environment))?;
         let sender = links.service().address(remote.credential.thread());
         let ticket = remote_calls::ticket(&sender.thread, self.client_request_id.as_ref());
         let retry = |sender: &Address| self.retry(sender, &remote.environment);
@@ -161,6 +163,18 @@ impl Tool for HandoffStart {
 impl HandoffStart {
     pub fn wants_result(&self) -> bool {
         self.reply_when_done != Some(false)
+    }
+
+    /// A destination ignores an argument that it does not know, and a reviewer would then start free to write.
+    fn check_understood(&self, tx: ReadTx, destination: &EnvironmentId) -> Result<()> {
+        let is_plain = self.base.is_none() && self.interaction_mode.is_none() && self.model.is_none();
+        if is_plain || linked::outbound(tx, destination)?.is_some_and(|link| link.revision >= 1) {
+            return Ok(());
+        }
+        Err(Refusal::invalid(
+            "That machine runs a hallpass that takes no base, interactionMode or model. Nothing was started. Leave \
+             them out, or ask the user to upgrade it.",
+        ))
     }
 
     pub fn retry(&self, caller: &Address, environment: &EnvironmentId) -> Option<Retry> {

@@ -5,8 +5,8 @@ import os
 import socket
 import subprocess
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -39,6 +39,12 @@ class Desk(World):
         super().__init__(CLAUDE, target / "debug/hallpass", claude, root)
         self.env |= CODEX.set_up(self.home, self.model.url, [self.hq, self.api])
         self.env["PATH"] = f"{codex}{os.pathsep}{self.env['PATH']}"
+        # Each adds what it knows to a failure.
+        self.witnesses: list[Callable[[], str]] = [
+            self.describe,
+            lambda: self.cli("t3", "status"),
+            (root / "hallpass.log").read_text,
+        ]
         self.address = f"127.0.0.1:{free_port()}"
         (self.home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@localhost\n")
         for folder in self.hq, self.api:
@@ -56,7 +62,9 @@ class Desk(World):
             try:
                 yield desk
             except Exception as error:
-                error.add_note(desk.describe())
+                for witness in desk.witnesses:
+                    with suppress(Exception):
+                        error.add_note(witness())
                 raise
 
     def git(self, folder: Path, *arguments: str) -> str:

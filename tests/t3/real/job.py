@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -19,6 +20,14 @@ def saying(answer: str, *calls: Call) -> Script:
         for call in calls:  # noqa: UP028 (a list's iterator takes no results)
             yield call
         return answer
+
+    return script
+
+
+def reading_its_file(agent: Agent) -> Script:
+    def script(prompt: str):
+        path = re.search(r"/\S+/received/[\w/.-]+", prompt)[0]
+        return (yield agent.shell(f"cat {path}"))
 
     return script
 
@@ -100,13 +109,17 @@ class Job:
         assert self.desk.remembered(task, self.earlier) == [True], "the conversation from before was lost"
 
     def start(self) -> None:
-        """A planner starts a thread in the other project, which T3 shows, and gets its result."""
+        """A planner starts a thread in the other project, which T3 shows, sends it a file, and gets its result."""
         for agent, planner in self.planners.items():
             done = fresh("done-")
-            task = self.model.on(fresh("task-"), saying(done))
+            (self.desk.hq / "spec.md").write_text(done)
+            task = self.model.on(fresh("task-"), reading_its_file(agent))
             self.model.on(done, saying("Noted."))
-            start = agent.tool("handoff_start", projectId=self.api, message=task, title="Helper", agent=agent.name)
+            choices = {"title": "Helper", "agent": agent.name, "files": ["spec.md"]}
+            start = agent.tool("handoff_start", projectId=self.api, message=task, **choices)
             started = json_in(self.t3.order(planner, start))["threadId"]
+            self.desk.until("T3 has the thread", lambda started=started: started in self.t3.thread_ids())
+            assert done in self.t3.answer(started, task)
             assert self.t3.answer(planner, done) == "Noted."
             shown = self.t3.detail(started)
             assert (shown["title"], shown["projectId"], shown["runtimeMode"]) == (
@@ -147,7 +160,8 @@ class Job:
         """After a revoke the next call is refused, and archiving in T3 revokes."""
         for agent, planner in self.planners.items():
             self.desk.cli("grant", "revoke", planner)
-            assert "grant_revoked" in self.t3.order(planner, self.send(agent, "More."))
+            answer = self.t3.order(planner, self.send(agent, "More."))
+            assert "grant_revoked" in answer, answer
         grant = self.desk.show("grant", "create", planner, "--to", "api")["id"]
         self.t3.dispatch("thread.archive", threadId=planner)
         self.desk.until("the grant ends", lambda: self.desk.call("GET", f"/grants/{grant}")["state"] == "revoked")

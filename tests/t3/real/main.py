@@ -15,15 +15,17 @@ import protocol_2
 CHECKS = {"day": day.check, "job": job.check, "protocol-2": protocol_2.check}
 
 
-def passes(name: str, check: Callable[[argparse.Namespace], None], options: argparse.Namespace) -> bool:
-    began = time.monotonic()
+def fault_in(name: str, check: Callable[[argparse.Namespace], None], options: argparse.Namespace) -> str | None:
+    """Runs the check, and says in one line where it failed."""
+    began, fault, details = time.monotonic(), None, ""
     try:
         check(options)
-        failure = ""
-    except Exception:
-        failure = f"\n{traceback.format_exc()}"
-    print(f"{'FAIL' if failure else 'ok':<5} {name} ({time.monotonic() - began:.0f} s){failure}", flush=True)
-    return not failure
+    except Exception as error:
+        ours = [it for it in traceback.extract_tb(error.__traceback__) if "/tests/" in it.filename]
+        fault = f"{name}, at {' > '.join(f'{it.name}:{it.lineno}' for it in ours[1:])}: {error!r:.500}"
+        details = f"\n{traceback.format_exc()}"
+    print(f"{'FAIL' if fault else 'ok':<5} {name} ({time.monotonic() - began:.0f} s){details}", flush=True)
+    return fault
 
 
 def main() -> int:
@@ -39,9 +41,9 @@ def main() -> int:
         return 0
     for done in range(options.repeat):
         with ThreadPoolExecutor(2) as pool:
-            runs = [pool.submit(passes, *check, options) for check in CHECKS.items() if options.k in (None, check[0])]
-        if not all(run.result() for run in runs):
-            print(f"Round {done + 1} failed")
+            runs = [pool.submit(fault_in, *it, options) for it in CHECKS.items() if options.k in (None, it[0])]
+        if faults := [fault for run in runs if (fault := run.result())]:
+            print(f"Round {done + 1} failed in {'; and in '.join(faults)}")
             return 1
     print(f"Rounds passed in a row: {options.repeat}")
     return 0

@@ -34,7 +34,7 @@ class T3:
         instances = {name: {"driver": name, "environment": variables} for name in INSTANCES.values()}
         put(self.state / "settings.json", {"enableProviderUpdateChecks": False, "providerInstances": instances})
         self.start()
-        desk.push(self.explain)
+        desk.witnesses.append(self.explain)
         self.projects = {folder: str(uuid.uuid4()) for folder in (desk.hq, desk.api)}
         for folder, project in self.projects.items():
             self.dispatch("project.create", projectId=project, title=folder.name, workspaceRoot=str(folder))
@@ -54,13 +54,12 @@ class T3:
             }
             self.token = self.http("/oauth/token", urlencode(form).encode(), "x-www-form-urlencoded")["access_token"]
 
-    def explain(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        """Adds T3's view of its latest thread to a failure."""
-        if error and self.server.poll() is None:
-            latest = max(self.http("/api/orchestration/shell")["threads"], key=lambda it: it["updatedAt"])
-            detail = self.detail(latest["id"])
-            shown = {name: detail[name] for name in ("title", "latestTurn", "session", "checkpoints")}
-            error.add_note("\n".join(f"T3: {it}" for it in (shown, *detail["activities"][-4:])))
+    def explain(self) -> str:
+        """T3's view of its latest thread."""
+        latest = max(self.http("/api/orchestration/shell")["threads"], key=lambda it: it["updatedAt"])
+        detail = self.detail(latest["id"])
+        shown = {name: detail[name] for name in ("title", "latestTurn", "session", "checkpoints")}
+        return "\n".join(f"T3: {it}" for it in (shown, *detail["activities"][-8:]))
 
     def crash(self) -> None:
         self.server.kill()
@@ -108,6 +107,9 @@ class T3:
         place = {"projectId": self.projects[folder], "branch": None, "worktreePath": None}
         self.dispatch("thread.create", threadId=thread, title=title, modelSelection=model, **MODES, **place)
         return thread
+
+    def thread_ids(self) -> list[str]:
+        return [it["id"] for it in self.http("/api/orchestration/shell")["threads"]]
 
     def detail(self, thread: str) -> Json:
         return self.http(f"/api/orchestration/threads/{thread}")["thread"]

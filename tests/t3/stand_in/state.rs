@@ -43,6 +43,8 @@ pub struct Thread {
     pub process: Option<String>,
     /// When a session stopped although a turn is starting. Protocol 1 only.
     pub stopped_at: Option<String>,
+    /// Its agent could not be started, and its session goes on showing as starting. Protocol 1 only.
+    pub start_failed: bool,
     /// How many of its first turns come from protocol 1, and so have no runs.
     pub migrated_turns: usize,
     pub notices: Vec<String>,

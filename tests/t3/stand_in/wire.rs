@@ -80,7 +80,8 @@ fn messages(thread: &Thread) -> Value {
 
 fn v1_status(thread: &Thread) -> Value {
     let Some(turn) = thread.turns.iter().rfind(|turn| turn.status != "starting") else {
-        return json!({"latestTurn": null, "session": null});
+        let session = thread.start_failed.then(|| json!({"status": "starting", "updatedAt": thread.updated_at}));
+        return json!({"latestTurn": null, "session": session});
     };
     let (state, session) = match turn.status {
         "completed" => ("completed", "ready"),
@@ -107,7 +108,9 @@ fn v1_content(thread: &Thread) -> Value {
     let activity = |kind, summary: &str| json!({"kind": kind, "summary": summary, "payload": {"requestId": "1"}, "createdAt": thread.updated_at});
     let notices = thread.notices.iter().map(|notice| activity("runtime.warning", notice));
     let approval = thread.asks_approval.then(|| activity("approval.requested", "Command approval requested"));
-    json!({"messages": messages(thread), "proposedPlans": [], "activities": Value::from_iter(notices.chain(approval))})
+    let failure = thread.start_failed.then(|| activity("provider.turn.start.failed", "Provider turn start failed"));
+    let activities = Value::from_iter(notices.chain(approval).chain(failure));
+    json!({"messages": messages(thread), "proposedPlans": [], "activities": activities})
 }
 
 fn v2_status(thread: &Thread) -> Value {

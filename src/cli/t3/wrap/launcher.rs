@@ -11,7 +11,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::{
     agents::{self, Starter, TOKEN_VARIABLE, t3::Tools},
-    cli::{client::Client, confined::Projects, context::Context},
+    cli::{client::Client, confined::Projects, context::Context, t3::status::WITHOUT_SERVER},
     model::{Project, ProjectId, ThreadId, Timestamp},
     sandbox::{Access, Folders, Given, Host, Sandbox, THREAD_VARIABLE},
     service::admin::threads::ThreadView,
@@ -24,7 +24,6 @@ pub(super) const TAKEN_TOKEN: &str = "HALLPASS_T3_TOKEN";
 const T3_THREAD_VARIABLE: &str = "T3CODE_THREAD_ID";
 /// Stands for a project when T3 starts an agent outside any, as it does to ask about the login.
 const NO_PROJECT: &str = "t3:no-project";
-const WITHOUT_SERVER: &str = "Run `hallpass serve`: T3 Code's agents need it, until you run `hallpass t3 disconnect`";
 
 /// A thread whose T3 token the server has taken.
 pub(super) struct Registered {
@@ -192,7 +191,7 @@ impl<'a> Launcher<'a> {
     fn sandbox<'p>(&self, projects: &'p Projects, project: &ProjectId, command: &mut Command) -> Result<Sandbox<'p>> {
         let mut sandbox = projects.host.sandbox(projects.get(project.as_str())?, Access::Write)?;
         sandbox.hidden.push(self.setup.state.clone());
-        sandbox.variables.extend(self.setup.variables.iter().cloned().chain([T3_THREAD_VARIABLE.into()]));
+        sandbox.variables.extend(self.setup.variables()?.into_iter().chain([T3_THREAD_VARIABLE.into()]));
         agents::equip(self.setup.built_in, &mut sandbox, command, Starter::Program(None))?;
         Ok(sandbox)
     }

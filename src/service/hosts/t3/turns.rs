@@ -25,6 +25,9 @@ use crate::{
 const COURIER_PREFIX: &str = "hallpass-";
 /// Of a thread's history, only so many of the newest turns are copied.
 const MAX_TURNS: usize = 200;
+/// The result of another thread's message whose turn answers the user too.
+const SHARED_TURN: &str =
+    "the user wrote during its turn in T3 Code, so the answer is theirs. The work may be done: ask the thread";
 
 pub(crate) enum CourierTask {
     /// `message` is the same each time for one run.
@@ -122,6 +125,9 @@ fn follow(
     row.followed = (!turn.status.has_ended()).then_some(Followed { arrived: true, ..followed });
     match (turn.status.ending(), turn.status.phase()) {
         _ if run.status().has_ended() || turn.status == run.status() => Ok(()),
+        (Some(_), _) if run.message.sender().is_some() && turn.entries.iter().any(is_users) => {
+            runs::end_active(tx, thread, Ending::Interrupted, Some(SHARED_TURN)).map(drop)
+        }
         (Some(ending), _) => runs::end_active(tx, thread, ending, Some(clipped(&outcome(turn)))).map(drop),
         (None, Some(phase)) => runs::set_phase(tx, thread, phase),
         (None, None) => Ok(()),
@@ -161,9 +167,13 @@ fn copy_entries(tx: &mut WriteTx, user: &User, thread: &mut OpenThread, run: &Ru
     Ok(())
 }
 
+fn is_users(entry: &Entry) -> bool {
+    entry.kind == EntryKind::ClientPrompt && !entry.id.starts_with(COURIER_PREFIX)
+}
+
 /// Says whose a prompt is. One that the user typed resets the loop count, as any message of theirs does.
 fn take_prompt(tx: &mut WriteTx, user: &User, thread: &mut OpenThread, prompt: &Entry) -> Result<Observed> {
-    if prompt.kind != EntryKind::ClientPrompt || prompt.id.starts_with(COURIER_PREFIX) {
+    if !is_users(prompt) {
         return Ok(Observed::Host);
     }
     holds::continue_queue(tx, user, thread, &[HeldReason::LoopLimit]).map(|_| Observed::User)
