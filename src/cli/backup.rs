@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde_json::json;
 use tempfile::NamedTempFile;
 use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Context, client,
@@ -21,7 +22,7 @@ use super::{
 };
 use crate::{
     agents::{Account, BuiltIn},
-    kernel::store::{Backup, sync_folder},
+    kernel::store::{Backup, CopyError, Folder, sync_folder},
     model::{Project, Timestamp},
     sandbox::{Folders, Host, paths},
 };
@@ -33,7 +34,7 @@ pub(super) enum Command {
         /// A new file, or a folder for a file named after the time. No agent may be able to read there
         path: PathBuf,
     },
-    /// Fill a data folder from a backup. The environment starts paused
+    /// Fill a data folder from a backup. The server then starts paused
     Restore {
         /// A file from `hallpass backup`
         file: PathBuf,
@@ -123,12 +124,37 @@ async fn back_up(context: &Context, path: &Path) -> Result<()> {
     context.out.say(&Written { backup, path: path.to_string_lossy().into() }, &sentence)
 }
 
+/// Runs `work` on the data folder. At Ctrl-C its second argument turns true, and it gets the time to remove its copy.
+async fn until_stopped<T: Send + 'static>(
+    context: &Context,
+    work: impl FnOnce(&Folder, &dyn Fn() -> bool) -> Result<T, CopyError> + Send + 'static,
+) -> Result<T> {
+    let signal = serve::stop_signal()?;
+    let stop = CancellationToken::new();
+    let (folder, stopped) = (context.folder.clone(), stop.clone());
+    let mut task = spawn_blocking(move || work(&folder, &|| stopped.is_cancelled()));
+    let outcome = tokio::select! {
+        outcome = &mut task => outcome?,
+        () = signal => {
+            stop.cancel();
+            output::warn("stopping");
+            task.await?
+        }
+    };
+    if let Err(stopped @ CopyError::Stopped) = &outcome {
+        output::warn(&stopped.to_string());
+        return Err(Exit::INTERRUPTED.into());
+    }
+    Ok(outcome?)
+}
+
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     client::refuse_agents()?;
     match command {
         Command::Backup { path } => back_up(context, &path).await,
         Command::Restore { file } => {
-            let backup = context.folder.restore(&file, &Folders::new(context.folder.path()).sent_files())?;
+            let sent = Folders::new(context.folder.path()).sent_files();
+            let backup = until_stopped(context, move |folder, is_stopped| folder.restore(&file, &sent, is_stopped)).await?;
             let sentence = format!(
                 "Restored {} to {}, as it was at {}.\n\
                  It starts paused, since grants and links that ended after that are live again.\n\
@@ -144,7 +170,8 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             context.out.say(&backup, &sentence)
         }
         Command::Compact => {
-            let (before, after) = context.folder.compact(Timestamp::now())?;
+            let (before, after) =
+                until_stopped(context, |folder, is_stopped| folder.compact(Timestamp::now(), is_stopped)).await?;
             let sentence = format!("Compacted the database from {} to {}.", HumanBytes(before), HumanBytes(after));
             context.out.say(&json!({ "bytesBefore": before, "bytesAfter": after }), &sentence)
         }

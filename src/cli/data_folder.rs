@@ -2,7 +2,10 @@
 
 use std::{fs, io::Write, path::PathBuf};
 
-use crate::{kernel::store::Folder, model::text::one_line};
+use crate::{
+    kernel::{context::unstored_revokes, store::Folder},
+    model::text::one_line,
+};
 
 /// All that hallpass keeps directly in the data folder.
 const OWN_FILES: &[&str] = &[
@@ -32,6 +35,7 @@ pub(super) fn foreign_files(folder: &Folder) -> Option<String> {
     let entries = fs::read_dir(folder.path()).ok()?.flatten();
     let mut names = Vec::from_iter(entries.map(|entry| one_line(&entry.file_name().to_string_lossy()).into_owned()));
     names.retain(|name| !OWN_FILES.contains(&name.as_str()) && !name.starts_with(TEMPORARY));
+    names.retain(|name| !name.starts_with(unstored_revokes::FILE_PREFIX));
     names.sort();
     (!names.is_empty()).then(|| {
         format!(

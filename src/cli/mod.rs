@@ -16,6 +16,7 @@ mod diff;
 mod grant;
 mod grant_request;
 mod handoffs;
+mod help;
 mod keys;
 mod link;
 mod logging;
@@ -39,7 +40,7 @@ mod verifier;
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context as _, Result};
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::{
     context::Context,
@@ -47,11 +48,13 @@ use self::{
 };
 use crate::kernel::store::Folder;
 
-/// Lets one coding-agent thread hand work to threads in other projects, under grants that only you can set.
+const HELP_WIDTH: usize = 110;
+
+/// Lets one coding agent hand work to agents in other projects, as far as you permit.
 #[derive(Parser)]
-#[command(name = "hallpass", version, max_term_width = 110)]
+#[command(name = "hallpass", version, max_term_width = HELP_WIDTH)]
 struct Cli {
-    /// The environment's data folder [default: the platform's state folder]
+    /// The server's data folder [default: the platform's state folder]
     #[arg(long, global = true, env = "HALLPASS_DATA_DIR", value_name = "DIR", help_heading = "Global options")]
     data_dir: Option<PathBuf>,
     /// Print JSON, for scripts
@@ -65,32 +68,32 @@ struct Cli {
 enum Command {
     /// Run the server
     Serve(serve::Options),
-    /// Show all that waits for you: approvals, requests for grants, blocked agents, refused hosts, links and held messages
+    /// Show what waits for you, such as approvals, refused hosts and held messages
     Status,
     /// List the tasks that threads have handed to other threads, newest first
     Handoffs(handoffs::Options),
     /// Show what a worker has changed, or save its commits
     Diff(diff::Options),
-    /// Remove workers' merged branches and finished workspaces, and list those that are kept
+    /// Remove workers' merged branches and finished workspaces
     Clean(clean::Options),
-    /// Manage projects
+    /// Create projects, and choose what their agents can see
     #[command(subcommand)]
     Project(project::Command),
     /// Choose the hosts that confined agents may reach
     #[command(subcommand)]
     Network(network::Command),
-    /// Manage threads, and speak to them
+    /// Create threads, send them messages, and read their timelines
     #[command(subcommand)]
     Thread(thread::Command),
     /// See and manage the messages that wait for a thread
     #[command(subcommand)]
     Queue(queue::Command),
-    /// Grant a thread other projects, and revoke that
+    /// Let a thread reach other projects, and take that back
     #[command(subcommand)]
     Grant(grant::Command),
     #[command(flatten)]
     Agents(agents::Command),
-    /// Put grants in front of T3 Code
+    /// Connect T3 Code, so that its threads need grants too
     #[command(subcommand)]
     T3(t3::Command),
     /// Try a hand-off between scripted agents in the console, on a scratch folder
@@ -162,7 +165,8 @@ async fn run(cli: Cli) -> Result<()> {
 
 /// Runs the command line.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let matches = help::grouped(Cli::command()).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let _ = crate::link::tls::provider().install_default();
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(run(cli));

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     model::{HostPort, HostRule, Network, Project, ProjectId},
-    sandbox::{Offers, network::allow_command},
+    sandbox::{Offers, is_own_address, network::allow_command},
     service::{
         admin::{
             network::{HostList, ProjectNetwork, SharedNetwork},
@@ -181,6 +181,12 @@ impl Offer {
     }
 }
 
+/// A server at one of this machine's own addresses is allowed as a local port.
+fn as_allowed(server: HostPort) -> HostPort {
+    let is_own = server.rule().address().is_some_and(|address| is_own_address(address).unwrap_or(false));
+    if is_own { HostPort::localhost(server.port) } else { server }
+}
+
 /// For each of the confined projects that `is_wanted`, and that has any.
 pub(super) async fn offers(
     context: &Context,
@@ -191,7 +197,7 @@ pub(super) async fn offers(
     let Ok(projects) = Projects::of_server(context, api).await else { return Ok(Vec::new()) };
     let (finder, mut offers) = (Offers::new(&projects.host), Vec::new());
     for project in projects.all.iter().filter(|it| is_wanted(&it.id) && projects.confines(it)) {
-        let mut named = finder.named_by(&project.id);
+        let mut named = Vec::from_iter(finder.named_by(&project.id).into_iter().map(as_allowed));
         if named.is_empty() {
             continue;
         }

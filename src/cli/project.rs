@@ -19,6 +19,7 @@ use crate::{
     agents::BuiltIn,
     kernel::Code,
     model::{Project, ProjectId, SandboxSettings},
+    sandbox::Folders,
     service::admin::{
         network::SharedNetwork,
         projects::{NewProject, ProjectChange},
@@ -136,11 +137,15 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         fields.push(("WRITE PATHS", cell(&project.sandbox.write_paths)));
         fields.push(("SETUP", cell(&project.setup)));
         out.show(&project, fields)?;
-        if out.json || project.path.is_none() {
+        if out.json {
             return Ok(());
         }
         let SharedNetwork { providers, .. } = api.get_as("/network").await?;
         let network = network::of_project(&api, &project.id).await?.rows(&providers);
+        if project.path.is_none() {
+            let why = "It has no folder, so hallpass starts no agent in it. `project edit --path DIR` gives it one.";
+            return sandbox::show_settings(why, &project.sandbox, network);
+        }
         sandbox::show(&Projects::of_server(context, &api).await?, project.id.as_str(), network)
     };
     match command {
@@ -215,7 +220,16 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Delete { project } => {
             let id = api.project(&project).await?;
             api.delete(&format!("/projects/{id}")).await?;
-            out.say(&serde_json::json!({ "id": id, "deleted": true }), &format!("Deleted the project {id}."))
+            let mut sentence = format!("Deleted the project {id}.");
+            let left = Folders::new(context.folder.path()).project(&id);
+            if left.exists() {
+                sentence += &format!(
+                    "\nIts agents' conversations, their copies of your logins and any kept workspace are still in {}. \
+                     Delete that folder when you no longer need them.",
+                    left.display()
+                );
+            }
+            out.say(&serde_json::json!({ "id": id, "deleted": true }), &sentence)
         }
     }
 }

@@ -38,7 +38,7 @@ pub(super) struct Options {
     /// Listen off loopback, where tokens cross the network unencrypted unless a tunnel carries them
     #[arg(long)]
     pub allow_plain_http: bool,
-    /// Also listen here for linked environments, with TLS. It serves nothing else [default: link_listen in hallpass.toml]
+    /// Also listen here for linked machines, with TLS. It serves nothing else [default: link_listen in hallpass.toml]
     #[arg(long, value_name = "ADDRESS", value_parser = socket)]
     pub link_listen: Option<SocketAddr>,
     /// Speak plain HTTP on the link listener, for a proxy on this machine that ends TLS

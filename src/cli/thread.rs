@@ -1,5 +1,7 @@
 //! `hallpass thread`
 
+mod archive;
+
 use anyhow::{Context as _, Result};
 use serde_json::json;
 
@@ -272,11 +274,6 @@ async fn interrupt(api: &Client, out: Output, path: &str, cancel_queued: bool, c
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let (api, out) = (context.client()?, context.out);
     let path = async |name: &str, rest: &str| api.thread(name).await.map(|id| format!("/threads/{id}{rest}"));
-    let archive = async |name: &str, archived, what| {
-        let change = ThreadChange { archived: Some(archived), ..ThreadChange::default() };
-        let thread: ThreadView = api.patch_as(&path(name, "").await?, &change).await?;
-        out.say(&thread, &format!("The thread {} {what}", thread.id))
-    };
     match command {
         Command::Create { title, project, id, settings: Settings { mode, interaction_mode, agent, model } } => {
             let project_id = api.project(&project).await?;
@@ -312,20 +309,17 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             };
             show(out, &api.patch_as(&path(&thread, "").await?, &change).await?)
         }
-        Command::Archive { thread } => archive(
-            &thread,
-            true,
-            "is archived, and its grants, its run and its queue have ended. A workspace with uncommitted work is kept.",
-        )
-        .await,
+        Command::Archive { thread } => archive::archive(&api, out, &api.thread(&thread).await?).await,
         Command::Unarchive { thread } => {
-            archive(&thread, false, "is not archived. The grants that archiving revoked stay revoked.").await
+            let change = ThreadChange { archived: Some(false), ..ThreadChange::default() };
+            let thread: ThreadView = api.patch_as(&path(&thread, "").await?, &change).await?;
+            let id = &thread.id;
+            out.say(
+                &thread,
+                &format!("The thread {id} is not archived. The grants that archiving revoked stay revoked."),
+            )
         }
-        Command::Delete { thread } => {
-            let id = api.thread(&thread).await?;
-            api.delete(&format!("/threads/{id}")).await?;
-            out.say(&json!({ "id": id, "deleted": true }), &format!("Deleted the thread {id}."))
-        }
+        Command::Delete { thread } => archive::delete(&api, out, &api.thread(&thread).await?).await,
         Command::Token { thread } => {
             let token: ThreadToken = api.act(&path(&thread, "/token").await?).await?;
             out.say(&token, &token.token)

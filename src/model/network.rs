@@ -189,6 +189,14 @@ impl HostRule {
         is_loopback.then(|| self.ports())
     }
 
+    /// The address, if the entry is a single one.
+    pub fn address(&self) -> Option<IpAddr> {
+        match &self.hosts {
+            Hosts::Range(range) if range.prefix_len() == range.max_prefix_len() => Some(range.addr()),
+            _ => None,
+        }
+    }
+
     /// The ports of this machine among `entries`, and the rest.
     pub fn split_local_ports(entries: Vec<Self>) -> (Vec<u16>, Vec<Self>) {
         let ports = entries.iter().filter_map(Self::local_ports).flatten().collect();
@@ -219,7 +227,7 @@ impl HostRule {
         has_hosts && other.ports().iter().all(|port| self.ports().contains(port))
     }
 
-    fn ports(&self) -> Vec<u16> {
+    pub fn ports(&self) -> Vec<u16> {
         self.port.map_or(WEB_PORTS.into(), |port| vec![port])
     }
 

@@ -36,7 +36,7 @@ pub(crate) use error::Error;
 pub(crate) use folders::{Folders, create_private, replace_file};
 pub(crate) use host::Host;
 #[cfg(target_os = "linux")]
-pub(crate) use linux::{Changes, run_helper};
+pub(crate) use linux::{Changes, is_own_address, run_helper};
 pub(crate) use offers::Offers;
 pub(crate) use own_home::OwnHome;
 pub(crate) use plan::THREAD_VARIABLE;
@@ -49,4 +49,10 @@ pub(crate) use workspace::{ClonedRepository, Returned, Stage, Workspace};
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn run_helper() -> Option<std::process::ExitCode> {
     None
+}
+
+/// Other systems have no sandbox, for which it would matter.
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn is_own_address(_: std::net::IpAddr) -> std::io::Result<bool> {
+    Ok(false)
 }

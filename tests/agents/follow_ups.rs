@@ -28,6 +28,26 @@ fn a_late_answer_reaches_the_sender_as_a_follow_up_to_its_run() {
 }
 
 #[test]
+fn a_late_answer_reaches_a_sender_on_a_linked_machine() {
+    let s = with_agent(BUILDER, "");
+    let config = s.data.join("hallpass.toml");
+    fs::write(&config, format!("link_listen = '127.0.0.1:0'\n{}", fs::read_to_string(&config).unwrap())).unwrap();
+    s.restart();
+    let pc = World::new();
+    let invite = s.post("/invites", json!({"targetProjectIds": ["api"], "maxRuntimeMode": "auto"}))["invite"].take();
+    pc.post("/links", json!({"invite": invite, "name": "vm"}));
+    pc.change("planner", json!({"runtimeMode": "auto"}));
+    let there = json!({"environmentId": s.environment_id()});
+    pc.grant_with(&pc.planner, &["api"], there.clone());
+    let receipt = pc.planner.send_with("worker", "build", merged(there, json!({"replyWhenDone": true}))).unwrap();
+    s.answer("worker");
+    build(&s);
+    let queue = eventually("both arrive", || Some(pc.queue("planner")).filter(|it| it.list().len() == 2));
+    assert_eq!(queue.each("text"), ["I will report.", "Follow-up: The build passed."]);
+    assert_eq!(queue[1]["correlationId"], receipt["correlationId"]);
+}
+
+#[test]
 fn a_late_answer_is_checked_as_a_result_is() {
     let s = with_agent(BUILDER, "");
     let planner = s.planner();
@@ -61,7 +81,7 @@ fn a_run_has_five_follow_ups_at_most() {
         fs::write(s.folder("api").join(n.to_string()), "").unwrap();
         eventually("it is stored", || (s.ending("worker").1 == format!("Late {n}.")).then_some(()));
     }
-    assert_eq!(planner.drain().last().unwrap(), "Follow-up: Late 5.");
+    assert_says(planner.drain().last().unwrap(), "Follow-up: Late 5.\n\n[hallpass] This is the last follow-up.");
 }
 
 #[test]

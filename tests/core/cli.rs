@@ -50,6 +50,36 @@ fn projects_and_threads_are_changed_archived_and_deleted() {
 }
 
 #[test]
+fn archiving_and_deleting_say_what_ended_with_the_thread() {
+    let w = World::new();
+    for (command, thread) in [("archive", &w.planner), ("delete", &w.aide)] {
+        let grant = w.grant(thread, &["api"]);
+        let run = w.say(thread, "active")["runId"].take();
+        thread.take();
+        w.say(thread, "queued");
+        let said = w.cli(&format!("thread {command} {}", thread.id)).ok();
+        assert_mentions(&said, &[&grant, run.text(), "Cancelled 1 queued"]);
+    }
+    assert_eq!(w.cli("thread archive worker").ok(), "Archived the thread worker.\n");
+    assert_eq!(w.cli("thread archive worker").ok(), "The thread worker was archived already.\n");
+}
+
+#[test]
+fn a_project_with_no_folder_shows_its_network() {
+    let server = Server::new();
+    server.cli("project create api --host docs.test --local-port 5432").ok();
+    assert_mentions(&server.cli("project show api").ok(), &["no folder", "docs.test", "5432"]);
+}
+
+#[test]
+fn deleting_a_project_names_the_folder_that_stays() {
+    let server = Server::new();
+    server.cli("project create api").ok();
+    std::fs::create_dir_all(server.scratch.path().join("data-sandboxes/projects/api/home")).unwrap();
+    assert_mentions(&server.cli("project delete api").ok(), &["conversations", "data-sandboxes"]);
+}
+
+#[test]
 fn the_user_speaks_stops_and_manages_a_queue() {
     let w = Server::with().flags(&["--loop-limit", "1"]).world();
     w.grant(&w.planner, &["api"]);

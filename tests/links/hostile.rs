@@ -82,6 +82,27 @@ fn a_destination_can_reply_only_as_a_thread_that_was_messaged() {
 }
 
 #[test]
+fn a_destination_gets_five_follow_ups_in_and_only_after_the_result() {
+    let (p, proxy) = Pair::proxied();
+    let run = p.send("work", json!({"replyWhenDone": true})).unwrap()["runId"].take();
+    proxy.rewrite_json("sync", move |synced| {
+        for message in synced["messages"].as_array_mut().unwrap() {
+            if message["text"] == "late" {
+                (message["resultOf"], message["isFollowUp"]) = (json!([run, "ticket"]), true.into());
+            }
+        }
+    });
+    p.reply("late").unwrap();
+    p.vm.worker.finish(&p.vm.worker.take(), "done").unwrap();
+    for text in ["late"; 6].into_iter().chain(["last"]) {
+        p.reply(text).unwrap();
+    }
+    let has_all = |texts: &Vec<String>| texts.contains(&"last".into());
+    let texts = eventually("the last reply arrives", || Some(p.pc.queue("planner").each("text")).filter(has_all));
+    assert_eq!(texts, ["done", "late", "late", "late", "late", "late", "last"]);
+}
+
+#[test]
 fn a_destinations_answers_are_bounded_and_cannot_pass_for_local_ones() {
     let (p, proxy) = Pair::proxied();
     let here = p.here.clone();

@@ -63,6 +63,17 @@ s.connect(("{PUBLIC}", 443)); s.send(b"datagram"); s.settimeout(5); s.recv(1)"""
         self.assertEqual(shell.reached(*own), own)
         self.assertEqual((self.refused(), self.shell().curl("localhost:8080")), ([], "far"))
 
+    def test_an_entry_for_this_machines_own_address_is_refused_with_the_option_that_works(self) -> None:
+        self.start()
+        for command in [
+            f"network allow {OWN}:8080 --project app",
+            f"network allow [{OWN6}]:8080 --all",
+            f"project edit app --host {OWN}:8080",
+            "project create new --host 10.77.0.1:8080",
+        ]:
+            self.assertIn("--local-port 8080", self.user(f"! hallpass {command} 2>&1"))
+        self.assertEqual(self.api("GET", "/projects/app")["hosts"], [])
+
     def test_an_allowed_name_opens_no_other_at_its_address(self) -> None:
         self.start(hosts=["docs.test"])
         shell = self.shell()

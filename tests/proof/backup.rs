@@ -329,3 +329,44 @@ fn a_backup_that_is_stopped_leaves_nothing_and_one_that_is_killed_is_cleared_by_
     assert_mentions(&backup().stderr, &["unfinished backup"]);
     assert_eq!(names(), ["whole.backup"]);
 }
+
+#[cfg(unix)]
+#[test]
+fn a_restore_or_a_compaction_that_is_stopped_leaves_no_copy_and_changes_nothing() {
+    use std::io::{BufRead, BufReader, Write};
+
+    use rustix::process::{Pid, Signal, kill_process};
+
+    let w = World::new();
+    w.say(&w.worker, "kept");
+    let backup = back_up(&w);
+    w.crash();
+    let [key, database, copy, aside] =
+        ["keys/identity.key", "hallpass.redb", "hallpass.copy", "aside"].map(|name| w.data.join(name));
+    // Both commands read this key before they copy. As a pipe, it holds them until the signal has arrived.
+    let stop = |command: &mut std::process::Command| {
+        let secret = fs::read(&key).unwrap();
+        fs::remove_file(&key).unwrap();
+        run(std::process::Command::new("mkfifo").arg(&key), "").ok();
+        let mut child = command.stderr(std::process::Stdio::piped()).spawn().unwrap();
+        let mut pipe = fs::File::options().write(true).open(&key).unwrap();
+        fs::remove_file(&key).unwrap();
+        fs::write(&key, &secret).unwrap();
+        kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+        let mut said = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+        assert!(said.any(|line| line.contains("stopping")));
+        pipe.write_all(&secret).unwrap();
+        drop(pipe);
+        assert!(said.any(|line| line.contains("nothing was changed")));
+        assert_eq!((child.wait().unwrap().code(), copy.exists()), (Some(130), false));
+    };
+    stop(w.command().arg("compact"));
+    fs::rename(&database, &aside).unwrap();
+    stop(w.command().arg("restore").arg(&backup));
+    assert!(!database.exists());
+    fs::rename(&aside, &database).unwrap();
+
+    fs::write(&copy, "what a kill leaves").unwrap();
+    w.start();
+    assert_eq!((w.worker.drain(), copy.exists()), (vec!["kept".to_owned()], false));
+}

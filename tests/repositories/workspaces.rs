@@ -72,7 +72,7 @@ fn archiving_removes_a_workspace_says_what_went_and_can_be_undone() {
     for agents in ["", "confine = false"] {
         let user = User::with(&format!("mkdir app; cd app; echo out > .gitignore; {INIT}"), agents);
         let worker = user.worker(&format!("mkdir -p out/locked; touch out/locked/f; chmod 500 out/locked; {COMMIT}"));
-        user.s.change(&worker.id, json!({"archived": true}));
+        assert_says(&user.hallpass(&["thread", "archive", &worker.id]).ok(), "ignored files: out/");
         assert_says(&user.until_told(&worker.id, "was removed"), "ignored files: out/");
         assert!(!user.tree(&worker.id).exists());
 
@@ -108,6 +108,13 @@ fn a_workspace_that_holds_work_is_kept_listed_opened_and_discarded() {
         user.hallpass(&["clean", "--discard", &id]).ok();
         assert!(!user.tree(&id).exists());
     }
+}
+
+#[test]
+fn deleting_a_thread_says_that_its_workspace_was_kept() {
+    let user = User::new();
+    let Worker { id, .. } = user.worker("echo work > new; echo done");
+    assert_says(&user.hallpass(&["thread", "delete", &id]).ok(), "kept, since it has uncommitted files: new");
 }
 
 #[test]

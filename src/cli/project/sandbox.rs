@@ -108,17 +108,36 @@ fn absolute(path: &Path) -> Result<String> {
     path.to_str().map(Into::into).context("the path is not UTF-8")
 }
 
+/// Each label, with its values.
+type Rows = Vec<(&'static str, Vec<String>)>;
+
 /// Prints what the project's agents see and reach.
-pub(super) fn show(projects: &Projects, id: &str, network: Vec<(&'static str, Vec<String>)>) -> Result<()> {
+pub(super) fn show(projects: &Projects, id: &str, network: Rows) -> Result<()> {
     if !projects.is_confined(id)? {
         return output::print("\nIt is not confined, so its agents can do all that you can.");
     }
-    let rows = match projects.host.summary(projects.get(id)?) {
-        Ok(rows) => rows,
-        Err(why) => return output::print(&format!("\nNo agent can start: {}.", one_line(&why.to_string()))),
-    };
-    output::print("\nIts agents are confined to:")?;
-    for (label, values) in rows.into_iter().chain(network) {
+    let project = projects.get(id)?;
+    match projects.host.summary(project) {
+        Ok(rows) => print_rows("\nIts agents are confined to:", [rows, network].concat()),
+        Err(why) => {
+            show_settings(&format!("No agent can start: {}.", one_line(&why.to_string())), &project.sandbox, network)
+        }
+    }
+}
+
+/// Prints `why` the project has no sandbox to describe, and what the user has set for one.
+pub(super) fn show_settings(why: &str, settings: &SandboxSettings, network: Rows) -> Result<()> {
+    let given: Rows = vec![
+        ("Local ports", settings.local_ports.iter().map(ToString::to_string).collect()),
+        ("Variables", settings.pass_env.clone()),
+        ("T3 tools", settings.t3_tools.iter().map(ToString::to_string).collect()),
+    ];
+    print_rows(&format!("\n{why}\nIts sandbox would have:"), [given, network].concat())
+}
+
+fn print_rows(heading: &str, rows: Rows) -> Result<()> {
+    output::print(heading)?;
+    for (label, values) in rows {
         let labels = std::iter::once(label).chain(std::iter::repeat(""));
         labels
             .zip(values)

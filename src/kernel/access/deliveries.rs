@@ -161,6 +161,7 @@ pub(in crate::kernel) enum Collected {
     },
     Result {
         of: RunId,
+        is_follow_up: bool,
     },
 }
 
@@ -203,7 +204,7 @@ pub(in crate::kernel) fn permit_collected<'tx>(
             Collected::Question { asked, is_expected } => {
                 (Body::Question { from, asked }, (!is_expected).then_some(allowed.ceiling))
             }
-            Collected::Result { of } => (Body::Result { from, of, is_follow_up: false }, None),
+            Collected::Result { of, is_follow_up } => (Body::Result { from, of, is_follow_up }, None),
         };
         return Ok(Some(Permit::new(Deliver { ceiling, ..Deliver::queued(tx.context.address(to), body) }, authority)));
     }

@@ -1,5 +1,5 @@
-//! The user's revoke of a grant, a link or everything. A single revoke that the disk does not take holds from memory until
-//! it is stored.
+//! The user's revoke of a grant, a link or everything. A single revoke that the disk does not take holds from
+//! `unstored_revokes` until it is stored.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -8,7 +8,7 @@ use crate::{
     kernel::{
         Code, Refusal, Result, User, WriteTx,
         audit::By,
-        context::Revoke,
+        context::{Revoke, unstored_revokes},
         grants::{self, GrantState, GrantView, linked::OUTBOUND},
         links::{self, inbound, invites, outbound, view::LinkView},
         mailbox::runs,
@@ -72,6 +72,22 @@ fn revoke_link(tx: &mut WriteTx, id: &str, cancel_queued: bool) -> Result<LinkVi
     links::view::find(tx.read(), id)
 }
 
+/// Stores the revokes that the last server could not, before any message that they cancel can start.
+pub(crate) fn catch_up(tx: &mut WriteTx, _: &User) -> Result<()> {
+    let unstored = tx.context.unstored_revokes.lock().clone();
+    for (what, cancel_queued) in unstored {
+        let outcome = match &what {
+            Revoke::Grant(id) => revoke_grant(tx, id, cancel_queued).map(drop),
+            Revoke::Link(id) => revoke_link(tx, id, cancel_queued).map(drop),
+        };
+        // Any other refusal means that the user named something which does not exist.
+        if let Err(fault @ Refusal { code: Code::Unavailable, .. }) = outcome {
+            return Err(fault);
+        }
+    }
+    Ok(())
+}
+
 impl User {
     /// Revokes every live grant, those that links hold too, and withdraws every invite, in one transaction.
     pub async fn revoke_all(&self, cancel_queued: bool) -> Result<Revoked> {
@@ -113,9 +129,16 @@ impl User {
         let revoked = tokio::spawn(async move {
             match stored.await {
                 Err(fault) if fault.code == Code::Unavailable => {
-                    *service.unstored_revokes.lock().entry(what).or_default() |= cancel_queued;
+                    *service.unstored_revokes.lock().entry(what.clone()).or_default() |= cancel_queued;
                     service.store.publish(Change::Authority);
-                    let next = "The revocation is NOT stored, and holds only until the server stops; revoke it again.";
+                    let next = match unstored_revokes::note(&service.folder, &what, cancel_queued) {
+                        Ok(()) => {
+                            "The revocation is NOT stored in the database yet. It holds all the same, after a restart too."
+                        }
+                        Err(_) => {
+                            "The revocation is NOT stored, and holds only until the server stops; revoke it again."
+                        }
+                    };
                     Err(Refusal::new(Code::Unavailable, format!("{fault} {next}")))
                 }
                 other => other,
@@ -136,6 +159,7 @@ impl User {
                 left.push(id);
             } else {
                 self.unstored_revokes.lock().remove(&what);
+                unstored_revokes::forget(&self.folder, &what);
             }
         }
         left

@@ -15,6 +15,7 @@ use crate::{
             config::{Config, ConfigError},
             keyring::Keys,
             presence::Presence,
+            unstored_revokes,
         },
         dispatch,
         identity::{
@@ -60,7 +61,7 @@ impl Service {
             time_zone: TimeZone::system(),
             leases: Default::default(),
             counters: Default::default(),
-            unstored_revokes: Default::default(),
+            unstored_revokes: unstored_revokes::load(&folder)?.into(),
             unstored_interrupts: Default::default(),
             unstored_expiries: Default::default(),
             expiry_seen: Default::default(),
@@ -92,7 +93,7 @@ impl User {
     pub async fn close(&self) {
         self.stopping.cancel();
         for id in self.store_revocations().await {
-            tracing::error!(id, "this revocation is NOT stored; revoke it again after the next start");
+            tracing::error!(id, "this revocation is NOT stored in the database; check it after the next start");
         }
         // A failure was logged where it happened.
         let _ = self.store_expiries().await;

@@ -19,9 +19,11 @@ mod service;
 mod state;
 pub(crate) mod threads;
 mod transaction;
+pub(crate) mod unstored_revokes;
 
 pub(crate) use digest::digest;
 pub(crate) use refusal::{Code, Refusal, Result, unless_refused};
 pub(crate) use service::Service;
-pub(crate) use state::{Context, Revoke, Settings};
+pub(crate) use state::{Context, Settings};
 pub(crate) use transaction::{CHUNK, DomainEvent, Hosts, ReadTx, Server, WriteTx};
+pub(crate) use unstored_revokes::Revoke;

@@ -17,6 +17,7 @@ use super::{
     keyring::Keys,
     presence::Presence,
     refusal::Code,
+    unstored_revokes::Revoke,
 };
 use crate::{
     grant::RootKey,
@@ -38,13 +39,6 @@ impl Settings {
         let time = (self.clock)();
         Timestamp::from_millisecond(time.as_millisecond()).unwrap_or(time)
     }
-}
-
-/// Something that the user revokes.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Revoke {
-    Grant(GrantId),
-    Link(String),
 }
 
 /// The last contact with the other end of a link.

@@ -28,7 +28,9 @@ use crate::{
         },
         store::Change,
     },
-    model::{Address, Asked, Direction, EnvironmentId, GrantId, MessageKind, Operation, RemoteRun, ThreadId, text},
+    model::{
+        Address, Asked, Direction, EnvironmentId, GrantId, MessageKind, Operation, RemoteRun, RunId, ThreadId, text,
+    },
 };
 
 /// Whether any remote thread may have been messaged under the grant.
@@ -42,6 +44,9 @@ const MAX_TEXT_CHARS: usize = MAX_MESSAGE_CHARS + 100;
 /// Admits a reply or a question from a thread that was messaged, or the one result of a send that asked for it. None
 /// if it is not admitted.
 fn accept(tx: &mut WriteTx, environment: &EnvironmentId, message: &OutboxMessage) -> Result<Option<Receipt>> {
+    if let Some((run, _)) = message.result_of.as_ref().filter(|_| message.is_follow_up) {
+        return accept_follow_up(tx, environment, message, run);
+    }
     let OutboxMessage { from, to, grant_id: grant, .. } = message;
     let (kind, ticket) = match (&message.result_of, &message.question_in) {
         (Some((_, ticket)), _) => (MessageKind::Result, Some(ticket)),
@@ -58,7 +63,7 @@ fn accept(tx: &mut WriteTx, environment: &EnvironmentId, message: &OutboxMessage
     }
     let text = text::clip(&message.text, MAX_TEXT_CHARS);
     let collected = match (&message.result_of, &message.question_in) {
-        (Some((run, _)), _) => Collected::Result { of: run.clone() },
+        (Some((run, _)), _) => Collected::Result { of: run.clone(), is_follow_up: false },
         (None, Some((run, _))) => Collected::Question {
             asked: Asked { run: run.clone(), number: Some(message.number) },
             is_expected: asked.as_ref().is_some_and(|(_, ticket)| !ticket.was_asked),
@@ -89,6 +94,31 @@ fn accept(tx: &mut WriteTx, environment: &EnvironmentId, message: &OutboxMessage
         (_, None) => {}
     }
     used.iter().for_each(|grant| tx.context.counters.note_use(grant, &[Operation::Reply], None, tx.now));
+    Ok(Some(receipt))
+}
+
+/// Admits what the agent said after `run` had ended. Like a result it is neither held nor counted, so a run has only a few.
+fn accept_follow_up(
+    tx: &mut WriteTx,
+    environment: &EnvironmentId,
+    message: &OutboxMessage,
+    run: &RunId,
+) -> Result<Option<Receipt>> {
+    let OutboxMessage { from, to, grant_id: grant, .. } = message;
+    let worker = Address::new(environment.clone(), from.thread_id.clone());
+    let Some(correlation_id) = remote_handoffs::expects_follow_up(tx.read(), to, &worker, run)? else {
+        return Ok(None);
+    };
+    let collected = Collected::Result { of: run.clone(), is_follow_up: true };
+    let Some(permit) = access::permit_collected(tx, (environment, from), to, grant, collected)? else {
+        return Ok(None);
+    };
+    let content = Content::in_chain(text::clip(&message.text, MAX_TEXT_CHARS), &correlation_id);
+    let receipt = match mailbox::admit(tx, permit, content) {
+        Err(archived) if archived.code == Code::ThreadNotSendable => return Ok(None),
+        admitted => admitted?,
+    };
+    remote_handoffs::follow_up_arrived(tx, to, run)?;
     Ok(Some(receipt))
 }
 

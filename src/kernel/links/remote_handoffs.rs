@@ -8,13 +8,14 @@ use crate::{
         mailbox::{
             Receipt,
             handoffs::{self, Handoff, RemoteHandoff},
+            results::MAX_FOLLOW_UPS,
         },
         store::{
             Change, Table,
             tables::{self, THREADS},
         },
     },
-    model::{EnvironmentId, ProjectId, RemoteProject, RunId, RunStatus, ThreadId, text},
+    model::{Address, EnvironmentId, ProjectId, RemoteProject, RunId, RunStatus, ThreadId, text},
 };
 
 /// Those that are not known to have ended, by destination and run.
@@ -42,6 +43,7 @@ pub(super) fn add(
         status: receipt.status,
         completed_at: None,
         result_run: None,
+        follow_ups: 0,
     };
     let watched = WatchedRun { sender_thread_id: sender.clone(), thread_id: thread.clone(), run_id: run.clone() };
     tx.db.put(&OPEN, &(environment.clone(), run.clone()), &watched)?;
@@ -122,6 +124,24 @@ pub(super) fn result_arrived(
     result_run: Option<RunId>,
 ) -> Result<()> {
     update(tx, sender, run, |_, remote| remote.result_run = result_run)
+}
+
+/// The correlation id for a follow-up from `worker` to its `run`. None unless `sender` has had that run's result as a
+/// message, and fewer follow-ups than a run may have.
+pub(super) fn expects_follow_up(
+    tx: ReadTx,
+    sender: &ThreadId,
+    worker: &Address,
+    run: &RunId,
+) -> Result<Option<String>> {
+    let handoff = handoffs::find(tx, &tx.context.address(sender), run)?;
+    let remote = handoff.filter(|it| it.thread == worker.thread).and_then(|it| it.remote);
+    let answered = remote.filter(|it| it.environment == worker.environment && it.result_run.is_some());
+    Ok(answered.filter(|it| it.follow_ups < MAX_FOLLOW_UPS).map(|it| it.correlation_id))
+}
+
+pub(super) fn follow_up_arrived(tx: &mut WriteTx, sender: &ThreadId, run: &RunId) -> Result<()> {
+    update(tx, sender, run, |_, remote| remote.follow_ups += 1)
 }
 
 fn update(

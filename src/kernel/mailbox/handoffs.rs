@@ -84,6 +84,9 @@ pub(crate) struct RemoteHandoff {
     pub completed_at: Option<Timestamp>,
     /// The sender's run that holds the result, if that was sent back.
     pub result_run: Option<RunId>,
+    /// How many follow-ups have come since that result.
+    #[serde(default)]
+    pub follow_ups: u32,
 }
 
 /// Indexes a run that `sender` sent or steered.

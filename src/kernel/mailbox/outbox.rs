@@ -39,6 +39,9 @@ pub(crate) struct OutboxMessage {
     pub correlation_id: String,
     /// For a result: the run, and the `clientRequestId` of the send that asked for it.
     pub result_of: Option<(RunId, String)>,
+    /// For a result: whether it is what the agent said after its run had ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_follow_up: bool,
     /// For a question: the run that asks it and, if that run's result was asked for, the `clientRequestId` of its send.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub question_in: Option<(RunId, Option<String>)>,
@@ -101,6 +104,7 @@ pub(super) fn post(
         extras,
         correlation_id,
         result_of,
+        is_follow_up: matches!(permit.body, Body::Result { is_follow_up: true, .. }),
         question_in,
     };
     files::keep(tx, &from.id, &message.extras.files)?;

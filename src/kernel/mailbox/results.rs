@@ -23,7 +23,8 @@ use crate::{
     },
 };
 
-const MAX_FOLLOW_UPS: u32 = 5;
+pub(in crate::kernel) const MAX_FOLLOW_UPS: u32 = 5;
+const LAST_FOLLOW_UP: &str = "[hallpass] This is the last follow-up. Anything later is only in that thread's timeline.";
 
 /// What a sender who asked is told about an ended run.
 fn outcome(tx: ReadTx, thread: &ThreadId, run: &Run) -> Result<String> {
@@ -60,15 +61,17 @@ pub(in crate::kernel) fn send_all(tx: &mut WriteTx, worker: &ThreadId, run: &Run
 
 /// Sends what an ended run's agent said later, as the result was sent, and adds it to the result.
 ///
-/// A result is neither held nor counted, so a run has few follow-ups. A link takes one result for each send, so a thread
-/// in another environment gets them only by waiting again.
+/// A result is neither held nor counted, so a run has few follow-ups.
 pub(crate) fn send_follow_up(tx: &mut WriteTx, worker: &mut OpenThread, id: &RunId, text: &str) -> Result<()> {
     let mut run = tables::run(tx.read().db, &worker.id, id)?.ok_or_else(Refusal::no_such_run)?;
     let RunState::Ended { ending: Ending::Completed, result, .. } = &mut run.state else { return Ok(()) };
     if run.follow_ups >= MAX_FOLLOW_UPS {
         return Ok(());
     }
-    let text = format!("Follow-up: {text}");
+    let mut text = format!("Follow-up: {text}");
+    if run.follow_ups + 1 == MAX_FOLLOW_UPS {
+        text = format!("{text}\n\n{LAST_FOLLOW_UP}");
+    }
     // After a neighbour's steer each follow-up needs its own release, and a wait would give it without one.
     let joins_result = run.result_hold == ResultHold::None;
     if joins_result {
@@ -77,10 +80,12 @@ pub(crate) fn send_follow_up(tx: &mut WriteTx, worker: &mut OpenThread, id: &Run
     }
     run.follow_ups += 1;
     queue::save(tx, &worker.id, &run)?;
-    for to in run.subscribers.iter().filter(|to| tx.context.is_local(&to.address)) {
+    // A link's outbox has no holds, so a follow-up that needs a release stays on this machine.
+    for to in run.subscribers.iter().filter(|to| joins_result || tx.context.is_local(&to.address)) {
+        let content = Content { ticket: to.ticket.clone(), ..Content::in_chain(&text, &to.correlation_id) };
         match access::permit_follow_up(tx, worker, &run, &to.address)? {
-            Some(permit) => drop(admit(tx, permit, Content::in_chain(&text, &to.correlation_id))?),
-            None if joins_result => withhold(tx, &worker.id, &run, to)?,
+            Some(permit) => drop(admit(tx, permit, content)?),
+            None if joins_result && tx.context.is_local(&to.address) => withhold(tx, &worker.id, &run, to)?,
             None => {}
         }
     }

@@ -63,20 +63,23 @@ pub(crate) enum CopyError {
     Unreadable { path: PathBuf, cause: String },
     #[error("cannot write the copy: {0}. Nothing was changed; check that the disk has room for it")]
     Unwritable(#[from] Error),
+    #[error("it was stopped, and nothing was changed")]
+    Stopped,
     #[error(transparent)]
     Open(#[from] OpenError),
 }
 
 impl Snapshot {
     /// Writes every row into a new database in the empty `file`. Free pages, and the deleted text in them, stay behind.
-    fn copy(&self, file: File) -> Result<Database, Error> {
+    /// Once `is_stopped`, so do the remaining rows, and the caller must discard the file.
+    fn copy(&self, file: File, is_stopped: &dyn Fn() -> bool) -> Result<Database, Error> {
         let database = Builder::new().set_cache_size(CACHE_BYTES).create_with_backend(FileBackend::new(file));
         let database = database.map_err(Error::database)?;
         let transaction = database.begin_write().map_err(Error::database)?;
         self.each_table(|name, rows| {
             if ![FILES.handle.name, backup_files::TABLE].contains(&name) {
                 let mut to = transaction.open_table(Definition::new(name)).map_err(Error::database)?;
-                for row in rows {
+                for row in rows.take_while(|_| !is_stopped()) {
                     let (key, value) = row.map_err(Error::database)?;
                     to.insert(key.value(), value.value()).map_err(Error::database)?;
                 }
@@ -90,7 +93,7 @@ impl Snapshot {
     pub fn back_up(&self, file: File, now: Timestamp) -> Result<(), Error> {
         // A restored folder that no server has opened yet is still as old as its backup.
         let taken = self.db().get(&TAKEN, &())?.unwrap_or(now);
-        let database = self.copy(file)?;
+        let database = self.copy(file, &|| false)?;
         commit(&database, |tx| tx.put(&TAKEN, &(), &taken))?;
         database.close().map_err(Error::database)
     }
@@ -168,7 +171,7 @@ impl Folder {
     }
 
     /// Fills this folder and `sent` from the backup at `path`. It replaces no file, and keeps a configuration that is here.
-    pub fn restore(&self, path: &Path, sent: &Path) -> Result<Backup, CopyError> {
+    pub fn restore(&self, path: &Path, sent: &Path, is_stopped: &dyn Fn() -> bool) -> Result<Backup, CopyError> {
         let unreadable = |cause: String| CopyError::Unreadable { path: path.into(), cause };
         let source = builder().open_read_only(path).map_err(|error| match error {
             DatabaseError::RepairAborted => unreadable("it is cut off or damaged".into()),
@@ -191,7 +194,7 @@ impl Folder {
             return Err(CopyError::Occupied(path));
         }
         backup_files::restore(&database, sent).map_err(Error::database)?;
-        self.draft(&source)?;
+        self.draft(&source, is_stopped)?;
         keys.into_iter().try_for_each(|(file, text)| self.write_key(file, text))?;
         if let Some(config) = files.config.as_ref().filter(|_| !self.config().exists()) {
             Self::write(&self.config(), config.as_bytes()).map_err(OpenError::at(&self.config()))?;
@@ -201,23 +204,25 @@ impl Folder {
     }
 
     /// Puts a copy without free pages in the database's place, and gives its size in bytes before and after.
-    pub fn compact(&self, now: Timestamp) -> Result<(u64, u64), CopyError> {
+    pub fn compact(&self, now: Timestamp, is_stopped: &dyn Fn() -> bool) -> Result<(u64, u64), CopyError> {
         let size = || fs::metadata(self.database()).map(|it| it.len()).map_err(OpenError::at(&self.database()));
         let before = size();
-        let _lock = self.at_rest(now, |snapshot| self.draft(snapshot))?;
+        let _lock = self.at_rest(now, |snapshot| self.draft(snapshot, is_stopped))?;
         self.adopt_draft()?;
         Ok((before?, size()?))
     }
 
-    fn draft_path(&self) -> PathBuf {
+    pub(super) fn draft_path(&self) -> PathBuf {
         self.database().with_extension("copy")
     }
 
-    fn draft(&self, source: &Snapshot) -> Result<(), CopyError> {
+    fn draft(&self, source: &Snapshot, is_stopped: &dyn Fn() -> bool) -> Result<(), CopyError> {
         let path = self.draft_path();
         let file = private::file(&path).map_err(OpenError::at(&path))?;
-        // A disk that had no room for the copy must not be left full.
-        Ok(source.copy(file).and_then(shrink).inspect_err(|_| drop(fs::remove_file(&path)))?)
+        let written = source.copy(file, is_stopped).and_then(|copy| if is_stopped() { Ok(()) } else { shrink(copy) });
+        let outcome = if is_stopped() { Err(CopyError::Stopped) } else { written.map_err(CopyError::from) };
+        // Half a copy is of no use, and a disk that had no room for it must not be left full.
+        outcome.inspect_err(|_| drop(fs::remove_file(&path)))
     }
 
     /// One rename, so a crash leaves either the old state or the new.

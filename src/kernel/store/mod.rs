@@ -16,8 +16,8 @@ pub(crate) mod tables;
 mod transaction;
 mod writer;
 
-pub(crate) use backup::Backup;
 pub(in crate::kernel) use backup::TAKEN;
+pub(crate) use backup::{Backup, CopyError};
 pub(crate) use change::{Change, Watch};
 pub(crate) use error::{Error, OpenError};
 pub(crate) use folder::{Folder, KeyFile, ServerInfo, sync_folder};

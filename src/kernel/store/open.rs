@@ -37,6 +37,8 @@ pub(super) fn builder() -> Builder {
 impl Store {
     /// Opens the folder's database, or makes a new environment there. The caller holds [`Folder::lock`].
     pub fn open(folder: &Folder, now: Timestamp) -> Result<Opened, OpenError> {
+        // Only a restore or a compaction that was killed leaves this. It holds messages that may be deleted later.
+        let _ = fs::remove_file(folder.draft_path());
         let (path, whole) = (folder.database(), prepare(folder, now)?);
         let database = builder().set_check_integrity_on_open(!whole).open(&path);
         start(folder, database, Box::new(move || builder().open(&path)))

@@ -29,7 +29,7 @@ mod terminal;
 
 use std::{env, io::Write, process::ExitCode};
 
-pub(crate) use self::changes::Changes;
+pub(crate) use self::{changes::Changes, netlink::is_own_address};
 use super::plan::SUPERVISOR;
 use crate::model::text;
 

@@ -107,7 +107,7 @@ pub(super) fn redirect(socket: &OwnedFd, listener: SocketAddr) -> io::Result<()>
 
 /// Whether a connection from this process to `address` would stay on this machine: `ip route get ADDRESS`. Whether it
 /// can be bound does not tell, since with `ip_nonlocal_bind` every address can.
-pub(super) fn is_own_address(address: IpAddr) -> io::Result<bool> {
+pub(crate) fn is_own_address(address: IpAddr) -> io::Result<bool> {
     const RTM_GETROUTE: u16 = 26;
     const RTA_DST: u16 = 1;
     const ROUTE_KIND: usize = HEADER_BYTES + 7;

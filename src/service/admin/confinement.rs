@@ -89,6 +89,18 @@ pub(super) fn checked_hosts(hosts: Vec<HostRule>) -> Result<Vec<HostRule>> {
     })
 }
 
+/// Refuses an entry for an address that this machine has on a network, since a sandbox reaches this machine only at its
+/// local ports. Only new entries are checked: a stored one may have become this machine's. It must not run in the writer.
+pub(super) fn refuse_own_addresses<'a>(added: impl IntoIterator<Item = &'a HostRule>) -> Result<()> {
+    let is_own = |host: &HostRule| host.address().is_some_and(|it| sandbox::is_own_address(it).unwrap_or(false));
+    let Some(host) = added.into_iter().find(|host| host.local_ports().is_none() && is_own(host)) else { return Ok(()) };
+    let ports = Vec::from_iter(host.ports().iter().map(ToString::to_string)).join(",");
+    Err(Refusal::invalid(format!(
+        "{host} is this machine's own address, which agents reach only at a project's localPorts; run `hallpass project \
+         edit PROJECT --local-port {ports}`"
+    )))
+}
+
 /// Cleans each entry, and drops repeats.
 fn list<T: PartialEq>(field: &str, given: Vec<T>, most: usize, clean: impl Fn(T) -> Result<T>) -> Result<Vec<T>> {
     if given.len() > most {

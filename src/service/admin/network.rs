@@ -92,6 +92,7 @@ impl User {
 
     /// Adds to the project's `hosts`. `localhost:PORT` goes to its `localPorts`.
     pub async fn allow_hosts(&self, id: ProjectId, added: HostList) -> Result<Project> {
+        confinement::refuse_own_addresses(&added.hosts)?;
         self.change_lists(move |tx, user| {
             let mut project = find(tx.read(), &id)?;
             let (ports, hosts) = HostRule::split_local_ports(added.hosts);
@@ -118,6 +119,7 @@ impl User {
     }
 
     pub async fn allow_hosts_for_every_project(&self, added: HostList) -> Result<HostList> {
+        confinement::refuse_own_addresses(&added.hosts)?;
         self.change_lists(move |tx, user| {
             let hosts = confinement::checked_hosts([lists::every_project(tx.read())?, added.hosts].concat())?;
             lists::set_every_project(tx, user, &hosts).map(|()| HostList { hosts })

@@ -166,6 +166,7 @@ impl User {
     pub async fn create_project(&self, new: NewProject) -> Result<Project> {
         let NewProject { confine, read_paths, write_paths, local_ports, pass_env, t3_tools, network, hosts, .. } = new;
         self.config.limits.check_confined(confine != Some(false))?;
+        confinement::refuse_own_addresses(hosts.iter().flatten())?;
         let (name, path) = (input::name("name", &new.name)?, folder(new.path)?);
         let sandbox =
             SandboxChange { confine, read_paths, write_paths, local_ports, pass_env, t3_tools, network, hosts };
@@ -201,6 +202,7 @@ impl User {
             change;
         self.config.limits.check_confined(confine != Some(false))?;
         let (old, path) = (self.project(&id)?, change.path.clone().map(folder).transpose()?);
+        confinement::refuse_own_addresses(hosts.iter().flatten().filter(|host| !old.sandbox.hosts.contains(host)))?;
         let confines_anew = confine.unwrap_or(old.sandbox.confine && path.is_some());
         let sandbox =
             SandboxChange { confine, read_paths, write_paths, local_ports, pass_env, t3_tools, network, hosts };

@@ -6,6 +6,7 @@ use crate::{
         Service, Settings, User,
         admin::{
             pause::{self, PauseState},
+            revocations,
             startup::{self, FileDigests, StartError},
         },
         store::{Folder, OpenError, Opened, Store},
@@ -38,6 +39,7 @@ impl User {
             // This comes first, so that a restore holds the results that it delivers.
             startup::catch_up(tx, user, &digests)?;
             backup::secure_if_restored(tx, user)?;
+            revocations::catch_up(tx, user)?;
             limits::apply(tx, user)?;
             managed::interrupt_all(tx, user.server())?;
             pause::state(tx.read())

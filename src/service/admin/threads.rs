@@ -98,6 +98,9 @@ pub(crate) struct ThreadView {
     pub started_by_thread_id: Option<ThreadId>,
     pub started_by_environment_id: Option<EnvironmentId>,
     pub branch: Option<String>,
+    /// Given while the server has yet to bring its workspace's branch back or, once it is archived, to remove the workspace.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub workspace_pending: bool,
     /// The servers that run in its agent's sandbox.
     #[serde(default)]
     pub servers: Vec<OpenServer>,
@@ -137,6 +140,7 @@ fn describe_among(tx: ReadTx, thread: Thread, screenings: &mut Screenings) -> Re
         started_by_thread_id: started_by.map(|by| by.thread.clone()),
         started_by_environment_id: started_by.filter(|by| !tx.context.is_local(by)).map(|by| by.environment.clone()),
         branch: thread.branch().map(Into::into),
+        workspace_pending: thread.branch().is_some() && tx.db.has(&workspaces::TO_SETTLE, &thread.id)?,
         servers: Folders::new(tx.context.folder.path()).servers_of(&thread.id),
         active_grant_ids: grants::live_grants(tx, &thread.id)?.into_iter().map(|grant| grant.id).collect(),
         last_seen_at: tx.context.presence.last_seen(&thread.id),

@@ -100,10 +100,20 @@ async fn a_grant_whose_revocation_is_not_stored_is_refused_meanwhile() {
     assert_eq!(code(&rig.send(&planner, "worker", "task", None).await), "grant_revoked");
     let wider = parsed(json!({"maxRuntimeMode": "auto"}));
     assert_eq!(code(&rig.service.edit_grant(parsed(&grant), wider, IfMatch::default()).await), "conflict");
+}
 
-    // What the refusal warned of.
+#[tokio::test]
+async fn a_revocation_that_a_full_disk_refused_outlasts_a_crash() {
+    let (rig, planner, grant) = unstored(Fault::Full).await;
+    let files = |rig: &Rig| std::fs::read_dir(rig.service.folder.path()).unwrap().count();
+    rig.disk.fail(Fault::Full, 0..i64::MAX);
     let rig = rig.restart(Some(0)).await;
-    assert_eq!(read(&rig, &planner, &grant).await, "allowed");
+    assert_eq!((read(&rig, &planner, &grant).await, rig.queue("worker").len()), ("grant_revoked", 0));
+    assert_eq!(rig.service.grant(&parsed(&grant)).unwrap().state.as_str(), "revoked");
+
+    let with_note = files(&rig);
+    rig.service.store_revocations().await;
+    assert_eq!(files(&rig), with_note - 1);
 }
 
 #[tokio::test]

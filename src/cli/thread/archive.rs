@@ -1,0 +1,79 @@
+//! `hallpass thread archive` and `delete`, which say what ended with the thread.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    cli::{
+        client::Client,
+        output::{Output, cell},
+    },
+    kernel::mailbox::timeline::ItemView,
+    model::{ThreadId, text::one_line},
+    service::admin::threads::{ThreadChange, ThreadView},
+};
+
+/// How long the command waits for the server to stop the agent and check its workspace.
+const PATIENCE: Duration = Duration::from_secs(60);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// Of the timeline items that the server writes itself.
+const NOTE_TITLE: &str = "hallpass";
+
+pub(super) async fn archive(api: &Client, out: Output, id: &ThreadId) -> Result<()> {
+    let before: ThreadView = api.get_as(&format!("/threads/{id}")).await?;
+    let (after, workspace) = archive_and_wait(api, &before).await?;
+    let done = if before.archived {
+        format!("The thread {id} was archived already.")
+    } else {
+        format!("Archived the thread {id}.")
+    };
+    out.say(&after, &[vec![done], ended(&before), workspace].concat().join("\n"))
+}
+
+pub(super) async fn delete(api: &Client, out: Output, id: &ThreadId) -> Result<()> {
+    let path = format!("/threads/{id}");
+    let before: ThreadView = api.get_as(&path).await?;
+    // What becomes of a workspace is told in the timeline, which goes with the thread.
+    let workspace = if before.branch.is_some() { archive_and_wait(api, &before).await?.1 } else { Vec::new() };
+    api.delete(&path).await?;
+    let lines = [vec![format!("Deleted the thread {id} and its messages.")], ended(&before), workspace];
+    out.say(&json!({ "id": id, "deleted": true }), &lines.concat().join("\n"))
+}
+
+/// What archiving takes from a thread that was in this state.
+fn ended(thread: &ThreadView) -> Vec<String> {
+    let grants = &thread.active_grant_ids;
+    let sentences = [
+        (!grants.is_empty()).then(|| format!("Revoked its grants: {}.", cell(grants))),
+        thread.active_run_id.as_ref().map(|run| format!("Interrupted {run}.")),
+        (thread.queued_count > 0).then(|| format!("Cancelled {} queued.", thread.queued_count)),
+    ];
+    sentences.into_iter().flatten().collect()
+}
+
+/// Gives the archived thread, and what the server has said of its workspace.
+async fn archive_and_wait(api: &Client, before: &ThreadView) -> Result<(ThreadView, Vec<String>)> {
+    let path = format!("/threads/{}", before.id);
+    let change = ThreadChange { archived: Some(true), ..ThreadChange::default() };
+    if before.branch.is_none() {
+        return Ok((api.patch_as(&path, &change).await?, Vec::new()));
+    }
+    let timeline = format!("{path}/timeline");
+    let last_seen = api.list::<ItemView>(&timeline).await?.last().map(|item| item.position.to_string());
+    let mut thread: ThreadView = api.patch_as(&path, &change).await?;
+    let deadline = Instant::now() + PATIENCE;
+    while thread.workspace_pending && Instant::now() < deadline {
+        sleep(LOOK_EVERY).await;
+        thread = api.get_as(&path).await?;
+    }
+    let added: Vec<ItemView> = api.list_after(&timeline, &(), last_seen).await?;
+    let notes = added.iter().filter(|item| item.title.as_deref() == Some(NOTE_TITLE));
+    let mut said = Vec::from_iter(notes.map(|note| one_line(&note.text).into_owned()));
+    if thread.workspace_pending {
+        said.push("Its workspace is still being checked. `hallpass clean` lists it if it is kept.".into());
+    }
+    Ok((thread, said))
+}
