@@ -11,22 +11,30 @@ use hallpass::{
     model::{Address, GrantId, Modes, Timestamp},
 };
 
-use super::case::{Engine, LIFE_SECONDS, PROJECTS, Question, RUNTIME_MODES, Revocations};
+use super::case::{Engine, LIFE_SECONDS, Question, Revocations, Terms};
 
-fn address(thread: &str) -> Address {
-    Address::new("env_a".parse().unwrap(), thread.parse().unwrap())
+fn address(environment: &str, thread: &str) -> Address {
+    Address::new(environment.parse().unwrap(), thread.parse().unwrap())
 }
 
 fn modes(runtime: &str, interaction: &str) -> Modes {
     Modes::new(runtime.parse().unwrap(), interaction.parse().unwrap())
 }
 
-fn mint(key: &RootKey) -> Token {
-    let scope = Scope::for_thread(&address("planner"), PROJECTS.map(|id| id.parse().unwrap()))
-        .with_ceiling(modes(RUNTIME_MODES[1], "default"))
-        .with_operations(super::case::OPERATIONS.map(|it| it.parse().unwrap()))
-        .with_expiry(Timestamp::now() + Duration::from_secs(LIFE_SECONDS));
-    key.mint(&GrantId::generate(), &scope).unwrap()
+/// Each block after the first repeats the terms.
+fn mint(key: &RootKey, terms: &Terms) -> Token {
+    let (source, projects) = (address(terms.source_environment, terms.thread), terms.projects.iter());
+    let scope = Scope::for_environment(
+        &source.environment,
+        &terms.environment.parse().unwrap(),
+        projects.map(|id| id.parse().unwrap()),
+    )
+    .with_source_thread(&source.thread)
+    .with_ceiling(modes(terms.runtime_modes.last().unwrap(), terms.interaction_modes.last().unwrap()))
+    .with_operations(terms.operations.iter().map(|it| it.parse().unwrap()))
+    .with_expiry(Timestamp::now() + Duration::from_secs(LIFE_SECONDS));
+    let first = key.mint(&GrantId::generate(), &scope).unwrap();
+    (1..terms.blocks).fold(first, |token, _| token.attenuate(&scope).unwrap())
 }
 
 impl RevocationList for Revocations {
@@ -56,8 +64,8 @@ impl Engine for Hallpass {
         "hallpass"
     }
 
-    fn issue(&mut self) -> usize {
-        self.tokens.push(mint(&self.key).expose().into());
+    fn issue(&mut self, terms: &Terms) -> usize {
+        self.tokens.push(mint(&self.key, terms).expose().into());
         self.tokens.len() - 1
     }
 
@@ -67,9 +75,10 @@ impl Engine for Hallpass {
     }
 
     fn decide(&self, grant: usize, _: usize, asked: &Question) -> bool {
-        let (source, modes) = (address(asked.thread), modes(asked.runtime_mode, asked.interaction_mode));
+        let (source, modes) =
+            (address(asked.source_environment, asked.thread), modes(asked.runtime_mode, asked.interaction_mode));
         let (operation, project) = (asked.operation.parse().unwrap(), asked.project.parse().unwrap());
-        let call = Call::new(source.environment.clone(), source, operation, project, modes);
+        let call = Call::new(asked.environment.parse().unwrap(), source, operation, project, modes);
         let verified = self.verifier.verify(&self.tokens[grant].parse().unwrap()).unwrap();
         verified.decide(&call, &self.revoked, Timestamp::now()).is_ok()
     }
@@ -101,8 +110,8 @@ impl Engine for Stock {
         "stock biscuit-auth"
     }
 
-    fn issue(&mut self) -> usize {
-        self.tokens.push(mint(&self.key));
+    fn issue(&mut self, terms: &Terms) -> usize {
+        self.tokens.push(mint(&self.key, terms));
         self.tokens.len() - 1
     }
 

@@ -6,5 +6,6 @@ mod biscuits;
 mod case;
 
 fn main() {
-    case::compare(&mut [&mut biscuits::Hallpass::new(), &mut biscuits::Stock::new()]);
+    let start = std::time::Instant::now();
+    case::compare(&mut [&mut biscuits::Hallpass::new(), &mut biscuits::Stock::new()], &|| start.elapsed());
 }

@@ -1,7 +1,7 @@
 //! Finds what the user means by a name, a title or an id.
 
 use anyhow::{Result, bail};
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     client::{Client, code},
@@ -14,7 +14,7 @@ use crate::{
         identity::verifiers::Verifier,
         links::view::LinkView,
     },
-    model::{Direction, EnvironmentId, GrantId, Project, ProjectId, RemoteProject, ThreadId},
+    model::{Direction, EnvironmentId, GrantId, Project, ProjectId, RemoteProject, ThreadId, text},
     service::admin::threads::ThreadView,
 };
 
@@ -32,7 +32,7 @@ pub(super) trait Named {
     }
 
     fn is_called(&self, typed: &str) -> bool {
-        [self.id(), self.name()].iter().any(|known| known.to_lowercase() == typed.trim().to_lowercase())
+        [self.id(), self.name()].iter().any(|known| text::fold(known) == text::fold(typed))
     }
 }
 
@@ -173,18 +173,32 @@ impl Client {
     }
 
     /// The items of `list` that `name` may mean: the one with that id, else all with that id or name in any case.
-    async fn named<T: Named + DeserializeOwned>(&self, list: &str, name: &str) -> Result<Vec<T>> {
+    /// `filter` spares the server from listing the others.
+    async fn named<T: Named + DeserializeOwned>(
+        &self,
+        list: &str,
+        filter: &impl Serialize,
+        name: &str,
+    ) -> Result<Vec<T>> {
         if let Some(found) = self.by_id(list, name).await? {
             return Ok(vec![found]);
         }
-        let mut all: Vec<T> = self.list(list).await?;
+        let mut all: Vec<T> = self.list_where(list, filter).await?;
         all.retain(|it| it.is_called(name));
         Ok(all)
     }
 
+    async fn projects_named(&self, name: &str) -> Result<Vec<Project>> {
+        self.named("/projects", &(), name).await
+    }
+
+    async fn threads_named(&self, name: &str) -> Result<Vec<ThreadView>> {
+        self.named("/threads", &threads::Filter { name: Some(name.into()), ..Default::default() }, name).await
+    }
+
     /// Whether a thread here has this id or title.
     pub async fn has_thread(&self, name: &str) -> Result<bool> {
-        Ok(!self.named::<ThreadView>("/threads", name).await?.is_empty())
+        Ok(!self.threads_named(name).await?.is_empty())
     }
 
     pub async fn threads(&self, project_id: Option<ProjectId>) -> Result<Vec<ThreadView>> {
@@ -201,7 +215,7 @@ impl Client {
 
     /// The id of the project with this id or name.
     pub async fn project(&self, name: &str) -> Result<ProjectId> {
-        let found: Vec<Project> = self.named("/projects", name).await?;
+        let found = self.projects_named(name).await?;
         let first = name.split('/').next().unwrap_or(name);
         if found.is_empty() && self.link(first, |_| true).await.is_ok() {
             bail!(
@@ -224,7 +238,7 @@ impl Client {
     /// The environment and the id of a project here, or of `LINK/PROJECT`.
     pub async fn project_anywhere(&self, name: &str) -> Result<(EnvironmentId, ProjectId)> {
         let (link, project) = match name.split_once('/') {
-            Some(parts) if self.named::<Project>("/projects", name).await?.is_empty() => parts,
+            Some(parts) if self.projects_named(name).await?.is_empty() => parts,
             _ => return Ok((self.info.environment_id.clone(), self.project(name).await?)),
         };
         let link = self.link(link, is_outbound).await?;
@@ -238,9 +252,11 @@ impl Client {
     /// The id of the thread with this id or title. `project/title` tells threads of one title apart, and one that
     /// is not archived comes before one that is.
     pub async fn thread(&self, name: &str) -> Result<ThreadId> {
-        let mut found: Vec<ThreadView> = self.named("/threads", name).await?;
+        let mut found = self.threads_named(name).await?;
         if let (true, Some((project, title))) = (found.is_empty(), name.split_once('/')) {
-            found = self.threads(Some(self.project(project).await?)).await?;
+            let project_id = Some(self.project(project).await?);
+            let filter = threads::Filter { project_id, name: Some(title.into()), ..Default::default() };
+            found = self.list_where("/threads", &filter).await?;
             found.retain(|it| it.is_called(title));
         }
         prefer(&mut found, |it| !it.archived);

@@ -2,6 +2,11 @@
 
 use std::borrow::Cow;
 
+/// What two names have in common if people would take them for the same one.
+pub(crate) fn fold(name: &str) -> String {
+    name.trim().to_lowercase()
+}
+
 /// Whether `c` moves the cursor, changes the writing direction or takes no room, and so can disguise text.
 pub(crate) fn disguises(c: char) -> bool {
     c.is_control()

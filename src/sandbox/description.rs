@@ -235,13 +235,18 @@ impl<'a> Sandbox<'a> {
 
     /// Sets the sandbox up and runs its probe, with nothing else in it. Gives what will differ from outside.
     pub fn check(&self) -> Result<Vec<String>, Error> {
+        let warnings = self.try_to_start()?;
+        Ok(warnings.into_iter().chain(self.trial_plan()?.git.learnt.differences).collect())
+    }
+
+    /// Gives what its supervisor warns of.
+    pub(super) fn try_to_start(&self) -> Result<Vec<String>, Error> {
         let tried = self.confine(&trial_command()?)?.stdin(Stdio::null()).output()?;
         let said = String::from_utf8_lossy(&tried.stderr);
         if !tried.status.success() {
             return Err(Error::Failed(said.trim().into()));
         }
-        let warnings = said.lines().filter_map(|line| line.strip_prefix("hallpass: ")).map(Into::into);
-        Ok(warnings.chain(self.trial_plan()?.git.learnt.differences).collect())
+        Ok(said.lines().filter_map(|line| line.strip_prefix("hallpass: ")).map(Into::into).collect())
     }
 
     /// Making it fails for the causes that would stop any agent.

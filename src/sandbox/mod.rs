@@ -27,6 +27,7 @@ mod servers;
 mod settings;
 mod stamp;
 mod toolchains;
+mod trials;
 mod variables;
 mod workspace;
 
@@ -42,6 +43,7 @@ pub(crate) use own_home::OwnHome;
 pub(crate) use plan::THREAD_VARIABLE;
 pub(crate) use project::{Overlap, Through};
 pub(crate) use servers::OpenServer;
+pub(crate) use trials::Trials;
 pub(crate) use variables::{Variables, fits};
 pub(crate) use workspace::{ClonedRepository, Returned, Stage, Workspace};
 

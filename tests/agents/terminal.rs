@@ -81,6 +81,35 @@ fn doctor_says_why_agents_are_unconfined_and_finds_a_missing_notify_command_or_f
 }
 
 #[test]
+fn doctor_plans_every_projects_sandbox_and_starts_one_of_each_layout() {
+    let mut s = setup("", "").prepare();
+    let [bin, starts] = ["bin", "starts"].map(|name| s.scratch.path().join(name));
+    let counter = format!("#!/bin/sh\necho >> {}\nexec /usr/bin/bwrap \"$@\"\n", starts.display());
+    fs::create_dir(&bin).unwrap();
+    fs::write(bin.join("bwrap"), counter).unwrap();
+    fs::set_permissions(bin.join("bwrap"), fs::Permissions::from_mode(0o755)).unwrap();
+    s.setup.env.push(("PATH".into(), format!("{}:/usr/bin:/bin", bin.display()).into()));
+    s.start();
+    let add = |project: &str, script: &str| {
+        run(std::process::Command::new("sh").args(["-ec", script]).current_dir(s.folder(project)), "").ok();
+    };
+    let doctor = || {
+        fs::write(&starts, "").unwrap();
+        let report = s.cli("doctor").stdout;
+        (report, fs::read(&starts).unwrap().len())
+    };
+    add("first", "git init -q");
+    let (_, for_one) = doctor();
+    add("second", "git init -q; git config commit.gpgSign true");
+    add("third", "git init -q");
+    let (report, for_three) = doctor();
+    assert_eq!(for_three, for_one);
+    assert!(report.lines().any(|it| it.contains("project second: ") && it.contains("are not signed")), "{report}");
+    add("without-git", "true");
+    assert_eq!(doctor().1, for_one + 1);
+}
+
+#[test]
 fn the_demo_shows_a_refusal_a_grant_a_hand_off_an_approval_a_revocation_workers_and_a_renewal() {
     let scratch = tempfile::tempdir().unwrap();
     let story = run(hallpass().args(["demo", "--play"]).env("TMPDIR", scratch.path()), "").ok();

@@ -20,6 +20,7 @@ mod forbidden;
 mod grants;
 mod handoff_list;
 mod handoff_start;
+mod indexes;
 mod layers;
 mod lifecycle;
 mod loops;

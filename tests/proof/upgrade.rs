@@ -84,6 +84,19 @@ impl Upgraded {
     }
 
     #[track_caller]
+    fn assert_indexes(&self) {
+        let statuses = self.server.assert_handoffs_are_found_by_status();
+        for status in ["queued", "completed", "failed"] {
+            assert!(statuses.iter().any(|it| it == status), "{statuses:?}");
+        }
+        for thread in self.server.items("/threads").list() {
+            for name in ["id", "title"].map(|field| thread[field].text()) {
+                assert!(self.server.threads_named(name).iter().any(|id| thread["id"] == *id), "{name}");
+            }
+        }
+    }
+
+    #[track_caller]
     fn assert_calls(&self) {
         let mut changed = Vec::new();
         for call in self.then["calls"].list() {
@@ -136,8 +149,10 @@ impl Upgraded {
         // The migration must be durable, and must not run twice.
         self.server.restart();
         self.assert_records("records");
+        self.assert_indexes();
         self.assert_calls();
         self.assert_work_goes_on();
+        self.server.assert_handoffs_are_found_by_status();
     }
 }
 

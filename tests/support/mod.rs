@@ -18,6 +18,7 @@
 mod cli;
 mod handoffs;
 mod http;
+mod indexes;
 mod server;
 mod thread;
 mod timing;

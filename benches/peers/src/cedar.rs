@@ -8,9 +8,7 @@ use cedar_policy::{
 };
 use hallpass::model::Timestamp;
 
-use super::case::{
-    Engine, INTERACTION_MODES, LIFE_SECONDS, OPERATIONS, PROJECTS, Question, RUNTIME_MODES, Revocations,
-};
+use super::case::{Engine, LIFE_SECONDS, Question, Revocations, Terms};
 
 pub struct Cedar {
     authorizer: Authorizer,
@@ -38,15 +36,16 @@ impl Engine for Cedar {
         "cedar-policy"
     }
 
-    fn issue(&mut self) -> usize {
+    fn issue(&mut self, terms: &Terms) -> usize {
+        let Terms { environment, source_environment, thread, runtime_modes, interaction_modes, .. } = terms;
         let all = |kind, ids: &[&str]| Vec::from_iter(ids.iter().map(|id| format!("{kind}::{id:?}"))).join(", ");
-        let (actions, projects) = (all("Action", &OPERATIONS), all("Project", &PROJECTS));
+        let (actions, projects) = (all("Action", terms.operations), all("Project", terms.projects));
         let end = Timestamp::now().as_second().unsigned_abs() + LIFE_SECONDS;
         let policy = format!(
-            r#"permit(principal == Thread::"planner", action in [{actions}], resource) when {{
-                context.environment == "env_a" && context.source_environment == "env_a" &&
-                [{projects}].contains(resource) && {RUNTIME_MODES:?}.contains(context.runtime_mode) &&
-                {INTERACTION_MODES:?}.contains(context.interaction_mode) && context.time < {end}
+            r#"permit(principal == Thread::"{thread}", action in [{actions}], resource) when {{
+                context.environment == "{environment}" && context.source_environment == "{source_environment}" &&
+                [{projects}].contains(resource) && {runtime_modes:?}.contains(context.runtime_mode) &&
+                {interaction_modes:?}.contains(context.interaction_mode) && context.time < {end}
             }};"#
         );
         self.policies.push((policy, OnceCell::new()));

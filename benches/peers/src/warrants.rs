@@ -4,9 +4,7 @@ use std::{cell::OnceCell, collections::HashMap, time::Duration};
 
 use tenuo::{Authorizer, ConstraintSet, ConstraintValue, OneOf, Signature, SigningKey, Warrant, wire};
 
-use super::case::{
-    Engine, INTERACTION_MODES, LIFE_SECONDS, OPERATIONS, PROJECTS, Question, RUNTIME_MODES, Revocations,
-};
+use super::case::{Engine, LIFE_SECONDS, Question, Revocations, Terms};
 
 struct Grant {
     text: String,
@@ -44,18 +42,19 @@ impl Engine for Tenuo {
         if self.whole { "tenuo" } else { "tenuo, verified once, no proof" }
     }
 
-    fn issue(&mut self) -> usize {
+    fn issue(&mut self, terms: &Terms) -> usize {
         let sets: [(&str, &[&str]); 6] = [
-            ("environment", &["env_a"]),
-            ("source_environment", &["env_a"]),
-            ("source_thread", &["planner"]),
-            ("target_project", &PROJECTS),
-            ("runtime_mode", &RUNTIME_MODES),
-            ("interaction_mode", &INTERACTION_MODES),
+            ("environment", &[terms.environment]),
+            ("source_environment", &[terms.source_environment]),
+            ("source_thread", &[terms.thread]),
+            ("target_project", terms.projects),
+            ("runtime_mode", terms.runtime_modes),
+            ("interaction_mode", terms.interaction_modes),
         ];
         let constraints =
             ConstraintSet::from_iter(sets.map(|(name, set)| (name.into(), OneOf::new(set.to_vec()).into())));
-        let builder = OPERATIONS.iter().fold(Warrant::builder(), |it, tool| it.capability(*tool, constraints.clone()));
+        let builder =
+            terms.operations.iter().fold(Warrant::builder(), |it, tool| it.capability(*tool, constraints.clone()));
         let warrant = builder.ttl(Duration::from_secs(LIFE_SECONDS)).holder(self.key.public_key()).build(&self.key);
         let text = wire::encode_base64(&warrant.unwrap()).unwrap();
         self.grants.push(Grant { text, decoded: OnceCell::new(), proofs: Vec::new() });

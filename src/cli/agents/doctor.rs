@@ -1,8 +1,9 @@
 //! `hallpass doctor`
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use anyhow::Result;
+use indicatif::ProgressBar;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -25,7 +26,7 @@ use crate::{
     },
     managed,
     model::{Direction, Project, ProjectId, string_enum, text::one_line},
-    sandbox::{Access, Folders, Host, git::leftovers::Leftovers},
+    sandbox::{Access, Folders, Host, Trials, git::leftovers::Leftovers},
     service::{
         admin::threads::ThreadView,
         hosts::{
@@ -81,10 +82,13 @@ pub(super) async fn run(context: &Context) -> Result<()> {
         let fix = format!("{:?} is not a program on PATH. Correct notify in hallpass.toml.", notify.program);
         report.add(Level::Fault, "notify", fix);
     }
-    let asked = async { report.server(context, &config).await };
-    if let Err(error) = asked.await {
+    // It is drawn on standard error, and only if that is a terminal.
+    let progress = ProgressBar::new_spinner();
+    progress.enable_steady_tick(Duration::from_millis(100));
+    if let Err(error) = report.server(context, &config, &progress).await {
         report.add(Level::Fault, "server", format!("{error:#}"));
     }
+    progress.finish_and_clear();
 
     if context.out.json {
         Output::print_json(&json!({ "items": report.0 }))?;
@@ -129,10 +133,14 @@ impl Report {
     }
 
     /// Tries the sandbox of each project that has one.
-    fn sandboxes(&mut self, projects: &Projects) {
-        for project in projects.all.iter().filter(|it| it.path.as_ref().is_some_and(|path| Path::new(path).is_dir())) {
+    fn sandboxes(&mut self, projects: &Projects, progress: &ProgressBar) {
+        let has_folder = |project: &&Project| project.path.as_ref().is_some_and(|path| Path::new(path).is_dir());
+        let with_folder = Vec::from_iter(projects.all.iter().filter(has_folder));
+        let mut trials = Trials::default();
+        for (done, project) in with_folder.iter().enumerate() {
+            progress.set_message(format!("Checking the sandbox of project {} of {}", done + 1, with_folder.len()));
             let (id, subject) = (project.id.as_str(), format!("project {}", project.id));
-            match projects.sandbox(id).and_then(|sandbox| Ok(sandbox.map(|it| it.check()).transpose()?)) {
+            match projects.sandbox(id).and_then(|sandbox| Ok(sandbox.map(|it| trials.check(&it)).transpose()?)) {
                 Ok(Some(differences)) => {
                     differences.iter().for_each(|it| self.add(Level::Note, &subject, format!("{}.", one_line(it))))
                 }
@@ -202,7 +210,8 @@ impl Report {
         Ok(())
     }
 
-    async fn server(&mut self, context: &Context, settings: &Config) -> Result<()> {
+    async fn server(&mut self, context: &Context, settings: &Config, progress: &ProgressBar) -> Result<()> {
+        progress.set_message("Asking the server");
         let (api, folder, config) = (&context.client()?, &context.folder, &settings.agents);
         let agents: Vec<AgentView> = api.list("/agents").await?;
         let mut threads: Vec<ThreadView> = api.list("/threads").await?;
@@ -220,6 +229,7 @@ impl Report {
             let state = status.agent_state;
             self.add(level, &format!("thread {id}"), format!("its agent is {state}. {cause}\n{next_step}"));
         }
+        progress.set_message("Reading the projects' folders");
         let projects = Projects::of_server(context, api).await?;
         self.leftovers(api, &projects).await?;
         for offer in network::offers(context, api, |_| true).await? {
@@ -232,6 +242,7 @@ impl Report {
             }
         }
 
+        progress.set_message("Trying the sandbox");
         let scratch = Scratch::new(folder, &projects.all)?;
         let sandbox = || scratch.host.sandbox(&scratch.project, Access::Write);
         let mut confines = config.confine;
@@ -243,7 +254,7 @@ impl Report {
             ),
             Some(Ok(_)) => {
                 self.add(Level::Ok, "confinement", "the sandbox passes its test");
-                self.sandboxes(&projects);
+                self.sandboxes(&projects, progress);
             }
             Some(Err(why)) => {
                 confines = false;
@@ -256,6 +267,7 @@ impl Report {
         let runs = |thread: &ThreadView, agent: &AgentView| thread.agent.as_ref() == Some(&agent.name);
         let may_start =
             |agent: &AgentView| confines || !config.confine || unconfined.iter().any(|thread| runs(thread, agent));
+        progress.set_message("Starting each agent");
         let trials = agents.iter().map(async |agent| match (&agent.program, config.profile(&agent.name)) {
             (Some(_), _) if !may_start(agent) => Err("cannot be started without a sandbox.".into()),
             (Some(program), Some(profile)) => {

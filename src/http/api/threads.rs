@@ -43,6 +43,8 @@ pub(super) fn router() -> OpenApiRouter<App> {
 #[into_params(parameter_in = Query)]
 pub(crate) struct Filter {
     pub project_id: Option<ProjectId>,
+    /// A thread's whole title or id, in any case.
+    pub name: Option<String>,
     pub limit: Option<usize>,
     pub cursor: Option<String>,
 }
@@ -62,7 +64,11 @@ async fn create_thread(app: User, Body(new): Body<NewThread>) -> Result<Created<
 /// List threads by id, archived ones too
 #[utoipa::path(get, path = "/threads", params(Filter), responses((status = OK, body = Page<ThreadView>)))]
 async fn list_threads(State(app): State<App>, Query(filter): Query<Filter>) -> Result<Json<Page<ThreadView>>> {
-    app.list_threads(filter.project_id.as_ref(), &Paging::new(filter.limit, filter.cursor)).map(Json)
+    let (project, paging) = (filter.project_id.as_ref(), Paging::new(filter.limit, filter.cursor));
+    match &filter.name {
+        Some(name) => app.find_threads(name, project, &paging).map(Json),
+        None => app.list_threads(project, &paging).map(Json),
+    }
 }
 
 /// Show a thread

@@ -118,6 +118,7 @@ pub(crate) fn remove(tx: &mut WriteTx, _: &User, id: &ThreadId, by: &By, why: &s
     dispatch::run(tx)?;
     undelivered::forget_worker(tx, id)?;
     tx.db.remove(&THREADS, id)?;
+    threads::forget_names(tx, &thread)?;
     tx.db.remove(&THREADS_BY_PROJECT, &(thread.project.clone(), id.clone()))?;
     tx.db.put(&DELETED_THREADS, id, &())?;
     tx.db.put(&PURGES, id, id)?;

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use super::refusal::{Refusal, Result};
+use crate::model::text;
 
 pub(crate) const MAX_NAME_CHARS: usize = 200;
 pub(crate) const MAX_MESSAGE_CHARS: usize = 120_000;
@@ -32,7 +33,7 @@ pub(crate) fn nullable<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
 
 /// Whether people would take two names for the same one.
 pub(crate) fn same_name(a: &str, b: &str) -> bool {
-    a.trim().to_lowercase() == b.trim().to_lowercase()
+    text::fold(a) == text::fold(b)
 }
 
 /// Refuses a name that another project, thread, verifier or link has. `others` gives the id and the name of each.

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     kernel::store::{
         Change, Table,
-        tables::{self, THREADS},
+        tables::{self, THREADS, THREADS_BY_NAME},
     },
     model::{Host, Run, Thread, ThreadId},
 };
@@ -85,10 +85,31 @@ fn touch(tx: &mut WriteTx, thread: Thread) -> Result<()> {
 
 /// Stores the row as it is.
 pub(in crate::kernel) fn store(tx: &mut WriteTx, thread: &Thread) -> Result<()> {
+    index_names(tx, thread)?;
     tx.db.put(&THREADS, &thread.id, thread)?;
     index(tx, thread)?;
     tx.db.announce(Change::Thread(thread.id.clone()));
     tx.emit(DomainEvent::ThreadChanged(thread.id.clone()));
+    Ok(())
+}
+
+/// It runs before the row is stored, since that has the old title.
+fn index_names(tx: &mut WriteTx, thread: &Thread) -> Result<()> {
+    let [id, title] = tables::name_keys(thread);
+    if tx.db.has(&THREADS_BY_NAME, &title)? {
+        return Ok(());
+    }
+    if let Some(before) = tx.db.get(&THREADS, &thread.id)? {
+        forget_names(tx, &before)?;
+    }
+    tx.db.put(&THREADS_BY_NAME, &id, &thread.id)?;
+    Ok(tx.db.put(&THREADS_BY_NAME, &title, &thread.id)?)
+}
+
+pub(in crate::kernel) fn forget_names(tx: &mut WriteTx, thread: &Thread) -> Result<()> {
+    for key in tables::name_keys(thread) {
+        tx.db.remove(&THREADS_BY_NAME, &key)?;
+    }
     Ok(())
 }
 

@@ -61,7 +61,7 @@ pub(super) fn add(
         deleted: None,
         remote: Some(Box::new(remote)),
     };
-    handoffs::insert(tx, handoff, tx.now)
+    handoffs::insert(tx, handoff, tx.now).map(drop)
 }
 
 pub(super) fn watching(tx: ReadTx, environment: &EnvironmentId) -> Result<Vec<WatchedRun>> {

@@ -1,6 +1,6 @@
 //! The index of hand-offs: the runs that one thread asked of another, here or across a link.
 
-use std::ops::Bound;
+use std::{collections::BTreeSet, iter, ops::Bound};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,10 +10,10 @@ use crate::{
         context::CHUNK,
         store::{
             Table,
-            tables::{self, RUNS, THREADS},
+            tables::{self, HANDOFFS_BY_STATUS, RUNS, THREADS, status_key},
         },
     },
-    model::{Address, EnvironmentId, GrantId, ProjectId, Run, RunId, RunStatus, Thread, ThreadId, Timestamp},
+    model::{Address, Body, EnvironmentId, GrantId, ProjectId, Run, RunId, RunStatus, Thread, ThreadId, Timestamp},
 };
 
 /// By number, which is the microsecond of the request unless that was taken.
@@ -103,14 +103,18 @@ pub(super) fn add(tx: &mut WriteTx, sender: &Address, thread: &Thread, run: &Run
         deleted: None,
         remote: None,
     };
-    insert(tx, handoff, tx.now)
+    let number = insert(tx, handoff, tx.now)?;
+    if run.message.requester() == Some(sender) {
+        index_status(tx, number, &run.id, run.status())?;
+    }
+    Ok(())
 }
 
-/// Gives the hand-off its number and stores it, unless its sender has it already.
-pub(in crate::kernel) fn insert(tx: &mut WriteTx, mut handoff: Handoff, requested_at: Timestamp) -> Result<()> {
+/// Numbers the hand-off and stores it, unless its sender has it already. Gives its number.
+pub(in crate::kernel) fn insert(tx: &mut WriteTx, mut handoff: Handoff, requested_at: Timestamp) -> Result<u64> {
     let key = (handoff.sender.clone(), handoff.run.clone());
-    if tx.db.has(&NUMBERS, &key)? {
-        return Ok(());
+    if let Some(number) = tx.db.get(&NUMBERS, &key)? {
+        return Ok(number);
     }
     handoff.number = requested_at.as_microsecond().unsigned_abs();
     let same_millisecond =
@@ -120,10 +124,41 @@ pub(in crate::kernel) fn insert(tx: &mut WriteTx, mut handoff: Handoff, requeste
         handoff.number += 1;
     }
     tx.db.put(&NUMBERS, &key, &handoff.number)?;
-    save(tx, &handoff)
+    save(tx, &handoff).map(|()| handoff.number)
+}
+
+fn index_status(tx: &mut WriteTx, number: u64, run: &RunId, status: RunStatus) -> Result<()> {
+    Ok(tx.db.put(&HANDOFFS_BY_STATUS, &status_key(status, number), &(number, run.clone()))?)
+}
+
+fn forget_status(tx: &mut WriteTx, number: u64) -> Result<()> {
+    for key in BTreeSet::from_iter(RunStatus::ALL.iter().map(|&status| status_key(status, number))) {
+        tx.db.remove(&HANDOFFS_BY_STATUS, &key)?;
+    }
+    Ok(())
+}
+
+/// Files the hand-off of a run that has just ended, if it has one, under its last status.
+pub(super) fn close(tx: &mut WriteTx, run: &Run) -> Result<()> {
+    if !matches!(run.message.body, Body::Task { .. }) {
+        return Ok(());
+    }
+    // `NUMBERS` has no row once the sender is deleted. The number is at most a little past the time of the request.
+    let (open, first) = status_key(RunStatus::Queued, run.requested_at.as_microsecond().unsigned_abs());
+    let found = tx
+        .db
+        .scan_from(&HANDOFFS_BY_STATUS, &open, Bound::Included(&(open, first)))
+        .find(|row| row.as_ref().map_or(true, |(_, id)| *id == run.id));
+    let Some((number, _)) = found.transpose()? else { return Ok(()) };
+    tx.db.remove(&HANDOFFS_BY_STATUS, &(open, number))?;
+    index_status(tx, number, &run.id, run.status())
 }
 
 pub(in crate::kernel) fn save(tx: &mut WriteTx, handoff: &Handoff) -> Result<()> {
+    if let Some(remote) = &handoff.remote {
+        forget_status(tx, handoff.number)?;
+        index_status(tx, handoff.number, &handoff.run, remote.status)?;
+    }
     tx.db.put(&BY_SENDER, &(handoff.sender.clone(), handoff.number), handoff)?;
     Ok(tx.db.put(&HANDOFFS, &handoff.number, handoff)?)
 }
@@ -147,6 +182,27 @@ pub(crate) fn newest_first<'a>(
         None => tx.db.range(&HANDOFFS, Bound::Unbounded, Bound::Excluded(&before)),
     };
     rows.rev().map(|row| Ok(row?))
+}
+
+/// Everyone's that may have one of `statuses`, whose number is below `before`, newest first. One status that is not an
+/// ending gives all that have not ended.
+pub(crate) fn with_status<'a>(
+    tx: ReadTx<'a>,
+    statuses: &[RunStatus],
+    before: Option<u64>,
+) -> impl Iterator<Item = Result<Handoff>> + use<'a> {
+    let ends = BTreeSet::from_iter(statuses.iter().map(|&status| status_key(status, before.unwrap_or(u64::MAX))));
+    let rows_before = |end: &(RunStatus, u64)| {
+        tx.db.range(&HANDOFFS_BY_STATUS, Bound::Included(&(end.0, 0)), Bound::Excluded(end)).rev().peekable()
+    };
+    let mut lists = Vec::from_iter(ends.iter().map(rows_before));
+    iter::from_fn(move || {
+        // A row that cannot be read comes first.
+        let heads =
+            lists.iter_mut().filter_map(|list| Some((list.peek()?.as_ref().map_or(u64::MAX, |row| row.0), list)));
+        let (_, newest) = heads.max_by_key(|(number, _)| *number)?;
+        Some(newest.next()?.and_then(|(number, _)| tx.db.need(&HANDOFFS, &number)).map_err(Into::into))
+    })
 }
 
 /// Notes that the result of `run` will never reach `to`, if that thread sent the run and has not been given it.
@@ -198,6 +254,7 @@ pub(in crate::kernel) fn purge(tx: &mut WriteTx, sender: &ThreadId) -> Result<us
         tx.db.remove(&NUMBERS, &(sender.clone(), handoff.run.clone()))?;
         if handoff.remote.is_none() && !tx.db.has(&THREADS, &handoff.thread)? {
             tx.db.remove(&HANDOFFS, &handoff.number)?;
+            forget_status(tx, handoff.number)?;
         }
     }
     Ok(sent.len())

@@ -1,6 +1,6 @@
 //! A thread's queue, and the rows and counts that go with a run. It decides nothing.
 
-use super::plan::Candidate;
+use super::{handoffs, plan::Candidate};
 use crate::{
     kernel::{
         Result, WriteTx,
@@ -132,6 +132,7 @@ pub(super) fn close(
     for owner in owners(run) {
         tx.db.remove(&OPEN_RUNS, &(owner, thread.id.clone(), run.ordinal))?;
     }
+    handoffs::close(tx, run)?;
     tx.emit(DomainEvent::RunEnded(thread.id.clone(), Box::new(run.clone())));
     save(tx, &thread.id, run)
 }

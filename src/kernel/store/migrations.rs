@@ -4,12 +4,14 @@
 //! |---|---|
 //! | 2 | An index of hand-offs, other new tables, and new fields with defaults. The rows of small commits waited in a journal. |
 //! | 3 | No journal. A thread's modes are one field. A run keeps all its holds. Withheld results are in one table. |
+//! | 4 | Indexes of threads by name, and of hand-offs by status. |
 //!
 //! A step declares the tables that it reads with the types that they had then, under their stored names.
 
 use std::{ops::Bound, path::Path};
 
 use redb::{Database, ReadTransaction, ReadableTable, TableError, Value, WriteTransaction};
+use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::{
@@ -19,12 +21,12 @@ use super::{
     tables::{self, FORMAT, GRANTS, Holder, RUNS, THREADS},
 };
 use crate::model::{
-    Address, Body, EnvironmentId, GrantId, HeldReason, Modes, Run, RunId, RunState, RuntimeMode, ThreadId, ThreadModes,
-    Timestamp,
+    Address, Body, EnvironmentId, GrantId, HeldReason, Modes, Run, RunId, RunState, RunStatus, RuntimeMode, ThreadId,
+    ThreadModes, Timestamp,
 };
 
 /// Raise this, and add a step, when an older program would misread the file or miss a restriction in it.
-pub(super) const CURRENT: u32 = 3;
+pub(super) const CURRENT: u32 = 4;
 
 type Step = fn(&mut dyn Write) -> Result<(), Error>;
 
@@ -36,6 +38,8 @@ const STEPS: &[(u32, Step)] = &[
     (3, restore_steered_holds),
     (3, merge_withheld_results),
     (3, date_grant_edits),
+    (4, index_thread_names),
+    (4, index_handoff_statuses),
 ];
 
 /// The database's format, unless it is too new for this program.
@@ -249,6 +253,43 @@ fn date_grant_edits(tx: &mut dyn Write) -> Result<(), Error> {
         let mut record = tx.need(&GRANTS, &id)?;
         record.edited_at.get_or_insert(at);
         tx.put(&GRANTS, &id, &record)?;
+    }
+    Ok(())
+}
+
+fn index_thread_names(tx: &mut dyn Write) -> Result<(), Error> {
+    for thread in tx.all(&THREADS).into_vec()? {
+        for key in tables::name_keys(&thread) {
+            tx.put(&tables::THREADS_BY_NAME, &key, &thread.id)?;
+        }
+    }
+    Ok(())
+}
+
+/// It leaves out a hand-off whose run is gone, or whose sender only steered it. The user's list shows neither.
+fn index_handoff_statuses(tx: &mut dyn Write) -> Result<(), Error> {
+    #[derive(Deserialize)]
+    struct Handoff {
+        number: u64,
+        sender: Address,
+        thread: ThreadId,
+        run: RunId,
+        remote: Option<Remote>,
+    }
+    #[derive(Deserialize)]
+    struct Remote {
+        status: RunStatus,
+    }
+    static HANDOFFS: Table<u64, Handoff> = Table::new("handoffs");
+    for Handoff { number, sender, thread, run, remote } in tx.all(&HANDOFFS).into_vec()? {
+        let status = match remote {
+            Some(remote) => remote.status,
+            None => match tables::run(&**tx, &thread, &run)? {
+                Some(run) if run.message.requester() == Some(&sender) => run.status(),
+                _ => continue,
+            },
+        };
+        tx.put(&tables::HANDOFFS_BY_STATUS, &tables::status_key(status, number), &(number, run))?;
     }
     Ok(())
 }

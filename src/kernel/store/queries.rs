@@ -1,16 +1,17 @@
 //! All that code outside the kernel can read of the shared tables.
 
-use std::ops::Bound;
+use std::{collections::BTreeSet, ops::Bound};
 
 use super::{
     Error, Read,
     tables::{
         ATTACHMENTS, DELETED_PROJECTS, DELETED_THREADS, GRANT_ORDER, GRANTS, GRANTS_BY_THREAD, GrantRecord, ITEMS,
-        MESSAGED, Messaged, PAUSE, PROJECTS, REACH, RUNS, Reached, SENT, Sent, THREADS, THREADS_BY_PROJECT,
+        MESSAGED, Messaged, PAUSE, PROJECTS, REACH, RUNS, Reached, SENT, Sent, THREADS, THREADS_BY_NAME,
+        THREADS_BY_PROJECT,
     },
     transaction::Rows,
 };
-use crate::model::{Address, GrantId, Item, Project, ProjectId, Run, Thread, ThreadId};
+use crate::model::{Address, GrantId, Item, Project, ProjectId, Run, Thread, ThreadId, text};
 
 type Result<T> = std::result::Result<T, Error>;
 
@@ -70,6 +71,15 @@ impl dyn Read + '_ {
 
     pub fn thread_ids_in(&self, project: &ProjectId) -> Rows<'_, ThreadId> {
         self.scan(&THREADS_BY_PROJECT, project)
+    }
+
+    pub fn is_thread_in(&self, project: &ProjectId, id: &ThreadId) -> Result<bool> {
+        self.has(&THREADS_BY_PROJECT, &(project.clone(), id.clone()))
+    }
+
+    /// Those whose id or title is `name`, in any case.
+    pub fn thread_ids_named(&self, name: &str) -> Result<BTreeSet<ThreadId>> {
+        self.scan(&THREADS_BY_NAME, &text::fold(name)).collect()
     }
 
     pub fn thread_ids_after(&self, project: &ProjectId, id: Option<ThreadId>) -> Rows<'_, ThreadId> {

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     grant::RevocationId,
-    model::{Address, EnvironmentId, GrantId, ProjectId, RunId, SentFileId, ThreadId},
+    model::{Address, EnvironmentId, GrantId, ProjectId, RunId, RunStatus, SentFileId, ThreadId},
 };
 
 /// The most tables that the program may declare. A transaction keeps each open in a slot of its own.
@@ -127,7 +127,7 @@ macro_rules! text_keys {
         }
     )+};
 }
-text_keys!(String, EnvironmentId, GrantId, ProjectId, RunId, SentFileId, ThreadId);
+text_keys!(String, EnvironmentId, GrantId, ProjectId, RunId, RunStatus, SentFileId, ThreadId);
 
 /// The key of a table with one row.
 impl Key for () {

@@ -7,8 +7,8 @@ use super::{Key, Table};
 use crate::{
     grant::{PublicKey, RevocationId},
     model::{
-        Address, EnvironmentId, GrantId, Item, Project, ProjectId, Revoked, Run, RunId, Thread, ThreadId, Timestamp,
-        string_enum,
+        Address, EnvironmentId, GrantId, Item, Project, ProjectId, Revoked, Run, RunId, RunStatus, Thread, ThreadId,
+        Timestamp, string_enum, text,
     },
 };
 
@@ -22,6 +22,8 @@ pub(in crate::kernel) static PROJECTS: Table<ProjectId, Project> = Table::new("p
 pub(in crate::kernel) static THREADS: Table<ThreadId, Thread> = Table::new("threads");
 pub(in crate::kernel) static THREADS_BY_PROJECT: Table<(ProjectId, ThreadId), ThreadId> =
     Table::new("threads_by_project");
+/// By the keys of `name_keys`.
+pub(in crate::kernel) static THREADS_BY_NAME: Table<NameKey, ThreadId> = Table::new("threads_by_name");
 /// An id is never used again, or a token would reach the newcomer.
 pub(in crate::kernel) static DELETED_PROJECTS: Table<ProjectId, ()> = Table::new("deleted_projects");
 pub(in crate::kernel) static DELETED_THREADS: Table<ThreadId, ()> = Table::new("deleted_threads");
@@ -40,6 +42,10 @@ pub(in crate::kernel) static SENT: Table<(ThreadId, Address), Sent> = Table::new
 pub(in crate::kernel) static OPEN_RUNS: Table<(Owner, ThreadId, u64), (ThreadId, u64)> = Table::new("open_runs");
 /// A thread, one that it may read, and the ordinal of the run whose message attached it.
 pub(in crate::kernel) static ATTACHMENTS: Table<(ThreadId, ThreadId, u64), ThreadId> = Table::new("attachments");
+
+/// Each hand-off's number and run, by the keys of `status_key`.
+pub(in crate::kernel) static HANDOFFS_BY_STATUS: Table<(RunStatus, u64), (u64, RunId)> =
+    Table::new("handoffs_by_status");
 
 pub(in crate::kernel) static GRANTS: Table<GrantId, GrantRecord> = Table::new("grants");
 /// By serial number, which is the order of minting.
@@ -224,6 +230,20 @@ pub(crate) struct Messaged {
 pub(crate) fn run(db: &dyn super::Read, thread: &ThreadId, id: &RunId) -> Result<Option<Run>, super::Error> {
     let Some(ordinal) = id.ordinal() else { return Ok(None) };
     Ok(db.get(&RUNS, &(thread.clone(), ordinal))?.filter(|run| run.id == *id))
+}
+
+/// A folded name, the thread that has it, and whether it is that thread's title or its id.
+type NameKey = (String, ThreadId, bool);
+
+/// The keys of a thread's id and of its title.
+pub(in crate::kernel) fn name_keys(thread: &Thread) -> [NameKey; 2] {
+    [(thread.id.as_str(), false), (thread.title.as_str(), true)]
+        .map(|(name, is_title)| (text::fold(name), thread.id.clone(), is_title))
+}
+
+/// Every hand-off that has not ended is filed as queued, so its row moves only once.
+pub(in crate::kernel) fn status_key(status: RunStatus, number: u64) -> (RunStatus, u64) {
+    (if status.has_ended() { status } else { RunStatus::Queued }, number)
 }
 
 fn tagged(tag: u8, key: &impl Key, out: &mut Vec<u8>) {

@@ -225,9 +225,9 @@ fn every_table_has_a_name_and_a_slot_of_its_own() {
 #[tokio::test]
 async fn a_newer_format_is_refused() {
     let (_scratch, folder, store) = fresh();
-    store.write(|tx| tx.put(&FORMAT, &(), &4)).await.unwrap();
+    store.write(|tx| tx.put(&FORMAT, &(), &5)).await.unwrap();
     store.close();
-    assert!(matches!(refusal(&folder), OpenError::Newer { found: 4, .. }));
+    assert!(matches!(refusal(&folder), OpenError::Newer { found: 5, .. }));
 }
 
 /// Leaves `folder` as format 2 did after a crash: `commits` are in the journal alone.
@@ -255,7 +255,7 @@ async fn a_journal_is_replayed_in_order_and_once() {
     let store = open(&folder).unwrap();
     assert_eq!(rows(&store), ["second", "stored", "added"]);
     let snapshot = store.snapshot().unwrap();
-    assert_eq!(snapshot.db().need(&FORMAT, &()).unwrap(), 3);
+    assert_eq!(snapshot.db().need(&FORMAT, &()).unwrap(), 4);
     assert_eq!(snapshot.tables_holding("second"), ["test_rows"]);
 }
 

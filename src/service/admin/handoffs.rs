@@ -272,6 +272,20 @@ fn complete(tx: ReadTx, handoff: &Handoff, mut view: HandoffView) -> Result<Hand
 }
 
 impl HandoffFilter {
+    /// What can be told without loading the run, which costs ten times as much.
+    fn may_fit(&self, tx: ReadTx, handoff: &Handoff) -> Result<bool> {
+        let sender = &handoff.sender.thread;
+        if self.thread.as_ref().is_some_and(|id| *id != handoff.thread && id != sender) {
+            return Ok(false);
+        }
+        let Some((wanted, workers)) = self.project.as_ref().zip(handoff.project.as_ref()) else { return Ok(true) };
+        // Only the run has the project of a sender that is elsewhere, or was deleted.
+        Ok(wanted == workers
+            || !tx.context.is_local(&handoff.sender)
+            || tx.db.is_thread_in(wanted, sender)?
+            || tx.db.was_thread_deleted(sender)?)
+    }
+
     fn fits(&self, tx: ReadTx, view: &HandoffView) -> Result<bool> {
         let newest = |id: &GrantId| {
             Ok::<_, Refusal>(tx.db.grant(id)?.map(|it| grants::newest_renewal(tx, it)).transpose()?.map(|it| it.id))
@@ -291,15 +305,26 @@ impl HandoffFilter {
     }
 }
 
+/// The hand-offs below the number `before` that may fit, newest first.
+fn candidates<'a>(
+    tx: ReadTx<'a>,
+    filter: &HandoffFilter,
+    before: Option<u64>,
+) -> Box<dyn Iterator<Item = Result<Handoff>> + 'a> {
+    match filter.statuses.as_slice() {
+        [] => Box::new(handoffs::newest_first(tx, None, before)),
+        statuses => Box::new(handoffs::with_status(tx, statuses, before)),
+    }
+}
+
 /// One page, newest first.
 pub(crate) fn list(tx: ReadTx, filter: &HandoffFilter, paging: &Paging) -> Result<Page<HandoffView>> {
     let number_at = |moment: Timestamp| u64::try_from(moment.as_microsecond()).unwrap_or(0);
     let first = filter.since.map_or(0, number_at);
     let before = paging.after::<u64>()?.into_iter().chain(filter.until.map(number_at)).min();
-    let recent =
-        handoffs::newest_first(tx, None, before).take_while(|it| it.as_ref().map_or(true, |it| it.number >= first));
+    let recent = candidates(tx, filter, before).take_while(|it| it.as_ref().map_or(true, |it| it.number >= first));
     let wanted = |handoff: Handoff| {
-        if filter.thread.as_ref().is_some_and(|id| *id != handoff.thread && *id != handoff.sender.thread) {
+        if !filter.may_fit(tx, &handoff)? {
             return Ok(None);
         }
         let Some(view) = describe(tx, &handoff)? else { return Ok(None) };

@@ -183,10 +183,17 @@ fn checked_model(host: &Host, typed: Option<String>) -> Result<Option<String>> {
     input::name("model", &typed).map(Some)
 }
 
+/// Those whose id or title is `name`, in the order of their ids.
+fn named(tx: ReadTx, name: &str, project: Option<&ProjectId>) -> Result<Vec<Thread>> {
+    let ids = tx.db.thread_ids_named(name)?;
+    let mut found = ids.iter().map(|id| tx.db.need_thread(id)).collect::<Result<Vec<_>, _>>()?;
+    found.retain(|thread| project.is_none_or(|project| thread.project == *project));
+    Ok(found)
+}
+
 /// Refuses a title that another thread of the project has, unless that one is archived.
 fn check_title_free(tx: ReadTx, project: &ProjectId, title: &str) -> Result<()> {
-    let ids = tx.db.thread_ids_in(project);
-    let mut others = ids.map(|id| tx.db.need_thread(&id?)).collect::<Result<Vec<_>, _>>()?;
+    let mut others = named(tx, title, Some(project))?;
     others.retain(|other| !other.archived);
     input::check_unique("thread", title, others.into_iter().map(|other| (other.id, other.title)))
 }
@@ -276,6 +283,18 @@ impl Service {
                 |thread| thread.id.clone(),
                 |thread| describe_among(tx, thread, screenings),
             ),
+        })
+    }
+
+    /// Those of `list_threads` whose id or title is `name`, in any case.
+    pub fn find_threads(&self, name: &str, project: Option<&ProjectId>, paging: &Paging) -> Result<Page<ThreadView>> {
+        let (after, screenings) = (paging.after::<ThreadId>()?, &mut Screenings::default());
+        self.read(|tx| {
+            let project = project.map(|id| projects::find(tx, id)).transpose()?.map(|project| project.id);
+            let mut found = named(tx, name, project.as_ref())?;
+            found.retain(|thread| after.as_ref().is_none_or(|after| thread.id > *after));
+            let rows = found.into_iter().map(Ok::<_, Refusal>);
+            paging.collect(rows, |thread| thread.id.clone(), |thread| describe_among(tx, thread, screenings))
         })
     }
 }

@@ -144,6 +144,8 @@ fn one_planner_runs_fifteen_tasks_and_the_user_only_grants_approves_and_renews()
     assert!(inbox.len() == 1 && inbox[0].contains("was approved"), "{inbox:#?}");
 
     let statuses = day.user("handoffs")["items"].each("status");
+    assert_eq!(day.pc.assert_handoffs_are_found_by_status(), statuses);
+    assert_eq!(day.vm.assert_handoffs_are_found_by_status(), ["completed"; 3]);
     let count = |status: &str| statuses.iter().filter(|it| *it == status).count();
     assert_eq!((statuses.len(), ["completed", "interrupted", "failed"].map(count)), (15, [13, 1, 1]));
     assert_eq!(day.pc.cli("handoffs --project vm/infra").ok().matches(" vm/infra/").count(), 3);
