@@ -154,7 +154,8 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
         Command::Backup { path } => back_up(context, &path).await,
         Command::Restore { file } => {
             let sent = Folders::new(context.folder.path()).sent_files();
-            let backup = until_stopped(context, move |folder, is_stopped| folder.restore(&file, &sent, is_stopped)).await?;
+            let backup =
+                until_stopped(context, move |folder, is_stopped| folder.restore(&file, &sent, is_stopped)).await?;
             let sentence = format!(
                 "Restored {} to {}, as it was at {}.\n\
                  It starts paused, since grants and links that ended after that are live again.\n\

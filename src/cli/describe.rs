@@ -12,7 +12,8 @@ use super::{
 };
 use crate::{
     kernel::{grants::GrantView, links::view::LinkView, mailbox::timeline::Provenance},
-    model::{CreatedBy, EnvironmentId, GrantId, Project, ProjectId, text},
+    model::{CreatedBy, EnvironmentId, GrantId, Operation, Project, ProjectId, text},
+    review::{Access, Outcome, is_generated},
 };
 
 #[derive(Default)]
@@ -26,9 +27,12 @@ fn is_uuid(id: &str) -> bool {
 }
 
 /// An agent may have chosen a title, so each is quoted, and has the start of its id beside it.
+fn readable(it: &impl Named) -> (String, String) {
+    (it.id().into(), format!("{:?} ({})", text::clip(it.name(), 60), text::clip(it.id(), 8)))
+}
+
 fn by_uuid(all: &[impl Named]) -> impl Iterator<Item = (String, String)> {
-    let readable = |name: &str, id: &str| format!("{:?} ({})", text::clip(name, 60), text::clip(id, 8));
-    all.iter().filter(|it| is_uuid(it.id())).map(move |it| (it.id().into(), readable(it.name(), it.id())))
+    all.iter().filter(|it| is_uuid(it.id())).map(readable)
 }
 
 async fn names_by_uuid(api: &Client) -> Result<HashMap<String, String>> {
@@ -53,8 +57,11 @@ impl Names {
         };
         let mut named = Vec::from_iter(links.iter().filter(|link| !is_reused(link)));
         named.sort_by_key(|link| (is_active(link), is_outbound(link)));
+        let remote = links.iter().flat_map(|link| &link.projects).filter(|project| is_generated(project.id.as_str()));
+        let mut by_uuid: HashMap<_, _> = remote.map(readable).collect();
+        by_uuid.extend(names_by_uuid(api).await?);
         let links = named.into_iter().map(|link| (link.environment_id.clone(), link.name.clone())).collect();
-        Ok(Self { links, by_uuid: names_by_uuid(api).await? })
+        Ok(Self { links, by_uuid })
     }
 
     /// A project or a thread: its name if its id is a UUID, else that id.
@@ -67,7 +74,7 @@ impl Names {
         if self.by_uuid.is_empty() || line.contains("$ hallpass") || line.contains("`hallpass") {
             return line.into();
         }
-        let ends_id = |it: char| !it.is_ascii_alphanumeric() && it != '-';
+        let ends_id = |it: char| !it.is_ascii_alphanumeric() && !['-', '_'].contains(&it);
         let words = line.split_inclusive(ends_id).map(|word| word.split_at(word.trim_end_matches(ends_id).len()));
         words.flat_map(|(id, rest)| [self.readable(id), rest]).collect()
     }
@@ -115,21 +122,29 @@ impl Names {
             .map(|project| format!("{link}{}", self.readable(project.as_str())))
             .collect()
     }
+}
 
-    /// What a grant lets its holder do.
-    pub fn grant_sentence(&self, grant: &GrantView) -> String {
-        let budget = grant.terms.max_tasks.map(|most| format!(" It has used {} of {most} tasks.", grant.tasks_used));
-        format!(
-            "{} may {} in {}, up to the modes {} and {}, until {}.{}",
-            self.holder(grant),
-            cell(&grant.terms.operations),
-            cell(&self.projects(grant)),
-            grant.terms.max_runtime_mode,
-            grant.terms.max_interaction_mode,
-            grant.terms.expires_at.map_or("you revoke it".into(), output::local_time),
-            budget.unwrap_or_default(),
-        )
+/// What calls under a grant get, to follow "may".
+pub(super) fn access(Access { terms, project_names, .. }: &Access) -> String {
+    if terms.operations.is_empty() || project_names.is_empty() {
+        return "do nothing.".into();
     }
+    let ceiling = format!(", up to the modes {} and {}", terms.max_runtime_mode, terms.max_interaction_mode);
+    format!(
+        "{} in {}{}, until {}.",
+        cell(&terms.operations),
+        cell(project_names),
+        if terms.operations.contains(&Operation::Send) { ceiling.as_str() } else { "" },
+        terms.expires_at.map_or("you revoke it".into(), output::local_time),
+    )
+}
+
+/// What the holder loses by a change, and what it keeps by other means.
+pub(super) fn what_is_left(outcome: &Outcome) -> Vec<String> {
+    let grants = outcome.other_grants.iter().map(|it| format!("Under {}, it may still {}", it.id, access(&it.access)));
+    let attached = outcome.attached.iter().map(|it| format!("It may still read {}, which you attached.", it.name));
+    let losses = outcome.losses.iter().chain(&outcome.stranded).map(ToString::to_string);
+    losses.chain(grants).chain(attached).collect()
 }
 
 pub(super) fn revoked(ids: &[GrantId]) -> String {

@@ -24,8 +24,9 @@ use crate::{
         grants::{GrantChange, GrantState, GrantView, NewGrant},
     },
     model::{EnvironmentId, GrantId, InteractionMode, Operation, Project, ProjectId, RuntimeMode, ThreadId, Timestamp},
+    review::{Outcome, Proposal, ProposalKind},
     service::{
-        admin::{projects::ProjectChange, threads::ThreadView},
+        admin::projects::ProjectChange,
         hosts::agent_trust::AgentView,
         requests::grant_requests::{GrantApproval, GrantRequestView},
     },
@@ -59,6 +60,11 @@ impl FromStr for Budget {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         if text.trim().eq_ignore_ascii_case("unlimited") {
             return Ok(Self(None));
+        }
+        if text.trim().starts_with('+') {
+            return Err(
+                "it is a total, to which nothing is added; write the new total, which includes the tasks that `hallpass grant list` shows as used",
+            );
         }
         text.trim().parse().map(|most| Self(Some(most))).map_err(|_| "write a whole number, or unlimited")
     }
@@ -110,9 +116,12 @@ pub(super) enum Command {
         to: Vec<String>,
         #[command(flatten)]
         terms: Terms,
-        /// Show what the grant would add, reach through others included, and mint nothing
+        /// Sum up what the grant would add, reach through others included, and mint nothing
         #[arg(long)]
         dry_run: bool,
+        /// With --dry-run, show every path and every finding
+        #[arg(long, requires = "dry_run")]
+        all: bool,
     },
     /// List live grants
     #[command(alias = "ls")]
@@ -199,35 +208,42 @@ async fn targets(api: &Client, names: &[String]) -> Result<(Option<EnvironmentId
     Ok((environments.pop(), ids))
 }
 
-/// Says what a new or changed grant allows, and warns of what keeps it from doing all of that now.
-async fn report(api: &Client, out: Output, verb: &str, grant: GrantView) -> Result<()> {
-    let is_local = grant.environment_id == grant.source_environment_id;
-    let names = if is_local { Names::default() } else { Names::fetch(api, out).await? };
-    out.say(&grant, &format!("{verb} {}: {}", grant.id, names.grant_sentence(&grant)))?;
-    if let Some(thread) = &grant.source_thread_id {
-        let own = api.get_as::<ThreadView>(&format!("/threads/{thread}")).await?.modes.runtime;
-        if grant.terms.max_runtime_mode > own {
-            output::warn(&format!("{thread} is in {own}, and can message no thread that is broader than itself"));
+async fn outcome(api: &Client, id: &GrantId, kind: ProposalKind, terms: Option<GrantChange>) -> Result<Outcome> {
+    api.post_as("/review/change", &Proposal { grant_id: id.clone(), kind, terms }).await
+}
+
+async fn report_new(api: &Client, out: Output, verb: &str, grant: GrantView) -> Result<()> {
+    let outcome = outcome(api, &grant.id, ProposalKind::Keep, None).await;
+    report(api, out, verb, &grant, outcome).await
+}
+
+/// Says what calls get under a new or changed grant. The change is made, so it is reported even without an `outcome`.
+async fn report(api: &Client, out: Output, verb: &str, grant: &GrantView, outcome: Result<Outcome>) -> Result<()> {
+    let outcome = match outcome {
+        Ok(outcome) => outcome,
+        Err(error) => {
+            output::warn(&format!("what it allows could not be worked out: {error:#}"));
+            return out.say(grant, &format!("{verb} {}.", grant.id));
         }
-    }
-    let targets_are_here = grant.environment_id == api.info.environment_id;
-    if targets_are_here && grant.terms.operations.contains(&Operation::Start) {
-        offer_agents(api, out, &grant).await?;
+    };
+    let allowed = outcome.access.iter().map(|access| format!("{} may {}", outcome.holder, describe::access(access)));
+    let budget = grant.terms.max_tasks.map(|most| format!(" It has used {} of {most} tasks.", grant.tasks_used));
+    let first = format!("{verb} {}: {}", grant.id, allowed.chain(budget).collect::<String>());
+    out.say(grant, &[vec![first], describe::what_is_left(&outcome)].concat().join("\n"))?;
+    outcome.notes.iter().for_each(|note| output::warn(&note.to_string()));
+    if grant.environment_id == api.info.environment_id && !outcome.projects_without_agents.is_empty() {
+        offer_agents(api, out, &outcome.projects_without_agents).await?;
     }
     api.warn_if_paused().await
 }
 
-/// `start` does nothing in a project that lists no agent. This offers to list one, or says how to.
-async fn offer_agents(api: &Client, out: Output, grant: &GrantView) -> Result<()> {
-    let mut projects: Vec<Project> = api.list("/projects").await?;
-    projects.retain(|project| project.agents.is_empty() && grant.terms.target_project_ids.contains(&project.id));
+/// Offers to list an agent in each of `projects`, or says how to.
+async fn offer_agents(api: &Client, out: Output, projects: &[ProjectId]) -> Result<()> {
     let installed = api.list::<AgentView>("/agents").await?.into_iter().find(|agent| agent.program.is_some());
     let installed = installed.map(|agent| agent.name);
-    for Project { id, .. } in projects {
+    for id in projects {
         let agent = installed.as_deref().unwrap_or("AGENT");
-        output::warn(&format!(
-            "no thread can be started in {id} until it lists an agent: `hallpass project edit {id} --agents {agent}`"
-        ));
+        output::warn(&format!("to list one: `hallpass project edit {id} --agents {agent}`"));
         if installed.is_some() && !out.json && output::confirm("Do that now?")? {
             let change = ProjectChange { agents: Some(vec![agent.into()]), ..ProjectChange::default() };
             api.patch_as::<Project>(&format!("/projects/{id}"), &change).await?;
@@ -264,9 +280,15 @@ async fn revoke(api: &Client, out: Output, grant: &str, cancel_queued: bool) -> 
             "\n{queued} queued under it can still run; `hallpass grant revoke {id} --cancel-queued` cancels that."
         );
     }
-    if *running > 0 {
-        text += &format!("\n{running} running under it will go on; `hallpass thread interrupt` stops a run.");
+    // The revoke holds, whether or not the rest can be told.
+    let outcome = outcome(api, &id, ProposalKind::Revoke, None).await.unwrap_or_default();
+    let running = outcome.running.len().max(*running);
+    if running > 0 {
+        let threads = cell(&outcome.running);
+        text +=
+            &format!("\n{running} running under it will go on, in {threads}; `hallpass thread interrupt` stops a run.");
     }
+    text.extend(describe::what_is_left(&outcome).iter().map(|line| format!("\n{line}")));
     if grant.environment_id != grant.source_environment_id {
         let queue = if cancel_queued { "is then cancelled" } else { "stays, unless you give --cancel-queued" };
         text += &format!("\nThe other machine learns of it at the next contact. What is queued there {queue}.");
@@ -285,9 +307,15 @@ async fn revoke_all(api: &Client, out: Output, cancel_queued: bool) -> Result<()
 }
 
 impl Change {
-    /// Sends the change to the grant's path with `suffix`.
-    async fn send(self, api: &Client, out: Output, method: Method, suffix: &str) -> Result<GrantView> {
-        let path = format!("/grants/{}", api.grant(&self.grant).await?);
+    /// `kind` is `Narrow` or `Edit`.
+    async fn run(self, api: &Client, out: Output, kind: ProposalKind) -> Result<()> {
+        let (verb, method, suffix) = if kind == ProposalKind::Narrow {
+            ("Narrowed", Method::POST, "/attenuate")
+        } else {
+            ("Edited", Method::PATCH, "")
+        };
+        let id = api.grant(&self.grant).await?;
+        let path = format!("/grants/{id}");
         let mut change = GrantChange {
             target_project_ids: None,
             operations: self.terms.operations,
@@ -306,14 +334,17 @@ impl Change {
             );
             change.target_project_ids = Some(projects);
         }
-        api.fetch(api.request(method, &(path + suffix)).json(&change)).await
+        // What is lost can only be told from the grant as it was.
+        let outcome = outcome(api, &id, kind, Some(change.clone())).await;
+        let grant: GrantView = api.fetch(api.request(method, &(path + suffix)).json(&change)).await?;
+        report(api, out, verb, &grant, outcome).await
     }
 }
 
 pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
     let (api, out) = (&context.client()?, context.out);
     match command {
-        Command::Create { thread, to, terms, dry_run } => {
+        Command::Create { thread, to, terms, dry_run, all } => {
             let source_thread_id = api.thread(&thread).await?;
             let (environment_id, target_project_ids) = targets(api, &to).await?;
             let new = NewGrant {
@@ -327,9 +358,9 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                 max_interaction_mode: terms.max_interaction_mode,
             };
             if dry_run {
-                return super::review::dry_run(api, out, &new).await;
+                return super::review::dry_run(api, out, &new, all).await;
             }
-            report(api, out, "Granted", api.post_as("/grants", &new).await?).await
+            report_new(api, out, "Granted", api.post_as("/grants", &new).await?).await
         }
         Command::List { thread, all } => {
             let thread = match thread {
@@ -350,19 +381,21 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             }
             out.show(&grant, fields(&grant, &Names::fetch(api, out).await?))?;
             grant.taken_by_limits.iter().try_for_each(|taken| output::print(&format!("The limit {taken}.")))?;
+            if grant.state == GrantState::Active {
+                let notes = outcome(api, &grant.id, ProposalKind::Keep, None).await?.notes;
+                notes.iter().try_for_each(|note| output::print(&note.to_string()))?;
+            }
             for (index, checks) in grant.datalog.iter().flatten().enumerate() {
                 output::print(&format!("\n// block {index}"))?;
                 checks.iter().try_for_each(|check| output::print(&format!("{check};")))?;
             }
             Ok(())
         }
-        Command::Narrow(change) => {
-            report(api, out, "Narrowed", change.send(api, out, Method::POST, "/attenuate").await?).await
-        }
-        Command::Edit(change) => report(api, out, "Edited", change.send(api, out, Method::PATCH, "").await?).await,
+        Command::Narrow(change) => change.run(api, out, ProposalKind::Narrow).await,
+        Command::Edit(change) => change.run(api, out, ProposalKind::Edit).await,
         Command::Renew { grant, expires } => {
             let path = format!("/grants/{}/renew", expired(api, &grant).await?);
-            report(api, out, "Renewed as", api.post_as(&path, &Renewal { expires_at: expires }).await?).await
+            report_new(api, out, "Renewed as", api.post_as(&path, &Renewal { expires_at: expires }).await?).await
         }
         Command::Requests => grant_request::list(api, out).await,
         Command::Approve { request, to, terms } => {
@@ -380,7 +413,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
                 approval.target_project_ids = Some(projects);
             }
             let grant = api.post_as(&format!("/grant-requests/{request}/approve"), &approval).await?;
-            report(api, out, "Granted", grant).await
+            report_new(api, out, "Granted", grant).await
         }
         Command::Refuse { request } => {
             let refused: GrantRequestView = api.act(&format!("/grant-requests/{request}/refuse")).await?;

@@ -39,7 +39,9 @@ async fn confirm(api: &Client, out: Output, id: u32, yes: bool) -> Result<()> {
     }
     output::note(&format!("Retiring key {id} ends these grants for good:"));
     let names = Names::fetch(api, out).await?;
-    grants.iter().for_each(|grant| output::note(&format!("  {}: {}", grant.id, names.grant_sentence(grant))));
+    for grant in &grants {
+        output::note(&format!("  {}: {} to {}", grant.id, names.holder(grant), names.projects(grant).join(", ")));
+    }
     if yes {
         return Ok(());
     }

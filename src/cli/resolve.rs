@@ -5,7 +5,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     client::{Client, code},
-    output::cell,
+    output::{cell, expiry_cell, local_time},
 };
 use crate::{
     http::api::{grants, threads},
@@ -92,7 +92,15 @@ impl Named for GrantView {
     }
 
     fn detail(&self) -> Option<String> {
-        Some(cell(&self.terms.target_project_ids))
+        let terms = &self.terms;
+        Some(format!(
+            "{} in {}; up to {}; made {}; expires {}",
+            cell(&terms.operations),
+            cell(&terms.target_project_ids),
+            terms.max_runtime_mode,
+            local_time(self.created_at),
+            expiry_cell(terms.expires_at)
+        ))
     }
 }
 

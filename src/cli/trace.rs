@@ -6,6 +6,7 @@ use super::{Context, describe::Names, output};
 use crate::{
     http::api::audit::Chain,
     model::{EnvironmentId, GrantId, MessageKind, ProjectId, ThreadId, text},
+    review::Named,
     service::admin::trace::{Trace, TracedMessage},
 };
 
@@ -13,21 +14,30 @@ use crate::{
 const MAX_INDENT: usize = 12;
 
 fn line(message: &TracedMessage, names: &Names) -> String {
-    let party = |environment: &Option<EnvironmentId>, project: &Option<ProjectId>, thread: &ThreadId| {
+    let party = |environment: &Option<EnvironmentId>,
+                 project: &Option<ProjectId>,
+                 thread: &ThreadId,
+                 title: &Option<String>| {
+        let thread = match title {
+            Some(title) => Named::new(thread, title).to_string(),
+            None => names.readable(thread.as_str()).into(),
+        };
         let parts = [
             environment.as_ref().map(|id| names.of(id)),
-            project.as_ref().map(ProjectId::as_str),
+            project.as_ref().map(|id| names.readable(id.as_str())),
             Some(thread.as_str()),
         ];
         Vec::from_iter(parts.into_iter().flatten()).join("/")
     };
     let is_users = message.kind == MessageKind::User;
     let from = match &message.sender_thread_id {
-        Some(thread) => party(&message.sender_environment_id, &message.sender_project_id, thread),
+        Some(thread) => {
+            party(&message.sender_environment_id, &message.sender_project_id, thread, &message.sender_title)
+        }
         None if is_users => "you".into(),
         None => "hallpass".into(),
     };
-    let to = party(&message.environment_id, &message.project_id, &message.thread_id);
+    let to = party(&message.environment_id, &message.project_id, &message.thread_id, &message.title);
     let facts = [
         (!is_users).then(|| message.kind.as_str()),
         message.grant_id.as_ref().map(GrantId::as_str),

@@ -9,10 +9,11 @@ use super::{
     client::{ANSWER_TIMEOUT, Failure, quote},
 };
 use crate::{
+    grant::Action,
     kernel::{
         Code, Refusal, Result, Service,
         links::{
-            protocol::{Forwarded, Outcome},
+            protocol::{Answered, Forwarded, Outcome},
             remote_calls::{Outgoing, Prepared, RemoteCall, Sending},
         },
         mailbox::Receipt,
@@ -55,6 +56,7 @@ impl Links {
     async fn exchange<T: RemoteTool>(
         &self,
         prepared: &Prepared,
+        action: Action,
         call: &T,
         files: &[SentFile],
         wait: Duration,
@@ -74,7 +76,7 @@ impl Links {
             outcome.as_ref().err().map(|failure| failure.cause().into()),
         );
         match outcome {
-            Ok(Outcome::<T::Answer>::Answer(mut answer)) => {
+            Ok(Outcome::<T::Answer>::Answer(Answered { mut answer, uses })) => {
                 let size = serde_json::to_vec(&answer).map_or(usize::MAX, |json| json.len());
                 let grant = answer.mark(&service.environment, &peer.environment);
                 let presented = |id: &GrantId| prepared.grants.iter().any(|it| it.grant_id == *id);
@@ -84,6 +86,7 @@ impl Links {
                         maybe_done: true,
                     });
                 }
+                prepared.note_uses(service, action, uses);
                 Ok(Some((answer, grant)))
             }
             Ok(Outcome::Refused { link: Some(status), .. }) => {
@@ -132,7 +135,7 @@ impl Transport for Links {
                 }
             };
             let answer = tokio::select! {
-                answer = self.exchange(&prepared, call, &[], wait) => answer?,
+                answer = self.exchange(&prepared, remote.action, call, &[], wait) => answer?,
                 changed = changed => changed.map(|()| None)?,
                 () = service.stopping.cancelled() => return Err(Refusal::stopping().into()),
             };
@@ -166,7 +169,7 @@ impl Transport for Links {
             message.correlation_id = Some(correlation_id.clone());
             let arguments = call(correlation_id);
             let wait = if message.files.is_empty() { Duration::ZERO } else { COPY_TIME };
-            let outcome = self.exchange(&prepared, &arguments, &message.files, wait).await;
+            let outcome = self.exchange(&prepared, remote.action, &arguments, &message.files, wait).await;
             let maybe_done = again || outcome.as_ref().is_err_and(|failed| failed.maybe_done);
             let receipt = outcome.as_ref().ok().cloned().flatten().map(|(receipt, _)| receipt);
             if receipt.is_some() || !maybe_done {

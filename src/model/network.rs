@@ -17,6 +17,15 @@ const WEB_PORTS: [u16; 2] = [80, 443];
 const MAX_NAME_BYTES: usize = 253;
 const MAX_LABEL_BYTES: usize = 63;
 const LOCALHOST: &str = "localhost";
+/// The shortest prefixes of a public range that may still be one owner's.
+const WIDEST_IPV4: u8 = 16;
+const WIDEST_IPV6: u8 = 32;
+/// Top-level names under which nobody outside can register one.
+const PRIVATE_DOMAINS: [&str; 9] =
+    ["corp", "example", "home", "internal", "invalid", "lan", "local", "localhost", "test"];
+/// The ranges that are wider than those prefixes, and hold no public address.
+const PRIVATE_RANGES: [&str; 6] =
+    ["10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "172.16.0.0/12", "fc00::/7", "fe80::/10"];
 
 string_enum! {
     /// What a project's confined agents reach.
@@ -217,6 +226,19 @@ impl HostRule {
         }
     }
 
+    /// Whether anyone can get a host that it allows, as with `0.0.0.0/0` or `*.com`. It then counts as an open network.
+    pub fn is_open(&self) -> bool {
+        match &self.hosts {
+            Hosts::Name(_) => false,
+            Hosts::Below(HostName(parent)) => !parent.contains('.') && !PRIVATE_DOMAINS.contains(&parent.as_str()),
+            Hosts::Range(range) => {
+                let widest = if range.addr().is_ipv4() { WIDEST_IPV4 } else { WIDEST_IPV6 };
+                let mut private = PRIVATE_RANGES.iter().filter_map(|it| it.parse::<IpNet>().ok());
+                range.prefix_len() < widest && !private.any(|it| it.contains(range))
+            }
+        }
+    }
+
     /// Whether it allows all that `other` does.
     pub fn covers(&self, other: &Self) -> bool {
         let has_hosts = match (&self.hosts, &other.hosts) {
@@ -324,6 +346,17 @@ mod tests {
 
     fn rule(text: &str) -> HostRule {
         text.parse().unwrap()
+    }
+
+    #[test]
+    fn an_entry_under_which_anyone_can_get_a_host_is_open() {
+        for entry in ["0.0.0.0/0", "128.0.0.0/1:22", "52.0.0.0/10", "8.0.0.0/6", "::/0", "2000::/3", "*.com"] {
+            assert!(rule(entry).is_open(), "{entry}");
+        }
+        for entry in ["10.0.0.0/8", "172.16.0.0/12", "140.82.0.0/16", "fd00::/8", "*.example.com", "*.internal", "com"]
+        {
+            assert!(!rule(entry).is_open(), "{entry}");
+        }
     }
 
     #[test]

@@ -30,7 +30,8 @@ pub(super) fn findings(tx: ReadTx, world: &World) -> Result<Vec<Finding>> {
     let screenings = &mut Screenings::default();
     for (node, thread) in world.threads.iter().enumerate().filter(|(_, thread)| !thread.archived) {
         let (id, place, standing) = (&thread.id, world.graph.place(node), agent_trust::among(tx, thread, screenings)?);
-        let finding = |kind: FindingKind, reason, fix| kind.finding(Some(id), reason, fix);
+        let mode = Some(thread.modes.as_target().runtime);
+        let finding = |kind: FindingKind, reason, fix| Finding { mode, ..kind.finding(Some(id), reason, fix) };
         // The one about confinement comes first, and the one about modes last. Either may name a file.
         let why = |warning: Option<&String>| text::one_line(warning.map_or("", String::as_str)).into_owned();
         let unconfined = standing.confinement == Confinement::Unconfined;

@@ -7,13 +7,20 @@ use super::{
     paths::{self, Effect, Hop, Path},
 };
 
-/// Grants under which messages can go round and round.
+/// The cycles that are listed for one group of projects that all reach each other.
+const MAX_CYCLES: usize = 5;
+/// In a group with more edges, no single grant that breaks all its cycles is looked for.
+const MAX_EDGES_SEARCHED: usize = 1000;
+
+/// One way in which messages can go round and round.
 pub(super) struct Cycle {
     /// By position, so oldest first.
     pub grants: BTreeSet<usize>,
-    /// The newest of them, and one way round through it.
-    pub newest: usize,
+    /// The one of them whose sending the fix stops.
+    pub to_stop: usize,
     pub path: Path,
+    /// Whether cycles would be left in its group after the fixes of all that are listed.
+    pub hides_others: bool,
 }
 
 /// A thread that can put a grant's holder to work, and so message a project that it cannot message itself.
@@ -32,24 +39,52 @@ fn granted<'a>(edges: impl Iterator<Item = &'a Edge>) -> impl Iterator<Item = (u
 }
 
 /// Replies are left out, or every grant that lists `reply` would be a cycle.
+fn is_message(edge: &Edge) -> bool {
+    matches!(edge.flow, Flow::Send | Flow::Assumed)
+}
+
+/// The groups of `edges` that are on cycles with a grant in them.
+fn groups<'a>(graph: &Graph, edges: impl Iterator<Item = &'a Edge>) -> Vec<Vec<Edge>> {
+    let mut groups = graph.cycles(&Vec::from_iter(edges.copied()));
+    groups.retain(|group| granted(group.iter()).next().is_some());
+    groups
+}
+
+/// One way round `group` through its newest grant, and the groups that are left after its fix. That stops a grant which
+/// breaks every cycle of the group if there is one, and otherwise the newest.
+fn break_cycle(graph: &Graph, group: &[Edge], stopped: &[Cycle]) -> Option<(Cycle, Vec<Vec<Edge>>)> {
+    let (newest, &edge) = granted(group.iter()).max_by_key(|&(grant, _)| grant)?;
+    let areas: HashSet<Area> = group.iter().map(|edge| graph.area(edge.to)).collect();
+    let is_stopped = |edge: &Edge| stopped.iter().any(|cycle| edge.ground == Ground::Grant(cycle.to_stop));
+    let is_inside = |edge: &Edge| is_message(edge) && !is_stopped(edge) && areas.contains(&graph.area(edge.to));
+    let (holder, tree) = (graph.first(edge.from), graph.search(graph.members(&edge.to), Way::Forward, is_inside));
+    let mut hops: Vec<Hop> = tree.trail(holder).map(|(to, edge, _)| (edge, Way::Forward, to)).collect();
+    hops.push((edge, Way::Forward, tree.seed(holder)));
+    hops.reverse();
+
+    let grants: BTreeSet<usize> = granted(hops.iter().map(|(edge, ..)| edge)).map(|(grant, _)| grant).collect();
+    let without = |grant: usize| groups(graph, group.iter().filter(|edge| edge.ground != Ground::Grant(grant)));
+    let mut candidates = grants.iter().rev().copied().filter(|_| group.len() <= MAX_EDGES_SEARCHED);
+    let to_stop = candidates.find(|&grant| without(grant).is_empty()).unwrap_or(newest);
+    let path = paths::path(graph, holder, Effect::Work, hops);
+    Some((Cycle { grants, to_stop, path, hides_others: false }, without(to_stop)))
+}
+
+/// Once the fix of each has run, no cycle is left, unless one says that it hides others.
 pub(super) fn cycles(graph: &Graph) -> Vec<Cycle> {
-    let cycle_of = graph.cycles(|edge| matches!(edge.flow, Flow::Send | Flow::Assumed));
-    let mut found = BTreeMap::new();
-    for (grant, edge) in granted(graph.edges().iter()) {
-        let Some(number) = cycle_of(edge) else { continue };
-        let (grants, newest) = found.entry(number).or_insert((BTreeSet::new(), (grant, *edge)));
-        grants.insert(grant);
-        *newest = (grant, *edge);
+    let mut cycles = Vec::new();
+    for group in groups(graph, graph.edges().iter().filter(|edge| is_message(edge))) {
+        let (mut left, mut found) = (vec![group], Vec::new());
+        while found.len() < MAX_CYCLES
+            && let Some(group) = left.pop()
+            && let Some((cycle, rest)) = break_cycle(graph, &group, &found)
+        {
+            found.push(cycle);
+            left.extend(rest);
+        }
+        cycles.extend(found.into_iter().map(|cycle| Cycle { hides_others: !left.is_empty(), ..cycle }));
     }
-    let cycles = found.into_iter().map(|(number, (grants, (newest, edge)))| {
-        let holder = graph.first(edge.from);
-        let tree = graph.search(graph.members(&edge.to), Way::Forward, |edge| cycle_of(edge) == Some(number));
-        let first = tree.trail(holder).last().map_or(holder, |(_, _, seed)| seed);
-        let hops = [(edge, Way::Forward, first)].into_iter().chain(paths::hops_to(&tree, holder)).collect();
-        Cycle { grants, newest, path: paths::path(graph, holder, Effect::Work, hops) }
-    });
-    let mut cycles: Vec<_> = cycles.collect();
-    cycles.sort_by_key(|cycle| cycle.newest);
+    cycles.sort_by_key(|cycle| cycle.to_stop);
     cycles
 }
 

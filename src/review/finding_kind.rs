@@ -51,6 +51,9 @@ pub(crate) struct Finding {
     #[serde(flatten, serialize_with = "fix_or_nulls")]
     #[schema(value_type = FixOrNulls)]
     pub fix: Option<Fix>,
+    /// The broadest mode in which what it is about can start work. It ranks findings of one kind.
+    #[serde(skip)]
+    pub mode: Option<RuntimeMode>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -78,6 +81,15 @@ pub(crate) struct Fix {
     /// Only the server has it.
     #[serde(skip)]
     pub change: Option<Change>,
+    /// Whether open hand-offs lose something by it, which its effect then names.
+    #[serde(skip)]
+    pub strands_work: bool,
+}
+
+impl Fix {
+    pub(super) fn new(command: String, effect: String, change: Change) -> Self {
+        Self { command, effect, change: Some(change), strands_work: false }
+    }
 }
 
 /// What a fix's command does.
@@ -122,6 +134,14 @@ impl FindingKind {
     }
 
     pub(super) fn finding(self, thread: Option<&ThreadId>, reason: String, fix: Option<Fix>) -> Finding {
-        Finding { severity: self.severity(), kind: self, grant_id: None, thread_id: thread.cloned(), reason, fix }
+        Finding {
+            severity: self.severity(),
+            kind: self,
+            grant_id: None,
+            thread_id: thread.cloned(),
+            reason,
+            fix,
+            mode: None,
+        }
     }
 }

@@ -5,16 +5,18 @@ use std::{cmp::Reverse, collections::HashMap, path::Path};
 use super::{
     agents, boundaries,
     chains::{self, Cycle, Relay},
-    finding_kind::{Finding, FindingKind, Fix, Severity},
+    finding_kind::{Change, Finding, FindingKind, Fix, Severity},
     fixes::{Fixer, is_broad},
     graph::{End, Flow, Ground, Way},
-    limited,
+    limited, open_work,
+    outcome::{self, Plan},
     text::listed,
     world::World,
 };
 use crate::{
     kernel::{ReadTx, Result, store::tables::Holder},
-    model::{GrantId, Network, Operation, ProjectId, RuntimeMode, period::Period},
+    model::{GrantId, HostRule, Network, Operation, ProjectId, RuntimeMode, period::Period},
+    service::network::lists,
 };
 
 /// What a grant with no expiry is told to take.
@@ -22,7 +24,13 @@ const SUGGESTED_LIFETIME: Period = Period::days(7);
 
 impl Fixer<'_> {
     fn finding(&self, kind: FindingKind, reason: String, fix: Option<Fix>) -> Finding {
-        Finding { grant_id: self.grant.summary.id.clone(), ..kind.finding(self.grant.holder.thread(), reason, fix) }
+        let terms = &self.grant.summary.terms;
+        let mode = terms.operations.contains(&Operation::Send).then_some(terms.max_runtime_mode);
+        Finding {
+            grant_id: self.grant.summary.id.clone(),
+            mode,
+            ..kind.finding(self.grant.holder.thread(), reason, fix)
+        }
     }
 
     /// A right to reply outlasts a narrower ceiling, and a thread can be broadened after it was messaged.
@@ -34,11 +42,8 @@ impl Fixer<'_> {
             "{replier} was messaged under the grant of {}, so its reply starts work there in {mode}, where nobody is asked.",
             self.grant.summary.holder
         );
-        Some(self.finding(
-            FindingKind::BroadCeiling,
-            reason,
-            self.narrow(|to| to.operations.retain(|&it| it != Operation::Reply)),
-        ))
+        let fix = self.narrow(|to| to.operations.retain(|&it| it != Operation::Reply));
+        Some(Finding { mode: Some(mode), ..self.finding(FindingKind::BroadCeiling, reason, fix) })
     }
 
     fn on_commands(&self) -> Option<Finding> {
@@ -66,6 +71,7 @@ impl Fixer<'_> {
             project.path.iter().flat_map(|path| Path::new(path).ancestors()).any(|it| it.join(".git").exists());
         config.agents.confines(&project)
             && config.limits.cap_network(project.sandbox.network) == Network::Listed
+            && lists::of_project(tx, &project).is_ok_and(|hosts| !hosts.iter().any(HostRule::is_open))
             && broad.iter().all(|thread| thread.branch().is_some())
             && if starts { is_repository } else { !broad.is_empty() }
     }
@@ -154,11 +160,14 @@ impl Fixer<'_> {
     fn on_cycle(&self, cycle: &Cycle) -> Finding {
         let ids =
             cycle.grants.iter().map(|&at| self.graph.grant_ids[at].as_ref().map_or("the new grant", GrantId::as_str));
-        let reason = format!(
+        let mut reason = format!(
             "Messages can go round under {} until the loop limit holds them: {}.",
             listed(ids),
             cycle.path.words
         );
+        if cycle.hides_others {
+            reason += " More cycles among these projects will be listed once those that are shown are fixed.";
+        }
         self.finding(FindingKind::Cycle, reason, self.stop_sending())
     }
 
@@ -170,8 +179,26 @@ impl Fixer<'_> {
 }
 
 fn ranked(mut found: Vec<Finding>) -> Vec<Finding> {
-    found.sort_by_key(|finding| (Reverse(finding.severity), finding.kind));
+    found.sort_by_key(|finding| (Reverse(finding.severity), finding.kind, Reverse(finding.mode)));
     found
+}
+
+/// Adds to the effect of each fix what it takes from hand-offs that are open.
+fn name_open_work<'a>(tx: ReadTx, world: &World, fixes: impl Iterator<Item = &'a mut Fix>) -> Result<()> {
+    let grants = world.grants.iter().filter_map(|grant| Some((grant.summary.id.as_ref()?, &grant.holder)));
+    let busy = open_work::busy(tx, grants)?;
+    for fix in fixes {
+        let plan = match &fix.change {
+            Some(Change::Narrow(id, terms)) if busy.contains(id) => Plan::change(id.clone(), terms.clone()),
+            Some(Change::Revoke(id)) if busy.contains(id) => Plan::revoke(vec![id.clone()]),
+            _ => continue,
+        };
+        for sentence in outcome::stranded(tx, &plan)? {
+            fix.effect += &format!(" {sentence}");
+            fix.strands_work = true;
+        }
+    }
+    Ok(())
 }
 
 /// It also gives each grant's summary the fix that narrows it to its use.
@@ -184,11 +211,13 @@ pub(super) fn all(tx: ReadTx, world: &mut World, unused_for: Period) -> Result<V
         grant.on_use(tx, unused_for, &mut found);
         to_use.push(grant.narrow_to_use());
     }
-    found.extend(chains::cycles(&world.graph).iter().map(|cycle| fixer(cycle.newest).on_cycle(cycle)));
+    found.extend(chains::cycles(&world.graph).iter().map(|cycle| fixer(cycle.to_stop).on_cycle(cycle)));
     found.extend(relays.iter().map(|relay| fixer(relay.grants[1]).on_relay(relay)));
     found.extend(agents::findings(tx, world)?);
     found.extend(boundaries::findings(tx)?);
     found.extend(limited::findings(tx, world)?);
+    let fixes = found.iter_mut().map(|finding| &mut finding.fix).chain(&mut to_use);
+    name_open_work(tx, world, fixes.flatten())?;
     world.grants.iter_mut().zip(to_use).for_each(|(grant, fix)| grant.summary.narrow_to_use = fix);
     Ok(ranked(found))
 }
@@ -199,7 +228,7 @@ pub(super) fn of_supposed(tx: ReadTx, world: &World, grant: usize) -> Vec<Findin
     let fixer = |position| Fixer::new(world, position, &masked);
     fixer(grant).on_terms(tx, &mut found);
     found.extend(
-        chains::cycles(&world.graph).iter().filter(|it| it.newest == grant).map(|it| fixer(grant).on_cycle(it)),
+        chains::cycles(&world.graph).iter().filter(|it| it.grants.contains(&grant)).map(|it| fixer(grant).on_cycle(it)),
     );
     let (relays, _) = chains::relays(&world.graph, |grants| grants.contains(&grant));
     found.extend(relays.iter().map(|relay| fixer(relay.grants[1]).on_relay(relay)));

@@ -21,12 +21,12 @@ pub(super) fn is_broad(terms: &Terms) -> bool {
 
 pub(super) fn confine(project: &ProjectId, effect: &str) -> Fix {
     let command = format!("hallpass project edit {project} --confine");
-    Fix { command, effect: effect.into(), change: Some(Change::Confine(project.clone())) }
+    Fix::new(command, effect.into(), Change::Confine(project.clone()))
 }
 
 pub(super) fn keep_mode(thread: &ThreadId, mode: RuntimeMode) -> Fix {
     let (command, effect) = (format!("hallpass thread edit {thread} --mode {mode}"), KEEPS_LIMIT.into());
-    Fix { command, effect, change: Some(Change::SetMode(thread.clone(), mode)) }
+    Fix::new(command, effect, Change::SetMode(thread.clone(), mode))
 }
 
 /// The effect of storing what a limit enforces already.
@@ -94,7 +94,7 @@ impl<'a> Fixer<'a> {
         let what = if matches!(self.grant.holder, Holder::Environment(_)) { "link" } else { "grant" };
         let effect =
             format!("The {what} ends for good. Messages that are queued under it still run.{}", self.unmasked(None));
-        Some(Fix { command: format!("hallpass grant revoke {id}"), effect, change: Some(Change::Revoke(id.clone())) })
+        Some(Fix::new(format!("hallpass grant revoke {id}"), effect, Change::Revoke(id.clone())))
     }
 
     /// Narrows the grant as `change` says, or revokes it if that leaves nothing.
@@ -110,7 +110,7 @@ impl<'a> Fixer<'a> {
             return self.revoke();
         }
         let (command, effect) = (narrow_command(id, from, &to, None), self.losses(&to) + &self.unmasked(Some(&to)));
-        Some(Fix { command, effect, change: Some(Change::Narrow(id.clone(), to)) })
+        Some(Fix::new(command, effect, Change::Narrow(id.clone(), to)))
     }
 
     /// Stops the grant from starting work, and leaves it the rest.
@@ -123,7 +123,7 @@ impl<'a> Fixer<'a> {
         let to = Terms { expires_at: Some(now.checked_add(period.length()).ok()?), ..self.terms().clone() };
         let (command, effect) =
             (narrow_command(id, self.terms(), &to, Some(period)), format!("The grant ends in {period}."));
-        Some(Fix { command, effect, change: Some(Change::Narrow(id.clone(), to)) })
+        Some(Fix::new(command, effect, Change::Narrow(id.clone(), to)))
     }
 
     /// Writes into the token what the limits leave of it.
@@ -133,7 +133,7 @@ impl<'a> Fixer<'a> {
             return self.revoke();
         }
         let command = narrow_command(id, &Terms::of(self.grant.token.token_scope()), to, None);
-        Some(Fix { command, effect: KEEPS_LIMIT.into(), change: Some(Change::Narrow(id.clone(), to.clone())) })
+        Some(Fix::new(command, KEEPS_LIMIT.into(), Change::Narrow(id.clone(), to.clone())))
     }
 
     /// Leaves the grant what it has used. None if that is all of it.

@@ -4,7 +4,7 @@
 //! them. That keeps the graph as large as the grants, and not as the pairs of threads.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     fmt,
 };
 
@@ -146,6 +146,8 @@ pub(super) struct Tree {
     pub order: Vec<Node>,
     /// The edge by which each node was found, and the node at its other end. A seed has none.
     found: HashMap<Node, Option<(Edge, Node)>>,
+    /// For each node but the seeds, how many steps it is from its seed, and where the first of them leads.
+    branches: HashMap<Node, (usize, Node)>,
 }
 
 impl Tree {
@@ -157,6 +159,23 @@ impl Tree {
     pub fn trail(&self, node: Node) -> impl Iterator<Item = (Node, Edge, Node)> {
         let step = |node: Node| self.found.get(&node).copied().flatten().map(|(edge, next)| (node, edge, next));
         std::iter::successors(step(node), move |&(_, _, next)| step(next))
+    }
+
+    /// How many steps the trail of `node` has.
+    pub fn depth(&self, node: Node) -> usize {
+        self.branches.get(&node).map_or(0, |&(depth, _)| depth)
+    }
+
+    /// The first and the last step of that trail, without walking it.
+    pub fn trail_ends(&self, node: Node) -> impl Iterator<Item = (Node, Edge, Node)> {
+        let last =
+            self.branches.get(&node).filter(|&&(depth, _)| depth > 1).and_then(|&(_, top)| self.trail(top).next());
+        self.trail(node).take(1).chain(last)
+    }
+
+    /// The seed at which that trail ends.
+    pub fn seed(&self, node: Node) -> Node {
+        self.trail_ends(node).last().map_or(node, |(_, _, seed)| seed)
     }
 }
 
@@ -269,11 +288,14 @@ impl Graph {
 
     /// Breadth first, so each trail is a shortest one.
     pub fn search(&self, seeds: &[Node], way: Way, take: impl Fn(&Edge) -> bool) -> Tree {
-        let mut tree = Tree { order: seeds.to_vec(), found: seeds.iter().map(|&seed| (seed, None)).collect() };
+        let found = seeds.iter().map(|&seed| (seed, None)).collect();
+        let mut tree = Tree { order: seeds.to_vec(), found, branches: HashMap::new() };
         let (mut seen, mut next) = (Seen::default(), 0);
         while let Some(&node) = tree.order.get(next) {
             for (edge, neighbour) in self.neighbours(node, way, &take, &mut seen) {
                 tree.found.entry(neighbour).or_insert_with(|| {
+                    let branch = tree.branches.get(&node).map_or((1, neighbour), |&(depth, top)| (depth + 1, top));
+                    tree.branches.insert(neighbour, branch);
                     tree.order.push(neighbour);
                     Some((edge, node))
                 });
@@ -283,33 +305,37 @@ impl Graph {
         tree
     }
 
-    /// For each edge that is taken and lies on a cycle of such edges, a number that it shares with exactly those that it
-    /// is on a cycle with.
-    pub fn cycles(&self, take: impl Fn(&Edge) -> bool) -> impl Fn(&Edge) -> Option<usize> {
+    /// Those of `edges` that lie on a cycle of them. Each group has the edges that are on a cycle with each other.
+    pub fn cycles(&self, edges: &[Edge]) -> Vec<Vec<Edge>> {
         // A class is two vertices, a way in and a way out, since its members do not reach each other through it.
-        let nodes = self.points.len();
-        let vertex = move |end, entering: bool| match end {
-            End::One(node) => node,
-            End::Class(class) => nodes + 2 * class + usize::from(entering),
+        let (way_in, way_out) = (|end: End| (end, matches!(end, End::Class(_))), |end: End| (end, false));
+        let mut joins = Vec::from_iter(edges.iter().map(|edge| (way_out(edge.from), way_in(edge.to))));
+        let ends: HashSet<End> = edges.iter().flat_map(|edge| [edge.from, edge.to]).collect();
+        for end in ends {
+            joins.push((way_in(end), way_out(end)));
+            if let End::One(node) = end
+                && let Some(class) = self.class(node)
+            {
+                joins.extend([(way_in(class), way_in(end)), (way_out(end), way_out(class))]);
+            }
+        }
+        let mut numbers = HashMap::new();
+        let mut number = |vertex: (End, bool)| {
+            let next = numbers.len();
+            *numbers.entry(vertex).or_insert(next)
         };
-        let mut graph = petgraph::Graph::<(), (), petgraph::Directed, usize>::default();
-        let vertices: Vec<_> = (0..nodes + 2 * self.classes.len()).map(|_| graph.add_node(())).collect();
-        let mut join = |from: usize, to: usize| graph.add_edge(vertices[from], vertices[to], ());
-        for (node, class) in (0..nodes).filter_map(|node| Some((node, self.class(node)?))) {
-            join(node, vertex(class, false));
-            join(vertex(class, true), node);
-        }
-        for edge in self.edges.iter().filter(|edge| take(edge)) {
-            join(vertex(edge.from, false), vertex(edge.to, true));
-        }
-        let mut component = vec![0; vertices.len()];
+        let joins: Vec<(usize, usize)> = joins.into_iter().map(|(from, to)| (number(from), number(to))).collect();
+        let graph = petgraph::Graph::<(), (), petgraph::Directed, usize>::from_edges(&joins);
+        let mut component = vec![0; graph.node_count()];
         // Kosaraju's, since petgraph's Tarjan recurses as deep as the longest chain.
-        for (number, members) in petgraph::algo::kosaraju_scc(&graph).into_iter().enumerate() {
-            members.into_iter().for_each(|member| component[member.index()] = number);
+        for members in petgraph::algo::kosaraju_scc(&graph) {
+            let lowest = members.iter().map(|member| member.index()).min().unwrap_or_default();
+            members.into_iter().for_each(|member| component[member.index()] = lowest);
         }
-        move |edge| {
-            let number = component[vertex(edge.from, false)];
-            (take(edge) && number == component[vertex(edge.to, true)]).then_some(number)
+        let mut groups = BTreeMap::<usize, Vec<Edge>>::new();
+        for (edge, (from, _)) in edges.iter().zip(joins).filter(|&(_, (from, to))| component[from] == component[to]) {
+            groups.entry(component[from]).or_default().push(*edge);
         }
+        groups.into_values().collect()
     }
 }

@@ -3,6 +3,7 @@
 use super::{
     finding_kind::{Finding, FindingKind, Fix, Severity},
     fixes,
+    text::listed,
     world::World,
 };
 use crate::{
@@ -11,8 +12,19 @@ use crate::{
         context::limited::{network_taken_from, taken_from_project, taken_from_thread},
         grants::limits,
     },
-    model::text,
+    model::{HostRule, text},
+    service::network::lists,
 };
+
+fn barred_hosts(tx: ReadTx, whose: &str, hosts: &[HostRule]) -> Option<Finding> {
+    let barred = Vec::from_iter(hosts.iter().filter(|host| tx.context.config.limits.bars_host(host)));
+    let reason = format!(
+        "The limit max_network overrules {} among the hosts of {whose}, since that is as wide as an open network. \
+         `hallpass network remove` takes it off the list.",
+        listed(&barred)
+    );
+    (!barred.is_empty()).then(|| FindingKind::BreaksLimit.finding(None, reason, None))
+}
 
 pub(super) fn findings(tx: ReadTx, world: &World) -> Result<Vec<Finding>> {
     let (projects, mut found) = (tx.db.projects().into_vec()?, Vec::new());
@@ -26,11 +38,13 @@ pub(super) fn findings(tx: ReadTx, world: &World) -> Result<Vec<Finding>> {
             Finding { severity: Severity::High, ..finding }
         });
     }
+    found.extend(barred_hosts(tx, "every project", &lists::every_project(tx)?));
     for project in &projects {
+        found.extend(barred_hosts(tx, project.id.as_str(), &project.sandbox.hosts));
         if let Some(taken) = network_taken_from(tx, project) {
             let reason = format!("{} is broader than [limits] in hallpass.toml allows. {taken}", project.id);
             let command = format!("hallpass project edit {} --network listed", project.id);
-            let fix = Fix { command, effect: fixes::KEEPS_LIMIT.into(), change: None };
+            let fix = Fix { command, effect: fixes::KEEPS_LIMIT.into(), change: None, strands_work: false };
             found.push(FindingKind::BreaksLimit.finding(None, reason, Some(fix)));
         }
         if let Some(taken) = taken_from_project(tx, &project.id)? {

@@ -80,7 +80,7 @@ impl Snapshot {
 }
 
 /// It is signed with a key that is thrown away.
-fn supposed_token(tx: ReadTx, holder: &Holder, terms: &Terms) -> Result<VerifiedGrant> {
+pub(super) fn supposed_token(tx: ReadTx, holder: &Holder, terms: &Terms) -> Result<VerifiedGrant> {
     let here = &tx.context.environment;
     let scope = match holder {
         Holder::Thread(thread) => Scope::for_environment(here, here, []).with_source_thread(thread),

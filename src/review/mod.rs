@@ -2,6 +2,7 @@
 //!
 //! No rule is restated here. Every edge is an answer of the access check, on one snapshot of the store.
 
+mod access;
 mod agents;
 mod boundaries;
 mod chains;
@@ -16,11 +17,15 @@ mod load;
 mod map;
 mod names;
 mod network;
+mod open_work;
+mod outcome;
 mod paths;
 mod preview;
+mod searches;
 mod summary;
 mod text;
 mod ways;
+mod words;
 mod world;
 
 use std::sync::Arc;
@@ -32,6 +37,7 @@ use utoipa::ToSchema;
 use self::{
     graph::{End, Ground, Way},
     load::Snapshot,
+    searches::List,
     ways::{Bypass, Unasked, WayIn},
     world::World,
 };
@@ -45,15 +51,18 @@ use crate::{
 };
 
 pub(crate) use self::{
+    access::Access,
     explain::{Explanation, Query, Verb},
     finding_kind::{Change, Finding, FindingKind, Fix, Severity},
     graph::Place,
     map::Arrow,
     names::Names,
     network::NetworkReach,
-    paths::{Effect, Path, Step, Via},
+    outcome::{Attached, OtherGrant, Outcome, Plan, Proposal, ProposalKind},
+    paths::{Effect, Extent, Path, Step, Via},
     preview::{FixPreview, Preview},
     summary::Summary,
+    words::{Named, Piece, Words, is_generated},
 };
 
 /// A grant that has gone this long without a call is a finding, unless the reviewer gives another length.
@@ -71,7 +80,7 @@ pub(crate) struct Report {
     pub paused: bool,
     /// Every live grant, oldest first.
     pub grants: Vec<Summary>,
-    /// Most severe first.
+    /// Most severe first, and within a kind the broadest mode first.
     pub findings: Vec<Finding>,
     /// What the threads of one project can do in another, in one step.
     pub arrows: Vec<Arrow>,
@@ -143,21 +152,22 @@ pub(crate) struct Who {
     pub names: Names,
 }
 
-fn who(tx: ReadTx, project: ProjectId, thread: Option<ThreadId>) -> Result<Who> {
+fn who(tx: ReadTx, project: ProjectId, thread: Option<ThreadId>, extent: Extent) -> Result<Who> {
     let world = World::of(tx, Snapshot::load(tx)?)?;
     let inside = match &thread {
         Some(thread) => vec![world.node(thread)?],
         None => world.members(&project).collect(),
     };
-    let (influenced_by, read_by) = (paths::influenced_by(&world.graph, &inside), paths::read_by(&world.graph, &inside));
+    let list = || List::new(&world.graph, extent);
+    let (influenced_by, read_by) = (searches::influenced_by(list(), &inside), searches::read_by(list(), &inside));
     Ok(Who {
         names: Names::of(tx, &world)?,
         paused: tx.db.is_paused()?,
         unasked: ways::unasked(tx, &world, &inside)?,
         grants: world.summaries(|it| it.environment_id.is_none() && it.terms.target_project_ids.contains(&project)),
-        ways_in: ways::into(&world.graph, &inside),
+        ways_in: ways::into(&world.graph, &inside, extent),
         bypasses: ways::bypasses(tx, &world, &project, &inside)?,
-        spreads_to: paths::spreads_to(&world.graph, &inside, &read_by),
+        spreads_to: searches::spreads_to(list(), &inside, &read_by),
         arrows: map::among(&world, influenced_by.iter().chain(&read_by)),
         influenced_by,
         read_by,
@@ -202,18 +212,19 @@ impl Service {
         .await
     }
 
-    pub async fn reach(self: &Arc<Self>, thread: ThreadId) -> Result<Reach> {
+    pub async fn reach(self: &Arc<Self>, thread: ThreadId, extent: Extent) -> Result<Reach> {
         self.analyse(move |tx| {
             threads::find(tx, &thread)?;
             let world = World::of(tx, Snapshot::load(tx)?)?;
             let (graph, start) = (&world.graph, world.node(&thread)?);
-            let (influences, reads) = (paths::influences(graph, start), paths::reads(graph, start));
+            let list = || List::new(graph, extent);
+            let (influences, reads) = (searches::influences(list(), start), searches::reads(list(), start));
             Ok(Reach {
                 names: Names::of(tx, &world)?,
                 thread: graph.place(start).clone(),
                 paused: tx.db.is_paused()?,
                 grants: world.summaries(|grant| grant.holder.thread_id.as_ref() == Some(&thread)),
-                direct: paths::direct(graph, start),
+                direct: ways::direct(graph, start, extent),
                 arrows: map::among(&world, influences.iter().chain(&reads)),
                 influences,
                 reads,
@@ -222,17 +233,22 @@ impl Service {
         .await
     }
 
-    pub async fn who(self: &Arc<Self>, project: ProjectId) -> Result<Who> {
-        self.analyse(move |tx| who(tx, projects::find(tx, &project)?.id, None)).await
+    pub async fn who(self: &Arc<Self>, project: ProjectId, extent: Extent) -> Result<Who> {
+        self.analyse(move |tx| who(tx, projects::find(tx, &project)?.id, None, extent)).await
     }
 
-    pub async fn who_reaches_thread(self: &Arc<Self>, thread: ThreadId) -> Result<Who> {
-        self.analyse(move |tx| who(tx, threads::find(tx, &thread)?.project, Some(thread))).await
+    pub async fn who_reaches_thread(self: &Arc<Self>, thread: ThreadId, extent: Extent) -> Result<Who> {
+        self.analyse(move |tx| who(tx, threads::find(tx, &thread)?.project, Some(thread), extent)).await
     }
 
     /// It refuses what minting would refuse.
-    pub async fn preview_grant(self: &Arc<Self>, new: NewGrant) -> Result<Preview> {
-        self.analyse(move |tx| preview::grant(tx, &new)).await
+    pub async fn preview_grant(self: &Arc<Self>, new: NewGrant, extent: Extent) -> Result<Preview> {
+        self.analyse(move |tx| preview::grant(tx, &new, extent)).await
+    }
+
+    /// It refuses what the change itself would refuse. It reads one holder's grants, and so waits for no review.
+    pub fn preview_change(&self, proposal: &Proposal) -> Result<Outcome> {
+        self.read(|tx| Outcome::of(tx, &proposal.plan(tx)?))
     }
 
     /// For the grant's finding of this kind or, with none, for narrowing it to what it has used.

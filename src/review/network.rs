@@ -36,10 +36,10 @@ impl NetworkReach {
         let projects = confined.map(|project| ProjectHosts {
             project_id: project.id,
             network: config.limits.cap_network(project.sandbox.network),
-            hosts: project.sandbox.hosts,
+            hosts: config.limits.cap_hosts(project.sandbox.hosts),
         });
         Ok(Self {
-            every_project: lists::every_project(tx)?,
+            every_project: config.limits.cap_hosts(lists::every_project(tx)?),
             providers: lists::providers(tx)?,
             projects: projects.collect(),
         })
@@ -71,7 +71,8 @@ impl NetworkReach {
 }
 
 fn gained(who: &str, hosts: &[HostRule], had: &[HostRule]) -> Option<String> {
-    let new =
-        Vec::from_iter(hosts.iter().filter(|host| !had.iter().any(|it| it.covers(host))).map(ToString::to_string));
+    let shown =
+        |host: &HostRule| format!("{host}{}", if host.is_open() { " (as wide as an open network)" } else { "" });
+    let new = Vec::from_iter(hosts.iter().filter(|host| !had.iter().any(|it| it.covers(host))).map(shown));
     (!new.is_empty()).then(|| format!("{who} can reach {}.", new.join(", ")))
 }

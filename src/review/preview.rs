@@ -8,12 +8,14 @@ use utoipa::ToSchema;
 use super::{
     finding_kind::{Change, Finding, FindingKind, Fix},
     findings,
-    graph::{Edge, Graph, Node, Way},
+    graph::{Graph, Node, Way},
     load::Snapshot,
     names::Names,
-    paths::{self, Effect, Path},
+    outcome::Outcome,
+    paths::{Effect, Extent, Path},
+    searches::{self, List},
     summary::Summary,
-    ways::{self, WayIn},
+    ways::{self, Pair, WayIn},
     world::World,
 };
 use crate::{
@@ -31,6 +33,8 @@ use crate::{
 pub(crate) struct Preview {
     /// It has no id.
     pub grant: Summary,
+    /// What calls under it would get.
+    pub outcome: Outcome,
     /// Those that the grant would have. They come with no fix, since there is nothing to change yet.
     pub findings: Vec<Finding>,
     /// The paths of the holder's reach that are new.
@@ -57,23 +61,23 @@ pub(crate) struct FixPreview {
     pub names: Names,
 }
 
-pub(super) fn grant(tx: ReadTx, new: &NewGrant) -> Result<Preview> {
+pub(super) fn grant(tx: ReadTx, new: &NewGrant, extent: Extent) -> Result<Preview> {
     let ((holder, terms), snapshot) = (new.terms(tx)?, Snapshot::load(tx)?);
+    let outcome = Outcome::of_new(tx, &holder, &terms)?;
     let (before, world) = (World::of(tx, snapshot.clone())?, World::of(tx, snapshot.with_grant(tx, holder, &terms)?)?);
     let (start, grant) = (world.node(&new.source_thread_id)?, world.grants.len() - 1);
-    let around = |graph: &Graph| {
-        [paths::influences(graph, start), paths::reads(graph, start), paths::influenced_by(graph, &[start])]
-    };
-    let ([influenced, read, mut shared_with], [influences, reads, influenced_by]) =
-        (around(&before.graph), around(&world.graph));
-    let influenced_by = paths::added(&shared_with, influenced_by);
+    let old = || List::new(&before.graph, extent);
+    let without = |known: &[Path]| List::new(&world.graph, extent).without(known);
+    let mut shared_with = searches::influenced_by(old(), &[start]);
+    let influenced_by = searches::influenced_by(without(&shared_with), &[start]);
     shared_with.retain(|path| path.effect == Effect::Work);
     Ok(Preview {
         names: Names::of(tx, &world)?,
         findings: findings::of_supposed(tx, &world, grant),
         grant: world.grants[grant].summary.clone(),
-        influences: paths::added(&influenced, influences),
-        reads: paths::added(&read, reads),
+        outcome,
+        influences: searches::influences(without(&searches::influences(old(), start)), start),
+        reads: searches::reads(without(&searches::reads(old(), start)), start),
         influenced_by,
         shared_with,
     })
@@ -114,16 +118,16 @@ pub(super) fn fix(tx: ReadTx, id: &GrantId, kind: Option<FindingKind>, unused_fo
 }
 
 fn ended(before: &Graph, holder: Node, after: &Graph) -> Vec<WayIn> {
-    fn steps(graph: &Graph, node: Node) -> impl Iterator<Item = (Node, &Edge, Node)> {
-        ways::steps_at(graph, node, Way::Forward).chain(ways::steps_at(graph, node, Way::Backward))
+    fn steps<'a>(graph: &'a Graph, node: &'a Node) -> impl Iterator<Item = Pair<'a>> {
+        let spans = ways::spans_at(graph, node, Way::Forward).chain(ways::spans_at(graph, node, Way::Backward));
+        ways::pairs(spans, Extent::All)
     }
     // Only threads have the same node in both graphs.
-    let name = |graph: &Graph, node| (graph.place(node).clone(), graph.modes(node));
-    let kept = after.find(before.place(holder)).into_iter().flat_map(|holder| steps(after, holder));
-    let kept: HashSet<_> = kept.map(|(from, edge, to)| (name(after, from), edge.flow, name(after, to))).collect();
-    let lost = steps(before, holder)
-        .filter(|&(from, edge, to)| !kept.contains(&(name(before, from), edge.flow, name(before, to))));
-    ways::grouped(before, lost)
+    let name = |graph: &Graph, node: Node| (graph.place(node).clone(), graph.modes(node));
+    let key = |graph: &Graph, step: &Pair| (name(graph, step.from), step.edge.flow, name(graph, step.to));
+    let holder_after = after.find(before.place(holder));
+    let kept: HashSet<_> = holder_after.iter().flat_map(|it| steps(after, it)).map(|step| key(after, &step)).collect();
+    ways::grouped(before, steps(before, &holder).filter(|step| !kept.contains(&key(before, step))))
 }
 
 /// Those of `these` that `others` does not have. A finding about a grant or a thread stays the same one if its words change.

@@ -45,7 +45,7 @@ pub(crate) struct Summary {
 pub(crate) struct Use {
     pub used_operations: BTreeSet<Operation>,
     pub unused_operations: BTreeSet<Operation>,
-    /// Only another environment knows in which of its projects a call landed, so after one they all count as used.
+    /// If another environment did not say in which of its projects a call landed, they all count as used.
     pub used_project_ids: BTreeSet<ProjectId>,
     pub unused_project_ids: BTreeSet<ProjectId>,
 }
@@ -54,7 +54,7 @@ impl Use {
     pub(super) fn of(terms: &Terms, usage: &Usage, is_remote: bool) -> Self {
         let (used_operations, unused_operations) =
             terms.operations.iter().partition(|it| usage.operations.contains(it));
-        let was_used = |id: &ProjectId| usage.projects.contains(id) || is_remote && usage.last_used_at.is_some();
+        let was_used = |id: &ProjectId| usage.projects.contains(id) || is_remote && usage.has_unknown_projects;
         let (used_project_ids, unused_project_ids) = terms.target_project_ids.iter().cloned().partition(was_used);
         Self { used_operations, unused_operations, used_project_ids, unused_project_ids }
     }

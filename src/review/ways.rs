@@ -7,8 +7,8 @@ use utoipa::ToSchema;
 
 use super::{
     boundaries,
-    graph::{Edge, Flow, Graph, Node, Place, Way},
-    paths::{self, Effect, StepBasis, Via},
+    graph::{Edge, Flow, Graph, Ground, Node, Place, Way},
+    paths::{self, Effect, Extent, Step, StepBasis, Via, is_zero},
     text::listed,
     world::World,
 };
@@ -19,12 +19,19 @@ use crate::{
     service::{hosts::agent_trust, requests::allowed_commands},
 };
 
+const MAX_PAIRS: usize = 2000;
+
 /// How one thread, or a linked environment, gets to another on one basis.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct WayIn {
     pub from: Place,
     pub to: Place,
+    /// In a long list, how many more threads with the same project and modes each end stands for.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub from_alike: usize,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub to_alike: usize,
     pub via: Vec<Via>,
     pub basis: StepBasis,
     pub grant_id: Option<GrantId>,
@@ -76,29 +83,85 @@ fn noun(flow: Flow) -> &'static str {
     }
 }
 
-/// Each edge at `node`, with the nodes that it goes from and to.
-pub(super) fn steps_at(graph: &Graph, node: Node, way: Way) -> impl Iterator<Item = (Node, &Edge, Node)> {
-    graph.around(node, way).flat_map(move |edge| {
-        let others = graph.members(if way == Way::Forward { &edge.to } else { &edge.from });
-        let step = move |&other| if way == Way::Forward { (node, edge, other) } else { (other, edge, node) };
-        others.iter().filter(move |&&other| other != node).map(step)
+/// An edge, between some of the threads at its ends.
+pub(super) struct Span<'a> {
+    edge: &'a Edge,
+    from: &'a [Node],
+    to: &'a [Node],
+}
+
+/// An edge between two threads, each of which may stand for others of its class.
+pub(super) struct Pair<'a> {
+    pub edge: &'a Edge,
+    pub from: Node,
+    pub to: Node,
+    from_alike: usize,
+    to_alike: usize,
+}
+
+/// Each edge that starts at `node`, or going backward finishes there.
+pub(super) fn spans_at<'a>(graph: &'a Graph, node: &'a Node, way: Way) -> impl Iterator<Item = Span<'a>> {
+    let own = std::slice::from_ref(node);
+    graph.around(*node, way).map(move |edge| match way {
+        Way::Forward => Span { edge, from: own, to: graph.members(&edge.to) },
+        Way::Backward => Span { edge, from: graph.members(&edge.from), to: own },
     })
 }
 
+/// Grants times threads can be very many. A bounded list of more than `MAX_PAIRS` has one thread of each class that a
+/// grant leads to or from.
+pub(super) fn pairs<'a>(spans: impl Iterator<Item = Span<'a>>, extent: Extent) -> impl Iterator<Item = Pair<'a>> {
+    let spans = Vec::from_iter(spans);
+    let count: usize = spans.iter().map(|span| span.from.len() * span.to.len()).sum();
+    let is_long = extent == Extent::Bounded && count > MAX_PAIRS;
+    spans.into_iter().flat_map(move |Span { edge, from, to }| {
+        let is_grouped = is_long && matches!(edge.ground, Ground::Grant(_));
+        let [(from, from_alike), (to, to_alike)] =
+            [from, to].map(|nodes| if is_grouped { (&nodes[..1], nodes.len() - 1) } else { (nodes, 0) });
+        let all =
+            from.iter().flat_map(move |&from| to.iter().map(move |&to| Pair { edge, from, to, from_alike, to_alike }));
+        all.filter(|pair| pair.from != pair.to)
+    })
+}
+
+/// Everything that the thread can do itself.
+pub(super) fn direct(graph: &Graph, start: Node, extent: Extent) -> Vec<Step> {
+    // A reader and a waiter stand at the end of their edges.
+    let is_reading = |edge: &Edge| matches!(edge.flow, Flow::Read | Flow::Wait);
+    let sending = spans_at(graph, &start, Way::Forward).filter(|span| !is_reading(span.edge));
+    let reading = spans_at(graph, &start, Way::Backward).filter(|span| is_reading(span.edge));
+    let step = |pair: Pair| {
+        let (way, far) = if is_reading(pair.edge) { (Way::Backward, pair.from) } else { (Way::Forward, pair.to) };
+        Step { to_alike: pair.from_alike + pair.to_alike, ..paths::step(graph, &(*pair.edge, way, far)) }
+    };
+    let mut steps = Vec::from_iter(pairs(sending.chain(reading), extent).map(step));
+    steps.sort();
+    steps.dedup();
+    steps
+}
+
 /// The strongest first, and among equals those from other projects.
-pub(super) fn grouped<'a>(graph: &Graph, steps: impl Iterator<Item = (Node, &'a Edge, Node)>) -> Vec<WayIn> {
+pub(super) fn grouped<'a>(graph: &Graph, pairs: impl Iterator<Item = Pair<'a>>) -> Vec<WayIn> {
     let mut groups = BTreeMap::<_, BTreeMap<Flow, _>>::new();
-    for (from, &edge, to) in steps {
-        let group = groups.entry((graph.place(from), graph.place(to), edge.ground)).or_default();
-        group.insert(edge.flow, (edge, Way::Forward, to));
+    for Pair { edge, from, to, from_alike, to_alike } in pairs {
+        let group = groups.entry((graph.place(from), graph.place(to), edge.ground, from_alike, to_alike)).or_default();
+        group.insert(edge.flow, (*edge, Way::Forward, to));
     }
-    let ways = groups.into_iter().map(|((from, ..), edges)| {
+    let ways = groups.into_iter().map(|((from, _, _, from_alike, to_alike), edges)| {
         let steps = Vec::from_iter(edges.values().map(|hop| paths::step(graph, hop)));
         let (from, first) = (from.clone(), &steps[0]);
         let link = if from.environment_id.is_some() { "over a link, " } else { "" };
         let by = listed(edges.keys().copied().map(noun));
+        let [others_from, others_to] =
+            [from_alike, to_alike].map(|it| if it == 0 { String::new() } else { format!(" (and {it} more like it)") });
         WayIn {
-            words: format!("{from} reaches {} by {by} ({link}{})", first.to, first.basis_words()),
+            words: format!(
+                "{from}{others_from} reaches {}{others_to} by {by} ({link}{})",
+                first.to,
+                first.basis_words()
+            ),
+            from_alike,
+            to_alike,
             to: first.to.clone(),
             via: steps.iter().map(|step| step.via).collect(),
             basis: first.basis,
@@ -112,16 +175,22 @@ pub(super) fn grouped<'a>(graph: &Graph, steps: impl Iterator<Item = (Node, &'a 
     ways
 }
 
-/// Every step from outside `inside` into it.
-pub(super) fn into(graph: &Graph, inside: &[Node]) -> Vec<WayIn> {
+/// Every step from outside into one thread, or into all those of a project.
+pub(super) fn into(graph: &Graph, inside: &[Node], extent: Extent) -> Vec<WayIn> {
+    if let [node] = inside {
+        return grouped(graph, pairs(spans_at(graph, node, Way::Backward), extent));
+    }
     let own: BTreeSet<_> = inside.iter().collect();
-    let steps = inside.iter().flat_map(|&node| steps_at(graph, node, Way::Backward));
-    grouped(graph, steps.filter(|(from, ..)| !own.contains(from)))
+    let entering =
+        graph.edges().iter().filter(|it| own.contains(&graph.first(it.to)) && !own.contains(&graph.first(it.from)));
+    let spans = entering.map(|edge| Span { edge, from: graph.members(&edge.from), to: graph.members(&edge.to) });
+    grouped(graph, pairs(spans, extent))
 }
 
 /// `inside` are threads of `project`.
 pub(super) fn bypasses(tx: ReadTx, world: &World, project: &ProjectId, inside: &[Node]) -> Result<Vec<Bypass>> {
     let (mut found, mut unconfined) = (Vec::new(), BTreeSet::new());
+    let inside: BTreeSet<&Node> = inside.iter().collect();
     let outside = |node: &Node| !inside.contains(node) && world.threads.get(*node).is_none_or(|it| !it.archived);
     for node in world.classes.keys().flat_map(|id| world.members(id)).filter(outside) {
         if is_unconfined(tx, world, node)? && unconfined.insert(world.graph.place(node)) {

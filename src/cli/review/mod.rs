@@ -93,7 +93,7 @@ async fn review(context: &Context, Options { fail_on, unused_for, into, all, sin
         return if found.new_reach.is_empty() { printed } else { Err(Exit::BAD_VERDICT.into()) };
     }
     if let Some(thread) = into {
-        let who = api.get_as(&format!("/review/into/{}", api.thread(&thread).await?)).await?;
+        let who = api.get_as(&format!("/review/into/{}?all={all}", api.thread(&thread).await?)).await?;
         return out.say(&who, &names.apply(&report::who(&who, report::Detail { all })));
     }
     match query {
@@ -106,11 +106,11 @@ async fn review(context: &Context, Options { fail_on, unused_for, into, all, sin
             out.say(&preview, &names.apply(&report::fix(&preview)))
         }
         Some(Query::Reach { thread, detail }) => {
-            let reach = api.get_as(&format!("/review/reach/{}", api.thread(&thread).await?)).await?;
+            let reach = api.get_as(&format!("/review/reach/{}?all={}", api.thread(&thread).await?, detail.all)).await?;
             out.say(&reach, &names.apply(&report::reach(&reach, detail)))
         }
         Some(Query::Who { project, detail }) => {
-            let who = api.get_as(&format!("/review/who/{}", api.project(&project).await?)).await?;
+            let who = api.get_as(&format!("/review/who/{}?all={}", api.project(&project).await?, detail.all)).await?;
             out.say(&who, &names.apply(&report::who(&who, detail)))
         }
         None => {

@@ -1,6 +1,6 @@
 //! The review's responses as text.
 
-use std::collections::BTreeSet;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use anyhow::Result;
 
@@ -17,7 +17,7 @@ use crate::{
 
 #[derive(Clone, Copy, Default, clap::Args)]
 pub(super) struct Detail {
-    /// Show every path. Otherwise, of those that start no work, each project gets one
+    /// Show every path, with all its steps. Otherwise, of those that start no work, each project gets one
     #[arg(long, short)]
     pub all: bool,
 }
@@ -47,13 +47,14 @@ fn grants(grants: &[Summary], if_none: &str) -> Option<String> {
     section("Live grants", lines).or(Some(if_none.into()))
 }
 
+fn finding_lines(Finding { severity, kind, reason, fix, .. }: &Finding) -> Vec<String> {
+    let mut lines = vec![format!("{:6}  {kind}: {reason}", severity.as_str().to_uppercase())];
+    lines.extend(fix.iter().flat_map(|fix| fix_lines(fix, "        ")));
+    lines
+}
+
 fn findings(heading: &str, findings: &[Finding]) -> Option<String> {
-    let lines = findings.iter().flat_map(|Finding { severity, kind, reason, fix, .. }| {
-        [format!("{:6}  {kind}: {reason}", severity.as_str().to_uppercase())]
-            .into_iter()
-            .chain(fix.iter().flat_map(|fix| fix_lines(fix, "        ")))
-    });
-    section(heading, lines)
+    section(heading, findings.iter().flat_map(finding_lines))
 }
 
 pub(super) fn review(review: &Report) -> String {
@@ -97,28 +98,34 @@ pub(super) fn fix(preview: &FixPreview) -> String {
     page(false, sections)
 }
 
+fn line(path: &Path) -> String {
+    match path.runtime_mode.zip(path.interaction_mode) {
+        _ if path.effect == Effect::Read => path.words.clone(),
+        Some((runtime, interaction)) if path.allowed_commands > 0 => {
+            format!("in {runtime} and {interaction}, with commands allowed for good: {}", path.words)
+        }
+        Some((runtime, interaction)) => format!("in {runtime} and {interaction}: {}", path.words),
+        None => format!("in modes that cannot be seen from here: {}", path.words),
+    }
+}
+
 /// The paths that have `effect`, grouped by the project at their `end`.
 fn paths(heading: &str, paths: &[Path], effect: Effect, end: End, detail: Detail) -> Option<String> {
     let (paths, mut lines) = (Vec::from_iter(paths.iter().filter(|path| path.effect == effect)), Vec::new());
     for group in paths.chunk_by(|a, b| end(a).area() == end(b).area()) {
         let shown = if detail.all || effect <= Effect::Result { group.len() } else { 1 };
         lines.push(end(group[0]).area().to_string());
-        lines.extend(group[..shown].iter().map(|path| match path.runtime_mode.zip(path.interaction_mode) {
-            _ if effect == Effect::Read => format!("  {}", path.words),
-            Some((runtime, interaction)) if path.allowed_commands > 0 => {
-                format!("  in {runtime} and {interaction}, with commands allowed for good: {}", path.words)
-            }
-            Some((runtime, interaction)) => format!("  in {runtime} and {interaction}: {}", path.words),
-            None => format!("  in modes that cannot be seen from here: {}", path.words),
-        }));
+        lines.extend(group[..shown].iter().map(|path| format!("  {}", line(path))));
         lines.extend((group.len() > shown).then(|| format!("  and {} more, which --all shows", group.len() - shown)));
     }
     section(heading, lines)
 }
 
-/// One section for each effect. `headings` are for work, result, text and release.
+const EFFECTS: [Effect; 4] = [Effect::Work, Effect::Result, Effect::Text, Effect::Release];
+
+/// One section for each of `EFFECTS`.
 fn influence(headings: [&str; 4], all: &[Path], end: End, detail: Detail) -> Vec<Option<String>> {
-    let effects = headings.into_iter().zip([Effect::Work, Effect::Result, Effect::Text, Effect::Release]);
+    let effects = headings.into_iter().zip(EFFECTS);
     effects.map(|(heading, effect)| paths(heading, all, effect, end, detail)).collect()
 }
 
@@ -137,7 +144,10 @@ pub(super) fn reach(reach: &Reach, detail: Detail) -> String {
     let mut sections = influence(headings, &reach.influences, TO, detail);
     sections.push(paths("It can read, itself or through others", &reach.reads, Effect::Read, TO, detail));
     let cancels = reach.direct.iter().filter(|step| step.via == Via::Cancel);
-    let cancels = cancels.map(|step| format!("{} ({})", step.to, cell(&step.grant_id)));
+    let cancels = cancels.map(|step| match step.to_alike {
+        0 => format!("{} ({})", step.to, cell(&step.grant_id)),
+        more => format!("{} and {more} more like it ({})", step.to, cell(&step.grant_id)),
+    });
     sections.push(section("It can cancel its own runs in", BTreeSet::from_iter(cancels)));
     let sections = or_else(sections, "It reaches no other thread.");
     page(reach.paused, [grants(&reach.grants, "It holds no live grant.")].into_iter().chain(sections))
@@ -169,9 +179,29 @@ pub(super) fn who(who: &Who, detail: Detail) -> String {
     )
 }
 
+/// The examples that a summary gives of each kind of path and of finding.
+const EXAMPLES: usize = 3;
+
+fn rest(count: usize) -> Option<String> {
+    (count > EXAMPLES).then(|| format!("and {} more, which --all shows", count - EXAMPLES))
+}
+
+/// How many of `paths` have `effect`, with the broadest few.
+fn summary(heading: &str, paths: &[Path], effect: Effect, end: End) -> Option<String> {
+    let mut paths = Vec::from_iter(paths.iter().filter(|path| path.effect == effect));
+    paths.sort_by_key(|path| (Reverse((path.runtime_mode, path.interaction_mode)), path.length));
+    let projects = BTreeSet::from_iter(paths.iter().map(|path| end(path).area())).len();
+    let indirect = paths.iter().filter(|path| path.length > 1).count();
+    let heading = format!("{heading} (paths: {}, through others: {indirect}, projects: {projects})", paths.len());
+    section(&heading, paths.iter().take(EXAMPLES).map(|path| line(path)).chain(rest(paths.len())))
+}
+
 /// Shows what the grant `new` would add, and mints nothing.
-pub(in crate::cli) async fn dry_run(api: &Client, out: Output, new: &NewGrant) -> Result<()> {
-    let (preview, detail) = (api.post_as::<Preview>("/review/preview", new).await?, Detail::default());
+pub(in crate::cli) async fn dry_run(api: &Client, out: Output, new: &NewGrant, all: bool) -> Result<()> {
+    let preview = api.post_as::<Preview>(&format!("/review/preview?all={all}"), new).await?;
+    let list = |heading: &str, found: &[Path], effect: Effect, end: End| {
+        if all { paths(heading, found, effect, end, Detail { all }) } else { summary(heading, found, effect, end) }
+    };
     let gains = [
         "It could newly start work in",
         "Its results and questions could newly start work, if a thread on the way asks for them, in",
@@ -184,17 +214,26 @@ pub(in crate::cli) async fn dry_run(api: &Client, out: Output, new: &NewGrant) -
         "Words could newly get to it, if a thread on the way reads or waits, from",
         "It could newly be reached, if you release a held reply, from",
     ];
-    let mut added = influence(gains, &preview.influences, TO, detail);
-    added.push(paths("It could newly read, itself or through others", &preview.reads, Effect::Read, TO, detail));
-    added.extend(influence(exposure, &preview.influenced_by, FROM, detail));
-    let shared = "These can put it to work, and so use the grant through it";
-    let sections = [Some(format!("Would grant: {}", preview.grant.words))]
-        .into_iter()
-        .chain(or_else(added, "It would reach no more of today's threads than it does now."))
-        .chain([
-            paths(shared, &preview.shared_with, Effect::Work, FROM, detail),
-            findings("Findings", &preview.findings),
-        ])
-        .chain([Some("Nothing was granted. Leave out --dry-run to grant it.".into())]);
+    let mut added =
+        Vec::from_iter(gains.into_iter().zip(EFFECTS).map(|(it, effect)| list(it, &preview.influences, effect, TO)));
+    added.push(list("It could newly read, itself or through others", &preview.reads, Effect::Read, TO));
+    added.extend(exposure.into_iter().zip(EFFECTS).map(|(it, effect)| list(it, &preview.influenced_by, effect, FROM)));
+
+    let notes: String = preview.outcome.notes.iter().map(|note| format!("\n{note}")).collect();
+    let mut sections = vec![Some(format!("Would grant: {}{notes}", preview.grant.words))];
+    sections.extend(or_else(added, "It would reach no more of today's threads than it does now."));
+    sections.push(list(
+        "These can put it to work, and so use the grant through it",
+        &preview.shared_with,
+        Effect::Work,
+        FROM,
+    ));
+    let kinds = preview.findings.chunk_by(|a, b| a.kind == b.kind);
+    let lines = kinds.flat_map(|kind| {
+        let shown = kind.iter().take(if all { usize::MAX } else { EXAMPLES });
+        shown.flat_map(finding_lines).chain(rest(kind.len()).filter(|_| !all))
+    });
+    sections.push(section("Findings", lines));
+    sections.push(Some("Nothing was granted. Leave out --dry-run to grant it.".into()));
     out.say(&preview, &Names::fetch(api, out).await?.apply(&page(false, sections)))
 }

@@ -12,7 +12,7 @@ use crate::{
     },
     kernel::{Result, grants::NewGrant},
     model::{GrantId, ProjectId, ThreadId, period::Period},
-    review::{self, Explanation, FindingKind, FixPreview, Preview, Reach, Report, Who},
+    review::{self, Explanation, Extent, FindingKind, FixPreview, Outcome, Preview, Proposal, Reach, Report, Who},
 };
 
 pub(super) fn router() -> OpenApiRouter<App> {
@@ -23,6 +23,7 @@ pub(super) fn router() -> OpenApiRouter<App> {
         .routes(routes!(review_into))
         .routes(routes!(preview_fix))
         .routes(routes!(preview_grant))
+        .routes(routes!(preview_change))
         .routes(routes!(explain_call))
 }
 
@@ -41,22 +42,48 @@ async fn review_grants(State(app): State<App>, Query(options): Query<Options>) -
     app.review(options.unused_for).await.map(Json)
 }
 
+#[derive(Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct Detail {
+    /// Spell out every step and every thread in long lists too. The answer can then grow with the square of the set-up.
+    pub all: Option<bool>,
+}
+
+impl Detail {
+    fn extent(&self) -> Extent {
+        if self.all == Some(true) { Extent::All } else { Extent::Bounded }
+    }
+}
+
 /// What a thread can influence and read, itself and through others
-#[utoipa::path(get, path = "/review/reach/{id}", responses((status = OK, body = Reach)))]
-async fn review_reach(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Json<Reach>> {
-    app.reach(id).await.map(Json)
+#[utoipa::path(get, path = "/review/reach/{id}", params(Detail), responses((status = OK, body = Reach)))]
+async fn review_reach(
+    State(app): State<App>,
+    Path(id): Path<ThreadId>,
+    Query(detail): Query<Detail>,
+) -> Result<Json<Reach>> {
+    app.reach(id, detail.extent()).await.map(Json)
 }
 
 /// Who can influence and read a project, itself and through others
-#[utoipa::path(get, path = "/review/who/{id}", responses((status = OK, body = Who)))]
-async fn review_who(State(app): State<App>, Path(id): Path<ProjectId>) -> Result<Json<Who>> {
-    app.who(id).await.map(Json)
+#[utoipa::path(get, path = "/review/who/{id}", params(Detail), responses((status = OK, body = Who)))]
+async fn review_who(
+    State(app): State<App>,
+    Path(id): Path<ProjectId>,
+    Query(detail): Query<Detail>,
+) -> Result<Json<Who>> {
+    app.who(id, detail.extent()).await.map(Json)
 }
 
 /// Every way into a thread, and the most that it can do unasked
-#[utoipa::path(get, path = "/review/into/{id}", responses((status = OK, body = Who)))]
-async fn review_into(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Json<Who>> {
-    app.who_reaches_thread(id).await.map(Json)
+#[utoipa::path(get, path = "/review/into/{id}", params(Detail), responses((status = OK, body = Who)))]
+async fn review_into(
+    State(app): State<App>,
+    Path(id): Path<ThreadId>,
+    Query(detail): Query<Detail>,
+) -> Result<Json<Who>> {
+    app.who_reaches_thread(id, detail.extent()).await.map(Json)
 }
 
 #[derive(Serialize, Deserialize, IntoParams)]
@@ -82,9 +109,19 @@ async fn preview_fix(
 }
 
 /// What a grant would add, without minting it
-#[utoipa::path(post, path = "/review/preview", request_body = NewGrant, responses((status = OK, body = Preview)))]
-async fn preview_grant(State(app): State<App>, Body(new): Body<NewGrant>) -> Result<Json<Preview>> {
-    app.preview_grant(new).await.map(Json)
+#[utoipa::path(post, path = "/review/preview", params(Detail), request_body = NewGrant, responses((status = OK, body = Preview)))]
+async fn preview_grant(
+    State(app): State<App>,
+    Query(detail): Query<Detail>,
+    Body(new): Body<NewGrant>,
+) -> Result<Json<Preview>> {
+    app.preview_grant(new, detail.extent()).await.map(Json)
+}
+
+/// What calls would get after a grant is narrowed, edited or revoked, without doing it
+#[utoipa::path(post, path = "/review/change", request_body = Proposal, responses((status = OK, body = Outcome)))]
+async fn preview_change(State(app): State<App>, Body(proposal): Body<Proposal>) -> Result<Json<Outcome>> {
+    app.preview_change(&proposal).map(Json)
 }
 
 /// The verdict on one call, and the rule or caveat that decides it

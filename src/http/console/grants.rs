@@ -18,6 +18,7 @@ use serde::Deserialize;
 
 use super::{
     names::{self, Mention},
+    shown,
     ui::{self, Icon, Page},
     window::Window,
 };
@@ -32,6 +33,7 @@ use crate::{
         store::tables::{GrantRecord, Holder},
     },
     model::{GrantId, Operation, ThreadId},
+    review::{Access, Outcome},
 };
 
 pub(super) fn routes() -> Router<App> {
@@ -52,9 +54,10 @@ pub(super) fn described(tx: ReadTx, records: Vec<GrantRecord>) -> Result<Vec<Gra
 /// What a thread's live grants reach, and when the first of them ends.
 pub(super) fn badge(tx: ReadTx, thread: &ThreadId, held: &[GrantView]) -> Result<Markup> {
     let mut projects = BTreeSet::new();
-    for grant in held.iter().filter(|grant| !grant.terms.operations.is_empty()) {
-        let reached = describe::effective(tx, grant)?.target_project_ids;
-        projects.extend(reached.into_iter().map(|id| (&grant.environment_id, id)));
+    for grant in held {
+        let terms = Access::of(tx, grant)?.terms;
+        let reached = terms.target_project_ids.into_iter().filter(|_| !terms.operations.is_empty());
+        projects.extend(reached.map(|id| (&grant.environment_id, id)));
     }
     let href = match held {
         [only] => format!("#/grants/{}", only.id),
@@ -99,7 +102,7 @@ fn actions(grant: &GrantView) -> Markup {
 }
 
 fn row(tx: ReadTx, grant: &GrantView) -> Result<Markup> {
-    let terms = describe::effective(tx, grant)?;
+    let terms = Access::of(tx, grant)?.terms;
     Ok(html! {
         li id=(grant.id) {
             div.grow.block.wide {
@@ -133,18 +136,19 @@ struct Filter {
 
 impl Filter {
     fn admits(&self, tx: ReadTx, grant: &GrantView) -> Result<bool> {
-        let (find, in_state) = (self.find.trim().to_lowercase(), self.state.is_none_or(|state| state == grant.state));
+        let (find, in_state) = (shown::folded(&self.find), self.state.is_none_or(|state| state == grant.state));
         if find.is_empty() || !in_state {
             return Ok(in_state);
         }
-        let mut texts = vec![grant.id.to_string()];
+        let (holder, projects) =
+            (describe::holder(tx, grant)?, describe::projects(tx, &grant.environment_id, &grant.terms)?);
+        let mut texts = vec![grant.id.to_string(), shown::text_of(&holder), shown::text_of(&projects)];
         if let Some(thread) = grant.source_thread_id.as_ref().map(|id| tx.db.thread(id)).transpose()?.flatten() {
-            texts.extend([names::project_name(tx, None, &thread.project)?, thread.id.to_string(), thread.title]);
+            let project = names::project_name(tx, None, &thread.project)?;
+            texts.extend([format!("{project}/{}", thread.title), format!("{}/{}", thread.project, thread.id)]);
         }
-        for id in &grant.terms.target_project_ids {
-            texts.extend([id.to_string(), names::project_name(tx, Some(&grant.environment_id), id)?]);
-        }
-        Ok(texts.iter().any(|text| text.to_lowercase().contains(&find)))
+        texts.extend(grant.terms.target_project_ids.iter().map(ToString::to_string));
+        Ok(texts.iter().any(|text| shown::folded(text).contains(&find)))
     }
 }
 
@@ -183,9 +187,10 @@ async fn page(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Page> {
     app.read(|tx| {
         let record = grants::find(tx, &id)?;
         let own = if let Holder::Remote { first_block, .. } = record.holder { first_block } else { 0 };
-        let (token, grant) = (grants::verified(tx, &record)?, grants::describe(tx, record)?);
+        let (token, grant) = (grants::verified(tx, &record)?, grants::describe(tx, record.clone())?);
         let live = grant.state == GrantState::Active;
-        let terms = describe::effective(tx, &grant)?;
+        let terms = Access::of(tx, &grant)?.terms;
+        let notes = if live { Outcome::of_stored(tx, &record)?.notes } else { Vec::new() };
         let tense = if live { "may" } else { "was allowed to" };
         let body = html! {
             section {
@@ -199,16 +204,8 @@ async fn page(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Page> {
                         dt { @if live { "Expires" } @else { "Expired" } }
                         dd { (ui::date_time(end)) @if live { " · " (describe::time_left(tx.now(), Some(end))) } }
                     }
-                    @if live && terms.operations.contains(&Operation::Send) {
-                        dt { "Ceiling" }
-                        dd {
-                            (describe::ceiling(&terms))
-                            @if terms.ceiling() != grant.terms.ceiling() {
-                                ", as the holder's own modes are. If you raise those, it rises as far as "
-                                (describe::ceiling(&grant.terms)) "."
-                            }
-                        }
-                    }
+                    @if live && terms.operations.contains(&Operation::Send) { dt { "Ceiling" } dd { (describe::ceiling(&terms)) } }
+                    @for note in &notes { dt { "Note" } dd { (describe::words(note)) } }
                     @if live { dt { "Replies" } dd { (describe::replies(&terms)) } }
                     @for taken in &grant.taken_by_limits { dt { "Limit" } dd { (taken.to_string()) "." } }
                     @if let Some(old) = &grant.renews_grant_id { dt { "Renews" } dd { (names::grant(old, "An expired grant")) } }
@@ -220,7 +217,7 @@ async fn page(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Page> {
                 }
                 div.row { (actions(&grant)) }
             }
-            @let open = revoke::OpenRuns::under(tx, std::slice::from_ref(&grant))?;
+            @let open = revoke::OpenRuns::under(tx, std::slice::from_ref(&id))?;
             @if !open.is_empty() { section #open { h2 { "Queued or running under it" } (open.render()) } }
             @for (index, block) in token.blocks().iter().enumerate() {
                 section {
@@ -232,7 +229,7 @@ async fn page(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Page> {
                     }
                     ul.rows.card {
                         @for caveat in block {
-                            li { div.grow.block { p { (describe::caveat(tx, caveat)?) } code { (ui::name(&caveat.to_string())) } } }
+                            li { div.grow.block { p { (describe::caveat(tx, &grant.environment_id, caveat)?) } code { (ui::name(&caveat.to_string())) } } }
                         }
                     }
                 }

@@ -42,16 +42,17 @@ fn card(tx: ReadTx, link: &LinkView) -> Result<Markup> {
         Direction::Outbound => (html! { "A thread that you grant it" }, &link.environment_id),
         Direction::Inbound => (html! { "Any thread on " b { (link.name) } }, &tx.context.environment),
     };
+    let terms = crate::review::Access::of_link(tx, link)?.terms;
     Ok(html! {
         section.card.panel id=(link.id) {
             header {
                 h2.grow { @if link.direction == Direction::Outbound { "To " } @else { "From " } (link.name) }
                 @if live && link.last_error.is_some() { (ui::pill(Tone::Warn, "failing")) }
                 @if link.paused { (ui::pill(Tone::Warn, "paused there")) }
-                (describe::state(link.state, &link.terms))
+                (describe::state(link.state, &terms))
             }
             div.pad.stack {
-                p { (describe::sentence(tx, holder, if live { "may" } else { "was allowed to" }, there, &link.terms)?) }
+                p { (describe::sentence(tx, holder, if live { "may" } else { "was allowed to" }, there, &terms)?) }
                 @if let Some(revoked) = &link.revoked { p.note { (describe::revoked(tx, revoked)?) } }
                 @if let Some(error) = link.last_error.as_ref().filter(|_| live) { p.note.warn { (ui::name(error)) } }
                 dl.facts {

@@ -20,6 +20,7 @@ mod project_sandbox;
 mod projects;
 mod review;
 mod shell;
+mod shown;
 mod thread;
 mod trace;
 mod ui;

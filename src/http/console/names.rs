@@ -7,13 +7,14 @@ use crate::{
     kernel::{
         ReadTx, Result,
         grants::{GrantState, linked},
-        links::{project_names, view::LinkView},
+        links::view::LinkView,
         mailbox::timeline::Provenance,
     },
     model::{
         CreatedBy, EnvironmentId, GrantId, HeldReason, InteractionMode, Modes, ProjectId, RemoteRun, RunStatus, Thread,
         ThreadId,
     },
+    review::Named,
 };
 
 /// `environment`, unless it is this one.
@@ -23,13 +24,7 @@ fn if_remote<'a>(tx: ReadTx, environment: Option<&'a EnvironmentId>) -> Option<&
 
 /// A project's name or, for one of another environment, `link/name`.
 pub(super) fn project_name(tx: ReadTx, environment: Option<&EnvironmentId>, id: &ProjectId) -> Result<String> {
-    let Some(environment) = if_remote(tx, environment) else {
-        return Ok(tx.db.project(id)?.map_or_else(|| id.to_string(), |project| project.name));
-    };
-    let offered = linked::outbound(tx, environment)?.map(|link| link.projects).unwrap_or_default();
-    let offered = offered.into_iter().find(|project| project.id == *id).map(|project| project.name);
-    let name = offered.or(project_names::of(tx, environment, id)?).unwrap_or_else(|| id.to_string());
-    Ok(format!("{}/{name}", linked::name_of(tx, environment)?))
+    Ok(Named::project(tx, environment.unwrap_or(&tx.context.environment), id)?.name)
 }
 
 pub(super) fn project(tx: ReadTx, environment: Option<&EnvironmentId>, id: &ProjectId) -> Result<Markup> {

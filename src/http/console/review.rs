@@ -14,7 +14,7 @@ use crate::{
     http::{App, extract::Path},
     kernel::Result,
     model::{ProjectId, ThreadId},
-    review::{Effect, Place, Preview, Who},
+    review::{Effect, Extent, Place, Preview, Who},
 };
 
 pub(super) fn routes() -> Router<App> {
@@ -32,7 +32,7 @@ fn back() -> Markup {
 }
 
 async fn reach(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Page> {
-    let reach = app.reach(id.clone()).await?;
+    let reach = app.reach(id.clone(), Extent::Bounded).await?;
     let (names, all) = (&reach.names, || reach.influences.iter().chain(&reach.reads));
     let body = html! {
         (paused(reach.paused))
@@ -52,13 +52,13 @@ async fn reach(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Page>
 }
 
 async fn who(State(app): State<App>, Path(id): Path<ProjectId>) -> Result<Page> {
-    let who = app.who(id).await?;
+    let who = app.who(id, Extent::Bounded).await?;
     let title = format!("Who can reach {}", parts::label(&who.names, &Place::project(&who.project_id)));
     Ok(Page::new(title, ways_in(&who, "No thread outside the project reaches one in it")).actions(back()))
 }
 
 async fn into(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<Page> {
-    let who = app.who_reaches_thread(id.clone()).await?;
+    let who = app.who_reaches_thread(id.clone(), Extent::Bounded).await?;
     let title = format!("What can reach {}", who.names.threads.get(&id).map_or(id.as_str(), String::as_str));
     Ok(Page::new(title, ways_in(&who, "No other thread reaches it through hallpass")).actions(back()))
 }

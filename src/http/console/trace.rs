@@ -41,11 +41,13 @@ pub(super) fn noun(kind: MessageKind) -> &'static str {
 
 fn card(tx: ReadTx, it: &TracedMessage) -> Result<Markup> {
     let (environment, project) = (it.sender_environment_id.as_ref(), it.sender_project_id.as_ref());
-    let from = it.sender_thread_id.as_ref().map(|id| Mention { environment, id, project, title: None });
+    let from =
+        it.sender_thread_id.as_ref().map(|id| Mention { environment, id, project, title: it.sender_title.as_deref() });
     let to = Mention {
         environment: it.environment_id.as_ref(),
         project: it.project_id.as_ref(),
-        ..Mention::here(&it.thread_id)
+        id: &it.thread_id,
+        title: it.title.as_deref(),
     };
     Ok(html! {
         div.card {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, marker::PhantomData, sync::Arc};
 
 use super::{
     permit::{Authority, CancelRun, Deliver, InterruptRun, ListThreads, Permit, ReadThread, StartThread, WaitForRun},
-    presented::{self, Presented},
+    presented::{self, Presented, UseReport},
     request::{AccessRequest, GrantSelector, TaskCount, caller_party, party},
 };
 use crate::{
@@ -32,6 +32,7 @@ pub(crate) enum Caller {
         environment: EnvironmentId,
         thread: RemoteThread,
         grants: Arc<[Presented]>,
+        uses: UseReport,
     },
 }
 
@@ -55,6 +56,8 @@ pub(crate) struct Actor<'tx> {
     using: GrantSelector,
     /// Whether an allowed call is counted for the audit log.
     counted: bool,
+    /// Set for a caller of another environment.
+    uses: Option<UseReport>,
     transaction: PhantomData<&'tx ()>,
 }
 
@@ -72,7 +75,15 @@ impl<'tx> Actor<'tx> {
     pub(super) fn answering(tx: &WriteTx<'tx>, thread: Thread) -> Self {
         let party = caller_party(tx.read(), &thread);
         let title = thread.title.clone();
-        Self { party, title, thread: Some(thread), using: GrantSelector::Any, counted: true, transaction: PhantomData }
+        Self {
+            party,
+            title,
+            thread: Some(thread),
+            using: GrantSelector::Any,
+            counted: true,
+            uses: None,
+            transaction: PhantomData,
+        }
     }
 
     fn load(tx: ReadTx, caller: &Caller, grant: Option<&str>) -> Result<Self> {
@@ -82,13 +93,14 @@ impl<'tx> Actor<'tx> {
                 let using = grant.map_or(GrantSelector::Any, |id| GrantSelector::Id(id.into()));
                 (caller_party(tx, &thread), thread.title.clone(), Some(thread), using)
             }
-            Caller::Remote { environment, thread, grants } => {
+            Caller::Remote { environment, thread, grants, .. } => {
                 let address = Address::new(environment.clone(), thread.thread_id.clone());
                 let party = Party::new(address, thread.project_id.clone(), thread.modes);
                 (party, thread.title.clone(), None, GrantSelector::Presented(Arc::clone(grants)))
             }
         };
-        Ok(Self { party, title, thread, using, counted: true, transaction: PhantomData })
+        let uses = if let Caller::Remote { uses, .. } = caller { Some(Arc::clone(uses)) } else { None };
+        Ok(Self { party, title, thread, using, counted: true, uses, transaction: PhantomData })
     }
 
     /// With `false`, for a call that was counted when it began and is now authorized again. A refusal always counts.
@@ -121,7 +133,7 @@ impl<'tx> Actor<'tx> {
         AccessRequest { using: self.using.clone(), ..AccessRequest::new(self.party.clone(), action, target) }
     }
 
-    /// Whether any grant of the caller's, named or not, lets it read the thread.
+    /// Whether any grant of the caller's, named or not, lets it read the thread. A yes is a use of that grant.
     pub fn may_read(&self, tx: ReadTx, thread: &Thread) -> Result<bool> {
         Ok(self.read_basis(tx, thread)?.is_some())
     }
@@ -132,7 +144,19 @@ impl<'tx> Actor<'tx> {
         if self.thread.is_some() {
             request.using = GrantSelector::Any;
         }
-        Ok(unless_refused(request.decide(tx))?.map(|allowed| allowed.basis))
+        let Some(allowed) = unless_refused(request.decide(tx))? else { return Ok(None) };
+        self.use_authority(tx, &request, &allowed)?;
+        Ok(Some(allowed.basis))
+    }
+
+    /// Records the use of the grant behind an allowed request, here and for the environment that presented it.
+    fn use_authority(&self, tx: ReadTx, request: &AccessRequest, allowed: &Allowed) -> Result<Authority> {
+        let origin = request.origin(tx, allowed)?;
+        let usage = request.note_use(tx, allowed);
+        if let (Some(uses), Some(origin), Some(usage)) = (&self.uses, &origin, usage) {
+            uses.lock().entry(origin.grant_id.clone()).or_default().merge(&usage);
+        }
+        Ok(Authority::of(allowed, origin))
     }
 
     fn authorize(&self, tx: ReadTx, action: Action, target: Target) -> Result<(Allowed, Authority)> {
@@ -144,7 +168,7 @@ impl<'tx> Actor<'tx> {
         if self.counted {
             request.count_allowed(tx, None, &allowed);
         }
-        let authority = Authority::of(&allowed, request.origin(tx, &allowed)?);
+        let authority = self.use_authority(tx, &request, &allowed)?;
         Ok((allowed, authority))
     }
 
@@ -332,7 +356,7 @@ impl<'tx> Actor<'tx> {
         if self.counted {
             request.count_allowed(tx, None, &allowed);
         }
-        Ok(Some(Permit::new(WaitForRun { thread }, Authority::of(&allowed, None))))
+        Ok(Some(Permit::new(WaitForRun { thread }, self.use_authority(tx, &request, &allowed)?)))
     }
 
     pub fn permit_list(&self, tx: ReadTx, project: &ProjectId) -> Result<Permit<'tx, ListThreads>> {

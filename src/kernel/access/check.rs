@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeSet, iter};
 
-use super::request::{AccessRequest, GrantSelector};
+use super::request::{AccessRequest, GrantSelector, TaskCount};
 use crate::{
     grant::{Action, Allowed, Basis, Claim, Denial, Limit, Refused, Request, Target, VerifiedGrant},
     kernel::{
         Code, ReadTx, Refusal, Result,
-        context::counters::Counted,
+        context::counters::{Counted, Usage},
         store::tables::{PAUSE, PROJECTS, THREADS},
     },
     model::{EnvironmentId, GrantId, Operation},
@@ -36,7 +36,7 @@ impl AccessRequest {
     }
 
     /// As `decide_unpaused`, if `grant` were the only one, and `environment` decided. The grant need not be stored, and
-    /// the caller vouches that it has not been revoked. Its budget is taken to be unused.
+    /// the caller vouches that it has not been revoked. Its budget is taken to be unused, unless the request has a count.
     pub(in crate::kernel) fn decide_under(
         &self,
         tx: ReadTx,
@@ -44,7 +44,8 @@ impl AccessRequest {
         grant: &VerifiedGrant,
     ) -> Result<Allowed, Refused> {
         let claim = if self.vouched_reply { Claim::replier } else { Claim::holder };
-        let claim = claim(grant.clone()).with_tasks_used(0);
+        let tasks_used = if let TaskCount::Reported(Some(count)) = self.tasks { count } else { 0 };
+        let claim = claim(grant.clone()).with_tasks_used(tasks_used);
         let allowed = self.for_rules(tx, environment).decide([Ok(claim)], &BTreeSet::new(), tx.now)?;
         // Only another environment knows which agents its projects have.
         if *environment == tx.context.environment { self.unless_start_denied(tx, allowed) } else { Ok(allowed) }
@@ -85,14 +86,22 @@ impl AccessRequest {
         })
     }
 
-    /// Notes the grant's use, and counts a call across projects.
+    /// Records what the grant that allowed the request was needed for, and gives that. Every allow that lets something
+    /// through comes here, or the review would offer to take away what is in use.
+    pub(in crate::kernel) fn note_use(&self, tx: ReadTx, allowed: &Allowed) -> Option<Usage> {
+        let (grant, usage) = match &allowed.basis {
+            Basis::OwnProject | Basis::Attachment => return None,
+            Basis::Grant(grant) => (grant, Usage::of_call(self.action.needs(), self.target_project(), tx.now)),
+            Basis::Reply(grant) => (grant, Usage::of_call(&[Operation::Reply], Some(&self.caller.project), tx.now)),
+        };
+        tx.context.counters.note_use(grant.id(), &usage);
+        Some(usage)
+    }
+
+    /// Counts a call across projects.
     pub(in crate::kernel) fn count_allowed(&self, tx: ReadTx, asker: Option<&str>, allowed: &Allowed) {
-        let counters = &tx.context.counters;
-        match &allowed.basis {
-            Basis::OwnProject => return,
-            Basis::Attachment => {}
-            Basis::Grant(grant) => counters.note_use(grant.id(), self.action.needs(), self.target_project(), tx.now),
-            Basis::Reply(grant) => counters.note_use(grant.id(), &[Operation::Reply], None, tx.now),
+        if matches!(allowed.basis, Basis::OwnProject) {
+            return;
         }
         // A message that is stored here gets an entry of its own.
         if asker.is_some() || !self.action.delivers() {

@@ -12,13 +12,13 @@ use crate::{
     grant::{Action, Claim, Party, Request, Target, VerifiedGrant},
     kernel::{
         ReadTx, Result, User, WriteTx,
-        context::{input::MAX_NAME_CHARS, unless_refused},
+        context::{counters::Usage, input::MAX_NAME_CHARS, unless_refused},
         grants::{self, index},
         store::tables::{GRANTS, Reach, THREADS},
     },
     model::{
-        Address, Asked, Body, EnvironmentId, GrantId, HeldReason, Holds, Modes, RemoteThread, ResultHold, Run, RunId,
-        SendMode, Sender, Thread, ThreadId, text,
+        Address, Asked, Body, EnvironmentId, GrantId, HeldReason, Holds, Modes, Operation, RemoteThread, ResultHold,
+        Run, RunId, SendMode, Sender, Thread, ThreadId, text,
     },
 };
 
@@ -127,6 +127,7 @@ fn authorize_wait(tx: ReadTx, worker: &Thread, run: &Run, asker: &Address) -> Re
     for using in selectors {
         let request = AccessRequest { using, ..wait.clone() };
         if let Some(allowed) = unless_refused(request.decide_unpaused(tx))? {
+            request.note_use(tx, &allowed);
             return Ok(Some(Authority::of(&allowed, request.origin(tx, &allowed)?)));
         }
     }
@@ -195,6 +196,8 @@ pub(in crate::kernel) fn permit_collected<'tx>(
             (Request::new(environment.clone(), remote, Action::Send(None), Target::Thread(own)), Claim::replier(token))
         };
         let Some(allowed) = unless_refused(request.decide([Ok(claim)], &tx, tx.now))? else { continue };
+        let operation = if is_result { Operation::Wait } else { Operation::Reply };
+        tx.context.counters.note_use(&record.id, &Usage::of_call(&[operation], Some(&from.project_id), tx.now));
 
         let authority = Authority { grant: Some(record.id), ..Authority::default() };
         let title = text::clip(&from.title, MAX_NAME_CHARS).into();

@@ -1,11 +1,16 @@
 //! Tokens that a caller presents in place of a grant's id: a linked environment's, or a copy attenuated offline.
 
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     grant::{Denial, Refused, VerifiedGrant},
     kernel::{
-        ReadTx, Result, WriteTx, grants,
+        ReadTx, Result, WriteTx,
+        context::counters::Usage,
+        grants,
         store::{
             self, Table,
             tables::{GRANTS, GrantRecord, Holder},
@@ -37,6 +42,11 @@ impl std::fmt::Debug for Presented {
         f.debug_struct("Presented").field("grant_id", &self.grant_id).finish_non_exhaustive()
     }
 }
+
+/// What one call across a link has used of each grant that it presented, by the grant's id at the source.
+pub(crate) type Uses = BTreeMap<GrantId, Usage>;
+/// Where the access check gathers that during the call.
+pub(crate) type UseReport = Arc<Mutex<Uses>>;
 
 /// A presented token counts only if it holds the stored token's last block, so older and wider copies are dead.
 pub(super) fn current_copy(

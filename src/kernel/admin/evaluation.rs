@@ -143,6 +143,7 @@ impl Evaluation {
             }
             (None, None) if matches!(request.target, Target::Unknown(_)) => Refusal::no_such_thread(),
             (None, _) => {
+                request.note_use(tx, &allowed);
                 request.count_allowed(tx, Some(asker), &allowed);
                 return Ok(Permission::of(&allowed, sends));
             }

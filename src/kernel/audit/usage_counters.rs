@@ -31,8 +31,8 @@ impl Service {
         }
     }
 
-    /// Stores the batch now, and says how many entries it made. If that fails the counts are lost, and the failure is
-    /// logged.
+    /// Stores the batch now, and says how many entries it made. If that fails the counts are lost, the grants' use
+    /// waits for the next batch, and the failure is logged.
     pub async fn flush_counters(self: &Arc<Self>) -> u64 {
         let _flushing = self.counters.flush_lock.lock().await;
         if self.counters.is_empty() {

@@ -23,13 +23,31 @@ pub(crate) struct Usage {
     pub last_used_at: Option<Timestamp>,
     pub operations: BTreeSet<Operation>,
     pub projects: BTreeSet<ProjectId>,
+    /// Some call crossed a link, and it is not known in which project it landed. Format 2 never knew.
+    #[serde(default = "unknown")]
+    pub has_unknown_projects: bool,
+}
+
+fn unknown() -> bool {
+    true
 }
 
 impl Usage {
+    /// What one allowed call needed.
+    pub fn of_call(operations: &[Operation], project: Option<&ProjectId>, now: Timestamp) -> Self {
+        Self {
+            last_used_at: Some(now),
+            operations: operations.iter().copied().collect(),
+            projects: project.into_iter().cloned().collect(),
+            has_unknown_projects: project.is_none(),
+        }
+    }
+
     pub fn merge(&mut self, other: &Self) {
         self.last_used_at = self.last_used_at.max(other.last_used_at);
         self.operations.extend(&other.operations);
         self.projects.extend(other.projects.iter().cloned());
+        self.has_unknown_projects |= other.has_unknown_projects;
     }
 }
 
@@ -95,27 +113,25 @@ impl Counters {
         batch.add(counted, now);
     }
 
-    pub fn note_use(&self, grant: &GrantId, operations: &[Operation], project: Option<&ProjectId>, now: Timestamp) {
+    pub fn note_use(&self, grant: &GrantId, usage: &Usage) {
         let all = &mut self.batch.lock().usage;
         if all.is_empty() {
             self.filled.notify_one();
         }
-        let usage = all.entry(grant.clone()).or_default();
-        usage.last_used_at = Some(now);
-        usage.operations.extend(operations);
-        usage.projects.extend(project.cloned());
+        all.entry(grant.clone()).or_default().merge(usage);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.batch.lock().is_empty()
+        let batch = self.batch.lock();
+        batch.is_empty() && self.flushing.lock().is_empty()
     }
 
-    /// Takes the batch. Its usage stays visible until [`Self::stored`].
+    /// Takes the batch. Until [`Self::stored`], its usage stays visible, and is part of each later batch.
     pub fn take(&self) -> Batch {
         let mut batch = self.batch.lock();
         let mut flushing = self.flushing.lock();
         batch.usage.iter().for_each(|(grant, new)| flushing.entry(grant.clone()).or_default().merge(new));
-        std::mem::take(&mut *batch)
+        Batch { usage: flushing.clone(), ..std::mem::take(&mut *batch) }
     }
 
     pub fn stored(&self) {
@@ -126,5 +142,21 @@ impl Counters {
     pub fn add_unstored(&self, grant: &GrantId, usage: &mut Usage) {
         let batch = self.batch.lock();
         batch.usage.get(grant).into_iter().chain(self.flushing.lock().get(grant)).for_each(|new| usage.merge(new));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_use_that_the_disk_refused_is_stored_with_the_next_batch() {
+        let (counters, grant) = (Counters::default(), GrantId::generate());
+        counters.note_use(&grant, &Usage::of_call(&[Operation::Read], None, Timestamp::MIN));
+        drop(counters.take());
+        assert!(!counters.is_empty());
+        assert_eq!(counters.take().usage[&grant].operations, [Operation::Read].into());
+        counters.stored();
+        assert!(counters.is_empty());
     }
 }

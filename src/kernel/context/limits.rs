@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::refusal::{Refusal, Result};
-use crate::model::{InteractionMode, Modes, Network, RuntimeMode, ThreadModes, period::Period};
+use crate::model::{HostRule, InteractionMode, Modes, Network, RuntimeMode, ThreadModes, period::Period};
 
 /// What no grant, thread or project may exceed, however old it is.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -62,6 +62,26 @@ impl Limits {
             "max_network under [limits] in hallpass.toml lets no project have an open network; list its hosts, or lift \
              that limit and restart the server",
         ))
+    }
+
+    /// Whether `max_network` overrules this entry of `hosts`.
+    pub fn bars_host(&self, host: &HostRule) -> bool {
+        self.max_network == Some(Network::Listed) && host.is_open()
+    }
+
+    /// What is left of a list of hosts.
+    pub fn cap_hosts(&self, mut hosts: Vec<HostRule>) -> Vec<HostRule> {
+        hosts.retain(|host| !self.bars_host(host));
+        hosts
+    }
+
+    /// Refuses to allow these hosts.
+    pub fn check_hosts(&self, hosts: &[HostRule]) -> Result<()> {
+        let Some(host) = hosts.iter().find(|host| self.bars_host(host)) else { return Ok(()) };
+        Err(Refusal::invalid(format!(
+            "{host} is as wide as an open network, which max_network under [limits] in hallpass.toml forbids; list \
+             narrower hosts, or lift that limit and restart the server"
+        )))
     }
 
     /// Refuses to let an agent out of the sandbox.

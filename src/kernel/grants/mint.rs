@@ -111,6 +111,17 @@ pub(crate) fn checked(tx: ReadTx, holder: &Holder, from: &Terms, change: &GrantC
     Ok(terms)
 }
 
+/// The terms that are left after a narrowing.
+pub(crate) fn narrowed(tx: ReadTx, old: &Terms, change: &GrantChange) -> Result<Terms> {
+    let terms = old.changed(change, tx.now)?;
+    match terms.excess_over(old) {
+        None => Ok(terms),
+        Some(excess) => Err(Refusal::invalid(format!(
+            "the grant does not allow {excess}, and narrowing cannot add it; edit the grant instead"
+        ))),
+    }
+}
+
 fn sign(tx: ReadTx, id: &GrantId, holder: &Holder, terms: &Terms) -> Result<Token> {
     let here = &tx.context.environment;
     let scope = match holder {
@@ -196,14 +207,7 @@ impl User {
                 &if_match,
                 |detail: GrantDetail| Fact::GrantNarrowed(detail),
                 |tx, record, old| {
-                    let terms = old.changed(&change, tx.now)?;
-                    if let Some(excess) = terms.excess_over(&old) {
-                        let message = format!(
-                            "the grant does not allow {excess}, and narrowing cannot add it; edit the grant instead"
-                        );
-                        return Err(Refusal::invalid(message));
-                    }
-                    let block = terms.narrowing(&change);
+                    let block = narrowed(tx, &old, &change)?.narrowing(&change);
                     if block == Scope::default() {
                         return Err(Refusal::invalid(
                             "nothing to narrow; give projects, operations, a ceiling, an expiry or a budget",

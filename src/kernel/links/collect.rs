@@ -28,9 +28,7 @@ use crate::{
         },
         store::Change,
     },
-    model::{
-        Address, Asked, Direction, EnvironmentId, GrantId, MessageKind, Operation, RemoteRun, RunId, ThreadId, text,
-    },
+    model::{Address, Asked, Direction, EnvironmentId, GrantId, MessageKind, RemoteRun, RunId, ThreadId, text},
 };
 
 /// Whether any remote thread may have been messaged under the grant.
@@ -79,7 +77,6 @@ fn accept(tx: &mut WriteTx, environment: &EnvironmentId, message: &OutboxMessage
     let given = text::clip(&message.correlation_id, MAX_KEY_CHARS);
     let correlation_id = asked.as_ref().map_or(given, |(_, ticket)| &ticket.correlation_id);
     let content = Content { extras: message.extras.clone(), ..Content::in_chain(text, correlation_id) };
-    let used = permit.grant_id().cloned();
     let receipt = match mailbox::admit(tx, permit, content) {
         Err(archived) if archived.code == Code::ThreadNotSendable => return Ok(None),
         admitted => admitted?,
@@ -93,7 +90,6 @@ fn accept(tx: &mut WriteTx, environment: &EnvironmentId, message: &OutboxMessage
         (None, Some((key, ticket))) => tx.db.put(&TICKETS, &key, &Ticket { was_asked: true, ..ticket })?,
         (_, None) => {}
     }
-    used.iter().for_each(|grant| tx.context.counters.note_use(grant, &[Operation::Reply], None, tx.now));
     Ok(Some(receipt))
 }
 

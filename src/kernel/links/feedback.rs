@@ -163,6 +163,7 @@ pub(super) fn apply(tx: &mut WriteTx, source: &EnvironmentId, feedback: &Feedbac
                 environment: source.clone(),
                 thread: caller.clone(),
                 grants: grants.as_slice().into(),
+                uses: Default::default(),
             };
             let actor = Actor::writing(tx, &caller, None)?;
             let permit = actor.permit_answer(tx.read(), &tx.context.address(from), &id, false);

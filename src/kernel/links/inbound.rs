@@ -17,7 +17,7 @@ use crate::{
         Code, ReadTx, Refusal, Result, Server, Service, WriteTx,
         access::presented::{self, ORIGINS, Origin},
         audit::{By, Event, Fact},
-        context::{DomainEvent, Hosts, digest, presence::Waiter},
+        context::{DomainEvent, Hosts, counters::Usage, digest, presence::Waiter},
         grants::{
             self, GrantState,
             linked::{self, INBOUND, Inbound, LinkLimits},
@@ -168,11 +168,16 @@ fn synced(tx: ReadTx, hosts: Hosts, source: &EnvironmentId, sync: &Sync) -> Resu
     let may_read = !link.paused && lists(tx, &record, Operation::Read)?;
     let live = link.state == GrantState::Active;
     let mut hand_offs = Vec::new();
-    for key in tx.db.scan(&OPEN_RUNS, &Owner::Grant(record.id)).take(if live { MAX_HAND_OFFS } else { 0 }) {
+    for key in tx.db.scan(&OPEN_RUNS, &Owner::Grant(record.id.clone())).take(if live { MAX_HAND_OFFS } else { 0 }) {
         let key = key?;
         let (thread, run) = (tx.db.need(&THREADS, &key.0)?, tx.db.need(&RUNS, &key)?);
         let is_active = thread.active_run.as_ref() == Some(&run.id);
         let action = if may_read && is_active { (hosts.pending_action)(tx, &thread.id)? } else { None };
+        if action.is_some() {
+            tx.context
+                .counters
+                .note_use(&record.id, &Usage::of_call(&[Operation::Read], Some(&thread.project), tx.now));
+        }
         hand_offs.extend(run.message.sender().map(|sender| RemoteRun {
             sender_thread_id: sender.address.thread.clone(),
             grant_id: run.message.origin_grant().cloned(),

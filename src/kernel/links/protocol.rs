@@ -10,7 +10,7 @@ use crate::{
     grant::PublicKey,
     kernel::{
         Refusal, Result,
-        access::presented::Presented,
+        access::presented::{Presented, Uses},
         context::input::{self, MAX_NAME_CHARS},
         grants::{GrantState, linked::LinkLimits},
         mailbox::outbox::OutboxMessage,
@@ -105,12 +105,20 @@ pub(crate) fn check_caller(caller: &RemoteThread, grants: &[Presented]) -> Resul
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Outcome<T> {
-    Answer(T),
+    Answer(Answered<T>),
     /// With the link's status, if the link has ended or the tokens were made from an older one.
     Refused {
         refusal: Refusal,
         link: Option<LinkStatus>,
     },
+}
+
+/// A tool's answer, with what the destination's access check used for it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Answered<T> {
+    #[serde(flatten)]
+    pub answer: T,
+    pub uses: Option<Uses>,
 }
 
 /// A change at the source to a grant that the destination may know.

@@ -10,9 +10,13 @@ use crate::{
     grant::{Action, Denial, Refused},
     kernel::{
         Code, ReadTx, Refusal, Result, WriteTx,
-        access::presented::Presented,
+        access::presented::{Presented, Uses},
         audit::{By, Event, Fact, FileDetail, MessageDetail},
-        context::{Context, counters::Counted, digest},
+        context::{
+            Context,
+            counters::{Counted, Usage},
+            digest,
+        },
         grants::{
             linked::{OUTBOUND, Outbound},
             tasks,
@@ -63,6 +67,25 @@ pub(crate) struct Prepared {
     pub caller: RemoteThread,
     pub project_name: String,
     pub grants: Vec<Presented>,
+}
+
+impl Prepared {
+    /// Records what the destination's access check says that an answered call used. It is believed only about the grants
+    /// that were presented, and the link's projects. If it does not say, each of them may have been used for `action`.
+    pub fn note_uses(&self, context: &Context, action: Action, reported: Option<Uses>) {
+        // A send that is repeated gets its first receipt, with no check.
+        let mut reported = reported.filter(|uses| !(uses.is_empty() && action.delivers()));
+        for Presented { grant_id, .. } in &self.grants {
+            let usage = match &mut reported {
+                Some(uses) => uses.remove(grant_id),
+                None => Some(Usage::of_call(action.needs(), None, context.now())),
+            };
+            let Some(mut usage) = usage else { continue };
+            usage.last_used_at = Some(context.now());
+            usage.projects.retain(|id| self.link.projects.iter().any(|project| project.id == *id));
+            context.counters.note_use(grant_id, &usage);
+        }
+    }
 }
 
 /// A message for another environment.
@@ -174,9 +197,8 @@ impl RemoteCall {
         Refusal::new(refusal.code, refusal.message + &notes)
     }
 
-    /// Counts an answered call for this side's audit log, and notes the use of `grant`.
+    /// Counts an answered call for this side's audit log.
     pub fn count_allowed(&self, context: &Context, grant: Option<GrantId>) {
-        grant.iter().for_each(|grant| context.counters.note_use(grant, self.action.needs(), None, context.now()));
         // A message gets an entry of its own.
         if !self.action.delivers() {
             self.count(context, grant, None);

@@ -47,6 +47,7 @@ impl SandboxChange {
             given.map(|given| list(field, given, MAX_ENTRIES, clean)).transpose()
         };
         self.network.map(|network| context.config.limits.check_network(network)).transpose()?;
+        context.config.limits.check_hosts(self.hosts.as_deref().unwrap_or_default())?;
         Ok(Self {
             confine: self.confine,
             read_paths: paths("readPaths", self.read_paths)?,

@@ -92,6 +92,7 @@ impl User {
 
     /// Adds to the project's `hosts`. `localhost:PORT` goes to its `localPorts`.
     pub async fn allow_hosts(&self, id: ProjectId, added: HostList) -> Result<Project> {
+        self.config.limits.check_hosts(&added.hosts)?;
         confinement::refuse_own_addresses(&added.hosts)?;
         self.change_lists(move |tx, user| {
             let mut project = find(tx.read(), &id)?;
@@ -119,6 +120,7 @@ impl User {
     }
 
     pub async fn allow_hosts_for_every_project(&self, added: HostList) -> Result<HostList> {
+        self.config.limits.check_hosts(&added.hosts)?;
         confinement::refuse_own_addresses(&added.hosts)?;
         self.change_lists(move |tx, user| {
             let hosts = confinement::checked_hosts([lists::every_project(tx.read())?, added.hosts].concat())?;

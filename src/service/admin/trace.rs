@@ -16,7 +16,8 @@ use crate::{
             search::{self, AuditFilter},
         },
         grants::linked,
-        mailbox::timeline,
+        links,
+        mailbox::{handoffs, timeline},
         store::tables,
     },
     model::{
@@ -59,6 +60,9 @@ pub(crate) struct TracedMessage {
     /// Each is given only for a thread of another environment.
     pub sender_environment_id: Option<EnvironmentId>,
     pub environment_id: Option<EnvironmentId>,
+    /// The same for their titles, if that environment has told them.
+    pub sender_title: Option<String>,
+    pub title: Option<String>,
     pub grant_id: Option<GrantId>,
     pub run_id: Option<RunId>,
     /// The run during which it was sent.
@@ -95,7 +99,11 @@ impl TracedMessage {
         let run = thread.as_ref().zip(detail.run_id.as_ref()).map(|(thread, id)| tables::run(tx.db, &thread.id, id));
         let run = run.transpose()?.flatten();
         let whole = run.as_ref().map(|run| timeline::text(tx, &to.thread, run.message.text)).transpose()?;
+        let author = run.as_ref().and_then(|run| run.message.sender());
+        let author = author.filter(|it| Some(&it.address) == from.as_ref() && foreign(&it.address).is_some());
         Ok(Self {
+            sender_title: author.map(|author| author.title.clone()),
+            title: None,
             depth: 0,
             seq: None,
             kind,
@@ -161,6 +169,8 @@ impl TracedMessage {
             sender_thread_id: Some(self.thread_id.clone()),
             sender_project_id: self.project_id.clone(),
             sender_environment_id: None,
+            sender_title: None,
+            title: self.sender_title.clone(),
             thread_id: sender.clone(),
             project_id: self.sender_project_id.clone(),
             environment_id: self.sender_environment_id.clone(),
@@ -173,6 +183,14 @@ impl TracedMessage {
             excerpt: Some(excerpt.into()),
             not_sent: true,
         }))
+    }
+
+    fn remote_sender(&self) -> Option<Address> {
+        Some(Address::new(self.sender_environment_id.clone()?, self.sender_thread_id.clone()?))
+    }
+
+    fn remote_recipient(&self) -> Option<Address> {
+        Some(Address::new(self.environment_id.clone()?, self.thread_id.clone()))
     }
 
     /// The run during which it was sent, if that is stored here.
@@ -270,9 +288,62 @@ fn unseen(tx: ReadTx, messages: &[TracedMessage]) -> Result<Vec<String>> {
     Ok(gaps)
 }
 
+/// Gives each message to another environment what is known here of its thread and its run.
+fn describe_remote(tx: ReadTx, messages: &mut [TracedMessage]) -> Result<()> {
+    let mut known = HashMap::new();
+    for link in links::view::all(tx)? {
+        for run in link.hand_offs {
+            known.insert(Address::new(link.environment_id.clone(), run.thread_id), (Some(run.project_id), run.title));
+        }
+    }
+    for message in messages.iter() {
+        if let (Some(sender), Some(title)) = (message.remote_sender(), &message.sender_title) {
+            known.insert(sender, (message.sender_project_id.clone(), title.clone()));
+        }
+    }
+    for message in messages {
+        let Some(to) = message.remote_recipient() else { continue };
+        if let (Some(sender), Some(run)) = (&message.sender_thread_id, &message.run_id)
+            && let Some(handoff) = handoffs::find(tx, &tx.context.address(sender), run)?
+        {
+            message.project_id = handoff.project;
+        }
+        if let Some((project, title)) = known.get(&to) {
+            message.project_id = project.clone().or(message.project_id.take());
+            message.title = Some(title.clone());
+        }
+    }
+    Ok(())
+}
+
+/// A reply from another environment does not say during which run it was sent. It is put under the task whose result
+/// comes next from its thread, if that was sent by then, and otherwise under the latest task. `messages` are in order.
+fn place_remote_replies(messages: &mut [TracedMessage]) {
+    let mut next_results = HashMap::new();
+    let mut next_result = vec![None; messages.len()];
+    for (index, message) in messages.iter().enumerate().rev() {
+        let Some(sender) = message.remote_sender() else { continue };
+        if message.kind == MessageKind::Result {
+            next_results.insert(sender.clone(), message.sender_run_id.clone());
+        }
+        next_result[index] = next_results.get(&sender).cloned().flatten();
+    }
+    let mut tasks = HashMap::<Address, Vec<RunId>>::new();
+    for (message, next_result) in messages.iter_mut().zip(next_result) {
+        if let Some(to) = message.remote_recipient() {
+            tasks.entry(to).or_default().extend(message.run_id.clone());
+        }
+        let is_unplaced = message.kind == MessageKind::Reply && message.sender_run_id.is_none();
+        if let Some(sent) = message.remote_sender().filter(|_| is_unplaced).and_then(|sender| tasks.get(&sender)) {
+            message.sender_run_id = next_result.filter(|run| sent.contains(run)).or_else(|| sent.last().cloned());
+        }
+    }
+}
+
 /// Puts messages in depth-first order. It does not recurse, since a chain can be as deep as it is long.
 fn as_tree(mut messages: Vec<TracedMessage>) -> Vec<TracedMessage> {
     messages.sort_by_key(|message| (message.at, message.not_sent, message.seq));
+    place_remote_replies(&mut messages);
     let (mut earlier, mut children) = (HashMap::new(), HashMap::<Option<usize>, Vec<usize>>::new());
     for (index, message) in messages.iter().enumerate() {
         // A parent is always earlier, so no circle can hide a message.
@@ -318,6 +389,7 @@ impl Service {
                 format!("Only the newest {MAX_RUNS_SEARCHED} runs of {id} were searched for messages from its own project.")
             }));
             add_results(tx, &mut messages)?;
+            describe_remote(tx, &mut messages)?;
             Ok(Trace { correlation_id, messages: as_tree(messages), truncated, gaps })
         })
         .await

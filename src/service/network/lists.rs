@@ -62,7 +62,8 @@ pub(crate) fn providers(tx: ReadTx) -> Result<Providers> {
 /// Every entry that holds for the project, with its local ports.
 pub(crate) fn of_project(tx: ReadTx, project: &Project) -> Result<Vec<HostRule>> {
     let ports = project.sandbox.local_ports.iter().copied().map(HostRule::local_port);
-    Ok(project.sandbox.hosts.iter().cloned().chain(every_project(tx)?).chain(ports).collect())
+    let hosts = project.sandbox.hosts.iter().cloned().chain(every_project(tx)?).chain(ports);
+    Ok(tx.context.config.limits.cap_hosts(hosts.collect()))
 }
 
 /// Takes what the project may now reach from what waits for the user.
@@ -72,11 +73,12 @@ pub(crate) fn drop_answered(tx: &mut WriteTx, project: &Project) -> Result<()> {
 }
 
 fn published(tx: ReadTx) -> Result<Lists> {
-    let mut lists = Lists { every_project: every_project(tx)?, ..Lists::default() };
+    let limits = &tx.context.config.limits;
+    let mut lists = Lists { every_project: limits.cap_hosts(every_project(tx)?), ..Lists::default() };
     for Project { id, sandbox, .. } in tx.db.projects().into_vec()? {
         let own = ProjectLists {
-            network: tx.context.config.limits.cap_network(sandbox.network),
-            hosts: sandbox.hosts,
+            network: limits.cap_network(sandbox.network),
+            hosts: limits.cap_hosts(sandbox.hosts),
             local_ports: sandbox.local_ports,
             dismissed: waiting::dismissed(tx, &id)?,
         };

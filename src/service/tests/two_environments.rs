@@ -45,7 +45,7 @@ impl Rig {
             "call": call(name, to),
         });
         match self.service.answer_forwarded(&source.service.environment, parsed(forwarded)).await? {
-            Outcome::Answer(answer) => Ok(json!(answer)),
+            Outcome::Answer(answered) => Ok(json!(answered.answer)),
             Outcome::Refused { refusal, .. } => Err(refusal),
         }
     }

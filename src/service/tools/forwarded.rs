@@ -2,22 +2,21 @@
 
 use std::sync::Arc;
 
-use super::{
-    call::{Answer, DEFINITIONS},
-    tool::Route,
-};
+use serde_json::{Value, json};
+
+use super::{call::DEFINITIONS, tool::Route};
 use crate::{
     grant::Denial,
     kernel::{
         Refusal, Result, Service,
         access::{
             Caller,
-            presented::{self, Presented},
+            presented::{self, Presented, UseReport},
         },
         grants::GrantState,
         links::{
             inbound,
-            protocol::{self, Forwarded, Outcome},
+            protocol::{self, Answered, Forwarded, Outcome},
         },
     },
     model::EnvironmentId,
@@ -30,14 +29,20 @@ impl Service {
         self: &Arc<Self>,
         source: &EnvironmentId,
         forwarded: Forwarded,
-    ) -> Result<Outcome<Answer>> {
+    ) -> Result<Outcome<Value>> {
         let Forwarded { caller, project_name, grants, call, files } = forwarded;
         let project = caller.project_id.clone();
         protocol::check_caller(&caller, &grants)?;
         let named = DEFINITIONS.iter().find_map(|tool| Some((tool, call.get(tool.link_name?)?.as_object()?)));
         let (tool, arguments) = named.ok_or_else(|| Refusal::invalid("call names no tool that can cross a link"))?;
         let grants: Arc<[Presented]> = grants.into();
-        let caller = Caller::Remote { environment: source.clone(), thread: caller, grants: Arc::clone(&grants) };
+        let uses = UseReport::default();
+        let caller = Caller::Remote {
+            environment: source.clone(),
+            thread: caller,
+            grants: Arc::clone(&grants),
+            uses: Arc::clone(&uses),
+        };
         let route = Route { uploaded: files.clone(), ..Route::default() };
         let answer = async { tool.parse(arguments.clone())?.call.answer(self, caller, route).await }.await;
         transfer::delete_uploaded(self, source, &files);
@@ -47,7 +52,8 @@ impl Service {
                     // The call has taken effect, so a name that cannot be stored must not fail it.
                     let _ = self.note_project_name(source.clone(), project, &name).await;
                 }
-                return Ok(Outcome::Answer(answer));
+                let uses = Some(uses.lock().clone());
+                return Ok(Outcome::Answer(Answered { answer: json!(answer), uses }));
             }
             Err(refusal) => refusal,
         };

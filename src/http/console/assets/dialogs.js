@@ -30,7 +30,9 @@ export async function refreshDialog() {
   const form = dialog.querySelector("form");
   if (form?.dataset.live === undefined) return;
   const content = await fetchFragment(form.dataset.live || opened.path);
-  if (form.isConnected) guarded(() => morph(dialog, content));
+  if (!form.isConnected) return;
+  guarded(() => morph(dialog, content));
+  updatePreview(form);
 }
 
 /**

@@ -11,8 +11,7 @@ use serde::Deserialize;
 
 use super::{
     fields::{self, Choice, Expiry},
-    preview,
-    remaining::{self, Remaining},
+    preview, remaining,
 };
 use crate::{
     http::{
@@ -33,6 +32,7 @@ use crate::{
         grants::{self, GrantChange, GrantView, NewGrant, Terms, linked},
     },
     model::{GrantId, Thread, ThreadId},
+    review::{Extent, Outcome, Proposal, ProposalKind},
 };
 
 pub(super) fn routes() -> Router<App> {
@@ -48,7 +48,7 @@ pub(super) fn routes() -> Router<App> {
 struct ChangeForm {
     #[serde(flatten)]
     change: GrantChange,
-    /// What else to end, from [`Remaining`].
+    /// What else to end, from what [`remaining::render`] offers.
     #[serde(default)]
     grant_ids: Vec<GrantId>,
     #[serde(default)]
@@ -133,12 +133,13 @@ async fn edit(
     Ok(StatusCode::NO_CONTENT)
 }
 
-fn outcome(tx: ReadTx, id: &GrantId, terms: &Terms) -> Result<Markup> {
-    let (grant, thread) = find(tx, id)?;
-    Ok(html! {
-        (preview::render(tx, thread.as_ref(), &grant.environment_id, terms)?)
-        (Remaining::after(tx, std::slice::from_ref(&grant), Some(terms))?.render(tx)?)
-    })
+/// The grant's new terms, and what calls will get with those and with all else that the form ends.
+fn outcome(tx: ReadTx, grant_id: GrantId, kind: ProposalKind, form: ChangeForm) -> Result<(Option<Terms>, Markup)> {
+    let mut plan = Proposal { grant_id, kind, terms: Some(form.change) }.plan(tx)?;
+    plan.also_revoked = form.grant_ids;
+    plan.detached = form.detach_thread_ids;
+    let shown = preview::render(tx, &Outcome::of(tx, &plan)?, &[])?;
+    Ok((plan.terms, shown))
 }
 
 async fn preview_narrow(
@@ -146,7 +147,7 @@ async fn preview_narrow(
     Path(id): Path<GrantId>,
     Form(form): Form<ChangeForm>,
 ) -> Result<Fragment> {
-    app.read(|tx| outcome(tx, &id, &find(tx, &id)?.0.terms.changed(&form.change, tx.now())?).map(ui::fragment))
+    app.read(|tx| Ok(ui::fragment(outcome(tx, id, ProposalKind::Narrow, form)?.1)))
 }
 
 async fn preview_edit(
@@ -154,15 +155,11 @@ async fn preview_edit(
     Path(id): Path<GrantId>,
     Form(form): Form<ChangeForm>,
 ) -> Result<Fragment> {
-    let (grant, terms) = app.read(|tx| {
-        let (grant, holder) = (find(tx, &id)?.0, grants::find(tx, &id)?.holder);
-        grants::checked(tx, &holder, &grant.terms, &form.change).map(|terms| (grant, terms))
-    })?;
-    let outcome = app.read(|tx| outcome(tx, &id, &terms))?;
-    let Some(source_thread_id) = grant.source_thread_id.filter(|_| terms.excess_over(&grant.terms).is_some()) else {
-        return Ok(ui::fragment(outcome));
-    };
+    let grant = app.grant(&id)?;
+    let (terms, outcome) = app.read(|tx| outcome(tx, id, ProposalKind::Edit, form))?;
+    let wider = terms.filter(|terms| terms.excess_over(&grant.terms).is_some());
+    let Some((source_thread_id, terms)) = grant.source_thread_id.zip(wider) else { return Ok(ui::fragment(outcome)) };
     // What the edit adds is what a second grant with the new terms would add.
     let widened = NewGrant::with_terms(source_thread_id, Some(grant.environment_id), terms);
-    Ok(ui::fragment(html! { (outcome) (review::preview(&app.preview_grant(widened).await?)) }))
+    Ok(ui::fragment(html! { (outcome) (review::preview(&app.preview_grant(widened, Extent::Bounded).await?)) }))
 }

@@ -3,17 +3,17 @@
 use maud::{Markup, html};
 
 use crate::{
-    grant::{Action, Caveat, Name},
+    grant::{Caveat, Name},
     http::console::{
         names::{self, Mention},
         ui::{self, Tone},
     },
     kernel::{
         ReadTx, Result,
-        context::threads,
         grants::{GrantState, GrantView, Terms, linked},
     },
-    model::{EnvironmentId, InteractionMode, Operation, Revoked, Thread, Timestamp},
+    model::{EnvironmentId, InteractionMode, Operation, ProjectId, Revoked, ThreadId, Timestamp},
+    review::{Piece, Words},
 };
 
 /// No event announces an expiry, so `data-stale-in` makes the page refresh then.
@@ -41,31 +41,19 @@ pub(super) fn holder(tx: ReadTx, grant: &GrantView) -> Result<Markup> {
     }
 }
 
-/// What calls under a grant get now. That is less than its token says if a project was deleted, or if its holder's own
-/// modes are below the ceiling.
-pub(super) fn effective(tx: ReadTx, grant: &GrantView) -> Result<Terms> {
-    let mut terms = grant.terms.clone();
-    if grant.state != GrantState::Active {
-        return Ok(terms);
-    }
-    for id in grant.terms.target_project_ids.iter().filter(|_| grant.environment_id == tx.context.environment) {
-        if !tx.db.has_project(id)? {
-            terms.target_project_ids.remove(id);
+/// One of the review's sentences, with its names set off.
+pub(super) fn words(Words(pieces): &Words) -> Markup {
+    html! {
+        @for piece in pieces {
+            @match piece {
+                Piece::Text(text) => (text),
+                Piece::Name(named) => b { (ui::name(&named.name)) },
+            }
         }
     }
-    let holder = grant.source_thread_id.as_ref().map(|id| threads::find(tx, id)).transpose()?;
-    terms.max_runtime_mode = tx.context.config.limits.cap_thread(terms.ceiling()).runtime;
-    Ok(capped(tx, terms, holder.as_ref()))
 }
 
-/// `terms`, with a ceiling no broader than the holder's own modes.
-pub(super) fn capped(tx: ReadTx, terms: Terms, holder: Option<&Thread>) -> Terms {
-    let ceiling = holder
-        .map_or(terms.ceiling(), |holder| holder.modes.as_caller(&tx.context.config.limits).meet(terms.ceiling()));
-    Terms { max_runtime_mode: ceiling.runtime, max_interaction_mode: ceiling.interaction, ..terms }
-}
-
-pub(super) fn allows_nothing(terms: &Terms) -> bool {
+fn allows_nothing(terms: &Terms) -> bool {
     terms.target_project_ids.is_empty() || terms.operations.is_empty()
 }
 
@@ -113,7 +101,7 @@ pub(super) fn ceiling(terms: &Terms) -> Markup {
     html! { (terms.max_runtime_mode) @if terms.max_interaction_mode == InteractionMode::Plan { " in plan" } }
 }
 
-/// `tense` is such as `may` or `will be able to`.
+/// `terms` are those of an `Access`. `tense` is such as `may` or `will be able to`.
 pub(in crate::http::console) fn sentence(
     tx: ReadTx,
     holder: Markup,
@@ -147,7 +135,7 @@ pub(in crate::http::console) fn sentence(
         } @else if terms.operations.contains(&Operation::Reply) {
             " Threads that it has already messaged may still reply."
         }
-        @if Action::Start.needs().iter().all(|it| terms.operations.contains(it)) {
+        @if terms.operations.contains(&Operation::Start) {
             " It may " b { "start new threads" } " where a project lists agents for that."
         }
         @if terms.operations.contains(&Operation::Cancel) { " It may " b { "cancel" } " its own tasks while they run." }
@@ -164,7 +152,8 @@ pub(super) fn tasks_used(grant: &GrantView) -> Markup {
     html! { @if let Some(most) = grant.terms.max_tasks { (grant.tasks_used) " of " (tasks(most)) } @else { (tasks(grant.tasks_used)) } }
 }
 
-pub(super) fn caveat(tx: ReadTx, caveat: &Caveat) -> Result<Markup> {
+/// `environment` has the projects of its grant.
+pub(super) fn caveat(tx: ReadTx, environment: &EnvironmentId, caveat: &Caveat) -> Result<Markup> {
     let (name, values) = match caveat {
         Caveat::Is(name, value) => (*name, vec![value]),
         Caveat::In(name, values) => (*name, values.iter().collect()),
@@ -184,7 +173,13 @@ pub(super) fn caveat(tx: ReadTx, caveat: &Caveat) -> Result<Markup> {
         let named = match value.parse::<EnvironmentId>().ok().filter(|_| name <= Name::SourceEnvironment) {
             Some(id) if id == tx.context.environment => "this machine".into(),
             Some(id) => linked::name_of(tx, &id)?,
-            None => value.clone(),
+            None => match (name, value.parse::<ProjectId>(), value.parse::<ThreadId>()) {
+                (Name::TargetProject, Ok(id), _) => names::project_name(tx, Some(environment), &id)?,
+                (Name::SourceThread, _, Ok(id)) => {
+                    tx.db.thread(&id)?.map_or_else(|| value.clone(), |thread| thread.title)
+                }
+                _ => value.clone(),
+            },
         };
         Ok(html! { b { (ui::name(&named)) } })
     };

@@ -1,25 +1,24 @@
-//! What a grant would allow, shown in its dialog before it is saved.
+//! What calls will get after a dialog's form is submitted, as the review says it.
 
 use maud::{Markup, html};
 
-use super::describe;
+use super::{describe, remaining};
 use crate::{
     http::{
         App,
         console::{
-            listing, names, review,
+            names, review,
             ui::{self, Fragment},
         },
     },
     kernel::{
         ReadTx, Result,
         context::threads,
-        grants::{NewGrant, Terms, linked},
+        grants::{NewGrant, linked},
     },
-    model::{EnvironmentId, Operation, Thread},
+    model::{GrantId, Operation},
+    review::{Access, Extent, Outcome},
 };
-
-const MAX_NAMED: usize = 8;
 
 /// Where the script shows the preview.
 pub(super) fn slot() -> Markup {
@@ -28,60 +27,27 @@ pub(super) fn slot() -> Markup {
 
 /// What a new grant would allow, and what it would reach through other threads.
 pub(super) async fn of_new(app: &App, new: NewGrant) -> Result<Fragment> {
-    let holder = new.source_thread_id.clone();
-    let reach = app.preview_grant(new).await?;
-    let environment = reach.grant.environment_id.as_ref().unwrap_or(&app.environment);
-    let terms = app.read(|tx| render(tx, Some(&threads::find(tx, &holder)?), environment, &reach.grant.terms))?;
-    Ok(ui::fragment(html! { (terms) (review::preview(&reach)) }))
+    let preview = app.preview_grant(new, Extent::Bounded).await?;
+    let outcome = app.read(|tx| render(tx, &preview.outcome, &[]))?;
+    Ok(ui::fragment(html! { (outcome) (review::preview(&preview)) }))
 }
 
-/// `holder` is `None` for a link's grant.
-pub(super) fn render(
-    tx: ReadTx,
-    holder: Option<&Thread>,
-    environment: &EnvironmentId,
-    terms: &Terms,
-) -> Result<Markup> {
-    let subject = match holder {
-        Some(thread) => html! { b { (ui::name(&thread.title)) } " in " (names::project(tx, None, &thread.project)?) },
-        None => html! { "Any thread on the linked machine" },
+/// `listed` are the grants for which the form has a checkbox already.
+pub(super) fn render(tx: ReadTx, outcome: &Outcome, listed: &[GrantId]) -> Result<Markup> {
+    let subject = html! {
+        (describe::words(&outcome.holder))
+        @if let Some(id) = &outcome.holder_thread_id { " in " (names::project(tx, None, &threads::find(tx, id)?.project)?) }
     };
-    let effective = describe::capped(tx, terms.clone(), holder);
     Ok(html! {
-        p.sentence { (describe::sentence(tx, subject, "will be able to", environment, &effective)?) }
-        @if terms.operations.contains(&Operation::Send) {
-            @if effective.ceiling() != terms.ceiling() {
-                p.muted.small {
-                    "Its own modes are the limit for now. If you raise those, it rises as far as " (describe::ceiling(terms)) "."
-                }
-            }
-            (above_ceiling(tx, environment, &effective)?)
-        }
-    })
-}
-
-/// The threads that the grant covers but that take no message from its holder.
-fn above_ceiling(tx: ReadTx, environment: &EnvironmentId, terms: &Terms) -> Result<Markup> {
-    if *environment != tx.context.environment {
-        let there = linked::name_of(tx, environment)?;
-        return Ok(html! { p.muted.small { "Only " (there) " knows which of its threads are above the ceiling." } });
-    }
-    let mut above = Vec::new();
-    for id in &terms.target_project_ids {
-        for thread in tx.db.project(id)?.iter().flat_map(|project| listing::threads_of(tx, project)) {
-            above.extend(
-                Some(thread?).filter(|thread| !thread.archived && !thread.modes.as_target().within(terms.ceiling())),
-            );
-        }
-    }
-    let named = |it: &Thread| html! { b { (ui::name(&it.title)) } " (" (it.modes.as_target().runtime) ", " (it.modes.as_target().interaction) ")" };
-    let rest = (above.len() > MAX_NAMED).then(|| html! { (above.len() - MAX_NAMED) " more" });
-    Ok(html! {
-        @if above.is_empty() { p.muted.small { "No thread there is above its ceiling." } } @else {
-            p.note.warn {
-                "Above its ceiling, so it cannot message them: "
-                (ui::list(above.iter().take(MAX_NAMED).map(named).chain(rest))) "."
+        @if let Some(Access { environment_id, terms, .. }) = &outcome.access {
+            p.sentence { (describe::sentence(tx, subject, "will be able to", environment_id, terms)?) }
+            @if *environment_id != tx.context.environment && terms.operations.contains(&Operation::Send) {
+                p.muted.small { "Only " (linked::name_of(tx, environment_id)?) " knows which of its threads are above the ceiling." }
             }
         }
+        @for note in &outcome.notes { p.note.warn { (describe::words(note)) } }
+        @for loss in &outcome.losses { p { (describe::words(loss)) } }
+        @for loss in &outcome.stranded { p.note.warn { (describe::words(loss)) } }
+        (remaining::render(tx, outcome, listed)?)
     })
 }

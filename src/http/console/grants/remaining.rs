@@ -6,86 +6,38 @@ use maud::{Markup, html};
 use super::describe;
 use crate::{
     http::console::names::Mention,
-    kernel::{
-        ReadTx, Result, User,
-        context::threads,
-        grants::{self, GrantView, Terms},
-    },
-    model::{GrantId, Modes, Operation, Thread, ThreadId},
-    service::admin::queue,
+    kernel::{ReadTx, Result, User},
+    model::{GrantId, ThreadId},
+    review::{Attached, OtherGrant, Outcome},
 };
 
-#[derive(Default)]
-pub(super) struct Remaining {
-    grants: Vec<GrantView>,
-    attached: Vec<Thread>,
-}
-
-/// Whether `other` allows a call that `grant` allows now, and would not with the terms `kept`.
-fn covers_removed(other: &GrantView, grant: &GrantView, kept: Option<&Terms>) -> bool {
-    let (a, b) = (&other.terms, &grant.terms);
-    let operations = &a.operations & &b.operations;
-    let ceiling = if operations.contains(&Operation::Send) { a.ceiling().meet(b.ceiling()) } else { Modes::NARROWEST };
-    let shared = Terms {
-        target_project_ids: &a.target_project_ids & &b.target_project_ids,
-        // After a revoke, any access to the same projects is worth knowing of.
-        operations: if kept.is_some() { operations } else { a.operations.clone() },
-        expires_at: a.expires_at.into_iter().chain(b.expires_at).min(),
-        max_tasks: a.max_tasks.into_iter().chain(b.max_tasks).min(),
-        ..Terms::defaults(ceiling)
-    };
-    other.environment_id == grant.environment_id
-        && !describe::allows_nothing(&shared)
-        && kept.is_none_or(|kept| shared.excess_over(kept).is_some())
-}
-
-impl Remaining {
-    /// `grants` have one holder. They keep the terms `kept` or, without any, are revoked.
-    pub fn after(tx: ReadTx, grants: &[GrantView], kept: Option<&Terms>) -> Result<Self> {
-        let mut remaining = Self::default();
-        let Some(holder) = grants.first().and_then(|grant| grant.source_thread_id.as_ref()) else {
-            return Ok(remaining);
-        };
-        for record in grants::live_grants(tx, holder)? {
-            let other = grants::describe(tx, record)?;
-            if grants.iter().all(|it| it.id != other.id) && grants.iter().any(|it| covers_removed(&other, it, kept)) {
-                remaining.grants.push(other);
-            }
-        }
-        for id in queue::attachments(tx, holder)? {
-            let thread = threads::find(tx, &id)?;
-            let covers = |terms: &Terms| terms.target_project_ids.contains(&thread.project);
-            let reads = |terms: &Terms| covers(terms) && terms.operations.contains(&Operation::Read);
-            let loses = |terms: &Terms| kept.map_or(covers(terms), |kept| reads(terms) && !reads(kept));
-            if grants.iter().any(|it| it.environment_id == tx.context.environment && loses(&it.terms)) {
-                remaining.attached.push(thread);
-            }
-        }
-        Ok(remaining)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.grants.is_empty() && self.attached.is_empty()
-    }
-
-    /// Its checkboxes are the fields that [`end`] takes.
-    pub fn render(&self, tx: ReadTx) -> Result<Markup> {
-        Ok(html! {
-            @for grant in &self.grants {
-                @let terms = describe::effective(tx, grant)?;
-                div.note.warn.stack.remaining id={ "remaining-" (grant.id) } {
-                    p { (describe::sentence(tx, html! { "Under another grant, it" }, "may still", &grant.environment_id, &terms)?) }
-                    label.choice { input type="checkbox" name="grantIds[]" value=(grant.id); "Revoke that grant too" }
+/// Its checkboxes are the fields that [`end`] takes. The form has those of the `listed` grants already.
+pub(super) fn render(tx: ReadTx, outcome: &Outcome, listed: &[GrantId]) -> Result<Markup> {
+    Ok(html! {
+        @for OtherGrant { id, access, ends } in &outcome.other_grants {
+            div.note.warn.stack.remaining id={ "remaining-" (id) } {
+                p {
+                    @if *ends {
+                        "The other grant to " (describe::projects(tx, &access.environment_id, &access.terms)?) " ends too."
+                    } @else {
+                        (describe::sentence(tx, html! { "Under another grant, it" }, "may still", &access.environment_id, &access.terms)?)
+                    }
+                }
+                @if !listed.contains(id) {
+                    label.choice { input type="checkbox" name="grantIds[]" value=(id) checked[*ends]; "Revoke that grant too" }
                 }
             }
-            @for thread in &self.attached {
-                div.note.warn.stack.remaining id={ "remaining-thread-" (thread.id) } {
-                    p { "It may still read " (Mention::here(&thread.id).render(tx)?) ", which you attached to a message." }
-                    label.choice { input type="checkbox" name="detachThreadIds[]" value=(thread.id); "Take that back too" }
+        }
+        @for Attached { thread_id, ends, .. } in &outcome.attached {
+            div.note.warn.stack.remaining id={ "remaining-thread-" (thread_id) } {
+                p {
+                    @if *ends { "The attachment of " (Mention::here(thread_id).render(tx)?) " ends too." }
+                    @else { "It may still read " (Mention::here(thread_id).render(tx)?) ", which you attached to a message." }
                 }
+                label.choice { input type="checkbox" name="detachThreadIds[]" value=(thread_id) checked[*ends]; "Take that back too" }
             }
-        })
-    }
+        }
+    })
 }
 
 /// Revokes grants and detaches threads from `holder`. It tries them all, and reports the first failure.

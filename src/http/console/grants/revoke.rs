@@ -9,10 +9,7 @@ use axum::{
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::{
-    describe,
-    remaining::{self, Remaining},
-};
+use super::{describe, preview, remaining};
 use crate::{
     http::{
         App,
@@ -26,11 +23,12 @@ use crate::{
     kernel::{
         ReadTx, Refusal, Result, User,
         context::threads,
-        grants::{self, GrantState, GrantView},
+        grants::{self, GrantState},
         links,
         mailbox::{runs, timeline},
     },
     model::{GrantId, RunStatus, ThreadId},
+    review::{Access, Outcome, Plan},
 };
 
 /// Their ids must fit in a URL. A thread's further grants are shown as remaining.
@@ -40,6 +38,7 @@ pub(super) fn routes() -> Router<App> {
     Router::new()
         .route("/threads/{id}/revoke", get(of_thread))
         .route("/grants/{id}/revoke", get(of_grants))
+        .route("/grants/{id}/revoke/preview", post(preview_revoke))
         .route("/revoke", post(revoke))
 }
 
@@ -53,9 +52,10 @@ pub(super) struct OpenRuns {
 }
 
 impl OpenRuns {
-    pub fn under(tx: ReadTx, grants: &[GrantView]) -> Result<Self> {
+    pub fn under(tx: ReadTx, ids: &[GrantId]) -> Result<Self> {
         let mut open = Self::default();
-        for grant in grants {
+        for id in ids {
+            let grant = grants::find(tx, id)?;
             for (thread, run) in runs::open_under(tx, &grant.id)? {
                 open.add(run.status(), || {
                     Ok(html! {
@@ -67,7 +67,7 @@ impl OpenRuns {
                     })
                 })?;
             }
-            let Some(thread) = &grant.source_thread_id else { continue };
+            let Some(thread) = grant.holder.thread() else { continue };
             let remote = links::view::hand_offs_from(tx, thread)?;
             for (link, it) in remote.iter().filter(|(_, it)| it.grant_id.as_ref() == Some(&grant.id)) {
                 open.add(it.status, || {
@@ -102,11 +102,42 @@ impl OpenRuns {
     }
 }
 
+/// What `form` will do, and the grants that it ends. `listed` are those that the dialog was opened with.
+fn outcome(tx: ReadTx, listed: &[GrantId], form: RevokeForm) -> Result<(Outcome, Vec<GrantId>)> {
+    let (mut ended, others): (Vec<_>, Vec<_>) = form.grant_ids.into_iter().partition(|id| listed.contains(id));
+    let mut live = Vec::new();
+    for id in &ended {
+        live.extend((grants::state(tx, &grants::find(tx, id)?)? == GrantState::Active).then(|| id.clone()));
+    }
+    let mut plan = Plan::revoke(live);
+    plan.also_revoked = others;
+    plan.detached = form.detach_thread_ids;
+    let outcome = Outcome::of(tx, &plan)?;
+    ended.extend(outcome.other_grants.iter().filter(|other| other.ends).map(|other| other.id.clone()));
+    Ok((outcome, ended))
+}
+
+fn render(tx: ReadTx, listed: &[GrantId], outcome: &Outcome, ended: &[GrantId]) -> Result<Markup> {
+    let open = OpenRuns::under(tx, ended)?;
+    Ok(html! {
+        (preview::render(tx, outcome, listed)?)
+        @if ended.is_empty() { p.muted { "No grant is ticked, so nothing ends." } }
+        @else if open.is_empty() { p.muted { "Nothing is queued or running under what ends." } }
+        @else {
+            p {
+                b { (open.queued) " queued" } " and " b { (open.running) " running" } "."
+                @if open.queued > 0 { " What is queued stays unless you cancel it, and still runs unless it is held." }
+                @if open.running > 0 { " What is running is not cancelled, and goes on until you stop its thread." }
+            }
+            (open.render())
+        }
+    })
+}
+
 /// The dialog keeps to the grants that it was opened with, so that a refresh cannot put another in their place.
 fn dialog(tx: ReadTx, ids: &[GrantId]) -> Result<Fragment> {
     let grants = ids.iter().map(|id| grants::describe(tx, grants::find(tx, id)?)).collect::<Result<Vec<_>>>()?;
-    let (open, remaining) = (OpenRuns::under(tx, &grants)?, Remaining::after(tx, &grants, None)?);
-    let reach = |grant: &GrantView| describe::projects(tx, &grant.environment_id, &grant.terms);
+    let (outcome, ended) = outcome(tx, ids, RevokeForm { grant_ids: ids.into(), ..RevokeForm::default() })?;
     let body = html! {
         @if let Some(holder) = grants.first().and_then(|grant| grant.source_thread_id.as_ref()) {
             input #revoke-holder type="hidden" name="holder" value=(holder);
@@ -115,20 +146,19 @@ fn dialog(tx: ReadTx, ids: &[GrantId]) -> Result<Fragment> {
             [] => p { "This thread has no live grant." },
             [only] => p id={ "revoke-only-" (only.id) } {
                 input type="hidden" name="grantIds[]" value=(only.id);
-                @if only.state != GrantState::Active {
-                    "This grant to " (reach(only)?) " has already ended: it is " (only.state) "."
-                } @else if remaining.is_empty() {
-                    (describe::holder(tx, only)?) " loses its access to " (reach(only)?) " at once. Replies stop too."
-                } @else {
-                    "This grant ends at once, but " (describe::holder(tx, only)?) " keeps some access to " (reach(only)?) "."
-                }
+                "This grant to " (describe::projects(tx, &only.environment_id, &Access::of(tx, only)?.terms)?)
+                @if only.state == GrantState::Active { " ends at once." } @else { " has already ended: it is " (only.state) "." }
             },
             _ => fieldset #revoke-several .picks {
-                legend { "Ticked grants end at once, with their replies. The thread keeps all that an unticked one allows." }
+                legend { "Ticked grants end at once." }
                 @for grant in &grants {
+                    @let terms = Access::of(tx, grant)?.terms;
                     label.choice id={ "revoke-" (grant.id) } {
                         input type="checkbox" name="grantIds[]" value=(grant.id) checked;
-                        span.grow { (reach(grant)?) span.muted.small { " · " (describe::summary(&grant.terms)) } }
+                        span.grow {
+                            (describe::projects(tx, &grant.environment_id, &terms)?)
+                            span.muted.small { " · " (describe::summary(&terms)) }
+                        }
                         span.muted.small {
                             @if grant.state == GrantState::Active { (describe::time_left(tx.now(), grant.terms.expires_at)) }
                             @else { (grant.state) }
@@ -137,26 +167,24 @@ fn dialog(tx: ReadTx, ids: &[GrantId]) -> Result<Fragment> {
                 }
             },
         }
-        (remaining.render(tx)?)
-        @if open.is_empty() { p.muted { "Nothing is queued or running under it." } } @else {
-            p {
-                b { (open.queued) " queued" } " and " b { (open.running) " running" } "."
-                @if open.queued > 0 { " What is queued still runs unless you cancel it." }
-                @if open.running > 0 { " What is running goes on until you stop its thread." }
-            }
-            (open.render())
+        @if !ids.is_empty() {
+            div #revoke-outcome .stack data-result data-preserve aria-live="polite" { (render(tx, ids, &outcome, &ended)?) }
         }
     };
+    let offered = Vec::from_iter(ids.iter().chain(outcome.other_grants.iter().map(|other| &other.id)).cloned());
     // Another machine may have queued more than was last heard of.
-    let cancels = open.queued > 0 || grants.iter().any(|grant| grant.environment_id != tx.context.environment);
+    let is_remote = grants.iter().any(|grant| grant.environment_id != tx.context.environment);
+    let cancels = is_remote || OpenRuns::under(tx, &offered)?.queued > 0;
     let buttons = html! {
         (ui::cancel())
         button #revoke .button.danger[!cancels].risky[cancels] { "Revoke" }
         @if cancels { button #revoke-and-cancel .button.danger data-body=(ui::CANCEL_QUEUED) { "Revoke and cancel queued" } }
     };
     let listed = Vec::from_iter(ids.iter().map(GrantId::as_str)).join(",");
+    let path = (!ids.is_empty()).then(|| format!("/grants/{listed}/revoke"));
     Ok(ui::fragment(html! {
-        form data-live=[(!ids.is_empty()).then(|| format!("/grants/{listed}/revoke"))] data-api="POST /console/revoke" data-done="Revoked" data-failed="The revoke FAILED." {
+        form data-live=[&path] data-preview=[path.as_ref().map(|path| format!("{path}/preview"))]
+            data-api="POST /console/revoke" data-done="Revoked" data-failed="The revoke FAILED." {
             (ui::dialog("Revoke access", body, buttons))
         }
     }))
@@ -170,10 +198,24 @@ async fn of_thread(State(app): State<App>, Path(id): Path<ThreadId>) -> Result<F
 }
 
 /// `ids` are separated by commas.
+fn parsed(ids: &str) -> Result<Vec<GrantId>> {
+    ids.split(',').map(|id| id.parse().map_err(|_| Refusal::invalid("that is not a grant's id"))).collect()
+}
+
 async fn of_grants(State(app): State<App>, Path(ids): Path<String>) -> Result<Fragment> {
-    let ids = ids.split(',').map(|id| id.parse().map_err(|_| Refusal::invalid("that is not a grant's id")));
-    let ids = ids.collect::<Result<Vec<_>>>()?;
-    app.read(|tx| dialog(tx, &ids))
+    app.read(|tx| dialog(tx, &parsed(&ids)?))
+}
+
+async fn preview_revoke(
+    State(app): State<App>,
+    Path(ids): Path<String>,
+    Body(form): Body<RevokeForm>,
+) -> Result<Fragment> {
+    let listed = parsed(&ids)?;
+    app.read(|tx| {
+        let (outcome, ended) = outcome(tx, &listed, form)?;
+        render(tx, &listed, &outcome, &ended).map(ui::fragment)
+    })
 }
 
 #[derive(Default, Deserialize)]

@@ -30,7 +30,8 @@ fn request(change: &Change) -> (String, Value) {
     }
 }
 
-/// `kind` is that of the finding, if it is a finding's. A revoke cannot be undone, so it goes through the dialog.
+/// `kind` is that of the finding, if it is a finding's. A revoke cannot be undone, and stranded work should not be
+/// overlooked, so both go through the dialog.
 pub(super) fn offer(names: &Names, fix: &Fix, kind: Option<FindingKind>) -> Markup {
     let Some(change) = &fix.change else { return ui::command(&fix.command) };
     let (call, body) = request(change);
@@ -43,6 +44,7 @@ pub(super) fn offer(names: &Names, fix: &Fix, kind: Option<FindingKind>) -> Mark
         p.muted.small { (prose(names, &fix.effect, true)) }
         div.row {
             @match change {
+                Change::Narrow(id, _) if fix.strands_work => button.button.risky data-dialog=(dialog(id)) { "Narrow…" },
                 Change::Narrow(id, _) => {
                     (apply(if kind.is_some() { "Narrow" } else { "Narrow to what it has used" }))
                     button.button.quiet data-dialog=(dialog(id)) { "Preview…" }

@@ -14,6 +14,7 @@ use crate::{
     http::{
         App,
         console::{
+            shown,
             ui::{self, Page},
             window::Window,
         },
@@ -36,16 +37,20 @@ pub(super) struct Filter {
     find: String,
 }
 
-/// Tells whether a sentence has what was typed, in its words or in the names of its ids.
+/// Tells whether a sentence has what was typed, in its words, in the names of its ids, or as the page shows it.
 fn matcher<'a>(names: &'a Names, find: &str) -> impl Fn(&str) -> bool + use<'a> {
-    let find = find.trim().to_lowercase();
-    let projects = names.projects.iter().map(|(id, name)| (id.as_str(), name));
+    let find = shown::folded(find);
+    let projects =
+        names.projects.iter().chain(names.remote_projects.values().flatten()).map(|(id, name)| (id.as_str(), name));
     let all = projects.chain(names.threads.iter().map(|(id, name)| (id.as_str(), name)));
     let all = all.chain(names.environments.iter().map(|(id, name)| (id.as_str(), name)));
-    let named: HashSet<_> = all.filter(|(_, name)| name.to_lowercase().contains(&find)).map(|(id, _)| id).collect();
+    let named: HashSet<_> = all.filter(|(_, name)| shown::folded(name).contains(&find)).map(|(id, _)| id).collect();
     move |sentence| {
         let mut words = sentence.split([' ', '/', '(', ')']).map(|word| word.trim_end_matches([',', '.', ':', ';']));
-        find.is_empty() || sentence.to_lowercase().contains(&find) || words.any(|word| named.contains(word))
+        find.is_empty()
+            || sentence.to_lowercase().contains(&find)
+            || words.any(|word| named.contains(word))
+            || shown::text_of(&prose(names, sentence, true)).contains(&find)
     }
 }
 
@@ -127,7 +132,7 @@ pub(super) async fn findings(
             @if review.arrows.is_empty() {
                 (ui::empty("No live grants", html! { p { "No thread can reach outside its own project." } }))
             }
-            @let arrows = Vec::from_iter(review.arrows.iter().filter(|it| matches(&format!("{} {}", it.from, it.to))).cloned());
+            @let arrows = Vec::from_iter(review.arrows.iter().filter(|it| [&it.from, &it.to].iter().any(|end| matches(&format!("{end} {}", parts::label(names, end))))).cloned());
             (graph::section(names, "Who reaches whom", &arrows, None))
             (parts::sentences(names, "network", "The network", review.network.sentences().iter()))
             (parts::sentences(names, "left-open", "What the sandbox leaves open", review.sandbox_leaves_open.iter()))

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use crate::{
     http::console::ui::{self, Tone},
     model::{GrantId, ProjectId, RuntimeMode, ThreadId},
-    review::{Effect, Names, Path, Place, Severity, Summary},
+    review::{Effect, Names, Path, Place, Severity, Summary, is_generated},
 };
 
 /// The rows of one list that are shown at first, and at most. The command line gives all of them.
@@ -46,8 +46,11 @@ pub(super) fn mode_tone(mode: RuntimeMode, allowed_commands: usize) -> Tone {
 /// A project, as the user calls it.
 pub(super) fn label(names: &Names, place: &Place) -> String {
     let link = place.environment_id.as_ref().map(|id| names.environments.get(id).map_or(id.as_str(), String::as_str));
+    let remote = place.environment_id.as_ref().and_then(|id| names.remote_projects.get(id));
     match (link, &place.project_id) {
-        (Some(link), Some(project)) => format!("{link}/{project}"),
+        (Some(link), Some(project)) => {
+            format!("{link}/{}", remote.and_then(|all| all.get(project)).map_or(project.as_str(), String::as_str))
+        }
         (Some(link), None) => format!("anyone on {link}"),
         (None, Some(project)) => names.projects.get(project).cloned().unwrap_or_else(|| project.to_string()),
         (None, None) => String::new(),
@@ -64,8 +67,16 @@ fn named(names: &Names, word: &str, linked: bool) -> Option<Markup> {
         return Some(show(format!("#/review/reach/{thread}"), name));
     }
     // An id that the user chose may be any word of the sentence, and reads well as it is.
+    if is_generated(word) {
+        let id = word.parse::<ProjectId>().ok()?;
+        return match names.projects.get(&id) {
+            Some(name) => Some(show(format!("#/review/who/{word}"), ui::name(name))),
+            None => {
+                names.remote_projects.values().find_map(|all| all.get(&id)).map(|name| html! { b { (ui::name(name)) } })
+            }
+        };
+    }
     match word.split_once('_')?.0 {
-        "pr" => Some(show(format!("#/review/who/{word}"), ui::name(names.projects.get(&word.parse().ok()?)?))),
         "env" => Some(html! { b { (ui::name(names.environments.get(&word.parse().ok()?)?)) } }),
         "gr" if linked => word.parse::<GrantId>().ok().map(|id| html! { a.grant href={ "#/grants/" (id) } { (id) } }),
         _ => None,

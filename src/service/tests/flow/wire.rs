@@ -46,7 +46,7 @@ pub async fn sync(near: &Rig, far: &Rig) {
 async fn exchange(near: &Rig, far: &Rig, prepared: &Prepared, name: &str, arguments: Value) -> Result<Value> {
     let forwarded = json!({"caller": prepared.caller, "grants": prepared.grants, "call": call(name, arguments)});
     match far.service.answer_forwarded(&near.service.environment, parsed(forwarded)).await? {
-        Outcome::Answer(answer) => Ok(json!(answer)),
+        Outcome::Answer(answered) => Ok(json!(answered.answer)),
         Outcome::Refused { refusal, .. } => Err(refusal),
     }
 }
