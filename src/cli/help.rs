@@ -2,6 +2,8 @@
 
 use clap::Command;
 
+pub(super) const WIDTH: usize = 110;
+
 /// Each heading with its commands. The everyday ones come first.
 const GROUPS: &[(&str, &[&str])] = &[
     ("Every day", &["status", "join", "grant", "approval", "handoffs", "diff", "open"]),
@@ -23,7 +25,7 @@ pub(super) fn grouped(cli: Command) -> Command {
         let mut group = Command::new("group")
             .subcommands(names.iter().copied().filter_map(summary))
             .disable_help_subcommand(true)
-            .max_term_width(super::HELP_WIDTH)
+            .max_term_width(WIDTH)
             .help_template(format!("{}\n{{subcommands}}", heading(title)));
         template += &format!("\n{}", group.render_help().ansi());
     }

@@ -48,11 +48,9 @@ use self::{
 };
 use crate::kernel::store::Folder;
 
-const HELP_WIDTH: usize = 110;
-
 /// Lets one coding agent hand work to agents in other projects, as far as you permit.
 #[derive(Parser)]
-#[command(name = "hallpass", version, max_term_width = HELP_WIDTH)]
+#[command(name = "hallpass", version, max_term_width = help::WIDTH)]
 struct Cli {
     /// The server's data folder [default: the platform's state folder]
     #[arg(long, global = true, env = "HALLPASS_DATA_DIR", value_name = "DIR", help_heading = "Global options")]

@@ -128,7 +128,7 @@ fn the_demo_shows_a_refusal_a_grant_a_hand_off_an_approval_a_revocation_workers_
         "I took my task back",
         "+GET /login",
         "interrupted, grant expired",
-        "completed, grant expired",
+        "completed, result withheld, grant expired",
         "grant renew",
         "answered: I was told: Yes.",
     ] {

@@ -11,7 +11,11 @@ fn the_fix_of_a_broad_ceiling_also_ends_the_replies_that_would_outlast_it() {
     w.grant(&w.planner, &["api"]);
     w.planner.send(&w.worker, "work").unwrap();
     let finding = w.finding("broad-ceiling");
-    assert_eq!(finding["fixEffect"], "The grant loses reply and messages to threads above auto-accept-edits.");
+    assert_eq!(
+        finding["fixEffect"],
+        "The grant loses reply and messages to threads above auto-accept-edits. It will get no question or reply about \
+         its open hand-offs to worker."
+    );
     w.mend(&finding);
     assert!(w.findings("broad-ceiling").is_empty());
     assert_eq!(w.worker.send(&w.planner, "do this").code(), "capability_denied");

@@ -32,7 +32,7 @@ fn the_source_sees_where_its_grant_leads_and_what_can_come_back() {
     );
 
     desk.planner.read_with("builder", json!({"environmentId": there})).unwrap();
-    assert!(desk.findings("unused-projects").is_empty(), "the source does not know where a call landed");
+    assert_eq!(desk.review()["grants"][0]["use"]["unusedProjectIds"], json!(["cd"]));
     desk.mend(&desk.finding("outbound-link"));
     assert_eq!(desk.who("hq")["influencedBy"], json!([]));
 }

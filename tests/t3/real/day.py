@@ -123,8 +123,7 @@ def spend(target: Path, *, under_hallpass: bool) -> dict[str, Json]:
         for day in days:
             day.begin_while_down(under_hallpass)
         if under_hallpass:
-            assert "Disconnected" in desk.cli("t3", "disconnect")
-            desk.until("T3 has its own agents again", lambda: "wrappers" not in str(t3.rpc("server.getSettings", {})))
+            assert "Disconnected" in t3.change_agents("disconnect")
         seen |= {f"{day.agent.name} {evening.__name__}": evening(day) for day in days}
         return seen | {"settings": t3.settings()}
 

@@ -75,7 +75,18 @@ class T3:
     def connect(self) -> str:
         """Starts hallpass, and connects it."""
         self.desk.start()
-        return self.desk.cli("t3", "connect", "--code", "-", given=self.pairing_code())
+        return self.change_agents("connect", "--code", "-", given=self.pairing_code())
+
+    def change_agents(self, *command: str, **options: Json) -> str:
+        """Runs `hallpass t3 COMMAND`, and waits for T3's new adapters. Until then it gives turns to closed ones."""
+        began, said = now(), self.desk.cli("t3", *command, **options)
+
+        def are_new() -> bool:
+            checked = {it["instanceId"]: it["checkedAt"] for it in self.rpc("server.getConfig", {})["providers"]}
+            return all(checked[name] > began for name in INSTANCES.values())
+
+        self.desk.until("T3 takes the new settings", are_new)
+        return said
 
     def revoke_client(self, label: str) -> None:
         (client,) = (it for it in self.http("/api/auth/clients") if it["client"].get("label") == label)
