@@ -57,6 +57,27 @@ fn brief(error: impl ToString) -> String {
     text::clip(&error.to_string(), 400).into()
 }
 
+/// serde's names for what a field takes, in a person's words.
+const KINDS: [(&str, &str); 7] = [
+    ("u16", "a whole number from 0 to 65535"),
+    ("u32", "a whole number from 0 to 4294967295"),
+    ("u64", "a whole number, 0 or more"),
+    ("usize", "a whole number, 0 or more"),
+    ("a boolean", "true or false"),
+    ("a sequence", "a list"),
+    ("a string", "text"),
+];
+
+/// For a value of the wrong kind: the field, what it takes, and what it was given.
+fn wrong_kind(error: &serde_path_to_error::Error<serde_json::Error>) -> Option<String> {
+    let message = error.inner().to_string();
+    let rest = message.strip_prefix("invalid type: ").or_else(|| message.strip_prefix("invalid value: "))?;
+    let (given, expected) = rest.rsplit_once(" at line ")?.0.rsplit_once(", expected ")?;
+    let (_, wanted) = KINDS.iter().find(|(name, _)| *name == expected)?;
+    let value = given.find(['`', '"']).map_or(given, |start| given[start..].trim_matches('`'));
+    Some(format!("{} must be {wanted}, not {value}", error.path()))
+}
+
 pub(super) fn is_json(headers: &HeaderMap) -> bool {
     let media = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
     media.is_some_and(|media| media.trim().eq_ignore_ascii_case("application/json"))
@@ -69,7 +90,8 @@ pub(super) fn json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Refusal> {
         _ => return Err(Refusal::invalid("the body must be a JSON object")),
     };
     let mut json = serde_json::Deserializer::from_slice(bytes);
-    let value = serde_path_to_error::deserialize(&mut json).map_err(|error| Refusal::invalid(brief(error)))?;
+    let value = serde_path_to_error::deserialize(&mut json)
+        .map_err(|error| Refusal::invalid(brief(wrong_kind(&error).unwrap_or_else(|| error.to_string()))))?;
     json.end().map(|()| value).map_err(|error| Refusal::invalid(brief(error)))
 }
 

@@ -24,6 +24,21 @@ test("Revoke says what another grant and an attachment still allow, and ends tho
   expect(await w.items("/grants?state=active")).toMatchObject([{ targetProjectIds: ["web"] }]);
 });
 
+test("Revoke tells lost projects from kept ones, and lists only what it ends", async ({ page, w }) => {
+  await w.thread("frontend", "web");
+  const [wide, narrow] = [await w.grant("planner", ["api", "web"]), await w.grant("planner", ["web"])];
+  await w.planner.send("worker", "Under the wide one", { grantId: wide.id });
+  await w.planner.send("frontend", "Under the narrow one", { grantId: narrow.id });
+  await w.open(page, "/threads/planner");
+  await button(page, "Revoke").click();
+  await expect(dialog(page)).toContainText("2 queued");
+  await dialog(page).locator(`#revoke-${narrow.id} input`).uncheck();
+  await expect(dialog(page)).toContainText(/loses its access to api at once.*keeps some access to web\..*1 queued/s);
+  await expect(dialog(page)).not.toContainText("Under the narrow one");
+  await confirm(page, "Revoke and cancel queued");
+  expect([await w.items("/threads/worker/queue"), (await w.items("/threads/frontend/queue")).length]).toEqual([[], 1]);
+});
+
 test("Narrow warns only when another grant allows what is taken away", async ({ page, w }) => {
   const grant = await w.grant("planner", ["api", "web"]);
   await w.grant("planner", ["api"], { operations: ["send"] });

@@ -23,7 +23,7 @@ test("the board follows a hand-off from the queue, through a question, to its re
   await expect(row.locator(".prose strong")).toBeVisible();
 
   await w.planner.send("worker", "Add refunds");
-  await page.getByRole("link", { name: "Open", exact: true }).click();
+  await button(page, "Open").click();
   await expect(page.locator(".handoff")).toHaveText([/Add refunds/]);
 });
 

@@ -65,3 +65,37 @@ test("a stale change to a link is refused", async ({ page, w, serve }) => {
   await confirm(page, "Save");
   expect((await w.api("GET", `/links/${id}`)).name).toBe("build-box");
 });
+
+test("an open invite is listed until it is withdrawn, and then links nothing", async ({ page, w, serve }) => {
+  const vm = await serve("--link-listen", "127.0.0.1:0");
+  await vm.project("lake", "Data lake");
+  await vm.open(page, "/links");
+  const { invite } = vm.cli("link invite --projects lake --name pc");
+  await expect(page.locator("#invites")).toContainText(/Any thread on pc will be able to.*Data lake.*min left/s);
+  await button(page, "Withdraw").click();
+  await expect(page.locator("#invites")).toHaveCount(0);
+  await expect(w.api("POST", "/links", { invite, name: "vm" })).rejects.toThrow("withdrawn");
+});
+
+test("the review and a trace give remote things their names, and find them by those", async ({ page, w, serve }) => {
+  const vm = await serve("--link-listen", "127.0.0.1:0");
+  const [lake, pond] = await Promise.all(["Data lake", "Pond"].map((name) => vm.api("POST", "/projects", { name })));
+  const etl = await vm.api("POST", "/threads", { projectId: lake.id, title: "Nightly import" });
+  const { invite } = vm.cli(`link invite --projects ${lake.id},${pond.id}`);
+  await w.api("POST", "/links", { invite, name: "vm" });
+  const { environmentId } = vm;
+  const grant = await w.grant("planner", [lake.id, pond.id], { environmentId });
+  await w.grant("worker", ["web"]);
+  await w.planner.send(etl.id, "Import", { environmentId, correlationId: "chain" });
+
+  await w.open(page, "/review/grants");
+  await expect(page.locator(`#${grant.id}`)).toContainText(/Never used.*Pond/s);
+  await w.open(page, "/review");
+  await page.getByLabel("Find in the review").fill("HQ/planner");
+  await expect(page.locator("#findings-medium-no-expiry summary")).toContainText("(1)");
+  await page.getByLabel("Find in the review").fill("vm/Data lake");
+  await expect(page.locator(".map")).toContainText("vm/Data lake");
+  await expect(page.locator(".map")).not.toContainText("web");
+  await w.open(page, "/trace?id=chain");
+  await expect(page.locator(".trace")).toContainText("Nightly import in vm/Data lake");
+});

@@ -137,6 +137,46 @@ test("axe-core finds nothing serious in either theme, and nothing is too wide", 
   });
 });
 
+/** Badges and buttons that lie on one another, or whose words spill out. */
+const crowded = (page) =>
+  page.locator("#page :is(.pill, .badge, .button):not(#latest):visible").evaluateAll((all) => {
+    const meet = (a, b) => a.left + 1 < b.right && b.left + 1 < a.right && a.top + 1 < b.bottom && b.top + 1 < a.bottom;
+    const pane = (it) => it.closest(".panel > .rows, #scroll");
+    const covers = (a, b) => a !== b && pane(a) === pane(b) && meet(a.getBoundingClientRect(), b.getBoundingClientRect());
+    return all.filter((a) => a.scrollWidth > a.clientWidth + 1 || all.some((b) => covers(a, b))).map((it) => it.outerHTML);
+  });
+
+test("at 320 pixels no badge overlaps, and the Grant dialog stays put", async ({ page, serve }, info) => {
+  test.skip(info.project.name !== "390");
+  const w = await serve("--loop-limit", "1");
+  await page.setViewportSize({ width: 320, height: 700 });
+  for (const id of ["hq", "api", "web"]) await w.project(id, `The ${id} of the company`);
+  const planner = await w.thread("planner", "hq");
+  const worker = await w.thread("worker", "api", { runtimeMode: "approval-required" });
+  const expiresAt = new Date(Date.now() + 100_000_000).toISOString();
+  for (const holder of ["planner", "planner", "worker"]) await w.grant(holder, ["web"], { expiresAt, maxTasks: 1000 });
+  await w.grant("planner", ["api"], { expiresAt });
+  await w.say("worker", "Begin");
+  await worker.take();
+  for (const text of ["One", "Two", "Three"]) await planner.send("worker", text);
+  for (const path of ["/", "/threads/planner", "/threads/worker", "/handoffs", "/grants", "/attention"]) {
+    await w.open(page, path);
+    await page.reload();
+    await expect(page.locator("#page h1")).toBeVisible();
+    await photograph(page, `320-${path.replaceAll("/", "-")}`);
+    expect.soft([...(await crowded(page)), ...(await tooWide(page))], path).toEqual([]);
+  }
+
+  await w.open(page, "/threads/worker");
+  await choose(page, "Grant access…");
+  const box = dialog(page).getByRole("checkbox").first();
+  await expect(dialog(page).locator(".sentence")).toContainText("Choose the projects");
+  const place = await box.boundingBox();
+  await box.check();
+  await expect(dialog(page).locator(".sentence")).toContainText("will be able to");
+  expect(await box.boundingBox()).toEqual(place);
+});
+
 test("in a graph of 30 projects every name can be read", async ({ page, serve }, info) => {
   const w = await serve();
   const ids = Array.from({ length: 30 }, (_, n) => `service-${n}`);

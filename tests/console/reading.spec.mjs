@@ -1,5 +1,5 @@
 // A conversation shows all that the agent reads, and keeps the reader's place.
-import { button, expect, test } from "./world.mjs";
+import { button, confirm, dialog, expect, test } from "./world.mjs";
 
 async function fromMenu(page, entry) {
   await button(page, "Thread actions").click();
@@ -31,6 +31,23 @@ test("nothing that the agent reads is invisible, and the user's text is shown as
 
   await fromMenu(page, "Show as plain text");
   await expect.poll(() => page.locator(".item.foreign .prose").nth(1).innerText()).toBe(sent[1]);
+  await page.reload();
+  await expect.poll(() => page.locator(".item.foreign .prose").nth(1).innerText()).toBe(sent[1]);
+});
+
+test("globs, products and diffs keep their characters, and a long answer its table", async ({ page, w }) => {
+  const exact = ["Clear build/*/cache/* now", "It is 2*3*4", "- old line\n+ new line"];
+  const table = `| n | text |\n|---|---|\n${Array.from({ length: 99 }, (_, n) => `| ${n} | **row** of words |`).join("\n")}`;
+  for (const answer of [...exact, `${"word ".repeat(1100)}\n\n${table}`]) {
+    await w.say("worker", "Go on");
+    await w.worker.finish(await w.worker.take(), answer);
+  }
+  await w.open(page, "/threads/worker");
+  expect((await page.locator(".item.own .prose").allInnerTexts()).slice(0, 3)).toEqual(exact);
+  await expect(page.locator("#timeline")).not.toContainText("|");
+  await button(page, "It goes on. Show all of it").click();
+  await expect(dialog(page).locator("td strong")).toHaveCount(99);
+  await confirm(page, "Done");
 });
 
 test("a timeline past 400 items stays put, and is paged to either end", async ({ page, w }) => {

@@ -25,3 +25,25 @@ test("a fix is previewed, and findings are grouped and can be searched", async (
   await page.getByLabel("Find in the review").fill(broad.id);
   await expect(page.locator("#findings-medium-no-expiry summary")).toContainText("(1)");
 });
+
+test("a narrowing that would strand open work says so, and is not one click", async ({ page, w }) => {
+  const grant = await w.grant("planner", ["api"]);
+  await w.planner.send("worker", "Add totals");
+  await w.open(page, "/review/grants");
+  const row = page.locator(`#${grant.id}`);
+  await expect(row).toContainText("It will not get the results of its open hand-offs to worker");
+  await expect(button(row, "Narrow to what it has used")).toHaveCount(0);
+  await button(row, "Narrow…").click();
+  await expect(dialog(page)).toContainText("open hand-offs to worker");
+});
+
+test("the broadest grant is first, and a cycle is gone after its fix", async ({ page, w }) => {
+  const back = await w.grant("worker", ["hq"]);
+  for (let n = 0; n < 3; n++) await w.grant("planner", ["api"], { maxRuntimeMode: "auto" });
+  const broadest = await w.grant("planner", ["web"], { maxRuntimeMode: "full-access" });
+  await w.open(page, "/review");
+  await expect(page.locator("#findings li").first()).toHaveId(`broad-ceiling-${broadest.id}`);
+  await page.locator("#findings-medium-cycle summary").click();
+  await button(page.locator(`#cycle-${back.id}`), "Narrow").click();
+  await expect(page.locator("[id^=cycle-]")).toHaveCount(0);
+});

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     http::{App, extract::Query},
-    kernel::{ReadTx, Result, context::threads, grants::linked, mailbox::runs},
+    kernel::{self, ReadTx, Refusal, Result, context::threads, grants::linked, mailbox::runs},
     model::{HeldReason, RunStatus},
     service::admin::{
         attention::{self, AttentionItem, AttentionKind},
@@ -113,7 +113,15 @@ pub(super) fn card(tx: ReadTx, group: &[AttentionItem]) -> Result<Markup> {
         return Ok(frame(tx, item, html! { (subject) " cannot work" }, thread::agent::state(tx, &thread)));
     }
     if item.kind == AttentionKind::GrantExpired {
-        let body = html! { p.pad { a.button href={ "#/grants/" (item.id) } { "Renew or revoke it" } } };
+        let grant = item.id.parse().map_err(|_| Refusal::invalid("that is not a grant's id"))?;
+        let grant = kernel::grants::describe(tx, kernel::grants::find(tx, &grant)?)?;
+        let body = html! {
+            div.pad.row {
+                p.grow { "Renew it to deliver them, or revoke it to drop them." }
+                (grants::expired::buttons(&grant))
+                a.button.quiet href={ "#/grants/" (item.id) } { "See the grant" }
+            }
+        };
         return Ok(frame(tx, item, html! { (subject) " gets no results, since its grant has expired" }, body));
     }
     if item.kind == AttentionKind::WorkLimit {

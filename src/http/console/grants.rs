@@ -3,6 +3,7 @@
 mod change;
 mod create;
 pub(super) mod describe;
+pub(super) mod expired;
 pub(super) mod fields;
 mod preview;
 mod remaining;
@@ -97,7 +98,7 @@ fn actions(grant: &GrantView) -> Markup {
             button.button data-dialog=(dialog("edit")) { "Edit…" }
             button.button.risky data-dialog=(dialog("revoke")) { "Revoke" }
         }
-        (renew::button(grant))
+        (expired::buttons(grant))
     }
 }
 

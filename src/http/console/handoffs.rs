@@ -5,18 +5,24 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{
-    grants, markdown,
+    grants,
+    markdown::{self, Style},
     names::{self, Mention},
     thread::extras,
     trace,
-    ui::{self, Icon, Page},
+    ui::{self, Icon, Page, Tone},
     window::{FIRST_ROWS, Window},
 };
 use crate::{
     http::{App, extract::Query},
-    kernel::{self, ReadTx, Result, context::page::Paging, grants::GrantState},
-    model::{RunStatus, ThreadId, string_enum, text},
-    service::admin::handoffs::{self, EXCERPT_CHARS, HandoffFilter, HandoffView},
+    kernel::{
+        self, ReadTx, Result,
+        context::{input::MAX_NAME_CHARS, page::Paging},
+        grants::GrantState,
+        links,
+    },
+    model::{Direction, ProjectId, RunStatus, ThreadId, Timestamp, string_enum, text},
+    service::admin::handoffs::{self, EXCERPT_CHARS, HandoffFilter, HandoffView, Search, UndeliveredResult},
 };
 
 pub(super) fn routes() -> Router<App> {
@@ -28,16 +34,30 @@ string_enum! {
         All = "all",
         Open = "open",
         Completed = "completed",
-        Unfinished = "unfinished",
+        Failed = "failed",
+        Stopped = "stopped",
     }
 }
 
 impl Tab {
-    fn of(status: RunStatus) -> Self {
-        match status {
-            RunStatus::Completed => Self::Completed,
-            _ if status.has_ended() => Self::Unfinished,
-            _ => Self::Open,
+    fn label(self) -> &'static str {
+        match self {
+            Self::All => "All",
+            Self::Open => "Open",
+            Self::Completed => "Completed",
+            Self::Failed => "Failed",
+            Self::Stopped => "Stopped",
+        }
+    }
+
+    /// None stands for all.
+    fn statuses(self) -> Vec<RunStatus> {
+        match self {
+            Self::All => Vec::new(),
+            Self::Open => RunStatus::ALL.iter().copied().filter(|status| !status.has_ended()).collect(),
+            Self::Completed => vec![RunStatus::Completed],
+            Self::Failed => vec![RunStatus::Failed],
+            Self::Stopped => vec![RunStatus::Cancelled, RunStatus::Interrupted],
         }
     }
 }
@@ -45,8 +65,13 @@ impl Tab {
 #[derive(Deserialize)]
 struct BoardQuery {
     show: Option<Tab>,
-    /// The sender's, or the worker's.
+    /// Each is the sender's, or the worker's.
     thread: Option<ThreadId>,
+    project: Option<ProjectId>,
+    since: Option<Timestamp>,
+    until: Option<Timestamp>,
+    #[serde(default)]
+    find: String,
 }
 
 /// Newest first. A page is read only when the rows before it have been used.
@@ -70,7 +95,7 @@ fn timing(tx: ReadTx, it: &HandoffView) -> Markup {
 }
 
 /// The result and the activity, folded behind the result's first words.
-fn outcome(it: &HandoffView) -> Markup {
+fn outcome(it: &HandoffView, style: Style) -> Markup {
     let activity = it.activity.as_ref().filter(|it| !it.files.is_empty() || !it.commands.is_empty());
     html! {
         @if it.result.is_some() || activity.is_some() {
@@ -80,8 +105,9 @@ fn outcome(it: &HandoffView) -> Markup {
                 }
                 div.stack {
                     @if let Some(result) = &it.result {
-                        (markdown::render(result))
-                        @if result.chars().count() >= EXCERPT_CHARS { p.muted.small { "The thread has the whole result." } }
+                        @let shown = markdown::beginning(result, EXCERPT_CHARS - 1);
+                        (style.show(shown))
+                        @if shown.len() < result.len() { p.muted.small { "It goes on. The thread has the whole result." } }
                     }
                     @if let Some(activity) = activity {
                         dl.facts.small {
@@ -100,7 +126,19 @@ fn outcome(it: &HandoffView) -> Markup {
     }
 }
 
-fn row(tx: ReadTx, it: &HandoffView) -> Result<Markup> {
+/// Says so if the result has not reached the sender.
+fn delivery(it: &HandoffView) -> Markup {
+    html! {
+        @match it.undelivered {
+            Some(UndeliveredResult::Withheld) => (ui::pill(Tone::Warn, "result withheld")),
+            Some(UndeliveredResult::Dropped) => (ui::pill(Tone::Bad, "result not delivered")),
+            None if it.status.has_ended() && it.held_reason.is_some() => (ui::pill(Tone::Warn, "result held")),
+            None => {},
+        }
+    }
+}
+
+fn row(tx: ReadTx, it: &HandoffView, style: Style) -> Result<Markup> {
     let (environment, project) = (it.sender_environment_id.as_ref(), it.sender_project_id.as_ref());
     let sender = Mention { environment, project, ..Mention::here(&it.sender_thread_id) };
     let (environment, project) = (it.environment_id.as_ref(), it.project_id.as_ref());
@@ -111,14 +149,15 @@ fn row(tx: ReadTx, it: &HandoffView) -> Result<Markup> {
         li.handoff id={ "handoff-" (it.run_id) } {
             div.row {
                 p.grow { (sender.render(tx)?) " " span.muted { (ui::icon(Icon::Arrow)) } span.unseen { "asked" } " " (worker.render(tx)?) }
-                (names::run_state(it.status, it.held_reason))
+                div.row.states { (names::task_state(it.status, it.held_reason, it.question_held_reason)) (delivery(it)) }
             }
             @if let Some(task) = &it.task { (ui::excerpt(task)) }
+            @if it.worker_deleted { p.muted.small { "The task and its result were deleted with the worker." } }
             (extras::files("Sent", &it.task_files))
             @if let Some(question) = &it.question { p.note.accent { b { @if it.status.has_ended() { "Its question is unanswered: " } @else { "It asks its sender: " } } (ui::one_line_excerpt(&question.text)) } }
-            (outcome(it))
+            (outcome(it, style))
             (extras::files("Returned", &it.extras.files))
-            @if it.branch.is_some() {
+            @if it.branch.is_some() && !it.worker_deleted {
                 p.byline.changes {
                     @if let Some(changes) = &it.extras.changes { b { (changes) } }
                     (extras::diff_button(&it.thread_id, it.environment_id.as_ref()))
@@ -134,32 +173,65 @@ fn row(tx: ReadTx, it: &HandoffView) -> Result<Markup> {
                     a class={ "pill " (names::grant_state(state).class()) } href={ "#/grants/" (id) } { "grant " (state) }
                 }
                 @if let Some(record) = expired { (grants::renew::button(&kernel::grants::describe(tx, record)?)) }
-                @if it.status == RunStatus::Waiting || it.held_reason.is_some() { a href="#/attention" { "Needs you" } }
+                @if it.status == RunStatus::Waiting || it.held_reason.or(it.question_held_reason).is_some() { a href="#/attention" { "Needs you" } }
             }
         }
     })
 }
 
-async fn page(State(app): State<App>, Query(query): Query<BoardQuery>, Query(window): Query<Window>) -> Result<Page> {
+/// Each project here and across a link, with its name.
+fn projects(tx: ReadTx) -> Result<Vec<(ProjectId, String)>> {
+    let mut all = Vec::from_iter(tx.db.projects().into_vec()?.into_iter().map(|project| (project.id, project.name)));
+    for link in links::view::all(tx)?.into_iter().filter(|link| link.direction == Direction::Outbound) {
+        all.extend(link.projects.into_iter().map(|project| (project.id, format!("{}/{}", link.name, project.name))));
+    }
+    Ok(all)
+}
+
+fn filters(tx: ReadTx, tab: Tab) -> Result<Markup> {
+    Ok(html! {
+        div.tabs role="group" aria-label="State" {
+            @for &it in Tab::ALL {
+                button data-set={ "rows=&show=" (it) } aria-current=[(it == tab).then_some("true")] { (it.label()) }
+            }
+        }
+        input #find-handoff type="search" data-search maxlength=(MAX_NAME_CHARS) autocomplete="off"
+            placeholder="Find by task, result, thread or branch" aria-label="Find a hand-off";
+        div.filters {
+            label.field {
+                "Project"
+                select #find-project name="project" data-search {
+                    option value="" { "Any" }
+                    @for (id, name) in projects(tx)? { option value=(id) { (text::one_line(&name)) } }
+                }
+            }
+            label.field { "From" input #find-since type="date" name="since" max="9998-12-31" data-search="T00:00"; }
+            label.field { "To" input #find-until type="date" name="until" max="9998-12-31" data-search="T24:00"; }
+        }
+    })
+}
+
+async fn page(
+    State(app): State<App>,
+    Query(query): Query<BoardQuery>,
+    Query(style): Query<Style>,
+    Query(window): Query<Window>,
+) -> Result<Page> {
+    let BoardQuery { show, thread, project, since, until, find } = query;
+    let (tab, search) = (show.unwrap_or(Tab::All), Search::new(&find)?);
+    let filter = HandoffFilter { thread, project, grant: None, statuses: tab.statuses(), since, until, search };
     app.read_long(move |tx| {
-        let (tab, filter) = (query.show.unwrap_or(Tab::All), HandoffFilter { thread: query.thread, ..HandoffFilter::default() });
-        let wanted = |it: &HandoffView| tab == Tab::All || tab == Tab::of(it.status);
-        let (shown, more) = window.take(newest_first(tx, &filter).filter(|it| it.as_ref().map_or(true, wanted)))?;
-        let of_thread = filter.thread.as_ref().map(|id| format!("&thread={id}")).unwrap_or_default();
+        let (shown, more) = window.take(newest_first(tx, &filter))?;
         let body = html! {
             section {
                 @if let Some(thread) = &filter.thread {
                     p { "From or to " (Mention::here(thread).render(tx)?) ". " a href="#/handoffs" { "See every hand-off" } }
                 }
-                nav.tabs aria-label="State" {
-                    @for (&it, label) in Tab::ALL.iter().zip(["All", "Open", "Completed", "Unfinished"]) {
-                        a href={ "#/handoffs?show=" (it) (of_thread) } aria-current=[(it == tab).then_some("page")] { (label) }
-                    }
-                }
+                (filters(tx, tab)?)
                 @if shown.is_empty() {
-                    (ui::empty("No hand-offs here", html! { p { "A task that one thread gives another appears here." } }))
+                    (ui::empty("No hand-offs here", html! { p { "A task that one thread gives another appears here, if it fits the filters above." } }))
                 } @else {
-                    ul #board .rows.card { @for it in &shown { (row(tx, it)?) } }
+                    ul #board .rows.card { @for it in &shown { (row(tx, it, style)?) } }
                 }
                 (more)
             }

@@ -19,12 +19,13 @@ use crate::{
         context::preconditions::Tagged,
         grants::{GrantState, Terms},
         links::{
-            invites::NewInvite,
+            invites::{NewInvite, OpenInvite},
             view::{self, LinkView, fingerprint},
         },
     },
     link::invite,
     model::{Direction, Modes},
+    review::Access,
 };
 
 pub(super) fn routes() -> Router<App> {
@@ -42,7 +43,7 @@ fn card(tx: ReadTx, link: &LinkView) -> Result<Markup> {
         Direction::Outbound => (html! { "A thread that you grant it" }, &link.environment_id),
         Direction::Inbound => (html! { "Any thread on " b { (link.name) } }, &tx.context.environment),
     };
-    let terms = crate::review::Access::of_link(tx, link)?.terms;
+    let terms = Access::of_link(tx, link)?.terms;
     Ok(html! {
         section.card.panel id=(link.id) {
             header {
@@ -78,10 +79,32 @@ fn card(tx: ReadTx, link: &LinkView) -> Result<Markup> {
     })
 }
 
+fn open_invite(tx: ReadTx, invite: &OpenInvite) -> Result<Markup> {
+    let holder =
+        html! { @if let Some(name) = &invite.name { "Any thread on " b { (name) } } @else { "Whoever uses it" } };
+    Ok(html! {
+        li id=(invite.id) {
+            div.grow.block {
+                p { (describe::sentence(tx, holder, "will be able to", &tx.context.environment, &invite.terms)?) }
+                p.muted.small { "To use it: " (describe::time_left(tx.now(), Some(invite.invite_expires_at))) }
+            }
+            button.button.risky data-api={ "DELETE /api/v1/invites/" (invite.id) } data-done="Withdrawn"
+                data-failed="NOT withdrawn." { "Withdraw" }
+        }
+    })
+}
+
 async fn page(State(app): State<App>) -> Result<Page> {
+    let invites = app.list_invites()?;
     app.read(|tx| {
         let links = view::all(tx)?;
         let body = html! {
+            @if !invites.is_empty() {
+                section #invites {
+                    h2 { "Open invites" }
+                    ul.rows.card { @for invite in &invites { (open_invite(tx, invite)?) } }
+                }
+            }
             @if links.is_empty() {
                 (ui::empty("No links", html! {
                     p {

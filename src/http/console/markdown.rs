@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use maud::{Markup, PreEscaped, html};
 use pulldown_cmark::{CodeBlockKind, Event, HeadingLevel, LinkType, Options, Parser, Tag, TagEnd};
+use serde::Deserialize;
 
 use crate::model::text;
 
@@ -20,7 +21,31 @@ pub(super) fn plain(untrusted: &str) -> Markup {
     html! { div.prose.verbatim dir="auto" { (text::visible(&untrusted.replace("\r\n", "\n"))) } }
 }
 
-pub(super) fn render(untrusted: &str) -> Markup {
+/// How this browser's user wants to read agents' text.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Style {
+    /// Shows Markdown's source.
+    pub plain: bool,
+}
+
+impl Style {
+    pub fn show(self, untrusted: &str) -> Markup {
+        if self.plain { plain(untrusted) } else { render(untrusted) }
+    }
+}
+
+/// At most `most` characters. It ends with a whole paragraph, or else a whole line, if that keeps half of them.
+pub(super) fn beginning(source: &str, most: usize) -> &str {
+    let clipped = text::clip(source, most);
+    if clipped.len() == source.len() {
+        return source;
+    }
+    let mut ends = ["\n\n", "\r\n\r\n", "\n"].into_iter().filter_map(|end| clipped.rfind(end));
+    ends.find(|&end| end >= clipped.len() / 2).map_or(clipped, |end| clipped[..end].trim_end())
+}
+
+fn render(untrusted: &str) -> Markup {
     match formatted(&untrusted.replace("\r\n", "\n")) {
         Some(html) => html! { div.prose dir="auto" { (PreEscaped(html)) } },
         None => plain(untrusted),
@@ -197,6 +222,14 @@ mod tests {
         for number in ["1.", "99)", "7."] {
             assert!(html.contains(&format!(r#"<span class="number">{number}</span>"#)), "{html}");
         }
+    }
+
+    #[test]
+    fn a_long_text_is_cut_between_paragraphs_or_else_between_lines() {
+        let table = "| a | b |\n|---|---|\n| 1 | 2 |\n| 3 | 4 |";
+        assert_eq!(beginning(&format!("{}\n\n{table}", "a".repeat(40)), 75), "a".repeat(40));
+        assert_eq!(beginning(table, 35), "| a | b |\n|---|---|\n| 1 | 2 |");
+        assert_eq!((beginning("a\nééééé", 5), beginning(table, 39)), ("a\nééé", table));
     }
 
     #[test]

@@ -104,19 +104,33 @@ pub(super) fn status(status: Option<RunStatus>) -> (Tone, &'static str) {
     }
 }
 
+fn cause(reason: HeldReason) -> &'static str {
+    match reason {
+        HeldReason::LoopLimit => "loop limit",
+        HeldReason::ModeCeiling => "mode ceiling",
+        HeldReason::Steered => "steered by a third thread",
+        HeldReason::Unconfined => "its agent is unconfined",
+        HeldReason::Restored => "restored from a backup",
+        HeldReason::AgentBlocked => "agent blocked",
+    }
+}
+
 pub(super) fn run_state(run: RunStatus, held: Option<HeldReason>) -> Markup {
     let (tone, label) = match (run, held) {
-        (RunStatus::Queued, Some(HeldReason::LoopLimit)) => (Tone::Warn, "held: loop limit"),
-        (RunStatus::Queued, Some(HeldReason::ModeCeiling)) => (Tone::Warn, "held: mode ceiling"),
-        (RunStatus::Queued, Some(HeldReason::Steered)) => (Tone::Warn, "held: steered by a third thread"),
-        (RunStatus::Queued, Some(HeldReason::Unconfined)) => (Tone::Warn, "held: its agent is unconfined"),
-        (RunStatus::Queued, Some(HeldReason::Restored)) => (Tone::Warn, "held: restored from a backup"),
-        (RunStatus::Queued, Some(HeldReason::AgentBlocked)) => (Tone::Warn, "held: agent blocked"),
+        (RunStatus::Queued, Some(reason)) => return ui::pill(Tone::Warn, &format!("held: {}", cause(reason))),
         (RunStatus::Completed, _) => (Tone::Good, "completed"),
         (RunStatus::Cancelled, _) => (Tone::Plain, "cancelled"),
         _ => status(Some(run)),
     };
     ui::pill(tone, label)
+}
+
+/// As [`run_state`], unless the task waits on a question that is held.
+pub(super) fn task_state(run: RunStatus, held: Option<HeldReason>, question_held: Option<HeldReason>) -> Markup {
+    match question_held.filter(|_| run == RunStatus::Running) {
+        Some(reason) => ui::pill(Tone::Warn, &format!("question held: {}", cause(reason))),
+        None => run_state(run, held),
+    }
 }
 
 /// The modes in which a thread sends and, if they differ, those in which it takes messages.

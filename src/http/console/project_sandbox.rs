@@ -10,8 +10,9 @@ use crate::{
         ReadTx, Result,
         context::{limited, preconditions::Tagged},
     },
-    model::{Project, ProjectId},
+    model::{Project, ProjectId, T3Tools},
     sandbox::Host,
+    t3,
 };
 
 pub(super) fn section(tx: ReadTx, project: &Project) -> Result<Markup> {
@@ -44,6 +45,25 @@ pub(super) fn section(tx: ReadTx, project: &Project) -> Result<Markup> {
     })
 }
 
+fn t3_tools(chosen: &[T3Tools]) -> Markup {
+    let risk = |tools: T3Tools| match tools {
+        T3Tools::Previews => "its browser reaches every address and file that you do",
+        T3Tools::Devices => "all projects share its simulators",
+        T3Tools::Worktrees => "it runs the project's hooks and setup script as you",
+    };
+    html! {
+        fieldset.picks {
+            legend { "T3 Code's tools that act outside the sandbox" }
+            @for &tools in T3Tools::ALL {
+                label.choice {
+                    input type="checkbox" name="t3Tools[]" value=(tools) checked[chosen.contains(&tools)];
+                    span { (tools) span.muted.small { ": " (risk(tools)) } }
+                }
+            }
+        }
+    }
+}
+
 pub(super) async fn edit(State(app): State<App>, Path(id): Path<ProjectId>) -> Result<Fragment> {
     let project = app.project(&id)?;
     let settings = &project.sandbox;
@@ -55,6 +75,7 @@ pub(super) async fn edit(State(app): State<App>, Path(id): Path<ProjectId>) -> R
         (ui::lines("Also write", "writePaths", "", &settings.write_paths, "Files and folders, one to a line."))
         (ui::lines("Local ports", "localPorts", "numbers", &ports, "Ports of this machine, such as a database's."))
         (ui::lines("Variables", "passEnv", "", &settings.pass_env, "Names from the server's environment, one to a line."))
+        @if t3::is_connected(&app.folder) || !settings.t3_tools.is_empty() { (t3_tools(&settings.t3_tools)) }
         p.muted.small { "Taking something away stops the agents that are running with it." }
     };
     Ok(ui::fragment(html! {

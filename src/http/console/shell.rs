@@ -48,6 +48,7 @@ const SCRIPTS: &[(&str, &str)] = scripts![
     "forms.js",
     "http.js",
     "morph.js",
+    "place.js",
     "preview.js",
     "render.js",
     "vendor/idiomorph-0.8.0/idiomorph.esm.js",

@@ -16,8 +16,10 @@ use maud::{Markup, html};
 use self::timeline::Viewport;
 use super::{
     approvals, grants,
+    markdown::Style,
     names::{self, Mention},
     ui::{self, Fragment, Icon},
+    window::Window,
 };
 use crate::{
     http::{
@@ -47,7 +49,7 @@ pub(super) fn routes() -> Router<App> {
         .merge(dialogs::routes())
 }
 
-fn menu(thread: &Thread, plain: bool) -> Markup {
+fn menu(thread: &Thread, Style { plain }: Style) -> Markup {
     let id = &thread.id;
     let opens = |dialog: &str, icon, label: &str| {
         html! { button.entry data-dialog={ "/threads/" (id) "/" (dialog) } { (ui::icon(icon)) (label) } }
@@ -60,7 +62,7 @@ fn menu(thread: &Thread, plain: bool) -> Markup {
             a.entry href={ "#/review/into/" (id) } { (ui::icon(Icon::Shield)) "What can reach it" }
             a.entry href={ "#/handoffs?thread=" (id) } { (ui::icon(Icon::Arrow)) "Its hand-offs" }
             hr;
-            button.entry data-set={ "plain=" (!plain) } {
+            button.entry data-prefer={ "plain=" (!plain) } {
                 (ui::icon(Icon::Text)) @if plain { "Show formatting" } @else { "Show as plain text" }
             }
             button.entry data-jump="first" { (ui::icon(Icon::Send)) "Go to the first message" }
@@ -80,7 +82,7 @@ fn menu(thread: &Thread, plain: bool) -> Markup {
     }
 }
 
-fn header(tx: ReadTx, thread: &Thread, plain: bool) -> Result<Markup> {
+fn header(tx: ReadTx, thread: &Thread, style: Style) -> Result<Markup> {
     let held = grants::described(tx, index::live_grants(tx, &thread.id)?)?;
     let (tone, status) = names::status(thread.status());
     let standing = agent_trust::of(tx, thread)?;
@@ -114,7 +116,7 @@ fn header(tx: ReadTx, thread: &Thread, plain: bool) -> Result<Markup> {
                     button.button.risky data-dialog={ "/threads/" (thread.id) "/revoke" } { "Revoke" }
                 }
             }
-            div #thread-actions { (menu(thread, plain)) }
+            div #thread-actions { (menu(thread, style)) }
         }
     })
 }
@@ -161,7 +163,6 @@ fn composer(tx: ReadTx, thread: &Thread) -> Markup {
                 button.button.quiet.modes type="button" data-dialog={ "/threads/" (id) "/settings" } title="Agent and modes" {
                     span.clip {
                         (ui::name(thread.host.agent().unwrap_or("external agent"))) " · " (names::modes(tx, thread))
-
                     }
                 }
                 span.grow {}
@@ -207,23 +208,29 @@ fn origin(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     })
 }
 
-async fn page(State(app): State<App>, Path(id): Path<ThreadId>, Query(view): Query<Viewport>) -> Result<Fragment> {
+async fn page(
+    State(app): State<App>,
+    Path(id): Path<ThreadId>,
+    Query(view): Query<Viewport>,
+    Query(style): Query<Style>,
+    Query(window): Query<Window>,
+) -> Result<Fragment> {
     app.read(|tx| {
         let thread = threads::find(tx, &id)?;
         let range = view.range(tx, &thread)?;
         let at_end = range.end == thread.item_count;
         Ok(ui::fragment(html! {
-            (header(tx, &thread, view.plain)?)
+            (header(tx, &thread, style)?)
             div #scroll tabindex="0" data-follow[at_end] {
                 div.content.conversation {
                     @if thread.item_count == 0 && !thread.archived { div #beginning { (empty_state(tx, &thread)) } }
-                    @if range.start == 0 { (origin(tx, &thread)?)
-                (servers(tx, &thread)) }
-                    (timeline::render(tx, &thread, &range, view.plain)?)
+                    @if range.start == 0 { (origin(tx, &thread)?) (servers(tx, &thread)) }
+                    (timeline::render(tx, &thread, &range, style)?)
                     @if at_end {
                         (agent::state(tx, &thread))
                         (work::hand_offs(tx, &thread)?)
-                        (work::queue(tx, &thread)?)
+                        (grants::expired::notes(tx, &id)?)
+                        (work::queue(tx, &thread, window)?)
                         @for request in grant_requests::all(tx)?.iter().filter(|it| it.thread_id == id) { (grants::request::card(tx, request)?) }
                         @if let Some(approval) = service::requests::approvals::of_thread(tx, &id)? { (approvals::card(tx, &approval)?) }
                     }

@@ -14,6 +14,10 @@ pub(super) struct Window {
 }
 
 impl Window {
+    pub fn size(self) -> usize {
+        self.rows.unwrap_or(FIRST_ROWS).clamp(FIRST_ROWS, MAX_ROWS)
+    }
+
     /// The rows to show, and the button that loads more. No later row is read.
     pub fn take<T>(self, rows: impl Iterator<Item = Result<T>>) -> Result<(Vec<T>, Markup)> {
         self.take_with(rows, true)
@@ -25,7 +29,7 @@ impl Window {
     }
 
     fn take_with<T>(self, rows: impl Iterator<Item = Result<T>>, in_view: bool) -> Result<(Vec<T>, Markup)> {
-        let size = self.rows.unwrap_or(FIRST_ROWS).clamp(FIRST_ROWS, MAX_ROWS);
+        let size = self.size();
         let mut rows = rows.take(size + 1).collect::<Result<Vec<_>>>()?;
         let end = html! {
             @if rows.len() > MAX_ROWS {

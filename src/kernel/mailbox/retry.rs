@@ -49,8 +49,8 @@ impl Retry {
         let user = context.address(&"user".parse().map_err(|_| Refusal::no_such_thread())?);
         // Padded past the longest `clientRequestId`, so that a thread with the id `user` cannot claim it.
         let key = format!("{key:>width$}", width = MAX_KEY_CHARS + 1);
-        let conflict = "an earlier attempt with other content has already taken effect under this Idempotency-Key, so \
-                        this one changed nothing; check its result, and start afresh if you need another";
+        let conflict = "an earlier attempt with other content has already taken effect, so this one changed nothing; \
+                        check its result, and start afresh if you need another";
         Ok(Self { key: (user, key), request: digest(request), conflict })
     }
 

@@ -11,7 +11,7 @@ use crate::{
         audit::{By, Fact},
         context::{input, projects},
     },
-    model::{Host, Project, Thread, Timestamp},
+    model::{Host, Project, Thread, ThreadId, Timestamp},
 };
 
 /// How long a started thread stays idle before it is archived.
@@ -45,8 +45,7 @@ pub(in crate::service) fn start<'tx>(
     let model = new.model.map(|wanted| listed_model(&project, &wanted)).transpose()?;
     let branch = new.workspace.as_ref().map(|workspace| workspace.branch(new.title.as_deref(), &id));
     let base = new.workspace.map_or(Ok(None), |workspace| workspace.base)?;
-    // Not the task's first words, since a title is shown to those who may list the project but not read it.
-    let title = new.title.unwrap_or_else(|| format!("Started by {}", permit.by.thread));
+    let title = new.title.unwrap_or_else(|| default_title(&id, &permit.by.thread));
     if t3::starting::runs_in_t3(tx.read(), &project.id, &agent)? {
         if model.is_some() || base.is_some() {
             return Err(Refusal::invalid(
@@ -57,6 +56,12 @@ pub(in crate::service) fn start<'tx>(
         return t3::starting::start(tx, permit, title, agents);
     }
     lifecycle::start(tx, permit, title, Host::Managed(agent), model, branch, base)
+}
+
+/// Not the task's first words, since a title is shown to those who may list the project but not read it. What tells two
+/// workers apart comes first, since lists cut a title short.
+fn default_title(worker: &ThreadId, starter: &ThreadId) -> String {
+    format!("Worker {:.4} of {starter}", worker.as_str().trim_start_matches("th_"))
 }
 
 fn listed_model(project: &Project, wanted: &str) -> Result<String> {

@@ -12,7 +12,8 @@
 //   data-preview="/PATH"     posts the form as it changes, and shows the response in its [data-result]
 //   data-set, data-more, data-keep
 //                            query parameters for this part from now on: on a click, once in view, or at once
-//   data-search              a field that sets its part's `find` parameter
+//   data-prefer              query parameters for every page and dialog in this browser
+//   data-search[="T00:00"]   a field that sets its part's parameter of its name, or `find`; a date at that local time
 //   data-jump="first|latest" goes to that end of a conversation
 //   data-stale-in            milliseconds after which the page is out of date
 //   data-preserve            filled by a script, and so left alone by a refresh
@@ -23,9 +24,9 @@ import { all, byId, dialog, nav, page, toast } from "./dom.js";
 import { saveText, setAttachment } from "./draft.js";
 import { subscribe } from "./events.js";
 import { bodyOf } from "./forms.js";
-import { KEY_ITEM, messageOf, request, SIGN_IN_PATH } from "./http.js";
+import { KEY_ITEM, messageOf, PREFERENCES_ITEM, request, SIGN_IN_PATH } from "./http.js";
 import { updatePreview } from "./preview.js";
-import { jumpTo, parameters, refresh, route, setParameters } from "./render.js";
+import { changePage, jumpTo, refresh, route, setParameters } from "./render.js";
 
 /** @param {HTMLElement} control */
 async function onClick(control) {
@@ -38,6 +39,9 @@ async function onClick(control) {
   else if (dataset.jump) await jumpTo(dataset.jump);
   else if (dataset.set ?? dataset.more) {
     setParameters(control, dataset.set ?? dataset.more);
+    await refresh();
+  } else if (dataset.prefer) {
+    localStorage.setItem(PREFERENCES_ITEM, dataset.prefer);
     await refresh();
   } else if ("close" in dataset) closeDialog();
   else if (dataset.detach) guarded(() => setAttachment(dataset.detach ?? ""));
@@ -66,9 +70,11 @@ document.addEventListener("submit", (event) => {
 
 document.addEventListener("input", ({ target }) => {
   if (target instanceof HTMLTextAreaElement && target.closest(".composer")) return saveText(target);
-  const { form, dataset, value } = /** @type {HTMLInputElement} */ (target);
+  const { form, dataset, name, value } = /** @type {HTMLInputElement} */ (target);
   if ("search" in dataset) {
-    setParameters(/** @type {HTMLElement} */ (target), String(new URLSearchParams({ find: value, rows: "0" })));
+    const wanted = dataset.search && value ? (new Date(value + dataset.search).toJSON() ?? "") : value;
+    const query = new URLSearchParams({ [name || "find"]: wanted, rows: "" });
+    setParameters(/** @type {HTMLElement} */ (target), String(query));
     refresh();
   } else if ("filter" in dataset) {
     for (const choice of all(dialog, ".projects .choice")) {
@@ -116,14 +122,14 @@ function start() {
 function onNavigate() {
   const [path, code] = route().split("?code=");
   if (code) history.replaceState(null, "", `#${path}`);
-  parameters.page = new URLSearchParams();
+  changePage();
   closeDialog();
   if (code) signIn(code);
   else if (byId("app").hidden) start();
   else refresh();
 }
 
-addEventListener("hashchange", onNavigate);
+addEventListener("popstate", onNavigate);
 addEventListener("storage", start);
 document.addEventListener("visibilitychange", start);
 onNavigate();

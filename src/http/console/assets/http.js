@@ -2,6 +2,7 @@
 import { all, sleep } from "./dom.js";
 
 export const KEY_ITEM = "hallpass.key";
+export const PREFERENCES_ITEM = "hallpass.preferences";
 export const SIGN_IN_PATH = "/console/sign-in";
 const TIMEOUT_MS = 30_000;
 
@@ -83,6 +84,7 @@ export async function fetchFragment(path, parameters = new URLSearchParams()) {
   const url = new URL(`/console${path.replace(/^\/(\?|$)/, "/overview$1")}`, location.origin);
   // The path comes from the address bar, so a link from anywhere could point it at another route.
   if (!url.pathname.startsWith("/console/")) throw new Refusal("There is no such page.");
-  parameters.forEach((value, name) => url.searchParams.set(name, value));
+  const preferences = new URLSearchParams(localStorage.getItem(PREFERENCES_ITEM) ?? "");
+  for (const [name, value] of [...preferences, ...parameters]) url.searchParams.set(name, value);
   return parseHtml(await request("GET", url.pathname + url.search));
 }

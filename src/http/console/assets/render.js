@@ -5,6 +5,7 @@ import { all, byId, dialog, nav, page, sleep } from "./dom.js";
 import { restoreDraft } from "./draft.js";
 import { fetchFragment, messageOf, Refusal } from "./http.js";
 import { morph } from "./morph.js";
+import { historyEntry, returnTo, savedPlace, savePlace } from "./place.js";
 import { startPreviews } from "./preview.js";
 
 /** Anything later is caught by the refresh that follows each heartbeat. */
@@ -13,9 +14,10 @@ const MAX_EXPIRY_TIMER_MS = 60_000;
 export const route = () => location.hash.slice(1) || "/";
 
 /** Query parameters that each part is fetched with, such as how many rows it shows. */
-export const parameters = { page: new URLSearchParams(), nav: new URLSearchParams() };
+const parameters = { page: new URLSearchParams(), nav: new URLSearchParams() };
 
-let renderedRoute = "";
+/** The entry of the history that the page shows, and the one that it is to show. */
+let [renderedEntry, wantedEntry] = ["", ""];
 let expiryTimer = 0;
 /** Whether a conversation is scrolled to its end, and so follows new messages. */
 let following = true;
@@ -23,12 +25,24 @@ let following = true;
 let pendingJump;
 
 /**
+ * An empty value removes its parameter.
  * @param {HTMLElement} element
  * @param {string} [query]
  */
 export function setParameters(element, query) {
   const part = nav.contains(element) ? parameters.nav : parameters.page;
-  new URLSearchParams(query).forEach((value, name) => part.set(name, value));
+  new URLSearchParams(query).forEach((value, name) => (value ? part.set(name, value) : part.delete(name)));
+}
+
+function leavePage() {
+  if (renderedEntry && renderedEntry === wantedEntry) savePlace(renderedEntry, parameters.page);
+}
+
+/** Has the next refresh show the page in the address bar, as the reader left it if they have been there. */
+export function changePage() {
+  leavePage();
+  wantedEntry = historyEntry();
+  parameters.page = new URLSearchParams(savedPlace(wantedEntry)?.parameters);
 }
 
 function updateFollowing() {
@@ -60,12 +74,11 @@ function morphPage(content, jump) {
   if (jump === "first") scroll.scrollTop = 0;
   else if ((jump || following) && "follow" in scroll.dataset) scroll.scrollTop = scroll.scrollHeight;
   else if (anchor?.isConnected) scroll.scrollTop += anchor.getBoundingClientRect().top - anchorTop;
-  updateFollowing();
 }
 
 async function renderPage() {
-  const [path, jump] = [route(), pendingJump];
-  const navigated = path !== renderedRoute;
+  const [path, entry, jump] = [route(), wantedEntry, pendingJump];
+  const navigated = entry !== renderedEntry;
   if (jump === "first") parameters.page.set("from", "0");
   if (jump === "latest") parameters.page.delete("from");
   const query = new URLSearchParams(parameters.page);
@@ -76,14 +89,17 @@ async function renderPage() {
     throw error;
   });
   // Whatever changed these has asked for another refresh.
-  if (path !== route() || jump !== pendingJump || sentParameters !== String(parameters.page)) return;
+  if (entry !== wantedEntry || jump !== pendingJump || sentParameters !== String(parameters.page)) return;
 
   guarded(() => {
     if (navigated) page.replaceChildren();
     morphPage(content, navigated ? "latest" : jump);
+    const place = navigated && savedPlace(entry);
+    if (place) returnTo(place);
+    updateFollowing();
   });
-  if (navigated && renderedRoute && !dialog.open) page.focus();
-  [renderedRoute, pendingJump] = [path, undefined];
+  if (navigated && renderedEntry && !dialog.open) page.focus();
+  [renderedEntry, pendingJump] = [entry, undefined];
   startPreviews(page);
   for (const element of all(page, "[data-keep]")) setParameters(element, element.dataset.keep);
 
@@ -149,7 +165,7 @@ export function refresh() {
     return renderAll();
   });
   running = render.then(async () => {
-    if (queued && route() === renderedRoute) await sleep(Math.min(performance.now() - start, 1000));
+    if (queued && wantedEntry === renderedEntry) await sleep(Math.min(performance.now() - start, 1000));
   });
   return (queued = render);
 }
@@ -160,5 +176,6 @@ export function jumpTo(end) {
   return refresh();
 }
 
+addEventListener("pagehide", leavePage);
 addEventListener("resize", keepFollowing);
 page.addEventListener("scroll", updateFollowing, { capture: true });

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// No event announces an expiry, so `data-stale-in` makes the page refresh then.
-pub(super) fn time_left(now: Timestamp, end: Option<Timestamp>) -> Markup {
+pub(in crate::http::console) fn time_left(now: Timestamp, end: Option<Timestamp>) -> Markup {
     html! {
         @if let Some(end) = end {
             time datetime=(format!("{end:.0}")) data-stale-in=(now.duration_until(end).as_millis()) { (ui::exact_duration(now.duration_until(end))) " left" }

@@ -9,7 +9,7 @@ use axum::{
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::{describe, preview, remaining};
+use super::{describe, expired, preview, remaining};
 use crate::{
     http::{
         App,
@@ -148,6 +148,9 @@ fn dialog(tx: ReadTx, ids: &[GrantId]) -> Result<Fragment> {
                 input type="hidden" name="grantIds[]" value=(only.id);
                 "This grant to " (describe::projects(tx, &only.environment_id, &Access::of(tx, only)?.terms)?)
                 @if only.state == GrantState::Active { " ends at once." } @else { " has already ended: it is " (only.state) "." }
+                @if only.state == GrantState::Expired { " Once it is revoked, it cannot be renewed." }
+                @let withheld = expired::withheld_under(tx, only)?;
+                @if withheld > 0 { " Its holder will never get the " (ui::count(withheld, "withheld result")) "." }
             },
             _ => fieldset #revoke-several .picks {
                 legend { "Ticked grants end at once." }

@@ -11,13 +11,14 @@ use crate::{
     http::{
         App,
         console::{
-            approvals, markdown,
+            approvals,
+            markdown::{self, Style},
             names::{self, Mention},
             trace,
             ui::{self, Fragment, Icon, Tone},
             window::FIRST_ROWS,
         },
-        extract::Path,
+        extract::{Path, Query},
     },
     kernel::{
         Code, ReadTx, Refusal, Result,
@@ -41,8 +42,6 @@ pub(super) struct Viewport {
     from: Option<u64>,
     /// The reader is at the end, so new items may push the earliest out.
     follow: bool,
-    /// Shows Markdown's source.
-    pub plain: bool,
 }
 
 impl Viewport {
@@ -57,22 +56,22 @@ impl Viewport {
     }
 }
 
-fn content(item: &ItemView, text: &str, plain: bool) -> Markup {
+fn content(item: &ItemView, text: &str, style: Style) -> Markup {
     if item.kind == ItemType::ToolCall {
         approvals::exact(text, false)
-    } else if plain || item.provenance.message_kind == Some(MessageKind::User) {
+    } else if item.provenance.message_kind == Some(MessageKind::User) {
         markdown::plain(text)
     } else {
-        markdown::render(text)
+        style.show(text)
     }
 }
 
-fn item(tx: ReadTx, thread: &Thread, item: &ItemView, plain: bool) -> Result<Markup> {
-    let (id, from, shown) = (&item.item_id, &item.provenance, text::clip(&item.text, MAX_CHARS));
+fn item(tx: ReadTx, thread: &Thread, item: &ItemView, style: Style) -> Result<Markup> {
+    let (id, from, shown) = (&item.item_id, &item.provenance, markdown::beginning(&item.text, MAX_CHARS));
     let body = html! {
-        (content(item, shown, plain))
+        (content(item, shown, style))
         @if shown.len() < item.text.len() {
-            button.button.whole data-dialog={ "/threads/" (thread.id) "/items/" (item.position) } { "Show all of it" }
+            button.button.whole data-dialog={ "/threads/" (thread.id) "/items/" (item.position) } { "It goes on. Show all of it" }
         }
         (extras::of_message(&item.extras))
     };
@@ -137,7 +136,7 @@ fn unanswered_run(tx: ReadTx, thread: &Thread, last: &ItemView) -> Result<Markup
     })
 }
 
-pub(super) fn render(tx: ReadTx, thread: &Thread, range: &Range<u64>, plain: bool) -> Result<Markup> {
+pub(super) fn render(tx: ReadTx, thread: &Thread, range: &Range<u64>, style: Style) -> Result<Markup> {
     let mut items = Vec::new();
     for stored in timeline::after(tx, &thread.id, range.start.checked_sub(1)) {
         match stored? {
@@ -150,7 +149,7 @@ pub(super) fn render(tx: ReadTx, thread: &Thread, range: &Range<u64>, plain: boo
         @if has_earlier {
             button #earlier .button.quiet.more data-more={ "from=" (range.start.saturating_sub(STEP)) } { "Show earlier messages" }
         }
-        ol #timeline .timeline data-keep={ "from=" (range.start) } { @for it in &items { (item(tx, thread, it, plain)?) } }
+        ol #timeline .timeline data-keep={ "from=" (range.start) } { @for it in &items { (item(tx, thread, it, style)?) } }
         @if range.end < thread.item_count {
             button #later .button.quiet.more data-more={ "from=" (range.start + STEP) } { "Show later messages" }
         } @else if let Some(last) = items.last() {
@@ -159,10 +158,14 @@ pub(super) fn render(tx: ReadTx, thread: &Thread, range: &Range<u64>, plain: boo
     })
 }
 
-pub(super) async fn whole(State(app): State<App>, Path(key): Path<(ThreadId, u64)>) -> Result<Fragment> {
+pub(super) async fn whole(
+    State(app): State<App>,
+    Path(key): Path<(ThreadId, u64)>,
+    Query(style): Query<Style>,
+) -> Result<Fragment> {
     app.read(|tx| {
         let stored = tx.db.item(&key)?.ok_or_else(|| Refusal::new(Code::NotFound, "that message is gone"))?;
         let item = timeline::describe(tx, &key.0, stored)?;
-        Ok(ui::notice("The whole text", content(&item, &item.text, true)))
+        Ok(ui::notice("The whole text", content(&item, &item.text, style)))
     })
 }

@@ -11,7 +11,7 @@ use crate::{
             approvals,
             names::{self, Mention},
             ui::{self, Tone},
-            window::FIRST_ROWS,
+            window::{FIRST_ROWS, Window},
         },
         extract::Path,
     },
@@ -19,9 +19,9 @@ use crate::{
         ReadTx, Result, User,
         grants::GrantState,
         links,
-        mailbox::{runs, timeline},
+        mailbox::{questions, runs, timeline},
     },
-    model::{HeldReason, Host, MessageKind, RunStatus, Thread, ThreadId, text},
+    model::{Address, HeldReason, Host, MessageKind, RunStatus, Thread, ThreadId, text},
     service::admin::queue::{self, QueueItem},
 };
 
@@ -98,15 +98,15 @@ pub(super) async fn resume(app: User, Path(id): Path<ThreadId>) -> Result<Json<V
     Ok(Json(json!({ "notice": Vec::from_iter(sentences.into_iter().flatten()).join(" ") })))
 }
 
-pub(super) fn queue(tx: ReadTx, thread: &Thread) -> Result<Markup> {
+pub(super) fn queue(tx: ReadTx, thread: &Thread, window: Window) -> Result<Markup> {
     let (id, total) = (&thread.id, (thread.ready + thread.held) as usize);
     if total == 0 {
         return Ok(html! {});
     }
-    let first = |held| runs::queued(tx, id, held).take(FIRST_ROWS);
-    let mut shown = first(false).chain(first(true)).collect::<Result<Vec<_>>>()?;
-    shown.sort_by_key(|run| run.place);
-    let items = shown.into_iter().map(|run| queue::describe(tx, id, run)).collect::<Result<Vec<_>>>()?;
+    let first = |held| runs::queued(tx, id, held).take(window.size() + 1);
+    let mut waiting = first(false).chain(first(true)).collect::<Result<Vec<_>>>()?;
+    waiting.sort_by_key(|run| run.place);
+    let (items, more) = window.take_until_asked(waiting.into_iter().map(|run| queue::describe(tx, id, run)))?;
     let (resumable, stranded) = held_by_loop_limit(tx, id)?;
     Ok(html! {
         section #queue .card.panel aria-label="Queue" {
@@ -128,14 +128,15 @@ pub(super) fn queue(tx: ReadTx, thread: &Thread) -> Result<Markup> {
             }
             ul #queued .rows {
                 @for item in &items { (queued(tx, thread, item)?) }
-                @if total > items.len() { li.muted { "And " (total - items.len()) " more." } }
+                @if total > items.len() { li #more-queued { span.muted.grow { "And " (total - items.len()) " more." } (more) } }
             }
         }
     })
 }
 
 pub(super) fn hand_offs(tx: ReadTx, thread: &Thread) -> Result<Markup> {
-    let here = runs::open_from(tx, &tx.context.address(&thread.id))?;
+    let sender = tx.context.address(&thread.id);
+    let here = runs::open_from(tx, &sender)?;
     let remote = links::view::hand_offs_from(tx, &thread.id)?;
     let total = here.len() + remote.len();
     let omitted = here.len().saturating_sub(FIRST_ROWS) + remote.len().saturating_sub(FIRST_ROWS);
@@ -153,7 +154,8 @@ pub(super) fn hand_offs(tx: ReadTx, thread: &Thread) -> Result<Markup> {
                                 p.byline { span { "To " (Mention::here(target).render(tx)?) } }
                                 (ui::excerpt(&timeline::text(tx, target, run.message.text)?))
                             }
-                            (names::run_state(run.status(), run.held()))
+                            @let asker = tx.context.address(target);
+                            (names::task_state(run.status(), run.held(), questions::hold_of(tx, &sender, &asker, &run.id)?))
                         }
                     }
                     @for (link, it) in remote.iter().take(FIRST_ROWS) {
@@ -168,7 +170,8 @@ pub(super) fn hand_offs(tx: ReadTx, thread: &Thread) -> Result<Markup> {
                                     p.muted.small { "As last heard: " a href="#/links" { (link.name) " cannot be reached" } " now." }
                                 }
                             }
-                            (names::run_state(it.status, it.held_reason))
+                            @let asker = Address::new(link.environment_id.clone(), it.thread_id.clone());
+                            (names::task_state(it.status, it.held_reason, questions::hold_of(tx, &sender, &asker, &it.run_id)?))
                         }
                     }
                     @if omitted > 0 { li.muted { "And " (omitted) " more." } }
