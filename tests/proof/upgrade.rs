@@ -174,7 +174,9 @@ fn a_folder_in_format_2_opens_whole_after_a_crash() {
 
 #[test]
 fn a_backup_in_format_2_is_restored_with_its_records_and_without_its_credentials() {
-    let upgraded = Upgraded::prepare();
+    let mut upgraded = Upgraded::prepare();
+    // The first start ends the run that was active, and sending its result is a use of this grant.
+    upgraded.then["restored"]["/grants"]["items"][0].as_object_mut().unwrap().remove("lastUsedAt").unwrap();
     let s = &upgraded.server;
     run(s.command().arg("restore").arg(fixture("format-2/hallpass.backup")), "").ok();
     s.start();

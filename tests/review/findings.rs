@@ -208,3 +208,11 @@ fn a_right_to_reply_that_outlasts_a_broad_ceiling_is_found_and_mended() {
     assert!(w.findings("broad-ceiling").is_empty());
     assert_eq!(w.worker.send(&w.planner, "do this").code(), "capability_denied");
 }
+
+#[test]
+fn among_findings_of_one_kind_the_broadest_mode_comes_first() {
+    let w = World::new();
+    (0..20).for_each(|_| drop(w.grant_with(&w.planner, &["api"], json!({"maxRuntimeMode": "auto"}))));
+    let broadest = w.grant_with(&w.planner, &["web"], json!({"maxRuntimeMode": "full-access"}));
+    assert_eq!(w.get("/review")["findings"][0]["grantId"], broadest);
+}

@@ -1,5 +1,7 @@
 //! A fix says beforehand what it changes, and a grant can be narrowed to what it has used.
 
+use rand::{SeedableRng, rngs::StdRng, seq::SliceRandom};
+
 use crate::{support::*, *};
 
 #[test]
@@ -66,4 +68,58 @@ fn one_command_narrows_a_grant_to_what_it_has_used() {
     assert_eq!(reviewed()["narrowToUse"], Value::Null);
     w.planner.read(&w.worker).unwrap();
     assert_eq!(w.planner.read(&w.stranger).code(), "thread_not_found");
+}
+
+#[test]
+fn a_grant_that_let_activity_or_a_result_through_has_used_read_or_wait() {
+    let w = World::new();
+    w.grant(&w.planner, &["api"]);
+    let unused = || w.get("/review")["grants"][0]["use"]["unusedOperations"].clone();
+    w.planner.send_with(&w.worker, "task", json!({"replyWhenDone": true})).unwrap();
+    w.worker.finish(&w.worker.take(), "done").unwrap();
+    assert_eq!(unused(), json!(["list", "read", "reply"]));
+    assert!(w.planner.handoffs(json!({}))[0]["activity"].is_object());
+    assert_eq!(unused(), json!(["list", "reply"]));
+}
+
+#[test]
+fn a_narrowing_names_the_open_hand_offs_that_it_would_strand() {
+    let w = World::new();
+    let grant = w.grant(&w.planner, &["api"]);
+    w.planner.send(&w.worker, "task").unwrap();
+    let effect = || w.get("/review")["grants"][0]["narrowToUse"]["fixEffect"].text().to_owned();
+    let stranded = "It will not get the results of its open hand-offs to worker.";
+    assert_mentions(&effect(), &[stranded, "no question or reply"]);
+    w.worker.drain();
+    assert!(!effect().contains("open hand-offs"), "{}", effect());
+
+    w.planner.send(&w.worker, "task").unwrap();
+    assert_mentions(&w.cli(&format!("grant narrow {grant} --ops send")).ok(), &[stranded]);
+}
+
+#[test]
+fn the_fixes_of_the_cycles_leave_none() {
+    let mut fixed = 0;
+    for seed in 0..4 {
+        let (server, mut rng) = (Server::new(), StdRng::seed_from_u64(seed));
+        random::PROJECTS.iter().for_each(|id| drop(server.create_thread(id, id, json!({}))));
+        for _ in 0..7 {
+            let ends = Vec::from_iter(random::PROJECTS.choose_multiple(&mut rng, 2));
+            server.grant(ends[0], &[ends[1]]);
+        }
+        let cycles = server.findings("cycle");
+        cycles.iter().for_each(|cycle| server.mend(cycle));
+        assert_eq!(server.findings("cycle"), [Value::Null; 0], "seed {seed}");
+        fixed += cycles.len();
+    }
+    assert!(fixed > 0);
+
+    // The newest grant has a twin, so stopping it would break nothing.
+    let w = World::new();
+    let back = w.grant(&w.worker, &["hq"]);
+    w.grant(&w.planner, &["api"]);
+    w.grant(&w.planner, &["api"]);
+    assert_eq!(w.finding("cycle")["grantId"], back);
+    w.mend(&w.finding("cycle"));
+    assert!(w.findings("cycle").is_empty());
 }

@@ -261,3 +261,14 @@ fn a_file_saved_on_windows_sets_the_same_limits() {
     });
     assert_eq!(saved, clean);
 }
+
+#[test]
+fn a_host_as_wide_as_an_open_network_is_bound_by_max_network() {
+    let w = World::new();
+    w.patch("/projects/api", json!({"hosts": ["0.0.0.0/0", "git.example"]}));
+    w.reconfigure("limits.max_network = 'listed'");
+    assert_mentions(w.finding("breaks-limit")["reason"].text(), &["overrules 0.0.0.0/0"]);
+    let network = w.get("/review")["network"].to_string();
+    assert!(network.contains("git.example") && !network.contains("0.0.0.0"), "{network}");
+    assert_mentions(&w.cli("network allow *.com --project web").failure(), &["as wide as an open network"]);
+}

@@ -32,7 +32,7 @@ fn the_source_sees_where_its_grant_leads_and_what_can_come_back() {
     );
 
     desk.planner.read_with("builder", json!({"environmentId": there})).unwrap();
-    assert_eq!(desk.review()["grants"][0]["use"]["unusedProjectIds"], json!(["cd"]));
+    assert_eq!(desk.get("/review")["grants"][0]["use"]["unusedProjectIds"], json!(["cd"]));
     desk.mend(&desk.finding("outbound-link"));
     assert_eq!(desk.who("hq")["influencedBy"], json!([]));
 }
@@ -110,4 +110,21 @@ fn a_cancel_is_reported_though_another_grant_sent_the_run() {
     let used = |grant: &Value| grant["use"]["usedOperations"].clone();
     let used = Vec::from_iter(reach["grants"].list().iter().map(used));
     assert!(used.contains(&json!(["send"])) && used.contains(&json!(["cancel"])), "{used:?}");
+}
+
+#[test]
+fn a_trace_has_a_reply_from_abroad_before_the_result_that_followed_it() {
+    let (desk, vm, builder) = linked();
+    let (here, there) = (desk.environment_id(), vm.environment_id());
+    desk.grant_with(&desk.planner, &["ci"], json!({"environmentId": there}));
+    let task = json!({"environmentId": there, "replyWhenDone": true, "correlationId": "chain"});
+    desk.planner.send_with("builder", "task", task).unwrap();
+    let run = builder.take();
+    builder.send_with(&desk.planner, "halfway", json!({"environmentId": here})).unwrap();
+    builder.finish(&run, "done").unwrap();
+    eventually("the result arrives", || (desk.queue(&desk.planner).list().len() == 2).then_some(()));
+
+    let trace = desk.cli("trace chain").ok();
+    let place = |text: &str| trace.find(text).unwrap_or_else(|| panic!("no {text:?} in:\n{trace}"));
+    assert!(place("(send") < place("halfway") && place("halfway") < place("done"), "{trace}");
 }

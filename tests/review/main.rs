@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a helper fails its test by panicking")]
 
+mod dialogs;
 mod exact;
 mod exact_handoffs;
 mod explain;
@@ -14,6 +15,7 @@ mod links;
 mod random;
 mod reach;
 mod since;
+mod sizes;
 #[path = "../support/mod.rs"]
 mod support;
 #[cfg(unix)]
