@@ -15,7 +15,7 @@ def main() -> None:
     head, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
     shapes: list[str] = []
     y = 0
-    for column in (1, 2, 3):
+    for column in (1, 2, 3, 4):
         y += ROW + 10
         shapes.append(f'<text x="{LEFT}" y="{y}" font-weight="bold">{head[column].capitalize()}</text>')
         for row in rows:

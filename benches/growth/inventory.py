@@ -34,7 +34,9 @@ def other_routes() -> set[str]:
     for file in HTTP.rglob("*.rs"):
         source = file.read_text()
         prefix = "/console" if "console" in file.relative_to(HTTP).parts and file.name != "shell.rs" else ""
-        for path, handlers in re.findall(r"(?:(?<!call)\.|address::)route\(\s*([^,]+),\s*((?:[\w:]+\(.*?\)\.?)*)", source):
+        for path, handlers in re.findall(
+            r"(?:(?<!call)\.|address::)route\(\s*([^,]+),\s*((?:[\w:]+\(.*?\)\.?)*)", source
+        ):
             constant = re.search(rf'const {re.escape(path)}: &str = (".*");', source)
             literal = constant[1] if constant else path
             if not literal.startswith('"'):

@@ -303,7 +303,9 @@ impl<'a> Sandbox<'a> {
         }
 
         let private = [host.data_dir.clone(), host.folders.root().into()];
-        self.hidden.iter().chain(&private).filter(|path| path.exists()).for_each(|path| mounts.hide(&real_path(path)));
+        // These paths have no links. Few are shown, and only those cost a look at the disk.
+        let shown = Vec::from_iter(self.hidden.iter().chain(&private).filter(|it| mounts.shows(it) && it.exists()));
+        shown.into_iter().for_each(|path| mounts.hide(&real_path(path)));
         let store = host.folders.project(&self.place.project).join("given");
         for (inside, given) in &self.agent.given {
             let inside = self.in_real_home(inside);

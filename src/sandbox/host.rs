@@ -6,6 +6,7 @@ use std::{
     io,
     path::{Path, PathBuf},
     process::Command,
+    sync::OnceLock,
 };
 
 use super::{
@@ -47,6 +48,7 @@ pub(crate) struct Host {
     pub(super) server_port: Option<u16>,
     pub(super) places: Vec<Place>,
     pub(super) shares: Vec<Share>,
+    search_path: OnceLock<OsString>,
 }
 
 impl Host {
@@ -63,6 +65,7 @@ impl Host {
             server_port: url::Url::parse(server_url).ok().and_then(|url| url.port_or_known_default()),
             places: Vec::new(),
             shares: Vec::new(),
+            search_path: OnceLock::new(),
         };
         let confined = || projects.iter().filter(|project| project.sandbox.confine);
         for project in confined() {
@@ -211,7 +214,7 @@ impl Host {
     pub(super) fn trusted_search_path(&self) -> OsString {
         let all = self.variables.get("PATH").unwrap_or_default();
         let trusted = env::split_paths(all).filter(|folder| folder.is_absolute() && self.trusted(folder).is_ok());
-        env::join_paths(trusted).unwrap_or_default()
+        self.search_path.get_or_init(|| env::join_paths(trusted).unwrap_or_default()).clone()
     }
 
     /// Finds a program that is to run outside any sandbox.

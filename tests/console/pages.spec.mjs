@@ -142,8 +142,11 @@ const crowded = (page) =>
   page.locator("#page :is(.pill, .badge, .button):not(#latest):visible").evaluateAll((all) => {
     const meet = (a, b) => a.left + 1 < b.right && b.left + 1 < a.right && a.top + 1 < b.bottom && b.top + 1 < a.bottom;
     const pane = (it) => it.closest(".panel > .rows, #scroll");
-    const covers = (a, b) => a !== b && pane(a) === pane(b) && meet(a.getBoundingClientRect(), b.getBoundingClientRect());
-    return all.filter((a) => a.scrollWidth > a.clientWidth + 1 || all.some((b) => covers(a, b))).map((it) => it.outerHTML);
+    const covers = (a, b) =>
+      a !== b && pane(a) === pane(b) && meet(a.getBoundingClientRect(), b.getBoundingClientRect());
+    return all
+      .filter((a) => a.scrollWidth > a.clientWidth + 1 || all.some((b) => covers(a, b)))
+      .map((it) => it.outerHTML);
   });
 
 test("at 320 pixels no badge overlaps, and the Grant dialog stays put", async ({ page, serve }, info) => {

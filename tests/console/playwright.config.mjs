@@ -10,7 +10,11 @@ export default defineConfig({
   use: { launchOptions: { executablePath: process.env.CHROMIUM }, actionTimeout: 20_000 },
   projects: [
     // Hand-offs are tested at the harder width only.
-    { name: "1280", testIgnore: ["board.spec.mjs", "handoffs.spec.mjs"], use: { viewport: { width: 1280, height: 800 } } },
+    {
+      name: "1280",
+      testIgnore: ["board.spec.mjs", "handoffs.spec.mjs"],
+      use: { viewport: { width: 1280, height: 800 } },
+    },
     // These test nothing that depends on the screen.
     {
       name: "390",
