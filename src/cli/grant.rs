@@ -269,6 +269,8 @@ async fn expired(api: &Client, name: &str) -> Result<GrantId> {
 
 async fn revoke(api: &Client, out: Output, grant: &str, cancel_queued: bool) -> Result<()> {
     let id = api.grant(grant).await?;
+    // What is lost can only be told beforehand. The revoke goes ahead whether or not it can.
+    let outcome = outcome(api, &id, ProposalKind::Revoke, None).await.unwrap_or_default();
     let revoked = api.post_as(&format!("/grants/{id}/revoke"), &Stop { cancel_queued: Some(cancel_queued) }).await?;
     let Revocation { grant, cancelled, queued, running } = &revoked;
     let mut text = format!("Revoked {id}.");
@@ -280,8 +282,13 @@ async fn revoke(api: &Client, out: Output, grant: &str, cancel_queued: bool) -> 
             "\n{queued} queued under it can still run; `hallpass grant revoke {id} --cancel-queued` cancels that."
         );
     }
-    // The revoke holds, whether or not the rest can be told.
-    let outcome = outcome(api, &id, ProposalKind::Revoke, None).await.unwrap_or_default();
+    if outcome.queued_results > 0 {
+        let fate = if cancel_queued { "They are dropped" } else { "Cancelling drops them" };
+        text += &format!(
+            "\nResults among those: {}. {fate}, and `hallpass handoffs` still shows them.",
+            outcome.queued_results
+        );
+    }
     let running = outcome.running.len().max(*running);
     if running > 0 {
         let threads = cell(&outcome.running);

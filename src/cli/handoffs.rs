@@ -88,7 +88,9 @@ impl Options {
             filter.thread_id = Some(find_worker(api, name).await?.1);
         }
         if let Some(name) = &self.project {
-            filter.project_id = Some(api.project_anywhere(name).await?.1);
+            let (environment, project) = api.project_anywhere(name).await?;
+            filter.environment_id = Some(environment);
+            filter.project_id = Some(project);
         }
         if let Some(name) = &self.grant {
             filter.grant_id = Some(api.grant(name).await?);
@@ -154,7 +156,7 @@ pub(super) fn print_table(out: Output, handoffs: &[HandoffView], names: &Names) 
             ("BRANCH", cell(&it.branch)),
         ];
         row.extend(columns.iter().map(|(heading, _, value)| (*heading, cell(&value(it)))));
-        row.push(("TASK", cell(&excerpt(it.task.as_deref().or(it.title.as_deref())))));
+        row.push(("TASK", cell(&excerpt(it.task.as_deref()))));
         row.push(("RESULT", cell(&excerpt(it.result.as_deref()))));
         row
     })

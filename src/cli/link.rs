@@ -180,8 +180,11 @@ pub(super) async fn run(context: &Context, Command::Link(command): Command) -> R
             let Invitation { invite, address, fingerprint, expires_at } = &made;
             let text = format!(
                 "On the other machine, run this once, before {}:\n\n  hallpass link add {invite} --name vm\n\n\
-                 It will connect to {address}, and should show the fingerprint {fingerprint}.",
-                local_time(*expires_at)
+                 With - in the invite's place it reads that from standard input, and the shell's history has no secret.\n\
+                 It will connect to {address}, and should show the fingerprint {fingerprint}.\n\
+                 The link lasts until {}. `hallpass link invites` shows its other terms.",
+                local_time(*expires_at),
+                new.expires_at.map_or("you revoke it".into(), local_time)
             );
             out.say(&made, &text)
         }

@@ -33,7 +33,9 @@ fn next_step(item: &AttentionItem) -> Option<String> {
         AttentionKind::Approval => Some(format!("hallpass approval allow {id}    (or refuse)")),
         AttentionKind::GrantRequest => Some(format!("hallpass grant approve {id}    (or refuse)")),
         AttentionKind::Hold => Some(format!("hallpass queue release {} {id}    (or cancel)", item.thread_id.as_ref()?)),
-        AttentionKind::GrantExpired => Some(format!("hallpass grant renew {id} --expires 12h    (or revoke)")),
+        AttentionKind::GrantExpired => {
+            Some(format!("hallpass grant renew {id} --expires 12h    (revoking it drops them)"))
+        }
         AttentionKind::GrantExhausted => Some(format!("hallpass grant edit {id} --max-tasks COUNT    (or revoke)")),
         AttentionKind::ResultWithheld => Some(format!("hallpass grant show {id}    (revoking it drops them)")),
         AttentionKind::Network => {

@@ -314,10 +314,7 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             let change = ThreadChange { archived: Some(false), ..ThreadChange::default() };
             let thread: ThreadView = api.patch_as(&path(&thread, "").await?, &change).await?;
             let id = &thread.id;
-            out.say(
-                &thread,
-                &format!("The thread {id} is not archived. The grants that archiving revoked stay revoked."),
-            )
+            out.say(&thread, &format!("Unarchived the thread {id}. The grants that archiving revoked stay revoked."))
         }
         Command::Delete { thread } => archive::delete(&api, out, &api.thread(&thread).await?).await,
         Command::Token { thread } => {

@@ -42,6 +42,14 @@ fn parse(text: &str, now: &ZonedDateTime, direct: fn(Span) -> Span) -> Result<Ti
 
 /// Without an offset or a zone of its own, `text` is in the zone of `now`. A date alone means the start of that day.
 fn absolute(text: &str, now: &ZonedDateTime) -> Result<Timestamp, &'static str> {
+    // As our tables print a time.
+    if let Some((local, name)) = text.rsplit_once(' ') {
+        let moment =
+            local.parse::<civil::DateTime>().and_then(|local| local.to_zoned_datetime(now.time_zone().clone()));
+        if let Some(moment) = moment.ok().filter(|it| it.strftime("%Z").to_string().eq_ignore_ascii_case(name)) {
+            return Ok(moment.timestamp());
+        }
+    }
     let mut zone = now.time_zone().clone();
     if text.contains('[') {
         let zoned = text.parse::<ZonedDateTime>();
@@ -84,6 +92,7 @@ mod tests {
             (&["7d", "1w", "7 days"], "2027-01-08T11:00:00Z"),
             (&["2027-01-31", "2027/01/31", "2027-1-31", "31 Jan 2027", "January 31, 2027"], "2027-01-30T23:00:00Z"),
             (&["2027-01-31T18:00:00Z", "2027-01-31 19:00", "2027-01-31t20:00+02:00"], "2027-01-31T18:00:00Z"),
+            (&["2027-01-31 19:00:00 CET"], "2027-01-31T18:00:00Z"),
             (&["2027-02-01T00:00[Asia/Tokyo]", "2027-02-01[asia/tokyo]"], "2027-01-31T15:00:00Z"),
             (&["2027-02-01T00:00+09:00[Asia/Tokyo]"], "2027-01-31T15:00:00Z"),
         ] {

@@ -75,7 +75,9 @@ fn wrong_kind(error: &serde_path_to_error::Error<serde_json::Error>) -> Option<S
     let (given, expected) = rest.rsplit_once(" at line ")?.0.rsplit_once(", expected ")?;
     let (_, wanted) = KINDS.iter().find(|(name, _)| *name == expected)?;
     let value = given.find(['`', '"']).map_or(given, |start| given[start..].trim_matches('`'));
-    Some(format!("{} must be {wanted}, not {value}", error.path()))
+    // serde does not say which field of a flattened struct it was.
+    let field = if error.path().iter().len() == 0 { "a value".into() } else { error.path().to_string() };
+    Some(format!("{field} must be {wanted}, not {value}"))
 }
 
 pub(super) fn is_json(headers: &HeaderMap) -> bool {

@@ -66,7 +66,7 @@ impl Access {
         }
     }
 
-    pub(super) fn allows(&self, operation: Operation, environment: &EnvironmentId, project: &ProjectId) -> bool {
+    pub fn allows(&self, operation: Operation, environment: &EnvironmentId, project: &ProjectId) -> bool {
         self.environment_id == *environment
             && self.terms.operations.contains(&operation)
             && self.terms.target_project_ids.contains(project)

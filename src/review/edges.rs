@@ -27,6 +27,8 @@ struct Check<'a> {
     /// The one that decides.
     environment: &'a EnvironmentId,
     grant: Option<&'a VerifiedGrant>,
+    /// What that grant has used of its budget.
+    tasks_used: u64,
     ground: Ground,
     /// Two ids that no thread has, under which a class is put to the access check.
     probes: &'a [ThreadId; 2],
@@ -42,21 +44,24 @@ struct Side {
 
 impl Check<'_> {
     /// A fault fails the review, which would otherwise leave an edge out.
-    fn decide(&self, request: &AccessRequest) -> Result<Option<Allowed>> {
+    fn decide(&self, request: AccessRequest) -> Result<Option<Allowed>> {
         unless_refused(match self.grant {
-            Some(grant) => Inquiry::for_analysis(self.tx).decide_under(request, self.environment, grant),
-            None => Inquiry::for_analysis(self.tx).decide_unpaused(request),
+            Some(grant) => {
+                let request = AccessRequest { tasks: TaskCount::Reported(Some(self.tasks_used)), ..request };
+                Inquiry::for_analysis(self.tx).decide_under(&request, self.environment, grant)
+            }
+            None => Inquiry::for_analysis(self.tx).decide_unpaused(&request),
         })
     }
 
     fn call(&self, caller: &Party, action: Action, target: &Target) -> Result<Option<Allowed>> {
-        self.decide(&AccessRequest::new(caller.clone(), action, target.clone()))
+        self.decide(AccessRequest::new(caller.clone(), action, target.clone()))
     }
 
     /// A reply or a question to a sender whose message may not have been sent yet.
     fn call_back(&self, caller: &Party, action: Action, sender: &Target) -> Result<Option<Allowed>> {
         let request = AccessRequest::new(caller.clone(), action, sender.clone());
-        self.decide(&AccessRequest { vouched_reply: self.grant.is_some(), ..request })
+        self.decide(AccessRequest { vouched_reply: self.grant.is_some(), ..request })
     }
 
     /// A thread that stands for all those of `project` in `modes`.
@@ -117,6 +122,7 @@ impl World {
             tx,
             environment: &tx.context.environment,
             grant: None,
+            tasks_used: 0,
             ground: Ground::OwnProject,
             probes: &probes,
         };
@@ -134,7 +140,8 @@ impl World {
             let (token, there) =
                 (self.grants[position].token.clone(), self.grants[position].summary.environment_id.clone());
             let environment = there.as_ref().unwrap_or(check.environment);
-            add(self, Check { environment, grant: Some(&token), ground: Ground::Grant(position), ..check }, position)?;
+            let (tasks_used, ground) = (self.grants[position].tasks_used, Ground::Grant(position));
+            add(self, Check { environment, grant: Some(&token), tasks_used, ground, ..check }, position)?;
         }
         Ok(())
     }

@@ -103,7 +103,9 @@ impl Fixer<'_> {
                 format!("The grant of {holder} gets less than you gave it, by [limits] in hallpass.toml: {taken}.");
             found.push(self.finding(FindingKind::BreaksLimit, reason, self.keep_limits()));
         }
-        found.extend(is_broad(terms).then(|| self.on_ceiling(tx)));
+        let may_be_broad =
+            tx.context.config.limits.max_thread_runtime_mode.is_none_or(|most| most >= RuntimeMode::Auto);
+        found.extend((may_be_broad && is_broad(terms)).then(|| self.on_ceiling(tx)));
         found.extend(self.on_commands());
         if terms.expires_at.is_none() {
             let reason =

@@ -9,7 +9,7 @@ use crate::{
         access::Inquiry,
         audit::usage_counters,
         context::{counters::Usage, unless_refused},
-        grants::Terms,
+        grants::{Terms, tasks},
         store::tables::Holder,
     },
     model::{GrantId, ProjectId, Thread, Timestamp},
@@ -24,6 +24,7 @@ pub(super) struct Loaded {
     pub token: VerifiedGrant,
     pub created_at: Timestamp,
     pub usage: Usage,
+    pub tasks_used: u64,
 }
 
 #[derive(Clone)]
@@ -49,6 +50,7 @@ impl Snapshot {
             let Some(token) = unless_refused(Inquiry::for_analysis(tx).live_token(&record))? else { continue };
             let usage = usage_counters::usage(tx, &record.id)?;
             live.push(Loaded {
+                tasks_used: tasks::used(tx, &record.id)?,
                 id: Some(record.id),
                 holder: record.holder,
                 token,
@@ -65,7 +67,14 @@ impl Snapshot {
     /// With one more grant, which comes last.
     pub fn with_grant(mut self, tx: ReadTx, holder: Holder, terms: &Terms) -> Result<Self> {
         let token = supposed_token(tx, &holder, terms)?;
-        self.grants.push(Loaded { id: None, holder, token, created_at: tx.now(), usage: Usage::default() });
+        self.grants.push(Loaded {
+            id: None,
+            holder,
+            token,
+            created_at: tx.now(),
+            usage: Usage::default(),
+            tasks_used: 0,
+        });
         Ok(self)
     }
 

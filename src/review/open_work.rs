@@ -73,6 +73,11 @@ pub(super) fn running(tx: ReadTx, grant: &GrantId, holder: &Holder) -> Result<Ve
     Ok(open)
 }
 
+pub(super) fn queued_results(tx: ReadTx, grant: &GrantId) -> Result<usize> {
+    let is_queued_result = |run: &Run| run.status() == RunStatus::Queued && run.message.kind() == MessageKind::Result;
+    Ok(runs::open_under(tx, grant)?.iter().filter(|(_, run)| is_queued_result(run)).count())
+}
+
 /// Those of `grants` whose holder has an open task.
 pub(super) fn busy<'a>(
     tx: ReadTx,

@@ -17,6 +17,7 @@ use crate::{
         access::{self, AccessRequest, GrantSelector, Inquiry, TaskCount},
         context::{threads, unless_refused},
         grants::{self, GrantChange, Terms, linked, tasks},
+        mailbox::undelivered,
         store::tables::{GrantRecord, Holder, Reach},
     },
     model::{EnvironmentId, GrantId, Modes, Operation, ProjectId, Thread, ThreadId, string_enum},
@@ -106,6 +107,8 @@ pub(crate) struct Outcome {
     /// The threads that are working under a revoked grant, and go on.
     #[schema(value_type = Vec<String>)]
     pub running: Vec<Words>,
+    /// How many of the messages that are queued under it are results.
+    pub queued_results: usize,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -386,17 +389,26 @@ impl Outcome {
         Self::new(tx, &record.holder, Some(&Probe::stored(tx, record)?))
     }
 
-    /// The plan's grants are taken not to be revoked yet, so it can also be asked for afterwards.
     pub fn of(tx: ReadTx, plan: &Plan) -> Result<Self> {
         let Some(comparison) = Comparison::of(tx, plan)? else { return Ok(Self::default()) };
         let holder = &comparison.record.holder;
         let mut outcome = Self::new(tx, holder, comparison.changed.as_ref().map(|(probe, _)| probe))?;
-        outcome.losses = comparison.losses(&outcome.holder)?;
-        outcome.stranded = comparison.stranded()?;
+        if comparison.record.revoked_at.is_none() {
+            outcome.losses = comparison.losses(&outcome.holder)?;
+            outcome.stranded = comparison.stranded()?;
+        }
+        let mut withheld = 0;
         for id in plan.grants.iter().filter(|_| plan.terms.is_none()) {
             let running = open_work::running(tx, id, &grants::find(tx, id)?.holder)?;
             outcome.running.extend(running.into_iter().map(|run| Words::from(run.name)));
+            outcome.queued_results += open_work::queued_results(tx, id)?;
+            withheld += holder.thread().map_or(Ok(Vec::new()), |thread| undelivered::under(tx, thread, id))?.len();
         }
+        outcome.stranded.extend(match withheld {
+            0 => None,
+            1 => Some("It will never get its withheld result.".into()),
+            _ => Some(format!("It will never get its {withheld} withheld results.").into()),
+        });
         Ok(Self { other_grants: comparison.other_grants, attached: comparison.attached, ..outcome })
     }
 }

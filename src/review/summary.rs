@@ -60,7 +60,7 @@ impl Use {
     }
 }
 
-pub(super) fn sentence(holder: &Place, environment: Option<&EnvironmentId>, terms: &Terms) -> String {
+pub(super) fn sentence(holder: &Place, environment: Option<&EnvironmentId>, terms: &Terms, tasks_used: u64) -> String {
     let lists = |operation| terms.operations.contains(&operation);
     let deeds = Vec::from_iter(terms.operations.iter().filter(|&&operation| operation != Operation::Reply));
     let deeds = if deeds.is_empty() { "start nothing".into() } else { listed(deeds) };
@@ -74,7 +74,13 @@ pub(super) fn sentence(holder: &Place, environment: Option<&EnvironmentId>, term
         words +=
             &format!(" It may message threads up to {} and {}.", terms.max_runtime_mode, terms.max_interaction_mode);
     }
-    words.extend(terms.max_tasks.map(|most| format!(" Its budget is {most} tasks.")));
+    words.extend(terms.max_tasks.map(|most| {
+        if tasks_used < most {
+            format!(" Its budget is {most} tasks.")
+        } else {
+            format!(" Its budget of {most} is used up, so it allows no more tasks.")
+        }
+    }));
     if lists(Operation::Reply) {
         words += " Those that it has messaged may reply.";
     }

@@ -40,9 +40,7 @@ impl Named {
             let name = tx.db.project(id)?.map_or_else(|| id.to_string(), |project| project.name);
             return Ok(Self::new(id, &name));
         }
-        let offered = linked::outbound(tx, environment)?.map(|link| link.projects).unwrap_or_default();
-        let offered = offered.into_iter().find(|project| project.id == *id).map(|project| project.name);
-        let name = offered.or(project_names::of(tx, environment, id)?).unwrap_or_else(|| id.to_string());
+        let name = project_names::shown(tx, environment, id)?;
         let link = linked::name_of(tx, environment)?;
         Ok(Self { id: format!("{link}/{id}"), name: format!("{link}/{name}") })
     }

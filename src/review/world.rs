@@ -24,6 +24,7 @@ pub(super) struct Live {
     pub node: Node,
     /// Its projects, in the order of its terms.
     pub areas: Vec<Area>,
+    pub tasks_used: u64,
 }
 
 /// Threads of one project that neither the access check nor the reviewer can tell apart.
@@ -78,7 +79,7 @@ impl World {
         self.commands.get(project).copied().filter(|_| asks).unwrap_or(0)
     }
 
-    fn add_grant(&mut self, Loaded { id, holder, token, created_at, usage }: Loaded) -> Result<()> {
+    fn add_grant(&mut self, Loaded { id, holder, token, created_at, usage, tasks_used }: Loaded) -> Result<()> {
         let (node, environment_id) = match &holder {
             Holder::Thread(thread) => (self.node(thread)?, None),
             Holder::Environment(source) => (self.environment(source), None),
@@ -89,7 +90,7 @@ impl World {
         let areas = terms.target_project_ids.iter().map(area).collect();
         self.graph.grant_ids.push(id.clone());
         let summary = Summary {
-            words: summary::sentence(&place, environment_id.as_ref(), &terms),
+            words: summary::sentence(&place, environment_id.as_ref(), &terms, tasks_used),
             used: Use::of(&terms, &usage, environment_id.is_some()),
             narrow_to_use: None,
             taken_by_limits: limits::taken(&token),
@@ -100,7 +101,7 @@ impl World {
             terms,
             created_at,
         };
-        self.grants.push(Live { summary, holder, token, node, areas });
+        self.grants.push(Live { summary, holder, token, node, areas, tasks_used });
         Ok(())
     }
 

@@ -23,7 +23,7 @@ test("the board is searched, and filtered by state, project and date", async ({ 
   await page.getByLabel("Find a hand-off").fill(" footer  TOTALS");
   await expect(rows(page)).toHaveText([/Show totals/]);
   await page.getByLabel("Find a hand-off").fill("");
-  await page.locator("#find-project").selectOption("api");
+  await page.locator("#find-project").selectOption({ label: "api" });
   await expect(rows(page)).toHaveText([/Add refunds/, /Add totals/]);
   await button(page, "Failed").click();
   await expect(rows(page)).toHaveText([/Add totals/]);
@@ -133,13 +133,14 @@ test("a withheld result shows on the board and on its sender's page, and is rene
   await expect(page.locator(".expired")).toContainText(/expired just now\. 1 result is withheld/);
   await button(page, "Renew…").click();
   await expect(dialog(page).locator(".sentence")).toContainText("the threads in api, for");
+  await expect(dialog(page)).toContainText("It delivers 1 withheld result.");
   await confirm(page, "Renew");
   await expect(page.locator(".expired")).toHaveCount(0);
   expect((await w.planner.take()).text).toContain("Totals added");
 
   await visit(page, "Attention");
   await button(page.locator("#waiting"), "Revoke").click();
-  await expect(dialog(page)).toContainText("will never get the 1 withheld result");
+  await expect(dialog(page)).toContainText("will never get its withheld result");
   await confirm(page, "Revoke");
   await expect(page.locator("#waiting")).toContainText("Nothing waits for you");
   await visit(page, "Hand-offs");

@@ -144,3 +144,17 @@ test("a refusal names a field by its label", async ({ page, w }) => {
   await button(dialog(page), "Save").click();
   await expect(dialog(page).getByRole("alert")).toContainText("“Title”");
 });
+
+test("Renew names the results that it would leave withheld", async ({ page, w }) => {
+  const frontend = await w.thread("frontend", "web");
+  const { id } = await w.grant("planner", ["api", "web"]);
+  for (const thread of ["worker", "frontend"]) await w.planner.send(thread, "Go", { replyWhenDone: true });
+  await w.api("POST", `/grants/${id}/attenuate`, { targetProjectIds: ["api"], expiresAt: inMinutes(0.05) });
+  await expect.poll(async () => (await w.api("GET", `/grants/${id}`)).state).toBe("expired");
+  for (const worker of [w.worker, frontend]) await worker.finish(await worker.take(), "Done");
+  await w.open(page, "/threads/planner");
+  await button(page, "Renew…").click();
+  await expect(dialog(page)).toContainText(/delivers 1 withheld result.*does not deliver 1 withheld result.*in web/s);
+  await confirm(page, "Renew");
+  expect(await w.items("/threads/planner/queue")).toMatchObject([{ senderThreadId: "worker" }]);
+});

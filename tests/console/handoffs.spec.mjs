@@ -113,7 +113,8 @@ test("a request's ticks stay with their projects while projects come and go", as
   await expect(box("aaa")).toHaveCount(0);
   await expect(box("api")).not.toBeChecked();
   await w.api("POST", "/projects", { id: "abc", name: "abc" });
-  await box("abc").uncheck();
+  await expect(box("abc")).not.toBeChecked();
+  await expect(page.locator(".request .sentence")).toContainText("the threads in web, for");
   await expect(box("api")).not.toBeChecked();
   await expect(box("web")).toBeChecked();
 

@@ -99,3 +99,28 @@ test("the review and a trace give remote things their names, and find them by th
   await w.open(page, "/trace?id=chain");
   await expect(page.locator(".trace")).toContainText("Nightly import in vm/Data lake");
 });
+
+test("a hand-off across a link keeps its task and its names, and its project is its own", async ({
+  page,
+  w,
+  serve,
+}) => {
+  const vm = await serve("--link-listen", "127.0.0.1:0");
+  await vm.project("api", "Données");
+  const builder = await vm.thread("t77", "api", { title: "Remote builder" });
+  await w.api("POST", "/links", { invite: vm.cli("link invite --projects api").invite, name: "vm" });
+  const { environmentId } = vm;
+  await Promise.all([w.grant("planner", ["api"]), w.grant("planner", ["api"], { environmentId })]);
+  await w.planner.send("worker", "Add totals");
+  await w.planner.send("t77", "Import the orders", { environmentId });
+  await builder.finish(await builder.take(), "Done");
+
+  await w.open(page, "/handoffs");
+  const rows = page.locator(".handoff");
+  await expect(rows.first()).toContainText(/Remote builder in vm\/Données\s*completed\s*Import the orders/);
+  await page.locator("#find-project").selectOption({ label: "api" });
+  await expect(rows).toHaveText([/Add totals/]);
+  await page.locator("#find-project").selectOption({ label: "Any" });
+  await page.getByLabel("Find a hand-off").fill("builder vm/données ORDERS");
+  await expect(rows).toHaveText([/Import the orders/]);
+});

@@ -25,9 +25,9 @@ test("nothing that the agent reads is invisible, and the user's text is shown as
     expect(shown).toContain(words);
   }
   await expect(page.locator(".prose strong")).toHaveText("See");
-  await expect(page.locator(".prose .number")).toHaveText(["123456.", "7."]);
-  await page.locator(".prose .number").first().scrollIntoViewIfNeeded();
-  await expect(page.locator(".prose .number").first()).toBeInViewport({ ratio: 1 });
+  await expect(page.locator(".prose .marker")).toHaveText(["123456.", "7."]);
+  await page.locator(".prose .marker").first().scrollIntoViewIfNeeded();
+  await expect(page.locator(".prose .marker").first()).toBeInViewport({ ratio: 1 });
 
   await fromMenu(page, "Show as plain text");
   await expect.poll(() => page.locator(".item.foreign .prose").nth(1).innerText()).toBe(sent[1]);
@@ -36,14 +36,15 @@ test("nothing that the agent reads is invisible, and the user's text is shown as
 });
 
 test("globs, products and diffs keep their characters, and a long answer its table", async ({ page, w }) => {
-  const exact = ["Clear build/*/cache/* now", "It is 2*3*4", "- old line\n+ new line"];
+  const exact = ["Clear build/*/cache/* now", "It is 2*3*4", "- old line\n+ new line", "rm *cache*\n> out"];
   const table = `| n | text |\n|---|---|\n${Array.from({ length: 99 }, (_, n) => `| ${n} | **row** of words |`).join("\n")}`;
   for (const answer of [...exact, `${"word ".repeat(1100)}\n\n${table}`]) {
     await w.say("worker", "Go on");
     await w.worker.finish(await w.worker.take(), answer);
   }
   await w.open(page, "/threads/worker");
-  expect((await page.locator(".item.own .prose").allInnerTexts()).slice(0, 3)).toEqual(exact);
+  const shown = await page.locator(".item.own .prose").allInnerTexts();
+  expect(shown.slice(0, 4).map((it) => it.replace(/\n+/g, "\n"))).toEqual(exact);
   await expect(page.locator("#timeline")).not.toContainText("|");
   await button(page, "It goes on. Show all of it").click();
   await expect(dialog(page).locator("td strong")).toHaveCount(99);

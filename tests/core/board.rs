@@ -86,3 +86,21 @@ fn a_grant_is_renewed_without_its_deleted_projects() {
     let refusal = w.api("POST", &format!("/grants/{only}/renew"), json!({"expiresAt": from_now(60)})).problem(&[409]);
     assert!(refusal["detail"].text().contains("none of its projects is left"), "{refusal}");
 }
+
+#[test]
+fn a_revoke_says_which_results_it_drops_and_the_list_marks_them() {
+    let w = World::new();
+    let (queued, withheld) = (w.grant(&w.planner, &["api"]), w.grant(&w.aide, &["api"]));
+    for sender in [&w.planner, &w.aide] {
+        sender.send_with(&w.worker, "task", json!({"replyWhenDone": true})).unwrap();
+    }
+    w.expire(&withheld);
+    w.worker.drain();
+
+    let said = w.cli(&format!("grant revoke {queued} --cancel-queued")).ok();
+    assert!(said.contains("Results among those: 1. They are dropped"), "{said}");
+    let said = w.cli(&format!("grant revoke {withheld}")).ok();
+    assert!(said.contains("It will never get its withheld result."), "{said}");
+    assert!(w.items("/handoffs").list().iter().all(|it| it["undelivered"] == "dropped"));
+    assert_eq!(w.cli(&format!("grant revoke {queued}")).ok().trim(), format!("Revoked {queued}."));
+}

@@ -272,3 +272,12 @@ fn a_host_as_wide_as_an_open_network_is_bound_by_max_network() {
     assert!(network.contains("git.example") && !network.contains("0.0.0.0"), "{network}");
     assert_mentions(&w.cli("network allow *.com --project web").failure(), &["as wide as an open network"]);
 }
+
+#[test]
+fn a_ceiling_that_no_thread_may_reach_is_not_found_broad() {
+    let w = World::new();
+    w.grant_with(&w.planner, &["api"], json!({"maxRuntimeMode": "auto"}));
+    w.finding("broad-ceiling");
+    w.reconfigure("limits.max_thread_runtime_mode = 'auto-accept-edits'");
+    assert!(w.findings("broad-ceiling").is_empty());
+}

@@ -145,3 +145,14 @@ fn a_chain_of_reads_shows_from_both_of_its_ends() {
     assert_eq!(chain(&w.who("web")["spreadsTo"]).unwrap(), from_hq);
     assert_mentions(&w.cli("review who web").ok(), &["Its words can also get to", "hq/planner"]);
 }
+
+#[test]
+fn a_budget_that_is_used_up_starts_no_work_and_hides_no_new_reach() {
+    let w = World::new();
+    w.grant_with(&w.aide, &["api"], json!({"maxTasks": 1}));
+    let works = || paths(&w.reach("aide")["influences"], "work").into_iter().filter(|it| it.contains("api/")).count();
+    assert_eq!(works(), 2);
+    w.aide.send(&w.worker, "task").unwrap();
+    assert_eq!((w.aide.send(&w.peer, "task").code(), works()), ("grant_exhausted", 0));
+    assert_mentions(&w.cli("grant create planner --to api --dry-run").ok(), &["It could newly start work in"]);
+}

@@ -233,7 +233,7 @@ pub(in crate::cli) async fn dry_run(api: &Client, out: Output, new: &NewGrant, a
         let shown = kind.iter().take(if all { usize::MAX } else { EXAMPLES });
         shown.flat_map(finding_lines).chain(rest(kind.len()).filter(|_| !all))
     });
-    sections.push(section("Findings", lines));
+    sections.insert(1, section("Findings", lines));
     sections.push(Some("Nothing was granted. Leave out --dry-run to grant it.".into()));
     out.say(&preview, &Names::fetch(api, out).await?.apply(&page(false, sections)))
 }

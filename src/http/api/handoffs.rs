@@ -16,7 +16,7 @@ use crate::{
         context::page::{Page, Paging},
         grants::GrantView,
     },
-    model::{GrantId, ProjectId, RunStatus, ThreadId, Timestamp},
+    model::{EnvironmentId, GrantId, ProjectId, RunStatus, ThreadId, Timestamp},
     service::{
         admin::{
             attention::AttentionItem,
@@ -43,6 +43,8 @@ pub(crate) struct Filter {
     pub thread_id: Option<ThreadId>,
     /// The sender's, or the worker's.
     pub project_id: Option<ProjectId>,
+    /// The one that has that project. By default, any.
+    pub environment_id: Option<EnvironmentId>,
     pub grant_id: Option<GrantId>,
     pub status: Option<RunStatus>,
     /// Requested at this moment or later.
@@ -61,6 +63,7 @@ async fn list_handoffs(State(app): State<App>, Query(query): Query<Filter>) -> R
     let filter = HandoffFilter {
         thread: query.thread_id,
         project: query.project_id,
+        environment: query.environment_id,
         grant: query.grant_id,
         statuses: query.status.into_iter().collect(),
         since: query.since,

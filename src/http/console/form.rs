@@ -11,6 +11,7 @@ use crate::{
         extract::{self, Body},
     },
     kernel::Refusal,
+    model::{EnvironmentId, ProjectId},
 };
 
 /// A JSON body whose `expiresAt` may also be a duration, such as `PT8H`. That counts from when the form is submitted,
@@ -28,4 +29,10 @@ impl<T: DeserializeOwned> FromRequest<App> for Form<T> {
         }
         extract::json(Value::Object(fields).to_string().as_bytes()).map(Self)
     }
+}
+
+/// The value of a choice among several environments' projects: `ENVIRONMENT/PROJECT`.
+pub(super) fn project(value: &str) -> Result<(EnvironmentId, ProjectId), Refusal> {
+    let parsed = value.split_once('/').and_then(|(there, id)| there.parse().ok().zip(id.parse().ok()));
+    parsed.ok_or_else(|| Refusal::invalid("that is no project"))
 }

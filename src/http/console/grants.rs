@@ -7,7 +7,7 @@ pub(super) mod expired;
 pub(super) mod fields;
 mod preview;
 mod remaining;
-pub(super) mod renew;
+mod renew;
 pub(super) mod request;
 mod revoke;
 

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{
-    grants,
+    form, grants,
     markdown::{self, Style},
     names::{self, Mention},
     thread::extras,
@@ -18,11 +18,11 @@ use crate::{
     kernel::{
         self, ReadTx, Result,
         context::{input::MAX_NAME_CHARS, page::Paging},
-        grants::GrantState,
-        links,
+        grants::{GrantState, linked},
+        mailbox::handoffs::EXCERPT_CHARS,
     },
-    model::{Direction, ProjectId, RunStatus, ThreadId, Timestamp, string_enum, text},
-    service::admin::handoffs::{self, EXCERPT_CHARS, HandoffFilter, HandoffView, Search, UndeliveredResult},
+    model::{RunStatus, ThreadId, Timestamp, string_enum, text},
+    service::admin::handoffs::{self, HandoffFilter, HandoffView, Search, UndeliveredResult},
 };
 
 pub(super) fn routes() -> Router<App> {
@@ -65,9 +65,9 @@ impl Tab {
 #[derive(Deserialize)]
 struct BoardQuery {
     show: Option<Tab>,
-    /// Each is the sender's, or the worker's.
+    /// Each is the sender's, or the worker's. The project is `ENVIRONMENT/PROJECT`.
     thread: Option<ThreadId>,
-    project: Option<ProjectId>,
+    project: Option<String>,
     since: Option<Timestamp>,
     until: Option<Timestamp>,
     #[serde(default)]
@@ -172,18 +172,22 @@ fn row(tx: ReadTx, it: &HandoffView, style: Style) -> Result<Markup> {
                 @if let (Some(id), Some(state @ (GrantState::Expired | GrantState::Revoked))) = (&it.grant_id, it.grant_state) {
                     a class={ "pill " (names::grant_state(state).class()) } href={ "#/grants/" (id) } { "grant " (state) }
                 }
-                @if let Some(record) = expired { (grants::renew::button(&kernel::grants::describe(tx, record)?)) }
+                @if let Some(record) = expired { (grants::expired::renew_button(&kernel::grants::describe(tx, record)?)) }
                 @if it.status == RunStatus::Waiting || it.held_reason.or(it.question_held_reason).is_some() { a href="#/attention" { "Needs you" } }
             }
         }
     })
 }
 
-/// Each project here and across a link, with its name.
-fn projects(tx: ReadTx) -> Result<Vec<(ProjectId, String)>> {
-    let mut all = Vec::from_iter(tx.db.projects().into_vec()?.into_iter().map(|project| (project.id, project.name)));
-    for link in links::view::all(tx)?.into_iter().filter(|link| link.direction == Direction::Outbound) {
-        all.extend(link.projects.into_iter().map(|project| (project.id, format!("{}/{}", link.name, project.name))));
+/// Each project here and across a link, as `ENVIRONMENT/PROJECT` and by its name.
+fn projects(tx: ReadTx) -> Result<Vec<(String, String)>> {
+    let here = tx.db.projects().into_vec()?.into_iter();
+    let mut all = Vec::from_iter(here.map(|it| (format!("{}/{}", tx.context.environment, it.id), it.name)));
+    for link in linked::all_outbound(tx)? {
+        for project in &link.projects {
+            let there = &link.peer.environment;
+            all.push((format!("{there}/{}", project.id), names::project_name(tx, Some(there), &project.id)?));
+        }
     }
     Ok(all)
 }
@@ -196,7 +200,7 @@ fn filters(tx: ReadTx, tab: Tab) -> Result<Markup> {
             }
         }
         input #find-handoff type="search" data-search maxlength=(MAX_NAME_CHARS) autocomplete="off"
-            placeholder="Find by task, result, thread or branch" aria-label="Find a hand-off";
+            placeholder="Find by task, result or name" aria-label="Find a hand-off";
         div.filters {
             label.field {
                 "Project"
@@ -219,7 +223,9 @@ async fn page(
 ) -> Result<Page> {
     let BoardQuery { show, thread, project, since, until, find } = query;
     let (tab, search) = (show.unwrap_or(Tab::All), Search::new(&find)?);
-    let filter = HandoffFilter { thread, project, grant: None, statuses: tab.statuses(), since, until, search };
+    let (environment, project) = project.as_deref().map(form::project).transpose()?.unzip();
+    let filter =
+        HandoffFilter { thread, project, environment, grant: None, statuses: tab.statuses(), since, until, search };
     app.read_long(move |tx| {
         let (shown, more) = window.take(newest_first(tx, &filter))?;
         let body = html! {

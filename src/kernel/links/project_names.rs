@@ -6,6 +6,7 @@ use crate::{
     kernel::{
         ReadTx, Result, Service,
         context::input::MAX_NAME_CHARS,
+        grants::linked,
         store::{Change, Table},
     },
     model::{EnvironmentId, ProjectId, text},
@@ -50,4 +51,11 @@ impl Service {
         })
         .await
     }
+}
+
+/// The name of a project at either end of a link, or its id if the other side has not told it.
+pub(crate) fn shown(tx: ReadTx, environment: &EnvironmentId, id: &ProjectId) -> Result<String> {
+    let offered = linked::outbound(tx, environment)?.map(|link| link.projects).unwrap_or_default();
+    let offered = offered.into_iter().find(|project| project.id == *id).map(|project| project.name);
+    Ok(offered.or(of(tx, environment, id)?).unwrap_or_else(|| id.to_string()))
 }

@@ -203,6 +203,8 @@ pub(crate) struct WatchedRun {
 pub(crate) struct EndedRun {
     pub run_id: RunId,
     pub project_id: Option<ProjectId>,
+    /// Of its thread.
+    pub title: Option<String>,
     pub status: RunStatus,
     pub completed_at: Option<Timestamp>,
 }

@@ -319,6 +319,7 @@ impl RemoteCall {
             sender,
             &self.environment,
             (&message.to, message.project.clone()),
+            &message.text,
             &receipt,
             message.result_once,
         )?;

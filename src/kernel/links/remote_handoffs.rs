@@ -7,7 +7,7 @@ use crate::{
         context::input::{MAX_KEY_CHARS, MAX_NAME_CHARS},
         mailbox::{
             Receipt,
-            handoffs::{self, Handoff, RemoteHandoff},
+            handoffs::{self, EXCERPT_CHARS, Handoff, RemoteHandoff},
             results::MAX_FOLLOW_UPS,
         },
         store::{
@@ -27,6 +27,7 @@ pub(super) fn add(
     sender: &ThreadId,
     environment: &EnvironmentId,
     (thread, project): (&ThreadId, Option<ProjectId>),
+    task: &str,
     receipt: &Receipt,
     result_once: bool,
 ) -> Result<()> {
@@ -44,6 +45,8 @@ pub(super) fn add(
         completed_at: None,
         result_run: None,
         follow_ups: 0,
+        task: Some(text::clip(task, EXCERPT_CHARS).into()),
+        title: None,
     };
     let watched = WatchedRun { sender_thread_id: sender.clone(), thread_id: thread.clone(), run_id: run.clone() };
     tx.db.put(&OPEN, &(environment.clone(), run.clone()), &watched)?;
@@ -86,16 +89,16 @@ pub(super) fn ended_among(
     for WatchedRun { thread_id, run_id, .. } in watched.iter().take(MAX_HAND_OFFS) {
         let run = tables::run(tx.db, thread_id, run_id)?
             .filter(|run| run.message.requester().is_some_and(|it| it.environment == *source));
-        let (project_id, status, completed_at) = match (run, tx.db.get(&THREADS, thread_id)?) {
+        let (project_id, title, status, completed_at) = match (run, tx.db.get(&THREADS, thread_id)?) {
             (Some(run), Some(thread))
                 if run.status().has_ended() && projects.iter().any(|it| it.id == thread.project) =>
             {
-                (Some(thread.project), run.status(), run.completed_at())
+                (Some(thread.project), Some(thread.title), run.status(), run.completed_at())
             }
             (Some(_), Some(_)) => continue,
-            _ => (None, RunStatus::Cancelled, None),
+            _ => (None, None, RunStatus::Cancelled, None),
         };
-        ended.push(EndedRun { run_id: run_id.clone(), project_id, status, completed_at });
+        ended.push(EndedRun { run_id: run_id.clone(), project_id, title, status, completed_at });
     }
     Ok(ended)
 }
@@ -111,6 +114,7 @@ pub(super) fn mark_ended(
         tx.db.remove(&OPEN, &(environment.clone(), run_id.clone()))?;
         update(tx, sender, run_id, |project, remote| {
             (remote.status, remote.completed_at) = (end.status, end.completed_at);
+            remote.title = end.title.as_deref().map(|title| text::clip(title, MAX_NAME_CHARS).into());
             *project = end.project_id.clone().or(project.take());
         })?;
     }

@@ -87,7 +87,14 @@ pub(crate) struct RemoteHandoff {
     /// How many follow-ups have come since that result.
     #[serde(default)]
     pub follow_ups: u32,
+    /// The start of the task.
+    pub task: Option<String>,
+    /// Of the thread, as of the run's end.
+    pub title: Option<String>,
 }
+
+/// How much of a task or a result a row of the user's list holds.
+pub(crate) const EXCERPT_CHARS: usize = 2000;
 
 /// Indexes a run that `sender` sent or steered.
 pub(super) fn add(tx: &mut WriteTx, sender: &Address, thread: &Thread, run: &Run, result_once: bool) -> Result<()> {
@@ -242,7 +249,7 @@ pub(crate) fn deleted_work(tx: ReadTx, handoff: &Handoff) -> Result<Option<Work>
     Ok(thread.zip(run).map(|(thread, run)| Work::left_by(&thread, run)))
 }
 
-/// Drops some of a deleted sender's hand-offs, and says how many. One whose thread may still exist stays in the user's
+/// Drops some of a deleted sender's hand-offs, and says how many. One whose thread still exists here stays in the user's
 /// list.
 ///
 /// A hand-off outlives the thread that it was sent to, since its row's absence would tell the sender of the deletion.
@@ -252,7 +259,7 @@ pub(in crate::kernel) fn purge(tx: &mut WriteTx, sender: &ThreadId) -> Result<us
     for handoff in &sent {
         tx.db.remove(&BY_SENDER, &(sender.clone(), handoff.number))?;
         tx.db.remove(&NUMBERS, &(sender.clone(), handoff.run.clone()))?;
-        if handoff.remote.is_none() && !tx.db.has(&THREADS, &handoff.thread)? {
+        if handoff.remote.is_some() || !tx.db.has(&THREADS, &handoff.thread)? {
             tx.db.remove(&HANDOFFS, &handoff.number)?;
             forget_status(tx, handoff.number)?;
         }

@@ -1,6 +1,7 @@
 //! The life of a run, from the queue to its end, whoever hosts its thread.
 
 use super::{
+    handoffs,
     plan::{Candidate, Mailbox, Plan, Trigger, Undeliverable, plan},
     queue, timeline,
 };
@@ -257,6 +258,10 @@ pub(super) fn cancel(tx: &mut WriteTx, thread: &mut OpenThread, mut run: Run) ->
     queue::take(tx, thread, &run)?;
     for attached in run.message.attached() {
         tx.db.remove(&ATTACHMENTS, &(thread.id.clone(), attached.clone(), run.ordinal))?;
+    }
+    if let Body::Result { of, is_follow_up: false, .. } = &run.message.body {
+        let recipient = tx.context.address(&thread.id);
+        handoffs::note_dropped(tx, &recipient, of)?;
     }
     queue::close(tx, thread, &mut run, Ending::Cancelled, None).map(|()| run)
 }

@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::{handoffs, outbox::OutboxMessage};
 use crate::{
     kernel::{
-        ReadTx, Result, WriteTx,
+        ReadTx, Result, WriteTx, grants,
         store::{
             Change, Table,
             tables::{GrantRecord, RUNS, THREADS},
         },
     },
-    model::{Address, EnvironmentId, GrantId, Subscriber, ThreadId, Timestamp},
+    model::{Address, EnvironmentId, GrantId, ProjectId, Subscriber, ThreadId, Timestamp},
 };
 
 /// By the recipient's environment and thread, and the result's name.
@@ -93,6 +93,22 @@ pub(crate) fn list(tx: ReadTx, recipients: Recipients) -> Result<Vec<Undelivered
         Withheld::Collected { message, .. } => (it.since, message.number),
     });
     Ok(found)
+}
+
+/// The results that wait for `grant` of `thread`, each as the environment and the project in which it ran.
+pub(crate) fn under(tx: ReadTx, thread: &ThreadId, grant: &GrantId) -> Result<Vec<(EnvironmentId, ProjectId)>> {
+    let mut places = Vec::new();
+    for withheld in list(tx, Recipients::Thread(thread))? {
+        if grants::newest_renewal(tx, grants::find(tx, &withheld.grant)?)?.id == *grant {
+            places.push(match withheld.result {
+                Withheld::Run { worker, .. } => {
+                    (tx.context.environment.clone(), tx.db.need(&THREADS, &worker)?.project)
+                }
+                Withheld::Collected { environment, message } => (environment, message.from.project_id),
+            });
+        }
+    }
+    Ok(places)
 }
 
 /// Drops the results of a worker that is being deleted.

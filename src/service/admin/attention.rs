@@ -157,7 +157,9 @@ fn add_exhausted_grants(tx: ReadTx, items: &mut Vec<AttentionItem>) -> Result<()
     for (grant, exhausted) in tasks::exhausted(tx)? {
         let holder = grant.holder.thread().map(|id| threads::find(tx, id)).transpose()?;
         let name = holder.as_ref().map_or("A link", |thread| thread.id.as_str());
-        let summary = format!("{name} has used up the budget of its grant {}: {} tasks", grant.id, exhausted.max_tasks);
+        let tasks = if exhausted.max_tasks == 1 { "task" } else { "tasks" };
+        let summary =
+            format!("{name} has used up the budget of its grant {}: {} {tasks}", grant.id, exhausted.max_tasks);
         let mut item = AttentionItem::new(AttentionKind::GrantExhausted, &grant.id, &summary);
         if let Some(thread) = holder {
             item = item.in_thread(&thread.id, &thread.project, None);
@@ -185,7 +187,7 @@ fn add_undelivered(tx: ReadTx, items: &mut Vec<AttentionItem>) -> Result<()> {
         } else if grants::state(tx, &grant)? == GrantState::Expired {
             (AttentionKind::GrantExpired, format!("you renew its expired grant {id}"))
         } else {
-            let cause = "a limit or a change has taken the project or `wait` from it";
+            let cause = "a limit or a change has taken the project, or the operation wait, from it";
             (AttentionKind::ResultWithheld, format!("its grant {id} lets it wait again: {cause}"))
         };
         let mut item = AttentionItem::new(kind, id, &format!("Results for {} are withheld until {until}", to.thread));

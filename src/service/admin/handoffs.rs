@@ -13,10 +13,11 @@ use crate::{
             page::{Page, Paging},
         },
         grants::{self, GrantState, linked, tasks},
+        links::project_names,
         mailbox::{
             activity::{self, Activity},
             files::{ExtrasView, FileView},
-            handoffs::{self, Handoff, RemoteHandoff, Work},
+            handoffs::{self, EXCERPT_CHARS, Handoff, RemoteHandoff, Work},
             questions::{self, OpenQuestion},
             timeline, undelivered,
         },
@@ -29,14 +30,13 @@ use crate::{
     service::requests::approvals::{self, Approval},
 };
 
-/// How much of a task or a result a row holds. The timeline has all of it.
-pub(crate) const EXCERPT_CHARS: usize = 2000;
-
 #[derive(Clone, Debug, Default)]
 pub(crate) struct HandoffFilter {
     /// The sender's, or the worker's.
     pub thread: Option<ThreadId>,
     pub project: Option<ProjectId>,
+    /// The one that has that project. With none, any.
+    pub environment: Option<EnvironmentId>,
     pub grant: Option<GrantId>,
     /// Any of these. With none, any status.
     pub statuses: Vec<RunStatus>,
@@ -72,7 +72,8 @@ impl Search {
             texts.push(thread.to_string());
             texts.extend(project.as_ref().map(ToString::to_string));
             if let Some(environment) = environment {
-                texts.push(linked::name_of(tx, environment)?);
+                let name = project.as_ref().map(|id| project_names::shown(tx, environment, id)).transpose()?;
+                texts.push(format!("{}/{}", linked::name_of(tx, environment)?, name.unwrap_or_default()));
                 continue;
             }
             texts.extend(tx.db.thread(thread)?.map(|it| it.title));
@@ -119,7 +120,7 @@ pub(crate) struct HandoffView {
     pub status: RunStatus,
     pub held_reason: Option<HeldReason>,
     pub branch: Option<String>,
-    /// The first 2,000 characters of each. Of a run in another environment, only a result that was sent back is here.
+    /// The first 2,000 characters of each. Of a run in another environment, the result is here only if it was sent back.
     pub task: Option<String>,
     pub result: Option<String>,
     /// Given only where the run is.
@@ -223,12 +224,12 @@ fn describe_remote(tx: ReadTx, handoff: &Handoff, remote: &RemoteHandoff) -> Res
         correlation_id: remote.correlation_id.clone(),
         status: open.as_ref().map_or(remote.status, |open| open.status),
         held_reason: open.as_ref().and_then(|open| open.held_reason),
-        title: open.map(|open| open.title),
+        title: open.map(|open| open.title).or_else(|| remote.title.clone()),
         worker_deleted: false,
         branch: remote.branch.clone(),
-        task: None,
+        task: remote.task.clone(),
         result: whole_text(tx, &sender.id, result.as_ref().map(|run| run.message.text))?,
-        undelivered: None,
+        undelivered: handoff.result_dropped.then_some(UndeliveredResult::Dropped),
         task_files: Vec::new(),
         extras: result.map(|run| (&run.message.extras).into()).unwrap_or_default(),
         usage: None,
@@ -295,11 +296,14 @@ impl HandoffFilter {
             (Some(wanted), Some(grant)) => wanted == grant || newest(grant)?.as_ref() == Some(wanted),
             (Some(_), None) => false,
         };
+        let is_in_project = |environment: &Option<EnvironmentId>, project: &Option<ProjectId>| {
+            let environment = environment.as_ref().unwrap_or(&tx.context.environment);
+            self.project.as_ref().is_none_or(|wanted| project.as_ref() == Some(wanted))
+                && self.environment.as_ref().is_none_or(|wanted| wanted == environment)
+        };
         Ok(grant_fits
-            && self
-                .project
-                .as_ref()
-                .is_none_or(|id| [&view.project_id, &view.sender_project_id].contains(&&Some(id.clone())))
+            && (is_in_project(&view.environment_id, &view.project_id)
+                || is_in_project(&view.sender_environment_id, &view.sender_project_id))
             && (self.statuses.is_empty() || self.statuses.contains(&view.status))
             && self.search.finds(tx, view)?)
     }

@@ -114,10 +114,12 @@ fn next_steps(planner: &str, projects: &[Prepared]) -> String {
     let (terms, note) = if projects.iter().any(|project| !project.agents.is_empty()) {
         (
             " --operations list,read,send,wait,reply,start,cancel --max-mode auto --max-tasks 20",
-            "A worker is no broader than its planner. For workers that do not ask, join with `--mode auto`.",
+            format!(
+                "A worker is no broader than its planner. For workers that do not ask: hallpass join planner --mode auto -- {planner}"
+            ),
         )
     } else {
-        ("", "To let a planner start workers of its own, run this again with the folders and --workers.")
+        ("", "To let a planner start workers of its own, run this again with the folders and --workers.".into())
     };
     format!(
         "\nNext, in the folder that you plan from:  hallpass join planner -- {planner}\n\

@@ -35,12 +35,27 @@ function identifyChoices(root) {
 }
 
 /**
+ * A choice that joins a list which the user may have read already starts unticked.
+ * @param {ParentNode} shown
+ * @param {ParentNode} next
+ */
+function untickLateChoices(shown, next) {
+  const listOf = (/** @type {Element} */ choice) => String(JSON.parse(decodeURIComponent(choice.id)).slice(0, 2));
+  const known = all(shown, "[type=checkbox]");
+  const [ids, lists] = [new Set(known.map((choice) => choice.id)), new Set(known.map(listOf))];
+  for (const choice of all(next, "[type=checkbox][checked]")) {
+    if (lists.has(listOf(choice)) && !ids.has(choice.id)) choice.removeAttribute("checked");
+  }
+}
+
+/**
  * Makes the children of `target` match those of `source`.
  * @param {Element} target
  * @param {ParentNode} source
  */
 export function morph(target, source) {
   [target, source].forEach(identifyChoices);
+  untickLateChoices(target, source);
   Idiomorph.morph(target, [...source.childNodes], {
     morphStyle: "innerHTML",
     callbacks: {

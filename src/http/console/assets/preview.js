@@ -37,11 +37,3 @@ export async function updatePreview(form) {
   });
   result.ariaBusy = null;
 }
-
-/**
- * Fills the previews of forms that have just appeared.
- * @param {ParentNode} parent
- */
-export function startPreviews(parent) {
-  for (const form of parent.querySelectorAll("form")) if (!turns.has(form)) updatePreview(form);
-}

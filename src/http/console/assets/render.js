@@ -6,7 +6,7 @@ import { restoreDraft } from "./draft.js";
 import { fetchFragment, messageOf, Refusal } from "./http.js";
 import { morph } from "./morph.js";
 import { historyEntry, returnTo, savedPlace, savePlace } from "./place.js";
-import { startPreviews } from "./preview.js";
+import { updatePreview } from "./preview.js";
 
 /** Anything later is caught by the refresh that follows each heartbeat. */
 const MAX_EXPIRY_TIMER_MS = 60_000;
@@ -100,7 +100,7 @@ async function renderPage() {
   });
   if (navigated && renderedEntry && !dialog.open) page.focus();
   [renderedEntry, pendingJump] = [entry, undefined];
-  startPreviews(page);
+  page.querySelectorAll("form").forEach(updatePreview);
   for (const element of all(page, "[data-keep]")) setParameters(element, element.dataset.keep);
 
   const expiry = Math.min(...all(page, "[data-stale-in]").map((element) => Number(element.dataset.staleIn)));

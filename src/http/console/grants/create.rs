@@ -18,7 +18,7 @@ use crate::{
         App,
         conditional::Idempotent,
         console::{
-            form::Form,
+            form::{self, Form},
             ui::{self, Fragment},
         },
         extract::Path,
@@ -54,10 +54,8 @@ pub(super) struct GrantForm {
 
 impl GrantForm {
     pub fn for_thread(self, source_thread_id: ThreadId) -> Result<NewGrant> {
-        let place =
-            |text: &String| text.split_once('/').and_then(|(there, id)| there.parse().ok().zip(id.parse().ok()));
-        let places = self.target_project_ids.iter().map(place).collect::<Option<(Vec<EnvironmentId>, Vec<_>)>>();
-        let (mut environments, target_project_ids) = places.ok_or_else(|| Refusal::invalid("that is no project"))?;
+        let places = self.target_project_ids.iter().map(|value| form::project(value));
+        let (mut environments, target_project_ids) = places.collect::<Result<(Vec<EnvironmentId>, Vec<_>)>>()?;
         environments.dedup();
         match environments.len() {
             0 => Err(Refusal::invalid("Choose at least one project.")),

@@ -1,8 +1,10 @@
 //! An expired grant that can still be renewed, and the results that wait for that.
 
+use std::collections::BTreeSet;
+
 use maud::{Markup, html};
 
-use super::{describe, renew};
+use super::describe;
 use crate::{
     http::console::{names, ui},
     kernel::{
@@ -10,25 +12,41 @@ use crate::{
         grants::{self, GrantState, GrantView},
         mailbox::undelivered::{self, Recipients},
     },
-    model::{GrantId, ThreadId},
+    model::{GrantId, Operation, ThreadId},
+    review::Access,
 };
 
-/// For each result that is withheld from `thread`, the grant that would let it through.
-fn withholding(tx: ReadTx, thread: &ThreadId) -> Result<Vec<GrantId>> {
-    let withheld = undelivered::list(tx, Recipients::Thread(thread))?;
-    withheld.iter().map(|it| Ok(grants::newest_renewal(tx, grants::find(tx, &it.grant)?)?.id)).collect()
+/// Warns of the results that are withheld under `grant`, and that a renewal with `access` would not let through.
+pub(super) fn left_withheld(tx: ReadTx, thread: &ThreadId, grant: &GrantId, access: &Access) -> Result<Markup> {
+    let mut left = undelivered::under(tx, thread, grant)?;
+    let all = left.len();
+    left.retain(|(environment, project)| !access.allows(Operation::Wait, environment, project));
+    let places = BTreeSet::from_iter(&left).into_iter().map(|(there, id)| names::project(tx, Some(there), id));
+    Ok(html! {
+        @if all > left.len() { p { "It delivers " (ui::count(all - left.len(), "withheld result")) "." } }
+        @if !left.is_empty() {
+            p.note.warn {
+                "It does not deliver " (ui::count(left.len(), "withheld result")) ", since it cannot wait for the threads in "
+                (ui::list(places.collect::<Result<Vec<_>>>()?)) "."
+            }
+        }
+    })
 }
 
-pub(super) fn withheld_under(tx: ReadTx, grant: &GrantView) -> Result<usize> {
-    let all = grant.source_thread_id.as_ref().map(|thread| withholding(tx, thread)).transpose()?;
-    Ok(all.iter().flatten().filter(|id| **id == grant.id).count())
+/// Nothing, unless the grant can be renewed.
+pub(in crate::http::console) fn renew_button(grant: &GrantView) -> Markup {
+    html! {
+        @if grant.state == GrantState::Expired && grant.renewed_as_grant_id.is_none() && grant.source_thread_id.is_some() {
+            button.button data-dialog={ "/grants/" (grant.id) "/renew" } { "Renew…" }
+        }
+    }
 }
 
 /// Nothing, unless the grant has expired and has no successor.
 pub(in crate::http::console) fn buttons(grant: &GrantView) -> Markup {
     html! {
         @if grant.state == GrantState::Expired && grant.renewed_as_grant_id.is_none() {
-            (renew::button(grant))
+            (renew_button(grant))
             button.button.risky data-dialog={ "/grants/" (grant.id) "/revoke" } { "Revoke" }
         }
     }
@@ -36,13 +54,13 @@ pub(in crate::http::console) fn buttons(grant: &GrantView) -> Markup {
 
 /// For the holder's page: each grant under which results are withheld, and its newest grant if that has expired.
 pub(in crate::http::console) fn notes(tx: ReadTx, thread: &ThreadId) -> Result<Markup> {
-    let mut ids = withholding(tx, thread)?;
-    ids.extend(tx.db.grant_ids_of(thread).next_back().transpose()?);
-    ids.sort();
-    ids.dedup();
+    let mut ids = BTreeSet::from_iter(tx.db.grant_ids_of(thread).next_back().transpose()?);
+    for withheld in undelivered::list(tx, Recipients::Thread(thread))? {
+        ids.insert(grants::newest_renewal(tx, grants::find(tx, &withheld.grant)?)?.id);
+    }
     let note = |id: &GrantId| -> Result<Markup> {
         let grant = grants::describe(tx, grants::find(tx, id)?)?;
-        let withheld = withheld_under(tx, &grant)?;
+        let withheld = undelivered::under(tx, thread, id)?.len();
         let end = grant.terms.expires_at.filter(|_| grant.state == GrantState::Expired);
         Ok(html! {
             @if end.is_some() || withheld > 0 {

@@ -17,7 +17,7 @@ use crate::{
         grants::{NewGrant, linked},
     },
     model::{GrantId, Operation},
-    review::{Access, Extent, Outcome},
+    review::{Access, Extent, Outcome, Preview},
 };
 
 /// Where the script shows the preview.
@@ -28,8 +28,11 @@ pub(super) fn slot() -> Markup {
 /// What a new grant would allow, and what it would reach through other threads.
 pub(super) async fn of_new(app: &App, new: NewGrant) -> Result<Fragment> {
     let preview = app.preview_grant(new, Extent::Bounded).await?;
-    let outcome = app.read(|tx| render(tx, &preview.outcome, &[]))?;
-    Ok(ui::fragment(html! { (outcome) (review::preview(&preview)) }))
+    app.read(|tx| with_reach(tx, &preview).map(ui::fragment))
+}
+
+pub(super) fn with_reach(tx: ReadTx, preview: &Preview) -> Result<Markup> {
+    Ok(html! { (render(tx, &preview.outcome, &[])?) (review::preview(preview)) })
 }
 
 /// `listed` are the grants for which the form has a checkbox already.

@@ -6,9 +6,10 @@ use axum::{
     http::StatusCode,
     routing::{get, post},
 };
-use maud::{Markup, html};
+use maud::html;
 
 use super::{
+    expired,
     fields::{self, Expiry},
     preview,
 };
@@ -24,9 +25,10 @@ use crate::{
     kernel::{
         Result, User,
         admin::renewal::{self, Renewal},
-        grants::{self, GrantState, GrantView},
+        grants,
     },
     model::GrantId,
+    review::Extent,
     service::requests::grant_requests::DEFAULT_HOURS,
 };
 
@@ -36,18 +38,9 @@ pub(super) fn routes() -> Router<App> {
         .route("/grants/{id}/renew/preview", post(preview))
 }
 
-/// Nothing, unless the grant can be renewed.
-pub(in crate::http::console) fn button(grant: &GrantView) -> Markup {
-    html! {
-        @if grant.state == GrantState::Expired && grant.renewed_as_grant_id.is_none() && grant.source_thread_id.is_some() {
-            button.button data-dialog={ "/grants/" (grant.id) "/renew" } { "Renew…" }
-        }
-    }
-}
-
 async fn dialog(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Fragment> {
     let body = html! {
-        p.muted { "A new grant on the same terms takes over the open hand-offs, and delivers the results that were withheld." }
+        p.muted { "A new grant on the same terms takes over the open hand-offs." }
         (app.read(|tx| Ok(fields::expiry(tx, Expiry::Required(DEFAULT_HOURS), None)))?)
         (preview::slot())
     };
@@ -63,5 +56,12 @@ async fn renew(app: User, Path(id): Path<GrantId>, Form(renewal): Form<Renewal>)
 
 async fn preview(State(app): State<App>, Path(id): Path<GrantId>, Form(renewal): Form<Renewal>) -> Result<Fragment> {
     let new = app.read(|tx| renewal::successor(tx, &grants::find(tx, &id)?, renewal.expires_at))?;
-    preview::of_new(&app, new).await
+    let holder = new.source_thread_id.clone();
+    let found = app.preview_grant(new, Extent::Bounded).await?;
+    app.read(|tx| {
+        Ok(ui::fragment(html! {
+            @if let Some(access) = &found.outcome.access { (expired::left_withheld(tx, &holder, &id, access)?) }
+            (preview::with_reach(tx, &found)?)
+        }))
+    })
 }

@@ -9,7 +9,7 @@ use axum::{
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::{describe, expired, preview, remaining};
+use super::{describe, preview, remaining};
 use crate::{
     http::{
         App,
@@ -105,11 +105,11 @@ impl OpenRuns {
 /// What `form` will do, and the grants that it ends. `listed` are those that the dialog was opened with.
 fn outcome(tx: ReadTx, listed: &[GrantId], form: RevokeForm) -> Result<(Outcome, Vec<GrantId>)> {
     let (mut ended, others): (Vec<_>, Vec<_>) = form.grant_ids.into_iter().partition(|id| listed.contains(id));
-    let mut live = Vec::new();
+    let mut unrevoked = Vec::new();
     for id in &ended {
-        live.extend((grants::state(tx, &grants::find(tx, id)?)? == GrantState::Active).then(|| id.clone()));
+        unrevoked.extend((grants::state(tx, &grants::find(tx, id)?)? != GrantState::Revoked).then(|| id.clone()));
     }
-    let mut plan = Plan::revoke(live);
+    let mut plan = Plan::revoke(unrevoked);
     plan.also_revoked = others;
     plan.detached = form.detach_thread_ids;
     let outcome = Outcome::of(tx, &plan)?;
@@ -149,8 +149,6 @@ fn dialog(tx: ReadTx, ids: &[GrantId]) -> Result<Fragment> {
                 "This grant to " (describe::projects(tx, &only.environment_id, &Access::of(tx, only)?.terms)?)
                 @if only.state == GrantState::Active { " ends at once." } @else { " has already ended: it is " (only.state) "." }
                 @if only.state == GrantState::Expired { " Once it is revoked, it cannot be renewed." }
-                @let withheld = expired::withheld_under(tx, only)?;
-                @if withheld > 0 { " Its holder will never get the " (ui::count(withheld, "withheld result")) "." }
             },
             _ => fieldset #revoke-several .picks {
                 legend { "Ticked grants end at once." }

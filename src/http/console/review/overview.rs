@@ -22,7 +22,7 @@ use crate::{
     },
     kernel::Result,
     model::{Operation, ProjectId},
-    review::{Finding, FindingKind, Names, Report, Severity, Summary},
+    review::{Finding, FindingKind, Names, Place, Report, Severity, Summary},
 };
 
 /// The findings that a group shows. Its own page has the rest.
@@ -143,8 +143,16 @@ pub(super) async fn findings(
 
 fn grant(names: &Names, grant: &Summary) -> Markup {
     let part = |label: &str, operations: &BTreeSet<Operation>, projects: &BTreeSet<ProjectId>| {
-        let all = Vec::from_iter(operations.iter().map(|it| it.as_str()).chain(projects.iter().map(ProjectId::as_str)));
-        html! { @if !all.is_empty() { p { b { (label) } (prose(names, &all.join(", "), true)) } } }
+        let place = |id| Place { environment_id: grant.environment_id.clone(), ..Place::project(id) };
+        html! {
+            @if !operations.is_empty() || !projects.is_empty() {
+                p {
+                    b { (label) } (ui::list(operations.iter().map(|it| it.as_str())))
+                    @if !operations.is_empty() && !projects.is_empty() { " · " }
+                    (ui::list(projects.iter().map(|id| html! { b { (ui::name(&parts::label(names, &place(id)))) } })))
+                }
+            }
+        }
     };
     html! {
         li id=[&grant.id] {
