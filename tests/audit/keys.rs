@@ -90,11 +90,13 @@ fn no_live_grant_is_under_a_retired_key_however_mints_rotations_and_crashes_meet
         minters.into_iter().chain([rotator]).for_each(Pending::join);
         w.start();
 
-        let states = w.items("/keys").each("state");
-        assert_eq!(states.iter().filter(|state| *state == "active").count(), 1);
+        // A crash in a rotation leaves a gap among the ids.
+        let keys = w.items("/keys");
+        let state = |id: u32| &keys.list().iter().find(|key| key["id"] == id).unwrap()["state"];
+        assert_eq!(keys.each("state").iter().filter(|state| *state == "active").count(), 1);
         w.grant(&w.planner, &["api"]);
         for grant in w.items("/grants?state=active").each("id") {
-            assert_ne!(states[key_of(&w, &grant) as usize - 1], "retired");
+            assert_ne!(state(key_of(&w, &grant)), "retired");
             assert_eq!(w.planner.read_with(&w.worker, json!({"grantId": grant})).code(), "allowed");
         }
     }

@@ -57,8 +57,9 @@ fn archiving_and_deleting_say_what_ended_with_the_thread() {
         let run = w.say(thread, "active")["runId"].take();
         thread.take();
         w.say(thread, "queued");
+        thread.send(&w.peer, "task").unwrap();
         let said = w.cli(&format!("thread {command} {}", thread.id)).ok();
-        assert_mentions(&said, &[&grant, run.text(), "Cancelled 1 queued"]);
+        assert_mentions(&said, &[&grant, run.text(), "Cancelled 1 queued", "Its hand-offs to peer go on"]);
     }
     assert_eq!(w.cli("thread archive worker").ok(), "Archived the thread worker.\n");
     assert_eq!(w.cli("thread archive worker").ok(), "The thread worker was archived already.\n");

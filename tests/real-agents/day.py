@@ -121,6 +121,10 @@ def one_planner_hands_over_a_days_work(w: World) -> None:
     assert seen["web"]["branch"] not in sh(w, w.web, "git branch")
 
 
+# What the pinned Claude Code reckons for one scripted answer.
+REQUEST_USD = 2.4e-5
+
+
 @only("claude")
 def counts_each_runs_cost_once_across_restarts(w: World) -> None:
     w.thread("worker", w.api)
@@ -131,8 +135,10 @@ def counts_each_runs_cost_once_across_restarts(w: World) -> None:
         w.answer("worker")
         if between:
             between()
-    costs = [round(it["usage"].get("cost", {}).get("USD", 0), 9) for it in w.items("/handoffs")]
-    assert costs[0] and costs == [costs[0]] * 5, costs
+    counted = [round(it["usage"].get("cost", {}).get("USD", 0) / REQUEST_USD) for it in w.items("/handoffs")]
+    # Claude Code also asks for a title, which may come after the turn. It then counts in the next, if the agent lives on.
+    made = len(w.model.requests)
+    assert all(counted) and made - 3 <= sum(counted) <= made, (counted, made)
 
 
 CHECKS = [one_planner_hands_over_a_days_work, counts_each_runs_cost_once_across_restarts]

@@ -23,7 +23,7 @@ def collect(w: World, *, finish: bool) -> Script:
         run = json_in((yield w.agent.tool("thread_inbox", timeoutMs=0)))["run"]
         answer = f"collected: {run['text']}"
         for file in run.get("files", []):
-            answer += yield w.agent.shell(f"cat {file['path']}")
+            answer += yield w.agent.shell(f"cat {file['path']}", leaves=False)
         if finish:
             yield w.agent.tool("thread_finish", runId=run["runId"], result=answer)
         return answer

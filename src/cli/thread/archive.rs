@@ -1,6 +1,6 @@
 //! `hallpass thread archive` and `delete`, which say what ended with the thread.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 use serde_json::json;
@@ -12,8 +12,11 @@ use crate::{
         output::{Output, cell},
     },
     kernel::mailbox::timeline::ItemView,
-    model::{ThreadId, text::one_line},
-    service::admin::threads::{ThreadChange, ThreadView},
+    model::{RunStatus, ThreadId, text::one_line},
+    service::admin::{
+        handoffs::HandoffView,
+        threads::{ThreadChange, ThreadView},
+    },
 };
 
 /// How long the command waits for the server to stop the agent and check its workspace.
@@ -24,23 +27,38 @@ const NOTE_TITLE: &str = "hallpass";
 
 pub(super) async fn archive(api: &Client, out: Output, id: &ThreadId) -> Result<()> {
     let before: ThreadView = api.get_as(&format!("/threads/{id}")).await?;
+    let open = open_handoffs(api, id).await?;
     let (after, workspace) = archive_and_wait(api, &before).await?;
     let done = if before.archived {
         format!("The thread {id} was archived already.")
     } else {
         format!("Archived the thread {id}.")
     };
-    out.say(&after, &[vec![done], ended(&before), workspace].concat().join("\n"))
+    out.say(&after, &[vec![done], ended(&before), open, workspace].concat().join("\n"))
 }
 
 pub(super) async fn delete(api: &Client, out: Output, id: &ThreadId) -> Result<()> {
     let path = format!("/threads/{id}");
     let before: ThreadView = api.get_as(&path).await?;
+    let open = open_handoffs(api, id).await?;
     // What becomes of a workspace is told in the timeline, which goes with the thread.
     let workspace = if before.branch.is_some() { archive_and_wait(api, &before).await?.1 } else { Vec::new() };
     api.delete(&path).await?;
-    let lines = [vec![format!("Deleted the thread {id} and its messages.")], ended(&before), workspace];
+    let lines = [vec![format!("Deleted the thread {id} and its messages.")], ended(&before), open, workspace];
     out.say(&json!({ "id": id, "deleted": true }), &lines.concat().join("\n"))
+}
+
+/// Names the threads that have work from `sender`, which outlives it.
+async fn open_handoffs(api: &Client, sender: &ThreadId) -> Result<Vec<String>> {
+    let mut workers = BTreeSet::new();
+    for status in RunStatus::ALL.iter().filter(|status| !status.has_ended()) {
+        let filter = [("threadId", sender.as_str()), ("status", status.as_str())];
+        let open = api.list_where::<HandoffView>("/handoffs", &filter).await?.into_iter();
+        let sent = open.filter(|it| it.sender_thread_id == *sender && it.sender_environment_id.is_none());
+        workers.extend(sent.map(|it| it.thread_id));
+    }
+    let next = "`hallpass thread interrupt` and `hallpass queue cancel` end them";
+    Ok(Vec::from_iter((!workers.is_empty()).then(|| format!("Its hand-offs to {} go on; {next}.", cell(&workers)))))
 }
 
 /// What archiving takes from a thread that was in this state.

@@ -178,6 +178,15 @@ fn attach(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     Ok(html! { form { (ui::dialog("Attach a thread", body, ui::cancel())) } })
 }
 
+/// Says that the work which the thread handed over outlasts its run, if there is any.
+fn open_handoffs(tx: ReadTx, thread: &Thread) -> Result<Option<Markup>> {
+    let open = runs::open_from(tx, &tx.context.address(&thread.id))?.len()
+        + links::view::hand_offs_from(tx, &thread.id)?.len();
+    Ok((open > 0).then(|| html! {
+        p { "It has " a href={ "#/handoffs?show=open&thread=" (thread.id) } { (ui::count(open, "open hand-off")) } ". That work goes on unless you cancel it." }
+    }))
+}
+
 fn stop(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     let queued = (thread.ready + thread.held) as usize;
     let mut senders: Vec<Markup> = Vec::new();
@@ -190,11 +199,10 @@ fn stop(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     if senders.len() > MAX_SENDERS {
         senders.splice(MAX_SENDERS.., [html! { "others" }]);
     }
-    let open = runs::open_from(tx, &tx.context.address(&thread.id))?.len()
-        + links::view::hand_offs_from(tx, &thread.id)?.len();
+    let open = open_handoffs(tx, thread)?;
     let body = html! {
-        @if open > 0 {
-            p { "It has " a href={ "#/handoffs?show=open&thread=" (thread.id) } { (ui::count(open, "open hand-off")) } ". That work goes on unless you cancel it." }
+        @if let Some(open) = open {
+            (open)
             label.choice { input type="checkbox" name="cancelHandoffs"; " Cancel its hand-offs too" }
         }
         @if queued == 0 { p { "Nothing is queued behind this run." } } @else {
@@ -238,18 +246,20 @@ fn new_conversation(_: ReadTx, thread: &Thread) -> Result<Markup> {
     })
 }
 
-fn archive(_: ReadTx, thread: &Thread) -> Result<Markup> {
+fn archive(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     let body = html! {
         p { "Archiving " b { (ui::name(&thread.title)) } " revokes its grants, stops its run and cancels its queue." }
+        @if let Some(open) = open_handoffs(tx, thread)? { (open) }
         p.muted { "It can still be read, and unarchived from its project's page. Its grants do not come back." }
     };
     let buttons = html! { (ui::cancel()) button.button.danger data-body=r#"{"archived":true}"# { "Archive" } };
     patch_form(thread, "Archive thread", body, buttons)
 }
 
-fn delete(_: ReadTx, thread: &Thread) -> Result<Markup> {
+fn delete(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     let body = html! {
         p { "Delete " b { (ui::name(&thread.title)) } " with all its messages, and revoke its grants? This cannot be undone." }
+        @if let Some(open) = open_handoffs(tx, thread)? { (open) }
     };
     Ok(html! {
         form data-api={ "DELETE /api/v1/threads/" (thread.id) } data-then={ "/projects/" (thread.project) } data-done="Deleted" {
