@@ -95,6 +95,12 @@ class World:
         own = time.clock_gettime(~self.server.pid << 3 | 2)
         return own + sum(map(int, fields(process)[13:15])) / os.sysconf("SC_CLK_TCK")
 
+    def peak_megabytes(self) -> float:
+        """Since the server last started."""
+        assert self.server
+        status = Path(f"/proc/{self.server.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
     def request(self, method: str, path: str, body: Json = None, token: str | None = None) -> Answer:
         # The server closes a connection that has been idle.
         if time.monotonic() - getattr(self.connections, "used", 0) > 2:
