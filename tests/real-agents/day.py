@@ -136,7 +136,7 @@ def counts_each_runs_cost_once_across_restarts(w: World) -> None:
         if between:
             between()
     counted = [round(it["usage"].get("cost", {}).get("USD", 0) / REQUEST_USD) for it in w.items("/handoffs")]
-    # Claude Code also asks for a title, which may come after the turn. It then counts in the next, if the agent lives on.
+    # Claude Code asks for a title too. One that comes after the turn counts in the next, if the agent lives on.
     made = len(w.model.requests)
     assert all(counted) and made - 3 <= sum(counted) <= made, (counted, made)
 
