@@ -90,7 +90,7 @@ pub(crate) struct Checkpoint {
     pub link: Link,
     pub at: Timestamp,
     pub key_id: u32,
-    /// Ed25519, in hexadecimal.
+    /// Ed25519, in lower-case hexadecimal.
     pub signature: String,
 }
 
@@ -114,6 +114,8 @@ impl Checkpoint {
     pub(super) fn is_signed_by(&self, keys: &[PublicKey]) -> bool {
         let (message, mut signature) = (self.message(), [0; 64]);
         hex::decode_to_slice(&self.signature, &mut signature).is_ok()
+            // Decoding ignores letter case, and nothing signs the signature's own spelling.
+            && hex::encode(signature) == self.signature
             && keys.iter().any(|key| key.verifies(message.as_bytes(), &Signature::from_bytes(&signature)))
     }
 }

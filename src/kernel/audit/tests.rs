@@ -152,6 +152,23 @@ async fn nothing_can_be_added_to_a_checkpoints_line() {
 }
 
 #[tokio::test]
+async fn no_bit_of_a_checkpoints_line_can_be_changed() {
+    let log = Log::new("").await;
+    log.fill(2).await;
+    let good = log.export().await;
+    let end = good.len() - 1;
+    for byte in 0..good[end].len() {
+        // One of these bits changes a letter's case, which a hexadecimal number does not notice.
+        for bit in 0..7 {
+            let (mut changed, mut line) = (good.clone(), good[end].clone().into_bytes());
+            line[byte] ^= 1 << bit;
+            changed[end] = String::from_utf8(line).unwrap();
+            assert!(log.verify(&changed, &[]).is_err(), "{}", changed[end]);
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_mangled_export_is_refused_or_still_says_the_same() {
     const SCRAPS: [&[u8]; 10] = [
         b"\n",
