@@ -14,8 +14,19 @@ const GROUPS: &[(&str, &[&str])] = &[
     ("The server and its data", &["serve", "stop", "restart", "backup", "restore", "compact", "keys"]),
 ];
 
+/// Ends a command line that asked for help, or was wrong. The groups are rendered only now, which spares every other start.
+pub(super) fn exit(cli: Command, error: clap::Error) -> ! {
+    let mut cli = grouped(cli);
+    // Given an option but no command, as whenever HALLPASS_DATA_DIR is set, clap would list every command, even hidden ones.
+    if cli.clone().subcommand_required(false).try_get_matches().is_ok() {
+        eprint!("{}", cli.render_help());
+        std::process::exit(error.exit_code());
+    }
+    cli.try_get_matches().err().unwrap_or(error).exit()
+}
+
 /// clap has one heading for all commands, so each group is rendered as a command of its own.
-pub(super) fn grouped(cli: Command) -> Command {
+fn grouped(cli: Command) -> Command {
     let styles = cli.get_styles();
     let heading = |title: &str| format!("{0}{title}:{0:#}", styles.get_header());
     let mut template = String::from("{about}\n\n{usage-heading} {usage}\n");

@@ -40,7 +40,7 @@ mod verifier;
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context as _, Result};
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::{
     context::Context,
@@ -163,8 +163,7 @@ async fn run(cli: Cli) -> Result<()> {
 
 /// Runs the command line.
 pub fn main() -> ExitCode {
-    let matches = help::grouped(Cli::command()).get_matches();
-    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let cli = Cli::try_parse().unwrap_or_else(|error| help::exit(Cli::command(), error));
     let _ = crate::link::tls::provider().install_default();
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(run(cli));

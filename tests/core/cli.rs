@@ -315,3 +315,13 @@ fn a_joined_thread_is_shown_and_refused_in_the_modes_that_it_sends_as() {
     let refusal = w.planner.send(&w.aide, "task").unwrap_err();
     assert_mentions(&refusal.message, &["sends as approval-required"]);
 }
+
+#[test]
+fn every_way_of_asking_for_help_groups_the_commands() {
+    let server = Server::new();
+    for asked in ["--help", "-h", "help"] {
+        assert_mentions(&server.cli(asked).ok(), &["Every day:", "Getting started:"]);
+    }
+    assert_mentions(&server.cli("").stderr, &["Every day:", "Getting started:"]);
+    assert_mentions(&server.cli("grnt").stderr, &["unrecognized subcommand", "grant"]);
+}
