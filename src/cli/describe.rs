@@ -13,17 +13,13 @@ use super::{
 use crate::{
     kernel::{grants::GrantView, links::view::LinkView, mailbox::timeline::Provenance},
     model::{CreatedBy, EnvironmentId, GrantId, Operation, Project, ProjectId, text},
-    review::{Access, Outcome, is_generated},
+    review::{Access, Outcome, is_generated, is_uuid},
 };
 
 #[derive(Default)]
 pub(super) struct Names {
     links: HashMap<EnvironmentId, String>,
     by_uuid: HashMap<String, String>,
-}
-
-fn is_uuid(id: &str) -> bool {
-    id.split('-').map(str::len).eq([8, 4, 4, 4, 12])
 }
 
 /// An agent may have chosen a title, so each is quoted, and has the start of its id beside it.

@@ -258,8 +258,7 @@ async fn expired(api: &Client, name: &str) -> Result<GrantId> {
         return api.grant(name).await;
     }
     let thread = api.thread(name).await?;
-    let mut found = api.grants(Some(thread.clone()), Some(GrantState::Expired)).await?;
-    found.retain(|it| it.renewed_as_grant_id.is_none());
+    let found = api.renewable_grants(&thread).await?;
     ensure!(
         !found.is_empty(),
         "the thread {thread} has no expired grant to renew; `hallpass grant edit --expires` extends a live one"
@@ -313,13 +312,17 @@ async fn revoke_all(api: &Client, out: Output, cancel_queued: bool) -> Result<()
     out.say(&answer, &format!("{} {queued}", describe::revoked(&answer.revoked_grant_ids)))
 }
 
+#[derive(Clone, Copy)]
+enum ChangeKind {
+    Narrow,
+    Edit,
+}
+
 impl Change {
-    /// `kind` is `Narrow` or `Edit`.
-    async fn run(self, api: &Client, out: Output, kind: ProposalKind) -> Result<()> {
-        let (verb, method, suffix) = if kind == ProposalKind::Narrow {
-            ("Narrowed", Method::POST, "/attenuate")
-        } else {
-            ("Edited", Method::PATCH, "")
+    async fn run(self, api: &Client, out: Output, kind: ChangeKind) -> Result<()> {
+        let (proposal, verb, method, suffix) = match kind {
+            ChangeKind::Narrow => (ProposalKind::Narrow, "Narrowed", Method::POST, "/attenuate"),
+            ChangeKind::Edit => (ProposalKind::Edit, "Edited", Method::PATCH, ""),
         };
         let id = api.grant(&self.grant).await?;
         let path = format!("/grants/{id}");
@@ -342,7 +345,7 @@ impl Change {
             change.target_project_ids = Some(projects);
         }
         // What is lost can only be told from the grant as it was.
-        let outcome = outcome(api, &id, kind, Some(change.clone())).await;
+        let outcome = outcome(api, &id, proposal, Some(change.clone())).await;
         let grant: GrantView = api.fetch(api.request(method, &(path + suffix)).json(&change)).await?;
         report(api, out, verb, &grant, outcome).await
     }
@@ -398,8 +401,8 @@ pub(super) async fn run(context: &Context, command: Command) -> Result<()> {
             }
             Ok(())
         }
-        Command::Narrow(change) => change.run(api, out, ProposalKind::Narrow).await,
-        Command::Edit(change) => change.run(api, out, ProposalKind::Edit).await,
+        Command::Narrow(change) => change.run(api, out, ChangeKind::Narrow).await,
+        Command::Edit(change) => change.run(api, out, ChangeKind::Edit).await,
         Command::Renew { grant, expires } => {
             let path = format!("/grants/{}/renew", expired(api, &grant).await?);
             report_new(api, out, "Renewed as", api.post_as(&path, &Renewal { expires_at: expires }).await?).await

@@ -56,7 +56,7 @@ pub(super) struct Options {
 /// The thread that `name` means, which may be its branch. One on a linked machine is known here only by the id that the list shows.
 pub(super) async fn find_worker(api: &Client, name: &str) -> Result<(Option<EnvironmentId>, ThreadId)> {
     if name.starts_with("hallpass/") || name.starts_with("hallpass-") {
-        let handoffs: Vec<HandoffView> = api.list("/handoffs").await?;
+        let handoffs: Vec<HandoffView> = api.list_where("/handoffs", &[("search", name)]).await?;
         if let Some(it) = handoffs.into_iter().find(|it| it.branch.as_deref() == Some(name)) {
             return Ok((it.environment_id, it.thread_id));
         }

@@ -221,6 +221,13 @@ impl Client {
         self.list_where("/grants", &grants::Filter { source_thread_id, state, limit: None, cursor: None }).await
     }
 
+    /// The thread's grants that have expired, and have no successor.
+    pub async fn renewable_grants(&self, thread: &ThreadId) -> Result<Vec<GrantView>> {
+        let mut expired = self.grants(Some(thread.clone()), Some(GrantState::Expired)).await?;
+        expired.retain(|it| it.renewed_as_grant_id.is_none());
+        Ok(expired)
+    }
+
     /// The id of the project with this id or name.
     pub async fn project(&self, name: &str) -> Result<ProjectId> {
         let found = self.projects_named(name).await?;
@@ -281,7 +288,12 @@ impl Client {
             let thread = self.thread(name).await?;
             live = self.grants(Some(thread.clone()), Some(GrantState::Active)).await?;
             if live.is_empty() {
-                bail!("the thread {thread} has no live grant; `hallpass grant list --all` shows those that ended");
+                // Revoking an expired grant drops its withheld results, so the user must name it.
+                let next = match self.renewable_grants(&thread).await?.as_slice() {
+                    [expired] => format!("for the one that has expired, give its id, {}", expired.id),
+                    _ => "`hallpass grant list --all` shows those that ended".into(),
+                };
+                bail!("the thread {thread} has no live grant; {next}");
             }
         }
         Ok(only(name, live)?.id)

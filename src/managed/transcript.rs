@@ -12,7 +12,7 @@ use agent_client_protocol::v1::schema::{
 use super::{answer, call::Call, redact::Redactor};
 use crate::{
     agents::{BuiltIn, Signal},
-    kernel::mailbox::timeline::Entry,
+    kernel::mailbox::timeline::{Entry, NOTE_TITLE},
     model::{ActionKind, ItemType, RunStatus, text},
     service::requests::approvals::Action,
 };
@@ -258,7 +258,7 @@ impl Transcript {
     /// Adds a note of hallpass's own.
     pub fn note(&mut self, kind: ItemType, status: RunStatus, text: String) {
         self.end_answer();
-        self.put(None, Entry { kind, title: Some("hallpass".into()), text, status, refusal: None });
+        self.put(None, Entry { kind, title: Some(NOTE_TITLE.into()), text, status, refusal: None });
     }
 
     fn put(&mut self, index: Option<usize>, entry: Entry) -> usize {

@@ -13,7 +13,7 @@ use crate::{
     grant::{Action, Denial, Party, Refused, Target, VerifiedGrant},
     kernel::{
         ReadTx, Result,
-        access::{self, AccessRequest, Inquiry, TaskCount},
+        access::{self, AccessRequest, Inquiry},
         context::threads,
         grants::{self, GrantState, GrantView, Terms, linked, tasks},
         links::view::LinkView,
@@ -134,8 +134,7 @@ impl<'a> Probe<'a> {
 
     /// Why the request would be refused, if it would.
     fn denial(&self, request: AccessRequest) -> Result<Option<Denial>> {
-        let request = AccessRequest { tasks: TaskCount::Reported(Some(self.tasks_used)), ..request };
-        match Inquiry::for_analysis(self.tx).decide_under(&request, &self.environment, &self.token) {
+        match Inquiry::for_analysis(self.tx).decide_under(&request, &self.environment, &self.token, self.tasks_used) {
             Ok(_) => Ok(None),
             Err(fault @ Refused { denial: Denial::Unavailable(_), .. }) => Err(fault.into()),
             Err(refused) => Ok(Some(refused.denial)),
@@ -246,7 +245,7 @@ impl<'a> Probe<'a> {
     }
 
     /// A sentence for each thing that keeps calls from getting all that the terms say.
-    pub fn notes(&self, access: &Access) -> Result<Vec<Words>> {
+    pub fn notes(&self, access: &Access, without_agents: &[ProjectId]) -> Result<Vec<Words>> {
         let mut notes = Vec::new();
         let gone = &self.terms.target_project_ids - &access.terms.target_project_ids;
         if !gone.is_empty() {
@@ -267,9 +266,8 @@ impl<'a> Probe<'a> {
                 _ => None::<Words>,
             });
         }
-        let without_agents = self.without_agents(access)?;
         if !without_agents.is_empty() {
-            let projects = self.names(&without_agents)?;
+            let projects = self.names(without_agents)?;
             notes.push(
                 Words::from("No thread can be started in ").then(projects).then(" until an agent is listed there."),
             );

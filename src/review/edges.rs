@@ -47,8 +47,7 @@ impl Check<'_> {
     fn decide(&self, request: AccessRequest) -> Result<Option<Allowed>> {
         unless_refused(match self.grant {
             Some(grant) => {
-                let request = AccessRequest { tasks: TaskCount::Reported(Some(self.tasks_used)), ..request };
-                Inquiry::for_analysis(self.tx).decide_under(&request, self.environment, grant)
+                Inquiry::for_analysis(self.tx).decide_under(&request, self.environment, grant, self.tasks_used)
             }
             None => Inquiry::for_analysis(self.tx).decide_unpaused(&request),
         })

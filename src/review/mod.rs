@@ -62,7 +62,7 @@ pub(crate) use self::{
     paths::{Effect, Extent, Path, Step, Via},
     preview::{FixPreview, Preview},
     summary::Summary,
-    words::{Named, Piece, Words, is_generated},
+    words::{Named, Piece, Words, is_generated, is_uuid},
 };
 
 /// A grant that has gone this long without a call is a finding, unless the reviewer gives another length.

@@ -373,8 +373,8 @@ impl Outcome {
         let mut outcome = Self { holder: name, holder_thread_id: holder.thread().cloned(), ..Self::default() };
         if let Some(probe) = probe {
             let access = probe.access()?;
-            outcome.notes = probe.notes(&access)?;
             outcome.projects_without_agents = probe.without_agents(&access)?;
+            outcome.notes = probe.notes(&access, &outcome.projects_without_agents)?;
             outcome.access = Some(access);
         }
         Ok(outcome)
@@ -397,18 +397,27 @@ impl Outcome {
             outcome.losses = comparison.losses(&outcome.holder)?;
             outcome.stranded = comparison.stranded()?;
         }
-        let mut withheld = 0;
-        for id in plan.grants.iter().filter(|_| plan.terms.is_none()) {
-            let running = open_work::running(tx, id, &grants::find(tx, id)?.holder)?;
-            outcome.running.extend(running.into_iter().map(|run| Words::from(run.name)));
-            outcome.queued_results += open_work::queued_results(tx, id)?;
-            withheld += holder.thread().map_or(Ok(Vec::new()), |thread| undelivered::under(tx, thread, id))?.len();
+        if plan.terms.is_none() {
+            outcome.add_revoked_work(tx, holder, &plan.grants)?;
         }
-        outcome.stranded.extend(match withheld {
+        Ok(Self { other_grants: comparison.other_grants, attached: comparison.attached, ..outcome })
+    }
+
+    /// Adds what is running, queued and withheld under grants that are revoked.
+    fn add_revoked_work(&mut self, tx: ReadTx, holder: &Holder, revoked: &[GrantId]) -> Result<()> {
+        let by_grant = holder.thread().map(|thread| undelivered::by_grant(tx, thread)).transpose()?.unwrap_or_default();
+        let mut withheld = 0;
+        for id in revoked {
+            let running = open_work::running(tx, id, &grants::find(tx, id)?.holder)?;
+            self.running.extend(running.into_iter().map(|run| Words::from(run.name)));
+            self.queued_results += open_work::queued_results(tx, id)?;
+            withheld += by_grant.get(id).map_or(0, Vec::len);
+        }
+        self.stranded.extend(match withheld {
             0 => None,
             1 => Some("It will never get its withheld result.".into()),
             _ => Some(format!("It will never get its {withheld} withheld results.").into()),
         });
-        Ok(Self { other_grants: comparison.other_grants, attached: comparison.attached, ..outcome })
+        Ok(())
     }
 }

@@ -13,9 +13,14 @@ use crate::{
 const MAX_LISTED: usize = 8;
 const MAX_NAME_CHARS: usize = 60;
 
+/// T3 Code's ids have this form.
+pub(crate) fn is_uuid(id: &str) -> bool {
+    id.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+}
+
 /// Whether hallpass or T3 Code made up the id of a thread or a project, so that it tells a person nothing.
 pub(crate) fn is_generated(id: &str) -> bool {
-    id.starts_with("th_") || id.starts_with("pr_") || id.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+    id.starts_with("th_") || id.starts_with("pr_") || is_uuid(id)
 }
 
 /// A thread or a project. A page shows its name. Plain text has its id, or its name in quotes if the id is generated.

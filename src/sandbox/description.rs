@@ -233,12 +233,6 @@ impl<'a> Sandbox<'a> {
         self.host.check_shareable(&found.top).ok().map(|()| found)
     }
 
-    /// Sets the sandbox up and runs its probe, with nothing else in it. Gives what will differ from outside.
-    pub fn check(&self) -> Result<Vec<String>, Error> {
-        let warnings = self.try_to_start()?;
-        Ok(warnings.into_iter().chain(self.trial_plan()?.git.learnt.differences).collect())
-    }
-
     /// Gives what its supervisor warns of.
     pub(super) fn try_to_start(&self) -> Result<Vec<String>, Error> {
         let tried = self.confine(&trial_command()?)?.stdin(Stdio::null()).output()?;

@@ -54,6 +54,13 @@ fn device_owner_and_mode(_: &Metadata) -> (u64, u32, u32) {
 #[derive(Default)]
 pub(crate) struct Trials(HashMap<Layout, Vec<String>>);
 
+impl Sandbox<'_> {
+    /// Sets the sandbox up and runs its probe, with nothing else in it. Gives what will differ from outside.
+    pub fn check(&self) -> Result<Vec<String>, Error> {
+        Trials::default().check(self)
+    }
+}
+
 impl Trials {
     /// As [`Sandbox::check`].
     pub fn check(&mut self, sandbox: &Sandbox) -> Result<Vec<String>, Error> {

@@ -11,7 +11,7 @@ use crate::{
         client::Client,
         output::{Output, cell},
     },
-    kernel::mailbox::timeline::ItemView,
+    kernel::mailbox::timeline::{ItemView, NOTE_TITLE},
     model::{RunStatus, ThreadId, text::one_line},
     service::admin::{
         handoffs::HandoffView,
@@ -22,8 +22,6 @@ use crate::{
 /// How long the command waits for the server to stop the agent and check its workspace.
 const PATIENCE: Duration = Duration::from_secs(60);
 const LOOK_EVERY: Duration = Duration::from_millis(100);
-/// Of the timeline items that the server writes itself.
-const NOTE_TITLE: &str = "hallpass";
 
 pub(super) async fn archive(api: &Client, out: Output, id: &ThreadId) -> Result<()> {
     let before: ThreadView = api.get_as(&format!("/threads/{id}")).await?;

@@ -190,8 +190,8 @@ async fn page(State(app): State<App>, Path(id): Path<GrantId>) -> Result<Page> {
         let own = if let Holder::Remote { first_block, .. } = record.holder { first_block } else { 0 };
         let (token, grant) = (grants::verified(tx, &record)?, grants::describe(tx, record.clone())?);
         let live = grant.state == GrantState::Active;
-        let terms = Access::of(tx, &grant)?.terms;
-        let notes = if live { Outcome::of_stored(tx, &record)?.notes } else { Vec::new() };
+        let Outcome { access, notes, .. } = if live { Outcome::of_stored(tx, &record)? } else { Outcome::default() };
+        let terms = access.map_or_else(|| grant.terms.clone(), |access| access.terms);
         let tense = if live { "may" } else { "was allowed to" };
         let body = html! {
             section {

@@ -184,10 +184,9 @@ fn projects(tx: ReadTx) -> Result<Vec<(String, String)>> {
     let here = tx.db.projects().into_vec()?.into_iter();
     let mut all = Vec::from_iter(here.map(|it| (format!("{}/{}", tx.context.environment, it.id), it.name)));
     for link in linked::all_outbound(tx)? {
-        for project in &link.projects {
-            let there = &link.peer.environment;
-            all.push((format!("{there}/{}", project.id), names::project_name(tx, Some(there), &project.id)?));
-        }
+        let there = &link.peer.environment;
+        let name = linked::name_of(tx, there)?;
+        all.extend(link.projects.iter().map(|it| (format!("{there}/{}", it.id), format!("{name}/{}", it.name))));
     }
     Ok(all)
 }

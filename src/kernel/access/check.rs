@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, iter};
 
-use super::request::{AccessRequest, GrantSelector, TaskCount};
+use super::request::{AccessRequest, GrantSelector};
 use crate::{
     grant::{Action, Allowed, Basis, Claim, Denial, Limit, Refused, Request, Target, VerifiedGrant},
     kernel::{
@@ -36,15 +36,15 @@ impl AccessRequest {
     }
 
     /// As `decide_unpaused`, if `grant` were the only one, and `environment` decided. The grant need not be stored, and
-    /// the caller vouches that it has not been revoked. Its budget is taken to be unused, unless the request has a count.
+    /// the caller vouches that it has not been revoked.
     pub(in crate::kernel) fn decide_under(
         &self,
         tx: ReadTx,
         environment: &EnvironmentId,
         grant: &VerifiedGrant,
+        tasks_used: u64,
     ) -> Result<Allowed, Refused> {
         let claim = if self.vouched_reply { Claim::replier } else { Claim::holder };
-        let tasks_used = if let TaskCount::Reported(Some(count)) = self.tasks { count } else { 0 };
         let claim = claim(grant.clone()).with_tasks_used(tasks_used);
         let allowed = self.for_rules(tx, environment).decide([Ok(claim)], &BTreeSet::new(), tx.now)?;
         // Only another environment knows which agents its projects have.

@@ -49,8 +49,9 @@ impl<'tx> Inquiry<'tx> {
         request: &AccessRequest,
         environment: &EnvironmentId,
         grant: &VerifiedGrant,
+        tasks_used: u64,
     ) -> Result<Allowed, Refused> {
-        request.decide_under(self.tx, environment, grant)
+        request.decide_under(self.tx, environment, grant, tasks_used)
     }
 
     /// The grant's token, if the grant has not ended.

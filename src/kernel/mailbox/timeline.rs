@@ -21,6 +21,9 @@ use crate::{
     },
 };
 
+/// The title of the items that the server writes itself.
+pub(crate) const NOTE_TITLE: &str = "hallpass";
+
 /// Stands beside a text that may have been cut.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]

@@ -3,6 +3,8 @@
 //! It is tried again whenever one of that thread's grants changes, and at each start, since the limits may differ. It
 //! leaves when it is delivered, when its grant is revoked, when that thread is archived, or when the worker is deleted.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{handoffs, outbox::OutboxMessage};
@@ -95,18 +97,15 @@ pub(crate) fn list(tx: ReadTx, recipients: Recipients) -> Result<Vec<Undelivered
     Ok(found)
 }
 
-/// The results that wait for `grant` of `thread`, each as the environment and the project in which it ran.
-pub(crate) fn under(tx: ReadTx, thread: &ThreadId, grant: &GrantId) -> Result<Vec<(EnvironmentId, ProjectId)>> {
-    let mut places = Vec::new();
+/// The results for `thread`, by the grant that they wait for. Each is the environment and the project in which it ran.
+pub(crate) fn by_grant(tx: ReadTx, thread: &ThreadId) -> Result<BTreeMap<GrantId, Vec<(EnvironmentId, ProjectId)>>> {
+    let mut places = BTreeMap::<_, Vec<_>>::new();
     for withheld in list(tx, Recipients::Thread(thread))? {
-        if grants::newest_renewal(tx, grants::find(tx, &withheld.grant)?)?.id == *grant {
-            places.push(match withheld.result {
-                Withheld::Run { worker, .. } => {
-                    (tx.context.environment.clone(), tx.db.need(&THREADS, &worker)?.project)
-                }
-                Withheld::Collected { environment, message } => (environment, message.from.project_id),
-            });
-        }
+        let grant = grants::newest_renewal(tx, grants::find(tx, &withheld.grant)?)?;
+        places.entry(grant.id).or_default().push(match withheld.result {
+            Withheld::Run { worker, .. } => (tx.context.environment.clone(), tx.db.need(&THREADS, &worker)?.project),
+            Withheld::Collected { environment, message } => (environment, message.from.project_id),
+        });
     }
     Ok(places)
 }

@@ -290,6 +290,9 @@ fn unseen(tx: ReadTx, messages: &[TracedMessage]) -> Result<Vec<String>> {
 
 /// Gives each message to another environment what is known here of its thread and its run.
 fn describe_remote(tx: ReadTx, messages: &mut [TracedMessage]) -> Result<()> {
+    if messages.iter().all(|message| message.remote_recipient().is_none()) {
+        return Ok(());
+    }
     let mut known = HashMap::new();
     for link in links::view::all(tx)? {
         for run in link.hand_offs {

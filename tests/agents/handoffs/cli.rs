@@ -103,6 +103,7 @@ fn only_an_expired_grant_is_renewed_and_only_once() {
     let grant = w.cli("grant create planner --to api --operations send,Start,cancel --json").json()["id"].take();
     assert_says(&w.cli("grant renew planner --expires 1h").failure(), "no expired grant");
     w.expire(grant.text());
+    assert_says(&w.cli("grant revoke planner").failure(), &format!("give its id, {}", grant.text()));
     let renewed = w.cli("grant renew planner --expires 1h --json").json();
     assert_eq!((&renewed["renewsGrantId"], &renewed["operations"]), (&grant, &json!(["send", "start", "cancel"])));
     assert_says(&w.cli(&format!("grant renew {} --expires 1h", grant.text())).failure(), "renewed already");

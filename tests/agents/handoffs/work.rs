@@ -56,7 +56,9 @@ fn what_a_workspace_has_git_run_stays_in_the_sandbox() {
     let started =
         planner.hand_off("api", &format!("Run {plant}; echo '* filter=x' > .gitattributes; echo more >> notes.txt"));
     assert_eq!(ended(&planner, &started)["changes"]["uncommitted"], 2);
-    assert!(s.cli(&format!("diff {}", started["threadId"].text())).ok().contains("+more"));
+    for name in ["threadId", "branch"] {
+        assert!(s.cli(&format!("diff {}", started[name].text())).ok().contains("+more"));
+    }
     assert!(!escaped.exists());
 }
 

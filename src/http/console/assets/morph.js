@@ -19,6 +19,17 @@ const isPreserved = (current, next) =>
   [current, next].every((node) => node instanceof Element && node.hasAttribute("data-preserve"));
 
 /**
+ * What tells the list that a choice is in from the others in `root`.
+ * @param {ParentNode} root
+ * @param {Element} choice
+ */
+function listOf(root, choice) {
+  const form = choice.closest("form");
+  const action = form && root.contains(form) ? form.dataset.api : "";
+  return JSON.stringify([action, choice.closest("[name]")?.getAttribute("name")]);
+}
+
+/**
  * Gives each choice an id that says what it stands for. Matched by its place, it would pass its tick to a neighbour
  * when the list changes.
  * @param {ParentNode} root
@@ -26,12 +37,7 @@ const isPreserved = (current, next) =>
 function identifyChoices(root) {
   /** @type {HTMLInputElement[]} */
   const choices = all(root, "[type=checkbox], [type=radio], option");
-  for (const choice of choices) {
-    const form = choice.closest("form");
-    const action = form && root.contains(form) ? form.dataset.api : "";
-    const name = choice.closest("[name]")?.getAttribute("name");
-    choice.id = encodeURIComponent(JSON.stringify([action, name, choice.value]));
-  }
+  for (const choice of choices) choice.id = encodeURIComponent(listOf(root, choice) + JSON.stringify(choice.value));
 }
 
 /**
@@ -40,11 +46,11 @@ function identifyChoices(root) {
  * @param {ParentNode} next
  */
 function untickLateChoices(shown, next) {
-  const listOf = (/** @type {Element} */ choice) => String(JSON.parse(decodeURIComponent(choice.id)).slice(0, 2));
   const known = all(shown, "[type=checkbox]");
-  const [ids, lists] = [new Set(known.map((choice) => choice.id)), new Set(known.map(listOf))];
+  const ids = new Set(known.map((choice) => choice.id));
+  const lists = new Set(known.map((choice) => listOf(shown, choice)));
   for (const choice of all(next, "[type=checkbox][checked]")) {
-    if (lists.has(listOf(choice)) && !ids.has(choice.id)) choice.removeAttribute("checked");
+    if (lists.has(listOf(next, choice)) && !ids.has(choice.id)) choice.removeAttribute("checked");
   }
 }
 

@@ -10,7 +10,7 @@ use crate::{
     kernel::{
         ReadTx, Result,
         grants::{self, GrantState, GrantView},
-        mailbox::undelivered::{self, Recipients},
+        mailbox::undelivered,
     },
     model::{GrantId, Operation, ThreadId},
     review::Access,
@@ -18,7 +18,7 @@ use crate::{
 
 /// Warns of the results that are withheld under `grant`, and that a renewal with `access` would not let through.
 pub(super) fn left_withheld(tx: ReadTx, thread: &ThreadId, grant: &GrantId, access: &Access) -> Result<Markup> {
-    let mut left = undelivered::under(tx, thread, grant)?;
+    let mut left = undelivered::by_grant(tx, thread)?.remove(grant).unwrap_or_default();
     let all = left.len();
     left.retain(|(environment, project)| !access.allows(Operation::Wait, environment, project));
     let places = BTreeSet::from_iter(&left).into_iter().map(|(there, id)| names::project(tx, Some(there), id));
@@ -54,13 +54,12 @@ pub(in crate::http::console) fn buttons(grant: &GrantView) -> Markup {
 
 /// For the holder's page: each grant under which results are withheld, and its newest grant if that has expired.
 pub(in crate::http::console) fn notes(tx: ReadTx, thread: &ThreadId) -> Result<Markup> {
-    let mut ids = BTreeSet::from_iter(tx.db.grant_ids_of(thread).next_back().transpose()?);
-    for withheld in undelivered::list(tx, Recipients::Thread(thread))? {
-        ids.insert(grants::newest_renewal(tx, grants::find(tx, &withheld.grant)?)?.id);
+    let mut by_grant = undelivered::by_grant(tx, thread)?;
+    if let Some(newest) = tx.db.grant_ids_of(thread).next_back().transpose()? {
+        by_grant.entry(newest).or_default();
     }
-    let note = |id: &GrantId| -> Result<Markup> {
+    let note = |id: &GrantId, withheld: usize| -> Result<Markup> {
         let grant = grants::describe(tx, grants::find(tx, id)?)?;
-        let withheld = undelivered::under(tx, thread, id)?.len();
         let end = grant.terms.expires_at.filter(|_| grant.state == GrantState::Expired);
         Ok(html! {
             @if end.is_some() || withheld > 0 {
@@ -75,5 +74,5 @@ pub(in crate::http::console) fn notes(tx: ReadTx, thread: &ThreadId) -> Result<M
             }
         })
     };
-    Ok(html! { @for id in &ids { (note(id)?) } })
+    Ok(html! { @for (id, results) in &by_grant { (note(id, results.len())?) } })
 }

@@ -178,12 +178,12 @@ fn attach(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     Ok(html! { form { (ui::dialog("Attach a thread", body, ui::cancel())) } })
 }
 
-/// Says that the work which the thread handed over outlasts its run, if there is any.
-fn open_handoffs(tx: ReadTx, thread: &Thread) -> Result<Option<Markup>> {
+/// Says that the work which the thread handed over outlasts its run, if there is any, and until when.
+fn open_handoffs(tx: ReadTx, thread: &Thread, until: &str) -> Result<Option<Markup>> {
     let open = runs::open_from(tx, &tx.context.address(&thread.id))?.len()
         + links::view::hand_offs_from(tx, &thread.id)?.len();
     Ok((open > 0).then(|| html! {
-        p { "It has " a href={ "#/handoffs?show=open&thread=" (thread.id) } { (ui::count(open, "open hand-off")) } ". That work goes on unless you cancel it." }
+        p { "It has " a href={ "#/handoffs?show=open&thread=" (thread.id) } { (ui::count(open, "open hand-off")) } ". That work goes on " (until) "." }
     }))
 }
 
@@ -199,7 +199,7 @@ fn stop(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     if senders.len() > MAX_SENDERS {
         senders.splice(MAX_SENDERS.., [html! { "others" }]);
     }
-    let open = open_handoffs(tx, thread)?;
+    let open = open_handoffs(tx, thread, "unless you cancel it")?;
     let body = html! {
         @if let Some(open) = open {
             (open)
@@ -246,10 +246,12 @@ fn new_conversation(_: ReadTx, thread: &Thread) -> Result<Markup> {
     })
 }
 
+const UNTIL_STOPPED_THERE: &str = "unless you end it on each worker's page";
+
 fn archive(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     let body = html! {
         p { "Archiving " b { (ui::name(&thread.title)) } " revokes its grants, stops its run and cancels its queue." }
-        @if let Some(open) = open_handoffs(tx, thread)? { (open) }
+        @if let Some(open) = open_handoffs(tx, thread, UNTIL_STOPPED_THERE)? { (open) }
         p.muted { "It can still be read, and unarchived from its project's page. Its grants do not come back." }
     };
     let buttons = html! { (ui::cancel()) button.button.danger data-body=r#"{"archived":true}"# { "Archive" } };
@@ -259,7 +261,7 @@ fn archive(tx: ReadTx, thread: &Thread) -> Result<Markup> {
 fn delete(tx: ReadTx, thread: &Thread) -> Result<Markup> {
     let body = html! {
         p { "Delete " b { (ui::name(&thread.title)) } " with all its messages, and revoke its grants? This cannot be undone." }
-        @if let Some(open) = open_handoffs(tx, thread)? { (open) }
+        @if let Some(open) = open_handoffs(tx, thread, UNTIL_STOPPED_THERE)? { (open) }
     };
     Ok(html! {
         form data-api={ "DELETE /api/v1/threads/" (thread.id) } data-then={ "/projects/" (thread.project) } data-done="Deleted" {
