@@ -2,6 +2,8 @@
 
 use clap::Command;
 
+use super::output;
+
 pub(super) const WIDTH: usize = 110;
 
 /// Each heading with its commands. The everyday ones come first.
@@ -19,7 +21,7 @@ pub(super) fn exit(cli: Command, error: clap::Error) -> ! {
     let mut cli = grouped(cli);
     // Given an option but no command, as whenever HALLPASS_DATA_DIR is set, clap would list every command, even hidden ones.
     if cli.clone().subcommand_required(false).try_get_matches().is_ok() {
-        eprint!("{}", cli.render_help());
+        output::note(cli.render_help().to_string().trim_end());
         std::process::exit(error.exit_code());
     }
     cli.try_get_matches().err().unwrap_or(error).exit()
