@@ -52,13 +52,6 @@ fn granted() -> (World, String) {
     (w, grant)
 }
 
-#[track_caller]
-fn assert_mentions(text: &str, words: &[&str]) {
-    for word in words {
-        assert!(text.contains(word), "{word:?} is not in: {text}");
-    }
-}
-
 /// Asserts that `value` has each of the fields of `wanted`, and that one wanted as null is not merely missing.
 #[track_caller]
 fn assert_fields(value: &Value, wanted: Value) {

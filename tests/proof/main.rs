@@ -20,13 +20,6 @@ fn size(name: &str, quick: u32) -> u32 {
     std::env::var(name).map_or(quick, |text| text.parse().unwrap())
 }
 
-#[track_caller]
-fn assert_mentions(text: &str, words: &[&str]) {
-    for word in words {
-        assert!(text.contains(word), "{word:?} is not in: {text}");
-    }
-}
-
 impl Server {
     /// Exports the audit log, verifies it offline, and gives its lines.
     #[track_caller]

@@ -8,7 +8,7 @@ use hallpass::{
 };
 use prost::Message;
 
-use crate::{support::*, *};
+use crate::support::*;
 
 fn token(key: &RootKey, expiry: &str) -> Token {
     let holder = Address::new("env_a".parse().unwrap(), "planner".parse().unwrap());

@@ -78,10 +78,3 @@ fn mode(runtime: &str) -> Value {
 fn paths(paths: &Value, effect: &str) -> Vec<String> {
     paths.list().iter().filter(|path| path["effect"] == effect).map(|path| path["words"].text().to_owned()).collect()
 }
-
-#[track_caller]
-fn assert_mentions(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "no {part:?} in:\n{text}");
-    }
-}

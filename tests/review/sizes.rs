@@ -1,6 +1,6 @@
 //! An answer grows no faster than the set-up, and gives the rest on request.
 
-use crate::{support::*, *};
+use crate::support::*;
 
 /// A chain of projects with three threads each, of which the first may message the next project.
 fn chain(length: usize) -> Server {

@@ -82,3 +82,10 @@ impl Server {
         run(self.command().args(shell_words::split(line).unwrap()), "")
     }
 }
+
+#[track_caller]
+pub fn assert_mentions(text: &str, words: &[&str]) {
+    for word in words {
+        assert!(text.contains(word), "{word:?} is not in: {text}");
+    }
+}

@@ -26,7 +26,7 @@ mod user;
 mod values;
 mod world;
 
-pub use cli::{Output, hallpass, run};
+pub use cli::{Output, assert_mentions, hallpass, run};
 pub use handoffs::{EVERY_OPERATION, IDLE_AGENT};
 pub use http::{Endpoint, Request, Response, client};
 pub use serde_json::{Value, json};

@@ -98,11 +98,6 @@ impl Account {
     }
 }
 
-#[track_caller]
-fn assert_mentions(text: &str, phrases: &[&str]) {
-    phrases.iter().for_each(|phrase| assert!(text.contains(phrase), "{phrase:?} is not in: {text}"));
-}
-
 fn put(file: &Path, content: &str) {
     fs::create_dir_all(file.parent().unwrap()).unwrap();
     fs::write(file, content).unwrap();
