@@ -48,7 +48,7 @@ pub enum InvalidToken {
 #[non_exhaustive]
 pub enum Limit {
     /// No grant reaches the project.
-    #[error("the limit never_grant lists that project")]
+    #[error("the limit never_grant covers that project")]
     NeverGrant,
     /// No grant sends to a thread above this runtime mode.
     #[error("the target's runtime mode is above the limit max_runtime_mode, {0}")]

@@ -126,6 +126,15 @@ impl Host {
         real.starts_with(self.folders.root()) || seen.any(|seen| real.starts_with(seen))
     }
 
+    /// The other projects that are one boundary with `project`.
+    pub fn neighbours<'a>(&'a self, project: &ProjectId) -> impl Iterator<Item = &'a ProjectId> + use<'a> {
+        let place = self.place_of(project);
+        let is_neighbour = move |other: &&Place| {
+            place.is_some_and(|place| place.project != other.project && one_boundary(place, other))
+        };
+        self.places.iter().filter(is_neighbour).map(|other| &other.project)
+    }
+
     /// Every way in which the confined agents of one project reach another project.
     pub fn overlaps(&self) -> Vec<Overlap> {
         let mut found = Vec::new();

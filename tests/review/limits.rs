@@ -235,6 +235,42 @@ fn never_grant_follows_a_project_that_is_renamed() {
 }
 
 #[test]
+fn never_grant_covers_the_projects_that_are_one_boundary_with_a_listed_one() {
+    let (w, root) = (World::new(), tempfile::tempdir().unwrap());
+    let folder = |name: &str| {
+        std::fs::create_dir_all(root.path().join(name)).unwrap();
+        root.path().join(name)
+    };
+    let listed = folder("code/repository/vault");
+    assert!(
+        std::process::Command::new("git")
+            .args(["init", "-q"])
+            .arg(folder("code/repository"))
+            .status()
+            .unwrap()
+            .success()
+    );
+    w.post("/projects", json!({"id": "vault", "name": "vault", "path": listed}));
+    w.patch("/projects/api", json!({"path": listed}));
+    w.grant(&w.planner, &["api"]);
+    w.reconfigure("limits.never_grant = ['vault']");
+    assert_refused(w.planner.read(&w.worker), "capability_denied", "never_grant");
+
+    for (path, is_covered) in [
+        ("code/repository/vault/inner", true),
+        ("code/vault", false),
+        ("code/repository/beside", true),
+        ("elsewhere", false),
+        ("code", true),
+    ] {
+        w.patch("/projects/api", json!({"path": folder(path)}));
+        assert_eq!(w.planner.read(&w.worker).is_err(), is_covered, "{path}");
+    }
+    w.cli("project delete vault").ok();
+    w.planner.read(&w.worker).unwrap();
+}
+
+#[test]
 fn a_misspelt_key_or_value_stops_the_server_and_names_its_line() {
     for (config, line, hint) in [
         ("[limits]\n\nmax_lifetme = '7d'", "line 3", "max_lifetime"),

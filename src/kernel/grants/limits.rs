@@ -1,6 +1,6 @@
 //! Grants under `[limits]` in `hallpass.toml`: a new one is refused past them, and a stored one is capped.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -8,10 +8,10 @@ use utoipa::ToSchema;
 use crate::{
     grant::{Cap, Scope, VerifiedGrant},
     kernel::{
-        ReadTx, Refusal, Result, WriteTx,
+        ReadTx, Refusal, Result, User, WriteTx,
         context::input,
         store::{
-            Table,
+            Change, Table,
             tables::{GrantRecord, Holder, PROJECTS},
         },
     },
@@ -20,6 +20,8 @@ use crate::{
 
 /// An entry of `never_grant`, in lower case, and a project that it named before that project was renamed.
 static RENAMED: Table<(String, ProjectId), ()> = Table::new("never_grant_renamed");
+/// The projects that nest with one that `never_grant` lists, or share its repository. Their agents can read its files.
+static NEIGHBOURS: Table<(), BTreeSet<ProjectId>> = Table::new("never_grant_neighbours");
 
 /// Whether an entry of `never_grant` is the project's id, its name, or a name that it had while the entry was in force.
 pub(crate) fn names(tx: ReadTx, entry: &str, project: &Project) -> Result<bool> {
@@ -35,15 +37,29 @@ pub(in crate::kernel) fn follow_rename(tx: &mut WriteTx, project: &Project) -> R
     Ok(())
 }
 
-pub(crate) fn is_never_granted(tx: ReadTx, project: &Project) -> Result<bool> {
+pub(crate) fn is_listed(tx: ReadTx, project: &Project) -> Result<bool> {
     let mut entries = tx.context.config.limits.never_grant.iter();
     entries.try_fold(false, |found, entry| Ok(found || names(tx, entry, project)?))
+}
+
+pub(crate) fn is_never_granted(tx: ReadTx, project: &Project) -> Result<bool> {
+    Ok(is_listed(tx, project)? || tx.db.get(&NEIGHBOURS, &())?.is_some_and(|all| all.contains(&project.id)))
+}
+
+/// Stores which projects are one boundary with a listed one. Only their folders tell, and a call reads no folder.
+pub(crate) fn set_neighbours(tx: &mut WriteTx, _: &User, projects: &BTreeSet<ProjectId>) -> Result<()> {
+    if tx.db.get(&NEIGHBOURS, &())?.unwrap_or_default() != *projects {
+        tx.db.put(&NEIGHBOURS, &(), projects)?;
+        tx.db.announce(Change::Authority);
+    }
+    Ok(())
 }
 
 /// One way in which a grant exceeds the limits, with the limit.
 #[derive(Debug)]
 enum Breach {
     Projects(Vec<Project>),
+    Neighbours(Vec<Project>),
     RuntimeMode(RuntimeMode),
     InteractionMode(InteractionMode),
     Lifetime(Period),
@@ -51,11 +67,15 @@ enum Breach {
 
 impl fmt::Display for Breach {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names =
+            |all: &[Project]| Vec::from_iter(all.iter().map(|it| format!("{:?} ({})", it.name, it.id))).join(", ");
         match self {
-            Self::Projects(projects) => {
-                let names: Vec<_> = projects.iter().map(|it| format!("{:?} ({})", it.name, it.id)).collect();
-                write!(f, "it covers {}, which never_grant lists", names.join(", "))
-            }
+            Self::Projects(projects) => write!(f, "it covers {}, which never_grant lists", names(projects)),
+            Self::Neighbours(projects) => write!(
+                f,
+                "it covers {}, which shares a folder or a repository with a project that never_grant lists",
+                names(projects)
+            ),
             Self::RuntimeMode(most) => write!(f, "its ceiling is above max_runtime_mode, {most}"),
             Self::InteractionMode(most) => write!(f, "its ceiling is above max_interaction_mode, {most}"),
             Self::Lifetime(most) => write!(f, "it lasts longer than max_lifetime, {most}"),
@@ -66,7 +86,7 @@ impl fmt::Display for Breach {
 impl Breach {
     fn remedy(&self) -> String {
         match self {
-            Self::Projects(_) => "leave that out".into(),
+            Self::Projects(_) | Self::Neighbours(_) => "leave that out".into(),
             Self::RuntimeMode(most) => format!("give a maxRuntimeMode (--max-mode) of at most {most}"),
             Self::InteractionMode(most) => format!("give a maxInteractionMode (--max-interaction-mode) of {most}"),
             Self::Lifetime(most) => format!("give an expiresAt (--expires) at most {most} from now"),
@@ -140,9 +160,13 @@ pub(crate) fn taken(grant: &VerifiedGrant) -> Vec<Taken> {
 /// Why a grant on these terms could not be minted now.
 fn breaches(tx: ReadTx, holder: &Holder, terms: &Terms) -> Result<Vec<Breach>> {
     let limits = &tx.context.config.limits;
-    let barred = barred(tx, holder, || terms.target_project_ids.iter().cloned().collect())?;
+    let (mut listed, mut neighbours) = (Vec::new(), Vec::new());
+    for project in barred(tx, holder, || terms.target_project_ids.iter().cloned().collect())? {
+        if is_listed(tx, &project)? { listed.push(project) } else { neighbours.push(project) }
+    }
     let found = [
-        (!barred.is_empty()).then_some(Breach::Projects(barred)),
+        (!listed.is_empty()).then_some(Breach::Projects(listed)),
+        (!neighbours.is_empty()).then_some(Breach::Neighbours(neighbours)),
         limits.max_runtime_mode.filter(|&most| terms.max_runtime_mode > most).map(Breach::RuntimeMode),
         limits.max_interaction_mode.filter(|&most| terms.max_interaction_mode > most).map(Breach::InteractionMode),
         outlasted(tx, tx.now, terms.expires_at).map(Breach::Lifetime),

@@ -20,7 +20,7 @@ pub(super) fn apply(tx: &mut WriteTx, user: &User) -> Result<()> {
     for project in tx.db.projects().into_vec()? {
         bind_project(tx, user, project)?;
     }
-    Ok(())
+    projects::bind_neighbours(tx, user)
 }
 
 fn bind_thread(tx: &mut WriteTx, user: &User, id: &ThreadId) -> Result<()> {

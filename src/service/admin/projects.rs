@@ -1,6 +1,6 @@
 //! The user's projects: creating, changing and deleting them.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -17,8 +17,10 @@ use crate::{
             preconditions::IfMatch,
             projects,
         },
+        grants::limits,
     },
     model::{HostRule, Network, Project, ProjectId, T3Tools},
+    sandbox::Host,
     service::{
         hosts::{agent_trust, t3},
         network::{lists, reached, waiting},
@@ -132,6 +134,7 @@ pub(super) fn save(tx: &mut WriteTx, user: &User, by: &By, project: Project) -> 
     }
     lists::drop_answered(tx, &project)?;
     stored::save(tx, user, by, &project)?;
+    bind_neighbours(tx, user)?;
     Ok(project)
 }
 
@@ -140,7 +143,24 @@ pub(super) fn remove(tx: &mut WriteTx, user: &User, by: &By, id: &ProjectId) -> 
     allowed_commands::forget_project(tx, id)?;
     waiting::forget_project(tx, id)?;
     reached::forget_project(tx, id)?;
-    stored::remove(tx, user, by, id)
+    stored::remove(tx, user, by, id)?;
+    bind_neighbours(tx, user)
+}
+
+/// Extends `never_grant` to each project that is one boundary with a listed one, such as T3 Code's for the same folder.
+pub(super) fn bind_neighbours(tx: &mut WriteTx, user: &User) -> Result<()> {
+    let mut neighbours = BTreeSet::new();
+    if !tx.context.config.limits.never_grant.is_empty() {
+        let projects = tx.db.projects().into_vec()?;
+        let host = Host::new(tx.context.folder.path(), &projects, "")
+            .map_err(|cause| Refusal::conflict(format!("never_grant cannot be applied: {cause}")))?;
+        for project in &projects {
+            if limits::is_listed(tx.read(), project)? {
+                neighbours.extend(host.neighbours(&project.id).cloned());
+            }
+        }
+    }
+    limits::set_neighbours(tx, user, &neighbours)
 }
 
 impl Service {
