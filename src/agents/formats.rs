@@ -18,14 +18,24 @@ pub(crate) enum Format {
 impl Format {
     /// None unless `text` is a table in this format.
     pub fn parse(self, text: &str) -> Option<Value> {
+        self.try_parse(text).ok()
+    }
+
+    /// The error is the line of the fault. A parser's own message could quote a secret.
+    pub fn try_parse(self, text: &str) -> Result<Value, usize> {
         let text = text.trim_start_matches('\u{feff}');
         let table: Value = match self {
             _ if text.trim().is_empty() => json!({}),
-            Self::Json => jsonc_parser::parse_to_serde_value(text, &Default::default()).ok()?,
-            Self::Toml => toml::from_str(text).ok()?,
+            Self::Json => {
+                jsonc_parser::parse_to_serde_value(text, &Default::default()).map_err(|fault| fault.line_display())?
+            }
+            Self::Toml => toml::from_str(text).map_err(|fault| {
+                let before = fault.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+                before.split('\n').count()
+            })?,
             Self::Env => text.lines().filter_map(variable).collect::<Map<_, _>>().into(),
         };
-        table.is_object().then_some(table)
+        table.is_object().then_some(table).ok_or(1)
     }
 
     /// Null for a file that is missing or cannot be parsed.
@@ -117,6 +127,7 @@ mod tests {
         assert_eq!(Format::Toml.parse("\u{feff}# mine\r\nA = 'b c'\r\n"), expected);
         assert_eq!(Format::Env.parse("\u{feff}# mine = no\r\nexport A=\"b c\"\r\n"), expected);
         assert_eq!(Format::Env.parse("NODE_OPTIONS: --require x"), Some(json!({"NODE_OPTIONS": ""})));
+        assert_eq!(Format::Json.try_parse("{\r\n\"A\": 1,\r\n]"), Err(3));
         assert_eq!((Format::Json.parse(" \n"), Format::Json.parse("[1]")), (Some(json!({})), None));
     }
 

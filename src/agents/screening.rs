@@ -148,7 +148,7 @@ pub(crate) struct Screening {
     /// For the user: what is kept from the agent, and what it loads that may run something unasked.
     pub left_out: Vec<String>,
     pub unchecked: Vec<String>,
-    /// The files that cannot be parsed. Their deny rules would be lost, so the agent does not start.
+    /// For each file that cannot be parsed, where its fault is. Its deny rules would be lost, so the agent does not start.
     pub unreadable: Vec<String>,
 }
 
@@ -187,8 +187,8 @@ impl Screening {
             }
             Origin::System | Origin::User | Origin::Project | Origin::HandedOn => read_text(path),
         };
-        let whole = format.parse(&text.unwrap_or_default()).unwrap_or_else(|| {
-            self.unreadable.push(shown(path));
+        let whole = format.try_parse(&text.unwrap_or_default()).unwrap_or_else(|line| {
+            self.unreadable.push(format!("{} is not valid at line {line}", shown(path)));
             json!({})
         });
         let mut passed = whole.clone();

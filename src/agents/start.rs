@@ -129,7 +129,7 @@ pub(crate) fn manage(
     sandbox: Option<&mut Sandbox>,
 ) -> Result<Managed> {
     let screening = agent.screen(&site);
-    ensure!(screening.unreadable.is_empty(), "{} is not valid; correct it", screening.unreadable.join(" and "));
+    ensure!(screening.unreadable.is_empty(), "{}; correct that", screening.unreadable.join(", and "));
     for name in screening.variables.iter().filter(|_| restricts) {
         command.env_remove(name);
     }

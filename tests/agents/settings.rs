@@ -84,8 +84,8 @@ fn a_link_in_the_project_hands_on_no_file_of_the_users() {
 #[test]
 fn settings_that_cannot_be_parsed_stop_the_start_and_are_not_quoted() {
     let (s, home, _) = threads(&format!("profiles.codex.command = [{HALLPASS:?}, 'scripted-agent']"));
-    put(home.path().join(".codex/config.toml"), "key = \"sk-secret");
-    assert_says(&s.cli("doctor").stdout, "config.toml is not valid");
+    put(home.path().join(".codex/config.toml"), "model = 'm'\nkey = \"sk-secret");
+    assert_says(&s.cli("doctor").stdout, "config.toml is not valid at line 2");
     s.say("codex", "Repeat");
     let (_, cause) = s.ending("codex");
     assert!(cause.contains("config.toml is not valid") && !cause.contains("sk-secret"), "{cause}");
