@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::{
     client::Client,
     output::{self, Output, cell},
-    resolve::{Named, is_active, is_outbound},
+    resolve::{Named, is_active, is_outbound, short_id},
 };
 use crate::{
     kernel::{grants::GrantView, links::view::LinkView, mailbox::timeline::Provenance},
@@ -24,7 +24,7 @@ pub(super) struct Names {
 
 /// An agent may have chosen a title, so each is quoted, and has the start of its id beside it.
 fn readable(it: &impl Named) -> (String, String) {
-    (it.id().into(), format!("{:?} ({})", text::clip(it.name(), 60), text::clip(it.id(), 8)))
+    (it.id().into(), format!("{:?} ({})", text::clip(it.name(), 60), short_id(it.id())))
 }
 
 fn by_uuid(all: &[impl Named]) -> impl Iterator<Item = (String, String)> {
@@ -65,14 +65,13 @@ impl Names {
         self.by_uuid.get(id).map_or(id, String::as_str)
     }
 
-    /// A line with a command keeps its ids, so that it can be pasted.
+    /// From a command on, a line keeps its ids, so that the command can be pasted.
     fn name_uuids(&self, line: &str) -> String {
-        if self.by_uuid.is_empty() || line.contains("$ hallpass") || line.contains("`hallpass") {
-            return line.into();
-        }
+        let command = ["$ hallpass", "`hallpass"].iter().filter_map(|start| line.find(start)).min();
+        let (line, command) = line.split_at(command.unwrap_or(line.len()));
         let ends_id = |it: char| !it.is_ascii_alphanumeric() && !['-', '_'].contains(&it);
         let words = line.split_inclusive(ends_id).map(|word| word.split_at(word.trim_end_matches(ends_id).len()));
-        words.flat_map(|(id, rest)| [self.readable(id), rest]).collect()
+        words.flat_map(|(id, rest)| [self.readable(id), rest]).chain([command]).collect()
     }
 
     /// The link's name, else the id.

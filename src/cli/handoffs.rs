@@ -30,7 +30,7 @@ pub(super) struct Options {
     /// Only those from or to this project, or LINK/PROJECT
     #[arg(long)]
     project: Option<String>,
-    /// Only those under this grant, or under one that it renews
+    /// Only those under this grant, or under one that renews it or that it renews
     #[arg(long)]
     grant: Option<String>,
     /// Only those with this status
@@ -101,7 +101,8 @@ impl Options {
 
 /// `PROJECT/THREAD`, after the link's name if it is on another machine.
 fn place(names: &Names, environment: Option<&EnvironmentId>, project: Option<&ProjectId>, thread: &ThreadId) -> String {
-    let parts = [environment.map(|id| names.of(id)), project.map(ProjectId::as_str), Some(thread.as_str())];
+    let (project, thread) = (project.map(|id| names.readable(id.as_str())), names.readable(thread.as_str()));
+    let parts = [environment.map(|id| names.of(id)), project, Some(thread)];
     Vec::from_iter(parts.into_iter().flatten()).join("/")
 }
 
@@ -170,6 +171,7 @@ fn print_long(it: &HandoffView, names: &Names) -> Result<()> {
         ("Requested", Some(local_time(it.requested_at))),
         ("Started", it.started_at.map(local_time)),
         ("Ended", it.completed_at.map(local_time)),
+        ("Chain", Some(it.correlation_id.clone())),
         ("Grant", it.grant_id.as_ref().map(ToString::to_string)),
         ("Branch", it.branch.clone()),
     ];

@@ -15,6 +15,7 @@ use crate::{
         links::view::LinkView,
     },
     model::{Direction, EnvironmentId, GrantId, Project, ProjectId, RemoteProject, ThreadId, text},
+    review::is_uuid,
     service::admin::threads::ThreadView,
 };
 
@@ -32,8 +33,22 @@ pub(super) trait Named {
     }
 
     fn is_called(&self, typed: &str) -> bool {
-        [self.id(), self.name()].iter().any(|known| text::fold(known) == text::fold(typed))
+        let short = is_uuid(self.id()).then(|| short_id(self.id()));
+        [self.id(), self.name()].into_iter().chain(short).any(|known| text::fold(known) == text::fold(typed))
     }
+}
+
+const SHORT_ID_CHARS: usize = 8;
+
+/// The start of an id, which is shown beside a name. That of a UUID can be typed in its place.
+pub(super) fn short_id(id: &str) -> &str {
+    text::clip(id, SHORT_ID_CHARS)
+}
+
+/// Asks for the threads that `name` may mean. The server finds none by a short id.
+fn threads_filter(project_id: Option<ProjectId>, name: &str) -> threads::Filter {
+    let may_be_short_id = name.trim().len() == SHORT_ID_CHARS && name.trim().chars().all(|it| it.is_ascii_hexdigit());
+    threads::Filter { project_id, name: (!may_be_short_id).then(|| name.into()), ..Default::default() }
 }
 
 impl Named for Project {
@@ -201,7 +216,7 @@ impl Client {
     }
 
     async fn threads_named(&self, name: &str) -> Result<Vec<ThreadView>> {
-        self.named("/threads", &threads::Filter { name: Some(name.into()), ..Default::default() }, name).await
+        self.named("/threads", &threads_filter(None, name), name).await
     }
 
     /// Whether a thread here has this id or title.
@@ -269,8 +284,7 @@ impl Client {
     pub async fn thread(&self, name: &str) -> Result<ThreadId> {
         let mut found = self.threads_named(name).await?;
         if let (true, Some((project, title))) = (found.is_empty(), name.split_once('/')) {
-            let project_id = Some(self.project(project).await?);
-            let filter = threads::Filter { project_id, name: Some(title.into()), ..Default::default() };
+            let filter = threads_filter(Some(self.project(project).await?), title);
             found = self.list_where("/threads", &filter).await?;
             found.retain(|it| it.is_called(title));
         }

@@ -1,6 +1,9 @@
 //! What calls under one grant get, found by putting a call of each kind to the access check.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeSet, HashSet},
+    path::Path,
+};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -19,7 +22,9 @@ use crate::{
         links::view::LinkView,
         store::tables::{GrantRecord, Holder},
     },
-    model::{Address, EnvironmentId, InteractionMode, Modes, Operation, ProjectId, RuntimeMode, Thread, ThreadId},
+    model::{
+        Address, EnvironmentId, InteractionMode, Modes, Operation, Project, ProjectId, RuntimeMode, Thread, ThreadId,
+    },
 };
 
 const SEND: Action = Action::Send(None);
@@ -276,7 +281,25 @@ impl<'a> Probe<'a> {
             notes.extend(self.ceiling_note(project, access.terms.ceiling())?);
             notes.extend(self.threads_above(access)?);
         }
+        notes.extend(self.same_folders(access)?);
         Ok(notes)
+    }
+
+    /// Names the projects here that the grant leaves out though it covers their folder, as T3 Code's beside the user's own.
+    fn same_folders(&self, access: &Access) -> Result<Option<Words>> {
+        let projects = if self.is_remote() { Vec::new() } else { self.tx.db.projects().into_vec()? };
+        let (covered, others): (Vec<_>, Vec<_>) =
+            projects.iter().partition(|it| access.terms.target_project_ids.contains(&it.id));
+        let folders: HashSet<_> = covered.iter().filter_map(|it| it.path.as_deref().map(Path::new)).collect();
+        let own = self.holder.as_ref().map(|holder| &holder.project);
+        let is_twin =
+            |it: &&Project| Some(&it.id) != own && it.path.as_ref().is_some_and(|it| folders.contains(Path::new(it)));
+        let twins = Vec::from_iter(others.into_iter().filter(is_twin).map(|it| Named::new(&it.id, &it.name)));
+        Ok((!twins.is_empty()).then(|| {
+            Words::from("It does not reach the threads of ")
+                .then(Words::list(twins))
+                .then(": that is another project for the same folder. Grant it too if you want them.")
+        }))
     }
 
     fn ceiling_note(&self, project: &ProjectId, ceiling: Modes) -> Result<Option<Words>> {

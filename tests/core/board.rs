@@ -13,6 +13,7 @@ fn a_hand_off_is_found_by_its_words_and_its_date() {
         ("--search GRÖßE", &["worker"][..]),
         ("--search shop", &["stranger"]),
         ("--search planner --status queued", &["stranger"]),
+        ("--search api/worker", &["worker"]),
         ("--search nowhere", &[]),
         ("--until 2999-01-01", &["stranger", "worker"]),
         ("--until 1h", &[]),

@@ -83,6 +83,9 @@ fn a_renewed_grant_takes_over_and_delivers_what_was_withheld_once() {
 
     let renewed = w.renew(&grant);
     assert_eq!(w.items("/attention"), json!([]));
+    for id in [&grant, &renewed] {
+        assert_eq!(w.items(&format!("/handoffs?grantId={id}")).each("threadId"), ["peer", "worker"]);
+    }
     assert!(w.get(&format!("/grants/{renewed}"))["lastUsedAt"].is_string(), "its record of use goes on");
     assert_eq!((w.state(&grant), w.state(&renewed)), ("expired".into(), "active".into()));
     assert_eq!(w.peer.send(&w.planner, "a reply").unwrap()["grantId"], renewed);

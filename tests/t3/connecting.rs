@@ -152,7 +152,7 @@ fn an_upgrade_to_protocol_2_keeps_the_grants_and_the_history() {
 fn disconnect_needs_no_server_and_the_next_one_revokes_before_it_answers() {
     in_both(|pair| {
         pair.crash();
-        assert!(pair.cli("t3 status").failure().contains("T3 Code's agents need it"));
+        assert!(pair.cli("t3 status").failure().contains("T3 Code's agents need hallpass"));
         assert!(pair.cli("t3 disconnect").ok().contains("when hallpass next starts"));
         assert_eq!(pair.t3.settings(), json!({}));
         assert!(!pair.data.join("t3/pairing.token").exists());

@@ -12,6 +12,7 @@ fn a_task_runs_in_t3_and_its_result_returns_until_the_grant_is_revoked() {
         pair.t3.change("worker", |it| it.asks_approval = true);
         pair.await_thread("worker", "status", "waiting");
         assert_eq!(pair.items("/approvals"), json!([]));
+        assert_eq!(pair.get("/threads/worker")["nextStep"], "Answer it in T3 Code.");
         pair.t3.answer("worker", "added /health");
         assert_eq!(pair.await_end()["result"], "added /health");
         let result = pair.t3.await_turn("planner");

@@ -105,6 +105,51 @@ fn an_id_that_is_taken_or_unusable_gets_another() {
     assert!(mirrored.iter().all(|thread| thread["projectId"] != "api"), "a grant to api must not reach them");
 }
 
+/// A T3 that has the folder of the user's own project `id` open as `api`, with `planner` in `hq` and `worker` in `api`.
+fn beside_own_project(server: &Server, id: &str) -> StandIn {
+    let t3 = StandIn::start(server, Protocol::V2);
+    t3.add_thread("planner", "hq");
+    t3.add_thread("worker", "api");
+    server.post("/projects", json!({"id": id, "name": id, "path": t3.folder("api")}));
+    t3.connect(server);
+    t3
+}
+
+#[test]
+fn a_project_whose_name_is_taken_gets_another_and_a_grant_for_the_first_says_so() {
+    let server = Server::new();
+    let t3 = beside_own_project(&server, "api");
+    let planner = t3.start_agent(&server, "planner");
+    let own = server.cli("grant create planner --to api");
+    assert_mentions(&own.stderr, &["does not reach the threads of \"api-t3\""]);
+    assert_eq!(planner.send("worker", "task").code(), "thread_not_found");
+    let both = server.cli("grant create planner --to api,api-t3");
+    assert!(!both.stderr.contains("does not reach"), "{}", both.stderr);
+    planner.send("worker", "task").unwrap();
+}
+
+#[test]
+fn never_grant_covers_t3s_project_for_a_listed_folder() {
+    let server = Server::with().config("limits.never_grant = ['billing']").start();
+    let _t3 = beside_own_project(&server, "billing");
+    assert_mentions(&server.cli("grant create planner --to api").failure(), &["shares a folder", "never_grant"]);
+}
+
+#[test]
+fn commands_show_a_uuid_by_its_name_and_take_its_start() {
+    let (project, thread) = ("286d1020-7b3e-40b6-bdc0-75df8b01bff1", "8c51bb25-9daa-4543-babb-89142816c7f4");
+    let pair = Pair::new(Protocol::V2);
+    pair.t3.add_thread(thread, project);
+    pair.t3.change(thread, |it| it.title = "Refunds".into());
+    pair.await_thread(thread, "title", "Refunds");
+    assert_mentions(&pair.cli("explain planner send 8C51BB25").stdout, &["Refused"]);
+    pair.cli("grant create planner --to 286d1020").ok();
+    pair.planner.send(thread, "task").unwrap();
+    assert_mentions(&pair.cli("handoffs --thread 8c51bb25").ok(), &["\"Refunds\" (8c51bb25)"]);
+    let chain = pair.items("/handoffs")[0]["correlationId"].clone();
+    assert_mentions(&pair.cli("handoffs --long").ok(), &[&format!("Chain: {}", chain.text())]);
+}
+
 #[test]
 fn a_thread_that_cannot_be_read_gets_nothing_and_stops_no_other() {
     in_both(|pair| {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use crate::{
-    cli::{Context, Exit, output, time},
+    cli::{Context, Exit, describe::Names, output, time},
     model::{SendMode, text::one_line},
     review::{Explanation, Query, Verb},
 };
@@ -53,7 +53,8 @@ pub(super) async fn run(
         (None, None) => "Allowed".into(),
     };
     let under = answer.grant_id.as_ref().map(|id| format!(" under {id}")).unwrap_or_default();
-    let mut lines = vec![format!("{verdict}{under}: {}.", answer.reason)];
+    let reason = Names::fetch(&api, context.out).await?.apply(&answer.reason.to_string());
+    let mut lines = vec![format!("{verdict}{under}: {reason}.")];
     lines.extend(answer.caveats.iter().map(|it| format!("  block {}: {}", it.block, one_line(&it.datalog))));
     lines.extend(answer.ceiling.map(|it| format!("It can start work in up to {} and {}.", it.runtime, it.interaction)));
     if at.is_some() {

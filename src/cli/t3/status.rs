@@ -16,8 +16,7 @@ use crate::{
 
 /// The end of a pairing is announced this long before.
 const NOTICE: Duration = Duration::from_secs(7 * 24 * 3600);
-pub(super) const WITHOUT_SERVER: &str =
-    "Run `hallpass serve`: T3 Code's agents need it, until you run `hallpass t3 disconnect`";
+pub(super) const WITHOUT_SERVER: &str = "T3 Code's agents need hallpass until you run `hallpass t3 disconnect`";
 
 pub(in crate::cli) async fn fetch(api: &Client) -> Result<Status> {
     api.get_as("/t3").await

@@ -69,8 +69,7 @@ impl Search {
             (&view.sender_environment_id, &view.sender_project_id, &view.sender_thread_id),
             (&view.environment_id, &view.project_id, &view.thread_id),
         ] {
-            texts.push(thread.to_string());
-            texts.extend(project.as_ref().map(ToString::to_string));
+            texts.push(format!("{}/{thread}", project.as_ref().map_or("", ProjectId::as_str)));
             if let Some(environment) = environment {
                 let name = project.as_ref().map(|id| project_names::shown(tx, environment, id)).transpose()?;
                 texts.push(format!("{}/{}", linked::name_of(tx, environment)?, name.unwrap_or_default()));
@@ -291,9 +290,11 @@ impl HandoffFilter {
         let newest = |id: &GrantId| {
             Ok::<_, Refusal>(tx.db.grant(id)?.map(|it| grants::newest_renewal(tx, it)).transpose()?.map(|it| it.id))
         };
+        // An open hand-off moves to its grant's renewal.
+        let renewed = self.grant.as_ref().map(newest).transpose()?.flatten();
         let grant_fits = match (&self.grant, &view.grant_id) {
             (None, _) => true,
-            (Some(wanted), Some(grant)) => wanted == grant || newest(grant)?.as_ref() == Some(wanted),
+            (Some(wanted), Some(grant)) => wanted == grant || newest(grant)?.is_some_and(|it| Some(it) == renewed),
             (Some(_), None) => false,
         };
         let is_in_project = |environment: &Option<EnvironmentId>, project: &Option<ProjectId>| {

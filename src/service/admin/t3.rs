@@ -1,6 +1,8 @@
 //! Mirroring T3 Code: its projects and threads are created, changed, archived and deleted here as they are there.
 //! Ids that are plain strings are T3's.
 
+use std::collections::HashSet;
+
 use secrecy::SecretString;
 
 use super::{projects, threads::remove};
@@ -54,9 +56,21 @@ fn all(tx: ReadTx) -> Result<Vec<(Mirrored, Thread)>> {
     rows.map(|row| threads::find(tx, &row.thread).map(|thread| (row, thread))).collect()
 }
 
-/// A project that hallpass already has is never taken over, since its grants would then reach T3's threads.
-fn mirror_project(tx: &mut WriteTx, user: &User, seen: t3::Project) -> Result<()> {
-    let (name, path) = (name(&seen.title), Some(seen.folder));
+/// The ids and names of the projects that are not T3's, folded.
+fn own_names(tx: ReadTx) -> Result<HashSet<String>> {
+    let mirrored: HashSet<ProjectId> = tx.db.all(&rows::PROJECTS).into_vec()?.into_iter().map(|(_, id)| id).collect();
+    let own = tx.db.projects().into_vec()?.into_iter().filter(|project| !mirrored.contains(&project.id));
+    Ok(own.flat_map(|project| [text::fold(project.id.as_str()), text::fold(&project.name)]).collect())
+}
+
+/// A project that hallpass already has is never taken over, since its grants would then reach T3's threads. Nor is its
+/// name, since a command could then mean either.
+fn mirror_project(tx: &mut WriteTx, user: &User, seen: t3::Project, taken: &HashSet<String>) -> Result<()> {
+    const SUFFIX: &str = "-t3";
+    let (mut name, path) = (name(&seen.title), Some(seen.folder));
+    if taken.contains(&text::fold(&name)) {
+        name = format!("{}{SUFFIX}", text::clip(&name, MAX_NAME_CHARS - SUFFIX.len()));
+    }
     if let Some(project) = find_project(tx.read(), &seen.id)? {
         if (&project.name, &project.path) != (&name, &path) {
             projects::save(tx, user, &By::T3, Project { name, path, ..project })?;
@@ -235,7 +249,11 @@ impl User {
     }
 
     pub async fn mirror_t3_projects(&self, seen: Vec<t3::Project>) -> Result<()> {
-        self.change(move |tx, user| seen.into_iter().try_for_each(|project| mirror_project(tx, user, project))).await
+        self.change(move |tx, user| {
+            let taken = own_names(tx.read())?;
+            seen.into_iter().try_for_each(|project| mirror_project(tx, user, project, &taken))
+        })
+        .await
     }
 
     /// Deletes the mirrored projects that are not in `seen`, unless they still have threads.

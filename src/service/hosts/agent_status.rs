@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::model::{AgentState, FailureKind, Thread, Timestamp, WaitingFor, string_enum};
+use crate::model::{AgentState, FailureKind, Host, Thread, Timestamp, WaitingFor, string_enum};
 
 string_enum! {
     #[derive(Default)]
@@ -52,8 +52,11 @@ impl AgentStatus {
             AgentState::Working => plain(StateName::Working),
             AgentState::Stopping => plain(StateName::Stopping),
             AgentState::Waiting(WaitingFor::Approval) => {
-                let next_step = Some("Answer it: `hallpass approval list`.".into());
-                explained(StateName::Waiting, "It waits for the user's approval.", next_step)
+                let next_step = match thread.host {
+                    Host::T3(_) => "Answer it in T3 Code.",
+                    _ => "Answer it: `hallpass approval list`.",
+                };
+                explained(StateName::Waiting, "It waits for the user's approval.", Some(next_step.into()))
             }
             AgentState::Waiting(WaitingFor::Thread) => {
                 explained(StateName::Waiting, "It waits for another thread.", None)
@@ -91,7 +94,7 @@ pub(crate) fn describe(kind: FailureKind) -> (&'static str, &'static str) {
             ("Its model is at a usage limit, or unavailable.", "Wait for hallpass to try again, or try at once")
         }
         FailureKind::LoggedOut => ("It is not logged in.", "Log it in, then continue"),
-        FailureKind::CannotStart => ("It cannot start.", "Fix what `hallpass doctor` finds, then continue"),
+        FailureKind::CannotStart => ("It cannot start.", "Fix the cause, then continue"),
         FailureKind::Conversation => {
             ("Its conversation is too long, or cannot be reopened.", "Start a new conversation, which keeps the grants")
         }

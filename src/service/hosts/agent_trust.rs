@@ -139,10 +139,8 @@ fn unverified_reason(profile: &Profile, screening: &Screening) -> Option<String>
             "its agent loads settings that may act unasked, so it counts as full-access until they are gone: {settings}"
         )
     });
-    let unreadable = screening
-        .unreadable
-        .first()
-        .map(|file| format!("{file} is not valid, so its agent does not start; correct it"));
+    let unreadable =
+        screening.unreadable.first().map(|fault| format!("{fault}, so its agent does not start; correct it"));
     unreadable.or(unchecked).or_else(|| profile.configured.then(|| configured.into()))
 }
 

@@ -14,7 +14,6 @@ use tokio::time::{Instant, sleep};
 use crate::{
     cli::{client::Client, data_folder},
     kernel::store::{Folder, private},
-    model::text,
 };
 
 const UNIT: &str = include_str!("../../../../examples/hallpass.service");
@@ -157,7 +156,7 @@ impl<'a> Server<'a> {
         command.wrap(process_wrap::tokio::CreationFlags(CREATE_NO_WINDOW));
         let mut server = command.spawn()?;
         self.until_ready(|| match server.try_wait()? {
-            Some(_) => bail!("the server did not start: {}", text::one_line(fs::read_to_string(&log_path)?.trim())),
+            Some(_) => bail!("the server did not start. It said:\n{}", fs::read_to_string(&log_path)?.trim()),
             None => Ok(()),
         })
         .await?;
