@@ -88,9 +88,18 @@ class Server {
     return (await this.api("GET", path)).items;
   }
 
-  /** Signs in with a link from the command line, and goes to a page. */
+  /**
+   * Signs in with a link from the command line, and goes to a page. In a console that is already open the link loads no
+   * document, so this waits until the last key and the last page are gone.
+   */
   async open(page, path = "/") {
+    await page.evaluate(() => {
+      const heading = globalThis.document.querySelector("#page h1");
+      const key = heading && localStorage.getItem("hallpass.key");
+      globalThis.isStale = () => heading?.isConnected || (key && key === localStorage.getItem("hallpass.key"));
+    });
     await page.goto(this.cli("open").url.replace("#/", `#${path}`));
+    await expect.poll(() => page.evaluate(() => globalThis.isStale?.()), { intervals: [20] }).toBeFalsy();
     await expect(page.locator("#page h1")).toBeVisible();
   }
 }
