@@ -129,8 +129,11 @@ async fn a_revocation_that_failed_is_stored_once_the_disk_works() {
     let state = || rig.service.grant(&parsed(&grant)).unwrap().state.as_str();
     assert_eq!(state(), "active");
     tokio::spawn(rig.service.clone().run_maintenance());
-    tokio::time::sleep(std::time::Duration::from_secs(11)).await;
-    // The writer takes requests in order, so the retry is durable when this one is.
-    rig.service.write(|_| Ok(())).await.unwrap();
-    assert_eq!(state(), "revoked");
+    // The paused clock does not wait for the writer's thread, so no number of its seconds is sure to be enough.
+    let start = std::time::Instant::now();
+    while state() != "revoked" {
+        assert!(start.elapsed().as_secs() < 30, "the revocation was not tried again");
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        rig.service.write(|_| Ok(())).await.unwrap();
+    }
 }
