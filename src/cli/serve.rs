@@ -16,7 +16,7 @@ use crate::{
     kernel::{
         Service, Settings, User,
         context::config::Config,
-        store::{Folder, OpenError, ServerInfo},
+        store::{Folder, ServerInfo},
     },
     link::{Links, tls},
     managed,
@@ -111,7 +111,7 @@ pub(super) async fn start(folder: Folder, options: &Options) -> Result<Running> 
     options.check()?;
     logging::init(options.log);
     // Before the bind, which would blame the port.
-    ensure!(!folder.is_served(), OpenError::InUse(folder.path().into()));
+    folder.check_free()?;
     let listener = bind(options.listen, "--listen").await?;
     let link_listener = match options.link_listen.or(Config::load(&folder)?.link_listen) {
         Some(address) => Some(bind(address, "--link-listen").await?),

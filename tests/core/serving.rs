@@ -60,6 +60,20 @@ fn only_the_user_can_open_the_data_folder_and_its_secrets() {
 }
 
 #[test]
+fn a_start_outwaits_a_killed_servers_child_that_still_has_the_lock() {
+    let server = Server::new();
+    server.crash();
+    let lock = fs::File::options().write(true).open(server.data.join("hallpass.lock")).unwrap();
+    lock.lock().unwrap();
+    std::thread::spawn(move || {
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        drop(lock);
+    });
+    server.start();
+    assert_eq!(server.items("/projects"), json!([]));
+}
+
+#[test]
 fn a_second_server_on_one_folder_is_refused_and_changes_nothing() {
     let (w, _) = granted();
     let (info, keys) = (w.info(), files(&w.data.join("keys")));

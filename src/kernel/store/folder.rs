@@ -80,10 +80,20 @@ impl Folder {
         let file = private::folder(&self.0)
             .and_then(|()| File::options().create(true).write(true).truncate(false).open(self.lock_path()))
             .map_err(OpenError::at(&self.0))?;
-        // `is_served` holds the lock for a moment, so one failure proves nothing.
-        for _ in 0..10 {
-            match file.try_lock() {
-                Ok(()) => return Ok(file),
+        self.await_lock(|| file.try_lock()).map(|()| file)
+    }
+
+    /// Refuses a folder that a server holds, and makes nothing.
+    pub fn check_free(&self) -> Result<(), OpenError> {
+        File::open(self.lock_path()).map_or(Ok(()), |file| self.await_lock(|| file.try_lock_shared()))
+    }
+
+    /// Tries for a second. `is_served` holds the lock for a moment, and so does a child that a killed server had just
+    /// forked, until it runs its program.
+    fn await_lock(&self, try_lock: impl Fn() -> Result<(), TryLockError>) -> Result<(), OpenError> {
+        for _ in 0..50 {
+            match try_lock() {
+                Ok(()) => return Ok(()),
                 Err(TryLockError::WouldBlock) => std::thread::sleep(std::time::Duration::from_millis(20)),
                 Err(TryLockError::Error(error)) => return Err(OpenError::at(&self.0)(error)),
             }
