@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use crate::sandbox::paths::read_text;
+use crate::{model::text::line_at, sandbox::paths::read_text};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Format {
@@ -29,10 +29,9 @@ impl Format {
             Self::Json => {
                 jsonc_parser::parse_to_serde_value(text, &Default::default()).map_err(|fault| fault.line_display())?
             }
-            Self::Toml => toml::from_str(text).map_err(|fault| {
-                let before = fault.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-                before.split('\n').count()
-            })?,
+            Self::Toml => {
+                toml::from_str(text).map_err(|fault| fault.span().map_or(1, |span| line_at(text, span.start)))?
+            }
             Self::Env => text.lines().filter_map(variable).collect::<Map<_, _>>().into(),
         };
         table.is_object().then_some(table).ok_or(1)

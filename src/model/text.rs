@@ -62,6 +62,11 @@ pub(crate) fn single_spaced(text: &str) -> String {
     Vec::from_iter(text.split_whitespace()).join(" ")
 }
 
+/// The number, from 1, of the line that holds the byte at `offset`.
+pub(crate) fn line_at(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+}
+
 /// The first `most` characters of `text`.
 pub(crate) fn clip(text: &str, most: usize) -> &str {
     text.char_indices().nth(most).map_or(text, |(end, _)| &text[..end])

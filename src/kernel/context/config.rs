@@ -9,7 +9,7 @@ use super::{
     limits::Limits,
     refusal::Result,
 };
-use crate::kernel::store::Folder;
+use crate::{kernel::store::Folder, model::text::line_at};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -74,9 +74,7 @@ impl Config {
 /// The error gives the place and the key. It does not quote the line, which may hold an agent's API key.
 fn parse(text: &str) -> Result<Config, String> {
     let explain = |error: &toml::de::Error, key: Option<String>| {
-        let line =
-            |span: std::ops::Range<usize>| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
-        let place = error.span().map(|span| format!("line {}", line(span)));
+        let place = error.span().map(|span| format!("line {}", line_at(text, span.start)));
         place.into_iter().chain(key).chain([error.message().into()]).collect::<Vec<_>>().join(": ")
     };
     // The error that the parser meets first may only follow from one on an earlier line.
