@@ -212,7 +212,6 @@ def answers_one_prompt_exits_and_says_how_to_resume(w: World) -> None:
     if w.agent.name == "claude":
         shown = w.tmux("capture-pane", "-p", "-J")
         (resume,) = re.findall(r"^hallpass join mine -- claude (--resume \S+)", shown, re.MULTILINE)
-        w.tmux("kill-server")
         w.model.seen.clear()
         w.join("mine", w.hq, [*resume.split(), *w.agent.headless(w.model.cue())])
         w.until("the conversation resumes", lambda: w.model.prompts(first))

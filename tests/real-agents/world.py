@@ -13,6 +13,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 from urllib.request import ProxyHandler, Request, build_opener
+from uuid import uuid4
 
 from dialects import Call, Json
 
@@ -37,6 +38,7 @@ class World(ExitStack):
         self.hq, self.api, self.web = folders = [root / name for name in ("hq", "api", "web")]
         for folder in (self.data, self.home, root / "tmp", *folders):
             folder.mkdir(mode=0o700)
+        self.terminal: Path | None = None
         self.model = self.enter_context(Model())
         self.callback(self.model.shutdown)
         path = [programs, *(Path(shutil.which(name)).parent for name in ("node", "bwrap", "tmux")), os.defpath]
@@ -82,7 +84,9 @@ class World(ExitStack):
 
     def cli(self, *arguments: str) -> str:
         command = [*self.with_system_files(), self.hallpass, *arguments]
-        return subprocess.run(command, env=self.env, capture_output=True, text=True, check=False).stdout
+        done = subprocess.run(command, env=self.env, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, f"hallpass {shlex.join(arguments)} failed: {done.stdout}{done.stderr}"
+        return done.stdout
 
     def crash(self) -> None:
         if self.server.poll() is None:
@@ -178,22 +182,16 @@ class World(ExitStack):
     def join(self, thread: str, folder: Path, arguments: list[str], *options: str) -> None:
         """Opens the agent's terminal program in a real terminal."""
         join = [str(self.hallpass), "join", *options, thread, "--", self.agent.name, *arguments]
-        self.callback(self.tmux, "kill-server")
-        self.tmux(
-            "new-session",
-            "-d",
-            "-x",
-            "160",
-            "-y",
-            "60",
-            "-c",
-            str(folder),
-            f"{shlex.join(join)}; echo exit $?; exec cat",
-        )
+        # Each terminal has a socket of its own: tmux drops a client that comes while its server is ending.
+        self.terminal = self.root / f"terminal-{uuid4().hex[:8]}"
+        size = ["-x", "160", "-y", "60"]
+        self.tmux("new-session", "-d", *size, "-c", str(folder), f"{shlex.join(join)}; echo exit $?; exec cat")
+        self.callback(self.tmux, "kill-server", terminal=self.terminal)
 
-    def tmux(self, *arguments: str) -> str:
-        command = ["tmux", "-f", os.devnull, "-S", self.root / "terminal", *arguments]
-        return subprocess.run(command, env=self.env, capture_output=True, text=True, check=False).stdout
+    def tmux(self, *arguments: str, terminal: Path | None = None) -> str:
+        """Runs a command for the terminal that was opened last, unless another is named."""
+        command = ["tmux", "-f", os.devnull, "-S", terminal or self.terminal, *arguments]
+        return subprocess.check_output(command, env=self.env, text=True)
 
     def until_shown(self, words: str) -> None:
         self.until(f"the terminal shows {words!r}", lambda: words in self.tmux("capture-pane", "-p", "-J", "-S", "-"))
@@ -225,4 +223,6 @@ class World(ExitStack):
                     f"{thread['id']} {item['type']} {item['status']}: {item['text'][:600]!r}" for item in timeline
                 ]
         lines += [f"hooks: {file.read_text()}" for file in self.root.glob("tmp/hallpass-join-*/state.json")]
-        return "\n".join([*lines, re.sub(r"\n+", "\n", self.tmux("capture-pane", "-p"))])
+        if self.terminal:
+            lines.append(re.sub(r"\n+", "\n", self.tmux("capture-pane", "-p")))
+        return "\n".join(lines)
