@@ -1,6 +1,6 @@
 //! The user's projects: creating, changing and deleting them.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{collections::BTreeSet, path::PathBuf, slice};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -122,32 +122,42 @@ fn check_name_free(tx: ReadTx, name: &str, own: &ProjectId) -> Result<()> {
 }
 
 pub(super) fn save(tx: &mut WriteTx, user: &User, by: &By, project: Project) -> Result<Project> {
+    save_all(tx, user, by, slice::from_ref(&project)).map(|()| project)
+}
+
+pub(super) fn save_all(tx: &mut WriteTx, user: &User, by: &By, projects: &[Project]) -> Result<()> {
+    projects.iter().try_for_each(|project| store(tx, user, by, project))?;
+    if projects.is_empty() { Ok(()) } else { bind_neighbours(tx, user) }
+}
+
+fn store(tx: &mut WriteTx, user: &User, by: &By, project: &Project) -> Result<()> {
     let folder_of = |project: &Project| project.path.as_ref().map(PathBuf::from);
     let old = tx.db.project(&project.id)?;
     // The same command line can run other code in another folder.
-    if old.as_ref().is_some_and(|old| folder_of(old) != folder_of(&project)) {
+    if old.as_ref().is_some_and(|old| folder_of(old) != folder_of(project)) {
         allowed_commands::forget_project(tx, &project.id)?;
     }
     // Only a lookup would tell which of them are public. The others are asked for again.
     if old.is_some_and(|old| old.sandbox.network < project.sandbox.network) {
         waiting::remove(tx, &project.id, |target| !target.host.is_loopback())?;
     }
-    lists::drop_answered(tx, &project)?;
-    stored::save(tx, user, by, &project)?;
-    bind_neighbours(tx, user)?;
-    Ok(project)
+    lists::drop_answered(tx, project)?;
+    stored::save(tx, user, by, project)
 }
 
-/// Deletes a project that has no threads.
-pub(super) fn remove(tx: &mut WriteTx, user: &User, by: &By, id: &ProjectId) -> Result<()> {
-    allowed_commands::forget_project(tx, id)?;
-    waiting::forget_project(tx, id)?;
-    reached::forget_project(tx, id)?;
-    stored::remove(tx, user, by, id)?;
-    bind_neighbours(tx, user)
+/// Deletes projects that have no threads.
+pub(super) fn remove_all(tx: &mut WriteTx, user: &User, by: &By, ids: &[ProjectId]) -> Result<()> {
+    for id in ids {
+        allowed_commands::forget_project(tx, id)?;
+        waiting::forget_project(tx, id)?;
+        reached::forget_project(tx, id)?;
+        stored::remove(tx, user, by, id)?;
+    }
+    if ids.is_empty() { Ok(()) } else { bind_neighbours(tx, user) }
 }
 
 /// Extends `never_grant` to each project that is one boundary with a listed one, such as T3 Code's for the same folder.
+/// It looks at every project's folder, so changes to many projects call it once.
 pub(super) fn bind_neighbours(tx: &mut WriteTx, user: &User) -> Result<()> {
     let mut neighbours = BTreeSet::new();
     if !tx.context.config.limits.never_grant.is_empty() {
@@ -273,7 +283,7 @@ impl User {
                 )));
             }
             t3::rows::check_project_not_mirrored(tx.read(), &id)?;
-            remove(tx, user, &By::User, &id)
+            remove_all(tx, user, &By::User, &[id])
         })
         .await
     }

@@ -63,19 +63,17 @@ fn own_names(tx: ReadTx) -> Result<HashSet<String>> {
     Ok(own.flat_map(|project| [text::fold(project.id.as_str()), text::fold(&project.name)]).collect())
 }
 
-/// A project that hallpass already has is never taken over, since its grants would then reach T3's threads. Nor is its
-/// name, since a command could then mean either.
-fn mirror_project(tx: &mut WriteTx, user: &User, seen: t3::Project, taken: &HashSet<String>) -> Result<()> {
+/// The project to save for `seen`, if it is new or has changed. A project that hallpass already has is never taken over,
+/// since its grants would then reach T3's threads. Nor is its name, since a command could then mean either.
+fn mirror_project(tx: &mut WriteTx, seen: t3::Project, taken: &HashSet<String>) -> Result<Option<Project>> {
     const SUFFIX: &str = "-t3";
     let (mut name, path) = (name(&seen.title), Some(seen.folder));
     if taken.contains(&text::fold(&name)) {
         name = format!("{}{SUFFIX}", text::clip(&name, MAX_NAME_CHARS - SUFFIX.len()));
     }
     if let Some(project) = find_project(tx.read(), &seen.id)? {
-        if (&project.name, &project.path) != (&name, &path) {
-            projects::save(tx, user, &By::T3, Project { name, path, ..project })?;
-        }
-        return Ok(());
+        let has_changed = (&project.name, &project.path) != (&name, &path);
+        return Ok(has_changed.then_some(Project { name, path, ..project }));
     }
     let id = match seen.id.parse::<ProjectId>() {
         Ok(id) if !tx.db.has_project(&id)? && !tx.db.was_project_deleted(&id)? => id,
@@ -83,7 +81,7 @@ fn mirror_project(tx: &mut WriteTx, user: &User, seen: t3::Project, taken: &Hash
     };
     tx.db.put(&rows::PROJECTS, &seen.id, &(seen.id.clone(), id.clone()))?;
     let agents = BuiltIn::all_under_t3().map(|(agent, _)| agent.to_string()).collect();
-    let project = Project {
+    Ok(Some(Project {
         id,
         name,
         path,
@@ -92,8 +90,7 @@ fn mirror_project(tx: &mut WriteTx, user: &User, seen: t3::Project, taken: &Hash
         models: Vec::new(),
         setup: None,
         created_at: tx.now(),
-    };
-    projects::save(tx, user, &By::T3, project).map(drop)
+    }))
 }
 
 fn create_thread(tx: &mut WriteTx, user: &User, seen: &t3::Thread) -> Result<(Mirrored, Thread)> {
@@ -251,7 +248,9 @@ impl User {
     pub async fn mirror_t3_projects(&self, seen: Vec<t3::Project>) -> Result<()> {
         self.change(move |tx, user| {
             let taken = own_names(tx.read())?;
-            seen.into_iter().try_for_each(|project| mirror_project(tx, user, project, &taken))
+            let changed = seen.into_iter().filter_map(|project| mirror_project(tx, project, &taken).transpose());
+            let changed = changed.collect::<Result<Vec<_>>>()?;
+            projects::save_all(tx, user, &By::T3, &changed)
         })
         .await
     }
@@ -259,15 +258,16 @@ impl User {
     /// Deletes the mirrored projects that are not in `seen`, unless they still have threads.
     pub async fn remove_t3_projects_except(&self, seen: Vec<t3::Project>) -> Result<()> {
         self.change(move |tx, user| {
+            let (seen, mut gone) = (HashSet::<_>::from_iter(seen.into_iter().map(|it| it.id)), Vec::new());
             for (t3_id, id) in tx.db.all(&rows::PROJECTS).into_vec()? {
-                if seen.iter().all(|it| it.id != t3_id) && tx.db.thread_ids_in(&id).first()?.is_none() {
+                if !seen.contains(&t3_id) && tx.db.thread_ids_in(&id).first()?.is_none() {
                     tx.db.remove(&rows::PROJECTS, &t3_id)?;
                     if tx.db.has_project(&id)? {
-                        projects::remove(tx, user, &By::T3, &id)?;
+                        gone.push(id);
                     }
                 }
             }
-            Ok(())
+            projects::remove_all(tx, user, &By::T3, &gone)
         })
         .await
     }
