@@ -1,8 +1,8 @@
 """A user's machine, with both agents set up for the scripted model, and hallpass on a fixed port."""
 
+import itertools
 import json
 import os
-import socket
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -18,11 +18,8 @@ from agents import AGENTS, Agent
 CLAUDE, CODEX = BOTH = AGENTS["claude"], AGENTS["codex"]
 # Each agent's id in T3's settings.
 INSTANCES = {CLAUDE: "claudeAgent", CODEX: "codex"}
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
+# `run` gives the checks a network of their own. The kernel picks no port this low, so one stays free over a restart.
+PORTS = itertools.count(20_000)
 
 
 def t3_tool(agent: Agent, name: str, **arguments: Json) -> Call:
@@ -45,7 +42,7 @@ class Desk(World):
             lambda: self.cli("t3", "status"),
             (root / "hallpass.log").read_text,
         ]
-        self.address = f"127.0.0.1:{free_port()}"
+        self.address = f"127.0.0.1:{next(PORTS)}"
         (self.home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@localhost\n")
         for folder in self.hq, self.api:
             self.git(folder, "init", "--initial-branch=main")

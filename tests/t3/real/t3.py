@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, Request, build_opener
 
-from desk import CLAUDE, CODEX, INSTANCES, Desk, free_port
+from desk import CLAUDE, CODEX, INSTANCES, PORTS, Desk
 from dialects import Call, Json
 
 from agents import Agent, put
@@ -28,7 +28,7 @@ class T3:
     def __init__(self, desk: Desk, target: Path) -> None:
         self.desk, self.program = desk, target / "t3/node_modules/@t3code/t3-linux-x64/t3"
         self.state = desk.home / ".t3/userdata"
-        self.port, self.token = free_port(), ""
+        self.port, self.token = next(PORTS), ""
         self.url = f"http://127.0.0.1:{self.port}"
         variables = [{"name": "TEAM_REGION", "value": "north", "sensitive": False}]
         instances = {name: {"driver": name, "environment": variables} for name in INSTANCES.values()}
