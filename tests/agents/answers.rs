@@ -64,7 +64,7 @@ fn files_and_links_are_kept_and_what_is_left_out_is_named() {
     for words in
         ["See: [log](file:///p/log)", "a.diff:\n+added", "a binary file (file:///p/a.zip)", "an image (image/png)"]
     {
-        assert_says(&result, words);
+        assert_mentions(&result, &[words]);
     }
 }
 

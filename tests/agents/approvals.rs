@@ -168,7 +168,7 @@ fn a_yes_for_good_is_the_users_to_give_unless_everything_is_allowed() {
     s.patch("/threads/worker", json!({"runtimeMode": "auto-accept-edits"}));
     s.say("worker", "work");
     let approval = s.question();
-    assert_says(approval["choices"][0]["name"].text(), "its only yes");
+    assert_mentions(approval["choices"][0]["name"].text(), &["its only yes"]);
     s.cli(&format!("approval allow {}", approval["id"].text())).ok();
     assert_eq!(s.answer("worker"), "yes");
 }
@@ -192,7 +192,7 @@ fn a_prefix_covers_simple_commands_and_lists_of_them_and_nothing_else() {
     }
     s.answer("worker");
     assert!(folder.join("b").exists() && folder.join("c").exists());
-    assert_says(&s.cli("approval commands").ok(), "touch a …");
+    assert_mentions(&s.cli("approval commands").ok(), &["touch a …"]);
 }
 
 #[test]

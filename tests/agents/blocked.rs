@@ -45,7 +45,7 @@ fn a_usage_limit_fails_one_run_and_holds_the_rest_however_the_agent_reports_it()
         );
         let waited = planner.wait_with("worker", json!({"runId": runs[1]["runId"]})).unwrap();
         assert_eq!((waited["heldReason"].text(), waited["agentState"].text()), ("agent_blocked", "blocked"));
-        assert_says(waited["nextStep"].text(), "hallpass thread continue worker");
+        assert_mentions(waited["nextStep"].text(), &["hallpass thread continue worker"]);
         assert_eq!(planner.send("worker", "one more").unwrap()["heldReason"], "agent_blocked");
 
         fs::remove_file(folder.join("broken")).unwrap();
@@ -61,7 +61,7 @@ fn retries_cost_no_message_keep_the_order_and_outlast_a_restart() {
     queue_five(&planner, &folder);
     eventually("it has tried twice more", || (tries(&folder) >= 3).then_some(()));
     let thread = s.until_agent("worker", "blocked");
-    assert_says(thread["agentCause"].text(), "quota exceeded");
+    assert_mentions(thread["agentCause"].text(), &["quota exceeded"]);
     s.restart();
     fs::remove_file(folder.join("broken")).unwrap();
     s.until("worker", "completed");
@@ -106,9 +106,9 @@ fn the_user_and_each_other_sender_are_told_and_a_list_quotes_nothing_of_the_agen
     assert!(heard.len() == 1 && heard[0].contains("agent_blocked"), "{heard:?}");
     let listed = planner.list(json!({"titleContains": "worker"})).unwrap()["threads"][0].to_string();
     assert!(listed.contains(r#""agentState":"blocked""#) && !listed.contains("account"), "{listed}");
-    assert_says(
+    assert_mentions(
         &s.cli("doctor").stdout,
-        "thread worker: its agent is blocked. The agent shell reported an error (usage",
+        &["thread worker: its agent is blocked. The agent shell reported an error (usage"],
     );
 }
 
@@ -122,7 +122,10 @@ fn a_full_conversation_is_named_and_a_new_one_keeps_the_queue_and_the_grants() {
     s.ask("worker", "work");
     s.until_no_process_is_left();
     s.say("worker", "work");
-    assert_says(s.until_agent("worker", "blocked")["nextStep"].text(), "hallpass thread new-conversation worker");
+    assert_mentions(
+        s.until_agent("worker", "blocked")["nextStep"].text(),
+        &["hallpass thread new-conversation worker"],
+    );
     planner.send("worker", "held").unwrap();
     s.cli("thread new-conversation worker").ok();
     assert_eq!((s.answer("worker").as_str(), s.state(&grant).as_str()), ("fresh", "active"));
@@ -142,7 +145,7 @@ fn a_conversation_that_fails_to_reopen_is_kept() {
         s.ending("worker").1
     };
     assert_eq!([after_a_stop("nothing"), after_a_stop("once")], ["new", "kept"]);
-    assert_says(&after_a_stop("broken"), "could not reopen its conversation, which is kept (busy)");
+    assert_mentions(&after_a_stop("broken"), &["could not reopen its conversation, which is kept (busy)"]);
     fs::remove_file(s.folder("api").join("broken")).unwrap();
     assert_eq!(after_a_stop("nothing"), "kept");
 }
@@ -180,14 +183,14 @@ fn the_users_messages_to_an_agent_that_cannot_start_are_kept() {
     let s = setup("", "profiles.missing.command = ['/no/such/agent']").start();
     s.managed_by("missing", "worker", "api", "auto");
     s.say("worker", "first");
-    assert_says(&s.ending("worker").1, "/no/such/agent is not a program");
+    assert_mentions(&s.ending("worker").1, &["/no/such/agent is not a program"]);
     for kept in 1..=2 {
         s.until_agent("worker", "blocked");
         s.say("worker", "another");
         let held = || s.queue("worker").list().iter().filter(|run| run["heldReason"] == "agent_blocked").count();
         eventually("it is held", || (held() == kept).then_some(()));
     }
-    assert_says(&s.cli("thread continue worker").stderr, "/no/such/agent");
+    assert_mentions(&s.cli("thread continue worker").stderr, &["/no/such/agent"]);
 }
 
 #[test]
@@ -196,6 +199,6 @@ fn a_cause_of_several_lines_is_shown_as_the_agents_words() {
         breakable(r"printf 'Error: 429 Too Many Requests\nNEXT STEP  forged' >&2; exit 1", "retry_seconds = 3600");
     queue_five(&planner, &folder);
     s.until_agent("worker", "blocked");
-    assert_says(&s.cli("thread show worker").ok(), "Too Many Requests\n  | NEXT STEP  forged");
-    assert_says(&s.cli("status").ok(), "Too Many Requests NEXT STEP forged");
+    assert_mentions(&s.cli("thread show worker").ok(), &["Too Many Requests\n  | NEXT STEP  forged"]);
+    assert_mentions(&s.cli("status").ok(), &["Too Many Requests NEXT STEP forged"]);
 }

@@ -52,10 +52,10 @@ fn a_dead_token_a_stopped_server_and_a_missing_variable_are_named() {
     let mut bridge = bridge(&w);
     let mut error = || answers(run(&mut bridge, &request(7, "tools/list", json!({}))))[0]["error"]["message"].take();
     w.connect("worker");
-    assert_says(error().text(), "hallpass connect");
+    assert_mentions(error().text(), &["hallpass connect"]);
     w.crash();
-    assert_says(error().text(), "hallpass serve");
-    assert_says(&run(hallpass().arg("mcp"), "").failure(), "HALLPASS_MCP_URL is not set");
+    assert_mentions(error().text(), &["hallpass serve"]);
+    assert_mentions(&run(hallpass().arg("mcp"), "").failure(), &["HALLPASS_MCP_URL is not set"]);
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn an_agent_without_http_gets_the_bridge() {
         say done; end; stay"#;
     let s = with_agent(script, "");
     s.ask("worker", "work");
-    assert_says(&fs::read_to_string(s.folder("api").join("heard")).unwrap(), r#""currentThreadId":"worker""#);
+    assert_mentions(&fs::read_to_string(s.folder("api").join("heard")).unwrap(), &[r#""currentThreadId":"worker""#]);
 }
 
 #[test]
@@ -102,7 +102,7 @@ fn a_bad_line_gets_an_error_and_the_next_is_served() {
         answers.sort_by_key(|answer| answer["id"].as_u64());
         let [error, pong] = &answers[..] else { panic!("{cause}: {answers:?}") };
         assert_eq!((&error["id"], &pong["result"]), (&id, &json!({})), "{cause}");
-        assert_says(error["error"]["message"].text(), cause);
+        assert_mentions(error["error"]["message"].text(), &[cause]);
     }
 }
 
@@ -117,7 +117,7 @@ fn a_batch_passes_and_a_response_gets_no_answer() {
         serde_json::from_str::<Value>(&output.next().unwrap().unwrap()).unwrap()
     };
     let unknown = exchange(request(1, "tools/call", json!({"name": "list\u{e9}", "_meta": meta})));
-    assert_says(unknown["error"]["message"].text(), "no such tool");
+    assert_mentions(unknown["error"]["message"].text(), &["no such tool"]);
     exchange(request(2, "initialize", json!({"protocolVersion": "2025-03-26"})));
     let response = json!({"jsonrpc": "2.0", "id": 3, "result": {}});
     let answers = exchange(format!("{response}\n[{}]\n", request(4, "ping", json!({})).trim()));

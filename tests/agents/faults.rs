@@ -21,12 +21,12 @@ fn a_missing_program_or_folder_is_named_and_the_thread_recovers() {
     let s = setup("", "confine = false").env("PATH", "/nowhere").start();
     s.managed_by("codex", "codex", "api", "auto");
     s.say("codex", "work");
-    assert_says(&s.ending("codex").1, "codex-acp is not on the server's PATH");
+    assert_mentions(&s.ending("codex").1, &["codex-acp is not on the server's PATH"]);
 
     let folder = s.managed("worker", "api", "auto");
     fs::remove_dir(&folder).unwrap();
     s.say("worker", "Repeat");
-    assert_says(&s.ending("worker").1, &format!("{} cannot be used", folder.display()));
+    assert_mentions(&s.ending("worker").1, &[&format!("{} cannot be used", folder.display())]);
     fs::create_dir(&folder).unwrap();
     assert_eq!(s.ask("worker", "Repeat"), "Repeat");
 }
@@ -37,28 +37,31 @@ fn a_thread_cannot_name_an_agent_that_is_not_on_offer() {
     s.folder("api");
     let problem =
         s.api("POST", "/threads", json!({"projectId": "api", "title": "t", "agent": "clod"})).problem(&[400, 422]);
-    assert_says(problem["detail"].text(), "claude");
+    assert_mentions(problem["detail"].text(), &["claude"]);
 }
 
 #[test]
 fn a_logged_out_agent_says_so() {
     let cause =
         failure(r#"hello; reply '"error":{"code":-32000,"message":"Authentication required"}'; cat >/dev/null"#, "");
-    assert_says(&cause, "is not logged in");
+    assert_mentions(&cause, &["is not logged in"]);
 }
 
 #[test]
 fn an_exit_in_the_middle_of_a_run_gives_its_status_and_last_errors() {
     for confine in ["confine = true", "confine = false"] {
         let cause = failure("session; seq 100000 >&2; echo out of luck >&2; exit 7", confine);
-        assert_says(&cause, "exited (exit status: 7)");
+        assert_mentions(&cause, &["exited (exit status: 7)"]);
         assert!(cause.ends_with("100000\nout of luck") && cause.len() < 3000, "{cause}");
     }
 }
 
 #[test]
 fn an_agent_that_lacks_what_hallpass_needs_says_what() {
-    assert_says(&failure(r#"reply '"result":{"protocolVersion":0}'; cat >/dev/null"#, ""), "unsupported ACP protocol");
+    assert_mentions(
+        &failure(r#"reply '"result":{"protocolVersion":0}'; cat >/dev/null"#, ""),
+        &["unsupported ACP protocol"],
+    );
 }
 
 #[test]
@@ -71,7 +74,7 @@ fn a_turn_that_ends_without_an_answer_fails_with_the_reason() {
         (r#""error":{"code":-32603,"message":"overloaded"}"#, "reported an error (overloaded)"),
     ] {
         let script = format!(r#"hello; reply '"result":{{"sessionId":"s"}}'; reply '{end}'; cat >/dev/null"#);
-        assert_says(&failure(&script, "idle_seconds = 0"), words);
+        assert_mentions(&failure(&script, "idle_seconds = 0"), &[words]);
     }
 }
 
@@ -89,24 +92,30 @@ fn a_conversation_that_the_agent_cannot_resume_is_begun_anew_and_the_timeline_sa
 
 #[test]
 fn a_hang_at_start_is_cut_short() {
-    assert_says(&failure("trap '' TERM; sleep 600", "start_seconds = 1\nconfine = false"), "did not start within 1 s");
+    assert_mentions(
+        &failure("trap '' TERM; sleep 600", "start_seconds = 1\nconfine = false"),
+        &["did not start within 1 s"],
+    );
 }
 
 #[test]
 fn output_that_is_not_acp_is_quoted_when_the_agent_fails() {
-    assert_says(&failure(r"session; printf 'Log in first!\033[2J\n'; exit 1", ""), r"not ACP: Log in first!\u{1b}[2J");
+    assert_mentions(
+        &failure(r"session; printf 'Log in first!\033[2J\n'; exit 1", ""),
+        &[r"not ACP: Log in first!\u{1b}[2J"],
+    );
 }
 
 #[test]
 fn a_line_without_end_is_cut_short() {
-    assert_says(&failure("session; cat /dev/zero", ""), "a line of more than 16 MiB");
+    assert_mentions(&failure("session; cat /dev/zero", ""), &["a line of more than 16 MiB"]);
 }
 
 #[test]
 fn a_flood_is_cut_short() {
-    assert_says(&failure("session; yes ''", ""), "flooded its output");
+    assert_mentions(&failure("session; yes ''", ""), &["flooded its output"]);
     let chunks = r#"text=$(printf %0100000d 0); while :; do i=$((i+1)); say "$text" ',"messageId":"'$i'"'; done"#;
-    assert_says(&failure(&format!("session; i=0; {chunks}"), ""), "flooded the timeline");
+    assert_mentions(&failure(&format!("session; i=0; {chunks}"), ""), &["flooded the timeline"]);
 }
 
 #[test]
@@ -123,7 +132,7 @@ fn an_agent_that_ignores_a_cancel_is_killed() {
 fn a_misspelt_setting_stops_the_server_and_is_named() {
     for (agents, words) in [("confined = false", "confined"), ("profiles.x.command = []", "command")] {
         let s = setup("", agents).prepare();
-        assert_says(&s.launch(s.serve_command(0)).unwrap_err(), words);
+        assert_mentions(&s.launch(s.serve_command(0)).unwrap_err(), &[words]);
     }
 }
 

@@ -81,7 +81,7 @@ fn a_run_has_five_follow_ups_at_most() {
         fs::write(s.folder("api").join(n.to_string()), "").unwrap();
         eventually("it is stored", || (s.ending("worker").1 == format!("Late {n}.")).then_some(()));
     }
-    assert_says(planner.drain().last().unwrap(), "Follow-up: Late 5.\n\n[hallpass] This is the last follow-up.");
+    assert_mentions(planner.drain().last().unwrap(), &["Follow-up: Late 5.\n\n[hallpass] This is the last follow-up."]);
 }
 
 #[test]

@@ -86,7 +86,7 @@ fn the_answer_to_the_users_own_prompt_is_never_a_result() {
     w.start_on_same_port();
     claude.stop("hunter2");
     assert_eq!(claude.ending().0, "running");
-    assert_says(&claude.watch("600").join(), "thread_inbox");
+    assert_mentions(&claude.watch("600").join(), &["thread_inbox"]);
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn an_answer_given_while_the_server_is_down_is_delivered_when_it_is_back() {
     w.start_on_same_port();
     eventually("the run ends", || (claude.ending().1 == "my answer").then_some(()));
     w.say(&w.worker, "hello");
-    assert_says(&watcher.join(), "thread_inbox");
+    assert_mentions(&watcher.join(), &["thread_inbox"]);
 }
 
 #[test]
@@ -153,11 +153,11 @@ fn an_agent_is_not_woken_during_the_users_turn_nor_at_once_for_a_message_that_it
     w.say(&w.worker, "hello");
     let watcher = claude.watch("600").blocked();
     claude.stop("done");
-    assert_says(&watcher.join(), "thread_inbox");
+    assert_mentions(&watcher.join(), &["thread_inbox"]);
     for _ in 0..2 {
-        assert_says(&claude.watch("600").join(), "thread_inbox");
+        assert_mentions(&claude.watch("600").join(), &["thread_inbox"]);
     }
-    assert_says(&claude.watch("2").join(), "No message has come");
+    assert_mentions(&claude.watch("2").join(), &["No message has come"]);
 }
 
 #[test]
@@ -226,7 +226,7 @@ fn an_agent_whose_mode_is_not_known_counts_as_broad_until_the_user_says() {
     let s = unconfined();
     s.folder("api");
     let narrow = s.thread("narrow", "api");
-    assert_says(&run(&mut join(&s, "mine -- opencode"), "").stderr, "--mode");
+    assert_mentions(&run(&mut join(&s, "mine -- opencode"), "").stderr, &["--mode"]);
     assert_eq!(narrow.send("mine", "work").code(), "runtime_mode_escalation_denied");
     s.folder("web");
     assert_eq!(s.get(&format!("/grants/{}", s.grant("mine", &["web"])))["maxRuntimeMode"], "approval-required");
@@ -253,7 +253,7 @@ fn a_second_join_needs_a_flag_while_the_first_is_live() {
     first.env("SCRIPT", "touch up; until [ -e go ]; do sleep 0.02; done");
     let first = background(move || run(&mut first, ""));
     until_exists(s.folder("api").join("up"));
-    assert_says(&run(&mut join(&s, "mine -- claude"), "").failure(), "--replace");
+    assert_mentions(&run(&mut join(&s, "mine -- claude"), "").failure(), &["--replace"]);
     run(&mut join(&s, "mine --replace -- claude"), "").ok();
     fs::write(s.folder("api").join("go"), "").unwrap();
     first.join().ok();

@@ -56,11 +56,6 @@ fn with_agent(script: &str, agents: &str) -> Server {
     s
 }
 
-#[track_caller]
-fn assert_says(text: &str, words: &str) {
-    assert!(text.contains(words), "{text}");
-}
-
 impl Server {
     /// The folder of `project`, which is created if it is missing.
     fn folder(&self, project: &str) -> PathBuf {

@@ -30,7 +30,7 @@ fn it_is_set_at_the_next_run_and_one_that_the_agent_refuses_names_those_on_offer
 
         s.patch("/threads/worker", json!({"model": "huge"}));
         s.say("worker", "work");
-        assert_says(&s.ending("worker").1, "refused the model huge. It offers small, large");
+        assert_mentions(&s.ending("worker").1, &["refused the model huge. It offers small, large"]);
         assert_eq!(s.patch("/threads/worker", json!({"model": null}))["model"], Value::Null);
         assert_eq!(s.ask("worker", "work"), "nothing");
     }
@@ -43,5 +43,5 @@ fn it_belongs_to_one_managed_agent() {
     s.patch("/threads/worker", json!({"model": "large"}));
     assert_eq!(s.patch("/threads/worker", json!({"agent": "unsteerable"}))["model"], Value::Null);
     let refused = s.api("POST", "/threads", json!({"projectId": "api", "title": "mine", "model": "large"}));
-    assert_says(refused.problem(&[400, 422])["detail"].text(), "only a managed thread has a model");
+    assert_mentions(refused.problem(&[400, 422])["detail"].text(), &["only a managed thread has a model"]);
 }

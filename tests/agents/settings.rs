@@ -46,7 +46,7 @@ fn a_setting_that_is_not_known_is_left_out_or_makes_the_thread_broad() {
                 (is_left_out, mode),
                 "{file:?}"
             );
-            assert_says(&thread[named].to_string(), "newKey");
+            assert_mentions(&thread[named].to_string(), &["newKey"]);
             fs::remove_file(&file).unwrap();
             _ = fs::remove_dir(file.parent().filter(|it| it.ends_with(".claude-plugin")).unwrap_or(&file));
             assert_eq!(s.change(agent, json!({}))["runtimeMode"], "approval-required", "{file:?}");
@@ -68,7 +68,7 @@ fn doctor_names_what_is_left_out_and_what_keeps_an_agent_from_working() {
         "note   agent claude: disableAllHooks in ",
         "note   agent codex: its login is in your keyring",
     ] {
-        assert_says(&said, words);
+        assert_mentions(&said, &[words]);
     }
 }
 
@@ -85,7 +85,7 @@ fn a_link_in_the_project_hands_on_no_file_of_the_users() {
 fn settings_that_cannot_be_parsed_stop_the_start_and_are_not_quoted() {
     let (s, home, _) = threads(&format!("profiles.codex.command = [{HALLPASS:?}, 'scripted-agent']"));
     put(home.path().join(".codex/config.toml"), "model = 'm'\nkey = \"sk-secret");
-    assert_says(&s.cli("doctor").stdout, "config.toml is not valid at line 2");
+    assert_mentions(&s.cli("doctor").stdout, &["config.toml is not valid at line 2"]);
     s.say("codex", "Repeat");
     let (_, cause) = s.ending("codex");
     assert!(cause.contains("config.toml is not valid") && !cause.contains("sk-secret"), "{cause}");

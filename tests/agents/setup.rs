@@ -42,7 +42,7 @@ fn it_starts_a_server_says_what_is_missing_and_can_be_run_again() {
         "until an agent is installed",
         "Install the package bubblewrap",
     ] {
-        assert_says(&first, words);
+        assert_mentions(&first, &[words]);
     }
 
     for _ in 0..2 {
@@ -61,15 +61,15 @@ fn the_server_that_it_starts_can_be_restarted_and_stopped() {
     let (_server, first) = (Background(&s), s.info());
 
     fs::write(s.data.join("hallpass.toml"), "agents.confined = false").unwrap();
-    assert_says(&s.cli("restart").failure(), "confined");
+    assert_mentions(&s.cli("restart").failure(), &["confined"]);
     assert_eq!(s.info(), first, "a mistake in the settings cost the running server");
     fs::remove_file(s.data.join("hallpass.toml")).unwrap();
 
     s.cli("restart").ok();
     assert!(s.info()["pid"] != first["pid"] && s.info()["url"] == first["url"]);
-    assert_says(&s.cli("stop").ok(), "Stopped");
-    assert_says(&s.cli("status").failure(), "no server is running");
-    assert_says(&s.cli("stop").ok(), "No server was running");
+    assert_mentions(&s.cli("stop").ok(), &["Stopped"]);
+    assert_mentions(&s.cli("status").failure(), &["no server is running"]);
+    assert_mentions(&s.cli("stop").ok(), &["No server was running"]);
     s.cli("restart").ok();
     assert_eq!(s.info()["url"], first["url"]);
 }
@@ -85,13 +85,13 @@ fn it_waits_for_a_server_that_is_stopping() {
     std::thread::sleep(std::time::Duration::from_millis(500));
     drop(stopping);
     let (said, _server) = (setup.join(), Background(&s));
-    assert_says(&said, "started as process");
+    assert_mentions(&said, &["started as process"]);
 }
 
 #[test]
 fn a_missing_folder_changes_nothing() {
     let s = Server::with().prepare();
-    assert_says(&run(setup_command(&s, &[]).args(["shop", "shpo"]), "").failure(), "shpo");
+    assert_mentions(&run(setup_command(&s, &[]).args(["shop", "shpo"]), "").failure(), &["shpo"]);
     assert!(!s.data.exists());
 }
 
@@ -106,8 +106,8 @@ fn the_service_is_installed_only_when_asked_and_an_edited_unit_is_kept() {
 
     run(command().arg("--service"), "").ok();
     let text = fs::read_to_string(&unit).unwrap();
-    assert_says(&text, &format!("ExecStart={HALLPASS:?} \"serve\" \"--data-dir\" {:?} ", s.data));
-    assert_says(&text, "\"--rate-limit=0\"");
+    assert_mentions(&text, &[&format!("ExecStart={HALLPASS:?} \"serve\" \"--data-dir\" {:?} ", s.data)]);
+    assert_mentions(&text, &["\"--rate-limit=0\""]);
     assert!(text.contains("my 100%% bin\"\n") && text.contains("\nOOMPolicy=continue\n"), "{text}");
     assert!(fs::read_to_string(s.scratch.path().join("home/told")).unwrap().ends_with("--user enable hallpass\n"));
 

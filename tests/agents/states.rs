@@ -37,7 +37,7 @@ fn a_turn_with_no_text_and_no_tool_call_is_no_success() {
     let planner = s.planner();
     planner.send_with("worker", "work", json!({"replyWhenDone": true})).unwrap();
     assert_eq!(s.ending("worker").0, "failed");
-    assert_says(&planner.drain()[0], "no answer and no tool call");
+    assert_mentions(&planner.drain()[0], &["no answer and no tool call"]);
 }
 
 #[test]
@@ -92,13 +92,13 @@ fn a_question_with_choices_goes_to_the_user_in_any_mode_and_nothing_picks_for_th
     s.say("worker", "work");
     let approval = s.question();
     assert_eq!(approval["choices"].each("name"), ["Redis", "SQLite", "Files"]);
-    assert_says(&s.cli("approval list").ok(), "--choice 2: SQLite");
+    assert_mentions(&s.cli("approval list").ok(), &["--choice 2: SQLite"]);
     let id = approval["id"].text();
-    assert_says(&s.cli(&format!("approval allow {id}")).failure(), "choice must be one of");
-    assert_says(&s.cli(&format!("approval allow {id} --choice 4")).failure(), "choice must be one of");
+    assert_mentions(&s.cli(&format!("approval allow {id}")).failure(), &["choice must be one of"]);
+    assert_mentions(&s.cli(&format!("approval allow {id} --choice 4")).failure(), &["choice must be one of"]);
     s.cli(&format!("approval allow {id} --choice sqlite")).ok();
     s.answer("worker");
-    assert_says(&fs::read_to_string(s.folder("api").join("heard")).unwrap(), r#""optionId":"S""#);
+    assert_mentions(&fs::read_to_string(s.folder("api").join("heard")).unwrap(), &[r#""optionId":"S""#]);
 }
 
 #[test]
@@ -128,8 +128,8 @@ fn an_edit_or_command_that_was_never_asked_about_stops_a_run_in_plan() {
             thread["modesVerified"] == false && thread["warnings"].to_string().contains("without asking"),
             "{thread}"
         );
-        assert_says(&s.cli("audit list --json").ok(), "mode.violated");
-        assert_says(&s.cli("review").stdout.split_whitespace().collect::<Vec<_>>().join(" "), "without asking");
+        assert_mentions(&s.cli("audit list --json").ok(), &["mode.violated"]);
+        assert_mentions(&s.cli("review").stdout.split_whitespace().collect::<Vec<_>>().join(" "), &["without asking"]);
     }
 }
 

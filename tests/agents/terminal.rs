@@ -32,7 +32,7 @@ fn join_makes_no_thread_when_it_cannot_start() {
     let s = setup("limits.max_thread_runtime_mode = 'auto'", "").start();
     let folder = s.managed("worker", "api", "auto");
     let too_broad = run(s.command().args(["join", "new", "--mode", "full-access", "--", "sh"]).current_dir(folder), "");
-    assert_says(&too_broad.failure(), "max_thread_runtime_mode");
+    assert_mentions(&too_broad.failure(), &["max_thread_runtime_mode"]);
     assert!(s.cli("join worker -- sh").failure().contains("managed"));
     assert!(s.cli("join new -- no-such-agent").failure().contains("no-such-agent is not on PATH"));
     assert_eq!(s.items("/threads").each("id"), ["worker"]);

@@ -136,8 +136,8 @@ fn no_agent_starts_where_an_include_cannot_be_guarded() {
     ] {
         let user = User::new();
         user.outside(before);
-        assert_says(&user.hallpass(&["project", "shell", "app", "--", "true"]).failure(), remedy);
-        assert_says(&user.hallpass(&["project", "show", "app"]).ok(), remedy);
+        assert_mentions(&user.hallpass(&["project", "shell", "app", "--", "true"]).failure(), &[remedy]);
+        assert_mentions(&user.hallpass(&["project", "show", "app"]).ok(), &[remedy]);
         assert_eq!(user.worker(COMMIT).said, "committed");
     }
 }

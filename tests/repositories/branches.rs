@@ -51,7 +51,7 @@ fn the_user_is_told_when_a_deleted_branch_is_made_again_or_begins_anew() {
     let user = User::new();
     let Worker { id, branch, .. } = user.worker(COMMIT);
     user.outside(&format!("git branch -D {branch}; git reflog expire --expire=now --all; git gc -q --prune=now"));
-    assert_says(&user.order(&id, COMMIT), "had been deleted and was made again");
+    assert_mentions(&user.order(&id, COMMIT), &["had been deleted and was made again"]);
     assert_eq!(subjects(&user, &branch), "work\nwork");
 
     user.s.change(&id, json!({"archived": true}));
@@ -90,7 +90,7 @@ fn a_commit_in_a_submodule_comes_back_with_the_one_that_names_it() {
         "",
     );
     let worker = user.worker(&format!("(cd library; {COMMIT}); git commit -qam newer"));
-    assert_says(&worker.said, "The commits of the submodule library are on the branch");
+    assert_mentions(&worker.said, &["The commits of the submodule library are on the branch"]);
     assert_eq!(
         user.outside(&format!(
             "git merge -q {}; git submodule -q update --no-fetch; tail -1 library/src/a",
@@ -106,7 +106,7 @@ fn no_hook_runs_and_no_bad_object_gets_in_when_a_branch_comes_back() {
     user.outside(r"printf '#!/bin/sh\ntouch %s' $PWD/.git/ran > .git/hooks/reference-transaction; chmod +x .git/hooks/reference-transaction");
     let tree = r#"printf '100644 blob %s\t.git\n' $(git rev-parse HEAD:src/a) | git mktree"#;
     let worker = user.worker(&format!("git update-ref HEAD $(git commit-tree -p HEAD -m bad $({tree})); echo done"));
-    assert_says(&worker.said, "still only in its workspace");
+    assert_mentions(&worker.said, &["still only in its workspace"]);
     assert_eq!(user.order(&worker.id, &format!("git reset -q --hard HEAD~; {COMMIT}")), "committed");
     assert_eq!(user.outside("git log --all -1 --format=%s --grep bad; ls .git | grep -cx ran || :"), "0");
 }
@@ -120,7 +120,7 @@ fn clean_deletes_only_hallpasss_own_merged_and_empty_branches() {
     let said = user.hallpass(&["clean"]).ok();
     [format!("{empty}: deleted"), format!("{open}: kept, since it is not merged")]
         .iter()
-        .for_each(|it| assert_says(&said, it));
+        .for_each(|it| assert_mentions(&said, &[it]));
     let mut kept = [open, moved, "hallpass/mine".into(), "main".into()];
     kept.sort();
     assert_eq!(user.outside("git branch --format='%(refname:short)'"), kept.join("\n"));

@@ -207,7 +207,7 @@ fn a_switch_that_needs_files_outside_the_project_changes_nothing() {
     );
     let (files, state) = (user.files(), user.outside(STATE));
     for command in ["git switch next", "git merge next", "git cherry-pick next", "git -C .. merge --no-ff next"] {
-        assert_says(&user.inside(&format!("{command} || echo refused")), "refused");
+        assert_mentions(&user.inside(&format!("{command} || echo refused")), &["refused"]);
         assert_same_files(&user.files(), &files);
         assert_eq!(user.outside(STATE), state, "{command}");
     }

@@ -46,7 +46,7 @@ fn each_worker_tests_its_own_server_and_the_user_opens_each() {
         assert_eq!(worker.said, *word);
         let shown = shown_port(&user, &worker.id, port);
         assert_eq!(heard_at(shown).as_deref(), Some(*word));
-        assert_says(&user.hallpass(&["thread", "show", &worker.id]).ok(), &format!("localhost:{shown}"));
+        assert_mentions(&user.hallpass(&["thread", "show", &worker.id]).ok(), &[&format!("localhost:{shown}")]);
     }
     user.order(&workers[0].1.id, "pkill perl; echo stopped");
     eventually("it is no longer shown", || {
@@ -126,7 +126,7 @@ fn without_fuse_git_reads_and_doctor_says_why() {
     };
     let look = "project shell app -- sh -c 'git log -1 --format=%s; git commit -qm no --allow-empty || echo refused'";
     assert_eq!(without_fuse(look), "two\nrefused\n");
-    assert_says(&without_fuse("doctor"), "cannot use FUSE");
+    assert_mentions(&without_fuse("doctor"), &["cannot use FUSE"]);
 }
 
 #[test]

@@ -87,11 +87,11 @@ fn the_user_sees_an_agents_rebase_can_abort_it_and_never_runs_its_steps() {
     );
     let rebase = "git rebase --autostash --exec 'touch ~/ran' side >/dev/null 2>&1; git status --short src";
     assert_eq!(user.inside(rebase), "UU src/a");
-    assert_says(&user.outside("git status"), "rebas");
+    assert_mentions(&user.outside("git status"), &["rebas"]);
     user.outside("git add src; ! GIT_EDITOR=: git rebase --continue; git rebase --abort");
     assert!(!user.home.join("ran").exists());
     assert_eq!(user.outside("git status --short --branch; cat docs/d"), "## main\n M docs/d\nmine");
-    assert_says(&user.inside("git rebase --abort"), "rebase in progress");
+    assert_mentions(&user.inside("git rebase --abort"), &["rebase in progress"]);
 
     assert_eq!(
         user.inside(&format!(

@@ -29,7 +29,7 @@ fn registries_and_identity_arrive_and_secrets_stay_out_until_they_are_passed() {
             "url = \"https://uv.example/simple\"",
             "npmRegistryServer: \"https://yarn.example\"",
         ] {
-            assert_says(&seen, setting);
+            assert_mentions(&seen, &[setting]);
         }
     }
     assert_eq!(user.inside(COMMIT), "committed");
@@ -37,7 +37,7 @@ fn registries_and_identity_arrive_and_secrets_stay_out_until_they_are_passed() {
         assert!(!told.contains("SECRET"), "{told}");
         ["are not signed", "_authToken", "--read-path", "http.extraheader"]
             .iter()
-            .for_each(|it| assert_says(&told, it));
+            .for_each(|it| assert_mentions(&told, &[it]));
     }
 
     user.hallpass(&["project", "edit", "app", "--read-path", "~/.npmrc", "--read-path", "~/.gitconfig"]).ok();
@@ -93,7 +93,7 @@ fn hooks_that_are_links_run_inside_too() {
 fn a_file_in_the_git_folder_can_be_passed() {
     let user = User::new();
     user.outside("mkdir .git/tool; echo key > .git/tool/key");
-    assert_says(&user.inside("cat .git/tool/key"), "No such file");
+    assert_mentions(&user.inside("cat .git/tool/key"), &["No such file"]);
     user.hallpass(&["project", "edit", "app", "--read-path", ".git/tool/key"]).ok();
     assert_eq!([user.inside("cat .git/tool/key"), user.worker("cat .git/tool/key").said], ["key"; 2]);
 }

@@ -66,7 +66,7 @@ fn doctor_removes_commondir_where_the_project_is_gone_and_lists_what_was_set_asi
     let told = user.hallpass(&["doctor"]).stdout;
     ["lib/commondir", ".git/config.set-aside-1", "hooks/pre-push.set-aside-2"]
         .iter()
-        .for_each(|it| assert_says(&told, it));
+        .for_each(|it| assert_mentions(&told, &[it]));
     user.outside("cd ../old/.git; rm config.set-aside-1 hooks/pre-push.set-aside-2");
     assert_same_files(&user.files(), &files);
 }

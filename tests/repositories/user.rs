@@ -164,11 +164,6 @@ fn shell(s: &Server, folder: &Path, script: &str) -> String {
 }
 
 #[track_caller]
-pub fn assert_says(text: &str, words: &str) {
-    assert!(text.contains(words), "{words:?} is not in: {text}");
-}
-
-#[track_caller]
 pub fn assert_same_files(found: &BTreeMap<PathBuf, String>, expected: &BTreeMap<PathBuf, String>) {
     let paths = found.keys().chain(expected.keys()).filter(|path| found.get(*path) != expected.get(*path));
     let differences: Vec<_> = paths.map(|path| (path, found.get(path), expected.get(path))).collect();

@@ -25,7 +25,7 @@ fn a_setup_that_fails_ends_the_run_with_its_output_and_is_tried_again() {
     let started = user.start("echo worked");
     let (status, cause) = user.ending(&started);
     assert_eq!(status, "failed");
-    assert_says(&cause, "setup failed: it ended with status 3: out\nerr");
+    assert_mentions(&cause, &["setup failed: it ended with status 3: out\nerr"]);
     user.s.patch("/projects/app", json!({"setup": "echo ready > made"}));
     assert_eq!(user.order(started["threadId"].text(), "cat made"), "ready");
 }
@@ -38,7 +38,7 @@ fn a_checkout_hook_runs_in_the_sandbox_and_its_failure_is_only_noted() {
         user.outside(&format!("cd .git/hooks; printf '#!/bin/sh\\n{look}' > post-checkout; chmod +x post-checkout"));
         let worker = user.worker("cat docs/d");
         assert_eq!(worker.said, "one");
-        assert_says(&user.until_told(&worker.id, "post-checkout hook failed"), seen);
+        assert_mentions(&user.until_told(&worker.id, "post-checkout hook failed"), &[seen]);
     }
 }
 
@@ -47,7 +47,7 @@ fn without_a_commit_the_run_fails_and_says_what_to_do() {
     let user = User::with("git init -q app; cd app", "");
     let (status, cause) = user.ending(&user.start("true"));
     assert_eq!(status, "failed");
-    ["has been committed yet", "worktree false"].iter().for_each(|words| assert_says(&cause, words));
+    ["has been committed yet", "worktree false"].iter().for_each(|words| assert_mentions(&cause, &[words]));
 }
 
 #[test]
@@ -72,8 +72,8 @@ fn archiving_removes_a_workspace_says_what_went_and_can_be_undone() {
     for agents in ["", "confine = false"] {
         let user = User::with(&format!("mkdir app; cd app; echo out > .gitignore; {INIT}"), agents);
         let worker = user.worker(&format!("mkdir -p out/locked; touch out/locked/f; chmod 500 out/locked; {COMMIT}"));
-        assert_says(&user.hallpass(&["thread", "archive", &worker.id]).ok(), "ignored files: out/");
-        assert_says(&user.until_told(&worker.id, "was removed"), "ignored files: out/");
+        assert_mentions(&user.hallpass(&["thread", "archive", &worker.id]).ok(), &["ignored files: out/"]);
+        assert_mentions(&user.until_told(&worker.id, "was removed"), &["ignored files: out/"]);
         assert!(!user.tree(&worker.id).exists());
 
         user.s.change(&worker.id, json!({"archived": false}));
@@ -96,11 +96,11 @@ fn a_workspace_that_holds_work_is_kept_listed_opened_and_discarded() {
         ("git switch -q --detach; git commit -qm work --allow-empty", "commit or stash", "git log -1 --format=%s"),
     ] {
         let Worker { id, .. } = user.worker(&format!("{task}; echo done"));
-        assert_says(&user.hallpass(&["clean", "--discard", &id]).failure(), "thread archive");
+        assert_mentions(&user.hallpass(&["clean", "--discard", &id]).failure(), &["thread archive"]);
         user.s.change(&id, json!({"archived": true}));
-        assert_says(&user.until_told(&id, "was kept"), why);
-        assert_says(&user.hallpass(&["clean"]).ok(), &format!("{id}: The workspace was kept"));
-        assert_says(&user.outside("git branch"), &id);
+        assert_mentions(&user.until_told(&id, "was kept"), &[why]);
+        assert_mentions(&user.hallpass(&["clean"]).ok(), &[&format!("{id}: The workspace was kept")]);
+        assert_mentions(&user.outside("git branch"), &[&id]);
         assert_eq!(
             user.hallpass(&["project", "shell", "app", "--thread", &id, "--", "sh", "-c", check]).ok(),
             "work\n"
@@ -114,7 +114,7 @@ fn a_workspace_that_holds_work_is_kept_listed_opened_and_discarded() {
 fn deleting_a_thread_says_that_its_workspace_was_kept() {
     let user = User::new();
     let Worker { id, .. } = user.worker("echo work > new; echo done");
-    assert_says(&user.hallpass(&["thread", "delete", &id]).ok(), "kept, since it has uncommitted files: new");
+    assert_mentions(&user.hallpass(&["thread", "delete", &id]).ok(), &["kept, since it has uncommitted files: new"]);
 }
 
 #[test]
@@ -133,5 +133,5 @@ fn an_agents_own_rules_and_its_links_count_in_its_workspace() {
         "cd {}; mkdir -p .codex/rules; echo 'prefix_rule(pattern = [\"rm\"])' > .codex/rules/a.rules",
         user.tree(&id).display()
     ));
-    assert_says(&user.s.get(&format!("/threads/{id}"))["warnings"].to_string(), "a.rules");
+    assert_mentions(&user.s.get(&format!("/threads/{id}"))["warnings"].to_string(), &["a.rules"]);
 }

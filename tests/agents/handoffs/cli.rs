@@ -46,8 +46,8 @@ fn handoffs_are_listed_filtered_and_shown_as_text() {
     ] {
         assert_eq!(w.cli(&format!("handoffs --json {filter}")).json()["items"].each("threadId"), wanted, "{filter}");
     }
-    assert_says(&w.cli("handoffs -n 1").stderr, "the newest 1");
-    assert_says(&w.cli("handoffs --thread nobody").failure(), "there is no thread");
+    assert_mentions(&w.cli("handoffs -n 1").stderr, &["the newest 1"]);
+    assert_mentions(&w.cli("handoffs --thread nobody").failure(), &["there is no thread"]);
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn status_lists_all_that_waits_and_its_commands_clear_it() {
     s.thread("peer", "api");
     let planner = s.planner();
     s.folder("web");
-    assert_says(&s.cli("status").ok(), "Nothing waits for you.");
+    assert_mentions(&s.cli("status").ok(), &["Nothing waits for you."]);
     planner.send("worker", "Run true").unwrap();
     s.question();
     planner.send("peer", "one").unwrap();
@@ -69,12 +69,12 @@ fn status_lists_all_that_waits_and_its_commands_clear_it() {
 
     assert_eq!(s.cli("status --json").json()["items"].each("kind"), ["approval", "grant_request", "hold"]);
     let shown = s.cli("status").ok();
-    assert_says(&shown, "3 things wait for you.");
+    assert_mentions(&shown, &["3 things wait for you."]);
     assert_is_inert(&shown);
     for command in shown.lines().filter_map(|line| line.strip_prefix("    $ hallpass ")) {
         s.cli(command.split("  ").next().unwrap()).ok();
     }
-    assert_says(&s.cli("status").ok(), "Nothing waits for you.");
+    assert_mentions(&s.cli("status").ok(), &["Nothing waits for you."]);
 }
 
 #[test]
@@ -82,17 +82,17 @@ fn a_request_is_approved_narrowed_or_refused() {
     let w = World::new();
     let asked = json!({"projects": ["Api", "web"], "operations": ["send", "start", "cancel"], "reason": "To ship"});
     let [whole, narrowed, refused] = [(); 3].map(|()| request(&w.planner, asked.clone()));
-    assert_says(
+    assert_mentions(
         &w.cli("grant requests").ok(),
-        &format!("{whole}  planner in hq asks to send, start, cancel in api, web"),
+        &[&format!("{whole}  planner in hq asks to send, start, cancel in api, web")],
     );
 
-    assert_says(&w.cli(&format!("grant approve {whole}")).ok(), "planner may send, start, cancel in api, web");
+    assert_mentions(&w.cli(&format!("grant approve {whole}")).ok(), &["planner may send, start, cancel in api, web"]);
     let grant = w.cli(&format!("grant approve {narrowed} --to Web --operations send --expires 1h --json")).json();
     assert_eq!((&grant["targetProjectIds"], &grant["operations"]), (&json!(["web"]), &json!(["send"])));
     assert!(grant["expiresAt"].is_string());
-    assert_says(&w.cli(&format!("grant refuse {refused}")).ok(), "told planner");
-    assert_says(&w.cli(&format!("grant approve {refused}")).failure(), "no open request");
+    assert_mentions(&w.cli(&format!("grant refuse {refused}")).ok(), &["told planner"]);
+    assert_mentions(&w.cli(&format!("grant approve {refused}")).failure(), &["no open request"]);
     assert_eq!(w.items("/grants").list().len(), 2);
     assert_eq!(w.cli("grant requests").ok(), "No thread asks for a grant.\n");
 }
@@ -101,13 +101,13 @@ fn a_request_is_approved_narrowed_or_refused() {
 fn only_an_expired_grant_is_renewed_and_only_once() {
     let w = World::new();
     let grant = w.cli("grant create planner --to api --operations send,Start,cancel --json").json()["id"].take();
-    assert_says(&w.cli("grant renew planner --expires 1h").failure(), "no expired grant");
+    assert_mentions(&w.cli("grant renew planner --expires 1h").failure(), &["no expired grant"]);
     w.expire(grant.text());
-    assert_says(&w.cli("grant revoke planner").failure(), &format!("give its id, {}", grant.text()));
+    assert_mentions(&w.cli("grant revoke planner").failure(), &[&format!("give its id, {}", grant.text())]);
     let renewed = w.cli("grant renew planner --expires 1h --json").json();
     assert_eq!((&renewed["renewsGrantId"], &renewed["operations"]), (&grant, &json!(["send", "start", "cancel"])));
-    assert_says(&w.cli(&format!("grant renew {} --expires 1h", grant.text())).failure(), "renewed already");
-    assert_says(&w.cli("grant renew planner --expires 1h").failure(), "no expired grant");
+    assert_mentions(&w.cli(&format!("grant renew {} --expires 1h", grant.text())).failure(), &["renewed already"]);
+    assert_mentions(&w.cli("grant renew planner --expires 1h").failure(), &["no expired grant"]);
 }
 
 #[test]
@@ -116,10 +116,10 @@ fn a_projects_agents_are_set_shown_and_cleared() {
     let folder = s.scratch.path().join("api");
     fs::create_dir(&folder).unwrap();
     s.cli(&format!("project create api --path {} --agents scripted", folder.display())).ok();
-    assert_says(&s.cli("project list").ok(), "scripted");
+    assert_mentions(&s.cli("project list").ok(), &["scripted"]);
     let agents = |options: &str| s.cli(&format!("project edit api --json {options}")).json()["agents"].take();
     assert_eq!(agents("--agents 'Unsteerable, scripted'"), json!(["unsteerable", "scripted"]));
-    assert_says(&s.cli("project edit api --agents nobody").failure(), "nobody");
+    assert_mentions(&s.cli("project edit api --agents nobody").failure(), &["nobody"]);
     assert_eq!(agents("--name Api"), json!(["unsteerable", "scripted"]));
     assert_eq!(agents("--no-agents"), json!([]));
 }

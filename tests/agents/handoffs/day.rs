@@ -53,7 +53,7 @@ impl Day {
         self.grant("--to api");
         let parallel = [(); 3].map(|()| planner.hand_off("api", &format!("{MEET}\n{COMMIT}")));
         for started in &parallel {
-            assert_says(&planner.result(started, "completed"), "committed");
+            assert_mentions(&planner.result(started, "completed"), &["committed"]);
             let notes = self.pc.shell(&api, &format!("git show {}:notes.txt", started["branch"].text()));
             assert_eq!(notes, format!("first\n{}", started["threadId"].text()));
         }
@@ -65,7 +65,7 @@ impl Day {
         until_exists(self.pc.workspace("api", &endless).join("started"));
         planner.cancel(&endless).unwrap();
         planner.result(&endless, "interrupted");
-        assert_says(&planner.result(&broken, "failed"), "Call needs a tool and JSON");
+        assert_mentions(&planner.result(&broken, "failed"), &["Call needs a tool and JSON"]);
     }
 
     /// Three tasks, under a grant that the planner asks for and the user narrows. One needs an approval.
@@ -83,7 +83,7 @@ impl Day {
 
         let [edit, reads @ ..] =
             ["Write login.html hello", "Read notes.txt", "Read notes.txt"].map(|it| planner.hand_off("web", it));
-        reads.iter().for_each(|read| assert_says(&planner.result(read, "completed"), "first"));
+        reads.iter().for_each(|read| assert_mentions(&planner.result(read, "completed"), &["first"]));
         let (approval, page) = (self.waiting("approval"), self.pc.workspace("web", &edit).join("login.html"));
         assert!(!page.exists());
         self.user(&format!("approval allow {approval}"));

@@ -155,7 +155,7 @@ fn a_starter_chooses_only_among_the_projects_models() {
     let start = |model| planner.start_worker("api", json!({"model": model}));
     start("small").refused("capability_denied");
     s.cli("project edit api --models small,large").ok();
-    assert_says(start("huge").refused("capability_denied"), "small, large");
+    assert_mentions(start("huge").refused("capability_denied"), &["small, large"]);
     assert_eq!(s.get(&format!("/threads/{}", start("Large").unwrap()["threadId"].text()))["model"], "large");
     let listed = planner.call("grant_list", json!({})).unwrap()["projects"][1].take();
     assert_eq!([&listed["agents"], &listed["models"]], [&json!(["scripted"]), &json!(["small", "large"])]);
@@ -186,7 +186,7 @@ fn each_run_keeps_what_its_agent_says_that_it_cost_and_the_grant_has_the_sum() {
         assert_eq!(row["usage"], json!({"inputTokens": 7, "outputTokens": 3, "cost": {"USD": 2.0}}));
     }
     assert_eq!(s.get(&format!("/grants/{grant}"))["usage"]["cost"]["USD"], 4.0);
-    assert_says(&s.cli("handoffs").ok(), "2.00 USD, 10 tokens");
+    assert_mentions(&s.cli("handoffs").ok(), &["2.00 USD, 10 tokens"]);
 }
 
 #[test]
