@@ -195,3 +195,17 @@ fn a_shared_process_is_under_the_wrapper_for_all_its_threads() {
     pair.await_thread("worker", "title", "Seen");
     assert_eq!(pair.get("/threads/worker")["confinement"], "pending");
 }
+
+#[test]
+fn a_turn_that_asks_for_approval_before_it_is_first_read_shows_as_waiting() {
+    in_both(|pair| {
+        pair.t3.change("worker", |it| it.asks_approval = true);
+        pair.planner.send("worker", "task").unwrap();
+        pair.await_thread("worker", "status", "waiting");
+        let worker = pair.get("/threads/worker");
+        assert_eq!([&worker["agentState"], &worker["nextStep"]], ["waiting", "Answer it in T3 Code."]);
+        pair.t3.change("worker", |it| it.asks_approval = false);
+        pair.await_thread("worker", "status", "running");
+        assert_eq!(pair.get("/threads/worker")["agentState"], "working");
+    });
+}

@@ -166,6 +166,10 @@ pub(crate) fn set_phase(tx: &mut WriteTx, thread: &mut OpenThread, phase: Phase)
 fn enter_phase(tx: &mut WriteTx, thread: &mut OpenThread, run: &mut Run, phase: Phase) -> Result<()> {
     let is_managed = thread.host.agent().is_some();
     let agent = &mut thread.row.agent_state;
+    // A turn in T3 Code may be past `running` when it is first read.
+    if phase != Phase::Starting {
+        agent.apply(AgentEvent::Prompted);
+    }
     match (run.status().phase(), phase) {
         (Some(Phase::Waiting), Phase::Waiting) => {}
         (_, Phase::Waiting) => {
@@ -173,8 +177,7 @@ fn enter_phase(tx: &mut WriteTx, thread: &mut OpenThread, run: &mut Run, phase: 
             agent.apply(AgentEvent::Waits(WaitingFor::Approval));
         }
         (Some(Phase::Waiting), _) => agent.apply(AgentEvent::Resumes(WaitingFor::Approval)),
-        (_, Phase::Running) => agent.apply(AgentEvent::Prompted),
-        (_, Phase::Starting) => {}
+        (_, Phase::Starting | Phase::Running) => {}
     }
     // Only managed agents share working slots.
     if !is_managed {
