@@ -80,8 +80,10 @@ pub(in crate::service) fn fill_slots(tx: &mut WriteTx, server: Server) -> Result
     let (parked, holding): (Vec<_>, Vec<_>) =
         tx.db.all(&WORKING).into_vec()?.into_iter().partition(|(_, parked)| *parked);
     let mut free = tx.context.config.agents.max_working.get().saturating_sub(holding.len());
-    let mut waiting = Vec::from_iter(parked.into_iter().map(|(id, _)| id));
-    waiting.retain(|id| tx.context.presence.is_blocked(&Waiter::Thread(id.clone())));
+    let mut waiting = Vec::new();
+    for (id, _) in parked {
+        waiting.extend(waits_for_thread(tx.read(), &id)?.then_some(id));
+    }
     let mut begun = Vec::new();
     let line = if free > 0 { line_up(tx)? } else { Vec::new() };
     for (priority, since, thread) in line {
@@ -107,6 +109,12 @@ pub(in crate::service) fn fill_slots(tx: &mut WriteTx, server: Server) -> Result
         }
     }
     Ok(())
+}
+
+/// A wait begins and ends in memory a moment before the agent's stored state follows, so either counts.
+fn waits_for_thread(tx: ReadTx, id: &ThreadId) -> Result<bool> {
+    Ok(tx.context.presence.is_blocked(&Waiter::Thread(id.clone()))
+        || tx.db.thread(id)?.is_some_and(|thread| thread.agent_state == AgentState::Waiting(WaitingFor::Thread)))
 }
 
 /// Whether the limit on started threads lets this one begin a run, beside those at work and those that have just `begun`.

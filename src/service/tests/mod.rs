@@ -13,6 +13,7 @@ mod invites;
 mod keys;
 mod races;
 mod retention;
+mod slots;
 mod timeouts;
 mod two_environments;
 
