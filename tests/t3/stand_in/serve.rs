@@ -2,7 +2,11 @@
 
 use std::{
     collections::HashMap,
-    io::{BufRead, BufReader, Read, Write},
+    io::{
+        BufRead, BufReader,
+        ErrorKind::{Interrupted, WouldBlock},
+        Read, Write,
+    },
     net::{TcpListener, TcpStream},
     sync::Arc,
     time::Duration,
@@ -116,7 +120,8 @@ fn socket(stream: TcpStream, state: &Mutex<State>, generation: u32) -> Option<()
     while state.lock().generation == generation {
         let frame: Value = match socket.read() {
             Ok(Message::Text(text)) => serde_json::from_str(&text).unwrap(),
-            Err(tungstenite::Error::Io(error)) if error.kind() == std::io::ErrorKind::WouldBlock => Value::Null,
+            // A read with a timeout is interrupted when the process is stopped and continued.
+            Err(tungstenite::Error::Io(error)) if matches!(error.kind(), WouldBlock | Interrupted) => Value::Null,
             _ => return None,
         };
         let (id, mut out) = (frame["id"].clone(), Vec::new());
