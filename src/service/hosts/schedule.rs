@@ -80,13 +80,15 @@ pub(in crate::service) fn fill_slots(tx: &mut WriteTx, server: Server) -> Result
     let (parked, holding): (Vec<_>, Vec<_>) =
         tx.db.all(&WORKING).into_vec()?.into_iter().partition(|(_, parked)| *parked);
     let mut free = tx.context.config.agents.max_working.get().saturating_sub(holding.len());
+    if free == 0 {
+        return Ok(());
+    }
     let mut waiting = Vec::new();
     for (id, _) in parked {
         waiting.extend(waits_for_thread(tx.read(), &id)?.then_some(id));
     }
     let mut begun = Vec::new();
-    let line = if free > 0 { line_up(tx)? } else { Vec::new() };
-    for (priority, since, thread) in line {
+    for (priority, since, thread) in line_up(tx)? {
         if free == 0 {
             break;
         }
