@@ -118,9 +118,7 @@ fn clean_deletes_only_hallpasss_own_merged_and_empty_branches() {
         .map(|task| user.worker(&format!("{task}; echo done")).branch);
     user.outside(&format!("git merge -q {merged}; git branch -f {moved} main~2; git branch hallpass/mine"));
     let said = user.hallpass(&["clean"]).ok();
-    [format!("{empty}: deleted"), format!("{open}: kept, since it is not merged")]
-        .iter()
-        .for_each(|it| assert_mentions(&said, &[it]));
+    assert_mentions(&said, &[&format!("{empty}: deleted"), &format!("{open}: kept, since it is not merged")]);
     let mut kept = [open, moved, "hallpass/mine".into(), "main".into()];
     kept.sort();
     assert_eq!(user.outside("git branch --format='%(refname:short)'"), kept.join("\n"));

@@ -35,9 +35,7 @@ fn registries_and_identity_arrive_and_secrets_stay_out_until_they_are_passed() {
     assert_eq!(user.inside(COMMIT), "committed");
     for told in [user.hallpass(&["project", "show", "app"]).ok(), user.hallpass(&["doctor"]).stdout] {
         assert!(!told.contains("SECRET"), "{told}");
-        ["are not signed", "_authToken", "--read-path", "http.extraheader"]
-            .iter()
-            .for_each(|it| assert_mentions(&told, &[it]));
+        assert_mentions(&told, &["are not signed", "_authToken", "--read-path", "http.extraheader"]);
     }
 
     user.hallpass(&["project", "edit", "app", "--read-path", "~/.npmrc", "--read-path", "~/.gitconfig"]).ok();

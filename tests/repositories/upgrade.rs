@@ -64,9 +64,7 @@ fn doctor_removes_commondir_where_the_project_is_gone_and_lists_what_was_set_asi
     let files = user.files();
     user.outside("cd ../old/.git; echo ./ > commondir; touch modules/deep/lib/commondir; touch config.set-aside-1 hooks/pre-push.set-aside-2");
     let told = user.hallpass(&["doctor"]).stdout;
-    ["lib/commondir", ".git/config.set-aside-1", "hooks/pre-push.set-aside-2"]
-        .iter()
-        .for_each(|it| assert_mentions(&told, &[it]));
+    assert_mentions(&told, &["lib/commondir", ".git/config.set-aside-1", "hooks/pre-push.set-aside-2"]);
     user.outside("cd ../old/.git; rm config.set-aside-1 hooks/pre-push.set-aside-2");
     assert_same_files(&user.files(), &files);
 }

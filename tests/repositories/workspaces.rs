@@ -47,7 +47,7 @@ fn without_a_commit_the_run_fails_and_says_what_to_do() {
     let user = User::with("git init -q app; cd app", "");
     let (status, cause) = user.ending(&user.start("true"));
     assert_eq!(status, "failed");
-    ["has been committed yet", "worktree false"].iter().for_each(|words| assert_mentions(&cause, &[words]));
+    assert_mentions(&cause, &["has been committed yet", "worktree false"]);
 }
 
 #[test]
